@@ -54,6 +54,7 @@ class BestSubsetRegressor(RegressorMixin, SelectorMixin, BaseEstimator):
         rules: Sequence[Any] | None = None,
         min_size: int = 0,
         intercept: bool = True,
+        keep_codes: bool = False,
         weights_as_counts: bool = True,
         solver: str = "auto",
         formulation: str | None = None,
@@ -81,6 +82,7 @@ class BestSubsetRegressor(RegressorMixin, SelectorMixin, BaseEstimator):
         self.rules = rules
         self.min_size = min_size
         self.intercept = intercept
+        self.keep_codes = keep_codes
         self.weights_as_counts = weights_as_counts
         self.solver = solver
         self.formulation = formulation

@@ -259,7 +259,7 @@ def test_weights_by_name_or_vector():
 @pytest.mark.parametrize(
     ("table", "response", "keywords", "message"),
     [
-        (TABLE, "Y", {}, "did you mean 'y'"),
+        (TABLE, "yy", {}, "did you mean 'y'"),
         (TABLE, None, {}, "no response"),
         (TABLE, "f", {}, "'f' is not numeric"),
         (TABLE, [1, 2], {}, "2 values for 60 rows"),

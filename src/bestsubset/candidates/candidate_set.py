@@ -34,8 +34,8 @@ class CandidateSet:
     """
 
     def __init__(self, table: Any, response: Any = None, **keywords: Any) -> None:
-        self.options = options = CandidateOptions.from_keywords(keywords)
-        study = Study(table, response, options)
+        study = Study(table, response, CandidateOptions.from_keywords(keywords))
+        self.options = options = study.options
         design = Design(study)
         self.coding: Coding = design.coding
         self.data = Observations(design.x, study.y, study.weights, study.intercept)

@@ -162,7 +162,7 @@ class Coding:
         """A Series labelled by the columns' names is one row, as `table.iloc[0]` gives it."""
         if isinstance(new_rows, pd.Series) and new_rows.index.isin(self.sources).any():
             new_rows = new_rows.to_dict()
-        return Frame(new_rows, ReadOptions(levels=self.text_levels))
+        return Frame(new_rows, ReadOptions(levels=self.text_levels), every_row=True)
 
     def _read(self, frame: Frame) -> _NewRows:
         places = self._find_columns(frame)
@@ -183,7 +183,10 @@ class Coding:
 
     def _find_columns(self, frame: Frame) -> Mapping[str, int]:
         sources = self.sources
-        absent = [name for name in sources if name not in frame.places]
+        # A column that the model knows under its exact name cannot stand in for another.
+        own = set(sources)
+        spelt = {name: name if frame.spelt(name) in own else frame.spelt(name) for name in sources}
+        absent = [name for name in sources if spelt[name] not in frame.places]
         numbered = not frame.named or (absent and frame.data.columns.dtype.kind == "i")
         if numbered and self.table_width and self.places.keys() >= set(sources):
             if frame.width != self.table_width:
@@ -194,7 +197,7 @@ class Coding:
             return self.places
         if len(absent) > 1 or (absent and not frame.named):
             raise InputError(f"the new rows lack columns that the model needs: {listed(absent)}")
-        return {name: frame.place(name) for name in sources}
+        return {name: frame.place(spelt[name]) for name in sources}
 
 
 def _plain(value: Any) -> Any:

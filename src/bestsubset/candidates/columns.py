@@ -1,6 +1,8 @@
 """What a column is: numbers, a factor, or something to set aside."""
 
 import re
+from collections import defaultdict
+from collections.abc import Mapping
 from decimal import Decimal
 from numbers import Real
 from typing import Any
@@ -11,14 +13,21 @@ import pyarrow as pa
 
 from bestsubset.candidates.factors import Factor, as_factor, distinct, label, merge_spellings
 from bestsubset.errors import InputError
-from bestsubset.regression.observations import Floats, Ints
+from bestsubset.regression.observations import Flags, Floats, Ints
 from bestsubset.tables import cells
 from bestsubset.tables.table import listed, quoted
 
 _FEW_CODES = 20
 _PROBE = 200
 _UNNAMED = re.compile(r"|Unnamed: \d+(\.\d+)?|\.\.\.1|__index_level_0__")
-_COUNTERS = {"id", "index", "rownames", "row.names", "level_0"}
+_IDENTIFIER = re.compile(r"(?i:(.*[\W_])?id)|.*[a-z](Id|ID)")
+_COUNTER = re.compile(
+    r"(index|level_0|row.?names|obs|observation|row|case|record|serial|no|nr|#)"
+    r"([ _.]?(no|nr|num|number))?\.?",
+    re.IGNORECASE,
+)
+_ANY_COUNTER = re.compile(f"{_IDENTIFIER.pattern}|(?i:{_COUNTER.pattern})|{_UNNAMED.pattern}")
+_NINES = [float("9" * whole + "." + "9" * places) for whole in range(2, 11) for places in range(4)]
 
 
 class SetAside(Exception):
@@ -78,15 +87,47 @@ def are_dates(values: list[Any]) -> bool:
 
 
 def may_number_rows(name: str) -> bool:
-    return name.casefold() in _COUNTERS or _UNNAMED.fullmatch(name) is not None
+    return _ANY_COUNTER.fullmatch(name) is not None
 
 
 def numbers_rows(name: str, values: Floats, first: bool) -> bool:
     """Whether a column with such a name is an index that pandas, R or a database wrote."""
-    if name.casefold() in _COUNTERS:
-        return bool(np.array_equal(np.sort(values) - values.min(), np.arange(len(values))))
-    whole = bool((values == np.rint(values)).all())
-    return whole and (first or len(np.unique(values)) == len(values))
+    values = values[np.isfinite(values)]
+    rows, different = len(values), len(np.unique(values))
+    if not rows or (values != np.rint(values)).any():
+        return False
+    if _UNNAMED.fullmatch(name):
+        return first or different == rows
+    if _IDENTIFIER.fullmatch(name):
+        return different > rows / 2
+    # `index` or `obs` may be a measurement, unless it counts upward or leaves few gaps.
+    return different == rows and bool((np.diff(values) > 0).all() or np.ptp(values) < 2 * rows)
+
+
+def may_be_code(values: Floats) -> Flags:
+    """Codes for a missing value are runs of nines, or negative whole numbers."""
+    return np.isin(np.abs(values), _NINES) | ((values <= -9) & (values == np.rint(values)))
+
+
+def check_no_missing_code(columns: Mapping[str, Floats]) -> None:
+    """Stop at a code that is repeated, and lies far from the rest of its columns."""
+    found: dict[float, dict[str, int]] = defaultdict(dict)
+    for name, values in columns.items():
+        ends = np.array([values.min(), values.max()])
+        for code in ends[may_be_code(ends)].tolist():
+            rest = values[values != code]
+            if len(rest) and (spread := np.ptp(rest)):
+                far = np.abs(rest - code).min() > 2 * spread
+                if far or (-code in _NINES and rest.min() >= 0):
+                    found[code][name] = len(values) - len(rest)
+    for code, counts in found.items():
+        if (times := sum(counts.values())) > 1:
+            raise InputError(
+                f"{label(code)} appears {times:,} times in {listed(counts)}, far from the other "
+                f"values, and looks like a code for a missing value. Give --na {label(code)} to "
+                "read it as missing (in a DataFrame, replace it by NaN), or fit it as data with "
+                "keep_codes"
+            )
 
 
 _DATES = "it holds dates or times; derive a number from it, or name it in factors"

@@ -107,5 +107,6 @@ def merge_spellings(factor: Factor, name: str, declared: bool, notes: list[str])
 
 
 def _is_word(level: str) -> bool:
-    usual = level in (level.lower(), level.upper(), level.title(), level.capitalize())
+    words = re.findall(r"[^\W\d_]+", level)
+    usual = all(word in (word.lower(), word.upper(), word.capitalize()) for word in words)
     return usual and (len(spelling(level)) > 2 or spelling(level) in ("no", "ok"))

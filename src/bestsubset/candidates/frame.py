@@ -23,11 +23,16 @@ MOST_CELLS = 1_000_000_000  # of a design that has to be built; a user's own arr
 class Frame:
     """Columns by name. An array's are x0, x1 and so on, and an array of floats is not copied."""
 
-    def __init__(self, given: Any, options: ReadOptions | None = None) -> None:
+    def __init__(
+        self, given: Any, options: ReadOptions | None = None, every_row: bool = False
+    ) -> None:
         if isinstance(given, str | os.PathLike):
             given = read_table(given, options)
         self.notes = list(given.notes) if isinstance(given, Table) else []
-        self.data, self.named = _as_pandas(given.frame if isinstance(given, Table) else given)
+        data = given
+        if isinstance(given, Table):
+            data = given.every_row() if every_row else given.frame
+        self.data, self.named = _as_pandas(data)
         self.rows, self.width = self.data.shape
         self.indexed = isinstance(given, pd.DataFrame | pd.Series)
         if self.named:
@@ -37,6 +42,14 @@ class Frame:
         self.places = dict(zip(self.names, range(self.width), strict=True))
         self.repeated = self._find_repeats() if len(self.places) < self.width else set()
         self.numeric = np.array([dtype.kind in "fiub" for dtype in self.data.dtypes.tolist()], bool)
+
+    def spelt(self, name: Any) -> Any:
+        """The name as the table spells it, if one column matches it but for case."""
+        if not isinstance(name, str) or name in self.places:
+            return name
+        wanted = name.casefold()
+        matches = [other for other in self.places if other.casefold() == wanted]
+        return matches[0] if len(matches) == 1 else name
 
     def place(self, name: str) -> int:
         if name not in self.places:

@@ -29,6 +29,7 @@ class CandidateOptions:
     weights: Any = None  # a column's name, or a vector
     intercept: bool = True
     max_dropped: float = 0.5  # the share of rows that missing predictors may cost
+    keep_codes: bool = False  # fit far-off values such as -999 as data
 
     @classmethod
     def from_keywords(cls, keywords: Mapping[str, Any]) -> "CandidateOptions":
@@ -48,7 +49,7 @@ class CandidateOptions:
             raise InputError("formula must be text, such as 'y ~ a + b'")
         if self.hierarchy not in HIERARCHIES:
             raise unknown(str(self.hierarchy), HIERARCHIES, "hierarchy")
-        for name in ("split_factors", "intercept"):
+        for name in ("split_factors", "intercept", "keep_codes"):
             check_switch(name, getattr(self, name))
         if not isinstance(self.reference, Mapping):
             raise InputError("reference must map each factor to its reference level")

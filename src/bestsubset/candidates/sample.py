@@ -5,7 +5,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from bestsubset.candidates.columns import SetAside, may_number_rows, numbers_rows, read_column
+from bestsubset.candidates.columns import (
+    SetAside,
+    may_be_code,
+    may_number_rows,
+    numbers_rows,
+    read_column,
+)
 from bestsubset.candidates.factors import MOST_LEVELS, Factor
 from bestsubset.candidates.frame import Frame
 from bestsubset.errors import InputError
@@ -15,6 +21,7 @@ from bestsubset.tables.table import listed, quoted
 # Beyond these, sums of squares and their products leave the range of a double.
 LARGEST = 1e100
 SMALLEST = 1e-100
+_AS_LEVEL = "; if a file's NA means 'none' in a column of text, --na '' keeps it as a level"
 
 
 class RowCounts(NamedTuple):
@@ -56,8 +63,17 @@ class Sample:
             raise InputError(f"{quoted(name)} is a factor, so a formula cannot compute with it")
         return values
 
+    def _numeric_others(self) -> list[str]:
+        return [name for name, values in self.others.items() if not isinstance(values, Factor)]
+
+    def far_reaching(self, needed: Collection[str]) -> dict[str, Floats]:
+        """Those of these numeric columns whose lowest or highest value may be a missing code."""
+        odd = may_be_code(self.block.min(axis=0)) | may_be_code(self.block.max(axis=0))
+        names = (*(self._block_names[n] for n in np.flatnonzero(odd)), *self._numeric_others())
+        return {name: self.numbers(name) for name in names if name in needed}
+
     def set_aside_counters(self, wanted: Collection[str], first: str) -> None:
-        for name in filter(may_number_rows, self.in_block):
+        for name in filter(may_number_rows, (*self.in_block, *self._numeric_others())):
             if name not in wanted and numbers_rows(name, self.numbers(name), name == first):
                 self.set_aside[name] = "it only numbers the rows; name it in include to use it"
 
@@ -172,13 +188,14 @@ def fix_rows(
     if len(used) < 2:
         cause = f"; missing values are in {gap_list(missing)}" if missing else ""
         cause += f"; {zero_weight.sum():,} rows have weight 0" if zero_weight.any() else ""
-        raise InputError(f"a fit needs 2 rows or more, and n_samples={len(used)}{cause}")
+        cause += f". Leave out the worst columns with --exclude{_AS_LEVEL}" if missing else ""
+        raise InputError(f"a fit needs 2 rows or more, and has {len(used)}{cause}")
     if offered - len(used) > max_dropped * offered:
         at_fault = {name: count for name, count in missing.items() if name in predictors}
         raise InputError(
             f"{offered - len(used):,} of {offered:,} rows would be dropped for missing values in "
             f"{gap_list(at_fault)}; exclude the worst of these columns, or allow the loss with "
-            "max_dropped=1"
+            f"max_dropped=1{_AS_LEVEL}"
         )
     return RowCounts(used, len(complete) - len(used), missing, int(zero_weight.sum()))
 

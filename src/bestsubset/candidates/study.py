@@ -1,11 +1,12 @@
 """A table and the user's options, settled into a response, terms and one set of rows."""
 
+from dataclasses import replace
 from numbers import Integral
 from typing import Any
 
 import numpy as np
 
-from bestsubset.candidates.columns import read_quantity
+from bestsubset.candidates.columns import check_no_missing_code, read_quantity
 from bestsubset.candidates.expressions import columns_of, width_of
 from bestsubset.candidates.frame import Frame
 from bestsubset.candidates.names import unknown
@@ -20,8 +21,8 @@ from bestsubset.tables.table import listed, quoted
 
 class Study:
     def __init__(self, table: Any, response: Any, options: CandidateOptions) -> None:
-        self.options = options
         self.frame = frame = Frame(table)
+        self.options = options = _as_spelt(options, frame)
         self.notes = frame.notes
         self.intercept = bool(options.intercept)
         self.absent: dict[str, str] = {}  # names that cannot be in a model, and why
@@ -36,7 +37,7 @@ class Study:
 
             formula = Formula(options.formula, frame.place)
         left = formula.response if formula else None
-        self.response, numbers = self._read_response(response, left)
+        self.response, numbers = self._read_response(frame.spelt(response), left)
         self.weights_name, weights = self._read_weights(options.weights)
         left_out = self._roles.keys() | set(options.exclude)
         columns = [name for name in frame.places if name not in left_out]
@@ -173,6 +174,14 @@ class Study:
         sample.check_ranges(set(self.terms.sources()), rows.used)
         for name, values in response.items():
             check_range(values[rows.used], f"the response {quoted(name)}", rows.used)
+        if frame.named and not options.keep_codes:
+            self._check_codes(response)
+
+    def _check_codes(self, response: dict[str, Floats]) -> None:
+        parts = (part for parts in self.terms.parts.values() for part in parts)
+        levels = {part.expression for part in parts if part.categorical}
+        columns = {name: values[self.rows.used] for name, values in response.items()}
+        check_no_missing_code(columns | self.sample.far_reaching({*self.terms.sources()} - levels))
 
     def _drop_unusable(self) -> None:
         self.sample.set_aside_constants(keep_ones=not self.intercept)
@@ -190,3 +199,15 @@ class Study:
             raise InputError(
                 f"{what} is {self.y[0]:g} in every row, so there is nothing to explain"
             )
+
+
+def _as_spelt(options: CandidateOptions, frame: Frame) -> CandidateOptions:
+    """With the columns that the options name in the table's own case."""
+    return replace(
+        options,
+        include=tuple(map(frame.spelt, options.include)),
+        exclude=tuple(map(frame.spelt, options.exclude)),
+        factors=tuple(map(frame.spelt, options.factors)),
+        reference={frame.spelt(name): level for name, level in options.reference.items()},
+        weights=frame.spelt(options.weights),
+    )

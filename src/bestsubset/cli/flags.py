@@ -56,14 +56,15 @@ def _each(*kinds: Any) -> dict[str, Any]:
 
 FILE = click.Argument(["file"])
 
-_reading = partial(Flag, "Reading FILE (CSV, TSV, Excel or Parquet; - is standard input)")
+_reading = partial(Flag, "Reading FILE (CSV, TSV, Excel, Parquet or ARFF; - is standard input)")
 READING = (
     _reading("--sep", "CHAR", "The separator: one character, tab or space."),
     _reading("--decimal", "CHAR", "The decimal mark: a point or a comma."),
     _reading("--encoding", "NAME", "The text's encoding, such as cp1252."),
-    _reading("--na", "TEXT", "Text that means a missing value. Repeatable.", multiple=True),
+    _reading("--na", "TEXT", "Text or a number that means missing. Repeatable.", multiple=True),
     _reading("--sheet", "NAME", "A workbook's sheet: its name, or its number from 1."),
     _reading("--skip-rows", "N", "The number of rows above the header.", type=int),
+    _reading("--header/--no-header", "", "Without a header, the columns are x0, x1, ..."),
 )
 
 _terms = partial(Flag, "Candidate terms")
@@ -83,6 +84,7 @@ TERMS = (
     ),
     _terms("--weights", "COLUMN", "A column of precision weights."),
     _terms("--intercept/--no-intercept", "", "Default: an intercept."),
+    _terms("--keep-codes", "", "Fit far-off values such as -999 as data."),
     _terms(
         "--max-dropped",
         "SHARE",

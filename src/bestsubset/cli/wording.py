@@ -3,7 +3,7 @@
 import re
 
 _KEYWORDS = (
-    "alpha_enter|alpha_remove|at_least|at_most|beta_type|inner_cv|max_correlation|max_dropped"
+    "alpha_enter|alpha_remove|at_least|at_most|beta_type|inner_cv|keep_codes|max_correlation|max_dropped"
     "|max_size|min_size|nbest|one_se|sample_size|skip_rows|solver_options"
     "|split_factors|time_limit|warm_start"
 )

@@ -77,11 +77,11 @@ def equation(model: Record) -> list[Paragraph]:
 
 def coefficient_section(model: Record) -> Section:
     refit = model.get("least_squares", {})
-    names = list(model["coefficients"])
+    names, digits = list(model["coefficients"]), model.get("digits", 7)
     table = table_of(
         Column("column", names, words=True),
-        Column("coefficient", [number(model["coefficients"][name], 7) for name in names]),
-        Column("least squares", [number(refit.get(name), 7) for name in names]),
+        Column("coefficient", [number(model["coefficients"][name], digits) for name in names]),
+        Column("least squares", [number(refit.get(name), digits) for name in names]),
     )
     return Section("Its coefficients", [table])
 

@@ -22,6 +22,7 @@ AFTER_SELECTION = (
     "If these terms were selected on the same rows, the tests and intervals are too optimistic "
     "and not valid. bestsubset.infer selects on some rows and tests on the others."
 )
+_EQUATION_ERROR = 1e-5  # in a fitted value, as a share of the response's standard deviation
 _NOT_RECORDED = ("candidates", "support", "columns")
 _ONLY_WHERE_THEY_APPLY = ("least_squares", "top", "tests")
 
@@ -61,10 +62,24 @@ class Fit(Displayed):
     def n_coefficients(self) -> int:
         return len(self.coefficients)
 
+    @cached_property
+    def digits(self) -> int:
+        """The significant digits that coefficients need, where large terms cancel one another."""
+        data = self.candidates.data
+        values = np.array(list(self.coefficients.values()))
+        reach = np.r_[np.ones(int(data.intercept)), np.abs(data.x[:, self.columns]).max(axis=0)]
+        allowed = _EQUATION_ERROR * (data.y.std() or np.abs(data.y).max())
+        for digits in range(7, 17):
+            rounded = np.array([float(f"{value:.{digits}g}") for value in values])
+            if np.abs(rounded - values) @ reach <= allowed:
+                return digits
+        return 17
+
     @property
     def equation(self) -> str:
         parts = [
-            f"{'-' if value < 0 else '+'} {abs(value):.7g}" + f" * {name}" * (name != INTERCEPT)
+            f"{'-' if value < 0 else '+'} {abs(value):.{self.digits}g}"
+            + f" * {name}" * (name != INTERCEPT)
             for name, value in self.coefficients.items()
         ]
         right = " ".join(parts) or "+ 0"
@@ -132,6 +147,7 @@ class Fit(Displayed):
             **{f.name: getattr(self, f.name) for f in fields(self) if f.name not in _NOT_RECORDED},
             "n_coefficients": self.n_coefficients,
             "equation": self.equation,
+            "digits": self.digits,
         }
         for name in _ONLY_WHERE_THEY_APPLY:
             if record[name] is None:

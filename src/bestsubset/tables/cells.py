@@ -13,11 +13,13 @@ Cells: TypeAlias = pa.Array | pa.ChunkedArray  # of text, unless said; null wher
 
 # Missing wherever they stand, unless the user gives a list.
 MISSING = ("NA", "N/A", "n/a", "NaN", "nan", "NULL", "null", "<NA>", "#N/A", "#NA", "\\N", "?")
+SHEET_ERRORS = ("#DIV/0!", "#VALUE!", "#REF!", "#NUM!", "#NAME?", "#NULL!", "#SPILL!", "#CALC!")
 # Missing only among numbers: elsewhere `None` or `-` can be a level.
 MISSING_NUMBER = (
     *MISSING,
     *("", ".", "..", "-", "--", "–", "—", "na", "n.a.", "NAN", "Null", "None", "none", "missing"),
-    *("#DIV/0!", "#VALUE!", "#REF!", "#NUM!", "#NAME?", "#NULL!"),
+    *SHEET_ERRORS,
+    "*",
 )
 
 _CURRENCY = "[A-Z]{0,2}[$€£¥₹]|USD|EUR|GBP|CHF|JPY|CNY|INR|CAD|AUD|SEK|NOK|DKK|PLN"
@@ -27,10 +29,13 @@ _PARTS = (
     r" ?(?P<unit>(?:[A-Za-z%$\x80-\x{ffff}][A-Za-z/^\x80-\x{ffff}]{0,7})?)(?P<close>[-)]?)$"
 )
 _MONTH = r"(?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*\.?"
-_TIME = r"\d\d?:\d\d(?::\d\d(?:[.,]\d+)?)? ?(?:[ap]m)? ?(?:z|utc|[-+]\d\d:?\d\d)?"
+_ZONE = r" ?(?:z|utc|gmt|[-+]\d\d(?::?\d\d)?)?"
+_TIME = rf"\d\d?:\d\d(?::\d\d(?:[.,]\d+)?)? ?(?:[ap]m)?{_ZONE}"
 _DATE = re.compile(
     rf"(?:\d{{4}}[-/.]\d\d?[-/.]\d\d?|\d\d?[-/.]\d\d?[-/.](?:\d\d){{1,2}}|[12]\d{{3}}-[01]\d"
-    rf"|\d\d?[- .]+{_MONTH}[- ,]+\d{{2,4}}|{_MONTH} \d\d?,? \d{{4}})(?:[t ,]+{_TIME})?|{_TIME}",
+    rf"|\d\d?[- ./]*{_MONTH}[- ,/]*\d{{2,4}}|{_MONTH} \d\d?,? \d{{4}}"
+    r"|[12]\d{3}[01]\d[0-3]\d(?=[t _]))"  # eight digits alone are a number
+    rf"(?:[t ,:_]+(?:{_TIME}|(?:\d\d){{1,3}}(?:\.\d+)?{_ZONE}))?|{_TIME}",
     re.IGNORECASE,
 )
 _FEW_LEVELS = 10

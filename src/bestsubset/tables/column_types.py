@@ -14,6 +14,7 @@ from bestsubset.errors import InputError
 from bestsubset.tables.cells import (
     MISSING,
     MISSING_NUMBER,
+    SHEET_ERRORS,
     Cells,
     Numbers,
     contains,
@@ -39,6 +40,17 @@ def typed_table(
     return _Typing(names, options).table(columns, mark)
 
 
+def stated_table(frame: pd.DataFrame, options: ReadOptions) -> Table:
+    """The table of a file that states its columns' names and types."""
+    if options.header is False:
+        raise InputError("it names its columns, so --no-header does not apply")
+    typing = _Typing(list(map(str, frame.columns)), options)
+    for place in range(frame.shape[1]) if options.na else ():
+        for code in options.na or ():
+            typing.mask(frame, place, frame.iloc[:, place].isin([code]), code)
+    return typing.finished(frame)
+
+
 class _Typing:
     def __init__(self, names: Sequence[str], options: ReadOptions) -> None:
         self.names = names
@@ -48,6 +60,7 @@ class _Typing:
         self.cells: dict[int, Cells] = {}  # what each column of numbers was read from
         self.with_commas: set[int] = set()
         self.others: dict[int, Any] = {}
+        self.unmatched = dict.fromkeys(filter(None, options.na or ()))
 
     def table(self, columns: Sequence[Cells], mark: str) -> Table:
         floats = {place for place, cells in enumerate(columns) if cells.type == pa.float64()}
@@ -77,8 +90,27 @@ class _Typing:
         if self.others:
             frame = pd.concat([frame, pd.DataFrame(self.others)], axis=1).sort_index(axis=1)
         frame.columns = pd.Index(self.names)
-        notes = (f"{what} in {listed(names)}{tip}." for (what, tip), names in self.remarks.items())
+        return self.finished(frame)
+
+    def finished(self, frame: pd.DataFrame) -> Table:
+        """With numeric codes matched by value, since `-200,0` is -200, and with the notes."""
+        first, second = ",." if self.with_commas or self.options.decimal == "," else ".,"
+        for code in filter(None, self.options.na or ()):
+            number = read_numbers(pa.array([code]), first) or read_numbers(pa.array([code]), second)
+            for place, dtype in enumerate(frame.dtypes):
+                if number and dtype.kind in "fiu":
+                    self.mask(frame, place, frame.iloc[:, place] == number.values.item(), code)
+        notes = [
+            f"{what} in {listed(dict.fromkeys(names))}{advice}."
+            for (what, advice), names in self.remarks.items()
+        ]
+        notes += [f"--na {quoted(code)} matches no value." for code in self.unmatched]
         return Table(frame, tuple(notes))
+
+    def mask(self, frame: pd.DataFrame, place: int, rows: pd.Series, code: str) -> None:
+        if rows.any():
+            frame.isetitem(place, frame.iloc[:, place].mask(rows))
+            self._report_missing([code], place)
 
     def _remark(self, what: str, *places: int, advice: str = "") -> None:
         self.remarks[what, advice] += [self.names[place] for place in places]
@@ -99,7 +131,7 @@ class _Typing:
                 read = read_numbers(known, ",")
                 self.with_commas |= {place} if read else set()
             # With the user's own list, `None` among 1, 2 and 3 can still become a level.
-            unlisted = set(found) - set(given or MISSING)
+            unlisted = set(found) - {*(given or MISSING), *SHEET_ERRORS}
             digits = bool(given and unlisted and pc.all(pc.ascii_is_decimal(known)).as_py())
             if read is None or digits or (unlisted and known.null_count == len(known)):
                 return self._read_text(place, cells)
@@ -118,7 +150,7 @@ class _Typing:
     def _read_text(self, place: int, cells: Cells) -> None:
         levels = set(pc.unique(cells).drop_null()[:1000].to_pylist()) - {""}
         fitted = self.options.levels.get(self.names[place])
-        markers = {*(self.options.na or MISSING), ""}.difference(fitted or ())
+        markers = {*(self.options.na or MISSING), *SHEET_ERRORS, ""}.difference(fitted or ())
         if not (self.options.na or fitted) and _are_codes(levels - markers):
             markers.remove("NA")
             if "NA" in levels:
@@ -133,7 +165,9 @@ class _Typing:
 
     def _report_missing(self, markers: list[str], place: int, advice: str = "") -> None:
         for marker in markers:
-            self._remark(f"Read {quoted(marker)} as missing", place, advice=advice)
+            self.unmatched.pop(marker, None)
+            tip = "" if marker in SHEET_ERRORS else advice
+            self._remark(f"Read {quoted(marker)} as missing", place, advice=tip)
 
     def _settle_marks(self, with_points: bool) -> None:
         """`1.234` and `1,234` read both ways: the file's other columns decide."""

@@ -23,15 +23,15 @@ _SNIFFED_CHARACTERS = 1000  # of each line
 
 
 def read_delimited(raw: bytes, options: ReadOptions) -> Table:
-    text, notes = _as_utf8(raw, options.encoding)
+    text, notes = as_utf8(raw, options.encoding)
     if announced := re.match(rb'"?sep=([\t -~])"?[\r\n]', text):
         sep = options.sep or announced[1].decode()
         options = replace(options, sep=sep, skip_rows=options.skip_rows or 1)
     sep = options.sep or _separator(text, options.skip_rows or 0)
     head, ends = splitting.head_records(text, sep, options.skip_rows or 0)
-    layout = find_layout(head, options.skip_rows)
-    names, body = layout.names, head[layout.first :]
-    start, width = ends[layout.first - 1], len(body[0])
+    layout = find_layout(head, options)
+    names, body = layout.names, list(filter(filled, head[layout.first :]))
+    start, width = [0, *ends][layout.first], len(body[0])
     end, remarks = _remarks(text, start, sep) if width > 1 else (len(text), [])
 
     columns, mark = None, "."
@@ -45,12 +45,12 @@ def read_delimited(raw: bytes, options: ReadOptions) -> Table:
     if columns is None or not _fit_header(columns, len(names), text, end):
         columns = splitting.split_unevenly(text, end, sep, layout)
     width = min(len(names), len(columns))
-    names, columns, foot_notes = trim(names[:width], columns[:width])
+    names, columns, kept, foot_notes = trim(names[:width], columns[:width])
     table = typed_table(names, columns, replace(options, sep=sep), mark)
-    return Table(table.frame, (*notes, *layout.notes, *foot_notes, *remarks, *table.notes))
+    return Table(table.frame, (*notes, *layout.notes, *foot_notes, *remarks, *table.notes), kept)
 
 
-def _as_utf8(raw: bytes, encoding: str | None) -> tuple[bytes, list[str]]:
+def as_utf8(raw: bytes, encoding: str | None) -> tuple[bytes, list[str]]:
     if encoding is None and raw.isascii() and b"\0" not in raw[:4]:
         return raw, []
     name = encoding
@@ -73,6 +73,11 @@ def _separator(text: bytes, skipped: int) -> str:
         re.sub("[ \0]+", " ", line[:_SNIFFED_CHARACTERS]).strip(" \r\n")
         for line in islice(lines, _SNIFFED_LINES)
     ]
+    # Where tabs and spaces both set columns apart, only the count of words is regular.
+    regular = len({len(line.split()) for line in sample}) == 1
+    mixed = any((" " in line and "\t" in line) or "\t\t" in line for line in sample)
+    if regular and mixed and len({line.count("\t") for line in sample}) > 1:
+        sample = [" ".join(line.split()) for line in sample]
     # A lone column of names such as `New York` is not split.
     choices = [",", ";", "\t", "|", *[" "] * (" " in "".join(sample[:1]))]
     dialect = clevercsv.Sniffer().sniff("\n".join(sample), delimiters=choices)

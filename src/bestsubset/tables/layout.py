@@ -3,7 +3,7 @@
 import re
 from collections import Counter
 from collections.abc import Sequence
-from itertools import pairwise
+from itertools import pairwise, zip_longest
 from typing import NamedTuple
 
 import numpy as np
@@ -12,6 +12,7 @@ import pyarrow.compute as pc
 
 from bestsubset.errors import InputError
 from bestsubset.tables.cells import MISSING, MISSING_NUMBER, Cells, plain_numbers
+from bestsubset.tables.options import ReadOptions
 from bestsubset.tables.table import listed, quoted
 
 Record = list[str]  # the fields of one row
@@ -23,7 +24,7 @@ _SUMMARY = re.compile(r"(grand )?(totals?|sum|summe|gesamt|totaal|totale):?", re
 
 class Layout(NamedTuple):
     names: list[str]
-    first: int  # the first record of data
+    first: int  # the first record below the header and any units
     notes: list[str]
 
 
@@ -40,22 +41,22 @@ def is_remark(text: str) -> bool:
     return ":" in text or text.count(" ") > 1 or text.startswith(("#", "*", "```", "(", "\x1a"))
 
 
-def find_layout(records: Sequence[Record], header: int | None) -> Layout:
+def find_layout(records: Sequence[Record], options: ReadOptions) -> Layout:
     """Find the header among a file's first records, unless its place is given."""
+    header = options.skip_rows
     rows = {place: [field.strip() for field in record] for place, record in enumerate(records)}
     rows = {place: row for place, row in rows.items() if any(row) and place >= (header or 0)}
     if not rows:
         raise InputError("it holds no table" + (" below --skip-rows" if header else ""))
+    if options.header is False:
+        return Layout([f"x{n}" for n in range(max(map(filled, rows.values())))], header or 0, [])
     top = min(rows) if header is not None else _header(rows)
     names, notes = rows[top], []
     if skipped := [" ".join(filter(None, rows[place])) for place in rows if place < top]:
         notes.append(f"Skipped above the header: {listed(skipped, 3)} (--skip-rows sets this).")
-    if all(map(_NUMBER.fullmatch, filter(None, names))) and (skipped or not _counts_up(names)):
-        raise InputError(
-            "its header holds only numbers; add a row of column names, or give --sep or --skip-rows"
-        )
-
     body = [place for place in rows if place > top]
+    if not options.header:
+        notes += _check_header(names, [rows[place] for place in body], bool(skipped))
     if not body:
         raise InputError("it has column names but no rows")
     widths = Counter(len(rows[place]) for place in body)
@@ -66,14 +67,20 @@ def find_layout(records: Sequence[Record], header: int | None) -> Layout:
         counted = not any(map(_NUMBER.fullmatch, labels)) or _counts_up(labels)
         if counted and len(set(labels)) == len(labels) and any(rows[place][-1] for place in body):
             names = ["", *names]
-    if _are_units(rows[body[0]], [rows[place] for place in body[1:6]]):
-        units = rows[body.pop(0)]
+    units = [text if text not in (options.na or ()) else "" for text in rows[body[0]]]
+    if _are_units(units, [rows[place] for place in body[1:6]]):
+        top = body[0]
         notes.append(f"Skipped a row of text under the header: {listed(filter(None, units), 3)}.")
-    return Layout(names, body[0], notes)
+    return Layout(names, top + 1, notes)
 
 
-def trim(names: list[str], columns: list[Cells]) -> tuple[list[str], list[Cells], list[str]]:
-    """Drop blank rows, columns with neither name nor values, and totals or remarks at the foot."""
+def trim(
+    names: list[str], columns: list[Cells]
+) -> tuple[list[str], list[Cells], np.ndarray, list[str]]:
+    """Drop blank rows, columns with neither name nor values, and totals or remarks at the foot.
+
+    Also gives the rows that were kept, and notes.
+    """
     kept = [
         place
         for place, (name, cells) in enumerate(zip(names, columns, strict=True))
@@ -97,7 +104,27 @@ def trim(names: list[str], columns: list[Cells]) -> tuple[list[str], list[Cells]
         columns = [cells.take(rows) for cells in columns]
     elif len(rows) < len(used):
         columns = [cells[: len(rows)] for cells in columns]
-    return names, columns, notes
+    return names, columns, np.bincount(rows, minlength=len(used)) > 0, notes
+
+
+def _check_header(names: Record, below: list[Record], titled: bool) -> list[str]:
+    """Refuse a header that is like the rows below: numbers wherever they have numbers."""
+    numbers, recurs = [], False
+    for name, *cells in zip_longest(names, *below[:20], fillvalue=""):
+        if _NUMBER.fullmatch(name):
+            numbers.append(name)
+        elif name not in MISSING_NUMBER:
+            if _count_numbers(cells) > len(cells) / 2:
+                return []
+            recurs |= name in cells
+    if not numbers:
+        return []
+    if recurs or not _counts_up(numbers) or (titled and len(numbers) == len(names)):
+        raise InputError(
+            f"its header seems to be missing, as the first row holds {listed(names, 4)}; give "
+            "--no-header, or --header if those are column names, or else --sep or --skip-rows"
+        )
+    return [f"Took {listed(names, 4)} as column names (--no-header if the header is missing)."]
 
 
 def _text(cells: Cells, row: int) -> str:
@@ -147,7 +174,7 @@ def _are_units(row: Record, below: list[Record]) -> bool:
         return False
     columns = zip(row, *below, strict=False)
     above = [text for text, *cells in columns if all(map(_NUMBER.fullmatch, cells))]
-    units = set(above) - {*MISSING_NUMBER} | {"-"}.intersection(above)
+    units = set(above) - {*MISSING_NUMBER}
     return len(above) > 1 and bool(units) and not any(map(_DRESSED.match, units))
 
 

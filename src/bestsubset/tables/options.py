@@ -18,6 +18,7 @@ class ReadOptions:
     skip_rows: int | None = None  # the rows above the header
     # Columns to keep as text, with values that are never missing: a model's `coding.text_levels`.
     levels: Mapping[str, Collection[str]] = field(default_factory=dict)
+    header: bool | None = None  # without one, the columns are x0, x1 and so on
 
     def __post_init__(self) -> None:
         if self.sep is not None:
@@ -29,5 +30,7 @@ class ReadOptions:
             raise InputError(f"--decimal must be '.' or ',', not {self.decimal!r}")
         if self.skip_rows is not None and self.skip_rows < 0:
             raise InputError(f"--skip-rows must be 0 or more, not {self.skip_rows}")
-        given = [self.na] if isinstance(self.na, str) else self.na or ()
+        if self.header is not None and not isinstance(self.header, bool):
+            raise InputError(f"header must be True or False, not {self.header!r}")
+        given = [self.na] if isinstance(self.na, str | float | int) else self.na or ()
         object.__setattr__(self, "na", tuple(str(text).strip() for text in given) or None)

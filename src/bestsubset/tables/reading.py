@@ -1,6 +1,7 @@
 """A file, of any kind that holds a table, as a DataFrame."""
 
 import bz2
+import csv
 import gzip
 import io
 import lzma
@@ -16,6 +17,7 @@ import pandas as pd
 import pyarrow as pa
 
 from bestsubset.errors import InputError
+from bestsubset.tables.column_types import stated_table
 from bestsubset.tables.options import ReadOptions
 from bestsubset.tables.table import Table
 
@@ -27,10 +29,11 @@ _PACKED: dict[bytes, Callable[[io.BytesIO], Any]] = {
     rb"\xfd7zXZ": lzma.open,
 }
 _WORKBOOKS = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
+_ARFF = re.compile(rb"(\xef\xbb\xbf)?(\s|%.*+)*+@relation\s", re.IGNORECASE)
 
 
 def read_table(path: str | os.PathLike[str], options: ReadOptions | None = None) -> Table:
-    """Read delimited text, a workbook or Parquet, packed or not. The path `-` is standard input.
+    """Read delimited text, a workbook, Parquet or ARFF, packed or not. `-` is standard input.
 
     The kind of file is told from its content, never from its name.
     """
@@ -87,6 +90,8 @@ def _parse(raw: bytes, options: ReadOptions) -> Table:
         raise InputError("--sheet is for workbooks, and this is not one")
     if raw.startswith(b"PAR1") and b"\0" in raw[:1000]:
         return _read_parquet(raw, options)
+    if _ARFF.match(raw):
+        return _read_arff(raw, options)
     from bestsubset.tables.delimited import read_delimited
 
     return read_delimited(raw, options)
@@ -97,8 +102,34 @@ def _read_parquet(raw: bytes, options: ReadOptions) -> Table:
 
     stated = read_metadata(io.BytesIO(raw))
     _check_size(8 * stated.num_rows * stated.num_columns)
-    frame = pd.read_parquet(io.BytesIO(raw))
-    if options.na:
-        numbers = pd.to_numeric(pd.Series(options.na), errors="coerce").dropna()
-        frame = frame.mask(frame.isin([*options.na, *numbers]))
-    return Table(frame)
+    return stated_table(pd.read_parquet(io.BytesIO(raw)), options)
+
+
+def _read_arff(raw: bytes, options: ReadOptions) -> Table:
+    from scipy.io.arff import loadarff
+
+    from bestsubset.tables.delimited import as_utf8
+
+    text = as_utf8(raw, options.encoding)[0].decode()
+    try:
+        rows, attributes = loadarff(io.StringIO(text, newline=None))
+    except (
+        OSError,
+        ValueError,
+        IndexError,
+        NotImplementedError,
+        StopIteration,
+        csv.Error,
+    ) as error:
+        raise InputError(
+            "an ARFF file needs full rows of numeric, date or nominal attributes, with levels in "
+            f"ASCII ({str(error)[:200] or 'it has no @data'})"
+        ) from None
+    frame = pd.DataFrame(rows)
+    for name in attributes:
+        kind, levels = attributes[name]
+        if kind == "nominal":
+            values = frame[name].str.decode("ascii")
+            known = [level for level in dict.fromkeys(levels) if level != "?"]
+            frame[name] = pd.Categorical(values.mask(values == "?"), known)
+    return stated_table(frame, options)

@@ -63,7 +63,9 @@ def split_evenly(
         return pyarrow.csv.read_csv(
             pa.BufferReader(pa.py_buffer(body)),
             pyarrow.csv.ReadOptions(column_names=list(types), block_size=block_size),
-            pyarrow.csv.ParseOptions(delimiter=sep, newlines_in_values=True),
+            pyarrow.csv.ParseOptions(
+                delimiter=sep, newlines_in_values=True, ignore_empty_lines=width > 1
+            ),
             pyarrow.csv.ConvertOptions(
                 column_types=types,
                 decimal_point=mark,
@@ -83,6 +85,8 @@ def split_unevenly(text: bytes, end: int, sep: str, layout: Layout) -> list[Cell
     def even_records() -> Iterator[Record]:
         for line, record in islice(_records(lines_of(text[:end]), sep), layout.first, None):
             if not (used := filled(record)):
+                # An empty line is a row only in a table of one column.
+                yield from [[""] * width] * (len(record) > 1 or width == 1)
                 continue
             if runs_on(record[-1], text, end):
                 raise InputError(f"line {line:,} opens a quote that is never closed")
@@ -111,7 +115,7 @@ def runs_on(cell: object, text: bytes, end: int) -> bool:
 def _records(lines: Iterable[str], sep: str) -> Iterator[tuple[int, Record]]:
     """Each record, with the line that it starts on."""
     if sep == " ":
-        lines = (line.strip(" \r\n") + "\n" for line in lines)
+        lines = (line.replace("\t", " ").strip(" \r\n") + "\n" for line in lines)
     reader = csv.reader(lines, delimiter=sep, skipinitialspace=True)
     line = 1
     try:

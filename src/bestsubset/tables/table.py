@@ -4,7 +4,9 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from itertools import islice
 
+import numpy as np
 import pandas as pd
+from numpy.typing import NDArray
 
 _LONGEST_QUOTE = 60
 
@@ -13,6 +15,13 @@ _LONGEST_QUOTE = 60
 class Table:
     frame: pd.DataFrame
     notes: tuple[str, ...] = ()  # what reading it took
+    kept: NDArray[np.bool_] | None = None  # which rows of the file are in `frame`; None for all
+
+    def every_row(self) -> pd.DataFrame:
+        """One row for each of the file's, with missing values in those that were skipped."""
+        if self.kept is None or self.kept.all():
+            return self.frame
+        return self.frame.set_axis(np.flatnonzero(self.kept)).reindex(range(len(self.kept)))
 
 
 def quoted(text: str) -> str:
