@@ -92,7 +92,7 @@ def all_models(problem, sizes):
 def criterion_value(name, model, rows, terms, total, variance=None, intercept=True):
     """The criterion from its textbook formula, signed so that lower is better."""
     n, d, rss = rows, model.rank, max(model.objective, 1e-300)
-    if d >= n or (name == "aicc" and n - d - 2 <= 0):
+    if d >= n or (name in ("aicc", "ebicc") and n - d - 2 <= 0):
         return math.inf
     if name == "cp":
         return rss / variance - n + 2 * d
@@ -103,5 +103,5 @@ def criterion_value(name, model, rows, terms, total, variance=None, intercept=Tr
         return deviance + 2 * d
     if name == "aicc":
         return deviance + 2 * d + 2 * (d + 1) * (d + 2) / (n - d - 2)
-    extra = 2 * math.log(math.comb(terms, len(model.support))) if name == "ebic" else 0.0
-    return deviance + d * math.log(n) + extra
+    extra = 2 * math.log(math.comb(terms, len(model.support))) if name != "bic" else 0.0
+    return deviance + (d * math.log(n) + extra) * (n / (n - d - 2) if name == "ebicc" else 1)

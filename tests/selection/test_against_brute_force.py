@@ -9,7 +9,7 @@ from tests import oracle
 from tests.problems import NASTY, ORDINARY
 from tests.selection.samples import every_model, random_candidates, ranked_values
 
-CRITERIA = ("bic", "aic", "aicc", "ebic", "cp", "adj_r2")
+CRITERIA = ("bic", "aic", "aicc", "ebic", "ebicc", "cp", "adj_r2")
 
 
 @functools.cache

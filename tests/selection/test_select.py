@@ -58,11 +58,11 @@ def test_the_intercept_alone_can_win_unless_min_size_forbids_it():
 
 
 @pytest.mark.parametrize("columns", [11, 18, 19, 20, 30])
-def test_many_columns_get_ebic_and_a_cap(columns):
+def test_many_columns_get_ebicc_and_a_cap(columns):
     x, noise = hard_arrays(20, columns)
     result = bs.select(x, 5 * x[:, 0] + noise)
-    assert (result.criterion, result.path[-1].size) == ("ebic", int(20 / math.log(20)))
-    assert "EBIC" in notes_of(result)
+    assert (result.criterion, result.path[-1].size) == ("ebicc", int(20 / math.log(20)))
+    assert "EBICc" in notes_of(result)
     assert "capped at 6" in notes_of(result)
     assert "rows for each candidate" in notes_of(result)
     assert (result.best.cp is None) == (columns >= 19)

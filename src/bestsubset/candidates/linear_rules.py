@@ -47,6 +47,11 @@ class LinearRules:
         upper = np.array([row.upper for row in rows], float)
         return cls(matrix, lower, upper, tuple(row.label for row in rows))
 
+    def joined(self, other: "LinearRules") -> "LinearRules":
+        matrix = sparse.vstack([self.matrix, other.matrix], format="csr")
+        lower, upper = np.append(self.lower, other.lower), np.append(self.upper, other.upper)
+        return LinearRules(matrix, lower, upper, self.labels + other.labels)
+
     def __len__(self) -> int:
         return len(self.labels)
 

@@ -114,11 +114,11 @@ CANDIDATES = (*TERMS, *RULES, *READING)
 question = partial(Flag, "Question")
 SIZE = question("--size", "K", "Exactly K terms.", type=int)
 MAX_SIZE = question("--max-size", "K", "Up to K terms.", type=int)
-CRITERIA = ("bic", "aic", "aicc", "ebic", "cp", "adj_r2")
+CRITERIA = ("bic", "aic", "aicc", "ebic", "ebicc", "cp", "adj_r2")
 _CRITERION = question(
     "--criterion",
     "NAME",
-    f"{', '.join(CRITERIA)} or cv. Default: bic, or ebic with more columns than half the rows.",
+    f"{', '.join(CRITERIA)} or cv. Default: bic, or ebicc where bic would admit noise.",
 )
 VARIANCE = question("--variance", "S2", "The error variance for Cp.", type=float)
 CV = question("--cv", "FOLDS", "A number of folds, or a share to hold out.", type=values.NUMBER)

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from scipy.special import gammaln
 
-CRITERIA = ("bic", "aic", "aicc", "ebic", "cp", "adj_r2")
+CRITERIA = ("bic", "aic", "aicc", "ebic", "ebicc", "cp", "adj_r2")
 
 Numbers = Any  # a number, or an array of them
 
@@ -21,11 +21,18 @@ class Criterion:
 
     name: str
     rows: int
-    terms: int  # candidate terms, for EBIC
+    terms: int  # candidate terms, for EBIC and EBICc
     total: float  # the RSS with no terms
     exact_rss: float
     intercept: bool = True
     variance: float | None = None  # for Cp
+    most_rank: float = np.inf  # a model with more coefficients is never chosen
+    # The part of the penalty that a score pays, where it is given a loss other than the RSS.
+    penalty_share: float = 1.0
+
+    def charges_every_term(self, largest: int) -> bool:
+        """Up to this size. Past half of the candidates, EBIC charges less for each term more."""
+        return not self.name.startswith("ebic") or 2 * largest <= self.terms
 
     def value(self, rss: Numbers, rank: Numbers, size: Numbers) -> Numbers:
         """The criterion as users read it; not finite where it is undefined."""
@@ -62,21 +69,26 @@ class Criterion:
 
     def _line(self, rank: Numbers, size: Numbers) -> tuple[Numbers, Numbers]:
         """score = rss × factor + offset."""
-        freedom = self.rows - np.asarray(rank)
+        rank, share = np.asarray(rank), self.penalty_share
+        barred = np.where((rank < self.rows) & (rank <= self.most_rank), 1.0, np.inf)
         if self.name == "cp":
-            return np.where(freedom > 0, 1.0, np.inf), 2 * rank * (self.variance or np.nan)
+            return barred, 2 * share * rank * (self.variance or np.nan)
         with np.errstate(divide="ignore", over="ignore"):
             if self.name == "adj_r2":
-                return (self.rows - self.intercept) / np.maximum(freedom, 0), 0.0
-            return np.exp(self._penalty(rank, size) / self.rows), 0.0
+                factor = ((self.rows - self.intercept) / np.maximum(self.rows - rank, 0)) ** share
+            else:
+                factor = np.exp(self._penalty(rank, size) * (share / self.rows))
+        return factor * barred, 0.0
 
     def _penalty(self, rank: Numbers, size: Numbers) -> Numbers:
         rows, rank = self.rows, np.asarray(rank)
         penalty = rank * (2.0 if self.name in ("aic", "aicc") else np.log(rows))
-        if self.name == "aicc":
-            with np.errstate(divide="ignore"):
-                penalty = penalty + 2 * (rank + 1) * (rank + 2) / np.maximum(rows - rank - 2, 0)
-        if self.name == "ebic":
+        if self.name.startswith("ebic"):
             subsets = gammaln(self.terms + 1) - gammaln(size + 1) - gammaln(self.terms - size + 1)
             penalty = penalty + 2 * np.maximum(subsets, 0.0)
-        return np.where(rank < rows, penalty, np.inf)
+        freedom = rows - rank - 2 * (self.name in ("aicc", "ebicc"))
+        if self.name == "aicc":
+            penalty = penalty + 2 * (rank + 1) * (rank + 2) / np.maximum(freedom, 1)
+        if self.name == "ebicc":
+            penalty = penalty * rows / np.maximum(freedom, 1)
+        return np.where(freedom > 0, penalty, np.inf)

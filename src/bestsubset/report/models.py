@@ -14,6 +14,7 @@ LABELS = {
     "aicc": "AICc",
     "bic": "BIC",
     "ebic": "EBIC",
+    "ebicc": "EBICc",
     "cv": "validation",
     "p": "p-value",
     "ridge": "penalised RSS",
@@ -121,7 +122,7 @@ def describe_fit(model: Record) -> Document:
     parts = [
         Paragraph(terms_of(model), lead="Terms:", breaks=AFTER_COMMAS),
         *equation(model),
-        figures(model, ("r2", "adj_r2", "rss", "cp", "aic", "aicc", "bic", "ebic")),
+        figures(model, ("r2", "adj_r2", "rss", "cp", "aic", "aicc", "bic", "ebic", "ebicc")),
     ]
     if "least_squares" in model:
         parts.append(Paragraph(number(model["objective"], 7), lead="Objective:"))

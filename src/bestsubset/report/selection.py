@@ -130,6 +130,8 @@ def _claim(record: Record) -> str:
         models_searched = "permitted model"
         if record["cap"] is not None:
             models_searched += f" up to size {record['cap']}"
+        if record["most_coefficients"] is not None:
+            models_searched += f" with up to {record['most_coefficients']:,} coefficients"
         better = "higher" if criterion == "adj_r2" else "lower"
         return f"no {models_searched} has a {better} {LABELS[criterion]}."
     claim = f"no permitted model of this size has a lower {objective}"

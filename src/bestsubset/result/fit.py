@@ -46,6 +46,7 @@ class Fit(Displayed):
     aicc: float | None
     bic: float | None
     ebic: float | None
+    ebicc: float | None
     rank: int  # the intercept counts
     exact: bool  # what is left of the response is rounding
     not_identifiable: list[str]

@@ -34,6 +34,7 @@ class Result(Displayed):
     criterion: str | None = None
     chosen_by: Literal["size", "criterion", "path", "cv"] = "size"
     cap: int | None = None  # the largest size searched, if there are more terms than that
+    most_coefficients: int | None = None  # where the default BIC was kept to such models
     objective: str = "rss"  # what a model's `objective` is: rss, ridge, bounded or absolute
     solver: str | None = None
     formulation: str | None = None
@@ -95,6 +96,7 @@ class Result(Displayed):
             "criterion": self.criterion,
             "chosen_by": self.chosen_by,
             "cap": self.cap,
+            "most_coefficients": self.most_coefficients,
             "response": self.candidates.response,
             "objective": self.objective,
             "rows": candidates["rows"],

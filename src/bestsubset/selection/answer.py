@@ -97,9 +97,7 @@ class _Selection:
         started = time.monotonic()
         self.verifier, self.problem, self.question = verifier, verifier.problem, question
         self.plan = plan = make_plan(verifier, question)
-        self.criterion: Criterion | None = None
-        if plan.criterion is not None and plan.criterion != "cv":
-            self.criterion = verifier.criterion(plan.criterion)
+        self.criterion = plan.scoring(verifier)
         direct = self.criterion if self.problem.objective.is_least_squares else None
         goal = Goal(plan.sizes, direct, question.nbest)
         self.options = dispatch.resolve(self.problem, goal, options)
@@ -135,6 +133,7 @@ class _Selection:
             criterion=self.plan.criterion,
             chosen_by=chosen_by,
             cap=self.plan.cap,
+            most_coefficients=self.plan.most_coefficients,
             objective=remarks.objective_name(objective),
             solver=self.options.solver,
             formulation=self.findings.formulation,

@@ -1,13 +1,15 @@
 """Which sizes are searched and by which criterion, once the defaults are applied."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
-from bestsubset.candidates.feasibility import permitted_sizes
-from bestsubset.candidates.linear_rules import LinearRules
-from bestsubset.errors import InputError
+from bestsubset.candidates.feasibility import check_some_model, permitted_sizes
+from bestsubset.candidates.linear_rules import LinearRules, Row
+from bestsubset.errors import InfeasibleError, InputError
+from bestsubset.problem import Problem
+from bestsubset.regression.criteria import CRITERIA, Criterion
 from bestsubset.regression.observations import Observations
 from bestsubset.selection.question import Question
 from bestsubset.verifier import Verifier
@@ -25,6 +27,15 @@ class Plan:
     whole_path: bool  # otherwise the path holds only what comes cheaply
     cap: int | None  # the largest size, if there are more terms than that
     notes: tuple[str, ...]
+    most_coefficients: int | None = None  # the criterion chooses among models with no more
+
+    def scoring(self, verifier: Verifier) -> Criterion | None:
+        """The criterion as a search minimises it; None if the size is given or validated."""
+        if self.criterion not in CRITERIA:
+            return None
+        return replace(
+            verifier.criterion(self.criterion), most_rank=self.most_coefficients or math.inf
+        )
 
 
 def make_plan(verifier: Verifier, question: Question) -> Plan:
@@ -40,22 +51,19 @@ def make_plan(verifier: Verifier, question: Question) -> Plan:
         )
     rows, width = verifier.rows, verifier.data.x.shape[1]
     crowded = width > rows / 2
-    criterion = question.criterion or ("ebic" if crowded else "bic")
+    criterion, most_rank, notes = question.criterion, None, list[str]()
+    if criterion is None:
+        criterion, most_rank, notes = _default_criterion(verifier.problem, rows)
     if criterion == "cp" and verifier.variance is None:
         raise InputError(
             f"Cp needs the error variance, and with {width} columns and {rows} rows the model with "
             "all terms cannot estimate it. Give variance, or use another criterion."
         )
-    notes = []
-    if crowded and question.criterion is None:
-        notes.append(
-            f"The criterion is EBIC, because BIC fills the model with noise when there are more "
-            f"than n/2 candidate columns ({width} columns, {rows} rows)."
-        )
-    lowest = _lowest_size(verifier)
+    lowest, free = _lowest_size(verifier), terms - len(verifier.problem.rules.forced)
     highest = terms if question.max_size is None else min(question.max_size, terms)
-    if question.max_size is None and crowded and (notes or _is_saturated(verifier)):
-        cap, why = _default_cap(verifier.data, rows)
+    unlimited = question.max_size is None and crowded and most_rank is None
+    if unlimited and (question.criterion is None or _is_saturated(verifier)):
+        cap, why = _default_cap(verifier.problem, rows)
         highest = _raised_for_rules(verifier.problem.rules, min(cap, terms), terms)
         if highest < terms:
             why = why if highest == cap else "the fewest that the rules permit"
@@ -67,10 +75,49 @@ def make_plan(verifier: Verifier, question: Question) -> Plan:
     return Plan(
         sizes=tuple(range(lowest, highest + 1)),
         criterion=criterion,
-        whole_path=question.max_size is not None or terms <= COMPLETE_PATH_TERMS,
+        whole_path=question.max_size is not None or free <= COMPLETE_PATH_TERMS,
         cap=highest if highest < terms else None,
         notes=tuple(notes),
+        most_coefficients=most_rank,
     )
+
+
+def _default_criterion(problem: Problem, rows: int) -> tuple[str, int | None, list[str]]:
+    """BIC, unless it would admit noise; the most coefficients that it may choose; and why.
+
+    Terms are counted, and not columns, since BIC hardly ever admits an idle factor of many levels.
+    """
+    forced = problem.rules.forced
+    fixed = int(problem.widths[forced].sum())
+    terms, spare = problem.terms - len(forced), max(rows - fixed, 0)
+    # An idle term lowers n ln RSS by about χ²₁ × n / (n − forced columns), and has to pass ln n.
+    admitted = terms * math.erfc(math.sqrt(math.log(rows) * spare / rows / 2))
+    if (admitted > 1 or terms > spare / 2) and spare > 2 + problem.data.intercept:
+        return "ebicc", None, [
+            f"The criterion is EBICc, because BIC admits noise with {terms:,} candidate terms "
+            f"and {rows:,} rows."
+        ]  # fmt: skip
+    most = fixed + max(spare // 2, 1) + problem.data.intercept
+    if problem.starts[-1] + problem.data.intercept <= most or not _can_stay_within(problem, most):
+        return "bic", None, []
+    return "bic", most, [
+        f"BIC chooses among the models with up to {most:,} coefficients, because it favours noise "
+        "in models that use over half of the rows' degrees of freedom."
+    ]  # fmt: skip
+
+
+def _can_stay_within(problem: Problem, most_rank: int) -> bool:
+    """The limit on coefficients gives way to rules that need more."""
+    rules = problem.rules
+    if not rules.broken(rules.forced.tolist()):
+        return True
+    widths = dict(enumerate(problem.widths.astype(float).tolist()))
+    limit = Row(widths, -math.inf, most_rank - problem.data.intercept, "the coefficients")
+    try:
+        check_some_model(rules.joined(LinearRules.from_rows(problem.terms, [limit])))
+    except InfeasibleError:
+        return False
+    return True
 
 
 def check_size(size: int, terms: int) -> None:
@@ -89,11 +136,14 @@ def _is_saturated(verifier: Verifier) -> bool:
     return verifier.full is None or _distinct_rows(verifier.data, verifier.full.rank) is not None
 
 
-def _default_cap(data: Observations, rows: int) -> tuple[int, str]:
-    cap = int(rows / math.log(max(rows, 2)))
-    if distinct := _distinct_rows(data, min(rows, 2 * cap) - 1):
-        return distinct // 2, f"half of the {distinct} distinct rows"
-    return cap, "n / ln n"
+def _default_cap(problem: Problem, rows: int) -> tuple[int, str]:
+    forced = problem.rules.forced
+    fixed = int(problem.widths[forced].sum())
+    cap = int(max(rows - fixed, 0) / math.log(max(rows, 2)))
+    why = "n / ln n" if not fixed else "the forced terms, and (n − their columns) / ln n more"
+    if distinct := _distinct_rows(problem.data, min(rows, fixed + 2 * cap) - 1):
+        cap, why = max(distinct - fixed, 0) // 2, f"half of the {distinct} distinct rows"
+    return len(forced) + cap, why
 
 
 def _distinct_rows(data: Observations, most: int) -> int | None:

@@ -64,7 +64,7 @@ class Question:
         if self.loss == "absolute" and self.criterion in ("cp", "adj_r2"):
             raise InputError(
                 f"{self.criterion} is a criterion for squared loss. "
-                "With absolute loss use aic, aicc, bic, ebic or cv."
+                "With absolute loss use aic, aicc, bic, ebic, ebicc or cv."
             )
         grid = isinstance(self.ridge, Iterable) and not isinstance(self.ridge, str)
         values = tuple(self.ridge) if grid else (self.ridge,)

@@ -57,8 +57,8 @@ def select(
         size: Find the best model with exactly this many terms.
         max_size: Find the best model of each size up to this, and the criterion's optimum.
             With neither, the criterion's optimum is searched for over all sizes.
-        criterion: bic, aic, aicc, ebic, cp, adj_r2 or cv. The default is bic, or ebic when
-            there are more than half as many columns as rows.
+        criterion: bic, aic, aicc, ebic, ebicc, cp, adj_r2 or cv. The default is bic, or ebicc
+            where there are so many terms for the rows that bic would admit noise.
         variance: The error variance for Cp, in place of the full model's estimate.
         sample_size: The n of the criteria: the sum of the weights, if they count repeated rows.
         cv: For the criterion cv: a number of folds, a share to hold out, or a splitter.

@@ -120,8 +120,7 @@ def _terms_add_rank(search: Search) -> bool:
     problem, goal, rules = search.problem, search.goal, search.problem.rules
     if goal.criterion is None or goal.nbest > 1:
         return False
-    # EBIC's charge for a term turns into a reward past half of the candidates.
-    if goal.criterion.name == "ebic" and 2 * goal.sizes[-1] > goal.criterion.terms:
+    if not goal.criterion.charges_every_term(goal.sizes[-1]):
         return False
     if goal.sizes[0] > len(rules.forced) or goal.sizes[-1] - goal.sizes[0] >= len(goal.sizes):
         return False

@@ -130,6 +130,5 @@ def _aliasing_never_wins(search: Search) -> set[int]:
         return set()
     if problem.least_squares(forced).rank < len(forced) + problem.data.intercept:
         return set()
-    # Past half of the terms, EBIC charges less for each one more.
-    ebic = goal.criterion is not None and goal.criterion.name == "ebic"
-    return {size + 1 for size in goal.sizes if not ebic or 2 * size < problem.terms}
+    assert goal.criterion is not None
+    return {size + 1 for size in goal.sizes if goal.criterion.charges_every_term(size + 1)}
