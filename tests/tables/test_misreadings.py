@@ -235,6 +235,7 @@ NEW_ROWS = {
     "one column, quoted": ('temp\n""\n2\n  \n4\n', [NAN, 2, NAN, 4]),
     "empty rows": ("temp,wind\n,\n2,5\n,\n4,5\n,\n", [NAN, 2, NAN, 4, NAN]),
     "empty lines are no rows": ("temp,wind\n\n,\n2,5\n  \n4,5,\n\n", [NAN, 2, 4]),
+    "units above a gap": ("temp,wind\n°C,m/s\n1,5\n,\n3,NA\n", [1, NAN, 3]),
     "dashes": ("temp,wind\n-,-\n2,5\n3,5\n", [NAN, 2, 3]),
     "a last row like a remark": ("at,temp,wind\na,1,5\nby the old mill,,\n", [1, NAN]),
     "workbook": (sheets(["temp", "wind"], [], [2, 5], [], [4, 5]), [NAN, 2, NAN, 4]),

@@ -172,8 +172,10 @@ def _are_units(row: Record, below: list[Record]) -> bool:
     """Whether a row has some text, and never a number, over two or more columns of numbers."""
     if not below or _count_numbers(row) or not set(row).isdisjoint(MISSING):
         return False
-    columns = zip(row, *below, strict=False)
-    above = [text for text, *cells in columns if all(map(_NUMBER.fullmatch, cells))]
+    above = []
+    for text, *cells in zip(row, *below, strict=False):
+        known = [cell for cell in cells if cell not in MISSING_NUMBER]
+        above += [text] if 0 < _count_numbers(known) == len(known) else []
     units = set(above) - {*MISSING_NUMBER}
     return len(above) > 1 and bool(units) and not any(map(_DRESSED.match, units))
 
