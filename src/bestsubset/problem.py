@@ -100,3 +100,10 @@ class Goal:
     sizes: tuple[int, ...]  # ascending
     criterion: Criterion | None = None  # only for a least-squares objective
     nbest: int = 1
+    # Where terms differ in width: ranks each size's models, in place of their objective.
+    weighing: Criterion | None = None
+
+    @property
+    def scoring(self) -> Criterion | None:
+        """What turns an objective into the value that models are ranked by."""
+        return self.criterion or self.weighing

@@ -46,7 +46,7 @@ def test_a_criterion_can_prefer_a_model_that_is_off_the_path():
     table = pd.DataFrame({"g": levels.astype(str), "x": levels + 0.1 * rng.normal(size=120)})
     result = bs.select(table, levels + rng.normal(size=120), factors=["g"])
     assert (result.path[1].terms, result.best.terms) == (["g"], ["x"])
-    assert "fewer coefficients" in notes_of(result)
+    assert "more coefficients" in notes_of(result)
 
 
 def test_the_intercept_alone_can_win_unless_min_size_forbids_it():

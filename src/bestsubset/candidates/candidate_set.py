@@ -185,6 +185,11 @@ class CandidateSet:
             "columns": len(self.column_names),
             "terms": [describe_term(self.coding, term) for term in self.terms],
             "include": [self.terms[term] for term in self.support_of(options.include)],
+            "forced_columns": [
+                name
+                for term in self.linear_rules.forced.tolist()
+                for name in self.column_names[self.starts[term] : self.starts[term + 1]]
+            ],
             "exclude": list(options.exclude),
             "set_aside": copy.copy(facts["set_aside"]),
             "rules": [str(rule) for rule in options.rules],

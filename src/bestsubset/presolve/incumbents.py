@@ -67,10 +67,15 @@ class Incumbents:
     """Checks each model offered against the rules, refits it, and ranks it."""
 
     def __init__(
-        self, problem: Problem, sizes: Iterable[int], criterion: Criterion | None, nbest: int = 1
+        self,
+        problem: Problem,
+        sizes: Iterable[int],
+        criterion: Criterion | None,
+        nbest: int = 1,
+        weighing: Criterion | None = None,
     ) -> None:
         self.problem = problem
-        self.criterion = criterion
+        self.criterion, self.weighing = criterion, weighing
         self.by_size = {size: Ranking(nbest) for size in sizes}
         self.by_criterion = Ranking(nbest)  # empty without a criterion
         self.version = 0  # grows whenever a ranking changes
@@ -87,6 +92,11 @@ class Incumbents:
             return None
         objective, rank = evaluation = self.problem.evaluate(support)
         value = max(objective, self.problem.exact_objective)
+        if self.weighing is not None:
+            if self.problem.objective.ridge:  # the penalty gives an aliased column a part to play
+                live = self.problem.standard.live[self.problem.columns(support)]
+                rank = int(live.sum()) + self.problem.data.intercept
+            value = float(self.weighing.score(objective, rank, size))
         with self._lock:
             kept = self.by_size[size].add(Entry(value, support, objective, rank))
             if self.criterion is not None:

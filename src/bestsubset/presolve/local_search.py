@@ -20,6 +20,7 @@ from bestsubset.regression.observations import Floats, Ints
 _LEAVING = 32
 _LEAVING_WITH_BLOCKS = 8
 _SWAP_CELLS = 1 << 21
+_UNDEFINED = 1e300  # the merit of a model that has no score: last, but not barred
 _LEAST_FOR_RULES = 1.0  # seconds, even when the time is up
 
 
@@ -50,20 +51,23 @@ class LocalSearch:
 
     def standing(self, fit: UpdatingFit) -> tuple[float, float]:
         """Lower is better."""
-        return self.violations.of(fit.terms), fit.loss
+        return self.violations.of(fit.terms), self._merit(fit)
 
     def grown(self, fit: UpdatingFit, barred: Collection[int] = ()) -> UpdatingFit:
         """With one more term, which is among `barred` only if nothing else is left."""
-        losses = -fit.gains().loss
-        losses[list(barred)] = 1.0
+        gains, size = fit.gains(), len(fit.support) + 1
+        losses = self._weighed(fit.loss - gains.loss, fit.rank + gains.rank, size)
+        losses[list(barred)] = 2 * _UNDEFINED
         losses[fit.terms] = np.inf
         violations = self.violations.after_adding(fit.terms) if self.has_rules else None
         return fit.plus(lowest(losses, violations))
 
     def shrunk(self, fit: UpdatingFit) -> UpdatingFit:
         violations = self.violations.after_dropping(fit.terms) if self.has_rules else None
+        costs, size = fit.costs(), len(fit.support) - 1
+        losses = self._weighed(fit.loss + costs.loss, fit.rank - costs.rank, size)
         # Reversed, so that a tie keeps the earlier columns.
-        place = lowest(fit.costs().loss[::-1], None if violations is None else violations[::-1])
+        place = lowest(losses[::-1], None if violations is None else violations[::-1])
         return fit.minus(fit.support[-1 - place])
 
     def swaps(self, fit: UpdatingFit, pinned: Collection[int] = ()) -> "Swaps":
@@ -79,7 +83,11 @@ class LocalSearch:
         if not len(leaving) or len(fit.support) == self.search.problem.terms:
             return Swaps(fit, leaving, np.full((1, 1), np.inf), None)
         after = self.violations.after_swapping(fit.terms, leaving) if self.has_rules else None
-        return Swaps(fit, leaving, fit.swaps(leaving), after)
+        losses = fit.swaps(leaving)
+        if self.search.goal.weighing is not None:
+            losses = self._weighed(losses, self._ranks_after(fit, leaving), len(fit.support))
+            losses[:, fit.terms] = np.inf
+        return Swaps(fit, leaving, losses, after)
 
     def descend(
         self, fit: UpdatingFit, moves: int = 100, pinned: Collection[int] = ()
@@ -131,17 +139,17 @@ class LocalSearch:
         self.search.incumbents.offer(fit.support)
 
     def _swapped_by_criterion(self, fit: UpdatingFit) -> UpdatingFit:
-        swaps, widths = self.swaps(fit), self.search.problem.widths
+        swaps = self.swaps(fit)
         if not np.isfinite(swaps.losses).any():
             return fit
-        ranks = fit.rank - widths[swaps.leaving, None] + widths
+        ranks = self._ranks_after(fit, swaps.leaving)
         scores = self._scores(np.maximum(swaps.losses, 0.0), ranks, len(fit.support))
         moved = swaps._replace(losses=scores).best((0.0, np.inf))
         return fit if moved is None else moved
 
     def note(self, fit: UpdatingFit) -> None:
         if len(fit.support) in self._sizes and not self.violations.of(fit.terms):
-            self._noted[len(fit.support)][fit.support] = fit.loss
+            self._noted[len(fit.support)][fit.support] = self._merit(fit)
 
     def submit(self) -> None:
         """Offer those of the models noted that can enter the rankings."""
@@ -158,8 +166,22 @@ class LocalSearch:
                     search.incumbents.offer(support)
         self._noted.clear()
 
+    def _ranks_after(self, fit: UpdatingFit, leaving: Ints) -> Ints:
+        widths = self.search.problem.widths
+        return fit.rank - widths[leaving, None] + widths
+
+    def _merit(self, fit: UpdatingFit) -> float:
+        return float(self._weighed(fit.loss, fit.rank, len(fit.support)))
+
+    def _weighed(self, losses: Numbers, ranks: Numbers, size: int) -> Numbers:
+        """The losses, raised by the charge for coefficients if the goal makes one."""
+        if self.search.goal.weighing is None:
+            return losses
+        scores = self._scores(np.maximum(losses, 0.0), ranks, size)
+        return np.minimum(scores / (self.search.problem.data.total or 1.0), _UNDEFINED)
+
     def _scores(self, losses: Numbers, ranks: Numbers, size: int) -> Numbers:
-        criterion = self.search.goal.criterion
+        criterion = self.search.goal.scoring
         assert criterion is not None
         size = min(max(size, 0), self.search.problem.terms)
         return criterion.score(losses * self.search.problem.data.total, ranks, size)

@@ -57,7 +57,7 @@ class Criterion:
         exact = (rss <= self.exact_rss) & np.isfinite(factor)
         return np.where(exact, self._exact_score(size), inexact)
 
-    def tying_rss(self, score: float, rank: Numbers, size: Numbers) -> Numbers:
+    def tying_rss(self, score: Numbers, rank: Numbers, size: Numbers) -> Numbers:
         """The highest RSS at which a model scores `score` or better; negative if none does."""
         factor, offset = self._line(rank, size)
         possible = np.isfinite(factor) & (self._exact_score(size) <= score)

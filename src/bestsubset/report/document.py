@@ -62,8 +62,12 @@ def abridged(parts: Sequence[Paragraph | Table], most_rows: int) -> Iterator[Par
         if isinstance(part, Paragraph):
             yield part
         elif part.columns:
-            columns = [replace(column, cells=column.cells[:most_rows]) for column in part.columns]
-            yield replace(part, columns=columns)
-            if (hidden := len(part.columns[0].cells) - most_rows) > 0:
+            count = len(part.columns[0].cells)
+            rows, chosen = list(range(min(count, most_rows))), part.chosen
+            if chosen is not None and chosen >= most_rows:
+                rows[-1], chosen = chosen, most_rows - 1
+            columns = [replace(c, cells=[c.cells[row] for row in rows]) for c in part.columns]
+            yield Table(columns, chosen)
+            if (hidden := count - most_rows) > 0:
                 text = f"{counted(hidden, 'more row')}: --json and to_dict() have them all."
                 yield Paragraph(text, tone="quiet")

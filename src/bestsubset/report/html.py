@@ -39,7 +39,11 @@ def as_page(record: Record, diagnostics: Record | None = None, command: str | No
     from bestsubset.report.plots import as_svg, pictures_of
 
     document = describe(record)
-    coefficients = [coefficient_section(record["best"])] if "best" in record else []
+    coefficients = (
+        [coefficient_section(record["best"], record["candidates"]["forced_columns"])]
+        if "best" in record
+        else []
+    )
     stated = record.get("candidates")
     options = record.get("options", {})
     template = _templates().get_template("page.html")

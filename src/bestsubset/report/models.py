@@ -1,6 +1,6 @@
 """What is said of one fitted model, and of a list of them."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 
 from bestsubset.report.document import Column, Document, Paragraph, Record, Section, table_of
 from bestsubset.report.plain import aligned, counted, fixed, listed, number, p_value, percent
@@ -25,6 +25,7 @@ NO_TERMS = "(none)"
 AFTER_COMMAS = "(?<=,) "
 _LONGEST_EQUATION = 12  # coefficients
 _MOST_TERMS = 60
+_MOST_FORCED = 12
 _LONGEST_LIST = 44  # characters of terms in a table's row
 
 
@@ -49,20 +50,28 @@ def figures(model: Record, names: Sequence[str]) -> Paragraph:
     return Paragraph(text, lead, breaks=AFTER_COMMAS)
 
 
-def terms_of(model: Record) -> str:
-    return listed(model["terms"], _MOST_TERMS) or NO_TERMS
+def terms_of(model: Record, forced: Sequence[str] = ()) -> str:
+    """Many forced terms are counted, so that they leave room for those that were selected."""
+    if len(forced) <= _MOST_FORCED:
+        return listed(model["terms"], _MOST_TERMS) or NO_TERMS
+    selected = _beyond(model["terms"], forced)
+    return f"{selected}{', and ' * bool(selected)}{len(forced):,} forced terms"
 
 
-def term_columns(models: Sequence[Record], earlier: Sequence[Record | None]) -> list[Column]:
+def term_columns(
+    models: Sequence[Record], earlier: Sequence[Record | None], forced: Sequence[str]
+) -> list[Column]:
     """Each model's terms if they fit on a line, or else how they differ from an earlier model's."""
-    if all(len(terms_of(model)) <= _LONGEST_LIST for model in models):
-        return [Column("terms", [terms_of(model) for model in models], words=True)]
-    bases: list[list[str]] = [base["terms"] if base else [] for base in earlier]
-    pairs = [(model["terms"], base) for model, base in zip(models, bases, strict=True)]
-    return [
-        Column("terms added", [_beyond(terms, base) for terms, base in pairs], words=True),
-        Column("dropped", [_beyond(base, terms) for terms, base in pairs], words=True),
-    ]
+    named = [terms_of(model, forced) for model in models]
+    if all(len(terms) <= _LONGEST_LIST for terms in named):
+        return [Column("terms", named, words=True)]
+    added, dropped = [], []
+    for model, base, whole in zip(models, earlier, named, strict=True):
+        added.append(
+            _beyond(model["terms"], base["terms"]) if base else whole * (whole != NO_TERMS)
+        )
+        dropped.append(_beyond(base["terms"], model["terms"]) if base else "")
+    return [Column("terms added", added, words=True), Column("dropped", dropped, words=True)]
 
 
 def _beyond(terms: Sequence[str], others: Sequence[str]) -> str:
@@ -76,9 +85,12 @@ def equation(model: Record) -> list[Paragraph]:
     return [Paragraph(model["equation"], breaks=r" (?=[+-] \d)")] * short
 
 
-def coefficient_section(model: Record) -> Section:
+def coefficient_section(model: Record, forced: Collection[str] = ()) -> Section:
+    """Many `forced` columns go last, since a long table is cut short."""
     refit = model.get("least_squares", {})
     names, digits = list(model["coefficients"]), model.get("digits", 7)
+    if len(forced) > _MOST_FORCED:
+        names.sort(key=set(forced).__contains__)
     table = table_of(
         Column("column", names, words=True),
         Column("coefficient", [number(model["coefficients"][name], digits) for name in names]),
@@ -87,9 +99,13 @@ def coefficient_section(model: Record) -> Section:
     return Section("Its coefficients", [table])
 
 
-def beyond_the_equation(model: Record) -> list[Section]:
+def beyond_the_equation(model: Record, forced: Collection[str] = ()) -> list[Section]:
     """The table of coefficients, where the equation does not hold all of it."""
-    return [] if equation(model) and "least_squares" not in model else [coefficient_section(model)]
+    return (
+        []
+        if equation(model) and "least_squares" not in model
+        else [coefficient_section(model, forced)]
+    )
 
 
 def test_sections(tests: Record) -> list[Section]:

@@ -35,7 +35,8 @@ def choice_document(
     best, criterion = record["best"], record["criterion"]
     word = "Best" if record["kind"] == "selection" else "Chosen"
     how = f"by {LABELS[criterion]}" if criterion else f"model of size {best['size']}"
-    terms = f"{models.terms_of(best)} ({models.size_of(best)})"
+    forced = record["candidates"]["include"]
+    terms = f"{models.terms_of(best, forced)} ({models.size_of(best)})"
     parts = [
         Paragraph(terms, lead=f"{word} {how}:", breaks=rf"{models.AFTER_COMMAS}| (?=\(\d)"),
         *models.equation(best),
@@ -44,27 +45,37 @@ def choice_document(
     ]
     return Document(
         f"{method} for {headline(record['candidates'])}",
-        evidence=[*evidence, *validation_sections(record), *models.beyond_the_equation(best)],
+        evidence=[
+            *evidence,
+            *validation_sections(record),
+            *models.beyond_the_equation(best, record["candidates"]["forced_columns"]),
+        ],
         answer=[Section("The chosen model", parts)],
         notes=list(dict.fromkeys([*record["candidates"]["notes"], *record["notes"]])),
     )
 
 
 def _path_table(record: Record) -> Table:
-    """A size's runners-up follow its best model, and are compared with that."""
+    """A size's best model is followed by its runners-up, and by the chosen model if it differs."""
+    best, forced = record["best"], record["candidates"]["include"]
     listed: list[Record] = []
     earlier: list[Record | None] = []
     sizes: list[str] = []
     for previous, first in zip([None, *record["path"]], record["path"], strict=False):
         others = first.get("top", ())[1:]
+        if first["size"] == best["size"] and first["terms"] != best["terms"]:
+            # Its gap is to be a share of the objective, as those of the others are.
+            own = (m for m in record.get("contenders", ()) if m["terms"] == best["terms"])
+            if all(model["terms"] != best["terms"] for model in others):
+                others = [*others, next(own, {**best, "bound": None, "gap": None})]
         listed += [first, *others]
         earlier += [previous, *[first] * len(others)]
         sizes += [str(first["size"]), *[""] * len(others)]
-    chosen = (row for row, model in enumerate(listed) if model["terms"] == record["best"]["terms"])
+    chosen = (row for row, model in enumerate(listed) if model["terms"] == best["terms"])
     return table_of(
         Column("size", sizes),
         *_figure_columns(record, listed, in_criterion_units=False),
-        *models.term_columns(listed, earlier),
+        *models.term_columns(listed, earlier, forced),
         chosen=next(chosen, None),
     )
 
@@ -74,7 +85,9 @@ def _top_table(record: Record, top: Sequence[Record]) -> Table:
         Column("place", [str(place + 1) for place in range(len(top))]),
         Column("size", [str(model["size"]) for model in top]),
         *_figure_columns(record, top, _by_criterion(record)),
-        *models.term_columns(top, [None, *[top[0]] * (len(top) - 1)]),
+        *models.term_columns(
+            top, [None, *[top[0]] * (len(top) - 1)], record["candidates"]["include"]
+        ),
         chosen=0,
     )
 
@@ -134,7 +147,8 @@ def _claim(record: Record) -> str:
             models_searched += f" with up to {record['most_coefficients']:,} coefficients"
         better = "higher" if criterion == "adj_r2" else "lower"
         return f"no {models_searched} has a {better} {LABELS[criterion]}."
-    claim = f"no permitted model of this size has a lower {objective}"
+    narrow = " and no more coefficients" * ("contenders" in record)
+    claim = f"no permitted model of this size{narrow} has a lower {objective}"
     if record["objective"] != "rss":
         claim += f" than {number(record['best']['objective'], 7)}"
     return f"{claim}. The size was chosen by {LABELS[criterion]}." if criterion else f"{claim}."
@@ -147,6 +161,8 @@ def _what_is_known(record: Record) -> str:
     name = record["criterion"] if by_criterion else record["objective"]
     side = "above" if name == "adj_r2" else "below"
     scope = {"criterion": "", "path": " on the path"}.get(record["chosen_by"], " of this size")
+    if "contenders" in record and not by_criterion:
+        scope += " and no more coefficients"
     return (
         f" No model{scope} has {LABELS[name]} {side} {number(best['bound'], 7)}:"
         f" the gap is {models.gap_of(best, by_criterion)}."

@@ -30,6 +30,8 @@ class Result(Displayed):
     candidates: CandidateSet
     best: Fit
     path: list[Fit]
+    # Where terms differ in width: each size's best model once its coefficients are charged for.
+    contenders: list[Fit] | None = None
     method: str = "best subset"
     criterion: str | None = None
     chosen_by: Literal["size", "criterion", "path", "cv"] = "size"
@@ -77,10 +79,16 @@ class Result(Displayed):
         return self.best.to_statsmodels()
 
     def to_frame(self) -> pd.DataFrame:
-        """The path, one row for each model, runners-up included."""
+        """One row for each model on the path, runners-up included, and for `best`."""
         names = [*_TABLE_COLUMNS, "rss", "r2", *CRITERIA]
         fits = [fit for first in self.path for fit in first.top or [first]]
-        return pd.DataFrame([[getattr(fit, name) for name in names] for fit in fits], columns=names)
+        if all(fit.terms != self.best.terms for fit in fits):
+            # Its bound and gap are to be in the objective's units, as those of the others are.
+            own = (fit for fit in self.contenders or () if fit.terms == self.best.terms)
+            fits.append(next(own, replace(self.best, bound=None, gap=None)))
+            fits.sort(key=lambda fit: fit.size)
+        frame = pd.DataFrame([[getattr(fit, n) for n in names] for fit in fits], columns=names)
+        return frame.assign(chosen=[fit.terms == self.best.terms for fit in fits])
 
     def to_dict(self) -> Record:
         """What the command prints with --json."""
@@ -102,6 +110,7 @@ class Result(Displayed):
             "rows": candidates["rows"],
             "best": self.best,
             "path": self.path,
+            **({"contenders": self.contenders} if self.contenders else {}),
             **({"top": self.top} if self.best.top else {}),
             "notes": self.notes,
             "advice": self.advice,

@@ -14,7 +14,7 @@ from bestsubset.candidates.checks import check_callback
 from bestsubset.candidates.feasibility import permitted_sizes
 from bestsubset.errors import InfeasibleError, InputError, SolverError
 from bestsubset.presolve.search import SolverOptions, Watch
-from bestsubset.problem import Goal, Problem
+from bestsubset.problem import Goal, Problem, Status
 from bestsubset.regression.blas import blas_threads
 from bestsubset.regression.criteria import Criterion
 from bestsubset.result import Fit, Result
@@ -24,13 +24,14 @@ from bestsubset.selection.interrupts import catching_interrupts
 from bestsubset.selection.plan import make_plan
 from bestsubset.selection.progress import Trace, Update
 from bestsubset.selection.question import Question, coded_for, make_problem
-from bestsubset.selection.searching import Findings
+from bestsubset.selection.searching import Findings, weighing_for
 from bestsubset.solvers import dispatch
 from bestsubset.verifier import Verifier, model_notes, scarcity_notes
 
 COMPILING = "Compiling the search. This happens once, and is not counted in the time limit."
 _SHARE_FOR_BEST = 0.9  # of the time, when a whole path is wanted too
 _SHARE_WITHOUT_PATH = 0.97
+_SHARE_FOR_VALIDATED_SIZE = 0.8  # of what the folds leave
 _SIZES_PAST_BEST = 2  # on a path that holds only what comes cheaply
 _SIZES_AT_A_TIME = 8
 _GLANCE = 0.25  # seconds in which an easy path may make the search for `best` needless
@@ -53,8 +54,9 @@ def answer(
     watch: Watch,
     audience: Audience | None = None,
     problem: Problem | None = None,
+    validated_size: int | None = None,
 ) -> Result:
-    """With the criterion "cv", only the path is searched, and `best` is its last model."""
+    """With the criterion "cv", `validated_size` is the size that the folds chose."""
     if problem is None:
         candidates = coded_for(candidates, question)
         problem = make_problem(candidates, question)
@@ -63,7 +65,7 @@ def answer(
         selection = _Selection(verifier, question, options, watch, audience or Audience())
         # Until here nothing has been found, so Ctrl-C had nothing to keep.
         with catching_interrupts(watch):
-            return selection.run()
+            return selection.run(validated_size)
 
 
 def load_solver(options: SolverOptions, watch: Watch, notify: Callable[[str], None]) -> float:
@@ -105,21 +107,28 @@ class _Selection:
         lowest_rss = verifier.full.rss if verifier.full and verifier.is_full_rank else None
         self.findings = Findings(self.problem, goal, self.options, lowest_rss)
         self.claims = Claims(verifier, self.findings)
+        # The models that a choice is made among: the path's, unless terms differ in width.
+        self.choice = self.claims
+        if len(plan.sizes) > 1 and (weighing := weighing_for(self.problem, self.criterion)):
+            weighed = Goal(plan.sizes, None, question.nbest, weighing)
+            self.choice = Claims(
+                verifier, Findings(self.problem, weighed, self.options, lowest_rss)
+            )
         self.started = started
         self.trace = Trace(started, self.criterion, audience.progress)
         reserve = min(self._seconds_to_verify(), watch.seconds_left / 2)
         self.watch = replace(watch, deadline=watch.deadline - reserve, report=self.trace.report)
 
-    def run(self) -> Result:
+    def run(self, validated_size: int | None) -> Result:
         chosen_by: Literal["size", "criterion", "path"]
         if self.criterion is None:
-            self.findings.search_sizes(self.plan.sizes, self.watch)
-            path = self.claims.path(self.plan.sizes)
-            chosen_by, best = "size", path[-1] if path else None
+            size = self.plan.sizes[-1] if validated_size is None else validated_size
+            chosen_by, (best, sizes) = "size", self._at_size(size)
         elif self.findings.goal.criterion is not None:
-            chosen_by, (best, path) = "criterion", self._by_criterion(self.criterion)
+            chosen_by, (best, sizes) = "criterion", self._by_criterion(self.criterion)
         else:
-            chosen_by, (best, path) = "path", self._along_path(self.criterion)
+            chosen_by, (best, sizes) = "path", self._along_path(self.criterion)
+        path = self.claims.path(sizes)
         if best is None:
             raise self._why_no_model(path)
         by_size = self.criterion is None
@@ -130,13 +139,14 @@ class _Selection:
             candidates=verifier.candidates,
             best=best,
             path=path,
+            contenders=self.choice.path(sizes) if self.choice is not self.claims else None,
             criterion=self.plan.criterion,
             chosen_by=chosen_by,
             cap=self.plan.cap,
             most_coefficients=self.plan.most_coefficients,
             objective=remarks.objective_name(objective),
             solver=self.options.solver,
-            formulation=self.findings.formulation,
+            formulation=self.choice.findings.formulation or self.findings.formulation,
             notes=[
                 *self.plan.notes,
                 *remarks.choice_notes(self.plan, objective, best, path),
@@ -147,28 +157,48 @@ class _Selection:
             advice=self.findings.obstacle or remarks.advice(self.problem, self.options, best, path),
             interrupted=self.watch.interrupted.is_set(),
             seconds=time.monotonic() - self.started,
-            nodes=self.findings.nodes,
+            nodes=sum(claims.findings.nodes for claims in {self.claims, self.choice}),
             trace=self.trace.points,
             options=remarks.keywords_used(verifier.candidates, self.question, self.options),
         )
 
-    def _by_criterion(self, criterion: Criterion) -> tuple[Fit | None, list[Fit]]:
+    def _at_size(self, size: int) -> tuple[Fit | None, tuple[int, ...]]:
+        """The chosen size gets the time first, and the other sizes what is left."""
+        watch, sizes = self.watch, self.plan.sizes
+        share = 1.0 if len(sizes) == 1 else _SHARE_FOR_VALIDATED_SIZE
+        self.choice.findings.search_sizes([size], watch.within(share * watch.seconds_left))
+        self._fill_in(sizes, watch)
+        return next(iter(self.choice.path([size])), None), sizes
+
+    def _fill_in(self, sizes: tuple[int, ...], watch: Watch, stop: Status | None = None) -> None:
+        """The path, and the contenders if there are any."""
+        if self.choice is not self.claims:
+            self.choice.findings.search_sizes(sizes, watch.within(watch.seconds_left / 2), stop)
+        self.findings.search_sizes(sizes, watch, stop)
+        if self.choice is not self.claims:
+            self.findings.share_models(self.choice.findings)
+            self.choice.findings.search_sizes(sizes, watch, stop)
+
+    def _by_criterion(self, criterion: Criterion) -> tuple[Fit | None, tuple[int, ...]]:
         findings, watch, sizes = self.findings, self.watch, self.plan.sizes
         if self.plan.whole_path:
             if self._path_would_prove_best():
                 findings.search_sizes(sizes, watch.within(min(_GLANCE, watch.seconds_left / 20)))
             findings.search_criterion(watch.within(_SHARE_FOR_BEST * watch.seconds_left))
-            findings.search_sizes(sizes, watch)
+            self._fill_in(sizes, watch)
         else:
             began = time.monotonic()
             findings.search_criterion(watch.within(_SHARE_WITHOUT_PATH * watch.seconds_left))
             leaders = findings.incumbents.by_criterion.top()
             reach = max((len(entry.support) for entry in leaders), default=sizes[0])
             sizes = tuple(size for size in sizes if size <= reach + _SIZES_PAST_BEST)
-            cheap = watch.within(max(_CHEAP, (time.monotonic() - began) / 10))
-            findings.search_sizes(sizes, cheap, stop="heuristic")
-        path = self.claims.path(sizes)
-        return self.claims.by_criterion(criterion), path
+            self._fill_in(sizes, self._briefly(began), "heuristic")
+        self.claims.verify(sizes)
+        return self.claims.by_criterion(criterion), sizes
+
+    def _briefly(self, began: float) -> Watch:
+        """For what was not asked for: a tenth of the time that the answer took."""
+        return self.watch.within(max(_CHEAP, (time.monotonic() - began) / 10))
 
     def _unfilled(self, path: list[Fit]) -> list[int]:
         """Sizes that were asked for, and have neither a model nor a proof that there is none."""
@@ -180,29 +210,37 @@ class _Selection:
         one_column_each = self.problem.terms == self.problem.data.x.shape[1]
         return self.options.solver == "bnb" and one_column_each and self.verifier.is_full_rank
 
-    def _along_path(self, criterion: Criterion) -> tuple[Fit | None, list[Fit]]:
+    def _along_path(self, criterion: Criterion) -> tuple[Fit | None, tuple[int, ...]]:
         """Search ever larger sizes, until not even the fit of all terms would let them win."""
-        findings, sizes = self.findings, self.plan.sizes
+        claims, findings, sizes = self.choice, self.choice.findings, self.plan.sizes
+        began, watch = time.monotonic(), self.watch
+        if claims is not self.claims:
+            watch = watch.within(_SHARE_FOR_BEST * watch.seconds_left)
         squared = self.problem.objective.loss == "squared"
         lowest = findings.lowest_scores(criterion, findings.lowest_rss * squared, sizes)
         done, end = 0, len(sizes) if self.plan.whole_path else self._promising_sizes(criterion)
         while True:
-            findings.search_sizes(sizes[done:end], self.watch)
-            done, end, path = end, end + _SIZES_AT_A_TIME, self.claims.path(sizes[:end])
-            cutoff = self.claims.ranked_on_path(path, criterion).cutoff
+            findings.search_sizes(sizes[done:end], watch)
+            done, end, path = end, end + _SIZES_AT_A_TIME, claims.path(sizes[:end])
+            cutoff = claims.ranked_on_path(path, criterion).cutoff
             could_win = [sizes[i] for i in np.flatnonzero(lowest < cutoff).tolist() if i >= done]
-            if not could_win or (self.watch.stop and path):
+            if not could_win or (watch.stop and path):
                 break
-        findings.give_up(could_win, self.watch)
+        findings.give_up(could_win, watch)
+        if claims is not self.claims:
+            whole = self.plan.whole_path
+            rest = self.watch if whole else self._briefly(began)
+            self._fill_in(sizes[:done], rest, None if whole else "heuristic")
+            path = claims.path(sizes[:done])
         open_sizes = [size for size in sizes[:done] if not findings.proved(size)] + could_win
-        return self.claims.along_path(path, criterion, open_sizes), path
+        return claims.along_path(path, criterion, open_sizes), sizes[:done]
 
     def _promising_sizes(self, criterion: Criterion) -> int:
         """How many sizes to search first, so that time does not run out below the winner's size."""
-        sizes, end = self.plan.sizes, _SIZES_AT_A_TIME
+        claims, sizes, end = self.choice, self.plan.sizes, _SIZES_AT_A_TIME
         while True:
-            self.findings.fill(sizes[:end], self.watch)
-            leaders = self.claims.ranked_on_path(self.claims.path(sizes[:end]), criterion).top()
+            claims.findings.fill(sizes[:end], self.watch)
+            leaders = claims.ranked_on_path(claims.path(sizes[:end]), criterion).top()
             reach = max((len(entry.support) for entry in leaders), default=sizes[-1])
             needed = reach + _SIZES_PAST_BEST + 1 - sizes[0]
             if end >= min(needed, len(sizes)) or (self.watch.stop and leaders):

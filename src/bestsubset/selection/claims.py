@@ -63,6 +63,8 @@ class Claims:
                 rss = self.verifier.deviance(rss, losses)
             stops = [self.findings.by_size[size].stop for size in open_sizes]
             lowest = self.findings.lowest_scores(criterion, rss, open_sizes).min()
+            if self.findings.goal.weighing and self.findings.problem.objective.loss == "absolute":
+                lowest = np.min(rss)  # these bounds have paid the criterion's penalty already
             bound = Bound(float(lowest), weakest(stops))
         ranked = [self._scored(fits[entry.support], criterion, bound) for entry in ranking.top()]
         for place, fit in enumerate(ranked):
@@ -87,7 +89,11 @@ class Claims:
         fit, bound = self._fits[entry.support], self.findings.by_size[len(entry.support)]
         if fit.objective <= self.findings.problem.exact_objective:
             return replace(fit, bound=0.0, gap=0.0, status="optimal")
-        value = min(max(float(bound.value), 0.0), fit.objective)
+        value = float(bound.value)
+        if (weighing := self.findings.goal.weighing) is not None:
+            tying = float(weighing.tying_rss(value, entry.rank, fit.size))
+            value = fit.objective if value >= entry.value else tying
+        value = min(max(value, 0.0), fit.objective)
         gap = 1 - value / fit.objective
         return replace(fit, bound=value, gap=gap, status=self._status(gap, bound))
 

@@ -23,9 +23,17 @@ def objective_name(objective: Objective) -> str:
 
 def choice_notes(plan: Plan, objective: Objective, best: Fit, path: Sequence[Fit]) -> list[str]:
     """How `best` stands to the cap and to the path."""
-    if plan.criterion in (None, "cv"):
-        return []
     notes = []
+    if plan.criterion is not None and any(
+        fit.size == best.size and fit.rank > best.rank for fit in path
+    ):
+        measure = "AICc" if plan.criterion == "cv" else "value of the criterion"
+        notes.append(
+            f"Another model of size {best.size} fits these rows more closely, but has more "
+            f"coefficients and a worse {measure}."
+        )
+    if plan.criterion in (None, "cv"):
+        return notes
     if best.exact:
         notes.append("The fit is exact, so the smallest exact model is chosen.")
     elif best.size == plan.cap:
@@ -33,11 +41,8 @@ def choice_notes(plan: Plan, objective: Objective, best: Fit, path: Sequence[Fit
     if not objective.is_least_squares:
         basis = "absolute loss" if objective.loss == "absolute" else "least-squares refit"
         notes.append(
-            f"The criterion chose along the path, by each model's {basis}, not among all models."
-        )
-    elif any(fit.size == best.size and fit.rank > best.rank for fit in path):
-        notes.append(
-            f"The best model is not the path's at size {best.size}: it has fewer coefficients."
+            f"The criterion chose among one model of each size, by its {basis}, and not among "
+            "all models."
         )
     return notes
 

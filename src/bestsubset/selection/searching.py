@@ -1,13 +1,15 @@
 """Runs the solver for a criterion or a path, and keeps the best bounds that are known."""
 
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
 from bestsubset.errors import SolverError
 from bestsubset.presolve.incumbents import Incumbents, Ranking
-from bestsubset.presolve.search import Bound, Outcome, Search, SolverOptions, Watch
+from bestsubset.presolve.search import Bound, Outcome, Progress, Search, SolverOptions, Watch
 from bestsubset.presolve.warm_start import warm_start
 from bestsubset.problem import OPTIMAL_GAP, TIE, Goal, Problem, Status
 from bestsubset.regression.criteria import Criterion
@@ -28,7 +30,7 @@ class Findings:
     ) -> None:
         """`lowest_rss` is that of the model with all terms, given only if it has full rank."""
         self.problem, self.goal, self.options = problem, goal, options
-        self.incumbents = Incumbents(problem, goal.sizes, goal.criterion, goal.nbest)
+        self.incumbents = Incumbents(problem, goal.sizes, goal.criterion, goal.nbest, goal.weighing)
         self.nodes = 0
         self.formulation: str | None = None
         self.obstacle: str | None = None
@@ -65,7 +67,7 @@ class Findings:
         sizes = tuple(size for size in sizes if not self._settled(size))
         if not sizes:
             return
-        goal, rankings = Goal(sizes, None, self.goal.nbest), self.incumbents.by_size
+        goal, rankings = replace(self.goal, sizes=sizes, criterion=None), self.incumbents.by_size
         self.give_up(sizes, watch)
         bounds = self.by_size if watch.stop else self._solve(goal, watch).by_size
         for size in sizes:
@@ -81,8 +83,15 @@ class Findings:
         rankings = self.incumbents.by_size
         empty = tuple(size for size in sizes if not rankings[size].top() and not self.proved(size))
         if empty:
-            goal = Goal(empty, None, self.goal.nbest)
+            goal = replace(self.goal, sizes=empty, criterion=None)
             warm_start(Search(self.problem, goal, self.incumbents, self.options, watch))
+
+    def share_models(self, other: "Findings") -> None:
+        """Each gets the best models that the other has found."""
+        for giver, taker in ((self, other), (other, self)):
+            for ranking in (*giver.incumbents.by_size.values(), giver.incumbents.by_criterion):
+                for entry in ranking.top():
+                    taker.incumbents.offer(entry.support)
 
     def give_up(self, sizes: Iterable[int], watch: Watch) -> None:
         """Record why these sizes are not searched."""
@@ -139,7 +148,14 @@ class Findings:
     def _record_claim(self, ranking: Ranking, bound: float) -> None:
         self._claims.append((ranking, min([bound, *(entry.value for entry in ranking.top())])))
 
+    def _in_objective_units(self, report: Callable[[Progress], None], state: Progress) -> None:
+        for best in self.incumbents.by_size[state.size or 0].top()[:1]:
+            share = min(state.bound / best.value, 1.0)
+            report(Progress(state.size, best.objective, best.objective * share))
+
     def _solve(self, goal: Goal, watch: Watch) -> Outcome:
+        if goal.weighing is not None:
+            watch = replace(watch, report=partial(self._in_objective_units, watch.report))
         outcome = dispatch.solve(Search(self.problem, goal, self.incumbents, self.options, watch))
         self.nodes += outcome.nodes
         self.formulation = outcome.formulation or self.formulation
@@ -147,11 +163,34 @@ class Findings:
         return outcome
 
 
+def weighing_for(problem: Problem, criterion: Criterion | None = None) -> Criterion | None:
+    """What ranks the models of one size before a size is chosen; None if the objective can.
+
+    By the objective alone, a wide factor of pure noise would win every size. The criterion is
+    AICc unless another is given, since that estimates the error on new rows.
+    """
+    data, forced = problem.data, problem.rules.forced
+    widths = np.delete(problem.widths, forced)
+    if not len(widths) or widths.min() == widths.max():
+        return None
+    if problem.widths[forced].sum() + data.intercept + 3 >= data.rows:
+        return None  # no criterion is defined
+    if criterion is None:
+        criterion = Criterion("aicc", data.rows, problem.terms, data.total, 0.0, data.intercept)
+    # Laplace's likelihood is in the square of the loss, and ridge shrinks a coefficient's freedom.
+    share = 0.5 if problem.objective.loss == "absolute" else 1 / (1 + problem.objective.ridge)
+    return replace(criterion, exact_rss=problem.exact_objective, penalty_share=share)
+
+
 def search_path(
     problem: Problem, sizes: Iterable[int], options: SolverOptions, watch: Watch
 ) -> Findings:
-    """The best model of each size, without the verifier: for folds and repetitions."""
-    goal = Goal(tuple(sizes))
+    """The model of each size that validation scores, without the verifier.
+
+    Where there is only one size, the objective alone decides.
+    """
+    sizes = tuple(sizes)
+    goal = Goal(sizes, weighing=weighing_for(problem) if len(sizes) > 1 else None)
     options = dispatch.resolve(problem, goal, options)
     dispatch.prepare(options, lambda: None)
     findings = Findings(problem, goal, options)

@@ -29,7 +29,6 @@ _SHARE_FOR_FOLDS = 0.7  # of the time
 _MOST_FOR_FOLDS = (
     0.9  # setting up very many folds can overrun their share; then the rest are left out
 )
-_SHARE_FOR_BEST = 0.8  # of what the folds leave
 
 
 def select_by_validation(
@@ -64,7 +63,7 @@ def select_by_validation(
         curve = Curve.from_scores(scores)
         size, negated_ridge = curve.settings[curve.choice(question.one_se)]
         chosen = replace(question, ridge=abs(negated_ridge))
-        result = _on_all_rows(candidates, chosen, int(size), options, watch, audience)
+        result = answer(candidates, chosen, options, watch, audience, validated_size=int(size))
     return replace(
         result,
         chosen_by="cv",
@@ -131,37 +130,8 @@ def _prepare(
     return plan, _resolved(problem, plan.sizes, options)
 
 
-def _on_all_rows(
-    candidates: CandidateSet,
-    question: Question,
-    size: int,
-    options: SolverOptions,
-    watch: Watch,
-    audience: Audience,
-) -> Result:
-    """The chosen size gets the time first, and the rest of the path what is left."""
-    coded = coded_for(candidates, question)
-    problem = make_problem(coded, question)
-    alone = replace(question, size=size, max_size=None)
-    if question.size is not None:
-        return answer(coded, alone, options, watch, audience, problem)
-    first = watch.within(_SHARE_FOR_BEST * watch.seconds_left)
-    result = answer(coded, alone, options, first, audience, problem)
-    whole = answer(coded, question, options, watch, audience, problem)
-    rivals = [result.best, *(fit for fit in whole.path if fit.size == size)]
-    best = min(rivals, key=lambda fit: (fit.status != "optimal", fit.objective))
-    return replace(
-        result,
-        best=best,
-        path=[best if fit.size == size else fit for fit in whole.path],
-        advice=whole.advice or result.advice,
-        interrupted=whole.interrupted,
-        nodes=result.nodes + whole.nodes,
-    )
-
-
 def _notes(plan: Plan, folds: Folds, curve: Curve, size: int) -> list[str]:
-    notes = list(plan.notes)
+    notes = []
     if size == plan.cap:
         notes.append(f"The chosen size is at the cap of {size} terms: a larger one may win.")
     if curve.folds < len(folds.held_out):

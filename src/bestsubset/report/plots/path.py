@@ -17,9 +17,14 @@ _EVEN_UP_TO = 10  # differences in a criterion; larger ones are drawn on a log s
 
 def criteria(record: Record, ax: Axes) -> None:
     """AIC, BIC and Cp are on one scale, so each is drawn as its height above its own lowest."""
-    path, best = sorted(record["path"], key=lambda model: model["size"]), record["best"]
-    chooser = record["criterion"] if record["criterion"] in best else "bic"
-    names = [chooser] if chooser == "adj_r2" else list(dict.fromkeys([chooser, "bic", "aic", "cp"]))
+    best, contenders = record["best"], record.get("contenders")
+    path = sorted(contenders or record["path"], key=lambda model: model["size"])
+    chooser = (
+        record["criterion"] if record["criterion"] in best else "aicc" if contenders else "bic"
+    )
+    # A contender is the best of its size by one criterion, and says nothing of the others.
+    alone = contenders or chooser == "adj_r2"
+    names = [chooser] if alone else list(dict.fromkeys([chooser, "bic", "aic", "cp"]))
     sizes = np.array([model["size"] for model in path])
     unproved = np.array([m["status"] != "optimal" and m["bound"] is not None for m in path])
     for name, colour in zip(names, COLOURS, strict=False):
@@ -58,7 +63,9 @@ def terms(record: Record, ax: Axes) -> None:
     models.sort(key=lambda model: model["size"])
     chosen = [model["terms"] for model in models].index(best["terms"])
     entered = list(dict.fromkeys(term for model in models for term in model["terms"]))
-    shown = set(list(dict.fromkeys([*best["terms"], *entered]))[:MOST_NAMES])
+    forced = set(record["candidates"]["include"])
+    wanted = sorted(dict.fromkeys([*best["terms"], *entered]), key=forced.__contains__)
+    shown = set(wanted[:MOST_NAMES])
     rows = {term: row for row, term in enumerate(term for term in entered if term in shown)}
     grid = np.zeros((max(len(rows), 1), len(models)))
     for column, model in enumerate(models):

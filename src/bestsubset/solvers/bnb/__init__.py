@@ -31,13 +31,14 @@ def solve(search: Search) -> Outcome:
 
     lower = schedule.lower_bounds()
     stop = (search.watch.stop or "heuristic") if np.isfinite(lower).any() else None
+    lowest = cutoffs.lowest_values(lower)
     if search.goal.criterion is not None:
-        value = min(cutoffs.proved[None], cutoffs.lowest_score(lower))
+        value = min(cutoffs.proved[None], *lowest.values())
         return Outcome({}, Bound(value, stop or "gap_limit"), schedule.nodes)
     bounds = {
         size: Bound(
-            min(cutoffs.proved[size], float(lower[size])),
-            stop if stop and lower[size] < cutoffs.proved[size] else "gap_limit",
+            min(cutoffs.proved[size], lowest[size]),
+            stop if stop and lowest[size] < cutoffs.proved[size] else "gap_limit",
         )
         for size in search.goal.sizes
     }

@@ -32,7 +32,7 @@ class Cutoffs:
         self.unit = problem.standard.y_length**2
         self.sizes = (goal.sizes[-1] + 8) // 8 * 8
         excess = min(int(problem.starts[-1]) - problem.terms, _HIGHEST_EXCESS)
-        ranks = excess + 1 - LOWEST_EXCESS if goal.criterion else 1
+        ranks = excess + 1 - LOWEST_EXCESS if goal.scoring else 1
         self.table = np.full((self.sizes, ranks), -1.0)
         # A node that cannot hold earlier terms than `rivals` has to beat this share of the cutoff.
         self.tie_shares = np.ones(self.sizes)
@@ -51,18 +51,20 @@ class Cutoffs:
 
     def rank_decides(self) -> bool:
         """Whether the criterion's charge for coefficients limits models, and not the size cap."""
-        best = self._search.incumbents.by_criterion.top()
-        return self.terms_add_rank and all(
-            len(e.support) < self._search.goal.sizes[-1] for e in best
-        )
+        goal, best = self._search.goal, self._search.incumbents.by_criterion.top()
+        if goal.criterion is None or not goal.criterion.charges_every_term(goal.sizes[-1]):
+            return False
+        return self.terms_add_rank and all(len(entry.support) < goal.sizes[-1] for entry in best)
 
-    def lowest_score(self, lower: Floats) -> float:
-        """The best score that models could have with these bounds on their RSS, by size."""
+    def lowest_values(self, lower: Floats) -> dict[int, float]:
+        """By size: what the goal's models rank as at best, with these bounds on their objective."""
         problem, goal = self._search.problem, self._search.goal
-        assert goal.criterion is not None
         sizes = np.array(goal.sizes)
-        ranks = problem.data.intercept + sizes * self.terms_add_rank
-        return float(goal.criterion.score(lower[sizes], ranks, sizes).min())
+        values = lower[sizes]
+        if goal.scoring is not None:
+            ranks = problem.data.intercept + sizes * self.terms_add_rank
+            values = goal.scoring.score(values, ranks, sizes)
+        return dict(zip(goal.sizes, values.tolist(), strict=True))
 
     def offer(self, terms: Ints) -> None:
         """A model that the search could not rule out."""
@@ -82,15 +84,15 @@ class Cutoffs:
             if self._version != incumbents.version:
                 self._version = incumbents.version
                 if goal.criterion is None:
-                    for size in goal.sizes:
-                        self.table[size] = self._limit(size, incumbents.by_size[size]) / self.unit
+                    values = [self._limit(size, incumbents.by_size[size]) for size in goal.sizes]
                 else:
-                    sizes = np.array(goal.sizes)[:, None]
+                    values = [self._limit(None, incumbents.by_criterion)]
+                sizes, limits = np.array(goal.sizes)[:, None], np.array(values)[:, None]
+                if goal.scoring is not None:
                     ranks = np.maximum(sizes + LOWEST_EXCESS + np.arange(self.table.shape[1]), 0)
                     ranks[:, 0] = 0
-                    score = self._limit(None, incumbents.by_criterion)
-                    rss = goal.criterion.tying_rss(score, ranks + goal.criterion.intercept, sizes)
-                    self.table[sizes[:, 0]] = rss / self.unit
+                    limits = goal.scoring.tying_rss(limits, ranks + goal.scoring.intercept, sizes)
+                self.table[sizes[:, 0]] = limits / self.unit
             for size, since in self._exact_since.items():
                 if now > since + _TIE_SECONDS:
                     self.table[size] = -1.0
@@ -118,6 +120,8 @@ class Cutoffs:
 def _terms_add_rank(search: Search) -> bool:
     """Whether dropping a term that adds no rank always gives a permitted, better model."""
     problem, goal, rules = search.problem, search.goal, search.problem.rules
+    if goal.weighing is not None:
+        return problem.objective.ridge > 0 and bool(problem.standard.live.all())
     if goal.criterion is None or goal.nbest > 1:
         return False
     if not goal.criterion.charges_every_term(goal.sizes[-1]):

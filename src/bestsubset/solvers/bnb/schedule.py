@@ -137,10 +137,11 @@ class Schedule:
 
     def _progress(self) -> Progress:
         incumbents, lower = self._search.incumbents, self.lower_bounds()
+        lowest = self._cutoffs.lowest_values(lower)
         if self._search.goal.criterion is not None:
             best = incumbents.by_criterion.cutoff
-            return Progress(None, best, min(best, self._cutoffs.lowest_score(lower)))
+            return Progress(None, best, min(best, *lowest.values()))
         sizes = self._search.goal.sizes
         size = next((size for size in sizes if lower[size] < math.inf), sizes[-1])
         best = incumbents.by_size[size].cutoff
-        return Progress(size, best, min(best, float(lower[size])))
+        return Progress(size, best, min(best, lowest[size]))

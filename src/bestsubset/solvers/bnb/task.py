@@ -77,7 +77,7 @@ def _copies(search: Search, terms_add_rank: bool) -> Ints:
     eligible[problem.rules.forced] = False
     terms = np.flatnonzero(eligible)
     # A model with both of two copies may win a criterion that rewards size, or sets a least one.
-    charged = goal.criterion is not None and not terms_add_rank
+    charged = goal.scoring is not None and not terms_add_rank
     ruled = len(problem.rules) > len(problem.rules.forced)
     if goal.nbest > 1 or problem.objective.ridge or ruled or charged:
         return terms[:0]

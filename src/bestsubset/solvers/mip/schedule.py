@@ -53,11 +53,19 @@ def solve(search: Search) -> Outcome:
     bounds = [proof.bound for proof in proofs]
     if watch.interrupted.is_set():
         bounds = [replace(bound, stop="interrupted") for bound in bounds]
-    if goal.criterion is None:
-        by_size = {proof.task.size: bound for proof, bound in zip(proofs, bounds, strict=True)}
-        return replace(outcome, by_size=by_size)
-    lowest = min((bound.value for bound in bounds), default=math.inf)
-    return replace(outcome, by_criterion=Bound(lowest, weakest(bound.stop for bound in bounds)))
+    if goal.criterion is not None:
+        return replace(outcome, by_criterion=_lowest(bounds))
+    sizes = [proof.task.size for proof in proofs]
+    by_size = {
+        size: _lowest([bound for own, bound in zip(sizes, bounds, strict=True) if own == size])
+        for size in goal.sizes
+    }
+    return replace(outcome, by_size=by_size)
+
+
+def _lowest(bounds: list[Bound]) -> Bound:
+    value = min((bound.value for bound in bounds), default=math.inf)
+    return Bound(value, weakest(bound.stop for bound in bounds))
 
 
 def _improve(search: Search, proofs: list[Proof], watch: Watch) -> None:
@@ -83,5 +91,7 @@ def _work_through(proofs: list[Proof], watch: Watch, share: float) -> None:
 
 def _report(task: Task, others: float, bound: float) -> None:
     for best in task.ranking.top()[:1]:
-        size, bound = (None, min(bound, others)) if task.criterion else (task.size, bound)
+        size, bound = (
+            (None, min(bound, others)) if task.search.goal.criterion else (task.size, bound)
+        )
         task.search.watch.report(Progress(size, best.value, min(bound, best.value)))

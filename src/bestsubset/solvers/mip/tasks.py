@@ -30,12 +30,13 @@ class Task:
 
     @property
     def criterion(self) -> Criterion | None:
-        return self.search.goal.criterion
+        return self.search.goal.scoring
 
     @property
     def ranking(self) -> Ranking:
         incumbents = self.search.incumbents
-        return incumbents.by_criterion if self.criterion else incumbents.by_size[self.size]
+        pooled = self.search.goal.criterion is not None
+        return incumbents.by_criterion if pooled else incumbents.by_size[self.size]
 
     @property
     def target(self) -> float:
@@ -79,14 +80,14 @@ def list_tasks(search: Search) -> Iterator[Task]:
     A task may hold models of a higher rank than it assumes. That only makes it look further.
     """
     problem, goal = search.problem, search.goal
-    if goal.criterion is None:
+    if goal.scoring is None:
         yield from (Task(search, size) for size in goal.sizes)
         return
     live, intercept = problem.standard.live, int(problem.data.intercept)
     counts = np.bincount(problem.owners[live], minlength=problem.terms)
     uniform = bool((counts == 1).all())
     shortfall, aliased = _dependences(search)
-    dominated = _aliasing_never_wins(search) if uniform else set()
+    dominated = _aliasing_never_wins(search) if uniform and goal.criterion else set()
     reachable = _column_counts(counts, max(goal.sizes, default=0))
     step = 1 if uniform else 1 + sum(len(reachable[size]) for size in goal.sizes) // _MOST_TASKS
     rule = None if uniform else counts
