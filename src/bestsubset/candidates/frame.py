@@ -3,6 +3,7 @@
 import os
 from collections import Counter
 from collections.abc import Mapping
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -47,9 +48,12 @@ class Frame:
         """The name as the table spells it, if one column matches it but for case."""
         if not isinstance(name, str) or name in self.places:
             return name
-        wanted = name.casefold()
-        matches = [other for other in self.places if other.casefold() == wanted]
-        return matches[0] if len(matches) == 1 else name
+        return self._by_lower_case.get(name.casefold(), name)
+
+    @cached_property
+    def _by_lower_case(self) -> dict[str, str]:
+        counts = Counter(map(str.casefold, self.places))
+        return {name.casefold(): name for name in self.places if counts[name.casefold()] == 1}
 
     def place(self, name: str) -> int:
         if name not in self.places:
