@@ -13,6 +13,7 @@ import pandas as pd
 import pytest
 
 import bestsubset as bs
+from bestsubset.cli import commands
 
 SELECT = "select flats.csv -y rent --size 2"
 PATIENCE = 100  # seconds; only a hang takes this long
@@ -149,3 +150,13 @@ def test_an_unforeseen_error_is_one_line(command, monkeypatch):
     monkeypatch.setattr(bs, "select", lambda *_, **__: 1 / 0)
     code, _, err = command(SELECT)
     assert code == 1 and err.count("\n") == 1 and "ZeroDivisionError" in err
+
+
+def test_an_end_of_file_error_is_not_taken_for_ctrl_c(monkeypatch, capsys):
+    def fail(**_):
+        raise EOFError("Ran out of input")
+
+    monkeypatch.delenv("BESTSUBSET_TRACEBACK", raising=False)
+    monkeypatch.setattr(commands.demo.demo, "callback", fail)
+    assert commands.run(["demo"]) == 1
+    assert "EOFError: Ran out of input" in capsys.readouterr().err

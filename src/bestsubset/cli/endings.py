@@ -22,10 +22,12 @@ def exit_code(work: Callable[[], int | None]) -> int:
         try:
             code = work() or 0
         except (Exception, KeyboardInterrupt) as error:
-            if pressed() or isinstance(error, click.Abort | KeyboardInterrupt):
+            # click wraps an EOFError, from wherever it comes, as it wraps Ctrl-C.
+            cause = (error.__cause__ if isinstance(error, click.Abort) else None) or error
+            if pressed() or isinstance(cause, KeyboardInterrupt):
                 tell(MESSAGE)
                 return INTERRUPTED
-            return _explain(error)
+            return _explain(cause)
         return code or INTERRUPTED * pressed()
 
 

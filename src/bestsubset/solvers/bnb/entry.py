@@ -43,13 +43,32 @@ class _Announcer(event.Listener):
 def prepare(notify: Callable[[], None] = lambda: None) -> None:
     """Load the compiled search; if it has to be compiled, call `notify` first."""
     with _lock:
-        if run.signatures:
-            return
-        with contextlib.suppress(RuntimeError):  # no folder is writable: compile every time
-            run.enable_caching()
-        # A full disk fails the saving, after the function is compiled and in place.
-        with (
-            event.install_listener("numba:compile", _Announcer(notify)),
-            contextlib.suppress(OSError),
-        ):
-            run.compile((types.int64, types.float64))
+        if not run.signatures:
+            load_or_compile(run, (types.int64, types.float64), notify)
+
+
+def load_or_compile(function: Any, signature: tuple[Any, ...], notify: Callable[[], None]) -> None:
+    """Numba runs whatever its cache holds, so files that fail their checksum are deleted first."""
+    with contextlib.suppress(RuntimeError, OSError):  # no folder is writable: compile every time
+        function.enable_caching()
+        record = _checksum_file(function)
+        if not record.exists() or record.read_bytes() != _checksum(function):
+            for path in _cache_files(function):
+                path.unlink(missing_ok=True)
+    # A full disk fails the saving, after the function is compiled and in place.
+    with event.install_listener("numba:compile", _Announcer(notify)), contextlib.suppress(OSError):
+        function.compile(signature)
+        if function.stats.cache_path and function.stats.cache_misses:
+            _checksum_file(function).write_bytes(_checksum(function))
+
+
+def _cache_files(function: Any) -> list[Path]:
+    return sorted(Path(function.stats.cache_path).glob(f"*.{function.__qualname__}-*.nb[ic]"))
+
+
+def _checksum_file(function: Any) -> Path:
+    return Path(function.stats.cache_path, f"{function.__qualname__}.sha256")
+
+
+def _checksum(function: Any) -> bytes:
+    return hashlib.sha256(b"".join(map(Path.read_bytes, _cache_files(function)))).digest()
