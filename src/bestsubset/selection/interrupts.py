@@ -32,3 +32,12 @@ def catching_interrupts(watch: Watch) -> Iterator[None]:
         yield
     finally:
         signal.signal(signal.SIGINT, signal.default_int_handler)
+
+
+@contextmanager
+def leaving_at_interrupt(watch: Watch) -> Iterator[None]:
+    """For a wait on other processes, which cannot see the watch: Ctrl-C ends the block at once."""
+    try:
+        yield
+    except KeyboardInterrupt:
+        watch.interrupted.set()

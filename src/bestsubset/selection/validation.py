@@ -16,7 +16,7 @@ from bestsubset.selection import remarks
 from bestsubset.selection.answer import Audience, answer, load_solver
 from bestsubset.selection.curve import Curve, Offer, Score, Setting, scoring
 from bestsubset.selection.folds import Folds, make_folds
-from bestsubset.selection.interrupts import catching_interrupts
+from bestsubset.selection.interrupts import catching_interrupts, leaving_at_interrupt
 from bestsubset.selection.model_path import ModelPath
 from bestsubset.selection.plan import Plan, make_plan
 from bestsubset.selection.question import Question, coded_for, make_problem
@@ -55,11 +55,15 @@ def select_by_validation(
     task = scoring(candidates, method, folds, question.loss)
     scores: dict[int, Score] = {}
     for_folds = watch.within(_MOST_FOR_FOLDS * watch.seconds_left)
-    with catching_interrupts(watch):
+    with (catching_interrupts if workers.is_serial else leaving_at_interrupt)(watch):
         for fold, score in workers.run(task, len(folds.held_out)):
             scores[fold] = score
             if for_folds.stop:
                 break
+    with catching_interrupts(watch):
+        if not scores:  # Ctrl-C came before any worker finished; heuristics score one fold here
+            method = replace(method, interrupted=watch.interrupted)
+            scores[0] = scoring(candidates, method, folds, question.loss)(0)
         curve = Curve.from_scores(scores)
         size, negated_ridge = curve.settings[curve.choice(question.one_se)]
         chosen = replace(question, ridge=abs(negated_ridge))
