@@ -7,6 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 
 import joblib
+import numpy as np
 import pytest
 from threadpoolctl import threadpool_info, threadpool_limits
 
@@ -200,3 +201,14 @@ def test_a_thread_that_waits_for_compilation_gets_its_time_back(monkeypatch):
         monkeypatch.setattr(dispatch, "prepare", compile_while_another_waits)
         load_solver(SolverOptions("bnb"), Watch(), print)
     assert watch.deadline > 0.01
+
+
+@pytest.mark.parametrize("keywords", [{}, {"max_size": 6}, {"cv": 3}])
+def test_once_the_time_is_up_no_model_of_many_factors_is_fitted(keywords):
+    rng = np.random.default_rng(0)
+    table = {f"f{i}": [f"level{v}" for v in rng.integers(180, size=1500)] for i in range(5)}
+    table["x"] = rng.normal(size=1500)
+    result = bs.select(table, 3 * table["x"] + rng.normal(size=1500), time_limit=1e-3, **keywords)
+    assert result.best.terms == ["x"]
+    assert max(len(fit.coefficients) for fit in result.path) < 300
+    assert "max_size" not in keywords or any("lacks size 3" in note for note in result.notes)

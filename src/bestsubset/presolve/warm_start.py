@@ -11,14 +11,16 @@ _PATIENCE = 6  # sizes tried past the criterion's best so far
 _SWAP_CELLS = 4e8  # each swap reads the data once; large data gets this many cells of reading
 _FEW = 25  # terms, which the built-in search proves sooner than swaps improve them
 _SLOW_TO_FIT = 500  # columns: once the time is up, a term this wide enters last
+# Once the time is up, the path ends at this many columns, or this sum of rows × columns².
+_LATE_COLUMNS, _LATE_WORK = 300, 3e9
 _SLOW_TO_SWAP = 100  # columns, in a model where some are aliased: each swap then refits
 
 
 def warm_start(search: Search) -> None:
     """Offer a permitted model of each size that has one, even if the watch has stopped.
 
-    Only rules too hard to settle in the time can leave a size without one. With a criterion, the
-    sizes end where they stop improving it. Nothing here is random.
+    A size is left without one only if time is too short to settle the rules, or to fit so many
+    columns. With a criterion, the sizes end where they stop improving it. Nothing here is random.
     """
     if not search.goal.sizes:
         return
@@ -102,7 +104,13 @@ def _fill(local: LocalSearch, fit: UpdatingFit) -> None:
     merits[search.problem.widths > _SLOW_TO_FIT] = -1.0
     merits[search.problem.rules.forced] = np.inf
     order = np.argsort(-merits, kind="stable")
+    columns = np.cumsum([0, *search.problem.widths[order]], dtype=float)
+    work = search.problem.standard.rows * columns**2
     for size in empty:
+        total = sum(work[other] for other in incumbents.by_size if other <= size)
+        slow = columns[size] > _LATE_COLUMNS or total > _LATE_WORK
+        if slow and search.watch.stop and any(r.top() for r in incumbents.by_size.values()):
+            return
         if incumbents.offer(order[:size]) is None:
             support = local.permitted_model(size)
             if support is not None:

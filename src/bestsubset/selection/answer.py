@@ -36,6 +36,7 @@ _SIZES_PAST_BEST = 2  # on a path that holds only what comes cheaply
 _SIZES_AT_A_TIME = 8
 _GLANCE = 0.25  # seconds in which an easy path may make the search for `best` needless
 _CHEAP = 0.05  # seconds
+_SLOW_PATH = 1.0  # seconds to verify, past which a path that nobody asked for must fit the limit
 _LOADING = threading.Lock()
 
 
@@ -116,6 +117,9 @@ class _Selection:
             )
         self.started = started
         self.trace = Trace(started, self.criterion, audience.progress)
+        unasked = self.criterion is not None and question.max_size is None
+        if unasked and self._seconds_to_verify() > max(watch.seconds_left, _SLOW_PATH):
+            self.plan = replace(plan, whole_path=False)
         reserve = min(self._seconds_to_verify(), watch.seconds_left / 2)
         self.watch = replace(watch, deadline=watch.deadline - reserve, report=self.trace.report)
 

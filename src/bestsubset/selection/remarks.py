@@ -51,7 +51,7 @@ def unfilled_notes(sizes: Sequence[int]) -> list[str]:
     if not sizes:
         return []
     which = f"size {sizes[0]}" + f" and {len(sizes) - 1} larger" * (len(sizes) > 1)
-    return [f"The path lacks {which}: no permitted model was found in time, and there may be none."]
+    return [f"The path lacks {which}: no permitted model was found and fitted in time."]
 
 
 def advice(problem: Problem, options: SolverOptions, best: Fit, path: Sequence[Fit]) -> str | None:

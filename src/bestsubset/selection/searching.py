@@ -16,6 +16,7 @@ from bestsubset.regression.criteria import Criterion
 from bestsubset.solvers import dispatch
 
 _ROUNDING = 1e-9
+_SECONDS_PER_CUBED_COLUMN = 2e-10  # to fit the model of all terms, and to verify it
 
 
 class Findings:
@@ -64,7 +65,7 @@ class Findings:
 
         `stop` replaces the status `time_limit`, where the watch is not the user's own limit.
         """
-        sizes = tuple(size for size in sizes if not self._settled(size))
+        sizes = tuple(size for size in sizes if not self._settled(size, watch))
         if not sizes:
             return
         goal, rankings = replace(self.goal, sizes=sizes, criterion=None), self.incumbents.by_size
@@ -131,12 +132,13 @@ class Findings:
                     f"model {terms} reaches {best[0].value:.10g}. Try another solver."
                 )
 
-    def _settled(self, size: int) -> bool:
+    def _settled(self, size: int, watch: Watch) -> bool:
         """Whether no search is needed. Some sizes have only one model."""
         if size in self._finished:
             return True
         forced, terms = self.problem.rules.forced, self.problem.terms
-        if size in (len(forced), terms):
+        late = _SECONDS_PER_CUBED_COLUMN * self.problem.standard.width**3 > watch.seconds_left + 0.1
+        if size == len(forced) or (size == terms and not late):
             self.incumbents.offer(forced if size < terms else range(terms))
             self.by_size[size] = Bound(math.inf, "optimal")
         ranking, bound = self.incumbents.by_size[size], self.by_size[size].value

@@ -7,6 +7,7 @@ import numpy as np
 
 from bestsubset.presolve.search import Bound, Outcome, Search
 from bestsubset.presolve.warm_start import warm_start
+from bestsubset.problem import Status
 from bestsubset.regression.blas import one_blas_thread
 from bestsubset.solvers.bnb.cutoffs import Cutoffs
 from bestsubset.solvers.bnb.entry import prepare
@@ -30,8 +31,9 @@ def solve(search: Search) -> Outcome:
         schedule.run()
 
     lower = schedule.lower_bounds()
-    stop = (search.watch.stop or "heuristic") if np.isfinite(lower).any() else None
     lowest = cutoffs.lowest_values(lower)
+    reason: Status = "time_limit" if schedule.short_of_time else "heuristic"
+    stop = (search.watch.stop or reason) if np.isfinite(lower).any() else None
     if search.goal.criterion is not None:
         value = min(cutoffs.proved[None], *lowest.values())
         return Outcome({}, Bound(value, stop or "gap_limit"), schedule.nodes)

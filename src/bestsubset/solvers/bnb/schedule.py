@@ -22,6 +22,7 @@ from bestsubset.solvers.bnb.worker import Worker
 _SLICE = 2e6  # units of work: about a millisecond
 _ALONE_SECONDS = 0.004  # an easy search is over before a thread would pay
 _REPORT_SECONDS = 0.1
+_SMALL_OVERRUN = 0.1  # seconds
 
 
 class Schedule:
@@ -29,6 +30,7 @@ class Schedule:
 
     def __init__(self, search: Search, cutoffs: Cutoffs, tasks: list[Task], threads: int) -> None:
         self.nodes = 0
+        self.short_of_time = False  # a task was set aside because it could not start in time
         self._search, self._cutoffs, self._threads = search, cutoffs, threads
         self._wide = Wide(search, cutoffs)
         self._waiting = deque(tasks)
@@ -104,6 +106,11 @@ class Schedule:
                 self.nodes += 1
                 self._set_aside += filter(self._wide.is_out_of_reach, parts)
             return [part for part in parts if not self._wide.is_out_of_reach(part)]
+        if self._seconds_to_start(task) > self._search.watch.seconds_left + _SMALL_OVERRUN:
+            with self._changed:
+                self.short_of_time = True
+                self._set_aside.append(task)
+            return []
         worker = Worker(self._search, self._cutoffs, task)
         publish = time.monotonic() + _REPORT_SECONDS
         while (event := worker.run(_SLICE)) not in (DONE, NO_ROOM):
@@ -124,6 +131,12 @@ class Schedule:
         with self._changed:
             self.nodes += worker.nodes
         return [worker.take(depth) for depth in worker.open_depths()]
+
+    def _seconds_to_start(self, task: Task) -> float:
+        """A worker cannot pause until it has projected out the chosen columns from the free."""
+        problem = self._search.problem
+        chosen, free = problem.widths[task.chosen].sum(), problem.widths[task.free].sum()
+        return float((1.6e-10 * chosen + 2e-11 * free) * (chosen + free) * problem.standard.rows)
 
     def _lead(self) -> None:
         """The calling thread's other duties: more threads, progress and heuristics."""
