@@ -2,6 +2,7 @@ import pickle
 import signal
 
 import numpy as np
+import pandas as pd
 import pytest
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.impute import SimpleImputer
@@ -113,3 +114,18 @@ def test_ctrl_c_reaches_the_caller_and_the_model_is_kept(table, y, monkeypatch):
     with pytest.raises(KeyboardInterrupt):
         model.fit(table, y)
     assert model.terms_ == ["a", "b", "g"]
+
+
+def test_an_unseen_level_gets_the_average_level_in_a_grid_search():
+    rng = np.random.default_rng(0)
+    X = pd.DataFrame({"a": rng.normal(size=60), "f": ["rare", *"pqqrrr" * 9, *"pppqq"]})
+    y = X["a"] + 3 * (X["f"] == "q") + rng.normal(size=60) / 10
+    search = GridSearchCV(bs.BestSubsetRegressor(), {"size": [1, 2]}, cv=3, error_score="raise")
+    assert search.fit(X, y).best_params_ == {"size": 2}
+
+    weights = rng.uniform(1, 3, 59)
+    model = bs.BestSubsetRegressor(size=2).fit(X[1:], y[1:], sample_weight=weights)
+    average = np.average(model.predict(X[1:].assign(a=X["a"][0])), weights=weights)
+    assert model.predict(X[:1]) == pytest.approx(average)
+    with pytest.raises(bs.InputError, match="'rare'"):
+        model.result_.predict(X[:1])

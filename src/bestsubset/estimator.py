@@ -2,6 +2,7 @@
 
 import warnings
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import Any, Self
 
 import numpy as np
@@ -113,6 +114,9 @@ class BestSubsetRegressor(RegressorMixin, SelectorMixin, BaseEstimator):
         self.coef_names_ = self._names if set(coded) <= set(self._names) else coded
         self.coef_ = np.array([coefficients.get(name, 0.0) for name in self.coef_names_])
         self.intercept_ = coefficients.get(INTERCEPT, 0.0)
+        predictor = result.best.predictor
+        coding = replace(predictor.coding, shares=result.candidates.cell_shares())
+        self._predictor = replace(predictor, coding=coding)
         if result.interrupted:
             raise KeyboardInterrupt  # or a grid search would go on; the model so far is kept
         if result.status not in ("optimal", "gap_limit") and result.advice:
@@ -121,8 +125,9 @@ class BestSubsetRegressor(RegressorMixin, SelectorMixin, BaseEstimator):
         return self
 
     def predict(self, X: Any) -> Floats:
+        """A level that the training rows lacked gets the average of those that they had."""
         check_is_fitted(self)
-        return self.result_.predict(self._checked(X, reset=False))
+        return self._predictor.predict(self._checked(X, reset=False))
 
     def _get_support_mask(self) -> Flags:
         check_is_fitted(self)

@@ -1,5 +1,6 @@
 import itertools
 import re
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -7,7 +8,9 @@ import pytest
 import statsmodels.formula.api as smf
 from formulaic import Formula, model_matrix
 
+import bestsubset as bs
 from bestsubset.candidates.candidate_set import CandidateSet
+from bestsubset.candidates.formula import Formula as OurFormula
 from bestsubset.errors import InputError
 from tests.candidates.tables import flats, rss
 
@@ -218,6 +221,9 @@ def test_a_formula_runs_no_code(tmp_path, code):
         ("y ~ I(a * 1e200)", "rescale"),
         ("y ~ log(f)", "'f' is a factor"),
         ("y ~ lg(a)", "lg is not among"),
+        ("y ~ I(f == 'wets')", "did you mean 'west'"),
+        ("y ~ I(f > 'west')", "cannot be in a formula"),
+        ("I(f == 'west') ~ a", "one numeric column"),
         ("y ~ a^2", r"write I\(a\^2\)"),
         ("y ~ (a + b)^0.5", "whole number"),
         ("y ~ poly(a, 99)", "degree"),
@@ -264,3 +270,28 @@ def test_random_text_is_a_formula_or_a_clear_error():
         except InputError:
             outcomes.add("error")
     assert outcomes == {"formula", "error"}
+
+
+def test_terms_and_intercept_are_those_of_r():
+    """Each line has a formula, and the intercept and the terms that R 4.2's terms() gives it."""
+    lines = Path(__file__).with_name("r_terms.txt").read_text().splitlines()
+    assert len(lines) > 200
+    for line in lines:
+        right, answer = line.split(" => ")
+        intercept, *terms = answer.split()
+        ours = OurFormula(f"y ~ {right}", str).expand(list("abcd"))
+        found = [sorted(part.label for part in parts) for parts in ours.products]
+        assert (ours.intercept, found) == (intercept == "1", list(map(sorted, terms))), right
+
+
+def test_a_factor_is_compared_with_text_on_old_and_new_rows(tmp_path):
+    formula = """y ~ I(f == "west") + I(a * ('no' != g)) + as.factor(f)"""
+    candidates = CandidateSet(TABLE, formula=formula)
+    assert candidates.column_names[2:] == ("as.factor(f)[south]", "as.factor(f)[west]")
+    expected = np.column_stack([TABLE["f"] == "west", TABLE["a"] * (TABLE["g"] != "no")])
+    assert np.array_equal(candidates.data.x[:, :2], expected)
+
+    bs.select(TABLE, formula='y ~ I(f == "west")', size=1).save(tmp_path / "model.json")
+    predicted = bs.load(tmp_path / "model.json").predict({"f": ["West", "south", "east", None]})
+    other, west = TABLE.groupby(TABLE["f"] == "west")["y"].mean()
+    assert np.allclose(predicted, [west, other, other, np.nan], equal_nan=True)

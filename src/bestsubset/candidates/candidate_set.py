@@ -137,18 +137,25 @@ class CandidateSet:
             raise InputError("held_out is for a candidate set that on_rows returned")
         positions = np.asarray(positions, np.intp)
         data = self._code_parent_rows(positions)
-        for factors, known in self.coding.cells.items():
-            shares = np.bincount(self._variables.cells[factors], self.data.weights, len(known))
+        for factors, shares in self.cell_shares().items():
             unseen = np.flatnonzero(shares[self._parent._variables.cells[factors][positions]] == 0)
             if not len(unseen):
                 continue
             variables = self._parent._variables.on_rows(positions[unseen])
             for term, recipe in self.coding.recipes.items():
                 if recipe.factors == factors:
-                    average = shares[list(recipe.coded)] / shares.sum()
+                    average = shares[list(recipe.coded)]
                     product = recipe.product(variables, unseen)
                     data.x[unseen, self.coding.span(term)] = np.kron(average, product)
         return data
+
+    def cell_shares(self) -> dict[tuple[str, ...], Floats]:
+        """Each level's share of the rows, by weight; for an interaction, each combination's."""
+        totals = {
+            factors: np.bincount(self._variables.cells[factors], self.data.weights, len(known))
+            for factors, known in self.coding.cells.items()
+        }
+        return {factors: total / total.sum() for factors, total in totals.items()}
 
     def reference_free(self) -> "CandidateSet":
         """With a column for every cell of each interaction, as a penalty on each term needs."""

@@ -3,7 +3,7 @@
 import contextlib
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, dataclass, field, replace
 from functools import cached_property
 from typing import Any, NamedTuple
 
@@ -15,7 +15,7 @@ from bestsubset.candidates.expressions import checked
 from bestsubset.candidates.factors import Factor, as_factor, distinct, label, spelling
 from bestsubset.candidates.frame import Frame, check_cells
 from bestsubset.candidates.names import unknown
-from bestsubset.candidates.recipes import Cell, Factors, Recipe, Variables
+from bestsubset.candidates.recipes import Cell, Factors, Recipe, Variables, has_level
 from bestsubset.errors import InputError
 from bestsubset.regression.observations import Floats, Ints
 from bestsubset.tables.options import ReadOptions
@@ -41,6 +41,8 @@ class Coding:
     # Where columns stood in a table of predictors only, so that an array can stand in for it.
     places: Mapping[str, int]
     table_width: int
+    # Each known cell's share of the fitted rows. With them, `combine` accepts unknown cells.
+    shares: Mapping[Factors, Floats] = field(default_factory=dict, compare=False)
 
     @cached_property
     def column_names(self) -> tuple[str, ...]:
@@ -64,7 +66,7 @@ class Coding:
     def sources(self) -> list[str]:
         """The columns that new rows must have."""
         recipes = map(self.recipe, self.terms)
-        return list(dict.fromkeys(n for r in recipes for n in (*r.numeric_sources, *r.factors)))
+        return list(dict.fromkeys(n for r in recipes for n in r.sources))
 
     @cached_property
     def text_levels(self) -> dict[str, set[str]]:
@@ -89,7 +91,7 @@ class Coding:
             if term not in self.index:
                 raise unknown(term, self.terms, "term")
         recipes = {term: self.recipes[term] for term in terms if term in self.recipes}
-        cells = {r.factors: self.cells[r.factors] for r in recipes.values() if r.factors}
+        cells = {key: self.cells[key] for r in recipes.values() for key in r.crossings}
         part = replace(self, terms=terms, recipes=recipes, cells=cells)
         places = {name: self.places[name] for name in part.sources if name in self.places}
         return replace(part, places=places)
@@ -112,7 +114,8 @@ class Coding:
         new = self._read(frame)
         total = new.block @ values[new.block_columns]
         for term, recipe in new.recipes.items():
-            total += recipe.combine(values[self.span(term)], new.variables, frame.rows)
+            shares = self.shares.get(recipe.factors)
+            total += recipe.combine(values[self.span(term)], new.variables, frame.rows, shares)
         return total
 
     def to_dict(self) -> dict[str, Any]:
@@ -174,10 +177,19 @@ class Coding:
             plain, block = [], block[:, :0]  # term by term, the row is named
         taken = set(plain)
         recipes = {term: self.recipe(term) for term in self.terms if term not in taken}
-        numeric = {name for recipe in recipes.values() for name in recipe.numeric_sources}
+        inputs = {read for recipe in recipes.values() for read in recipe.inputs}
+        numeric = {read for read in inputs if isinstance(read, str)}
         columns = {name: frame.data.iloc[:, places[name]] for name in numeric.union(*self.cells)}
-        numbers = {n: read_quantity(columns[n], f"column {quoted(n)}", []) for n in sorted(numeric)}
-        cells = {key: _place_rows(key, known, columns) for key, known in self.cells.items()}
+        numbers: dict[Any, Floats] = {
+            n: read_quantity(columns[n], f"column {quoted(n)}", []) for n in sorted(numeric)
+        }
+        strict = {recipe.factors for recipe in recipes.values()} - self.shares.keys()
+        cells = {
+            key: _place_rows(key, known, columns, key in strict)
+            for key, known in self.cells.items()
+        }
+        for read in inputs - numeric:
+            numbers[read] = has_level(cells[read[1],], self.cells[read[1],], read[2])
         block_columns = self.starts[[self.index[term] for term in plain]]
         return _NewRows(block, block_columns, recipes, Variables(numbers, cells))
 
@@ -222,22 +234,29 @@ def _recipe(record: Any, cells: Mapping[Factors, tuple[Cell, ...]]) -> Recipe:
     )
     known = len(cells[recipe.factors]) if recipe.factors else 0
     inside = all(0 <= place < known for place in recipe.coded)
+    inside &= all(r[2:] in cells[r[1],] for r in recipe.inputs if isinstance(r, tuple))
     if not inside or not 0 < recipe.width == len(recipe.columns):
         raise ValueError("a term's columns do not fit its recipe")
     return recipe
 
 
 def _place_rows(
-    factors: Factors, known: tuple[Cell, ...], columns: Mapping[str, pd.Series]
+    factors: Factors, known: tuple[Cell, ...], columns: Mapping[str, pd.Series], strict: bool
 ) -> Ints:
-    """Each new row's place among the known cells."""
+    """Each new row's place among the known cells. If `strict`, an unknown cell is an error."""
     levels = [list(dict.fromkeys(cell[part] for cell in known)) for part in range(len(factors))]
-    found = [_match(columns[name], name, own) for name, own in zip(factors, levels, strict=True)]
+    found = [
+        _match(columns[name], name, own, strict) for name, own in zip(factors, levels, strict=True)
+    ]
     if len(factors) == 1:
         return found[0].codes
     codes = [factor.codes for factor in found]
-    places = pd.MultiIndex.from_tuples(known).get_indexer(pd.MultiIndex(levels, codes))
-    for row in np.flatnonzero((places < 0) & (np.min(codes, axis=0) >= 0))[:1]:
+    places = pd.MultiIndex.from_tuples(known).get_indexer(
+        pd.MultiIndex([factor.levels for factor in found], codes)
+    )
+    unseen = np.flatnonzero((places < 0) & (np.min(codes, axis=0) >= 0))
+    places[unseen] = len(known)
+    for row in unseen[:1] if strict else ():
         cell = [factor.levels[factor.codes[row]] for factor in found]
         raise InputError(
             f"row {row + 1:,} has {listed(cell)} in {listed(factors)}, "
@@ -246,21 +265,25 @@ def _place_rows(
     return places
 
 
-def _match(column: pd.Series, name: str, levels: list[str]) -> Factor:
-    """New values as the fitted levels. Another spelling will do where only one level has it."""
+def _match(column: pd.Series, name: str, levels: list[str], strict: bool) -> Factor:
+    """New values as the fitted levels, or as a further one that has no name.
+
+    Another spelling will do where only one level has it.
+    """
     new = as_factor(*distinct(column, name), in_order=True).on_rows(slice(None))
     exact = set(levels)
     alike = defaultdict(list)
     for level in levels:
         alike[_loosely(level)].append(level)
     matches = [[level] if level in exact else alike[_loosely(level)] for level in new.levels]
-    if unseen := [place for place, match in enumerate(matches) if len(match) != 1]:
+    unseen = [place for place, match in enumerate(matches) if len(match) != 1]
+    if unseen and strict:
         row = np.isin(new.codes, unseen).argmax()
         raise InputError(
             f"column {quoted(name)} has {listed(new.levels[place] for place in unseen)} (first in "
             f"row {row + 1:,}), which the model was not fitted to; its levels are {listed(levels)}"
         )
-    return new.relabelled([match[0] for match in matches], levels)
+    return new.relabelled([match[0] if len(match) == 1 else "" for match in matches], [*levels, ""])
 
 
 def _is_plain_number(level: str) -> bool:

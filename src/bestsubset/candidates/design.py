@@ -9,11 +9,11 @@ import numpy as np
 import pandas as pd
 
 from bestsubset.candidates.coding import Coding
-from bestsubset.candidates.expressions import columns_of, width_of
+from bestsubset.candidates.expressions import Input, inputs_of, width_of
 from bestsubset.candidates.factors import Factor, as_factor, distinct, label
 from bestsubset.candidates.frame import check_cells
 from bestsubset.candidates.names import unknown, unused
-from bestsubset.candidates.recipes import Cell, Factors, Recipe, Variables
+from bestsubset.candidates.recipes import Cell, Factors, Recipe, Variables, has_level
 from bestsubset.candidates.sample import check_levels, check_range, constant_columns
 from bestsubset.candidates.study import Study
 from bestsubset.candidates.terms import Part, is_column
@@ -29,7 +29,7 @@ class Design:
         self._study = study
         self._factors: dict[str, Factor] = {}
         self._known: dict[Factors, tuple[Cell, ...]] = {}
-        self._numbers: dict[str, Floats] = {}
+        self._numbers: dict[Input, Floats] = {}
         self._cells: dict[Factors, Ints] = {}
         self._recipes: dict[str, Recipe] = {}
         self._columns = len(study.terms.names)
@@ -83,9 +83,9 @@ class Design:
         study = self._study
         parts = study.terms.parts_of(name)
         numeric = [part for part in parts if not self._is_factor(part)]
-        for column in (column for part in numeric for column in columns_of(part.expression)):
-            if column not in self._numbers:
-                self._numbers[column] = np.ascontiguousarray(study.sample.numbers(column))
+        for read in (read for part in numeric for read in inputs_of(part.expression)):
+            if read not in self._numbers:
+                self._numbers[read] = self._read(read)
         factors = tuple(str(part.expression) for part in parts if self._is_factor(part))
         known = self._cross(factors) if factors else ((),)
         coded = self._coded_cells(parts, known) if factors else [0]
@@ -115,6 +115,14 @@ class Design:
         for place in coded:
             self._recipes[titles[place][0]] = over([place])
             self.pieces[name][frozenset(zip(factors, known[place], strict=True))] = titles[place][0]
+
+    def _read(self, read: Input) -> Floats:
+        if isinstance(read, str):
+            return np.ascontiguousarray(self._study.sample.numbers(read))
+        _, name, level = read
+        if (level,) not in (known := self._cross((name,))):
+            raise unknown(level, self._factor(name).levels, f"level of {quoted(name)} called")
+        return has_level(self._cells[name,], known, level)
 
     def _titles(self, name: str, parts: tuple[Part, ...], cell: Cell) -> list[str]:
         levels, choices = iter(cell), []
@@ -201,7 +209,7 @@ class Design:
         return Coding(
             tuple(names),
             recipes,
-            {r.factors: self._known[r.factors] for r in recipes.values() if r.factors},
+            {key: self._known[key] for r in recipes.values() for key in r.crossings},
             study.response.label,
             not isinstance(study.response.expression, str),
             study.frame.places if study.predictors_only else {},

@@ -2,6 +2,7 @@
 
 An expression is a column's name, a number, or a tuple of a function's name and its arguments.
 What a function learned from the rows, such as a mean, follows as further numbers.
+("is", column, level) is 1 where a factor has that level, and 0 elsewhere.
 """
 
 import math
@@ -13,6 +14,7 @@ import numpy as np
 from bestsubset.regression.observations import Floats
 
 Expression = str | float | tuple[Any, ...]
+Input = str | tuple[Any, ...]  # what is read from the rows: a numeric column, or an "is"
 
 MOST_DEGREE = 20
 MOST_DEPTH = 100
@@ -48,13 +50,15 @@ BINARY: dict[str, Callable[..., Any]] = {
 _LEARNING = ("center", "scale", "poly")
 
 
-def evaluate(expression: Expression, numbers: Mapping[str, Floats]) -> Any:
+def evaluate(expression: Expression, numbers: Mapping[Any, Floats]) -> Any:
     """One value for each row; polynomials give (rows, degree)."""
     if isinstance(expression, str):
         return numbers[expression]
     if not isinstance(expression, tuple):
         return expression
     function, *arguments = expression
+    if function == "is":
+        return numbers[expression]
     x, *rest = (evaluate(argument, numbers) for argument in arguments)
     with np.errstate(all="ignore"):
         if function == "center":
@@ -68,7 +72,7 @@ def evaluate(expression: Expression, numbers: Mapping[str, Floats]) -> Any:
         return (UNARY.get(function) or BINARY[function])(x, *rest)
 
 
-def learn(expression: Expression, numbers: Mapping[str, Floats]) -> Expression:
+def learn(expression: Expression, numbers: Mapping[Any, Floats]) -> Expression:
     """The same expression, with its means, scales and polynomials taken from these rows."""
     if not isinstance(expression, tuple):
         return expression
@@ -88,10 +92,18 @@ def learn(expression: Expression, numbers: Mapping[str, Floats]) -> Expression:
     return (function, inner, *learned[: len(rest)])
 
 
+def inputs_of(expression: Expression) -> list[Input]:
+    if isinstance(expression, tuple) and expression[0] != "is":
+        return [read for argument in expression[1:] for read in inputs_of(argument)]
+    return [expression] if isinstance(expression, str | tuple) else []
+
+
+def column_of(read: Input) -> str:
+    return read if isinstance(read, str) else read[1]
+
+
 def columns_of(expression: Expression) -> list[str]:
-    if isinstance(expression, tuple):
-        return [name for argument in expression[1:] for name in columns_of(argument)]
-    return [expression] if isinstance(expression, str) else []
+    return list(map(column_of, inputs_of(expression)))
 
 
 def width_of(expression: Expression) -> int:
@@ -115,6 +127,8 @@ def checked(record: Any, depth: int = 0) -> Expression:
     extra = len(expression) - 2
     if function in UNARY or function in BINARY:
         fits = extra == (function in BINARY)
+    elif function == "is":
+        fits = extra == 1 and all(isinstance(text, str) for text in expression)
     elif not all(isinstance(number, float) for number in expression[2:]):
         fits = False
     elif function in ("poly", "powers"):

@@ -9,9 +9,10 @@ from formulaic.errors import FormulaicError
 from formulaic.parser import DefaultOperatorResolver
 from formulaic.parser.algos.tokenize import tokenize
 from formulaic.parser.algos.tokens_to_ast import tokens_to_ast
-from formulaic.parser.types import ASTNode, Token
+from formulaic.parser.types import ASTNode, Operator, Token
 
 from bestsubset.candidates.expressions import MOST_DEGREE, UNARY, Expression, checked
+from bestsubset.candidates.factors import label
 from bestsubset.candidates.terms import Part
 from bestsubset.errors import InputError
 from bestsubset.tables.table import quoted
@@ -21,6 +22,7 @@ MOST_ORDER = 10  # of an interaction
 
 _PIECE = re.compile(
     r"""`(?P<quoted>(?:[^`\\]|\\.)*)`|\bQ\((?P<mark>["'])(?P<called>.*?)(?P=mark)\)"""
+    r"""|(?P<text>"[^"]*"|'[^']*')"""
     r"|%in%|[\d.]+[eE][-+]?\d+\b|(?P<word>[\w.]+)(?P<call>\s*\(|\s*=(?!=))?",
     re.DOTALL,
 )
@@ -30,9 +32,8 @@ _OPERATORS: dict[Any, str] = {
     **{ast.Lt: "<", ast.LtE: "<=", ast.Gt: ">", ast.GtE: ">=", ast.Eq: "==", ast.NotEq: "!="},
 }
 _FUNCTIONS = (*UNARY, "minimum", "maximum", "center", "scale", "poly", "I", "C")
-_NO_INTERCEPT = Part("0", 0.0)
 
-# Each product of parts, in the order in which it was first written. The empty one is the intercept.
+# Each product of parts, in the order in which it was first written.
 Products = dict[frozenset[Any], tuple[Part, ...]]
 
 
@@ -47,6 +48,9 @@ class Formula:
     def __init__(self, text: str, check_column: Callable[[str], object]) -> None:
         self.columns: list[str] = []  # every one that is written out
         self._written: list[str] = []
+        self._levels: dict[str, str] = {}
+        self._names: dict[str, str] = {}
+        self._intercept = True
         *left, self._right = _PIECE.sub(self._stand_in, text).split("~")
         for name in self.columns:
             check_column(name)
@@ -61,13 +65,9 @@ class Formula:
         if not self._right.strip():
             raise InputError("the formula has no terms after its ~")
         try:
-            tokens = list(tokenize("1 + " + self._right))
-            for token in tokens:
-                if token.token == ".":
-                    token.kind = Token.Kind.OPERATOR
-            tree = tokens_to_ast(tokens, DefaultOperatorResolver())
+            tree = _tree(self._right)
         except FormulaicError as error:
-            cause = self._as_written(str(error).splitlines()[0])
+            cause = self._as_written(str(error).splitlines()[0].replace("`sign", "`"))
             raise InputError(f"the formula cannot be read: {cause}") from None
         except AttributeError:  # formulaic's answer to some misplaced brackets
             raise InputError("the formula cannot be read: check its brackets") from None
@@ -75,11 +75,7 @@ class Formula:
             products = self._expand(tree, dot)
         except RecursionError:
             raise InputError("the formula is nested too deeply") from None
-        intercept = products.pop(frozenset(), None) is not None
-        intercept &= products.pop(_key([_NO_INTERCEPT]), None) is None
-        if any(_NO_INTERCEPT in parts for parts in products.values()):
-            raise InputError("in a formula, 0 stands alone and removes the intercept")
-        return RightSide(sorted(products.values(), key=len), intercept)
+        return RightSide(sorted(products.values(), key=len), self._intercept)
 
     def _stand_in(self, match: re.Match[str]) -> str:
         word, name = match["word"], match["called"]
@@ -87,55 +83,59 @@ class Formula:
             name = re.sub(r"\\([`\\])", r"\1", match["quoted"])
         elif word and not match["call"] and word not in ("True", "False", "TRUE", "FALSE"):
             name = None if re.fullmatch(r"\d*\.?\d*", word) else word
-        if name is None:
+        if name is None and not match["text"]:
             return match[0]
-        self.columns.append(name)
+        self.columns += [] if name is None else [name]
+        stand_in = f"_{len(self._written)}_"
+        if name is None:
+            self._levels[stand_in] = label(match[0][1:-1])
+        else:
+            self._names[stand_in] = name
         self._written.append(match[0])
-        return f"_{len(self.columns) - 1}_"
+        return stand_in
 
     def _as_written(self, text: str) -> str:
         return _STAND_IN.sub(lambda match: self._written[int(match[1])], text)
 
-    def _expand(self, node: Any, dot: Sequence[str]) -> Products:
+    def _expand(self, node: Any, dot: Sequence[str], adding: bool = True) -> Products:
         # A long sum is a deep tree, so its spine is walked in a loop.
         steps = []
         while isinstance(node, ASTNode) and len(arguments := list(node.args)) == 2:
             steps.append((node.operator.symbol, arguments[1]))
             node = arguments[0]
-        products = self._leaf(node, dot)
+        products = self._leaf(node, dot, adding)
         for symbol, right in reversed(steps):
             if symbol in ("**", "^"):
                 products = _power(products, right)
             else:
-                products = _combine(symbol, products, self._expand(right, dot))
+                others = self._expand(right, dot, adding != (symbol == "-"))
+                products = _combine(symbol, products, others)
             _check_count(len(products))
         return products
 
-    def _leaf(self, node: Any, dot: Sequence[str]) -> Products:
+    def _leaf(self, node: Any, dot: Sequence[str], adding: bool) -> Products:
         if isinstance(node, ASTNode):
             if node.operator.symbol == ".":
                 return {_key([Part(name, name)]): (Part(name, name),) for name in dot}
-            if node.operator.symbol != "+":
-                raise InputError(f"the formula has nothing to the left of {node.operator.symbol}")
-            return self._expand(next(iter(node.args)), dot)
-        if node.token == "1":
-            return {frozenset(): ()}
+            plus = node.operator.symbol == "sign+"
+            products = self._expand(next(iter(node.args)), dot, adding == plus)
+            return products if plus else {}
+        if node.token in ("0", "1"):  # as in R, these are no terms, and the last one decides
+            self._intercept = adding == (node.token == "1")
+            return {}
         text = f"{{{node.token}}}" if node.source[node.source_start] == "{" else node.token
-        part = _NO_INTERCEPT if text == "0" else self._part(text)
+        part = self._part(text)
         return {_key([part]): (part,)}
 
     def _part(self, text: str) -> Part:
-        if alone := _STAND_IN.fullmatch(text):
-            return Part(self.columns[int(alone[1])], self.columns[int(alone[1])])
+        if text in self._names:
+            return Part(self._names[text], self._names[text])
         label = " ".join(self._as_written(text).split())
         try:
             source = " ".join(text.strip("{}").replace("^", "**").split())
+            source = source.replace("as.factor", "factor")
             node = ast.parse(source, mode="eval").body
-            if isinstance(node, ast.Call) and ast.unparse(node.func) in (
-                "C",
-                "factor",
-                "as.factor",
-            ):
+            if isinstance(node, ast.Call) and ast.unparse(node.func) in ("C", "factor"):
                 if len(node.args) != 1 or node.keywords or not isinstance(node.args[0], ast.Name):
                     raise ValueError("C() takes one column; `reference` sets its reference level")
                 return Part(label, self._expression(node.args[0]), categorical=True)
@@ -146,8 +146,16 @@ class Formula:
 
     def _expression(self, node: ast.expr) -> Expression:
         match node:
-            case ast.Name(id=name) if stand_in := _STAND_IN.fullmatch(name):
-                return self.columns[int(stand_in[1])]
+            case ast.Name(id=name) if name in self._names:
+                return self._names[name]
+            case ast.Compare(
+                left=ast.Name(id=a),
+                ops=[ast.Eq() | ast.NotEq() as test],
+                comparators=[ast.Name(id=b)],
+            ) if (a in self._levels) != (b in self._levels):
+                column, level = (b, a) if a in self._levels else (a, b)
+                has_it = ("is", self._expression(ast.Name(column)), self._levels[level])
+                return has_it if isinstance(test, ast.Eq) else ("-", 1.0, has_it)
             case ast.Constant(value=int() | float() as number):
                 return float(number)
             case ast.UnaryOp(op=ast.USub() | ast.UAdd() as sign, operand=operand):
@@ -176,6 +184,26 @@ class Formula:
         return arguments[0] if name == "I" else (name, *arguments, *unlearned)
 
 
+def _tree(text: str) -> Any:
+    """With R's precedence: a sign binds more tightly than `:`, and %in% than `*`."""
+    resolver = DefaultOperatorResolver()
+    resolver.operator_table["in"][0].precedence = 250
+    for sign in ("sign+", "sign-"):
+        resolver.operator_table[sign] = [Operator(sign, arity=1, precedence=400, fixity="prefix")]
+    tokens, operand_is_due = [], True
+    for token in tokenize(text):
+        if token.kind is Token.Kind.OPERATOR:
+            for symbol in re.findall(r"\*\*|in|\S", token.token):
+                name = "sign" * (operand_is_due and symbol in "+-") + symbol
+                tokens.append(token.copy_with_attrs(token=name))
+                operand_is_due = True
+        else:
+            token.kind = Token.Kind.OPERATOR if token.token == "." else token.kind
+            tokens.append(token)
+            operand_is_due = token.token == "("
+    return tokens_to_ast(tokens, resolver)
+
+
 def _polynomial(arguments: list[Expression], keywords: dict[str | None, str]) -> Expression:
     raw = keywords.pop("raw", "False").title() == "True"
     given = (
@@ -201,6 +229,8 @@ def _combine(symbol: str, left: Products, right: Products) -> Products:
     if symbol == "-":
         for key in right:
             left.pop(key, None)
+        return left
+    if not left and symbol in ("*", "/"):  # as in R
         return left
     if symbol == ":":
         return _cross(left, right)
@@ -239,7 +269,7 @@ def _power(base: Products, exponent: Any) -> Products:
         )
     products = base
     for _ in range(min(int(exponent.token), len(base)) - 1):
-        products = _combine("+", dict(products), _cross(products, base))
+        products = _cross(base, products)
     return products
 
 

@@ -3,11 +3,19 @@
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from bestsubset.candidates.expressions import Expression, columns_of, evaluate, learn, width_of
+from bestsubset.candidates.expressions import (
+    Expression,
+    Input,
+    column_of,
+    evaluate,
+    inputs_of,
+    learn,
+    width_of,
+)
 from bestsubset.errors import InputError
 from bestsubset.regression.observations import Floats, Ints
 from bestsubset.tables.table import quoted
@@ -19,8 +27,9 @@ Cell = tuple[str, ...]  # one level of each
 class Variables(NamedTuple):
     """What recipes read, for some rows."""
 
-    numbers: Mapping[str, Floats]
-    cells: Mapping[Factors, Ints]  # each row's place among the known cells; -1 where missing
+    numbers: Mapping[Any, Floats]  # by `Input`
+    # Each row's place among the known cells: -1 where missing, and past the last where unknown.
+    cells: Mapping[Factors, Ints]
 
     def on_rows(self, rows: Ints) -> "Variables":
         return Variables(
@@ -39,8 +48,18 @@ class Recipe:
     coded: tuple[int, ...] = ()  # places among the known cells of `factors`
 
     @property
-    def numeric_sources(self) -> list[str]:
-        return [name for expression in self.numbers for name in columns_of(expression)]
+    def inputs(self) -> list[Input]:
+        return [read for expression in self.numbers for read in inputs_of(expression)]
+
+    @property
+    def sources(self) -> list[str]:
+        return [*map(column_of, self.inputs), *self.factors]
+
+    @property
+    def crossings(self) -> list[Factors]:
+        """Those whose known cells it needs."""
+        compared = [(read[1],) for read in self.inputs if isinstance(read, tuple)]
+        return [self.factors, *compared] if self.factors else [*compared]
 
     @property
     def width(self) -> int:
@@ -62,10 +81,15 @@ class Recipe:
                     values = product[:, :, None] * values[:, None, :]
                 product = values.reshape(rows, math.prod(values.shape[1:]))
         if self.numbers and not np.isfinite(product).all():
-            sources = {name: variables.numbers[name] for name in self.numeric_sources}
+            sources = {name: variables.numbers[name] for name in self.inputs}
             missing = np.isnan(list(sources.values())).any(axis=0)
             for row in np.flatnonzero(~np.isfinite(product).all(axis=1) & ~missing)[:1]:
-                where = ", ".join(f"{name!r} is {sources[name][row]:g}" for name in sources)
+                where = ", ".join(
+                    f"{read!r} is {values[row]:g}"
+                    if isinstance(read, str)
+                    else f"{read[1]!r} is {'' if values[row] else 'not '}{read[2]!r}"
+                    for read, values in sources.items()
+                )
                 raise InputError(
                     f"{quoted(self.columns[0])} is not a finite number in row "
                     f"{row_numbers[row] + 1:,}, where {where}"
@@ -91,11 +115,24 @@ class Recipe:
             out[rows, slots[rows] * product.shape[1] + part] = product[rows, part]
         out[(variables.cells[self.factors] < 0) | np.isnan(product[:, 0])] = np.nan
 
-    def combine(self, coefficients: Floats, variables: Variables, rows: int) -> Floats:
-        """The term's columns times their coefficients, without forming the columns."""
+    def combine(
+        self, coefficients: Floats, variables: Variables, rows: int, shares: Floats | None
+    ) -> Floats:
+        """The term's columns times their coefficients, without forming the columns.
+
+        An unknown cell gets the average of the known ones, weighted by their `shares`.
+        """
         product = self.product(variables, range(rows))
         if not self.factors:
             return product @ coefficients
         by_cell = np.append(coefficients, np.zeros(product.shape[1])).reshape(-1, product.shape[1])
         total = np.einsum("ij,ij->i", product, by_cell[self.slots(variables)])
-        return np.where(variables.cells[self.factors] < 0, np.nan, total)
+        cells = variables.cells[self.factors]
+        if shares is not None:
+            average = shares[list(self.coded)] @ by_cell[:-1]
+            total = np.where(cells == len(shares), product @ average, total)
+        return np.where(cells < 0, np.nan, total)
+
+
+def has_level(places: Ints, known: tuple[Cell, ...], level: str) -> Floats:
+    return np.where(places < 0, np.nan, places == known.index((level,)))

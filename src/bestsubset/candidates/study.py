@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from bestsubset.candidates.columns import check_no_missing_code, read_quantity
-from bestsubset.candidates.expressions import columns_of, width_of
+from bestsubset.candidates.expressions import columns_of, inputs_of, width_of
 from bestsubset.candidates.frame import Frame
 from bestsubset.candidates.names import unknown
 from bestsubset.candidates.options import CandidateOptions
@@ -83,9 +83,9 @@ class Study:
             raise InputError("there is no response: name its column, or write it before the ~")
         else:
             part = left
-        if part.categorical or width_of(part.expression) > 1:
-            raise InputError(f"the response {quoted(part.label)} must be one numeric column")
         names = columns_of(part.expression)
+        if part.categorical or width_of(part.expression) > 1 or names != inputs_of(part.expression):
+            raise InputError(f"the response {quoted(part.label)} must be one numeric column")
         return part, {name: self._read_column(name, "the response") for name in names}
 
     def _read_weights(self, given: Any) -> tuple[str | None, Floats | None]:
