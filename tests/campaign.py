@@ -1,6 +1,6 @@
 """Hunts for a false proof: seeded small problems through `select`, against brute force.
 
-python -m tests.campaign [--problems 20000] [--first 0] [--jobs 2]
+python -m tests.campaign [--problems 20000] [--first 0] [--jobs 2] [--families absolute ...]
 """
 
 import argparse
@@ -15,6 +15,8 @@ import numpy as np
 
 import bestsubset as bs
 from bestsubset.regression.criteria import CRITERIA
+from tests import families
+from tests.code_paths import watching
 from tests.problems import NASTY, ORDINARY
 from tests.selection.samples import every_model, random_candidates, ranked_values
 
@@ -51,6 +53,8 @@ def draw(seed):
 def faults(candidates, keywords, result, models):
     """Everything that the result claims and brute force contradicts."""
     floor = candidates.data.exact_rss
+    if keywords.get("loss") == "absolute":
+        floor = math.sqrt(floor * candidates.data.rows * candidates.data.mean_weight)
     sizes = [keywords["size"]] if "size" in keywords else list(models)
     if [fit.size for fit in result.path] != sizes:
         yield "a size is missing"
@@ -66,6 +70,8 @@ def faults(candidates, keywords, result, models):
                 fit.status == "optimal" and own[fit.support] > truth.objective * (1 + 1e-6) + floor
             ):
                 yield f"{own[fit.support]} is called optimal, and not {truth}"
+            elif abs(fit.objective - own[fit.support]) > 1e-6 * fit.objective + floor:
+                yield f"{fit.terms}: the objective is {own[fit.support]}, not {fit.objective}"
     if name := keywords.get("criterion"):
         sign = -1 if name == "adj_r2" else 1
         ranked = ranked_values(candidates, models, name, keywords["variance"])
@@ -80,47 +86,67 @@ def faults(candidates, keywords, result, models):
                 yield f"{name}: {getattr(fit, name)} is called optimal, not {sign * value}"
 
 
-def attempt(seed):
-    """The solver, the statuses of the models returned, and what was wrong."""
+def squared(seed):
+    _, candidates, keywords = draw(seed)
+    return families.Case(candidates, keywords, every_model(candidates, keywords["ridge"]))
+
+
+FAMILIES = {"squared": squared, **families.FAMILIES}
+
+
+def attempt(seed, family="squared"):
+    """The solver, what came of the problem, and what was wrong."""
     try:
-        kind, candidates, keywords = draw(seed)
+        case = FAMILIES[family](seed)
     except bs.InfeasibleError:
         return "none", ["no model permitted"], []
-    models = every_model(candidates, keywords["ridge"])
+    except bs.InputError as error:
+        if not families.refuses_weights(family, error):
+            raise
+        return "none", ["weights refused"], []
+    candidates, keywords, models = case.candidates, case.keywords, case.models
     name = keywords.get("criterion")
     answerable = ranked_values(candidates, models, name, keywords["variance"]) if name else None
     try:
-        result = bs.select(candidates, **keywords)
+        with watching(case.settings) as paths:
+            result = bs.select(candidates, **keywords)
     except bs.BestSubsetError as error:
+        if families.refuses_weights(family, error):
+            return "none", ["weights refused"], []
         wrong = [f"refused: {error}"] if answerable or keywords.get("size") in models else []
         statuses = ["no model permitted"]
     else:
-        wrong = list(faults(candidates, keywords, result, models))
+        wrong = [*faults(candidates, keywords, result, models), *case.check(result.best)]
         statuses = [
             fit.status for first in [result.best, *result.path] for fit in first.top or [first]
         ]
     if unproved := set(statuses) - {"optimal", "no model permitted"}:
         wrong.append(f"not proved: {unproved}")
-    return keywords["solver"], statuses, [f"seed {seed}, {kind}, {keywords}: {w}" for w in wrong]
+    lines = [f"{family}, seed {seed}, {keywords}: {fault}" for fault in wrong]
+    return keywords["solver"], [*statuses, *(f"ran {path}" for path in paths)], lines
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("--problems", type=int, default=20_000)
-    parser.add_argument("--first", type=int, default=0, help="the first seed")
+    parser.add_argument("--problems", type=int, default=20_000, help="in all families together")
+    parser.add_argument("--first", type=int, default=0, help="the first seed of each family")
     parser.add_argument("--jobs", type=int, default=2)
+    parser.add_argument("--families", nargs="+", choices=FAMILIES, default=list(FAMILIES))
     options = parser.parse_args()
-    solvers, models, count = Counter(), Counter(), 0
+    seeds = range(options.first, options.first + options.problems // len(options.families))
+    total = 0
     with ProcessPoolExecutor(options.jobs) as pool:
-        seeds = range(options.first, options.first + options.problems)
-        for solver, statuses, wrong in pool.map(attempt, seeds, chunksize=25):
-            solvers[solver] += 1
-            models.update(statuses)
-            count += len(wrong)
-            for line in wrong:
-                print(line, flush=True)
-    print(f"problems: {dict(solvers)}\nmodels: {dict(models)}\nfaults: {count}")
-    sys.exit(count > 0)
+        for family in options.families:
+            solvers, outcomes, count = Counter(), Counter(), 0
+            for solver, own, wrong in pool.map(attempt, seeds, [family] * len(seeds), chunksize=25):
+                solvers[solver] += 1
+                outcomes.update(own)
+                count += len(wrong)
+                for line in wrong:
+                    print(line, flush=True)
+            print(f"{family}: {dict(solvers)}, {dict(outcomes)}, faults: {count}", flush=True)
+            total += count
+    sys.exit(total > 0)
 
 
 if __name__ == "__main__":

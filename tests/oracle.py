@@ -49,6 +49,13 @@ def _project(start, columns, lengths, y):
     return float(_length(_remainder(basis, y)) ** 2), len(basis)
 
 
+def _is_exact(values):
+    """Whole numbers under 2⁵³, or multiples of 16 times the largest one's last bit."""
+    largest = float(np.abs(values).max())
+    whole = largest < 2**53 and not np.fmod(values, 1).any()
+    return whole or not np.fmod(values, 16 * math.ulp(largest)).any()
+
+
 def fit(data, starts, support, ridge=0.0):
     """The (ridge-penalised) RSS and the rank of one model."""
     root = np.sqrt(np.ones(len(data.y)) if data.weights is None else data.weights)
@@ -57,18 +64,24 @@ def fit(data, starts, support, ridge=0.0):
 
     def centred(values):
         # Shifting first is exact, so a large mean costs no digits.
-        shifted = values.astype(np.longdouble) - (values[0] if data.intercept else 0)
+        shifted = values.astype(np.longdouble) - (values[root.argmax()] if data.intercept else 0)
         return _remainder(start, shifted * root)
+
+    def reference(values):
+        """The documented rule: 1e-11 of this is 1e-11 of the spread, or 1e-15 of a rounded mean."""
+        spread = _length(centred(values))
+        level = 1e-4 * abs(start[0] @ (values * root)) if data.intercept else 0
+        return level if level > spread and not _is_exact(values) else spread
 
     blocks = [[data.x[:, j] for j in range(starts[t], starts[t + 1])] for t in support]
     columns = [centred(column) for block in blocks for column in block]
-    lengths = [_length(column * root) for block in blocks for column in block]
+    lengths = [reference(column) for block in blocks for column in block]
     y = centred(data.y)
     rss, rank = _project(start, columns, lengths, y)
     if ridge and support:
         units = []
         for block in blocks:
-            own = _basis([], [centred(c) for c in block], [_length(c * root) for c in block])
+            own = _basis([], [centred(c) for c in block], [reference(c) for c in block])
             units += own[0]
         extra = np.sqrt(ridge) * np.eye(len(units), dtype=np.longdouble)
         tall = [np.append(unit, row) for unit, row in zip(units, extra, strict=True)]

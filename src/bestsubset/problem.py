@@ -14,6 +14,7 @@ from bestsubset.regression.least_squares import LeastSquares, fit_compressed
 from bestsubset.regression.observations import Ints, Observations
 from bestsubset.regression.penalised import Objective, PenalisedFit, fit_objective
 from bestsubset.regression.standard_form import StandardForm
+from bestsubset.regression.weights import check_weights_for_absolute_loss
 
 Support = tuple[int, ...]  # the selected terms, ascending
 # From the weakest claim to the strongest.
@@ -41,6 +42,10 @@ class Problem:
     rules: LinearRules
     names: Sequence[str]  # of the terms
     objective: Objective = field(default_factory=Objective)
+
+    def __post_init__(self) -> None:
+        if self.objective.loss == "absolute":
+            check_weights_for_absolute_loss(self.data)
 
     @property
     def terms(self) -> int:

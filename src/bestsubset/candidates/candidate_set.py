@@ -22,6 +22,7 @@ from bestsubset.candidates.rules import names_of
 from bestsubset.candidates.study import Study
 from bestsubset.errors import InputError
 from bestsubset.regression.observations import Floats, Ints, Observations
+from bestsubset.regression.weights import check_weights
 
 
 class CandidateSet:
@@ -39,6 +40,7 @@ class CandidateSet:
         design = Design(study)
         self.coding: Coding = design.coding
         self.data = Observations(design.x, study.y, study.weights, study.intercept)
+        check_weights(self.data)
         self.used_rows: Ints = study.rows.used  # positions in the table
         self.rows_dropped = study.rows.dropped
         self.notes = (*study.notes, *set_aside_notes(study.sample.set_aside))

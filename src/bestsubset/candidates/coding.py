@@ -17,6 +17,7 @@ from bestsubset.candidates.frame import Frame, check_cells
 from bestsubset.candidates.names import unknown
 from bestsubset.candidates.recipes import Cell, Factors, Recipe, Variables, has_level
 from bestsubset.errors import InputError
+from bestsubset.regression.compensated import careful_dot
 from bestsubset.regression.observations import Floats, Ints
 from bestsubset.tables.options import ReadOptions
 from bestsubset.tables.table import listed, quoted
@@ -112,7 +113,7 @@ class Coding:
         frame = self._frame(new_rows)
         values = np.asarray(coefficients, float)
         new = self._read(frame)
-        total = new.block @ values[new.block_columns]
+        total = careful_dot(new.block, values[new.block_columns])
         for term, recipe in new.recipes.items():
             shares = self.shares.get(recipe.factors)
             total += recipe.combine(values[self.span(term)], new.variables, frame.rows, shares)

@@ -11,6 +11,7 @@ from pyomo.core import ConcreteModel, Constraint, SOSConstraint, Var
 from pyomo.repn import generate_standard_repn
 from scipy import sparse
 
+from bestsubset.errors import SolverError
 from bestsubset.regression.linear_program import Limits
 from bestsubset.regression.observations import Flags, Floats
 
@@ -43,8 +44,11 @@ def flatten(model: ConcreteModel) -> Flat:
     values, indices, starts, limits, cones = [], [], [0], [], []
     for row in model.component_data_objects(Constraint, active=True):
         lower, body, upper = row.to_bounded_expression(evaluate_bounds=True)
-        form = generate_standard_repn(body)
+        form = _polynomial(body, row)
+        lower, upper = (None if side is None else side - form.constant for side in (lower, upper))
         if form.quadratic_vars:
+            if form.linear_vars or lower is not None or upper != 0:
+                raise SolverError(f"{row.name} is quadratic, but is not a sum of products ≤ 0.")
             cones.append(products(form))
             continue
         values.extend(form.linear_coefs)
@@ -52,7 +56,7 @@ def flatten(model: ConcreteModel) -> Flat:
         starts.append(len(values))
         limits.append((lower, upper))
 
-    goal = generate_standard_repn(model.objective.expr)
+    goal = _polynomial(model.objective.expr, model.objective)
     costs = np.zeros(len(variables))
     costs[[places[id(variable)] for variable in goal.linear_vars]] = goal.linear_coefs
     return Flat(
@@ -70,6 +74,14 @@ def flatten(model: ConcreteModel) -> Flat:
             for members in model.component_data_objects(SOSConstraint)
         ],
     )
+
+
+def _polynomial(expression: Any, part: Any) -> Any:
+    """Pyomo sets anything past degree 2 aside, and a solver would never see it."""
+    form = generate_standard_repn(expression)
+    if form.nonlinear_expr is not None:
+        raise SolverError(f"{part.name} has a term that is neither linear nor quadratic.")
+    return form
 
 
 def _limits(pairs: list[tuple[float | None, float | None]]) -> Limits:

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 from scipy.linalg import lapack
@@ -21,8 +22,22 @@ class Compressed:
     data: Observations
     columns: Ints  # ascending
     factor: Floats  # (at most len(columns) + 1, len(columns) + 1); y is last
-    means: Floats  # zeros without an intercept; y's is last
+    origin: Floats  # a point near the means; zeros without an intercept; y's is last
+    offsets: Floats  # means − origin, to more digits than the means can hold
     precision: float  # error of a column of `factor`, relative to its length
+
+    @cached_property
+    def means(self) -> Floats:
+        return self.origin + self.offsets
+
+    @cached_property
+    def lengths(self) -> Floats:
+        """Of the centred `columns`."""
+        return np.linalg.norm(self.factor[:, :-1], axis=0)
+
+    @cached_property
+    def reference_lengths(self) -> Floats:
+        return self.data.reference_lengths(self.columns, self.lengths, self.means[:-1])
 
 
 def compress(data: Observations, columns: Ints) -> Compressed:
@@ -71,13 +86,18 @@ def triangle(matrix: Floats) -> Floats:
 
 
 def _origin(data: Observations, columns: Ints) -> Floats:
-    """A point near the means: subtracting it first keeps a large mean from costing digits."""
+    """Each column's own value near its mean.
+
+    Subtracting it first keeps a large mean from costing digits, and makes a constant exactly 0.
+    """
     if not data.intercept:
         return np.zeros(len(columns) + 1)
-    sample = slice(None, None, max(1, data.rows // 256))
-    values = np.column_stack([data.x[sample][:, columns], data.y[sample]])
-    weights = None if data.weights is None else data.weights[sample]
-    return np.average(values, axis=0, weights=weights)
+    sample = np.append(data.heaviest, np.arange(0, data.rows, max(1, data.rows // 256)))
+    values = np.column_stack([data.x[sample[:, None], columns], data.y[sample]])
+    weights = np.ones(len(sample)) if data.weights is None else data.weights[sample]
+    shifted = values - values[0]
+    nearest = np.abs(shifted - weights @ shifted / weights.sum()).argmin(axis=0)
+    return values[nearest, np.arange(len(nearest))]
 
 
 def _chunks(data: Observations, columns: Ints, origin: Floats) -> Iterator[Floats]:
@@ -100,6 +120,6 @@ def _without_intercept(
     data: Observations, columns: Ints, factor: Floats, origin: Floats, precision: float
 ) -> Compressed:
     if not data.intercept:
-        return Compressed(data, columns, factor, origin, precision)
+        return Compressed(data, columns, factor, origin, np.zeros(len(origin)), precision)
     centred = factor[1:, 1:] if len(factor) > 1 else np.zeros((1, len(origin)))
-    return Compressed(data, columns, centred, origin + factor[0, 1:] / factor[0, 0], precision)
+    return Compressed(data, columns, centred, origin, factor[0, 1:] / factor[0, 0], precision)

@@ -5,12 +5,10 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.linalg import lapack
 
+from bestsubset.regression.compensated import Pair, exact_dot, shifted_dot
 from bestsubset.regression.compression import Compressed, compress, triangle
-from bestsubset.regression.observations import Flags, Floats, Ints, Observations
+from bestsubset.regression.observations import ALIASING, Flags, Floats, Ints, Observations
 
-# A column adds no rank when what is left of it, after the intercept and the model's other
-# columns, is under this share of its uncentred length.
-ALIASING = 1e-11
 _RSS_ACCURACY = 1e-11
 
 
@@ -20,12 +18,33 @@ class LeastSquares:
 
     rss: float
     rank: int  # the intercept counts
-    intercept: float  # 0 when the model has none
     coefficients: Floats  # 0 where not `kept`
     kept: Flags  # a basis: of aliased columns, the earlier ones stay
     identifiable: Flags  # False for every column that takes part in an exact dependence
     inverse_factor: Floats  # U, with UU' the inverse of the kept columns' centred cross-products
     means: Floats
+    origin: Floats  # a point near the means, y's last; zeros without an intercept
+    level: float  # the intercept, when the columns and y are measured from `origin`
+
+    @property
+    def intercept(self) -> float:
+        """0 when the model has none."""
+        return intercept_from(self.origin, self.level, self.coefficients).high
+
+
+def intercept_from(origin: Floats, level: float, coefficients: Floats) -> Pair:
+    return exact_dot(origin[:-1], -coefficients, origin[-1], level)
+
+
+def residuals_from(
+    data: Observations, columns: Ints, origin: Floats, coefficients: Floats
+) -> Floats:
+    """With the columns and y measured from `origin`; right even where large coefficients cancel."""
+    weights, residuals = np.append(-coefficients, 1.0), np.empty(data.rows)
+    for rows in data.row_chunks(len(columns)):
+        values = np.column_stack([data.x[rows, columns], data.y[rows]])
+        residuals[rows] = shifted_dot(values, origin, weights)
+    return residuals
 
 
 def least_squares(data: Observations, columns: Ints) -> LeastSquares:
@@ -38,7 +57,7 @@ def fit_compressed(compressed: Compressed, columns: Ints) -> LeastSquares:
     data = compressed.data
     places = np.searchsorted(compressed.columns, columns)
     centred, means = compressed.factor[:, places], compressed.means[places]
-    lengths = data.uncentred_lengths(np.linalg.norm(centred, axis=0), means)
+    lengths = compressed.reference_lengths[places]
     scaled = centred / lengths
     kept, factor, inverse = independent_columns(scaled, compressed.factor[:, -1])
     rank = len(inverse)
@@ -46,26 +65,38 @@ def fit_compressed(compressed: Compressed, columns: Ints) -> LeastSquares:
     coefficients = np.zeros(len(columns))
     coefficients[kept] = solution / lengths[kept]
     rss = float(np.square(factor[rank:, -1]).sum())
-
-    # Rounding moves the residual by about precision × (|y| + Σ|β||x|).
-    reach = np.abs(solution) @ np.linalg.norm(factor[:, :rank], axis=0) + np.sqrt(data.total)
-    if compressed.precision * reach > _RSS_ACCURACY * np.sqrt(rss):
-        rss = _extended_rss(data, columns, coefficients, means)
-
+    rss, level = checked_rss(compressed, places, coefficients, rss)
     return LeastSquares(
         rss=rss,
         rank=rank + data.intercept,
-        intercept=float(compressed.means[-1] - means @ coefficients),
         coefficients=coefficients,
         kept=kept,
         identifiable=_identifiable(scaled, kept),
         inverse_factor=inverse / lengths[kept, None],
         means=means,
+        origin=compressed.origin[np.append(places, -1)],
+        level=level,
     )
 
 
+def checked_rss(
+    compressed: Compressed, places: Ints, coefficients: Floats, rss: float
+) -> tuple[float, float]:
+    """The RSS and the `level`: from the factor or, where that has lost digits, from the rows."""
+    data = compressed.data
+    # Rounding moves the residual by about precision × (|y| + Σ|β||x|).
+    reach = np.abs(coefficients) @ compressed.lengths[places] + data.total**0.5
+    error, length = compressed.precision * reach, rss**0.5
+    if error <= _RSS_ACCURACY * length or (length + error) ** 2 <= data.exact_rss:
+        return rss, float(compressed.offsets[-1] - compressed.offsets[places] @ coefficients)
+    origin = compressed.origin[np.append(places, -1)]
+    residuals = residuals_from(data, compressed.columns[places], origin, coefficients)
+    left, mean = data.centre(residuals[:, None])
+    return float(np.square(left).sum()), float(mean[0])
+
+
 def independent_columns(scaled: Floats, y: Floats) -> tuple[Flags, Floats, Floats]:
-    """Apply the aliasing rule to centred columns that were divided by their uncentred lengths.
+    """Apply the aliasing rule to centred columns that were divided by their reference lengths.
 
     Returns the columns kept, R of [kept columns, y], and the inverse of the kept columns' R.
     """
@@ -102,19 +133,43 @@ def _solve_triangle(factor: Floats, right: Floats) -> Floats:
     return lapack.dtrtrs(factor, right)[0] if len(factor) else right
 
 
+def aliased_shares(scaled: Floats, kept: Flags) -> tuple[Floats, Floats]:
+    """Each aliased column as multiples of the kept ones, and the length that they leave of it."""
+    rank = int(kept.sum())
+    factor = triangle(np.column_stack([scaled[:, kept], scaled[:, ~kept]]))
+    shares = _solve_triangle(factor[:rank, :rank], factor[:rank, rank:])
+    return shares, np.linalg.norm(factor[rank:, rank:], axis=0)
+
+
 def _identifiable(scaled: Floats, kept: Flags) -> Flags:
     identifiable = kept.copy()
-    rank = int(kept.sum())
-    if 0 < rank < len(kept):
-        factor = triangle(np.column_stack([scaled[:, kept], scaled[:, ~kept]]))
-        shares = _solve_triangle(factor[:rank, :rank], factor[:rank, rank:])
-        identifiable[kept] = np.abs(shares).max(axis=1) < np.sqrt(ALIASING)
+    if kept.any() and not kept.all():
+        identifiable[kept] = np.abs(aliased_shares(scaled, kept)[0]).max(axis=1) < np.sqrt(ALIASING)
     return identifiable
 
 
-def _extended_rss(data: Observations, columns: Ints, coefficients: Floats, means: Floats) -> float:
-    """The RSS from residuals in extended precision; an error in the fit enters only squared."""
-    residuals = data.y.astype(np.longdouble)
-    for rows in data.row_chunks(len(columns)):
-        residuals[rows] -= (data.x[rows, columns].astype(np.longdouble) - means) @ coefficients
-    return float(np.square(data.centre(residuals[:, None])[0]).sum())  # type: ignore[arg-type]
+def dependence(scaled: Floats, kept: Flags, aliased: int) -> Floats:
+    """Multiples of the `scaled` columns that add up to nothing, with 1 for the `aliased` one.
+
+    Between near-copies, rounding gives a share to columns that take no part. Theirs is made 0.
+    """
+
+    def fitted(members: Ints) -> tuple[Floats, Floats, float]:
+        """The shares, what would be left without each, and what is left."""
+        factor, rank = triangle(scaled[:, np.append(members, aliased)]), len(members)
+        shares = _solve_triangle(factor[:rank, :rank], factor[:rank, -1])
+        inverse = lapack.dtrtri(factor[:rank, :rank])[0] if rank else np.empty((0, 0))
+        needs = np.abs(shares) / np.linalg.norm(inverse, axis=1)
+        return shares, needs, float(np.linalg.norm(factor[rank:, -1]))
+
+    members = np.flatnonzero(kept)
+    shares, needs, left = fitted(members)
+    allowed = max(2 * left, 1e-3 * ALIASING * (1 + np.abs(shares).sum()))
+    while len(members) and needs.min() < allowed:
+        fewer = members[needs >= allowed]
+        if fitted(fewer)[2] > 2 * allowed:  # near-copies stand in for each other: one must stay
+            fewer = np.delete(members, needs.argmin())
+        members, (shares, needs, _) = fewer, fitted(fewer)
+    multiples = np.zeros(len(kept))
+    multiples[members], multiples[aliased] = -shares, 1.0
+    return multiples

@@ -11,6 +11,11 @@ Floats = NDArray[np.float64]
 Ints = NDArray[np.intp]
 Flags = NDArray[np.bool_]
 
+# A column adds no rank when what is left of it, after the intercept and the model's other
+# columns, is under this share of its reference length.
+ALIASING = 1e-11
+_STORED_ROUNDING = 1e-15  # of a value that came from a few operations on doubles
+_SPARE_BITS = 4  # rounded values would not all end in this many zeros
 _CELLS_PER_CHUNK = 1 << 18
 
 
@@ -35,8 +40,15 @@ class Observations:
     @cached_property
     def exact_rss(self) -> float:
         """A fit with an RSS this low is exact: what is left is rounding."""
-        uncentred = self.rows * self.mean_weight * float(self.mean(self.y**2))
-        return max(1e-22 * self.total, 1e-28 * uncentred, 1e-300)
+        length, mean = np.sqrt([self.total]), self.mean(self.y[:, None]) * self.intercept
+        if self._is_far(length, mean)[0] and _may_be_rounded(self.y):
+            length = self._rounding_lengths(mean)
+        return max(float(ALIASING * length[0]) ** 2, 1e-300)
+
+    @cached_property
+    def heaviest(self) -> int:
+        """The first row with the largest weight."""
+        return 0 if self.weights is None else int(self.weights.argmax())
 
     @cached_property
     def mean_weight(self) -> float:
@@ -50,25 +62,54 @@ class Observations:
 
     def centre(self, values: Floats) -> tuple[Floats, Floats]:
         """Whole columns with the intercept taken out and the weights folded in, and their means."""
-        means = np.zeros(values.shape[1], values.dtype)
-        if self.intercept:
-            means = self.mean(values)
+        # Measured from one of its own values, a column loses no digits to a large mean.
+        means = values[self.heaviest] * self.intercept
         centred = values - means
         if self.intercept:
-            # A large mean is rounded, which leaves a constant behind.
-            leftover = self.mean(centred)
-            centred -= leftover
-            means = means + leftover
+            offsets = self.mean(centred)
+            centred -= offsets
+            means += offsets
         if self.weights is not None:
             centred *= np.sqrt(self.weights)[:, None]
         return centred, means
 
-    def uncentred_lengths(self, centred_lengths: Floats, means: Floats) -> Floats:
-        """Weighted lengths of columns before centring; 1 for a column of zeros."""
-        lengths = np.hypot(centred_lengths, np.sqrt(self.rows * self.mean_weight) * means)
-        return np.where(lengths > 0, lengths, 1.0)
+    def reference_lengths(self, columns: Ints, centred_lengths: Floats, means: Floats) -> Floats:
+        """What aliasing is judged against: the centred length, or 1 for a column of zeros.
+
+        Far from 0, the rounding of the stored values can be the larger error, and sets the length.
+        Exact values have none, so adding a constant to them changes nothing.
+        """
+        lengths = np.where(centred_lengths > 0, centred_lengths, 1.0)
+        far = self._is_far(centred_lengths, means)
+        if far.any():
+            far[far] = [self._is_rounded(column) for column in columns[far].tolist()]
+            lengths[far] = self._rounding_lengths(means[far])
+        return lengths
+
+    def _is_far(self, centred_lengths: Floats, means: Floats) -> Flags:
+        return self._rounding_lengths(means) > centred_lengths
+
+    def _rounding_lengths(self, means: Floats) -> Floats:
+        return _STORED_ROUNDING / ALIASING * (self.rows * self.mean_weight) ** 0.5 * np.abs(means)
+
+    def _is_rounded(self, column: int) -> bool:
+        if column not in self._rounded:
+            self._rounded[column] = _may_be_rounded(self.x[:, column])
+        return self._rounded[column]
+
+    @cached_property
+    def _rounded(self) -> dict[int, bool]:
+        return {}
 
     def row_chunks(self, width: int) -> Iterator[slice]:
         """Slices of rows that keep a working copy of `width` columns small."""
         step = max(_CELLS_PER_CHUNK // max(width, 1), 8 * width)
         return (slice(first, first + step) for first in range(0, self.rows, step))
+
+
+def _may_be_rounded(values: Floats) -> bool:
+    """Not if they are whole numbers that a double can count, or all leave its last bits unused."""
+    last_bit = np.spacing(np.abs(values).max())
+    grid = last_bit * 2**_SPARE_BITS
+    steps = values / (min(grid, 1.0) if last_bit <= 1 else grid)
+    return bool((steps != np.rint(steps)).any())

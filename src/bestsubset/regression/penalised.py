@@ -9,9 +9,19 @@ from scipy import linalg, sparse
 
 from bestsubset.errors import InputError, SolverError
 from bestsubset.regression.absolute import least_absolute_deviation
+from bestsubset.regression.compensated import shifted_dot
 from bestsubset.regression.compression import Compressed, triangle
-from bestsubset.regression.least_squares import ALIASING, fit_compressed, independent_columns
-from bestsubset.regression.observations import Floats, Ints
+from bestsubset.regression.least_squares import (
+    checked_rss,
+    dependence,
+    fit_compressed,
+    independent_columns,
+    intercept_from,
+    residuals_from,
+)
+from bestsubset.regression.observations import ALIASING, Floats, Ints, Observations
+
+_CANCELLED = 1e-10  # of the sizes of a sum's terms: the sum is then 0 but for rounding
 
 
 @dataclass(frozen=True, eq=False)
@@ -74,8 +84,13 @@ class Objective:
 
 class PenalisedFit(NamedTuple):
     objective: float  # infinite if no coefficients meet the constraints
-    intercept: float
     coefficients: Floats
+    origin: Floats  # as in LeastSquares
+    level: float
+
+    @property
+    def intercept(self) -> float:
+        return intercept_from(self.origin, self.level, self.coefficients).high
 
 
 def fit_objective(
@@ -86,18 +101,27 @@ def fit_objective(
     if objective.limits_coefficients:
         rows, levels = objective.inequalities(columns)
         normals = rows.toarray()
-    fit = None
+    coefficients = None
     if normals.any(axis=1).all():
         if objective.loss == "absolute":
-            fit = _fit_absolute(compressed, columns, normals, levels)
+            coefficients = _fit_absolute(compressed, columns, normals, levels)
         else:
-            fit = _fit_squared(compressed, columns, owners, objective.ridge, normals, levels)
-    if fit is None:
-        return PenalisedFit(math.inf, math.nan, np.full(len(columns), np.nan))
+            ridge = objective.ridge
+            coefficients = _fit_squared(compressed, columns, owners, ridge, normals, levels)
+    places = np.searchsorted(compressed.columns, columns)
+    origin = compressed.origin[np.append(places, -1)]
+    if coefficients is None:
+        return PenalisedFit(math.inf, np.full(len(columns), np.nan), origin, math.nan)
     if objective.bounds is not None:  # rounding must not show as a broken bound
-        lower, upper = (side[columns] for side in objective.bounds)
-        np.clip(fit.coefficients, lower, upper, out=fit.coefficients)
-    return fit
+        coefficients = np.clip(coefficients, *(side[columns] for side in objective.bounds))
+    if objective.loss == "absolute":
+        return _absolute_fit_at(compressed.data, columns, origin, coefficients)
+    firsts = np.flatnonzero(np.diff(owners, prepend=-1))
+    by_term = np.add.reduceat(compressed.factor[:, places] * coefficients, firsts, axis=1)
+    rss = float(np.square(compressed.factor[:, -1] - by_term.sum(axis=1)).sum())
+    rss, level = checked_rss(compressed, places, coefficients, rss)
+    penalty = objective.ridge * float(np.square(by_term).sum())
+    return PenalisedFit(rss + penalty, coefficients, origin, level)
 
 
 def unit_rows(normals: Any, levels: Floats) -> tuple[Any, Floats]:
@@ -130,11 +154,10 @@ def _fit_squared(
     ridge: float,
     normals: Floats,
     levels: Floats,
-) -> PenalisedFit | None:
+) -> Floats | None:
     places = np.searchsorted(compressed.columns, columns)
-    centred, means = compressed.factor[:, places], compressed.means[places]
-    centred_lengths = np.linalg.norm(centred, axis=0)
-    lengths = compressed.data.uncentred_lengths(centred_lengths, means)
+    centred, lengths = compressed.factor[:, places], compressed.reference_lengths[places]
+    centred_lengths = compressed.lengths[places]
     design = _with_ridge(centred, lengths, owners, ridge)
     spreads = np.where(centred_lengths < ALIASING * lengths, lengths, centred_lengths)
     lengths = spreads if ridge else lengths
@@ -144,22 +167,18 @@ def _fit_squared(
     rank = len(inverse)  # a product with it would lose the fit between near-copies
     coefficients[kept] = linalg.solve_triangular(factor[:rank, :rank], factor[:rank, -1])
     coefficients /= lengths
-    value = float(np.square(factor[rank:, -1]).sum())
     if (normals @ coefficients < levels).any():
         from bestsubset.regression.constrained import constrained_least_squares
 
         rows = unit_rows(normals / spreads, levels)
         solution = constrained_least_squares(design / spreads, y, *rows)
-        if solution is None:
-            return None
-        coefficients = solution / spreads
-        value = float(np.square(y - design @ coefficients).sum())
-    return PenalisedFit(value, float(compressed.means[-1] - means @ coefficients), coefficients)
+        return None if solution is None else solution / spreads
+    return coefficients
 
 
 def _fit_absolute(
     compressed: Compressed, columns: Ints, normals: Floats, levels: Floats
-) -> PenalisedFit | None:
+) -> Floats | None:
     """Solved for a step from the least-squares fit, along orthonormal directions.
 
     Between near-copies such a direction is so long that the solver loses sight of a constraint
@@ -167,31 +186,37 @@ def _fit_absolute(
     """
     data, start = compressed.data, fit_compressed(compressed, columns)
     weights = np.ones(data.rows) if data.weights is None else data.weights
-    # In extended precision, because the large coefficients of near-copies cancel.
-    centred = data.x[:, columns].astype(np.longdouble) - start.means
-    y = data.y.astype(np.longdouble) - compressed.means[-1]
-    spread = np.abs(centred).max(axis=0).astype(float)
+    places = np.searchsorted(compressed.columns, columns)
+    x, origin, offsets = data.x[:, columns], start.origin, compressed.offsets[places]
+    spread = np.abs(x - origin[:-1] - offsets).max(axis=0)
     spread[spread == 0] = 1.0
 
     basis = np.zeros((len(columns), int(start.kept.sum())))
     basis[start.kept] = start.inverse_factor * np.sqrt(weights.sum())
     # Aliased columns change no fit, but can help to meet a constraint.
     aliased = np.flatnonzero(~start.kept & bool(len(levels)))
-    shares = (centred[:, aliased].T * weights) @ centred @ basis / weights.sum()
-    idle = (np.eye(len(columns))[:, aliased] - basis @ shares.T.astype(float)) / spread[aliased]
+    reference = compressed.reference_lengths[places]
+    idle = np.zeros((len(columns), len(aliased)))
+    for direction, column in zip(idle.T, aliased.tolist(), strict=True):
+        multiples = dependence(compressed.factor[:, places] / reference, start.kept, column)
+        direction[:] = multiples / reference * reference[column] / spread[column]
     whole = directions = np.column_stack([idle, basis])
 
     coefficients, counted = start.coefficients, np.zeros(len(levels), bool)
     while True:
-        residuals = y - centred @ coefficients
-        design = np.column_stack([centred @ directions, np.full(data.rows, float(data.intercept))])
-        design[:, : len(aliased)] = 0.0
+        residuals = residuals_from(data, columns, origin, coefficients)
+        level = float(data.mean(residuals)) * data.intercept
+        design = np.zeros((data.rows, whole.shape[1] + 1))
+        design[:, -1] = data.intercept
+        for place, direction in enumerate(directions.T[len(aliased) :], len(aliased)):
+            design[:, place] = shifted_dot(x, origin[:-1], direction, -offsets @ direction)
         rates = np.column_stack([normals @ directions, np.zeros(len(levels))])
+        # A step that changes no fit is free, so a rate that is only rounding would meet any limit.
+        free, sizes = rates[:, : len(aliased)], abs(normals) @ abs(directions[:, : len(aliased)])
+        free[np.abs(free) < _CANCELLED * sizes] = 0.0
         rows = unit_rows(rates, levels - normals @ coefficients)
         try:
-            step = least_absolute_deviation(
-                design.astype(float), residuals.astype(float), weights, *rows
-            )
+            step = least_absolute_deviation(design, residuals - level, weights, *rows)
         except SolverError:
             if counted.all():
                 raise
@@ -204,14 +229,24 @@ def _fit_absolute(
             coefficients = np.zeros(len(columns))
         else:
             coefficients = coefficients + directions @ step[:-1]
-            errors = np.abs(residuals - design @ step).astype(float)
+            errors = np.abs(residuals - level - design @ step)
             rounding = 1e-9 * errors.mean() / spread + 1e-14 * np.abs(coefficients)
             broken = (normals @ coefficients + np.abs(normals) @ rounding < levels) & ~counted
             if not broken.any():
-                shift = step[-1] * data.intercept - start.means @ coefficients
-                intercept = float(compressed.means[-1] + shift)
-                return PenalisedFit(float(weights @ errors), intercept, coefficients)
+                return coefficients
             counted |= broken
         lengths = unit_rows(normals / spread, levels)[0][counted] * spread @ whole
         factor = triangle(np.vstack([np.eye(whole.shape[1]), lengths]))
         directions = linalg.solve_triangular(factor, whole.T, trans="T").T
+
+
+def _absolute_fit_at(
+    data: Observations, columns: Ints, origin: Floats, coefficients: Floats
+) -> PenalisedFit:
+    """These coefficients with their best intercept, the weighted median of what they leave."""
+    residuals = residuals_from(data, columns, origin, coefficients)
+    weights = np.ones(data.rows) if data.weights is None else data.weights
+    order = np.argsort(residuals)
+    running = np.cumsum(weights[order])
+    level = float(residuals[order[np.searchsorted(running, running[-1] / 2)]]) * data.intercept
+    return PenalisedFit(float(weights @ np.abs(residuals - level)), coefficients, origin, level)

@@ -41,7 +41,7 @@ class StandardForm:
         self._stored = np.empty((width, self.rows), np.float32 if self._single else np.float64)
         self._scales = np.zeros(width)
         self._blocks: dict[int, Floats] = {}
-        # How much standardising magnified a change relative to the uncentred length.
+        # How much standardising magnified a change relative to the reference length.
         self.amplification = np.ones(width)
         step = max(1, _CELLS_PER_CHUNK // self.rows)
         for first in range(0, width, step):
@@ -91,25 +91,26 @@ class StandardForm:
         return self.compressed.factor[:, :-1][:, columns], self.compressed.means[:-1][columns]
 
     def _measure(self, columns: slice) -> tuple[Floats, Floats, Floats]:
-        """Centred columns, their lengths, and their lengths before centring."""
+        """Centred columns, their lengths, and their reference lengths for the aliasing rule."""
         centred, means = self._centred(columns)
         lengths = np.sqrt(np.einsum("ij,ij->j", centred, centred))
-        return centred, lengths, self.data.uncentred_lengths(lengths, means)
+        places = np.arange(*columns.indices(self.width))
+        return centred, lengths, self.data.reference_lengths(places, lengths, means)
 
     def _scale_columns(self, columns: slice) -> None:
-        centred, lengths, uncentred = self._measure(columns)
-        live = lengths >= ALIASING * uncentred
+        centred, lengths, reference = self._measure(columns)
+        live = lengths >= ALIASING * reference
         self._scales[columns] = scales = live / np.where(lengths > 0, lengths, np.inf)
-        self.amplification[columns] = np.maximum(uncentred * scales, 1.0)
+        self.amplification[columns] = np.maximum(reference * scales, 1.0)
         self._stored[columns] = (centred * scales).T
 
     def _orthonormalise(self, term: int) -> None:
         columns = slice(self.starts[term], self.starts[term + 1])
-        centred, _, uncentred = self._measure(columns)
-        kept, _, inverse = independent_columns(centred / uncentred, self.y)
+        centred, _, reference = self._measure(columns)
+        kept, _, inverse = independent_columns(centred / reference, self.y)
         block = np.zeros((len(kept), len(kept)))
-        block[np.ix_(kept, kept)] = inverse / uncentred[kept, None]
+        block[np.ix_(kept, kept)] = inverse / reference[kept, None]
         self._blocks[term] = block
         self._scales[columns] *= kept
-        self.amplification[columns] = np.maximum(np.abs(block.T * uncentred).max(axis=1), 1.0)
+        self.amplification[columns] = np.maximum(np.abs(block.T * reference).max(axis=1), 1.0)
         self._stored[columns] = (centred @ block).T

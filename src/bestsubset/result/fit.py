@@ -12,6 +12,7 @@ from bestsubset.candidates.design import INTERCEPT
 from bestsubset.errors import InputError, how_to_install
 from bestsubset.files import FilePath
 from bestsubset.problem import Status, Support
+from bestsubset.regression.compensated import careful_dot
 from bestsubset.regression.least_squares import least_squares
 from bestsubset.regression.observations import Floats, Ints
 from bestsubset.result.display import Displayed
@@ -105,11 +106,13 @@ class Fit(Displayed):
         weights = np.ones(data.rows) if data.weights is None else data.weights
         x = data.x[:, self.columns]
         values = np.array(list(self.coefficients.values()))
-        fitted = x @ values[data.intercept :] + values[: data.intercept].sum()
+        fitted = careful_dot(x, values[data.intercept :], values[: data.intercept].sum())
         distance = np.square((x - refit.means)[:, refit.kept] @ refit.inverse_factor).sum(axis=1)
         leverage = np.minimum(weights * (distance + data.intercept / weights.sum()), 1.0)
         residuals = data.y - fitted
-        variance = max(weights @ residuals**2, data.exact_rss) / max(data.rows - self.rank, 1)
+        variance = max(float(weights @ residuals**2), data.exact_rss) / max(
+            data.rows - self.rank, 1
+        )
         # A row that is fitted by a coefficient of its own has no residual to standardize.
         spread = np.sqrt(variance * np.where(leverage < 1 - 1e-10, 1 - leverage, np.nan) / weights)
         return {

@@ -136,9 +136,7 @@ def _batch_rss(compressed: Compressed, columns: Ints, full_rank: bool) -> tuple[
     rss = np.square(triangles[:, -1, -1])
     doubtful = rss < _NEARLY_EXACT * compressed.data.total
     if width and not full_rank:
-        centred = np.linalg.norm(triangles[:, :, :-1], axis=1)
-        lengths = compressed.data.uncentred_lengths(centred, compressed.means[columns])
-        scaled = triangles[:, :-1, :-1] / lengths[:, None, :]
+        scaled = triangles[:, :-1, :-1] / compressed.reference_lengths[columns][:, None, :]
         doubtful |= np.abs(scaled.diagonal(0, 1, 2)).min(axis=1) < 10 * ALIASING
         reach = np.linalg.norm(np.linalg.inv(scaled[~doubtful]), axis=2).max(axis=1)
         doubtful[~doubtful] = reach * 10 * ALIASING > 1

@@ -1,16 +1,20 @@
 """What to know before trusting a model's coefficients, or any selection from these rows."""
 
+from collections.abc import Iterator
+
 import numpy as np
 from scipy.linalg import lapack
 
-from bestsubset.regression.least_squares import least_squares
-from bestsubset.regression.observations import Floats
+from bestsubset.regression.compression import Compressed, compress
+from bestsubset.regression.least_squares import aliased_shares, fit_compressed, least_squares
+from bestsubset.regression.observations import ALIASING, Floats, Ints
 from bestsubset.result import Fit
 from bestsubset.tables.table import listed
 from bestsubset.verifier.refit import Verifier
 
 _HIGH_INFLATION = 50.0
 _FEW_ROWS_PER_COLUMN = 5
+_MOST_SUSPECTS = 50
 
 
 def model_notes(verifier: Verifier, fit: Fit) -> list[str]:
@@ -24,6 +28,12 @@ def model_notes(verifier: Verifier, fit: Fit) -> list[str]:
         notes.append(
             f"The coefficients of {listed(fit.not_identifiable)} are not identifiable: these "
             "columns are exactly collinear, and the values shown are one solution of many."
+        )
+    if inexact := _inexactly_aliased(verifier, fit):
+        notes.append(
+            f"Treated as aliased: {listed(inexact)}. Each differs from a constant, or from a "
+            "combination of other columns, by no more than rounding could explain. If that "
+            "difference is real, give it as a column of its own."
         )
     inflation = _inflation(verifier, fit)
     if high := [fit.terms[place] for place in np.flatnonzero(inflation > _HIGH_INFLATION)]:
@@ -43,6 +53,38 @@ def scarcity_notes(verifier: Verifier) -> list[str]:
         f"Only {rows / width:.2g} rows for each candidate column: the selected terms may "
         "change from sample to sample, and the fit on these rows flatters them."
     ]
+
+
+def _inexactly_aliased(verifier: Verifier, fit: Fit) -> list[str]:
+    """Columns for which the aliasing rule decides: something is left of them, but too little."""
+    if verifier.is_full_rank:
+        return []
+    found: set[int] = set()
+    for compressed in _suspects(verifier, fit):
+        kept = fit_compressed(compressed, compressed.columns).kept
+        if not kept.all():
+            centred = compressed.factor[:, :-1]
+            shares, left = aliased_shares(centred, kept)
+            lengths = np.linalg.norm(centred, axis=0)
+            noise = 10 * compressed.precision * (lengths[~kept] + lengths[kept] @ np.abs(shares))
+            found.update(compressed.columns[~kept][left > noise].tolist())
+    return [verifier.candidates.column_names[column] for column in sorted(found)]
+
+
+def _suspects(verifier: Verifier, fit: Fit) -> Iterator[Compressed]:
+    """All columns at once or, in wide data, the model's own, near-constants and near-copies."""
+    data, standard = verifier.data, verifier.problem.standard
+    if standard.compressed is not None:
+        yield standard.compressed
+        return
+    groups: list[Ints] = [fit.columns, np.flatnonzero(~standard.live)[:_MOST_SUSPECTS]]
+    # Near-copies have nearly the same product with any vector.
+    keys = np.abs(standard.correlate(np.random.default_rng(0).normal(size=standard.rows)))
+    order = np.flatnonzero(standard.live)[np.argsort(keys[standard.live])]
+    pairs = np.column_stack([order[:-1], order[1:]])
+    close = np.diff(keys[order]) < 4 * ALIASING * standard.amplification[pairs].max(axis=1)
+    groups.extend(np.sort(pairs[close][:_MOST_SUSPECTS]))
+    yield from (compress(data, columns) for columns in groups if len(columns))
 
 
 def _inflation(verifier: Verifier, fit: Fit) -> Floats:

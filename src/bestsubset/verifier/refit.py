@@ -1,4 +1,4 @@
-"""A support -> a checked Fit: a QR refit on the original data, held against the rules."""
+"""A support -> a checked Fit: a refit, its loss on the original rows, and the rules."""
 
 import math
 from collections.abc import Iterator, Sequence
@@ -12,11 +12,17 @@ from bestsubset.problem import OPTIMAL_GAP, Problem, Support
 from bestsubset.regression.absolute import laplace_rss
 from bestsubset.regression.compression import Compressed, compress
 from bestsubset.regression.criteria import CRITERIA, Criterion, Numbers
-from bestsubset.regression.least_squares import LeastSquares, fit_compressed, independent_columns
+from bestsubset.regression.least_squares import (
+    LeastSquares,
+    fit_compressed,
+    independent_columns,
+    intercept_from,
+)
 from bestsubset.regression.observations import Floats, Ints
-from bestsubset.regression.penalised import fit_objective
+from bestsubset.regression.penalised import PenalisedFit, fit_objective
 from bestsubset.result import INTERCEPT, Fit
 from bestsubset.result.records import Record
+from bestsubset.verifier.losses import Equation, losses, ridge_penalty
 
 _SHARED_COLUMNS = 128  # models share one pass over the rows while they use no more than this
 _WIDE_FULL_FIT = 3e6  # rows² × columns, up to which a wide model with all terms is fitted
@@ -81,8 +87,9 @@ class Verifier:
     def fits(self, supports: Sequence[Support]) -> list[Fit]:
         """The refit of each model, in order, with nothing claimed about optimality."""
         entries = [
-            self._refit(compressed, support, columns)
-            for compressed, support, columns in self._compressed_for(supports)
+            entry
+            for compressed, members in self._groups(supports)
+            for entry in self._entries(compressed, members)
         ]
         rss, objective, rank, size = (
             np.array([entry[key] for entry in entries])
@@ -112,10 +119,10 @@ class Verifier:
                 f"{fit.objective:.10g}. These columns may be too nearly collinear to fit reliably."
             )
 
-    def _compressed_for(
+    def _groups(
         self, supports: Sequence[Support]
-    ) -> Iterator[tuple[Compressed, Support, Ints]]:
-        """Each model with a QR that covers it; neighbours share one while it stays narrow."""
+    ) -> Iterator[tuple[Compressed, list[tuple[Support, Ints]]]]:
+        """Neighbouring models with few columns between them, and a factor that covers them."""
         groups: list[tuple[set[int], list[tuple[Support, Ints]]]] = []
         widest = 0
         for support in supports:
@@ -127,36 +134,55 @@ class Verifier:
                 widest = len(own)
             groups[-1][0].update(own)
             groups[-1][1].append((support, columns))
+        rows, width = self.data.x.shape
+        whole = self.problem.standard.compressed if rows > width else None
         for union, members in groups:
-            compressed = compress(self.data, np.array(sorted(union), dtype=np.intp))
-            for support, columns in members:
-                yield compressed, support, columns
+            yield whole or compress(self.data, np.array(sorted(union), dtype=np.intp)), members
 
-    def _refit(self, compressed: Compressed, support: Support, columns: Ints) -> Record:
+    def _entries(self, compressed: Compressed, members: list[tuple[Support, Ints]]) -> list[Record]:
+        """Fitting supplies only the coefficients: each loss is what they reach on the rows."""
         problem = self.problem
-        fit = fit_compressed(compressed, columns)
-        entry: Record = {
-            "support": tuple(support),
-            "columns": columns,
-            "size": len(support),
-            "terms": [problem.names[term] for term in support],
-            "coefficients": self._named(columns, fit.intercept, fit.coefficients),
-            "objective": fit.rss,
-            "rss": fit.rss,
-            "rank": fit.rank,
-            "exact": fit.rss <= self.data.exact_rss,
-            "not_identifiable": self.not_identifiable(compressed, columns, fit),
-            "broken_rules": problem.rules.broken(support),
-        }
+        fits = [fit_compressed(compressed, columns) for _, columns in members]
+        equations = [_equation(own, fit) for (_, own), fit in zip(members, fits, strict=True)]
+        squares = losses(self.data, equations).squared.tolist()
+        entries: list[Record] = [
+            {
+                "support": tuple(support),
+                "columns": columns,
+                "size": len(support),
+                "terms": [problem.names[term] for term in support],
+                "coefficients": self._named(equation),
+                "objective": rss,
+                "rss": rss,
+                "rank": fit.rank,
+                "exact": rss <= self.data.exact_rss,
+                "not_identifiable": self.not_identifiable(compressed, columns, fit),
+                "broken_rules": problem.rules.broken(support),
+            }
+            for (support, columns), fit, equation, rss in zip(
+                members, fits, equations, squares, strict=True
+            )
+        ]
         if not problem.objective.is_least_squares:
-            other = fit_objective(compressed, columns, problem.owners[columns], problem.objective)
+            self._apply_objective(compressed, entries)
+        return entries
+
+    def _apply_objective(self, compressed: Compressed, entries: list[Record]) -> None:
+        problem, objective = self.problem, self.problem.objective
+        equations = [
+            _equation(own, fit_objective(compressed, own, problem.owners[own], objective))
+            for own in (entry["columns"] for entry in entries)
+        ]
+        reached = losses(self.data, equations)
+        values = reached.absolute if objective.loss == "absolute" else reached.squared
+        for entry, equation, value in zip(entries, equations, values.tolist(), strict=True):
             entry["least_squares"] = entry["coefficients"]
-            entry["coefficients"] = self._named(columns, other.intercept, other.coefficients)
-            entry["objective"] = float(other.objective)
-            limited = problem.objective.limits_coefficients
-            if limited and self._breaks_limits(compressed, columns, other.coefficients):
+            entry["coefficients"] = self._named(equation)
+            value += ridge_penalty(problem, equation) if objective.ridge else 0.0
+            entry["objective"] = math.inf if math.isnan(value) else value  # no coefficients fit
+            limited = objective.limits_coefficients
+            if limited and self._breaks_limits(compressed, equation.columns, equation.coefficients):
                 entry["broken_rules"] = [*entry["broken_rules"], "the limits on coefficients"]
-        return entry
 
     def _breaks_limits(self, compressed: Compressed, columns: Ints, coefficients: Floats) -> bool:
         """By more than a small share of the coefficients, or of those that would explain all."""
@@ -171,9 +197,9 @@ class Verifier:
         names = self.candidates.column_names
         return [INTERCEPT] * self.data.intercept + [names[column] for column in columns.tolist()]
 
-    def _named(self, columns: Ints, intercept: float, values: Floats) -> dict[str, float]:
-        numbers = [float(intercept)] * self.data.intercept + values.tolist()
-        return dict(zip(self.names(columns), numbers, strict=True))
+    def _named(self, equation: Equation) -> dict[str, float]:
+        numbers = [equation.intercept.high] * self.data.intercept + equation.coefficients.tolist()
+        return dict(zip(self.names(equation.columns), numbers, strict=True))
 
     def not_identifiable(
         self, compressed: Compressed, columns: Ints, fit: LeastSquares
@@ -184,9 +210,17 @@ class Verifier:
         if not self.data.intercept:
             return names
         # The intercept is lost too if the columns have the model's whole rank without it.
-        centred = compressed.factor[:, np.searchsorted(compressed.columns, columns)]
-        lengths = self.data.uncentred_lengths(np.linalg.norm(centred, axis=0), fit.means)
-        level = np.sqrt(self.data.rows * self.data.mean_weight) * fit.means
-        uncentred = np.vstack([level, centred]) / lengths
-        kept = independent_columns(uncentred, np.zeros(len(uncentred)))[0]
-        return names if kept.sum() >= fit.rank else names[1:]
+        places = np.searchsorted(compressed.columns, columns)
+        scaled = compressed.factor[:, places] / compressed.reference_lengths[places]
+        levels = math.sqrt(self.data.rows * self.data.mean_weight) * fit.means
+        levels /= compressed.reference_lengths[places]
+        # Shrinking one row changes no rank, and keeps large means from hiding the other rows.
+        uncentred = np.vstack([levels / np.abs(levels[~fit.identifiable]).max(initial=1.0), scaled])
+        involved = uncentred[:, ~fit.identifiable]
+        kept = independent_columns(involved, np.zeros(len(involved)))[0]
+        return names if kept.sum() > fit.kept[~fit.identifiable].sum() else names[1:]
+
+
+def _equation(columns: Ints, fit: LeastSquares | PenalisedFit) -> Equation:
+    intercept = intercept_from(fit.origin, fit.level, fit.coefficients)
+    return Equation(columns, intercept, fit.coefficients)

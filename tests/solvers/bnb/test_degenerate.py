@@ -25,7 +25,7 @@ def test_an_aliased_column_beside_a_nearly_aliased_one(seed):
 def test_a_copy_with_a_smaller_mean_is_not_left_out():
     rng = np.random.default_rng(0)
     base, hidden = rng.integers(-2, 3, 64), rng.normal(size=64)
-    x = np.column_stack([base + 1e9, base, base + 1e-3 * hidden, rng.normal(size=(64, 3))])
+    x = np.column_stack([base + (1e9 + 0.1), base, base + 1e-7 * hidden, rng.normal(size=(64, 3))])
     problem = make_problem(x, hidden + 0.1 * rng.normal(size=64))
     assert run(bnb.solve, problem, Goal((2,)), COLD)[0].by_size[2].top()[0].support == (1, 2)
 

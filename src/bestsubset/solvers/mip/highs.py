@@ -24,8 +24,11 @@ _TUNING = {
     "mip_pscost_minreliable": 0,
     "mip_detect_symmetry": False,
     "mip_rel_gap": 0.0,
-    "mip_abs_gap": 1e-8,
+    "mip_abs_gap": 1e-7,
 }
+# HiGHS prunes what is within its feasibility tolerance of the cutoff or the incumbent, so its
+# bound can be that much too high. On a magnified objective, allowing for that costs no proof.
+_MAGNIFIED = 16.0
 _Status = highspy.HighsModelStatus
 _CLOSED = (_Status.kOptimal, _Status.kInfeasible, _Status.kObjectiveBound)
 _STOPPED = (
@@ -47,12 +50,11 @@ class Highs(Library):
 
     def solve(self, flat: Flat, cutoff: float, watch: Watch) -> Answer:
         options = self.options
-        highs = load_program(flat.costs, flat.columns, flat.matrix, flat.rows)
-        highs.changeObjectiveOffset(flat.constant)
+        highs = load_program(_MAGNIFIED * flat.costs, flat.columns, flat.matrix, flat.rows)
+        highs.changeObjectiveOffset(_MAGNIFIED * flat.constant)
         places = np.arange(len(flat.costs), dtype=np.int32)
         highs.changeColsIntegrality(len(places), places, flat.integer.astype(np.uint8))
         settings = _TUNING | {
-            "objective_bound": cutoff,
             "time_limit": watch.seconds_left,
             "threads": options.threads or 0,
             "random_seed": options.seed % 2**31,
@@ -61,6 +63,8 @@ class Highs(Library):
             highs.setOptionValue(name, value)
         for name, value in options.solver_options.items():
             highs.setOptionValue(name, str(value))
+        pruned = float(highs.getOptionValue("mip_feasibility_tolerance")[1])
+        highs.setOptionValue("objective_bound", _MAGNIFIED * cutoff + pruned)
 
         solutions = []
 
@@ -68,7 +72,7 @@ class Highs(Library):
             solutions.append(np.array(event.data_out.mip_solution[: flat.indicators]))
 
         def poll(event: Any) -> None:
-            self.bound = event.data_out.mip_dual_bound
+            self.bound = (event.data_out.mip_dual_bound - pruned) / _MAGNIFIED
             if self.cancelled.is_set():
                 event.interrupt()
 
@@ -84,4 +88,6 @@ class Highs(Library):
             solutions.append(np.array(highs.getSolution().col_value[: flat.indicators]))
         bound = info.mip_dual_bound if status in (_Status.kOptimal, *_STOPPED) else math.inf
         end: End = "closed" if status in _CLOSED else "stopped"
-        return Answer(end, bound, tuple(solutions), max(info.mip_node_count, 0))
+        return Answer(
+            end, (bound - pruned) / _MAGNIFIED, tuple(solutions), max(info.mip_node_count, 0)
+        )

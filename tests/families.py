@@ -1,0 +1,230 @@
+"""The campaign's problems beyond the plain squared loss, each with its own brute force."""
+
+import itertools
+import math
+from collections.abc import Callable
+from fractions import Fraction
+from functools import partial
+from importlib.util import find_spec
+from typing import NamedTuple
+
+import numpy as np
+
+import bestsubset as bs
+from tests import code_paths, exact, oracle
+from tests.problems import NASTY, ORDINARY
+from tests.selection.samples import every_model, random_candidates
+
+
+class Case(NamedTuple):
+    candidates: bs.CandidateSet
+    keywords: dict
+    models: dict  # {size: its permitted models, best first}
+    settings: tuple = ()  # for code_paths.watching
+    check: Callable = lambda fit: ()  # yields what else is wrong with the chosen model
+
+
+def refuses_weights(family, error):
+    return family == "weights" and "weights" in str(error) and "lost in" in str(error)
+
+
+def _on_grid(values, bits):
+    return np.round(values * 2.0**bits) / 2.0**bits
+
+
+def _harsh_columns(rng, bits):
+    """Multiples of 2**-bits, so that a dependence is exact; often with a near-copy beside it."""
+    rows = int(rng.integers(9, 18))
+    x, noise = _on_grid(rng.normal(size=(rows, 5)), bits), rng.standard_t(3, rows)
+    y = x @ (rng.normal(size=5) * (rng.random(5) < 0.6)) + rng.choice([1e-3, 0.3, 1, 1]) * noise
+    if rng.random() < 0.6:
+        distance = 10 ** rng.uniform(max(-8, 0.3 * (3 - bits)), -1)
+        x[:, 3] = x[:, 2] + _on_grid(distance * x[:, 3], bits)
+    if rng.random() < 0.6:
+        x[:, 1] = x[:, 0] * rng.choice([0, 1, 1]) + x[:, 2]
+    return x[:, rng.permutation(5)], _on_grid(y, bits)
+
+
+def _limits(rng, bounds, constraints):
+    """The keywords of `select`, and the same limits as normals @ β ≥ levels."""
+    keywords, rows = {}, []
+    if bounds:
+        choices = [(0, math.inf)] * 4 + [(-math.inf, 0), (-0.25, 0.5), (-math.inf, math.inf)]
+        picked = [choices[place] for place in rng.integers(len(choices), size=5)]
+        keywords["bounds"] = {f"x{j}": interval for j, interval in enumerate(picked)}
+        rows += [(row, *interval) for row, interval in zip(np.eye(5), picked, strict=True)]
+    for _ in range(constraints):
+        row = rng.choice([-1.0, 0, 1, 1, 2], 5)
+        row[rng.integers(5)] = 1.0
+        interval = [(1, 1), (0, 0), (0.5, math.inf), (-0.25, 0.25)][rng.integers(4)]
+        named = {f"x{j}": float(weight) for j, weight in enumerate(row)}
+        keywords.setdefault("constraints", []).append((named, *interval))
+        rows.append((row, *interval))
+    sides = [
+        (s * row, s * end) for row, *ends in rows for s, end in zip((1, -1), ends, strict=True)
+    ]
+    table = np.array([[*row, level] for row, level in sides if level > -math.inf]).reshape(-1, 6)
+    return keywords, exact.rational(table[:, :-1]), exact.rational(table[:, -1])
+
+
+def _far_from_zero(rng, x, y, bits):
+    """Constants added to some columns and to y, up to the largest that keep every value exact."""
+    both = np.column_stack([x, y]) * 2.0**bits  # whole numbers
+    offsets = np.round(10 ** rng.uniform(6, 15.8, 6)) * rng.choice([-1, 0, 1, 1], 6)
+    both += np.where(rng.random(6) < 0.3, 1_700_000_000_000, offsets)
+    return both[:, :-1], both[:, -1]
+
+
+def _extreme_weights(rng, rows):
+    weights, ratio = rng.uniform(0.5, 2, rows), 10 ** rng.uniform(3, rng.choice([7, 12, 30]))
+    if rng.random() < 0.25:
+        return ratio ** rng.random(rows)
+    some = rng.choice(rows, rng.choice([1, 1, 2, 3, 7]), replace=False)
+    weights[some] *= ratio ** rng.choice([1, 1, 1, -1])
+    return weights
+
+
+def _in_fractions(family, seed):
+    """Five terms, small enough for every fit to be found in exact arithmetic."""
+    rng = np.random.default_rng([seed, *family.encode()])
+    bits = int(rng.choice([8, 20, 30])) if family == "offsets" else 36
+    x, y = _harsh_columns(rng, bits)
+    weights = _on_grid(rng.uniform(0.2, 5, len(y)), 4) if rng.random() < 0.3 else np.ones(len(y))
+    intercept = family == "offsets" or bool(rng.random() < 0.8)
+    # Scaled by a tenth, the stored columns are dependent only up to rounding.
+    scale = 1.0 if family == "offsets" else float(rng.choice([1, 0.1]))
+    if family == "offsets":
+        x, y = _far_from_zero(rng, x, y, bits)
+    if family == "weights":
+        weights = _extreme_weights(rng, len(y))
+    share = {"absolute": 1, "bounds": 0.4, "constraints": 0.4}.get(family, 0.2)
+    absolute, extras = rng.random() < share, 0.3 if family == "absolute" else 0.12
+    keywords, normals, levels = _limits(
+        rng,
+        family == "bounds" or rng.random() < extras,
+        int(rng.choice([1, 1, 2])) * (family == "constraints" or rng.random() < extras),
+    )
+    solver = "highs" if absolute or keywords or rng.random() < 0.2 else "bnb"
+    if solver == "highs" and rng.random() < 0.1 and find_spec("pyscipopt"):
+        solver = "scip"
+    keywords |= {
+        "solver": solver,
+        "size": int(rng.integers(1, 6)),
+        "loss": "absolute" if absolute else "squared",
+        "ridge": 0.0 if absolute else float(rng.choice([0, 0, 0, 2**-20, 0.125])),
+        "nbest": int(rng.choice([1, 1, 1, 3])),
+        "warm_start": bool(rng.random() < 0.3),
+        "threads": 1,
+    }
+    candidates = bs.CandidateSet(scale * x, y, weights=weights, intercept=intercept)
+
+    x, y, weights = exact.rational(x) * Fraction(scale), exact.rational(y), exact.rational(weights)
+    products = exact.cross_products(x, y, weights, intercept)
+    ones = exact.rational(np.ones((len(y), int(intercept))))
+
+    def least(support):
+        own = normals[:, support]
+        used = (own != 0).any(axis=1) | (levels > 0)
+        if absolute:
+            padded = np.column_stack([own, np.zeros((len(own), int(intercept)), object)])
+            design = np.column_stack([x[:, support], ones])
+            return exact.least_absolute(design, y, weights, padded[used], levels[used])
+        block = products[np.ix_([*support, -1], [*support, -1])]
+        return exact.least_squares(block, keywords["ridge"], own[used], levels[used])
+
+    def check(fit):
+        """The coefficients that users see reach the objective, but for the intercept's last bit."""
+        values, support = exact.rational(list(fit.coefficients.values())), list(fit.support)
+        beta, stored = values[intercept:], exact.rational(candidates.data.x[:, support])
+        sizes = np.abs(np.column_stack([ones, stored]) @ values - y)
+        sizes = np.maximum(sizes - intercept * Fraction(math.ulp(values[0])), 0)
+        reached = weights @ (sizes if absolute else sizes**2)
+        reached += Fraction(keywords["ridge"]) * (products.diagonal()[support] @ beta**2)
+        if reached > fit.objective * (1 + 1e-6) + candidates.data.exact_rss:
+            yield f"{fit.terms}: claims {fit.objective}, reaches {float(reached)}"
+        slack = 1e-7 + 1e-13 * float(np.abs(beta).sum())
+        if (normals[:, support] @ beta + slack < levels).any():
+            yield f"{fit.terms}: the coefficients break a limit"
+
+    supports = itertools.combinations(range(5), keywords["size"])
+    models = [oracle.Model(support, least(list(support)), None) for support in supports]
+    models = sorted((m for m in models if m.objective < math.inf), key=lambda m: m.objective)
+    return Case(candidates, keywords, {keywords["size"]: models} if models else {}, (), check)
+
+
+def threads(seed):
+    """Short slices, so that even these small trees are shared."""
+    rng, kinds = np.random.default_rng([seed, 2]), ORDINARY + NASTY
+    candidates = random_candidates(seed, kinds[seed % len(kinds)], rng.random() < 0.3, terms=9)
+    keywords = {
+        "solver": "bnb",
+        "max_size": len(candidates.terms),
+        "criterion": str(rng.choice(["aic", "bic"])),
+        "variance": 1.0,
+        "nbest": int(rng.choice([1, 3])),
+        "warm_start": False,
+        "threads": int(rng.integers(2, 5)),
+    }
+    return Case(candidates, keywords, every_model(candidates), code_paths.SHARING)
+
+
+def _leading_supports(products, size, count, first=0):
+    """The best `count` of all (RSS, support), by eliminating one column at a time."""
+    if size == 2:
+        gram, cross = products[:-1, :-1], products[:-1, -1]
+        own = gram.diagonal()
+        a, b = np.triu_indices(len(own), 1)
+        left = own[b] - gram[a, b] ** 2 / own[a]
+        gains = cross[a] ** 2 / own[a] + (cross[b] - gram[a, b] * cross[a] / own[a]) ** 2 / left
+        best = np.argpartition(-gains, min(count, len(gains) - 1))[:count]
+        return [(products[-1, -1] - gains[i], (first + a[i], first + b[i])) for i in best]
+    found = []
+    for j in range(len(products) - size):
+        row = products[j, j + 1 :]
+        rest = products[j + 1 :, j + 1 :] - np.outer(row, row / products[j, j])
+        if size == 1:
+            found.append((rest[-1, -1], (first + j,)))
+        else:
+            after = _leading_supports(rest, size - 1, count, first + j + 1)
+            found += [(rss, (first + j, *others)) for rss, others in after]
+    return sorted(found)[:count]
+
+
+def _many_columns(single, seed):
+    """Over 300 columns, with rivals of the true terms that single precision can barely tell."""
+    rng = np.random.default_rng([seed, 3, single])
+    width = int(rng.integers(301, 340))
+    rows = int(rng.integers(15, 80)) if single or rng.random() < 0.7 else 2 * width
+    x = rng.normal(size=(rows, width)) + rng.choice([0, 1]) * rng.normal(size=(rows, 1))
+    true, rivals = rng.choice(width, (2, 3), replace=False)
+    y = x[:, true] @ rng.normal(size=3) + rng.choice([0.03, 0.3, 3]) * rng.normal(size=rows)
+    if rng.random() < 0.6:
+        x[:, rivals] = x[:, true] + 10 ** rng.uniform(-5.5, -2) * x[:, rivals]
+    keywords = {
+        "solver": "bnb",
+        "size": int(rng.choice([1, 2, 3], p=[0.2, 0.7, 0.1])),
+        "ridge": float(rng.choice([0, 0.01, 0.5])),
+        "nbest": int(rng.choice([1, 3])),
+        "warm_start": bool(rng.random() < 0.3),
+        "threads": int(rng.choice([1, 1, 2])),
+    }
+    candidates = bs.CandidateSet(x + rng.choice([0, 1e6]), y)
+    products = np.cov(np.column_stack([candidates.data.x, y]).T)
+    products[np.diag_indices(width)] *= 1 + keywords["ridge"]
+    models = [
+        oracle.fit(candidates.data, candidates.starts, tuple(map(int, support)), keywords["ridge"])
+        for _, support in _leading_supports(products, keywords["size"], 30)
+    ]
+    models = {keywords["size"]: sorted(models, key=lambda model: model.objective)}
+    return Case(candidates, keywords, models, code_paths.SINGLE_PRECISION * single)
+
+
+FAMILIES = {
+    **{
+        name: partial(_in_fractions, name)
+        for name in ("absolute", "bounds", "constraints", "offsets", "weights")
+    },
+    "threads": threads,
+    "columns": partial(_many_columns, False),
+    "single": partial(_many_columns, True),
+}
