@@ -62,8 +62,6 @@ class Formula:
 
     def expand(self, dot: Sequence[str]) -> RightSide:
         """The terms, lower orders first. `dot` has the columns that `.` stands for."""
-        if not self._right.strip():
-            raise InputError("the formula has no terms after its ~")
         try:
             tree = _tree(self._right)
         except FormulaicError as error:
@@ -71,6 +69,8 @@ class Formula:
             raise InputError(f"the formula cannot be read: {cause}") from None
         except AttributeError:  # formulaic's answer to some misplaced brackets
             raise InputError("the formula cannot be read: check its brackets") from None
+        if tree is None:
+            raise InputError("the formula has no terms after its ~")
         try:
             products = self._expand(tree, dot)
         except RecursionError:
