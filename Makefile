@@ -3,7 +3,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check
 
-.PHONY: demo test lint
+.PHONY: demo test lint wheels
 
 demo: .venv/product
 	$(BIN)/bestsubset demo
@@ -17,6 +17,9 @@ lint: .venv/tools
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+wheels: .venv/tools
+	$(BIN)/python .ci/wheels.py
 
 $(BIN)/pip:
 	$(PYTHON) -m venv .venv

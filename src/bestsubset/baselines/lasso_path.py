@@ -1,14 +1,11 @@
-"""The lasso's path on standardised terms: scikit-learn's, or celer's for blocks and wide data."""
+"""The lasso's path on standardised terms, and its relaxations."""
 
-import warnings
 from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
-from celer import celer_path
-from sklearn.exceptions import ConvergenceWarning
-from sklearn.linear_model import lasso_path
 
+from bestsubset.baselines.group_lasso import group_lasso_path
 from bestsubset.presolve.basis import Basis
 from bestsubset.presolve.updating_fit import Design
 from bestsubset.problem import Problem
@@ -17,15 +14,13 @@ from bestsubset.selection.model_path import ModelPath
 
 PENALTIES = 100
 RELAXATIONS = (1.0, 0.9, 0.8, 0.7, 0.6, 0.5, 0.4, 0.3, 0.2, 0.1, 0.0)
-_TOLERANCE = 1e-7  # on the duality gap, as a share of the RSS with no terms
-_ROUGH = 1e-5  # a gap above this is worth telling the user about
-_SWEEPS = 3000
+_ROUGH = 1e-5  # a duality gap above this share of the RSS with no terms is worth a note
 _ROUNDING = 1e-9
 
 
 class LassoModels(NamedTuple):
     models: ModelPath  # for each penalty in turn, one for each relaxation
-    rough: Sequence[bool]  # for each penalty: coordinate descent ran out of sweeps
+    rough: Sequence[bool]  # for each penalty: the solver stopped short of the optimum
 
 
 def penalty_shares(problem: Problem) -> Floats:
@@ -98,32 +93,12 @@ class Lasso:
         coefficients, rough = np.zeros((len(shares), len(self._columns))), [False] * len(shares)
         first = int(np.count_nonzero(shares >= 1))
         if first < len(shares) and self._largest**2 > self.design.exact:
-            # Both libraries divide the squares by the number of rows.
-            alphas = shares[first:] * self._largest / len(self._y)
-            with warnings.catch_warnings():
-                warnings.simplefilter("ignore", ConvergenceWarning)
-                _, path, gaps = self._path(alphas)
-            coefficients[first:], rough[first:] = path.T, (gaps * len(self._y) > _ROUGH).tolist()
-        # A copy of a selected column can pick up a coefficient that is only rounding.
+            penalties = shares[first:] * self._largest
+            path, gaps = group_lasso_path(self._x, self._y, self._widths, penalties)
+            coefficients[first:], rough[first:] = path, (gaps > _ROUGH).tolist()
+        # A column on the point of entering can pick up a coefficient that is only rounding.
         coefficients[np.abs(coefficients) < _ROUNDING * self._largest] = 0.0
         return coefficients, rough
-
-    def _path(self, alphas: Floats) -> tuple[Floats, Floats, Floats]:
-        """The penalties, the coefficients (columns, penalties) and the duality gaps."""
-        x, y = self._x, self._y
-        # celer's working sets pay only where most columns stay out.
-        if not self.is_grouped and x.shape[1] <= len(y):
-            return lasso_path(x, y, alphas=alphas, tol=_TOLERANCE, max_iter=_SWEEPS, copy_X=False)
-        return celer_path(
-            x,
-            y,
-            "grouplasso" if self.is_grouped else "lasso",
-            alphas=alphas,
-            groups=self._widths.tolist(),
-            weights=np.sqrt(self._widths),
-            tol=_TOLERANCE,
-            max_epochs=_SWEEPS,
-        )
 
     def _refit(self, support: Sequence[int], union: Ints) -> Floats:
         standard = self.problem.standard

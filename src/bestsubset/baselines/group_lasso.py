@@ -1,0 +1,223 @@
+"""The group lasso for least squares, of which the lasso is the case of one column to a group.
+
+It minimises ½|y − Σ X_g β_g|² + λ Σ √width_g |β_g|. The blocks X_g need not be orthonormal, so a
+weighted problem is solved by scaling its rows.
+
+Coordinate descent needs a compiled loop, and compiling takes longer than a whole analysis. The
+two methods here spend their time in matrix products instead. Both stop on the duality gap.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+from scipy.linalg.lapack import dposv
+
+from bestsubset.regression.observations import Floats, Ints
+
+TOLERANCE = 1e-7  # on the duality gap, as a share of |y|²
+_NEWTON_STEPS = 500  # on one working set
+_STEPS_BETWEEN_CHECKS = 10
+_DAMPING = 1e-12  # keeps Newton's equations solvable when the groups are linearly dependent
+_ROUNDING = 1e-15
+
+
+class Groups:
+    """Runs of adjacent columns. In every array, columns or groups lie along the last axis."""
+
+    def __init__(self, widths: Ints) -> None:
+        self.widths, self.weights = widths, np.sqrt(widths)
+        self.owners = np.repeat(np.arange(len(widths)), widths)
+        self.are_single = len(self.owners) == len(widths)
+        self._starts = widths.cumsum() - widths
+
+    def sums(self, values: Floats) -> Floats:
+        return values if self.are_single else np.add.reduceat(values, self._starts, axis=-1)
+
+    def norms(self, values: Floats) -> Floats:
+        return np.abs(values) if self.are_single else np.sqrt(self.sums(values * values))
+
+    def spread(self, values: np.ndarray) -> np.ndarray:
+        """Each group's value, for each of its columns."""
+        return values if self.are_single else values.take(self.owners, axis=-1)
+
+
+class GroupLassoPath(NamedTuple):
+    coefficients: Floats  # (penalties, columns)
+    gaps: Floats  # how far each objective can lie above its minimum, as a share of |y|²
+
+
+def group_lasso_path(
+    x: Floats, y: Floats, widths: Ints, penalties: Floats, start: Floats | None = None
+) -> GroupLassoPath:
+    """At these falling penalties, from `start` or from zero. y must not be zero.
+
+    Of groups that are copies of one another, only the first is used.
+    """
+    length, groups = float(np.linalg.norm(y)), Groups(widths)
+    y, penalties = y / length, penalties / length
+    coefficients = np.zeros((len(penalties), x.shape[1]))
+    distinct = _distinct(x, groups)
+    columns = slice(None) if distinct.all() else groups.spread(distinct)
+    x, groups = x[:, columns], Groups(widths[distinct])
+    current = np.zeros(x.shape[1]) if start is None else start[columns] / length
+
+    path, gaps = np.tile(current, (len(penalties), 1)), np.full(len(penalties), np.inf)
+    # With more groups than rows most stay out, and products with all columns would be wasted.
+    if len(groups.widths) <= len(y):
+        _descend_together(x, y, groups, penalties, path, gaps)
+    pull = None
+    for place, penalty in enumerate(penalties.tolist()):
+        if gaps[place] > TOLERANCE:
+            path[place], pull, gaps[place] = _on_working_sets(x, y, groups, penalty, current, pull)
+        else:
+            pull = None
+        current = path[place]
+    coefficients[:, columns] = path * length
+    return GroupLassoPath(coefficients, gaps)
+
+
+def _distinct(x: Floats, groups: Groups) -> np.ndarray:
+    """False for a group with the same X_g X_g' as an earlier one, as seen from a few directions.
+
+    Any split of an effect between such copies is optimal, and the sparse one is wanted.
+    """
+    probes = np.random.default_rng(0).normal(size=(4, len(x)))
+    marks = groups.norms(probes @ x) / groups.weights
+    order = np.argsort(marks[0])
+    differs = np.abs(np.diff(marks[:, order], prepend=-np.inf)).max(axis=0) > 1e-8 * marks.max()
+    distinct = np.zeros(len(order), bool)
+    distinct[np.minimum.reduceat(order, np.flatnonzero(differs))] = True
+    return distinct
+
+
+def _gap(groups: Groups, limits: Floats, beta: Floats, pull: Floats, rss: Floats | float) -> Floats:
+    """The duality gap. `pull` is X'r for the residuals r, and `limits` is λ √width.
+
+    The dual point is r, scaled down until no group's pull exceeds its limit.
+    """
+    scale = 1 / (groups.norms(pull) / limits).max(axis=-1, initial=1.0)
+    penalty = np.vecdot(limits, groups.norms(beta))
+    return (1 - scale) ** 2 * rss / 2 + penalty - scale * np.vecdot(beta, pull)
+
+
+def _descend_together(
+    x: Floats, y: Floats, groups: Groups, penalties: Floats, path: Floats, gaps: Floats
+) -> None:
+    """Accelerated proximal gradient steps (FISTA, with restarts) for all penalties at once.
+
+    Updates `path` and `gaps`. It converges slowly on collinear columns, so it gives up after
+    about the work that Newton's method would need.
+    """
+    gram, products = x.T @ x, y @ x
+    curvature = _largest_eigenvalue(gram)
+    step, shift = np.eye(len(gram)) - gram / curvature, products / curvature
+    unsolved, limits = np.arange(len(penalties)), np.outer(penalties, groups.weights)
+    beta, ahead, age = path.copy(), path.copy(), np.zeros((len(path), 1))
+    for _ in range(15 + len(gram) // 20):
+        thresholds = limits / curvature
+        for _ in range(_STEPS_BETWEEN_CHECKS):
+            moved = ahead @ step + shift
+            moved *= groups.spread(1 - thresholds / np.maximum(groups.norms(moved), thresholds))
+            change = moved - beta
+            # The momentum starts again where it points uphill.
+            age = (age + 1) * (np.vecdot(ahead - moved, change) <= 0)[:, None]
+            beta, ahead = moved, moved + age / (age + 3) * change
+        pull = products - beta @ gram
+        path[unsolved] = beta
+        gaps[unsolved] = _gap(groups, limits, beta, pull, 1 - np.vecdot(beta, products + pull))
+        left = gaps[unsolved] > TOLERANCE
+        if not left.any():
+            return
+        unsolved, limits = unsolved[left], limits[left]
+        beta, ahead, age = beta[left], ahead[left], age[left]
+
+
+def _largest_eigenvalue(gram: Floats) -> float:
+    """A little more than the power method finds, since that approaches it from below."""
+    vector = np.random.default_rng(0).normal(size=len(gram))
+    for _ in range(20):
+        vector = gram @ (vector / np.linalg.norm(vector))
+    return 1.05 * float(np.linalg.norm(vector))
+
+
+def _on_working_sets(
+    x: Floats, y: Floats, groups: Groups, penalty: float, beta: Floats, pull: Floats | None
+) -> tuple[Floats, Floats, float]:
+    """Solves on the groups that are in or nearly so, until the others are seen to stay out.
+
+    Returns the coefficients, their pull and the gap.
+    """
+    limits, beta = penalty * groups.weights, beta.copy()
+    pull = (y - x @ beta) @ x if pull is None else pull
+    working = groups.norms(beta) > 0
+    excess = groups.norms(pull) / limits
+    while True:
+        near = np.flatnonzero(~working & (excess > 0.95))
+        working[near[np.argsort(-excess[near])[: 20 + working.sum()]]] = True
+        columns = np.flatnonzero(groups.spread(working))
+        part = x[:, columns]
+        beta[columns] = _newton(part, y, Groups(groups.widths[working]), penalty, beta[columns])
+        residuals = y - part @ beta[columns]
+        pull = residuals @ x
+        excess = groups.norms(pull) / limits
+        if not (excess[~working] > 1).any():
+            return beta, pull, float(_gap(groups, limits, beta, pull, residuals @ residuals))
+
+
+def _newton(x: Floats, y: Floats, groups: Groups, penalty: float, beta: Floats) -> Floats:
+    """An active-set method: the objective is smooth in the groups that are not zero."""
+    gram, products, limits = x.T @ x, y @ x, penalty * groups.weights
+    may_enter = not beta.any()
+    for _ in range(_NEWTON_STEPS):
+        pull = products - gram @ beta
+        if may_enter:
+            if _gap(groups, limits, beta, pull, 1 - beta @ (products + pull)) <= TOLERANCE:
+                break
+            # Groups that pull harder than their limit enter, by an exact line search.
+            excess = np.maximum(groups.norms(pull), limits) - limits
+            excess[groups.norms(beta) > 0] = 0.0
+            if excess.any():
+                entry = pull * groups.spread(excess / (excess + limits))
+                response = gram @ entry
+                length = (excess @ excess) / (entry @ response)
+                beta, pull = beta + length * entry, pull - length * response
+        beta, may_enter = _newton_step(gram, pull, groups, limits, beta)
+    return beta
+
+
+def _newton_step(
+    gram: Floats, pull: Floats, groups: Groups, limits: Floats, beta: Floats
+) -> tuple[Floats, bool]:
+    """The next coefficients, and whether every group that was in has stayed in."""
+    norms = groups.norms(beta)
+    inside = np.flatnonzero(groups.spread(norms))
+    if not len(inside):
+        return beta, True
+    divisors = np.where(norms > 0, norms, 1.0)
+    unit = beta / groups.spread(divisors)
+    hessian = gram.take(inside, axis=0).take(inside, axis=1)
+    diagonal = hessian.diagonal() * (1 + _DAMPING)
+    if not groups.are_single:
+        # The Hessian of |β| is (I − uu') / |β|, where u is β's direction.
+        owners, along = groups.owners[inside], unit[inside]
+        bend = (limits / divisors)[owners]
+        hessian -= (owners[:, None] == owners) * np.outer(bend * along, along)
+        diagonal += bend * (1 - along * along) + _DAMPING * bend * (groups.widths[owners] > 1)
+    np.fill_diagonal(hessian, diagonal)
+    downhill = (pull - groups.spread(limits) * unit)[inside]
+    _, solution, failed = dposv(hessian.T, downhill, lower=True, overwrite_a=True)
+    direction = np.zeros(len(beta))
+    direction[inside] = downhill / diagonal if failed else solution
+
+    # A group leaves at the step length that takes it through zero.
+    inward = -groups.sums(unit * direction)
+    exits = np.divide(norms, inward, out=np.full(len(norms), np.inf), where=inward > 0)
+    length, first_exit = 1.0, float(exits.min())
+    while length > 0:
+        moved = (beta + length * direction) * groups.spread(exits > length)
+        change = moved - beta
+        rise = change @ (gram @ change / 2 - pull) + limits @ (groups.norms(moved) - norms)
+        if rise <= _ROUNDING:
+            return moved, length < first_exit
+        length = first_exit if length > first_exit else length / 2
+    return beta, True
