@@ -6,6 +6,8 @@ from dataclasses import dataclass, replace
 from functools import partial
 from typing import TYPE_CHECKING, Any, ClassVar
 
+import numpy as np
+
 from bestsubset.baselines.limits import refuse_rules
 from bestsubset.baselines.procedures import run_on, settle, top_down
 from bestsubset.baselines.walk import Levels, Step, Walk
@@ -23,7 +25,7 @@ from bestsubset.selection.curve import Curve, Offer, scoring
 from bestsubset.selection.folds import make_folds
 from bestsubset.selection.model_path import ModelPath
 from bestsubset.selection.plan import Plan, make_plan
-from bestsubset.selection.question import Question, make_problem
+from bestsubset.selection.question import Question
 from bestsubset.selection.validation import size_point
 from bestsubset.selection.workers import Workers
 from bestsubset.verifier import Verifier, model_notes, scarcity_notes
@@ -87,7 +89,8 @@ def select_stepwise(
         }
         if plan.criterion == "cv":
             folds = make_folds(candidates, question.cv, options.seed)
-            task = scoring(candidates, partial(_offer, procedure.direction, plan.sizes), folds)
+            offer = partial(_offer, procedure.direction, question, plan)
+            task = scoring(candidates, offer, folds)
             visited = walk.best_by_size()
             scores = dict(workers.run(task, len(folds.held_out)))
             curve = Curve.from_scores(scores, among=[(size, 0.0) for size in visited])
@@ -110,7 +113,11 @@ def select_stepwise(
 
 def stepwise_models(problem: Problem, direction: str, sizes: Sequence[int]) -> ModelPath:
     """The model that steps by RSS reach at each of these sizes."""
-    visited = _through(problem, direction, sizes).best_by_size()
+    return _models(_through(problem, direction, sizes, None), sizes)
+
+
+def _models(walk: Walk, sizes: Sequence[int]) -> ModelPath:
+    problem, visited = walk.problem, walk.best_by_size()
     return ModelPath.of_supports(problem, [visited[k].support for k in sizes if k in visited])
 
 
@@ -134,14 +141,33 @@ def _check(verifier: Verifier, procedure: Procedure, question: Question) -> None
             raise InputError(f"{method} moves one term at a time, so it cannot honour '{rule}'.")
 
 
-def _through(problem: Problem, direction: str, sizes: Sequence[int]) -> Walk:
-    walk = Walk(problem, None, full=direction == "backward")
+def _ranking(verifier: Verifier, question: Question, plan: Plan) -> Criterion | None:
+    """What ranks the steps, unless p-values do; None is the RSS.
+
+    A wide term lowers the RSS by its width alone. So where widths differ, a path from which a size
+    will be chosen goes by a criterion: under validation AICc, which estimates the same error.
+    """
+    problem = verifier.problem
+    widths = np.delete(np.bincount(problem.owners, minlength=problem.terms), problem.rules.forced)
+    weighed = question.size is None and len(np.unique(widths)) > 1
+    if plan.criterion == "cv":
+        return verifier.criterion("aicc") if weighed else None
+    sized = question.size is not None or question.max_size is not None
+    return _criterion(verifier, plan) if weighed or question.criterion or not sized else None
+
+
+def _through(
+    problem: Problem, direction: str, sizes: Sequence[int], ranking: Criterion | None
+) -> Walk:
+    walk = Walk(problem, ranking, full=direction == "backward")
     run_on(walk, direction, sizes[0], sizes[-1])
     return walk
 
 
-def _offer(direction: str, sizes: Sequence[int], training: CandidateSet) -> list[Offer]:
-    models = stepwise_models(make_problem(training, Question()), direction, sizes)
+def _offer(direction: str, question: Question, plan: Plan, training: CandidateSet) -> list[Offer]:
+    verifier = Verifier(training)
+    walk = _through(verifier.problem, direction, plan.sizes, _ranking(verifier, question, plan))
+    models = _models(walk, plan.sizes)
     return [Offer(training, models, [(len(support), 0.0) for support in models.supports])]
 
 
@@ -155,12 +181,13 @@ def _walk(
         return walk, walk.steps[-1]
     sized = question.size is not None or question.max_size is not None
     criterion = _criterion(verifier, plan)
-    # On the way to a size, a default criterion does not rank the steps: the RSS does.
-    judge = procedure.levels or (None if sized and question.criterion is None else criterion)
+    judge = procedure.levels or _ranking(verifier, question, plan)
     walk = Walk(problem, judge, full=direction == "backward")
     lowest, highest = plan.sizes[0] if direction == "backward" else 0, plan.sizes[-1]
-    rest = settle(walk, direction, lowest, highest)
-    if sized or judge is None:
+    validated = plan.criterion == "cv"
+    # Under validation the criterion only ranks the steps, as it does in the folds.
+    rest = walk.steps[-1] if validated and judge else settle(walk, direction, lowest, highest)
+    if sized or validated or judge is None:
         run_on(walk, direction, lowest, highest)
     steps = [step for size, step in walk.best_by_size().items() if size in plan.sizes]
     if not steps:
