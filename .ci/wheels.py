@@ -1,24 +1,33 @@
 """Fails unless installing bestsubset needs no compiler on any supported platform.
 
-Only metadata is read. An installer takes the newest release even if it has no wheel, so it is not
-enough that some set of wheels exists: it must be the set that an installer would choose.
+An installer takes the newest release even if it has no wheel. So the releases are chosen first,
+and each platform must then find a wheel of each. Only metadata is read.
 """
 
 import os
 import subprocess
 import sys
+import tempfile
+from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
+from itertools import chain
 from pathlib import Path
 
 PYTHONS = ("3.11", "3.12", "3.13", "3.14")
 # Windows on ARM is absent because pyarrow and clevercsv have no wheels for it.
-PLATFORMS = {
-    "x86_64-manylinux_2_28": PYTHONS,
-    "aarch64-manylinux_2_28": PYTHONS,
-    "x86_64-apple-darwin": PYTHONS[:3],  # Numba has no wheel there for 3.14
-    "aarch64-apple-darwin": PYTHONS,
-    "x86_64-pc-windows-msvc": PYTHONS,
-}
+PLATFORMS = (
+    "x86_64-manylinux_2_28",
+    "aarch64-manylinux_2_28",
+    "aarch64-apple-darwin",
+    "x86_64-pc-windows-msvc",
+)
+# Intel Macs take an older Numba, which has no wheel for Python 3.14.
+INTEL_MAC = "sys_platform == 'darwin' and platform_machine == 'x86_64'"
+OTHERS = "sys_platform != 'darwin' or platform_machine != 'x86_64'"
+TARGETS = [
+    *((python, OTHERS, PLATFORMS) for python in PYTHONS),
+    *((python, INTEL_MAC, ("x86_64-apple-darwin",)) for python in PYTHONS[:3]),
+]
 
 
 def index_flags() -> list[str]:
@@ -32,27 +41,34 @@ def run(command: list[str]) -> subprocess.CompletedProcess[str]:
     return subprocess.run(command, capture_output=True, text=True)
 
 
-def fault(resolve: list[str], platform: str, python: str) -> str | None:
-    resolve = [*resolve, "--python-platform", platform, "--python-version", python]
-    where = f"Python {python} on {platform}"
-    wheels = run([*resolve, "--only-binary", ":all:"])
-    chosen = wheels if wheels.returncode else run(resolve)
-    if chosen.returncode:
-        return f"{where}: {chosen.stderr.strip()}"
-    lacking = sorted(set(chosen.stdout.split()) - set(wheels.stdout.split()))
-    return f"{where}: one of these has no wheel: {', '.join(lacking)}" if lacking else None
+def faults(project: Path, python: str, machines: str, platforms: Sequence[str]) -> list[str]:
+    """`machines` is a marker for these platforms, which share one choice of releases."""
+    uv = [sys.executable, "-m", "uv", "--quiet", "pip"]
+    with tempfile.TemporaryDirectory() as folder:
+        marker = f"({machines}) and python_version == '{python}'"
+        settings = f'\n[tool.uv]\nenvironments = ["{marker}"]\n'
+        Path(folder, "pyproject.toml").write_bytes(project.read_bytes() + settings.encode())
+        common = ["--directory", folder, "--python-version", python]
+        resolve = [*uv, "compile", *common, "pyproject.toml", "--universal", "-o", "pylock.toml"]
+        if (resolved := run([*resolve, *index_flags()])).returncode:
+            return [f"Python {python}: {resolved.stderr.strip()}"]
+        install = [*uv, "install", *common, "-r", "pylock.toml", "--target", folder, "--dry-run"]
+        install += ["--offline", "--only-binary", ":all:", "--python", sys.executable]
+        return [
+            f"Python {python} on {platform}: {tried.stderr.strip()}"
+            for platform in platforms
+            if (tried := run([*install, "--python-platform", platform])).returncode
+        ]
 
 
 def main() -> None:
-    project = sys.argv[1] if len(sys.argv) > 1 else Path(__file__).parents[1] / "pyproject.toml"
-    resolve = [sys.executable, "-m", "uv", "pip", "compile", str(project), *index_flags()]
-    resolve += ["--quiet", "--no-header", "--no-annotate"]
-    targets = [(platform, python) for platform in PLATFORMS for python in PLATFORMS[platform]]
-    with ThreadPoolExecutor(4) as pool:
-        faults = [found for found in pool.map(lambda t: fault(resolve, *t), targets) if found]
-    if faults:
-        sys.exit("\n".join(faults))
-    print(f"Every dependency has a wheel for all {len(targets)} pairs of platform and Python.")
+    project = Path(sys.argv[1]) if sys.argv[1:] else Path(__file__).parents[1] / "pyproject.toml"
+    with ThreadPoolExecutor(len(TARGETS)) as pool:
+        found = list(chain(*pool.map(lambda target: faults(project, *target), TARGETS)))
+    if found:
+        sys.exit("\n".join(found))
+    pairs = sum(len(platforms) for *_, platforms in TARGETS)
+    print(f"Every dependency has a wheel for all {pairs} pairs of platform and Python.")
 
 
 if __name__ == "__main__":
