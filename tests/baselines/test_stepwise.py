@@ -219,3 +219,14 @@ def test_top_down_tries_each_term_alone_when_none_stands_out():
 def test_refusals(keywords, message):
     with pytest.raises(bs.InputError, match=message):
         bs.stepwise(mixed_table(0), "y", **keywords)
+
+
+@pytest.mark.parametrize(
+    ("direction", "rows", "columns"),
+    [("forward", 30, 100), ("both", 30, 100), ("backward", 30, 28)],
+)
+def test_the_default_criterion_rarely_selects_noise(direction, rows, columns):
+    draws = (np.random.default_rng(seed).normal(size=(rows, columns + 1)) for seed in range(20))
+    results = [bs.stepwise(draw[:, 1:], draw[:, 0], direction=direction) for draw in draws]
+    assert {result.criterion for result in results} == {"ebicc"}
+    assert sum(result.best.size == 0 for result in results) >= 16

@@ -43,3 +43,15 @@ def test_the_lasso_loses_little_to_a_noise_factor_and_takes_a_real_one(relaxed):
 
 def test_a_given_size_goes_by_rss():
     assert bs.stepwise(tables(0)[0], "y", size=2).best.terms == ["x0", "g"]
+
+
+@pytest.mark.parametrize("keywords", [{}, {"max_size": 9}])
+@pytest.mark.parametrize("direction", ["forward", "backward", "both"])
+def test_factors_that_use_most_of_the_rows_stay_out(direction, keywords):
+    for seed in range(3):
+        rng = np.random.default_rng(seed)
+        table = pd.DataFrame({f"g{i}": rng.permutation(100) % 32 for i in range(3)}).astype(str)
+        table = "level " + table
+        table["x"] = rng.normal(size=100)
+        table["y"] = table["x"] + rng.normal(size=100)
+        assert bs.stepwise(table, "y", direction=direction, **keywords).best.terms == ["x"]

@@ -16,7 +16,7 @@ from bestsubset.errors import InputError
 from bestsubset.presolve.search import SolverOptions
 from bestsubset.problem import TIE, Problem
 from bestsubset.regression.blas import blas_threads
-from bestsubset.regression.criteria import CRITERIA, Criterion
+from bestsubset.regression.criteria import Criterion
 from bestsubset.result import Result
 from bestsubset.result.display import plot
 from bestsubset.result.records import Record
@@ -77,7 +77,7 @@ def select_stepwise(
         _check(verifier, procedure, question)
         plan = make_plan(verifier, question)
         if procedure.levels or procedure.direction == "top_down":
-            notes = tuple(note for note in plan.notes if "EBIC" not in note)
+            notes = tuple(note for note in plan.notes if "BIC" not in note)
             plan = replace(plan, criterion="p", notes=notes)
         elif question.size is not None:
             plan = replace(plan, criterion=question.criterion, notes=())
@@ -85,7 +85,7 @@ def select_stepwise(
         walk, chosen = _walk(verifier, procedure, question, plan)
         details: Record = {
             "direction": procedure.direction,
-            "steps": _records(walk, _criterion(verifier, plan)),
+            "steps": _records(walk, plan.scoring(verifier)),
         }
         if plan.criterion == "cv":
             folds = make_folds(candidates, question.cv, options.seed)
@@ -148,12 +148,12 @@ def _ranking(verifier: Verifier, question: Question, plan: Plan) -> Criterion | 
     will be chosen goes by a criterion: under validation AICc, which estimates the same error.
     """
     problem = verifier.problem
-    widths = np.delete(np.bincount(problem.owners, minlength=problem.terms), problem.rules.forced)
+    widths = np.delete(problem.widths, problem.rules.forced)
     weighed = question.size is None and len(np.unique(widths)) > 1
     if plan.criterion == "cv":
         return verifier.criterion("aicc") if weighed else None
     sized = question.size is not None or question.max_size is not None
-    return _criterion(verifier, plan) if weighed or question.criterion or not sized else None
+    return plan.scoring(verifier) if weighed or question.criterion or not sized else None
 
 
 def _through(
@@ -180,7 +180,7 @@ def _walk(
         walk = top_down(problem, procedure.level)
         return walk, walk.steps[-1]
     sized = question.size is not None or question.max_size is not None
-    criterion = _criterion(verifier, plan)
+    criterion = plan.scoring(verifier)
     judge = procedure.levels or _ranking(verifier, question, plan)
     walk = Walk(problem, judge, full=direction == "backward")
     lowest, highest = plan.sizes[0] if direction == "backward" else 0, plan.sizes[-1]
@@ -201,10 +201,6 @@ def _walk(
     return walk, next(
         s for s, score in zip(steps, scores, strict=True) if score <= min(scores) * (1 + TIE)
     )
-
-
-def _criterion(verifier: Verifier, plan: Plan) -> Criterion | None:
-    return verifier.criterion(str(plan.criterion)) if plan.criterion in CRITERIA else None
 
 
 def _result(

@@ -82,7 +82,7 @@ class Walk:
         if isinstance(self.judge, Levels):
             order = self._log_p(self._rss(fit.loss), fit.rank, rss, rank)
         else:
-            order = rss if self.judge is None else self.judge.score(rss, rank, self.size + 1)
+            order = self._order(rss, rank, self.size + 1)
         return self.adding(int(terms[_leaders(order, rss)[0]]))
 
     def removal(self) -> Move | None:
@@ -97,7 +97,7 @@ class Walk:
         if isinstance(self.judge, Levels):
             order = -self._log_p(rss, rank, self._rss(fit.loss), fit.rank)
         else:
-            order = rss if self.judge is None else self.judge.score(rss, rank, self.size - 1)
+            order = self._order(rss, rank, self.size - 1)
         return self.dropping(fit.support[places[_leaders(order, rss)[-1]]])
 
     def adding(self, term: int) -> Move:
@@ -118,6 +118,8 @@ class Walk:
             if step.action == "add":
                 return step.test.p < judge.enter
             return step.test.p > judge.remove or step.test.df == 0
+        if step.action == "drop" and math.isinf(self.score(self.steps[-1])):
+            return True  # the model has more coefficients than the criterion allows
         # A tie goes to the smaller model.
         margin = 1 - TIE if step.action == "add" else 1 + TIE
         return self.score(step) < self.score(self.steps[-1]) * margin
@@ -133,6 +135,16 @@ class Walk:
         permitted = (step for step in self.steps if step.permitted)
         ranked = sorted(permitted, key=lambda step: (len(step.support), -self.score(step)))
         return {len(step.support): step for step in ranked}
+
+    def _order(self, rss: Floats, rank: Ints, size: int) -> Floats:
+        if not isinstance(self.judge, Criterion):
+            return rss
+        scores = self.judge.score(rss, rank, size)
+        if np.isfinite(scores).any():
+            return scores
+        # Too many coefficients for the criterion. Generalised cross-validation still weighs them.
+        with np.errstate(divide="ignore"):
+            return rss / np.maximum(self.problem.data.rows - rank, 0) ** 2
 
     def _allowed(self, choices: Ints, violations: Floats) -> Ints:
         """Moves to permitted models or, from a model that is not one, the nearest to that."""
