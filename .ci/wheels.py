@@ -9,8 +9,7 @@ import subprocess
 import sys
 import tempfile
 from collections.abc import Sequence
-from concurrent.futures import ThreadPoolExecutor
-from itertools import chain
+from itertools import product
 from pathlib import Path
 
 PYTHONS = ("3.11", "3.12", "3.13", "3.14")
@@ -24,10 +23,7 @@ PLATFORMS = (
 # Intel Macs take an older Numba, which has no wheel for Python 3.14.
 INTEL_MAC = "sys_platform == 'darwin' and platform_machine == 'x86_64'"
 OTHERS = "sys_platform != 'darwin' or platform_machine != 'x86_64'"
-TARGETS = [
-    *((python, OTHERS, PLATFORMS) for python in PYTHONS),
-    *((python, INTEL_MAC, ("x86_64-apple-darwin",)) for python in PYTHONS[:3]),
-]
+TARGETS = ((OTHERS, PLATFORMS, PYTHONS), (INTEL_MAC, ("x86_64-apple-darwin",), PYTHONS[:3]))
 
 
 def index_flags() -> list[str]:
@@ -41,33 +37,36 @@ def run(command: list[str]) -> subprocess.CompletedProcess[str]:
     return subprocess.run(command, capture_output=True, text=True)
 
 
-def faults(project: Path, python: str, machines: str, platforms: Sequence[str]) -> list[str]:
+def faults(
+    project: Path, machines: str, platforms: Sequence[str], pythons: Sequence[str]
+) -> list[str]:
     """`machines` is a marker for these platforms, which share one choice of releases."""
     uv = [sys.executable, "-m", "uv", "--quiet", "pip"]
+    # uv reuses releases from one environment in the next, so the newest Python comes first.
+    markers = [f"({machines}) and python_version == '{python}'" for python in reversed(pythons)]
     with tempfile.TemporaryDirectory() as folder:
-        marker = f"({machines}) and python_version == '{python}'"
-        settings = f'\n[tool.uv]\nenvironments = ["{marker}"]\n'
+        settings = f"\n[tool.uv]\nenvironments = {markers}\n"
         Path(folder, "pyproject.toml").write_bytes(project.read_bytes() + settings.encode())
-        common = ["--directory", folder, "--python-version", python]
-        resolve = [*uv, "compile", *common, "pyproject.toml", "--universal", "-o", "pylock.toml"]
-        if (resolved := run([*resolve, *index_flags()])).returncode:
-            return [f"Python {python}: {resolved.stderr.strip()}"]
-        install = [*uv, "install", *common, "-r", "pylock.toml", "--target", folder, "--dry-run"]
-        install += ["--offline", "--only-binary", ":all:", "--python", sys.executable]
-        return [
-            f"Python {python} on {platform}: {tried.stderr.strip()}"
-            for platform in platforms
-            if (tried := run([*install, "--python-platform", platform])).returncode
-        ]
+        releases = str(Path(folder, "pylock.toml"))
+        resolve = [*uv, "compile", "--directory", folder, "pyproject.toml", "--universal"]
+        resolve += ["--python-version", pythons[0], "-o", releases, *index_flags()]
+        if (resolved := run(resolve)).returncode:
+            return [resolved.stderr.strip()]
+        install = [*uv, "install", "--dry-run", "--offline", "--only-binary", ":all:"]
+        install += ["--target", folder, "-r", releases]
+        found = []
+        for platform, python in product(platforms, pythons):
+            tried = run([*install, "--python-platform", platform, "--python-version", python])
+            if tried.returncode:
+                found.append(f"Python {python} on {platform}: {tried.stderr.strip()}")
+        return found
 
 
 def main() -> None:
     project = Path(sys.argv[1]) if sys.argv[1:] else Path(__file__).parents[1] / "pyproject.toml"
-    with ThreadPoolExecutor(len(TARGETS)) as pool:
-        found = list(chain(*pool.map(lambda target: faults(project, *target), TARGETS)))
-    if found:
+    if found := [fault for target in TARGETS for fault in faults(project, *target)]:
         sys.exit("\n".join(found))
-    pairs = sum(len(platforms) for *_, platforms in TARGETS)
+    pairs = sum(len(platforms) * len(pythons) for _, platforms, pythons in TARGETS)
     print(f"Every dependency has a wheel for all {pairs} pairs of platform and Python.")
 
 
