@@ -23,6 +23,7 @@ from tests.selection.samples import every_model, random_candidates, ranked_value
 KINDS = (*ORDINARY, *NASTY, *NASTY, "near_copies", "near_copies")
 MODULES = {"highs": "highspy", "scip": "pyscipopt", "gurobi": "gurobipy"}
 SHARES = {"bnb": 0.8, "highs": 0.14, "scip": 0.03, "gurobi": 0.03}
+ROUNDED = "a gap left by rounding the coefficients"
 
 
 def draw(seed):
@@ -70,7 +71,7 @@ def faults(candidates, keywords, result, models):
                 fit.status == "optimal" and own[fit.support] > truth.objective * (1 + 1e-6) + floor
             ):
                 yield f"{own[fit.support]} is called optimal, and not {truth}"
-            elif abs(fit.objective - own[fit.support]) > 1e-6 * fit.objective + floor:
+            elif abs(fit.objective - own[fit.support]) > (1e-6 + fit.gap) * fit.objective + floor:
                 yield f"{fit.terms}: the objective is {own[fit.support]}, not {fit.objective}"
     if name := keywords.get("criterion"):
         sign = -1 if name == "adj_r2" else 1
@@ -84,6 +85,17 @@ def faults(candidates, keywords, result, models):
                 yield f"{name}: bound {fit.bound} is past {sign * value}"
             elif fit.status == "optimal" and abs(sign * getattr(fit, name) - value) > slack:
                 yield f"{name}: {getattr(fit, name)} is called optimal, not {sign * value}"
+
+
+def is_held_back_by_rounding(fit, keywords):
+    """Under the absolute loss, the last bits of large coefficients can cost more than 1e-6."""
+    if fit.status == "optimal" or keywords.get("loss") != "absolute":
+        return False
+    data = fit.candidates.data
+    slopes = np.abs(list(fit.coefficients.values()))[data.intercept :]
+    sizes = np.abs(data.x[:, fit.columns] - data.intercept * data.mean(data.x[:, fit.columns]))
+    cost = data.rows * data.mean_weight * data.mean(sizes) @ np.spacing(slopes)
+    return fit.objective - fit.bound <= cost + 1e-6 * fit.objective
 
 
 def squared(seed):
@@ -117,10 +129,11 @@ def attempt(seed, family="squared"):
         statuses = ["no model permitted"]
     else:
         wrong = [*faults(candidates, keywords, result, models), *case.check(result.best)]
+        fits = [fit for first in [result.best, *result.path] for fit in first.top or [first]]
         statuses = [
-            fit.status for first in [result.best, *result.path] for fit in first.top or [first]
+            ROUNDED if is_held_back_by_rounding(fit, keywords) else fit.status for fit in fits
         ]
-    if unproved := set(statuses) - {"optimal", "no model permitted"}:
+    if unproved := set(statuses) - {"optimal", "no model permitted", ROUNDED}:
         wrong.append(f"not proved: {unproved}")
     lines = [f"{family}, seed {seed}, {keywords}: {fault}" for fault in wrong]
     return keywords["solver"], [*statuses, *(f"ran {path}" for path in paths)], lines

@@ -40,22 +40,28 @@ def _harsh_columns(rng, bits):
     if rng.random() < 0.6:
         distance = 10 ** rng.uniform(max(-8, 0.3 * (3 - bits)), -1)
         x[:, 3] = x[:, 2] + _on_grid(distance * x[:, 3], bits)
+    dependence = np.zeros(5)
     if rng.random() < 0.6:
-        x[:, 1] = x[:, 0] * rng.choice([0, 1, 1]) + x[:, 2]
-    return x[:, rng.permutation(5)], _on_grid(y, bits)
+        dependence[:3] = rng.choice([0, 1, 1]), -1, 1
+        x[:, 1] += x @ dependence
+    order = rng.permutation(5)
+    return x[:, order], _on_grid(y, bits), dependence[order]
 
 
-def _limits(rng, bounds, constraints):
+def _limits(rng, bounds, constraints, dependence):
     """The keywords of `select`, and the same limits as normals @ β ≥ levels."""
     keywords, rows = {}, []
     if bounds:
         choices = [(0, math.inf)] * 4 + [(-math.inf, 0), (-0.25, 0.5), (-math.inf, math.inf)]
-        picked = [choices[place] for place in rng.integers(len(choices), size=5)]
+        picked = [choices[place] for place in rng.integers(rng.choice([1, 7]), size=5)]
         keywords["bounds"] = {f"x{j}": interval for j, interval in enumerate(picked)}
         rows += [(row, *interval) for row, interval in zip(np.eye(5), picked, strict=True)]
     for _ in range(constraints):
         row = rng.choice([-1.0, 0, 1, 1, 2], 5)
         row[rng.integers(5)] = 1.0
+        if rng.random() < 0.5:  # moving along the dependence then does nothing to meet it
+            row += (row @ dependence) * (dependence < 0)
+            row += not row.any() and dependence == 0
         interval = [(1, 1), (0, 0), (0.5, math.inf), (-0.25, 0.25)][rng.integers(4)]
         named = {f"x{j}": float(weight) for j, weight in enumerate(row)}
         keywords.setdefault("constraints", []).append((named, *interval))
@@ -88,7 +94,7 @@ def _in_fractions(family, seed):
     """Five terms, small enough for every fit to be found in exact arithmetic."""
     rng = np.random.default_rng([seed, *family.encode()])
     bits = int(rng.choice([8, 20, 30])) if family == "offsets" else 36
-    x, y = _harsh_columns(rng, bits)
+    x, y, dependence = _harsh_columns(rng, bits)
     weights = _on_grid(rng.uniform(0.2, 5, len(y)), 4) if rng.random() < 0.3 else np.ones(len(y))
     intercept = family == "offsets" or bool(rng.random() < 0.8)
     # Scaled by a tenth, the stored columns are dependent only up to rounding.
@@ -98,18 +104,19 @@ def _in_fractions(family, seed):
     if family == "weights":
         weights = _extreme_weights(rng, len(y))
     share = {"absolute": 1, "bounds": 0.4, "constraints": 0.4}.get(family, 0.2)
-    absolute, extras = rng.random() < share, 0.3 if family == "absolute" else 0.12
+    absolute, extras = rng.random() < share, 0.5 if family == "absolute" else 0.12
     keywords, normals, levels = _limits(
         rng,
         family == "bounds" or rng.random() < extras,
         int(rng.choice([1, 1, 2])) * (family == "constraints" or rng.random() < extras),
+        dependence,
     )
     solver = "highs" if absolute or keywords or rng.random() < 0.2 else "bnb"
     if solver == "highs" and rng.random() < 0.1 and find_spec("pyscipopt"):
         solver = "scip"
     keywords |= {
         "solver": solver,
-        "size": int(rng.integers(1, 6)),
+        "size": int(rng.choice([1, 2, 3, 3, 4, 4, 4, 5])),
         "loss": "absolute" if absolute else "squared",
         "ridge": 0.0 if absolute else float(rng.choice([0, 0, 0, 2**-20, 0.125])),
         "nbest": int(rng.choice([1, 1, 1, 3])),

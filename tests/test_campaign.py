@@ -25,6 +25,22 @@ def test_copies_that_differ_only_by_rounding_are_not_interchangeable(seed, kind)
     assert campaign.attempt(seed)[2] == []
 
 
+@pytest.mark.parametrize(
+    ("family", "path"),
+    [
+        *((name, "optimal") for name in ("absolute", "bounds", "constraints", "offsets")),
+        ("weights", "weights refused"),
+        ("threads", "ran shared work"),
+        ("columns", "ran the wide search"),
+        ("single", "ran single precision"),
+    ],
+)
+def test_a_slice_of_each_family(family, path):
+    attempts = [campaign.attempt(seed, family) for seed in range(6 if "ran" in path else 25)]
+    assert [line for _, _, wrong in attempts for line in wrong] == []
+    assert any(path in outcomes for _, outcomes, _ in attempts)
+
+
 def test_the_campaign_sees_a_false_proof_and_a_high_bound():
     candidates, keywords = random_candidates(0, "plain"), {"size": 2, "nbest": 1}
     result, models = bs.select(candidates, **keywords), every_model(candidates)

@@ -5,7 +5,7 @@ from sklearn.linear_model import QuantileRegressor
 from bestsubset.errors import InputError
 from bestsubset.regression.compression import compress
 from bestsubset.regression.penalised import Objective, fit_objective
-from tests import oracle
+from tests import exact, oracle
 from tests.problems import ORDINARY, random_problem
 from tests.solvers.mip.checks import reference_objective, with_limits
 
@@ -52,7 +52,9 @@ def test_the_absolute_loss_keeps_its_limits_between_near_copies(seed, support):
 def test_bounded_coefficients_of_near_copies_reach_their_objective():
     problem = with_limits(random_problem(2400, "near_copies", 5, extras=True), 2400, bounds=True)
     data, found = problem.data, fit(problem, range(5))[1]
-    residuals = data.y - found.intercept - data.x.astype(np.longdouble) @ found.coefficients
+    residuals = (
+        data.y - found.intercept - exact.rational(data.x) @ exact.rational(found.coefficients)
+    )
     reached = data.mean(residuals.astype(float) ** 2) * data.rows * data.mean_weight
     expected = oracle.fit(data, problem.starts, range(5)).objective  # no bound is active
     assert [found.objective, reached] == pytest.approx([expected] * 2, rel=1e-6)

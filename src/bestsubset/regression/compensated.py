@@ -36,12 +36,12 @@ def shifted_dot(x: Floats, origin: Floats, weights: Floats, constant: float = 0.
     result = np.empty(len(x))
     step = max(1, _CELLS_PER_CHUNK // max(len(weights), 1))
     for first in range(0, len(x), step):
-        shifted, lost = _two_sum(x[first : first + step], -origin)
+        shifted, lost = two_sum(x[first : first + step], -origin)
         terms, errors = _two_product(shifted, weights)
         small = errors.sum(axis=1) + lost @ weights
         terms = np.column_stack([terms, np.full(len(terms), constant)])
         while half := terms.shape[1] // 2:
-            sums, errors = _two_sum(terms[:, :half], terms[:, half : 2 * half])
+            sums, errors = two_sum(terms[:, :half], terms[:, half : 2 * half])
             small += errors.sum(axis=1)
             terms = np.column_stack([sums, terms[:, 2 * half :]])
         result[first : first + step] = terms[:, 0] + small
@@ -57,7 +57,7 @@ def careful_dot(x: Floats, weights: Floats, constant: float = 0.0) -> Floats:
     return result
 
 
-def _two_sum(a: Floats, b: Floats) -> tuple[Floats, Floats]:
+def two_sum(a: Floats, b: Floats) -> tuple[Floats, Floats]:
     total = a + b
     from_b = total - a
     return total, (a - (total - from_b)) + (b - from_b)

@@ -1,11 +1,13 @@
 """The least-squares fit of one set of columns, and the one rule for aliasing."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 from scipy.linalg import lapack
 
-from bestsubset.regression.compensated import Pair, exact_dot, shifted_dot
+from bestsubset.regression.compensated import Pair, exact_dot, shifted_dot, two_sum
 from bestsubset.regression.compression import Compressed, compress, triangle
 from bestsubset.regression.observations import ALIASING, Flags, Floats, Ints, Observations
 
@@ -23,8 +25,9 @@ class LeastSquares:
     identifiable: Flags  # False for every column that takes part in an exact dependence
     inverse_factor: Floats  # U, with UU' the inverse of the kept columns' centred cross-products
     means: Floats
-    origin: Floats  # a point near the means, y's last; zeros without an intercept
+    origin: Floats  # a point among the rows, y's last; zeros without an intercept
     level: float  # the intercept, when the columns and y are measured from `origin`
+    remainders: Floats | None  # as in Refined
 
     @property
     def intercept(self) -> float:
@@ -65,34 +68,64 @@ def fit_compressed(compressed: Compressed, columns: Ints) -> LeastSquares:
     coefficients = np.zeros(len(columns))
     coefficients[kept] = solution / lengths[kept]
     rss = float(np.square(factor[rank:, -1]).sum())
-    rss, level = checked_rss(compressed, places, coefficients, rss)
+    inverse_factor = inverse / lengths[kept, None]
+    rss, coefficients, origin, level, remainders = refined(
+        compressed, places, coefficients, rss, lambda: np.eye(len(kept))[:, kept] @ inverse_factor
+    )
     return LeastSquares(
         rss=rss,
         rank=rank + data.intercept,
         coefficients=coefficients,
         kept=kept,
         identifiable=_identifiable(scaled, kept),
-        inverse_factor=inverse / lengths[kept, None],
+        inverse_factor=inverse_factor,
         means=means,
-        origin=compressed.origin[np.append(places, -1)],
+        origin=origin,
         level=level,
+        remainders=remainders,
     )
 
 
-def checked_rss(
-    compressed: Compressed, places: Ints, coefficients: Floats, rss: float
-) -> tuple[float, float]:
-    """The RSS and the `level`: from the factor or, where that has lost digits, from the rows."""
+class Refined(NamedTuple):
+    rss: float
+    coefficients: Floats
+    origin: Floats
+    level: float
+    remainders: Floats | None = None  # what rounding took from the coefficients, where it matters
+
+
+def refined(
+    compressed: Compressed,
+    places: Ints,
+    coefficients: Floats,
+    rss: float,
+    free_directions: Callable[[], Floats],
+) -> Refined:
+    """The fit as it is or, where the factor has lost digits, after a step of iterative refinement.
+
+    The step is along `free_directions()`, whose fitted values must be orthonormal.
+    """
     data = compressed.data
     # Rounding moves the residual by about precision × (|y| + Σ|β||x|).
     reach = np.abs(coefficients) @ compressed.lengths[places] + data.total**0.5
     error, length = compressed.precision * reach, rss**0.5
     if error <= _RSS_ACCURACY * length or (length + error) ** 2 <= data.exact_rss:
-        return rss, float(compressed.offsets[-1] - compressed.offsets[places] @ coefficients)
-    origin = compressed.origin[np.append(places, -1)]
-    residuals = residuals_from(data, compressed.columns[places], origin, coefficients)
+        level = compressed.offsets[-1] - compressed.offsets[places] @ coefficients
+        return Refined(rss, coefficients, compressed.origin[np.append(places, -1)], float(level))
+    columns = compressed.columns[places]
+    origin = data.reference_row(columns)
+    residuals = residuals_from(data, columns, origin, coefficients)
+    weighted = residuals - data.mean(residuals) * data.intercept
+    weighted *= 1.0 if data.weights is None else data.weights
+    chunks, directions = list(data.row_chunks(len(columns))), free_directions()
+    gradient = sum(weighted[rows] @ (data.x[rows, columns] - origin[:-1]) for rows in chunks)
+    step = directions @ (gradient @ directions)
+    for rows in chunks:
+        residuals[rows] -= (data.x[rows, columns] - origin[:-1]) @ step
     left, mean = data.centre(residuals[:, None])
-    return float(np.square(left).sum()), float(mean[0])
+    coefficients, remainders = two_sum(coefficients, step)
+    level = mean[0] + (compressed.means[places] - origin[:-1]) @ remainders
+    return Refined(float(np.square(left).sum()), coefficients, origin, float(level), remainders)
 
 
 def independent_columns(scaled: Floats, y: Floats) -> tuple[Flags, Floats, Floats]:

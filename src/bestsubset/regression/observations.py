@@ -73,6 +73,13 @@ class Observations:
             centred *= np.sqrt(self.weights)[:, None]
         return centred, means
 
+    def reference_row(self, columns: Ints) -> Floats:
+        """These columns and y in the heaviest row; zeros without an intercept.
+
+        Measured from a row, any fit's intercept is that row's residual, and so is small.
+        """
+        return np.append(self.x[self.heaviest, columns], self.y[self.heaviest]) * self.intercept
+
     def reference_lengths(self, columns: Ints, centred_lengths: Floats, means: Floats) -> Floats:
         """What aliasing is judged against: the centred length, or 1 for a column of zeros.
 

@@ -12,11 +12,11 @@ from bestsubset.regression.absolute import least_absolute_deviation
 from bestsubset.regression.compensated import shifted_dot
 from bestsubset.regression.compression import Compressed, triangle
 from bestsubset.regression.least_squares import (
-    checked_rss,
     dependence,
     fit_compressed,
     independent_columns,
     intercept_from,
+    refined,
     residuals_from,
 )
 from bestsubset.regression.observations import ALIASING, Floats, Ints, Observations
@@ -64,6 +64,12 @@ class Objective:
     def is_least_squares(self) -> bool:
         return self.is_unconstrained_quadratic and self.ridge == 0
 
+    def within_bounds(self, columns: Ints, coefficients: Floats) -> Floats:
+        """Rounding must not show as a broken bound."""
+        if self.bounds is None:
+            return coefficients
+        return np.clip(coefficients, self.bounds[0][columns], self.bounds[1][columns])
+
     def inequalities(self, columns: Ints) -> tuple[sparse.csr_array, Floats]:
         """Bounds and constraints as normals @ β ≥ levels, when only these columns are in."""
         rows, lower, upper = [sparse.csr_array((0, len(columns)))], [np.empty(0)], [np.empty(0)]
@@ -87,6 +93,7 @@ class PenalisedFit(NamedTuple):
     coefficients: Floats
     origin: Floats  # as in LeastSquares
     level: float
+    remainders: Floats | None = None
 
     @property
     def intercept(self) -> float:
@@ -101,27 +108,46 @@ def fit_objective(
     if objective.limits_coefficients:
         rows, levels = objective.inequalities(columns)
         normals = rows.toarray()
-    coefficients = None
+    coefficients, least = None, math.inf
     if normals.any(axis=1).all():
         if objective.loss == "absolute":
-            coefficients = _fit_absolute(compressed, columns, normals, levels)
+            coefficients, least = _fit_absolute(compressed, columns, normals, levels)
         else:
             ridge = objective.ridge
             coefficients = _fit_squared(compressed, columns, owners, ridge, normals, levels)
     places = np.searchsorted(compressed.columns, columns)
-    origin = compressed.origin[np.append(places, -1)]
+    origin = compressed.data.reference_row(columns)
     if coefficients is None:
         return PenalisedFit(math.inf, np.full(len(columns), np.nan), origin, math.nan)
-    if objective.bounds is not None:  # rounding must not show as a broken bound
-        coefficients = np.clip(coefficients, *(side[columns] for side in objective.bounds))
+    coefficients = objective.within_bounds(columns, coefficients)
     if objective.loss == "absolute":
-        return _absolute_fit_at(compressed.data, columns, origin, coefficients)
+        # Rounded to doubles, the large coefficients of near-copies fall short of the least loss,
+        # and a bound must rest on the least.
+        reached = _absolute_fit_at(compressed.data, columns, origin, coefficients)
+        return reached._replace(objective=min(reached.objective, least))
     firsts = np.flatnonzero(np.diff(owners, prepend=-1))
     by_term = np.add.reduceat(compressed.factor[:, places] * coefficients, firsts, axis=1)
     rss = float(np.square(compressed.factor[:, -1] - by_term.sum(axis=1)).sum())
-    rss, level = checked_rss(compressed, places, coefficients, rss)
-    penalty = objective.ridge * float(np.square(by_term).sum())
-    return PenalisedFit(rss + penalty, coefficients, origin, level)
+    met = normals @ coefficients - levels <= _CANCELLED * (np.abs(normals) @ np.abs(coefficients))
+    # Ridge keeps the coefficients small, and the residuals alone do not say where to step.
+    fixed = np.eye(len(columns)) if objective.ridge else normals[met]
+    fit = refined(
+        compressed, places, coefficients, rss, lambda: _free_directions(compressed, places, fixed)
+    )
+    value = fit.rss + objective.ridge * float(np.square(by_term).sum())
+    coefficients = objective.within_bounds(columns, fit.coefficients)
+    return PenalisedFit(value, coefficients, fit.origin, fit.level, fit.remainders)
+
+
+def _free_directions(compressed: Compressed, places: Ints, fixed: Floats) -> Floats:
+    """Steps that leave fixed @ β alone, and whose fitted values are orthonormal."""
+    lengths = compressed.reference_lengths[places]
+    free = np.eye(len(places))
+    if len(fixed):
+        free = linalg.null_space(unit_rows(fixed / lengths, np.zeros(len(fixed)))[0])
+    design = compressed.factor[:, places] / lengths @ free
+    kept, _, inverse = independent_columns(design, np.zeros(len(design)))
+    return free[:, kept] @ inverse / lengths[:, None]
 
 
 def unit_rows(normals: Any, levels: Floats) -> tuple[Any, Floats]:
@@ -178,16 +204,18 @@ def _fit_squared(
 
 def _fit_absolute(
     compressed: Compressed, columns: Ints, normals: Floats, levels: Floats
-) -> Floats | None:
-    """Solved for a step from the least-squares fit, along orthonormal directions.
+) -> tuple[Floats | None, float]:
+    """The coefficients and the least loss.
 
+    Solved for a step from the least-squares fit, along orthonormal directions.
     Between near-copies such a direction is so long that the solver loses sight of a constraint
     on it. The step is then taken again, along directions in whose length that row counts too.
     """
     data, start = compressed.data, fit_compressed(compressed, columns)
     weights = np.ones(data.rows) if data.weights is None else data.weights
     places = np.searchsorted(compressed.columns, columns)
-    x, origin, offsets = data.x[:, columns], start.origin, compressed.offsets[places]
+    x, origin = data.x[:, columns], data.reference_row(columns)
+    offsets = data.mean(x - origin[:-1]) * data.intercept
     spread = np.abs(x - origin[:-1] - offsets).max(axis=0)
     spread[spread == 0] = 1.0
 
@@ -223,7 +251,7 @@ def _fit_absolute(
             step = None
         if step is None:
             if counted.all():
-                return None
+                return None, math.inf
             broken = (normals @ coefficients < levels) & ~counted
             counted |= broken if broken.any() else True
             coefficients = np.zeros(len(columns))
@@ -233,7 +261,7 @@ def _fit_absolute(
             rounding = 1e-9 * errors.mean() / spread + 1e-14 * np.abs(coefficients)
             broken = (normals @ coefficients + np.abs(normals) @ rounding < levels) & ~counted
             if not broken.any():
-                return coefficients
+                return coefficients, float(weights @ errors)
             counted |= broken
         lengths = unit_rows(normals / spread, levels)[0][counted] * spread @ whole
         factor = triangle(np.vstack([np.eye(whole.shape[1]), lengths]))

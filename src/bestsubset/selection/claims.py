@@ -94,6 +94,8 @@ class Claims:
             tying = float(weighing.tying_rss(value, entry.rank, fit.size))
             value = fit.objective if value >= entry.value else tying
         value = min(max(value, 0.0), fit.objective)
+        if entry.objective < fit.objective * (1 - TIE):  # rounded coefficients fall short of it
+            value = min(value, entry.objective)
         gap = 1 - value / fit.objective
         return replace(fit, bound=value, gap=gap, status=self._status(gap, bound))
 

@@ -1,6 +1,5 @@
 """The loss that given coefficients reach on the original rows. Nothing is fitted here."""
 
-import itertools
 import math
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -8,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from bestsubset.problem import Problem
-from bestsubset.regression.compensated import Pair, exact_dot, shifted_dot
+from bestsubset.regression.compensated import Pair, shifted_dot
 from bestsubset.regression.observations import Floats, Ints, Observations
 
 _ACCURACY = 1e-11  # of a loss
@@ -19,6 +18,7 @@ class Equation(NamedTuple):
     columns: Ints
     intercept: Pair
     coefficients: Floats
+    remainders: Floats | None = None  # what rounding took from them; at most a last bit counts
 
 
 class Losses(NamedTuple):
@@ -30,19 +30,15 @@ class Losses(NamedTuple):
 
 def losses(data: Observations, equations: Sequence[Equation]) -> Losses:
     """One matrix product serves all equations; only those that it leaves in doubt are redone."""
-    columns = np.unique(np.concatenate([equation.columns for equation in equations]))
+    columns, slopes = _side_by_side(equations)
     # Residuals are [x, y] @ slopes + constants, with everything measured from one of the rows.
-    slopes = np.zeros((len(equations), len(columns) + 1))
-    slopes[:, -1] = 1.0
-    for row, equation in zip(slopes, equations, strict=True):
-        row[np.searchsorted(columns, equation.columns)] = -equation.coefficients
-    origin = np.append(data.x[data.heaviest, columns], data.y[data.heaviest]) * data.intercept
-    constants = np.array(
-        [
-            exact_dot(origin, row, *_negated(equation.intercept)).high
-            for row, equation in zip(slopes, equations, strict=True)
-        ]
-    )
+    slopes = np.column_stack([-slopes, np.ones(len(equations))])
+    origin = data.reference_row(columns)
+    high, low = np.array([equation.intercept for equation in equations]).T
+    # Far from 0, a double cannot hold the intercept. Only that rounding is made good.
+    low = np.clip(low, -np.spacing(np.abs(high)), np.spacing(np.abs(high)))
+    point = np.append(origin, [-1.0, -1.0])
+    constants = shifted_dot(np.column_stack([slopes, high, low]), np.zeros(len(point)), point)
 
     sums, squares = np.zeros((2, len(equations))), np.zeros(len(origin))
     for rows in data.row_chunks(max(len(origin), len(equations))):
@@ -54,29 +50,52 @@ def losses(data: Observations, equations: Sequence[Equation]) -> Losses:
     error, length = _ROUNDING * (np.abs(slopes) @ np.sqrt(squares)), np.sqrt(sums[0])
     surely_exact = length + error < math.sqrt(data.exact_rss)
     for place in np.flatnonzero((error > _ACCURACY * length) & ~surely_exact).tolist():
-        own, used = equations[place].columns, slopes[place] != 0
-        used[np.searchsorted(columns, own)] = True
-        sums[:, place] = 0.0
-        for rows in data.row_chunks(len(own)):
-            values = _values(data, rows, own)
-            residuals = shifted_dot(values, origin[used], slopes[place, used], constants[place])
-            sums[:, place] += _summed(data, rows, residuals)
+        residuals = _exact_residuals(data, equations[place], float(constants[place]))
+        sums[:, place] = _summed(data, slice(None), residuals)
     return Losses(*sums)
 
 
-def ridge_penalty(problem: Problem, equation: Equation) -> float:
-    """`ridge` times the squared length of each term's centred contribution."""
-    data, owners = problem.data, problem.owners[equation.columns]
-    centred = data.centre(data.x[:, equation.columns])[0]
-    edges = np.flatnonzero(np.diff(owners, prepend=-1, append=-1))
-    parts = (centred[:, a:b] @ equation.coefficients[a:b] for a, b in itertools.pairwise(edges))
-    return problem.objective.ridge * sum(float(part @ part) for part in parts)
+def _exact_residuals(data: Observations, equation: Equation, constant: float) -> Floats:
+    columns, slopes = equation.columns, np.append(-equation.coefficients, 1.0)
+    origin, last_bits = data.reference_row(columns), np.spacing(np.abs(equation.coefficients))
+    given = 0.0 if equation.remainders is None else equation.remainders
+    remainders = np.clip(given, -last_bits, last_bits)
+    residuals, missed = np.empty((2, data.rows))
+    for rows in data.row_chunks(len(columns)):
+        values = _values(data, rows, columns)
+        residuals[rows] = shifted_dot(values, origin, slopes, constant)
+        missed[rows] = (values - origin)[:, :-1] @ remainders
+    return residuals - (missed - data.mean(missed) * data.intercept)
 
 
-def _negated(intercept: Pair) -> tuple[float, float]:
-    """Far from the origin, a double cannot hold the intercept. Only that rounding is made good."""
-    limit = math.ulp(intercept.high)
-    return -intercept.high, -min(max(intercept.low, -limit), limit)
+def ridge_penalties(problem: Problem, equations: Sequence[Equation]) -> Floats:
+    """`ridge` times the squared lengths of the terms' centred contributions, for each equation."""
+    data = problem.data
+    columns, slopes = _side_by_side(equations)
+    owners = problem.owners[columns]
+    alone = problem.widths[owners] == 1
+    origin, means = data.reference_row(columns)[:-1], np.zeros(len(columns))
+    for rows in data.row_chunks(len(columns)) if data.intercept else ():
+        means += _weights(data, rows) @ (data.x[rows, columns] - origin)
+    means /= data.rows * data.mean_weight
+    penalties = np.zeros(len(equations))
+    for rows in data.row_chunks(max(len(columns), len(equations))):
+        centred, weights = data.x[rows, columns] - origin - means, _weights(data, rows)
+        lengths = np.sqrt(weights @ np.square(centred[:, alone]))
+        penalties += np.square(slopes[:, alone] * lengths).sum(axis=1)
+        for own in (owners == term for term in np.unique(owners[~alone])):
+            penalties += weights @ np.square(centred[:, own] @ slopes[:, own].T)
+    return problem.objective.ridge * penalties
+
+
+def _side_by_side(equations: Sequence[Equation]) -> tuple[Ints, Floats]:
+    """The columns that any equation uses, and each equation's coefficients on them."""
+    used = np.concatenate([equation.columns for equation in equations])
+    columns, places = np.unique(used, return_inverse=True)
+    rows = np.repeat(np.arange(len(equations)), [len(equation.columns) for equation in equations])
+    slopes = np.zeros((len(equations), len(columns)))
+    slopes[rows, places] = np.concatenate([equation.coefficients for equation in equations])
+    return columns, slopes
 
 
 def _values(data: Observations, rows: slice, columns: Ints) -> Floats:

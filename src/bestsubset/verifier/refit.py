@@ -22,7 +22,7 @@ from bestsubset.regression.observations import Floats, Ints
 from bestsubset.regression.penalised import PenalisedFit, fit_objective
 from bestsubset.result import INTERCEPT, Fit
 from bestsubset.result.records import Record
-from bestsubset.verifier.losses import Equation, losses, ridge_penalty
+from bestsubset.verifier.losses import Equation, losses, ridge_penalties
 
 _SHARED_COLUMNS = 128  # models share one pass over the rows while they use no more than this
 _WIDE_FULL_FIT = 3e6  # rows² × columns, up to which a wide model with all terms is fitted
@@ -113,11 +113,23 @@ class Verifier:
         if fit.broken_rules:
             raise SolverError(f"The solver's model {fit.terms} breaks {fit.broken_rules}.")
         allowed = OPTIMAL_GAP * fit.objective + 2 * self.problem.exact_objective
-        if not abs(fit.objective - objective) <= allowed:
+        # What rounding the coefficients costs is no fault of the search. It shows in the gap.
+        rounding = self._rounding_cost(fit) if fit.objective - objective > allowed else 0.0
+        if not abs(fit.objective - objective) <= allowed + rounding:
             raise SolverError(
                 f"The search gave {objective:.10g} for {fit.terms}, but the refit gives "
                 f"{fit.objective:.10g}. These columns may be too nearly collinear to fit reliably."
             )
+
+    def _rounding_cost(self, fit: Fit) -> float:
+        """The most that storing the slopes as doubles adds to the absolute loss."""
+        if self.problem.objective.loss != "absolute":
+            return 0.0
+        slopes = np.abs(list(fit.coefficients.values()))[self.data.intercept :]
+        lengths = compress(self.data, fit.columns).lengths
+        return math.sqrt(self.data.rows * self.data.mean_weight) * float(
+            np.spacing(slopes) @ lengths
+        )
 
     def _groups(
         self, supports: Sequence[Support]
@@ -175,10 +187,11 @@ class Verifier:
         ]
         reached = losses(self.data, equations)
         values = reached.absolute if objective.loss == "absolute" else reached.squared
+        if objective.ridge:
+            values = values + ridge_penalties(problem, equations)
         for entry, equation, value in zip(entries, equations, values.tolist(), strict=True):
             entry["least_squares"] = entry["coefficients"]
             entry["coefficients"] = self._named(equation)
-            value += ridge_penalty(problem, equation) if objective.ridge else 0.0
             entry["objective"] = math.inf if math.isnan(value) else value  # no coefficients fit
             limited = objective.limits_coefficients
             if limited and self._breaks_limits(compressed, equation.columns, equation.coefficients):
@@ -223,4 +236,4 @@ class Verifier:
 
 def _equation(columns: Ints, fit: LeastSquares | PenalisedFit) -> Equation:
     intercept = intercept_from(fit.origin, fit.level, fit.coefficients)
-    return Equation(columns, intercept, fit.coefficients)
+    return Equation(columns, intercept, fit.coefficients, fit.remainders)

@@ -9,8 +9,9 @@ from bestsubset.presolve.search import SolverOptions
 from bestsubset.problem import Goal
 from bestsubset.regression.criteria import CRITERIA
 from bestsubset.solvers import bnb
-from bestsubset.solvers.bnb import wide, worker
+from bestsubset.solvers.bnb import wide
 from bestsubset.solvers.bnb.state import LARGEST_INVERSE
+from tests import code_paths
 from tests.checks import check_search, run
 from tests.problems import NASTY, ORDINARY, make_problem, random_problem
 
@@ -25,9 +26,21 @@ def test_paths_single_sizes_and_criteria(kind):
 
 
 @pytest.mark.parametrize("kind", ORDINARY + NASTY)
-def test_trees_deep_enough_for_the_perspective_bound(kind):
+def test_deeper_trees(kind):
     problem = random_problem(20, kind, terms=11)
     check_search(bnb.solve, problem, COLD, ["bic", "aic"])
+
+
+@pytest.mark.parametrize("kind", ["plain", "correlated", "blocks"])
+@pytest.mark.parametrize("ridge", [0.0, 0.1])
+def test_the_perspective_bound(kind, ridge):
+    """It is computed only where a tree has cost enough, and runners-up make this one larger."""
+    problem = random_problem(20, kind, terms=11)
+    objective = dataclasses.replace(problem.objective, ridge=ridge)
+    with code_paths.watching(code_paths.SHORT_SLICES) as paths:
+        problem = dataclasses.replace(problem, objective=objective)
+        check_search(bnb.solve, problem, COLD, ["bic"], nbest=8, sizes=(6, 7))
+    assert "the perspective bound" in paths
 
 
 @pytest.mark.parametrize("kind", ORDINARY + NASTY)
@@ -39,7 +52,9 @@ def test_the_search_for_very_wide_data(kind, monkeypatch):
         problem = random_problem(seed, kind, terms=7, rules=seed == 1)
         objective = dataclasses.replace(problem.objective, ridge=ridge)
         problem = dataclasses.replace(problem, objective=objective)
-        check_search(bnb.solve, problem, COLD, ["bic"], nbest=1 + seed % 2)
+        with code_paths.watching() as paths:
+            check_search(bnb.solve, problem, COLD, ["bic"], nbest=1 + seed % 2)
+        assert "the wide search" in paths
 
 
 @pytest.mark.parametrize("kind", ["wide", "collinear", "blocks"])
@@ -50,9 +65,10 @@ def test_too_many_columns_are_searched_in_overlapping_parts(kind, monkeypatch):
     check_search(bnb.solve, problem, COLD, ["bic"], sizes=range(4))
 
 
-def test_a_full_arena_loses_no_subtree(monkeypatch):
-    monkeypatch.setattr(worker, "_ARENA_LENGTH", 0)
-    check_search(bnb.solve, random_problem(2, "correlated", terms=10), COLD, ["aic"])
+def test_a_full_arena_loses_no_subtree():
+    with code_paths.watching(code_paths.SMALL_ARENA) as paths:
+        check_search(bnb.solve, random_problem(2, "correlated", terms=10), COLD, ["aic"])
+    assert "a full arena" in paths
 
 
 def test_a_root_just_too_wide_for_an_inverse_has_room_for_its_children():

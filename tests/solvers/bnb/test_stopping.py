@@ -11,7 +11,7 @@ from bestsubset.problem import Goal
 from bestsubset.regression.criteria import Criterion
 from bestsubset.solvers import bnb
 from bestsubset.solvers.bnb import schedule
-from tests import oracle
+from tests import code_paths, oracle
 from tests.checks import Countdown, check_search, run
 from tests.problems import make_problem, random_problem
 
@@ -52,11 +52,11 @@ def test_a_gap_stops_early_with_a_valid_bound():
 
 
 @pytest.mark.parametrize("kind", ["correlated", "blocks", "ties"])
-def test_subtrees_shared_between_threads_are_all_searched(kind, monkeypatch):
-    monkeypatch.setattr(schedule, "_SLICE", 1.0)
-    monkeypatch.setattr(schedule, "_ALONE_SECONDS", 0.0)
+def test_subtrees_shared_between_threads_are_all_searched(kind):
     options = SolverOptions(warm_start=False, threads=3)
-    check_search(bnb.solve, random_problem(5, kind, terms=10), options, ["aic"], nbest=2)
+    with code_paths.watching(code_paths.SHARING) as paths:
+        check_search(bnb.solve, random_problem(5, kind, terms=10), options, ["aic"], nbest=2)
+    assert "shared work" in paths
 
 
 @pytest.mark.parametrize("threads", [1, 3])
