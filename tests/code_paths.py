@@ -28,7 +28,8 @@ def watching(settings=()):
             seen.add("a full arena")
         if threading.current_thread() is not caller:
             seen.add("shared work")
-        if any(self._node(depth)[0]["is_relaxed"] for depth in self.open_depths()):
+        # A root's coefficients start at 0, and only the relaxation moves them.
+        if self._node(0)[1]["relaxed"].any():
             seen.add("the perspective bound")
         return event
 

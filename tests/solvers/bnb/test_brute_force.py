@@ -34,7 +34,6 @@ def test_deeper_trees(kind):
 @pytest.mark.parametrize("kind", ["plain", "correlated", "blocks"])
 @pytest.mark.parametrize("ridge", [0.0, 0.1])
 def test_the_perspective_bound(kind, ridge):
-    """It is computed only where a tree has cost enough, and runners-up make this one larger."""
     problem = random_problem(20, kind, terms=11)
     objective = dataclasses.replace(problem.objective, ridge=ridge)
     with code_paths.watching(code_paths.SHORT_SLICES) as paths:
