@@ -32,16 +32,16 @@ def _on_grid(values, bits):
     return np.round(values * 2.0**bits) / 2.0**bits
 
 
-def _harsh_columns(rng, bits):
+def _harsh_columns(rng, bits, share):
     """Multiples of 2**-bits, so that a dependence is exact; often with a near-copy beside it."""
     rows = int(rng.integers(9, 18))
     x, noise = _on_grid(rng.normal(size=(rows, 5)), bits), rng.standard_t(3, rows)
     y = x @ (rng.normal(size=5) * (rng.random(5) < 0.6)) + rng.choice([1e-3, 0.3, 1, 1]) * noise
-    if rng.random() < 0.6:
+    if rng.random() < share:
         distance = 10 ** rng.uniform(max(-8, 0.3 * (3 - bits)), -1)
         x[:, 3] = x[:, 2] + _on_grid(distance * x[:, 3], bits)
     dependence = np.zeros(5)
-    if rng.random() < 0.6:
+    if rng.random() < share:
         dependence[:3] = rng.choice([0, 1, 1]), -1, 1
         x[:, 1] += x @ dependence
     order = rng.permutation(5)
@@ -94,7 +94,7 @@ def _in_fractions(family, seed):
     """Five terms, small enough for every fit to be found in exact arithmetic."""
     rng = np.random.default_rng([seed, *family.encode()])
     bits = int(rng.choice([8, 20, 30])) if family == "offsets" else 36
-    x, y, dependence = _harsh_columns(rng, bits)
+    x, y, dependence = _harsh_columns(rng, bits, 0.85 if family == "absolute" else 0.6)
     weights = _on_grid(rng.uniform(0.2, 5, len(y)), 4) if rng.random() < 0.3 else np.ones(len(y))
     intercept = family == "offsets" or bool(rng.random() < 0.8)
     # Scaled by a tenth, the stored columns are dependent only up to rounding.

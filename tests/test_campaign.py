@@ -41,6 +41,11 @@ def test_a_slice_of_each_family(family, path):
     assert any(path in outcomes for _, outcomes, _ in attempts)
 
 
+@pytest.mark.parametrize("seed", [45, 81, 103, 343, 365, 381])
+def test_no_limit_is_met_by_the_rounding_in_a_dependence(seed):
+    assert campaign.attempt(seed, "absolute")[2] == []
+
+
 def test_the_campaign_sees_a_false_proof_and_a_high_bound():
     candidates, keywords = random_candidates(0, "plain"), {"size": 2, "nbest": 1}
     result, models = bs.select(candidates, **keywords), every_model(candidates)
