@@ -28,7 +28,7 @@ _NAMES_BY_MODULE = {
     "selection.named_model": ("verify",),
     "selection.pyomo_models": ("export", "formulate"),
     "selection.select": ("select",),
-    "tables.options": ("ReadOptions",),
+    "tables.table": ("ReadOptions",),
     "tables.reading": ("read_table",),
 }
 _MODULES = {name: module for module, names in _NAMES_BY_MODULE.items() for name in names}
@@ -59,8 +59,8 @@ if TYPE_CHECKING:
     from bestsubset.selection.pyomo_models import export as export
     from bestsubset.selection.pyomo_models import formulate as formulate
     from bestsubset.selection.select import select as select
-    from bestsubset.tables.options import ReadOptions as ReadOptions
     from bestsubset.tables.reading import read_table as read_table
+    from bestsubset.tables.table import ReadOptions as ReadOptions
 
 
 def __getattr__(name: str) -> Any:

@@ -10,9 +10,9 @@ import pytest
 import xlwt
 
 from bestsubset.errors import InputError
-from bestsubset.tables import reading, splitting
-from bestsubset.tables.options import ReadOptions
+from bestsubset.tables import delimited, reading
 from bestsubset.tables.reading import read_table
+from bestsubset.tables.table import ReadOptions
 
 CLEAN = pd.DataFrame(
     {
@@ -273,7 +273,7 @@ def test_bad_options(options):
 
 
 def test_limits(read, monkeypatch):
-    monkeypatch.setattr(splitting, "MOST_FILE_COLUMNS", 3)
+    monkeypatch.setattr(delimited, "MOST_FILE_COLUMNS", 3)
     with pytest.raises(InputError, match="more than 3 columns"):
         read(CSV)
     monkeypatch.undo()

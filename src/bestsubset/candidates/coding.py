@@ -19,8 +19,7 @@ from bestsubset.candidates.recipes import Cell, Factors, Recipe, Variables, has_
 from bestsubset.errors import InputError
 from bestsubset.regression.compensated import careful_dot
 from bestsubset.regression.observations import Floats, Ints
-from bestsubset.tables.options import ReadOptions
-from bestsubset.tables.table import listed, quoted
+from bestsubset.tables.table import ReadOptions, listed, quoted
 
 
 class _NewRows(NamedTuple):

@@ -37,7 +37,8 @@ class SetAside(Exception):
 def read_column(column: pd.Series, name: str, declared: bool, notes: list[str]) -> Floats | Factor:
     """A column that is not of a numeric type, or that the user `declared` a factor."""
     categorical = isinstance(column.dtype, pd.CategoricalDtype)
-    if not declared and not categorical:
+    inferred = not declared and not categorical
+    if inferred:
         if column.dtype.kind == "m":
             notes.append(f"The durations in {quoted(name)} are counted in seconds.")
             return _seconds(column)
@@ -46,7 +47,7 @@ def read_column(column: pd.Series, name: str, declared: bool, notes: list[str]) 
         if column.dtype.kind == "c":
             raise InputError(f"column {quoted(name)} holds complex numbers")
     codes, values = distinct(column, name)
-    if not declared and not categorical:
+    if inferred:
         if values and all(map(_is_number, values)):
             return _spread(np.array(values, float), codes)
         if are_dates(values):
@@ -61,7 +62,7 @@ def read_column(column: pd.Series, name: str, declared: bool, notes: list[str]) 
         1 for value in values if not isinstance(value, str) or value.strip()
     ):
         notes.append(f"In {quoted(name)}, levels that differ only in spaces or form were merged.")
-    return merge_spellings(factor, name, declared or categorical, notes)
+    return merge_spellings(factor, name, not inferred, notes)
 
 
 def read_quantity(column: pd.Series, what: str, notes: list[str]) -> Floats:
@@ -152,16 +153,13 @@ def _texts(values: list[Any]) -> tuple[pa.Array, list[str]]:
 
 
 def _parse(texts: pa.Array, what: str) -> cells.Numbers | None:
-    point = cells.read_numbers(texts, ".")
-    if not cells.contains(texts, ","):
-        return point
-    comma = cells.read_numbers(texts, ",")
-    if point and comma:
+    numbers = cells.infer_numbers(texts)
+    if numbers and cells.contains(texts, ",") and numbers.with_commas():
         raise InputError(
             f"{what} holds text such as '1,234', where the comma could set off decimals or "
             "thousands; convert it to numbers, or read its file with --decimal"
         )
-    return point or comma
+    return numbers
 
 
 def _numbers_in_text(codes: Ints, values: list[Any], name: str, notes: list[str]) -> Floats | None:
@@ -207,7 +205,7 @@ def _strays(texts: pa.Array, codes: Ints) -> str:
         low, high = 0, len(texts)
         while high - low > 1:
             middle = (low + high) // 2
-            alike = any(cells.read_numbers(texts[:middle], mark) for mark in ".,")
+            alike = cells.infer_numbers(texts[:middle], ".,")
             low, high = (middle, high) if alike else (low, middle)
         odd[low] = True
     rows = np.flatnonzero(np.append(odd, False)[codes])

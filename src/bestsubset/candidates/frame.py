@@ -13,9 +13,8 @@ from scipy import sparse
 from bestsubset.candidates.names import unknown
 from bestsubset.errors import InputError
 from bestsubset.regression.observations import Floats
-from bestsubset.tables.options import ReadOptions
 from bestsubset.tables.reading import read_table
-from bestsubset.tables.table import Table, quoted
+from bestsubset.tables.table import Dataset, ReadOptions, quoted
 
 MOST_COLUMNS = 1_000_000
 MOST_CELLS = 1_000_000_000  # of a design that has to be built; a user's own array may be larger
@@ -29,9 +28,9 @@ class Frame:
     ) -> None:
         if isinstance(given, str | os.PathLike):
             given = read_table(given, options)
-        self.notes = list(given.notes) if isinstance(given, Table) else []
+        self.notes = list(given.notes) if isinstance(given, Dataset) else []
         data = given
-        if isinstance(given, Table):
+        if isinstance(given, Dataset):
             data = given.every_row() if every_row else given.frame
         self.data, self.named = _as_pandas(data)
         self.rows, self.width = self.data.shape

@@ -10,7 +10,7 @@ from bestsubset.cli import flags
 from bestsubset.cli.interrupts import nothing_to_lose
 
 if TYPE_CHECKING:
-    from bestsubset.tables.table import Table
+    from bestsubset.tables.table import Dataset
 
 Keywords = dict[str, Any]
 
@@ -28,7 +28,7 @@ def take(keywords: Keywords, group: Iterable[click.Parameter]) -> Keywords:
     return {flag.name: keywords.pop(flag.name) for flag in group if flag.name in keywords}
 
 
-def take_table(keywords: Keywords, **known: Any) -> "Table":
+def take_table(keywords: Keywords, **known: Any) -> "Dataset":
     with nothing_to_lose():
         options = bs.ReadOptions(**take(keywords, flags.READING), **known)
         return bs.read_table(keywords.pop("file"), options)

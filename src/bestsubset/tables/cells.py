@@ -49,7 +49,25 @@ NUMBER_START = re.compile(rf"\W*(({_CURRENCY})?\W*\d|inf(inity)?$)", re.IGNORECA
 
 class Numbers(NamedTuple):
     values: NDArray[np.float64]  # NaN where missing
+    cells: Cells  # what they were read from
+    mark: str = "."  # the decimal mark
     unit: str = ""  # written in every cell, and dropped
+
+    def with_commas(self) -> "Numbers | None":
+        """The other reading of the same cells, if there is one: `1,234` has two."""
+        return infer_numbers(self.cells, ",") if self.mark == "." else None
+
+
+def infer_numbers(cells: Cells, marks: str | None = None) -> Numbers | None:
+    """The numbers that all these cells spell, by the first decimal mark that suits them.
+
+    Unless `marks` names it, a decimal comma is tried only where there is a comma, so that
+    `10.100.100.101` stays an address.
+    """
+    if numbers := _read_numbers(cells, (marks or ".")[0]):
+        return numbers
+    commas = marks == ".," if marks else contains(cells, ",")
+    return _read_numbers(cells, ",") if commas else None
 
 
 def plain_numbers(cells: Cells) -> NDArray[np.float64] | None:
@@ -62,7 +80,7 @@ def plain_numbers(cells: Cells) -> NDArray[np.float64] | None:
         return None
 
 
-def read_numbers(cells: Cells, decimal: str) -> Numbers | None:
+def _read_numbers(cells: Cells, decimal: str) -> Numbers | None:
     """The values, if every cell is a number with this decimal mark."""
     head = list(filter(None, cells[:_PROBE].to_pylist()))
     if not all(map(NUMBER_START.match, head)):
@@ -72,7 +90,7 @@ def read_numbers(cells: Cells, decimal: str) -> Numbers | None:
     if decimal == "." or not contains(cells, "."):
         values = plain_numbers(cells if decimal == "." else pc.replace_substring(cells, ",", "."))
         if values is not None:
-            return Numbers(values)
+            return Numbers(values, cells, decimal)
     if len(cells) > 1000 and not pc.all(look_numeric(cells[:100]), min_count=0).as_py():
         return None
     return _dressed_numbers(cells, decimal)
@@ -136,4 +154,5 @@ def _dressed_numbers(cells: Cells, decimal: str) -> Numbers | None:
     negative = pc.or_(
         pc.or_(pc.equal(opening, "-"), pc.equal(minus, "-")), pc.not_equal(closing, "")
     )
-    return Numbers(np.where(np.asarray(negative.fill_null(False)), -values, values), units[0])
+    signed = np.where(np.asarray(negative.fill_null(False)), -values, values)
+    return Numbers(signed, cells, decimal, units[0])

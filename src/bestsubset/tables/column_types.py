@@ -1,4 +1,4 @@
-"""Which columns of a file hold numbers, and with which decimal mark."""
+"""What each column of a file holds: numbers, true and false, or text; and what is missing."""
 
 import re
 from collections import defaultdict
@@ -18,190 +18,155 @@ from bestsubset.tables.cells import (
     Cells,
     Numbers,
     contains,
+    infer_numbers,
     plain_numbers,
-    read_numbers,
     without,
 )
-from bestsubset.tables.options import ReadOptions
-from bestsubset.tables.table import Table, listed, quoted
+from bestsubset.tables.table import ReadOptions, listed, quoted
 
 _FLAGS = {"TRUE", "True", "true", "FALSE", "False", "false"}
 _SPACES = " \t\r\n\0\xa0\u200b\u202f\u3000\ufeff"
 _CODE = re.compile("[A-Z]{2,5}")
 
 
-def typed_table(
-    names: Sequence[str], columns: Sequence[Cells], options: ReadOptions, mark: str
-) -> Table:
-    """Numbers as floats, TRUE and FALSE as booleans, and the rest as text.
+class ColumnReader:
+    """Reads the columns of one file, and says each assumption once, with its columns."""
 
-    Some columns may be floats already, read with the decimal `mark`.
-    """
-    return _Typing(names, options).table(columns, mark)
-
-
-def stated_table(frame: pd.DataFrame, options: ReadOptions) -> Table:
-    """The table of a file that states its columns' names and types."""
-    if options.header is False:
-        raise InputError("it names its columns, so --no-header does not apply")
-    typing = _Typing(list(map(str, frame.columns)), options)
-    for place in range(frame.shape[1]) if options.na else ():
-        for code in options.na or ():
-            typing.mask(frame, place, frame.iloc[:, place].isin([code]), code)
-    return typing.finished(frame)
-
-
-class _Typing:
-    def __init__(self, names: Sequence[str], options: ReadOptions) -> None:
-        self.names = names
+    def __init__(self, options: ReadOptions) -> None:
         self.options = options
-        self.remarks: dict[tuple[str, str], list[str]] = defaultdict(list)  # with their columns
-        self.numbers: dict[int, Numbers] = {}
-        self.cells: dict[int, Cells] = {}  # what each column of numbers was read from
-        self.with_commas: set[int] = set()
-        self.others: dict[int, Any] = {}
-        self.unmatched = dict.fromkeys(filter(None, options.na or ()))
+        self._assumed: dict[tuple[str, str], dict[str, None]] = defaultdict(dict)
+        self._unmatched = dict.fromkeys(filter(None, options.na or ()))
 
-    def table(self, columns: Sequence[Cells], mark: str) -> Table:
-        floats = {place for place, cells in enumerate(columns) if cells.type == pa.float64()}
+    def notes(self) -> list[str]:
+        notes = [f"{what} in {listed(names)}{tip}." for (what, tip), names in self._assumed.items()]
+        return notes + [f"--na {quoted(code)} matches no value." for code in self._unmatched]
+
+    def frame(self, names: Sequence[str], columns: Sequence[Cells], mark: str) -> pd.DataFrame:
+        """Some columns may be floats already, read with the decimal `mark`."""
         # Numbers go straight to their row. Rows that are left over are never touched, and are free.
         block = np.empty((len(columns), len(columns[0])))
-        places: list[int] = []
-        for place, cells in enumerate(columns):
-            row = block[len(places)]
-            if place in floats:
-                pieces = [piece.to_numpy(zero_copy_only=False) for piece in cells.chunks]
-                if np.isnan(np.concatenate(pieces, out=row)).sum() > cells.null_count:
-                    self._report_missing(["NaN"], place)
-            else:
-                self._read(place, cells, row)
-            if place not in self.others:
-                places.append(place)
-        self.with_commas |= floats if mark == "," else set()
+        numeric: dict[int, Numbers] = {}
+        others: dict[int, Any] = {}
+        for place, (name, cells) in enumerate(zip(names, columns, strict=True)):
+            column = self._read(name, cells, mark, block[len(numeric)])
+            (numeric if isinstance(column, Numbers) else others)[place] = column
         if self.options.decimal is None:
-            self._settle_marks(with_points=bool(floats) and mark == ".")
-        for place, numbers in self.numbers.items():
+            self._settle_marks(names, numeric)
+        for place, numbers in numeric.items():
             if numbers.unit:
-                self._remark(f"Read numbers without the unit {quoted(numbers.unit)}", place)
-        if self.with_commas and self.options.decimal is None:
-            self._remark("Read decimal commas", *sorted(self.with_commas))
+                self._note(f"Read numbers without the unit {quoted(numbers.unit)}", names[place])
+        commas = [names[place] for place, numbers in numeric.items() if numbers.mark == ","]
+        for name in commas if self.options.decimal is None else ():
+            self._note("Read decimal commas", name)
 
-        frame = pd.DataFrame(block[: len(places)].T, columns=places, copy=False)
-        if self.others:
-            frame = pd.concat([frame, pd.DataFrame(self.others)], axis=1).sort_index(axis=1)
-        frame.columns = pd.Index(self.names)
-        return self.finished(frame)
+        frame = pd.DataFrame(block[: len(numeric)].T, columns=list(numeric), copy=False)
+        if others:
+            frame = pd.concat([frame, pd.DataFrame(others)], axis=1).sort_index(axis=1)
+        frame.columns = pd.Index(names)
+        self.mask_codes(frame, "," if commas else ".")
+        return frame
 
-    def finished(self, frame: pd.DataFrame) -> Table:
-        """With numeric codes matched by value, since `-200,0` is -200, and with the notes."""
-        first, second = ",." if self.with_commas or self.options.decimal == "," else ".,"
+    def mask_codes(self, frame: pd.DataFrame, mark: str = ".") -> None:
+        """Make the user's codes missing, with numbers matched by value: `-200,0` is -200."""
         for code in filter(None, self.options.na or ()):
-            number = read_numbers(pa.array([code]), first) or read_numbers(pa.array([code]), second)
-            for place, dtype in enumerate(frame.dtypes):
-                if number and dtype.kind in "fiu":
-                    self.mask(frame, place, frame.iloc[:, place] == number.values.item(), code)
-        notes = [
-            f"{what} in {listed(dict.fromkeys(names))}{advice}."
-            for (what, advice), names in self.remarks.items()
-        ]
-        notes += [f"--na {quoted(code)} matches no value." for code in self.unmatched]
-        return Table(frame, tuple(notes))
+            number = infer_numbers(pa.array([code]), mark) or infer_numbers(pa.array([code]))
+            value = number.values.item() if number else np.nan
+            for place, (name, column) in enumerate(frame.items()):
+                rows = column == value if column.dtype.kind in "fiu" else column.isin([code])
+                if code not in self.options.levels.get(name, ()) and rows.any():
+                    frame.isetitem(place, column.mask(rows))
+                    self._note_missing([code], str(name))
 
-    def mask(self, frame: pd.DataFrame, place: int, rows: pd.Series, code: str) -> None:
-        if rows.any():
-            frame.isetitem(place, frame.iloc[:, place].mask(rows))
-            self._report_missing([code], place)
+    def _note(self, what: str, name: str, tip: str = "") -> None:
+        self._assumed[what, tip][name] = None
 
-    def _remark(self, what: str, *places: int, advice: str = "") -> None:
-        self.remarks[what, advice] += [self.names[place] for place in places]
+    def _note_missing(self, markers: list[str], name: str, tip: str = "") -> None:
+        for marker in markers:
+            self._unmatched.pop(marker, None)
+            self._note(
+                f"Read {quoted(marker)} as missing", name, tip * (marker not in SHEET_ERRORS)
+            )
 
-    def _read(self, place: int, cells: Cells, row: np.ndarray) -> None:
-        given, decimal = self.options.na or (), self.options.decimal
-        if self.names[place] in self.options.levels:
-            return self._read_text(place, pc.utf8_trim(cells, _SPACES))
-        values = None if given or decimal == "," else plain_numbers(cells)
-        found: list[str] = []
+    def _read(self, name: str, cells: Cells, mark: str, row: np.ndarray) -> Any:
+        """A Series, or `Numbers` whose values are in `row`."""
+        if cells.type == pa.float64():
+            np.concatenate([part.to_numpy(zero_copy_only=False) for part in cells.chunks], out=row)
+            self._note_missing(["NaN"] if np.isnan(row).sum() > cells.null_count else [], name)
+            return Numbers(row, cells, mark)
+        if name in self.options.levels:
+            return self._text(name, pc.utf8_trim(cells, _SPACES))
+        values = None if self.options.na or self.options.decimal == "," else plain_numbers(cells)
         if values is not None and np.isnan(values).sum() == cells.null_count:
-            known, numbers = cells, Numbers(values)
+            numbers: Numbers | None = Numbers(values, cells)
         else:
             cells = pc.utf8_trim(cells, _SPACES)
-            known, found = without(cells, (*MISSING_NUMBER, *given))
-            read = read_numbers(known, decimal or ".")
-            if read is None and decimal is None and self._may_have_commas(known):
-                read = read_numbers(known, ",")
-                self.with_commas |= {place} if read else set()
-            # With the user's own list, `None` among 1, 2 and 3 can still become a level.
-            unlisted = set(found) - {*(given or MISSING), *SHEET_ERRORS}
-            digits = bool(given and unlisted and pc.all(pc.ascii_is_decimal(known)).as_py())
-            if read is None or digits or (unlisted and known.null_count == len(known)):
-                return self._read_text(place, cells)
-            numbers = read
-        if _are_padded(known, numbers):
-            self.others[place] = _text_series(known)
-        else:
-            row[:] = numbers.values
-            self.numbers[place], self.cells[place] = Numbers(row, numbers.unit), known
-        self._report_missing(found, place)
+            numbers = self._numbers(name, cells)
+        if numbers is None:
+            return self._text(name, cells)
+        if _are_padded(numbers):
+            return _text_series(numbers.cells)
+        row[:] = numbers.values
+        return numbers._replace(values=row)
 
-    def _may_have_commas(self, cells: Cells) -> bool:
-        """In a comma-separated file, `10.100.100.101` is an address."""
-        return self.options.sep != "," or contains(cells, ",")
+    def _numbers(self, name: str, cells: Cells) -> Numbers | None:
+        """Numbers as people write them, among text that means missing."""
+        given, decimal = self.options.na or (), self.options.decimal
+        known, found = without(cells, (*MISSING_NUMBER, *given))
+        numbers = infer_numbers(known, decimal or (None if self.options.sep == "," else ".,"))
+        # With the user's own list, `None` among 1, 2 and 3 can still become a level.
+        unlisted = set(found) - {*(given or MISSING), *SHEET_ERRORS}
+        digits = given and unlisted and pc.all(pc.ascii_is_decimal(known)).as_py()
+        if numbers is None or digits or (unlisted and known.null_count == len(known)):
+            return None
+        self._note_missing(found, name)
+        return numbers
 
-    def _read_text(self, place: int, cells: Cells) -> None:
+    def _text(self, name: str, cells: Cells) -> pd.Series:
         levels = set(pc.unique(cells).drop_null()[:1000].to_pylist()) - {""}
-        fitted = self.options.levels.get(self.names[place])
-        markers = {*(self.options.na or MISSING), *SHEET_ERRORS, ""}.difference(fitted or ())
-        if not (self.options.na or fitted) and _are_codes(levels - markers):
+        given, fitted = self.options.na, self.options.levels.get(name)
+        markers = {*(given or MISSING), *SHEET_ERRORS, ""}.difference(fitted or ())
+        if not (given or fitted) and _are_codes(levels - markers):
             markers.remove("NA")
             if "NA" in levels:
-                self._remark("Kept 'NA' as a level", place, advice=" (--na NA makes it missing)")
+                self._note("Kept 'NA' as a level", name, " (--na NA makes it missing)")
         cells, found = without(cells, list(markers))
-        self._report_missing(found, place, "" if self.options.na else " (--na '' keeps it a level)")
+        self._note_missing(found, name, "" if given else " (--na '' keeps it a level)")
         if levels - markers <= _FLAGS and not fitted:
             flags = pc.equal(pc.utf8_lower(cells), "true")
-            self.others[place] = flags.to_pandas(types_mapper={pa.bool_(): pd.BooleanDtype()}.get)
-        else:
-            self.others[place] = _text_series(cells)
+            return flags.to_pandas(types_mapper={pa.bool_(): pd.BooleanDtype()}.get)
+        return _text_series(cells)
 
-    def _report_missing(self, markers: list[str], place: int, advice: str = "") -> None:
-        for marker in markers:
-            self.unmatched.pop(marker, None)
-            tip = "" if marker in SHEET_ERRORS else advice
-            self._remark(f"Read {quoted(marker)} as missing", place, advice=tip)
-
-    def _settle_marks(self, with_points: bool) -> None:
+    def _settle_marks(self, names: Sequence[str], numeric: dict[int, Numbers]) -> None:
         """`1.234` and `1,234` read both ways: the file's other columns decide."""
-        if self.options.sep == "," and not self.with_commas:
+        commas = any(numbers.mark == "," for numbers in numeric.values())
+        if self.options.sep == "," and not commas:
             return
-        doubtful: dict[int, Numbers] = {}
-        for place in sorted(self.numbers.keys() - self.with_commas):
-            other = read_numbers(self.cells[place], ",")
-            if other is None:
-                with_points = True
-            elif not np.array_equal(other.values, self.numbers[place].values, equal_nan=True):
+        points, doubtful = False, {}
+        for place, numbers in numeric.items():
+            other = numbers.with_commas() if numbers.cells.type == pa.string() else None
+            points |= other is None and numbers.mark == "."
+            if other and not np.array_equal(other.values, numbers.values, equal_nan=True):
                 doubtful[place] = other
-        if self.with_commas and not with_points:
-            for place, other in doubtful.items():
-                self.numbers[place].values[:] = other.values
-            self.with_commas |= doubtful.keys()
-            return
         for place, other in doubtful.items():
-            cells, values = self.cells[place], self.numbers[place].values
-            no_lead = not with_points and (self.options.sep == ";" or contains(cells, ","))
+            cells, values = other.cells, numeric[place].values
+            if commas and not points:
+                values[:], numeric[place] = other.values, other
+                continue
+            no_lead = not points and (self.options.sep == ";" or contains(cells, ","))
             # Bare hundreds beside `1.624` and `3.449` suggest thousands, whatever the rest says.
             same = values == other.values
             bare = abs(values[same]).max(initial=0) > 10 * np.nanmedian(abs(values[~same]))
-            if self.with_commas or no_lead or bare:
+            if commas or no_lead or bare:
                 example = cells.filter(pc.match_substring_regex(cells, "[.,]"))[0].as_py()
                 raise InputError(
-                    f"column {quoted(self.names[place])} holds {quoted(example)}, where the mark "
+                    f"column {quoted(names[place])} holds {quoted(example)}, where the mark "
                     "could set off decimals or thousands; give --decimal . or --decimal ,"
                 )
 
 
-def _are_padded(cells: Cells, numbers: Numbers) -> bool:
+def _are_padded(numbers: Numbers) -> bool:
     """Whole numbers with leading zeros may be codes, and `01` need not mean `1`."""
-    head = numbers.values[:8]
+    cells, head = numbers.cells, numbers.values[:8]
     if (np.rint(head) < head).any() or (np.rint(head) > head).any():
         return False
     zero_first = pc.starts_with(cells, "0").fill_null(False).to_numpy(zero_copy_only=False)

@@ -1,58 +1,62 @@
-"""Delimited text: its encoding, its separator and its table."""
+"""Delimited text: its encoding, its separator, and its fields."""
 
 import codecs
+import csv
+import io
 import re
-from collections.abc import Sequence
+from collections.abc import Collection, Iterable, Iterator
 from dataclasses import replace
 from itertools import islice
 
 import chardet
 import clevercsv
+import pyarrow as pa
+import pyarrow.csv
 
 from bestsubset.errors import InputError
-from bestsubset.tables import splitting
 from bestsubset.tables.cells import Cells
-from bestsubset.tables.column_types import typed_table
-from bestsubset.tables.layout import Record, filled, find_layout, is_remark, trim
-from bestsubset.tables.options import ReadOptions
-from bestsubset.tables.table import Table, quoted
+from bestsubset.tables.layout import HEAD_ROWS, Record, as_dataset, filled, find_header, is_remark
+from bestsubset.tables.table import Dataset, ReadOptions, quoted
 
+MOST_FILE_COLUMNS = 500_000
+
+_HEAD_BYTES = 1 << 20
 _ENCODINGS = ("utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "cp1252")
 _SNIFFED_LINES = 30
 _SNIFFED_CHARACTERS = 1000  # of each line
 
 
-def read_delimited(raw: bytes, options: ReadOptions) -> Table:
-    text, notes = as_utf8(raw, options.encoding)
+def read_delimited(raw: bytes, options: ReadOptions) -> Dataset:
+    notes: list[str] = []
+    text = as_utf8(raw, options.encoding, notes)
     if announced := re.match(rb'"?sep=([\t -~])"?[\r\n]', text):
         sep = options.sep or announced[1].decode()
         options = replace(options, sep=sep, skip_rows=options.skip_rows or 1)
     sep = options.sep or _separator(text, options.skip_rows or 0)
-    head, ends = splitting.head_records(text, sep, options.skip_rows or 0)
-    layout = find_layout(head, options)
-    names, body = layout.names, list(filter(filled, head[layout.first :]))
-    start, width = [0, *ends][layout.first], len(body[0])
-    end, remarks = _remarks(text, start, sep) if width > 1 else (len(text), [])
+    options = replace(options, sep=sep)
+    head, starts = _head(text, sep, options.skip_rows or 0)
+    names, first = find_header(head, options, notes)
+    body = list(filter(filled, head[first:]))
+    start, width = starts[first], len(body[0])
+    end = _end_of_rows(text, start, sep, notes) if width > 1 else len(text)
 
     columns, mark = None, "."
-    if sep != " " and width >= filled(names) and f'{sep} "'.encode() not in text[: ends[-1]]:
+    if sep != " " and width >= filled(names) and f'{sep} "'.encode() not in text[: starts[-1]]:
         rows = memoryview(text)[start:end]
-        floats, mark = _fractions(body, replace(options, sep=sep))
+        floats, mark = _fractions(body, options)
         floats -= {place for place, name in enumerate(names) if name in options.levels}
-        columns = splitting.split_evenly(rows, sep, width, floats, mark)
-        if columns is None and floats:
-            columns = splitting.split_evenly(rows, sep, width)
-    if columns is None or not _fit_header(columns, len(names), text, end):
-        columns = splitting.split_unevenly(text, end, sep, layout)
-    width = min(len(names), len(columns))
-    names, columns, kept, foot_notes = trim(names[:width], columns[:width])
-    table = typed_table(names, columns, replace(options, sep=sep), mark)
-    return Table(table.frame, (*notes, *layout.notes, *foot_notes, *remarks, *table.notes), kept)
+        columns = _split(rows, sep, width, floats, mark) if floats else None
+        columns = columns or _split(rows, sep, width)
+    if not columns or not _fit_header(columns, len(names), text, end):
+        columns = _split(_evened(text, end, sep, names, first), ",", len(names))
+    if not columns:
+        raise InputError("it has column names but no rows")
+    return as_dataset(names, columns, options, notes, mark)
 
 
-def as_utf8(raw: bytes, encoding: str | None) -> tuple[bytes, list[str]]:
+def as_utf8(raw: bytes, encoding: str | None, notes: list[str]) -> bytes:
     if encoding is None and raw.isascii() and b"\0" not in raw[:4]:
-        return raw, []
+        return raw
     name = encoding
     name = name or chardet.detect(raw, max_bytes=len(raw), include_encodings=_ENCODINGS)["encoding"]
     if name is None:
@@ -63,12 +67,13 @@ def as_utf8(raw: bytes, encoding: str | None) -> tuple[bytes, list[str]]:
         raise InputError(f"--encoding: there is no text encoding {quoted(name)}") from None
     except UnicodeError:
         raise InputError(f"it is not {name} text; give its encoding with --encoding") from None
-    guessed = encoding is None and not name.lower().startswith(("utf", "ascii"))
-    return text, [f"Read the text as {name} (--encoding sets another)."] * guessed
+    if encoding is None and not name.lower().startswith(("utf", "ascii")):
+        notes.append(f"Read the text as {name} (--encoding sets another).")
+    return text
 
 
 def _separator(text: bytes, skipped: int) -> str:
-    lines = filter(str.strip, islice(splitting.lines_of(text), skipped, None))
+    lines = filter(str.strip, islice(_lines(text), skipped, None))
     sample = [
         re.sub("[ \0]+", " ", line[:_SNIFFED_CHARACTERS]).strip(" \r\n")
         for line in islice(lines, _SNIFFED_LINES)
@@ -84,20 +89,20 @@ def _separator(text: bytes, skipped: int) -> str:
     return (dialect and dialect.delimiter) or ","
 
 
-def _remarks(text: bytes, start: int, sep: str) -> tuple[int, list[str]]:
-    """Where the rows end, and a note on each line of prose below them."""
-    end, notes = len(text), []
+def _end_of_rows(text: bytes, start: int, sep: str, notes: list[str]) -> int:
+    """Where the rows end, with a note on each line of prose below them."""
+    end, place = len(text), len(notes)
     for line in reversed(text[max(start, end - 5000) :].splitlines(keepends=True)[1:]):
         remark = line.decode().strip()
         if sep.encode() in line or '"' in remark or (remark and not is_remark(remark)):
             break
         end -= len(line)
         if remark:
-            notes.append(f"Skipped the remark {quoted(remark)} under the table.")
-    return end, notes[::-1]
+            notes.insert(place, f"Skipped the remark {quoted(remark)} under the table.")
+    return end
 
 
-def _fractions(body: Sequence[Record], options: ReadOptions) -> tuple[set[int], str]:
+def _fractions(body: list[Record], options: ReadOptions) -> tuple[set[int], str]:
     """Columns that start with fractions beyond doubt, and their decimal mark.
 
     They can be read as numbers straight away, which halves the time and memory of a large file.
@@ -121,4 +126,97 @@ def _fit_header(columns: list[Cells], names: int, text: bytes, end: int) -> bool
     """Whether the columns beyond the header are empty, and every quote was closed."""
     if any(cells.null_count < len(cells) for cells in columns[names:]):
         return False
-    return len(columns[-1]) > 0 and not splitting.runs_on(columns[-1][-1].as_py(), text, end)
+    return len(columns[-1]) > 0 and not _runs_on(columns[-1][-1].as_py(), text, end)
+
+
+def _lines(text: bytes) -> Iterator[str]:
+    return io.TextIOWrapper(io.BytesIO(text), "utf-8", newline="")
+
+
+def _head(text: bytes, sep: str, skipped: int) -> tuple[list[Record], list[int]]:
+    """The first records, and the bytes at which they start and the last one ends."""
+    records, starts = [], [0]
+    position = used = 0
+
+    def counted() -> Iterator[str]:
+        nonlocal position
+        for line in _lines(text):
+            if len(line.split(None if sep == " " else sep, MOST_FILE_COLUMNS)) > MOST_FILE_COLUMNS:
+                raise InputError(f"it has more than {MOST_FILE_COLUMNS:,} columns, the limit")
+            position += len(line.encode())
+            yield line
+
+    for _, record in _records(counted(), sep):
+        records.append(record)
+        starts.append(position)
+        used += len(records) > skipped and filled(record) > 0
+        if used >= HEAD_ROWS or (position > _HEAD_BYTES and used > 8):
+            break
+    return records, starts
+
+
+def _split(
+    body: bytes | memoryview, sep: str, width: int, floats: Collection[int] = (), mark: str = "."
+) -> list[Cells] | None:
+    """The columns, if every row has this many fields and the `floats` columns hold only numbers."""
+    types = {str(n): pa.float64() if n in floats else pa.string() for n in range(width)}
+    # Long pieces of each column keep a wide file quick.
+    block_size = min(max(1 << 21, width << 14), 1 << 29)
+    try:
+        return pyarrow.csv.read_csv(
+            pa.BufferReader(pa.py_buffer(body)),
+            pyarrow.csv.ReadOptions(column_names=list(types), block_size=block_size),
+            pyarrow.csv.ParseOptions(
+                delimiter=sep, newlines_in_values=True, ignore_empty_lines=width > 1
+            ),
+            pyarrow.csv.ConvertOptions(
+                column_types=types,
+                decimal_point=mark,
+                null_values=[""],
+                strings_can_be_null=True,
+                check_utf8=False,
+            ),
+        ).columns
+    except pa.ArrowInvalid:
+        return None
+
+
+def _evened(text: bytes, end: int, sep: str, names: Record, first: int) -> bytes:
+    """The rows with one field for each name. This is slow, but a bad line is named."""
+    width, named, even = len(names), filled(names), io.StringIO()
+    writer = csv.writer(even)
+    for line, record in islice(_records(_lines(text[:end]), sep), first, None):
+        used = filled(record)
+        if used and _runs_on(record[-1], text, end):
+            raise InputError(f"line {line:,} opens a quote that is never closed")
+        if used > width or (used and len(record) < named):
+            raise InputError(
+                f"line {line:,} has {len(record):,} fields where the header has {named:,}, "
+                f"split at {sep!r}: {quoted(sep.join(record))}; mend that line, or give --sep "
+                "or --skip-rows"
+            )
+        if used or len(record) > 1 or width == 1:  # only with one column is an empty line a row
+            writer.writerow(record[:used] + [""] * (width - used))
+    return even.getvalue().encode()
+
+
+def _runs_on(cell: object, text: bytes, end: int) -> bool:
+    """Whether a row's last cell is a quote left open, which took in the rest of the file."""
+    if not isinstance(cell, str) or not ("\n" in cell or "\r" in cell):
+        return False
+    tail = text[max(end - 100_000, 0) : end].decode(errors="ignore")
+    return cell.strip().splitlines()[-1:] == tail.strip().splitlines()[-1:]
+
+
+def _records(lines: Iterable[str], sep: str) -> Iterator[tuple[int, Record]]:
+    """Each record, with the line that it starts on."""
+    if sep == " ":
+        lines = (line.replace("\t", " ").strip(" \r\n") + "\n" for line in lines)
+    reader = csv.reader(lines, delimiter=sep, skipinitialspace=True)
+    line = 1
+    try:
+        for record in reader:
+            yield line, record
+            line = reader.line_num + 1
+    except csv.Error:
+        raise InputError(f"line {line:,} has a field that does not end; check its quotes") from None

@@ -1,10 +1,8 @@
 """Where the table lies among the rows of a file: under titles, above totals, between blanks."""
 
 import re
-from collections import Counter
 from collections.abc import Sequence
 from itertools import pairwise, zip_longest
-from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -12,20 +10,15 @@ import pyarrow.compute as pc
 
 from bestsubset.errors import InputError
 from bestsubset.tables.cells import MISSING, MISSING_NUMBER, Cells, plain_numbers
-from bestsubset.tables.options import ReadOptions
-from bestsubset.tables.table import listed, quoted
+from bestsubset.tables.column_types import ColumnReader
+from bestsubset.tables.table import Dataset, ReadOptions, listed, quoted
 
 Record = list[str]  # the fields of one row
+HEAD_ROWS = 100  # the header is looked for among so many
 
 _NUMBER = re.compile(r"[-+]?[\d.,]*\d[.,]?([eE][-+]?\d+)?")
 _DRESSED = re.compile(r"\W*(\d(?!/)|inf)", re.IGNORECASE)
 _SUMMARY = re.compile(r"(grand )?(totals?|sum|summe|gesamt|totaal|totale):?", re.IGNORECASE)
-
-
-class Layout(NamedTuple):
-    names: list[str]
-    first: int  # the first record below the header and any units
-    notes: list[str]
 
 
 def filled(record: Record) -> int:
@@ -41,70 +34,71 @@ def is_remark(text: str) -> bool:
     return ":" in text or text.count(" ") > 1 or text.startswith(("#", "*", "```", "(", "\x1a"))
 
 
-def find_layout(records: Sequence[Record], options: ReadOptions) -> Layout:
-    """Find the header among a file's first records, unless its place is given."""
-    header = options.skip_rows
-    rows = {place: [field.strip() for field in record] for place, record in enumerate(records)}
-    rows = {place: row for place, row in rows.items() if any(row) and place >= (header or 0)}
+def find_header(
+    head: Sequence[Record], options: ReadOptions, notes: list[str]
+) -> tuple[Record, int]:
+    """The columns' names, and the first record below them and their units."""
+    skip = options.skip_rows
+    rows = {place: [field.strip() for field in record] for place, record in enumerate(head)}
+    rows = {place: row for place, row in rows.items() if any(row) and place >= (skip or 0)}
     if not rows:
-        raise InputError("it holds no table" + (" below --skip-rows" if header else ""))
+        raise InputError("it holds no table" + (" below --skip-rows" if skip else ""))
     if options.header is False:
-        return Layout([f"x{n}" for n in range(max(map(filled, rows.values())))], header or 0, [])
-    top = min(rows) if header is not None else _header(rows)
-    names, notes = rows[top], []
-    if skipped := [" ".join(filter(None, rows[place])) for place in rows if place < top]:
-        notes.append(f"Skipped above the header: {listed(skipped, 3)} (--skip-rows sets this).")
-    body = [place for place in rows if place > top]
+        return [f"x{n}" for n in range(max(map(filled, rows.values())))], skip or 0
+    top = _header(rows) if skip is None else min(rows)
+    names, body = rows[top], [row for place, row in rows.items() if place > top]
+    if titles := [" ".join(filter(None, row)) for place, row in rows.items() if place < top]:
+        notes.append(f"Skipped above the header: {listed(titles, 3)} (--skip-rows sets this).")
     if not options.header:
-        notes += _check_header(names, [rows[place] for place in body], bool(skipped))
+        notes += _check_header(names, body, bool(titles))
     if not body:
         raise InputError("it has column names but no rows")
-    widths = Counter(len(rows[place]) for place in body)
-    width = widths.most_common(1)[0][0]
-    # R's write.table leaves out the name of its column of row names.
-    labels = [rows[place][0] for place in body]
-    if width == len(names) + 1 > 2 and len(widths) == 1 and all(labels):
-        counted = not any(map(_NUMBER.fullmatch, labels)) or _counts_up(labels)
-        if counted and len(set(labels)) == len(labels) and any(rows[place][-1] for place in body):
-            names = ["", *names]
-    units = [text if text not in (options.na or ()) else "" for text in rows[body[0]]]
-    if _are_units(units, [rows[place] for place in body[1:6]]):
-        top = body[0]
+    if _have_row_names(body, len(names)):
+        names = ["", *names]
+    units = ["" if text in (options.na or ()) else text for text in body[0]]
+    if _are_units(units, body[1:6]):
         notes.append(f"Skipped a row of text under the header: {listed(filter(None, units), 3)}.")
-    return Layout(names, top + 1, notes)
+        top = min(place for place in rows if place > top)
+    return names, top + 1
 
 
-def trim(
-    names: list[str], columns: list[Cells]
-) -> tuple[list[str], list[Cells], np.ndarray, list[str]]:
-    """Drop blank rows, columns with neither name nor values, and totals or remarks at the foot.
-
-    Also gives the rows that were kept, and notes.
-    """
-    kept = [
-        place
-        for place, (name, cells) in enumerate(zip(names, columns, strict=True))
+def as_dataset(
+    names: Record, columns: list[Cells], options: ReadOptions, notes: list[str], mark: str = "."
+) -> Dataset:
+    """Drop blank rows, columns with neither name nor values, and totals or remarks at the foot."""
+    pairs = [
+        (name, cells)
+        for name, cells in zip(names, columns, strict=False)
         if name or _used(cells).any()
     ]
-    names = [names[place] or f"Unnamed: {order}" for order, place in enumerate(kept)]
-    columns = [columns[place] for place in kept]
-    used = np.zeros(len(columns[0]), bool)
-    for cells in columns:
-        if (used := used | _used(cells)).all():
-            break
+    names = [name or f"Unnamed: {place}" for place, (name, _) in enumerate(pairs)]
+    columns = [cells for _, cells in pairs]
     # In a table of one column, an empty cell is a missing value.
-    rows = np.flatnonzero(used | (len(columns) == 1))
-    notes = []
+    kept = np.full(len(columns[0]), len(columns) == 1)
+    for cells in columns:
+        if (kept := kept | _used(cells)).all():
+            break
+    rows = np.flatnonzero(kept)
     if len(rows) and (blank := rows[-1] + 1 - len(rows)):
         notes.append(f"Skipped rows with no value at all: {blank:,}.")
     while len(rows) > 1 and (what := _foot(columns, int(rows[-1]))):
         notes.append(f"Skipped {what} under the table.")
-        rows = rows[:-1]
-    if len(rows) and rows[-1] >= len(rows):
-        columns = [cells.take(rows) for cells in columns]
-    elif len(rows) < len(used):
-        columns = [cells[: len(rows)] for cells in columns]
-    return names, columns, np.bincount(rows, minlength=len(used)) > 0, notes
+        kept[rows[-1]], rows = False, rows[:-1]
+    if not kept.all():
+        unbroken = kept[: len(rows)].all()  # then nothing is copied
+        columns = [cells[: len(rows)] if unbroken else cells.take(rows) for cells in columns]
+    reader = ColumnReader(options)
+    return Dataset(reader.frame(names, columns, mark), (*notes, *reader.notes()), kept)
+
+
+def _have_row_names(body: list[Record], names: int) -> bool:
+    """R's write.table leaves out the name of its column of row names."""
+    labels = [row[0] for row in body]
+    longer = (
+        names > 1 and all(len(row) == names + 1 for row in body) and any(row[-1] for row in body)
+    )
+    distinct = all(labels) and len(set(labels)) == len(labels)
+    return longer and distinct and (not _count_numbers(labels) or _counts_up(labels))
 
 
 def _check_header(names: Record, below: list[Record], titled: bool) -> list[str]:

@@ -17,9 +17,8 @@ import pandas as pd
 import pyarrow as pa
 
 from bestsubset.errors import InputError
-from bestsubset.tables.column_types import stated_table
-from bestsubset.tables.options import ReadOptions
-from bestsubset.tables.table import Table
+from bestsubset.tables.column_types import ColumnReader
+from bestsubset.tables.table import Dataset, ReadOptions
 
 MOST_BYTES = 4 << 30
 
@@ -30,9 +29,10 @@ _PACKED: dict[bytes, Callable[[io.BytesIO], Any]] = {
 }
 _WORKBOOKS = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
 _ARFF = re.compile(rb"(\xef\xbb\xbf)?(\s|%.*+)*+@relation\s", re.IGNORECASE)
+_ARFF_ERRORS = (OSError, ValueError, IndexError, NotImplementedError, StopIteration, csv.Error)
 
 
-def read_table(path: str | os.PathLike[str], options: ReadOptions | None = None) -> Table:
+def read_table(path: str | os.PathLike[str], options: ReadOptions | None = None) -> Dataset:
     """Read delimited text, a workbook, Parquet or ARFF, packed or not. `-` is standard input.
 
     The kind of file is told from its content, never from its name.
@@ -78,7 +78,7 @@ def _check_size(size: int) -> None:
         raise InputError(f"it holds more than {MOST_BYTES >> 30} GiB, the limit for a file")
 
 
-def _parse(raw: bytes, options: ReadOptions) -> Table:
+def _parse(raw: bytes, options: ReadOptions) -> Dataset:
     for magic, unpack in _PACKED.items():
         if re.match(magic, raw):
             raw = _unpacked(unpack(io.BytesIO(raw)), min(20 * len(raw), MOST_BYTES // 4))
@@ -89,38 +89,37 @@ def _parse(raw: bytes, options: ReadOptions) -> Table:
     if options.sheet is not None:
         raise InputError("--sheet is for workbooks, and this is not one")
     if raw.startswith(b"PAR1") and b"\0" in raw[:1000]:
-        return _read_parquet(raw, options)
-    if _ARFF.match(raw):
-        return _read_arff(raw, options)
-    from bestsubset.tables.delimited import read_delimited
+        frame = _read_parquet(raw)
+    elif _ARFF.match(raw):
+        frame = _read_arff(raw, options.encoding)
+    else:
+        from bestsubset.tables.delimited import read_delimited
 
-    return read_delimited(raw, options)
+        return read_delimited(raw, options)
+    if options.header is False:
+        raise InputError("it names its columns, so --no-header does not apply")
+    reader = ColumnReader(options)
+    reader.mask_codes(frame)
+    return Dataset(frame, tuple(reader.notes()))
 
 
-def _read_parquet(raw: bytes, options: ReadOptions) -> Table:
+def _read_parquet(raw: bytes) -> pd.DataFrame:
     from pyarrow.parquet import read_metadata
 
     stated = read_metadata(io.BytesIO(raw))
     _check_size(8 * stated.num_rows * stated.num_columns)
-    return stated_table(pd.read_parquet(io.BytesIO(raw)), options)
+    return pd.read_parquet(io.BytesIO(raw))
 
 
-def _read_arff(raw: bytes, options: ReadOptions) -> Table:
+def _read_arff(raw: bytes, encoding: str | None) -> pd.DataFrame:
     from scipy.io.arff import loadarff
 
     from bestsubset.tables.delimited import as_utf8
 
-    text = as_utf8(raw, options.encoding)[0].decode()
+    text = as_utf8(raw, encoding, []).decode()
     try:
         rows, attributes = loadarff(io.StringIO(text, newline=None))
-    except (
-        OSError,
-        ValueError,
-        IndexError,
-        NotImplementedError,
-        StopIteration,
-        csv.Error,
-    ) as error:
+    except _ARFF_ERRORS as error:
         raise InputError(
             "an ARFF file needs full rows of numeric, date or nominal attributes, with levels in "
             f"ASCII ({str(error)[:200] or 'it has no @data'})"
@@ -132,4 +131,4 @@ def _read_arff(raw: bytes, options: ReadOptions) -> Table:
             values = frame[name].str.decode("ascii")
             known = [level for level in dict.fromkeys(levels) if level != "?"]
             frame[name] = pd.Categorical(values.mask(values == "?"), known)
-    return stated_table(frame, options)
+    return frame

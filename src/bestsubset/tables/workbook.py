@@ -3,7 +3,10 @@
 import io
 from dataclasses import replace
 from functools import partial
+from itertools import islice
+from typing import Any
 
+import pyarrow as pa
 from python_calamine import (
     CalamineError,
     CalamineSheet,
@@ -13,15 +16,12 @@ from python_calamine import (
 )
 
 from bestsubset.errors import InputError
-from bestsubset.tables.cells import SHEET_ERRORS
-from bestsubset.tables.delimited import read_delimited
-from bestsubset.tables.options import ReadOptions
-from bestsubset.tables.splitting import as_csv
-from bestsubset.tables.table import Table, listed, quoted
+from bestsubset.tables.cells import SHEET_ERRORS, Cells
+from bestsubset.tables.layout import HEAD_ROWS, as_dataset, find_header
+from bestsubset.tables.table import Dataset, ReadOptions, listed, quoted
 
 
-def read_workbook(raw: bytes, options: ReadOptions) -> Table:
-    """Cells go the way of a text file's, so that both give the same table."""
+def read_workbook(raw: bytes, options: ReadOptions) -> Dataset:
     try:
         book = CalamineWorkbook.from_filelike(io.BytesIO(raw))
         sheet = _sheet(book, options.sheet)
@@ -29,15 +29,35 @@ def read_workbook(raw: bytes, options: ReadOptions) -> Table:
     except CalamineError as error:
         raise InputError(f"it is not a workbook that can be opened ({error})") from None
     decimal = options.decimal or "."
-    text = as_csv([_text(cell, decimal) for cell in row] for row in rows)
-    return read_delimited(text, replace(options, sep=",", encoding="utf-8"))
+    used = (
+        place for place in range(options.skip_rows or 0, len(rows)) if any(map(str, rows[place]))
+    )
+    last = max(islice(used, HEAD_ROWS), default=0)
+    notes: list[str] = []
+    head = [[_text(cell, decimal) for cell in row] for row in rows[: last + 1]]
+    names, first = find_header(head, options, notes)
+    names += [""] * (len(rows[0]) - len(names))
+    columns = [
+        _column(cells, decimal, as_text=name in options.levels)
+        for name, *cells in zip(names, *rows[first:], strict=True)
+    ]
+    # Numbers that were typed as text are read as in a comma-separated file.
+    return as_dataset(names, columns, replace(options, sep=","), notes, decimal)
 
 
-def _text(cell: object, decimal: str) -> object:
+def _column(cells: list[Any], decimal: str, as_text: bool) -> Cells:
+    """Whole numbers go as text, because they do not show the sheet's decimal mark."""
+    numeric = not as_text and all(isinstance(cell, float) or cell == "" for cell in cells)
+    if numeric and any(cell % 1 for cell in filter(None, cells)):
+        return pa.chunked_array([[None if cell == "" else cell for cell in cells]], pa.float64())
+    return pa.array([_text(cell, decimal) or None for cell in cells], pa.string())
+
+
+def _text(cell: object, decimal: str) -> str:
     if isinstance(cell, CellError):
         return cell.value if cell.value in SHEET_ERRORS else "#N/A"
     if not isinstance(cell, float):
-        return cell
+        return str(cell)
     # The exponent keeps 1.234 from being taken for grouped thousands.
     text = repr(cell)
     if text.endswith(".0"):
