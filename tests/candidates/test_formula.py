@@ -281,9 +281,9 @@ def test_terms_and_intercept_are_those_of_r():
     for line in lines:
         right, answer = line.split(" => ")
         intercept, *terms = answer.split()
-        ours = OurFormula(f"y ~ {right}", str).expand(list("abcd"))
-        found = [sorted(part.label for part in parts) for parts in ours.products]
-        assert (ours.intercept, found) == (intercept == "1", list(map(sorted, terms))), right
+        products, has_intercept = OurFormula(f"y ~ {right}", str).expand(list("abcd"))
+        found = [sorted(part.label for part in parts) for parts in products]
+        assert (has_intercept, found) == (intercept == "1", list(map(sorted, terms))), right
 
 
 def test_a_factor_is_compared_with_text_on_old_and_new_rows(tmp_path):

@@ -1,32 +1,25 @@
 """A frozen record of how a table became a design, used again on new rows."""
 
 import contextlib
+import json
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import asdict, dataclass, field, replace
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from bestsubset.candidates.columns import read_quantity
-from bestsubset.candidates.expressions import checked
 from bestsubset.candidates.factors import Factor, as_factor, distinct, label, spelling
 from bestsubset.candidates.frame import Frame, check_cells
 from bestsubset.candidates.names import unknown
-from bestsubset.candidates.recipes import Cell, Factors, Recipe, Variables, has_level
+from bestsubset.candidates.recipes import Cell, Factors, Recipe, Variables, checked, has_level
 from bestsubset.errors import InputError
 from bestsubset.regression.compensated import careful_dot
 from bestsubset.regression.observations import Floats, Ints
 from bestsubset.tables.table import ReadOptions, listed, quoted
-
-
-class _NewRows(NamedTuple):
-    block: Floats  # the terms that are numeric columns as they stand
-    block_columns: Ints
-    recipes: Mapping[str, Recipe]  # the other terms
-    variables: Variables
 
 
 @dataclass(frozen=True)
@@ -100,36 +93,30 @@ class Coding:
         """One coded row for each new row, with NaN where a value that is needed is missing."""
         frame = self._frame(new_rows)
         check_cells(frame.rows, len(self.column_names))
-        new = self._read(frame)
+        block, columns, recipes, variables = self._read(frame)
         matrix = np.zeros((frame.rows, len(self.column_names)), order="F")
-        matrix[:, new.block_columns] = new.block
-        for term, recipe in new.recipes.items():
-            recipe.fill(matrix[:, self.span(term)], new.variables, range(frame.rows))
+        matrix[:, columns] = block
+        for term, recipe in recipes.items():
+            recipe.fill(matrix[:, self.span(term)], variables, range(frame.rows))
         return matrix
 
     def combine(self, new_rows: Any, coefficients: Sequence[float] | Floats) -> Floats:
         """`matrix(new_rows) @ coefficients`, without forming the columns of factors."""
         frame = self._frame(new_rows)
         values = np.asarray(coefficients, float)
-        new = self._read(frame)
-        total = careful_dot(new.block, values[new.block_columns])
-        for term, recipe in new.recipes.items():
+        block, columns, recipes, variables = self._read(frame)
+        total = careful_dot(block, values[columns])
+        for term, recipe in recipes.items():
             shares = self.shares.get(recipe.factors)
-            total += recipe.combine(values[self.span(term)], new.variables, frame.rows, shares)
+            total += recipe.combine(values[self.span(term)], variables, frame.rows, shares)
         return total
 
     def to_dict(self) -> dict[str, Any]:
-        return {
-            "terms": list(self.terms),
-            "recipes": {term: _plain(asdict(recipe)) for term, recipe in self.recipes.items()},
-            "cells": [
-                _plain({"factors": key, "known": known}) for key, known in self.cells.items()
-            ],
-            "response": self.response,
-            "transformed_response": self.transformed_response,
-            "places": dict(self.places),
-            "table_width": self.table_width,
-        }
+        """With lists for tuples, as JSON gives it back."""
+        record = asdict(self)
+        record["cells"] = [{"factors": key, "known": known} for key, known in self.cells.items()]
+        del record["shares"]
+        return json.loads(json.dumps(record))
 
     @classmethod
     def from_dict(cls, record: Any) -> "Coding":
@@ -167,7 +154,8 @@ class Coding:
             new_rows = new_rows.to_dict()
         return Frame(new_rows, ReadOptions(levels=self.text_levels), every_row=True)
 
-    def _read(self, frame: Frame) -> _NewRows:
+    def _read(self, frame: Frame) -> tuple[Floats, Ints, dict[str, Recipe], Variables]:
+        """The terms that are numeric columns as they stand, their places, and the other terms."""
         places = self._find_columns(frame)
         plain = [t for t in self.terms if t not in self.recipes and frame.numeric[places[t]]]
         block = frame.numbers([places[term] for term in plain])
@@ -190,8 +178,8 @@ class Coding:
         }
         for read in inputs - numeric:
             numbers[read] = has_level(cells[read[1],], self.cells[read[1],], read[2])
-        block_columns = self.starts[[self.index[term] for term in plain]]
-        return _NewRows(block, block_columns, recipes, Variables(numbers, cells))
+        firsts = self.starts[[self.index[term] for term in plain]]
+        return block, firsts, recipes, Variables(numbers, cells)
 
     def _find_columns(self, frame: Frame) -> Mapping[str, int]:
         sources = self.sources
@@ -210,13 +198,6 @@ class Coding:
         if len(absent) > 1 or (absent and not frame.named):
             raise InputError(f"the new rows lack columns that the model needs: {listed(absent)}")
         return {name: frame.place(spelt[name]) for name in sources}
-
-
-def _plain(value: Any) -> Any:
-    """With lists for tuples, as JSON gives it back."""
-    if isinstance(value, dict):
-        return {key: _plain(item) for key, item in value.items()}
-    return [_plain(item) for item in value] if isinstance(value, tuple) else value
 
 
 def _texts(record: Any) -> tuple[str, ...]:

@@ -9,12 +9,20 @@ import numpy as np
 import pandas as pd
 
 from bestsubset.candidates.coding import Coding
-from bestsubset.candidates.expressions import Input, inputs_of, width_of
 from bestsubset.candidates.factors import Factor, as_factor, distinct, label
 from bestsubset.candidates.frame import check_cells
 from bestsubset.candidates.names import unknown, unused
-from bestsubset.candidates.recipes import Cell, Factors, Recipe, Variables, has_level
-from bestsubset.candidates.sample import check_levels, check_range, constant_columns
+from bestsubset.candidates.recipes import (
+    Cell,
+    Factors,
+    Input,
+    Recipe,
+    Variables,
+    has_level,
+    inputs_of,
+    width_of,
+)
+from bestsubset.candidates.sample import check_levels, check_range
 from bestsubset.candidates.study import Study
 from bestsubset.candidates.terms import Part, is_column
 from bestsubset.errors import InputError
@@ -39,7 +47,7 @@ class Design:
 
         terms, in_block = study.terms, study.sample.in_block
         special = [name for name in terms.names if name not in in_block or name == INTERCEPT]
-        special += [name for name in terms.names if terms.parts and not self._is_plain(name)]
+        special += [n for n in terms.names if terms.parts and not is_column(terms.parts[n])]
         self._taken = {INTERCEPT, *terms.names} if special else set()
         for name in dict.fromkeys(special):
             self._add(name)
@@ -71,9 +79,6 @@ class Design:
             return name
         factors = {part.expression for part in self._study.terms.parts_of(name)}
         return self.pieces[name].get(frozenset(pair for pair in cell if pair[0] in factors))
-
-    def _is_plain(self, name: str) -> bool:
-        return is_column(self._study.terms.parts_of(name))
 
     def _is_factor(self, part: Part) -> bool:
         others = self._study.sample.others
@@ -223,9 +228,7 @@ class Design:
             if recipe.numbers:
                 block = self.x[:, self.coding.span(name)]
                 check_range(np.abs(block).max(axis=1), quoted(name), study.rows.used)
-                if len(constant_columns(block)) == block.shape[1] and (
-                    study.intercept or not block[0].any()
-                ):
+                if (block == (block[0] if study.intercept else 0)).all():
                     constant[name] = "it is constant"
         if constant:
             study.absent |= constant

@@ -7,11 +7,10 @@ from typing import Any
 import numpy as np
 
 from bestsubset.candidates.columns import check_no_missing_code, read_quantity
-from bestsubset.candidates.expressions import columns_of, inputs_of, width_of
 from bestsubset.candidates.frame import Frame
 from bestsubset.candidates.names import unknown
 from bestsubset.candidates.options import CandidateOptions
-from bestsubset.candidates.recipes import Recipe, Variables
+from bestsubset.candidates.recipes import Recipe, Variables, columns_of, inputs_of, width_of
 from bestsubset.candidates.sample import Sample, check_range, fix_rows, gap_list
 from bestsubset.candidates.terms import Part, Terms, is_column, loose_name
 from bestsubset.errors import InputError
@@ -44,13 +43,13 @@ class Study:
         if formula is None:
             self.terms = Terms(columns)
         else:
-            right = formula.expand(columns)
-            self.terms = Terms(products=right.products)
-            self.intercept &= right.intercept
+            products, intercept = formula.expand(columns)
+            self.terms = Terms(products=products)
+            self.intercept &= intercept
             if self.terms.made_of([self.response]) and self._roles:
                 raise InputError(f"{quoted(self.response.label)} is both the response and a term")
         self._exclude()
-        self._fix_sample(numbers, weights, written=formula.columns if formula else ())
+        self._fix_sample(numbers, weights, written=formula.columns.values() if formula else ())
 
         used = self.rows.used
         self.weights = None if weights is None else weights[used]
@@ -121,7 +120,8 @@ class Study:
     def _exclude(self) -> None:
         """A term goes with those that need it; any other column, with all terms that use it."""
         terms, excluded = self.terms, set()
-        made = {loose_name(n): n for n, parts in terms.parts.items() if not is_column(parts)}
+        written = terms.parts.items() if self.options.exclude else ()
+        made = {loose_name(name): name for name, parts in written if not is_column(parts)}
         columns = set()
         for name in self.options.exclude:
             if name in terms.parts or (name not in self.frame.places and loose_name(name) in made):

@@ -5,8 +5,8 @@ from collections.abc import Collection, Iterable
 from itertools import combinations
 from typing import Any, NamedTuple
 
-from bestsubset.candidates.expressions import Expression, columns_of
 from bestsubset.candidates.names import unused
+from bestsubset.candidates.recipes import Expression, columns_of
 
 
 class Part(NamedTuple):
@@ -35,6 +35,10 @@ class Terms:
             self.parts[name if is_column(parts) else unused(name, taken)] = parts
         self.names += self.parts
         self._by_parts = {_key(parts): name for name, parts in self.parts.items()}
+        self._uses = {
+            name: [column for part in parts for column in columns_of(part.expression)]
+            for name, parts in self.parts.items()
+        }
 
     def parts_of(self, name: str) -> tuple[Part, ...]:
         return self.parts.get(name) or (Part(name, name),)
@@ -43,12 +47,11 @@ class Terms:
         """The columns that the terms use."""
         if not self.parts:
             return self.names
-        return list(dict.fromkeys(column for name in self.names for column in self._uses(name)))
+        return list(dict.fromkeys(column for name in self.names for column in self._uses[name]))
 
     def using(self, columns: Collection[str]) -> list[str]:
-        if not self.parts or not columns:
-            return [name for name in self.names if name in columns] if columns else []
-        return [name for name in self.names if any(c in columns for c in self._uses(name))]
+        names = self.names if columns else []
+        return [name for name in names if any(c in columns for c in self._uses.get(name, [name]))]
 
     def remove(self, names: Iterable[str]) -> None:
         if gone := set(names):
@@ -70,12 +73,9 @@ class Terms:
                 break
         return list(found.values())
 
-    def _uses(self, name: str) -> list[str]:
-        return [column for part in self.parts[name] for column in columns_of(part.expression)]
-
 
 def is_column(parts: tuple[Part, ...]) -> bool:
-    return len(parts) == 1 and parts[0] == Part(parts[0].label, parts[0].label)
+    return len(parts) == 1 and parts[0].identity == (parts[0].label, False)
 
 
 def loose_name(name: str) -> tuple[str, ...]:
