@@ -14,7 +14,7 @@ from importlib.util import find_spec
 import numpy as np
 
 import bestsubset as bs
-from bestsubset.regression.criteria import CRITERIA
+from bestsubset.losses.criteria import CRITERIA
 from tests import families
 from tests.code_paths import watching
 from tests.problems import NASTY, ORDINARY

@@ -3,15 +3,16 @@
 import math
 from dataclasses import dataclass
 
-from bestsubset.presolve.incumbents import Incumbents
-from bestsubset.presolve.search import Search, Watch
-from bestsubset.problem import Goal
-from bestsubset.regression.criteria import Criterion
+from bestsubset.losses.criteria import Criterion
+from bestsubset.search.deadline import Deadline
+from bestsubset.search.incumbents import Incumbents
+from bestsubset.search.interface import Search
+from bestsubset.search.problem import Goal
 from tests import oracle
 
 
 @dataclass
-class Countdown(Watch):
+class Countdown(Deadline):
     """Runs out after a number of looks, whatever the clock says."""
 
     looks: int = 0

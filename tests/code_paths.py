@@ -6,7 +6,7 @@ from unittest import mock
 
 import numpy as np
 
-from bestsubset.regression import standard_form
+from bestsubset.linalg import standard_form
 from bestsubset.solvers.bnb import schedule, tree, wide, worker
 
 SHORT_SLICES = ((schedule, "_SLICE", 1.0),)

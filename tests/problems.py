@@ -2,10 +2,10 @@
 
 import numpy as np
 
-from bestsubset.candidates.linear_rules import LinearRules, Row
-from bestsubset.problem import Problem
-from bestsubset.regression.observations import Observations
-from bestsubset.regression.penalised import Objective
+from bestsubset.linalg.observations import Observations
+from bestsubset.losses.objective import Objective
+from bestsubset.rules.linear_rules import LinearRules, Row
+from bestsubset.search.problem import Problem
 
 ORDINARY = ("plain", "correlated", "blocks", "collinear", "wide", "dominant", "scales")
 NASTY = (

@@ -10,8 +10,9 @@ from pyomo.core import Binary, ConcreteModel, Constraint, Objective, Var, exp, l
 
 import bestsubset as bs
 from bestsubset.formulations.flat import flatten
-from bestsubset.presolve.search import SolverOptions, Watch
-from bestsubset.regression import compensated
+from bestsubset.linalg import compensated
+from bestsubset.search.deadline import Deadline
+from bestsubset.search.interface import SolverOptions
 from bestsubset.solvers.mip.highs import Highs
 from bestsubset.verifier import refit
 from tests import exact
@@ -209,5 +210,5 @@ def test_flattening_drops_no_term(term):
 @pytest.mark.parametrize("tolerance", [1e-6, 1e-3])
 def test_the_bound_from_highs_allows_for_its_pruning(tolerance):
     options = SolverOptions(solver="highs", solver_options={"mip_feasibility_tolerance": tolerance})
-    answer = Highs(options).solve(flatten(small_model()), 1 + tolerance / 100, Watch())
+    answer = Highs(options).solve(flatten(small_model()), 1 + tolerance / 100, Deadline())
     assert 1 - tolerance < answer.bound < 1 - tolerance / 20

@@ -6,7 +6,7 @@ import pytest
 
 import bestsubset as bs
 from bestsubset import files
-from bestsubset.candidates import feasibility
+from bestsubset.rules import feasibility
 
 
 def noise(rows, columns):

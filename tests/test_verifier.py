@@ -6,7 +6,7 @@ from statsmodels.stats.anova import anova_lm
 from statsmodels.stats.outliers_influence import variance_inflation_factor
 
 import bestsubset as bs
-from bestsubset.regression import penalised
+from bestsubset.losses import objective as penalised
 from bestsubset.verifier import Verifier
 from tests.selection.samples import hard_arrays, mixed_table
 

@@ -9,8 +9,8 @@ from bestsubset.errors import BestSubsetError, InfeasibleError, InputError, Solv
 _NAMES_BY_MODULE = {
     "baselines.lasso": ("lasso",),
     "baselines.stepwise": ("stepwise",),
-    "candidates.candidate_set": ("CandidateSet",),
-    "candidates.rules": (
+    "design.candidate_set": ("CandidateSet",),
+    "rules.stated": (
         "at_least",
         "at_most",
         "budget",
@@ -18,12 +18,12 @@ _NAMES_BY_MODULE = {
         "requires",
         "together",
     ),
-    "estimator": ("BestSubsetRegressor",),
-    "research.compare": ("compare",),
-    "research.inference": ("infer",),
-    "research.simulate": ("simulate",),
-    "research.stability": ("stability",),
-    "result": ("Fit", "Predictor", "Result", "load"),
+    "estimators": ("BestSubsetRegressor",),
+    "studies.compare": ("compare",),
+    "studies.inference": ("infer",),
+    "studies.simulate": ("simulate",),
+    "studies.stability": ("stability",),
+    "results": ("Fit", "Predictor", "Result", "load"),
     "selection.all_subsets": ("all_subsets",),
     "selection.named_model": ("verify",),
     "selection.pyomo_models": ("export", "formulate"),
@@ -38,27 +38,27 @@ __all__ = ["BestSubsetError", "InfeasibleError", "InputError", "SolverError", *_
 if TYPE_CHECKING:
     from bestsubset.baselines.lasso import lasso as lasso
     from bestsubset.baselines.stepwise import stepwise as stepwise
-    from bestsubset.candidates.candidate_set import CandidateSet as CandidateSet
-    from bestsubset.candidates.rules import at_least as at_least
-    from bestsubset.candidates.rules import at_most as at_most
-    from bestsubset.candidates.rules import budget as budget
-    from bestsubset.candidates.rules import max_correlation as max_correlation
-    from bestsubset.candidates.rules import requires as requires
-    from bestsubset.candidates.rules import together as together
-    from bestsubset.estimator import BestSubsetRegressor as BestSubsetRegressor
-    from bestsubset.research.compare import compare as compare
-    from bestsubset.research.inference import infer as infer
-    from bestsubset.research.simulate import simulate as simulate
-    from bestsubset.research.stability import stability as stability
-    from bestsubset.result import Fit as Fit
-    from bestsubset.result import Predictor as Predictor
-    from bestsubset.result import Result as Result
-    from bestsubset.result import load as load
+    from bestsubset.design.candidate_set import CandidateSet as CandidateSet
+    from bestsubset.estimators import BestSubsetRegressor as BestSubsetRegressor
+    from bestsubset.results import Fit as Fit
+    from bestsubset.results import Predictor as Predictor
+    from bestsubset.results import Result as Result
+    from bestsubset.results import load as load
+    from bestsubset.rules.stated import at_least as at_least
+    from bestsubset.rules.stated import at_most as at_most
+    from bestsubset.rules.stated import budget as budget
+    from bestsubset.rules.stated import max_correlation as max_correlation
+    from bestsubset.rules.stated import requires as requires
+    from bestsubset.rules.stated import together as together
     from bestsubset.selection.all_subsets import all_subsets as all_subsets
     from bestsubset.selection.named_model import verify as verify
     from bestsubset.selection.pyomo_models import export as export
     from bestsubset.selection.pyomo_models import formulate as formulate
     from bestsubset.selection.select import select as select
+    from bestsubset.studies.compare import compare as compare
+    from bestsubset.studies.inference import infer as infer
+    from bestsubset.studies.simulate import simulate as simulate
+    from bestsubset.studies.stability import stability as stability
     from bestsubset.tables.reading import read_table as read_table
     from bestsubset.tables.table import ReadOptions as ReadOptions
 

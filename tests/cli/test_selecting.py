@@ -13,8 +13,8 @@ import pytest
 import statsmodels.formula.api as smf
 
 import bestsubset as bs
-from bestsubset.candidates.options import CandidateOptions
 from bestsubset.cli import commands
+from bestsubset.design.options import CandidateOptions
 
 SELECT = "select flats.csv -y rent"
 TRUE_TERMS = ["area", "age", "station_km", "district", "balcony"]

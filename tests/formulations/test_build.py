@@ -5,9 +5,9 @@ import pyomo.environ as pyo
 import pytest
 from pyomo.contrib.solver.common.factory import SolverFactory
 
-from bestsubset.candidates.linear_rules import Row
 from bestsubset.errors import InfeasibleError, InputError
 from bestsubset.formulations.build import build_model
+from bestsubset.rules.linear_rules import Row
 from tests.problems import make_problem, random_problem
 from tests.solvers.mip.checks import brute_force, need, with_limits
 

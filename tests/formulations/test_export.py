@@ -11,7 +11,7 @@ import pytest
 from bestsubset.errors import InputError
 from bestsubset.formulations.catalogue import FORMULATIONS
 from bestsubset.formulations.export import export_model
-from bestsubset.problem import Problem
+from bestsubset.search.problem import Problem
 from tests.problems import make_problem, random_problem
 from tests.solvers.mip.checks import brute_force, need, with_limits
 

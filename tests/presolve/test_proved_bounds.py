@@ -3,15 +3,15 @@
 import numpy as np
 import pytest
 
+from bestsubset.losses.objective import fit_objective
 from bestsubset.presolve.coefficient_bounds import coefficient_box, to_user_units
 from bestsubset.presolve.covers import Covers
 from bestsubset.presolve.fixing import reduce
-from bestsubset.presolve.incumbents import Incumbents
 from bestsubset.presolve.perspective import Relaxation, split_diagonal
 from bestsubset.presolve.quadratic import Quadratic
-from bestsubset.presolve.search import Watch
 from bestsubset.presolve.subproblem import Subproblem
-from bestsubset.regression.penalised import fit_objective
+from bestsubset.search.deadline import Deadline
+from bestsubset.search.incumbents import Incumbents
 from tests import oracle
 from tests.problems import NASTY, ORDINARY, make_problem, random_problem
 from tests.solvers.mip.checks import with_limits
@@ -32,12 +32,12 @@ def test_fixing_and_covers_keep_every_model_under_the_ceiling(kind):
         if not (good := ranked(problem, size)[: 1 + seed % 3]):
             continue
         ceiling = max(good[-1].objective, problem.exact_objective)
-        left, floor = reduce(subproblem_of(problem, size), ceiling, Watch())
+        left, floor = reduce(subproblem_of(problem, size), ceiling, Deadline())
         assert floor <= good[0].objective
         incumbents = Incumbents(problem, [size], None, nbest=100)
         covers = Covers(left, incumbents, lambda ceiling=ceiling: ceiling)
         if 0 < left.places < len(left.terms):
-            assert covers.harvest(1000, Watch())
+            assert covers.harvest(1000, Deadline())
         offered = [entry.support for entry in incumbents.by_size[size].top()]
         for model in good:
             z = np.isin(left.terms, model.support)
@@ -51,7 +51,7 @@ def test_presolve_settles_a_clear_signal():
     x = rng.normal(size=(300, 60))
     problem = make_problem(x, x[:, :6].sum(axis=1) + rng.normal(size=300))
     ceiling = problem.evaluate(tuple(range(6))).objective
-    left, _ = reduce(subproblem_of(problem, 6), ceiling, Watch())
+    left, _ = reduce(subproblem_of(problem, 6), ceiling, Deadline())
     assert (left.chosen, len(left.terms)) == (tuple(range(6)), 0)
 
 
@@ -61,7 +61,7 @@ def test_the_perspective_bound_is_valid_and_beats_the_full_fit(kind, ridge):
     base = random_problem(1, kind, 8)
     problem = make_problem(base.data.x, base.data.y, base.widths, ridge=ridge)
     subproblem = subproblem_of(problem, 2)
-    bound = Relaxation(subproblem, split_diagonal(subproblem.quadratic), np.inf).solve(Watch())
+    bound = Relaxation(subproblem, split_diagonal(subproblem.quadratic), np.inf).solve(Deadline())
     assert bound.floor(2) > subproblem.quadratic.floor
     for model in oracle.all_models(problem, [2, 3]):
         claimed = bound.constant - bound.gains[list(model.support)].sum()
@@ -79,7 +79,7 @@ def test_the_box_holds_the_coefficients_of_every_model_under_the_ceiling(kind, l
         fits.append((fit_objective(compressed, columns, owners, problem.objective), columns))
     fits = sorted(fits, key=lambda each: each[0].objective)[:4]
     subproblem = subproblem_of(problem, 3)
-    box = coefficient_box(subproblem, fits[-1][0].objective, Watch())
+    box = coefficient_box(subproblem, fits[-1][0].objective, Deadline())
     assert box.proved
     mixing = to_user_units(subproblem, box).toarray()
     for fit, columns in fits:
@@ -97,4 +97,6 @@ def test_a_box_is_proved_for_copies_but_not_for_near_copies(distance, proved):
     x = rng.normal(size=(30, 5))
     x[:, 1] = x[:, 0] + distance * x[:, 1]
     problem = make_problem(x, rng.normal(size=30))
-    assert coefficient_box(subproblem_of(problem, 2), problem.data.total, Watch()).proved == proved
+    assert (
+        coefficient_box(subproblem_of(problem, 2), problem.data.total, Deadline()).proved == proved
+    )

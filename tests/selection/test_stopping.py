@@ -12,8 +12,9 @@ import pytest
 from threadpoolctl import threadpool_info, threadpool_limits
 
 import bestsubset as bs
-from bestsubset.presolve.search import Bound, Outcome, Progress, SolverOptions, Watch
-from bestsubset.selection import interrupts
+from bestsubset.search import deadline as interrupts
+from bestsubset.search.deadline import Deadline, Progress
+from bestsubset.search.interface import Bound, Outcome, SolverOptions
 from bestsubset.selection.answer import COMPILING, load_solver
 from bestsubset.selection.progress import Trace
 from bestsubset.solvers import dispatch
@@ -88,11 +89,11 @@ def test_ctrl_c_before_the_search_is_raised(monkeypatch):
 
 
 def test_a_later_ctrl_c_aborts_a_search_that_does_not_stop(monkeypatch):
-    watch = Watch()
-    with interrupts.catching_interrupts(watch):
+    deadline = Deadline()
+    with interrupts.catching_interrupts(deadline):
         signal.raise_signal(signal.SIGINT)
         signal.raise_signal(signal.SIGINT)
-        assert watch.stop == "interrupted"
+        assert deadline.stop == "interrupted"
         monkeypatch.setattr(interrupts, "_PATIENCE", -1.0)
         with pytest.raises(KeyboardInterrupt):
             signal.raise_signal(signal.SIGINT)
@@ -104,9 +105,9 @@ def test_compiling_is_announced_and_costs_none_of_the_time_limit(monkeypatch):
         time.sleep(0.05)
 
     monkeypatch.setattr(dispatch, "prepare", compiling)
-    watch, messages = Watch(deadline=100.0), []
-    load_solver(SolverOptions("bnb"), watch, messages.append)
-    assert watch.deadline >= 100.04
+    deadline, messages = Deadline(end=100.0), []
+    load_solver(SolverOptions("bnb"), deadline, messages.append)
+    assert deadline.end >= 100.04
     assert messages == [COMPILING]
 
 
@@ -190,17 +191,17 @@ def test_seconds_leave_out_compilation(monkeypatch, criterion):
 
 
 def test_a_thread_that_waits_for_compilation_gets_its_time_back(monkeypatch):
-    watch = Watch(0.0)
+    deadline = Deadline(0.0)
     with ThreadPoolExecutor() as pool:
 
         def compile_while_another_waits(options, notify):
             monkeypatch.setattr(dispatch, "prepare", lambda *_: None)
-            pool.submit(load_solver, options, watch, print)
+            pool.submit(load_solver, options, deadline, print)
             time.sleep(0.3)
 
         monkeypatch.setattr(dispatch, "prepare", compile_while_another_waits)
-        load_solver(SolverOptions("bnb"), Watch(), print)
-    assert watch.deadline > 0.01
+        load_solver(SolverOptions("bnb"), Deadline(), print)
+    assert deadline.end > 0.01
 
 
 @pytest.mark.parametrize("keywords", [{}, {"max_size": 6}, {"cv": 3}])

@@ -7,7 +7,7 @@ import distributed
 import pytest
 
 import bestsubset as bs
-from bestsubset.selection import workers
+from bestsubset.validation import workers
 from tests.tables_for_studies import mixed_table
 
 

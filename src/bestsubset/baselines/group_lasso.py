@@ -12,7 +12,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy.linalg.lapack import dposv
 
-from bestsubset.regression.observations import Floats, Ints
+from bestsubset.linalg.observations import Floats, Ints
 
 TOLERANCE = 1e-7  # on the duality gap, as a share of |y|²
 _NEWTON_STEPS = 500  # on one working set

@@ -12,20 +12,20 @@ import numpy as np
 
 from bestsubset.baselines.lasso_path import RELAXATIONS, Lasso, penalty_shares
 from bestsubset.baselines.limits import refuse_rules, refuse_search_keywords
-from bestsubset.candidates.candidate_set import CandidateSet
-from bestsubset.candidates.checks import check_switch
+from bestsubset.design.candidate_set import CandidateSet
 from bestsubset.errors import InputError
-from bestsubset.presolve.search import SolverOptions
-from bestsubset.regression.blas import blas_threads
-from bestsubset.regression.observations import Floats
-from bestsubset.result import Fit, Result
-from bestsubset.result.records import Record
+from bestsubset.keywords import check_switch
+from bestsubset.linalg.blas import blas_threads
+from bestsubset.linalg.observations import Floats
+from bestsubset.results import Fit, Result
+from bestsubset.results.records import Record
+from bestsubset.search.interface import SolverOptions
 from bestsubset.selection import remarks
-from bestsubset.selection.curve import Curve, Offer, Setting, scoring
-from bestsubset.selection.folds import make_folds
-from bestsubset.selection.model_path import ModelPath
 from bestsubset.selection.question import Question, as_candidates, make_problem, solver_options
-from bestsubset.selection.workers import Counted, Workers
+from bestsubset.validation.curve import Curve, Offer, Setting, scoring
+from bestsubset.validation.folds import make_folds
+from bestsubset.validation.model_path import ModelPath
+from bestsubset.validation.workers import Counted, Workers
 from bestsubset.verifier import Verifier, model_notes, scarcity_notes
 
 _LONGEST_PATH = 100

@@ -6,11 +6,10 @@ from typing import NamedTuple
 import numpy as np
 
 from bestsubset.baselines.group_lasso import group_lasso_path
-from bestsubset.presolve.basis import Basis
-from bestsubset.presolve.updating_fit import Design
-from bestsubset.problem import Problem
-from bestsubset.regression.observations import Floats, Ints
-from bestsubset.selection.model_path import ModelPath
+from bestsubset.heuristics.updating_fit import Basis, Design
+from bestsubset.linalg.observations import Floats, Ints
+from bestsubset.search.problem import Problem
+from bestsubset.validation.model_path import ModelPath
 
 PENALTIES = 100
 RELAXATIONS = (1.0, 0.9, 0.8, 0.7, 0.6, 0.5, 0.4, 0.3, 0.2, 0.1, 0.0)

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from bestsubset.candidates.candidate_set import CandidateSet
+from bestsubset.design.candidate_set import CandidateSet
 from bestsubset.errors import InputError
 
 _ONLY_FOR_SELECT = ("ridge", "loss", "bounds", "constraints", "nbest", "solver", "time_limit")

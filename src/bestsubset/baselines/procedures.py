@@ -3,8 +3,8 @@
 from collections.abc import Callable
 
 from bestsubset.baselines.walk import Levels, Move, Step, Walk
-from bestsubset.problem import TIE, Problem
-from bestsubset.regression.significance import f_test
+from bestsubset.losses.significance import f_test
+from bestsubset.search.problem import TIE, Problem
 
 
 def settle(walk: Walk, direction: str, lowest: int, highest: int) -> Step:

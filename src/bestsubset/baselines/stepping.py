@@ -11,23 +11,22 @@ import numpy as np
 from bestsubset.baselines.limits import refuse_rules
 from bestsubset.baselines.procedures import run_on, settle, top_down
 from bestsubset.baselines.walk import Levels, Step, Walk
-from bestsubset.candidates.candidate_set import CandidateSet
+from bestsubset.design.candidate_set import CandidateSet
 from bestsubset.errors import InputError
-from bestsubset.presolve.search import SolverOptions
-from bestsubset.problem import TIE, Problem
-from bestsubset.regression.blas import blas_threads
-from bestsubset.regression.criteria import Criterion
-from bestsubset.result import Result
-from bestsubset.result.display import plot
-from bestsubset.result.records import Record
+from bestsubset.linalg.blas import blas_threads
+from bestsubset.losses.criteria import Criterion
+from bestsubset.results import Result
+from bestsubset.results.records import Record, plot
+from bestsubset.search.interface import SolverOptions
+from bestsubset.search.problem import TIE, Problem
 from bestsubset.selection import remarks
-from bestsubset.selection.curve import Curve, Offer, scoring
-from bestsubset.selection.folds import make_folds
-from bestsubset.selection.model_path import ModelPath
 from bestsubset.selection.plan import Plan, make_plan
 from bestsubset.selection.question import Question
 from bestsubset.selection.validation import size_point
-from bestsubset.selection.workers import Workers
+from bestsubset.validation.curve import Curve, Offer, scoring
+from bestsubset.validation.folds import make_folds
+from bestsubset.validation.model_path import ModelPath
+from bestsubset.validation.workers import Workers
 from bestsubset.verifier import Verifier, model_notes, scarcity_notes
 
 if TYPE_CHECKING:

@@ -5,11 +5,11 @@ from typing import Any
 from bestsubset.baselines.limits import refuse_search_keywords
 from bestsubset.baselines.stepping import Procedure, StepwiseResult, select_stepwise
 from bestsubset.baselines.walk import Levels
-from bestsubset.candidates.checks import check_share
 from bestsubset.errors import InputError
-from bestsubset.regression.criteria import CRITERIA
+from bestsubset.keywords import check_share
+from bestsubset.losses.criteria import CRITERIA
 from bestsubset.selection.question import Question, as_candidates, solver_options
-from bestsubset.selection.workers import Workers
+from bestsubset.validation.workers import Workers
 
 _DEFAULT_LEVELS = Levels(enter=0.05, remove=0.10)
 

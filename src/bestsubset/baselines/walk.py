@@ -8,12 +8,12 @@ from typing import Literal, NamedTuple
 import numpy as np
 from scipy.special import betaln, fdtrc
 
-from bestsubset.presolve.updating_fit import Design, UpdatingFit
-from bestsubset.presolve.violations import Violations
-from bestsubset.problem import TIE, Problem, Support
-from bestsubset.regression.criteria import Criterion
-from bestsubset.regression.observations import Floats, Ints
-from bestsubset.regression.significance import FTest, f_test
+from bestsubset.heuristics.updating_fit import Design, UpdatingFit
+from bestsubset.linalg.observations import Floats, Ints
+from bestsubset.losses.criteria import Criterion
+from bestsubset.losses.significance import FTest, f_test
+from bestsubset.rules.linear_rules import Violations
+from bestsubset.search.problem import TIE, Problem, Support
 
 Action = Literal["start", "add", "drop"]
 

@@ -120,7 +120,7 @@ def export(**flagged: Any) -> None:
     with outputs.progress():
         files = bs.export(stated, path=flagged["output"], **keywords)
     if outputs.json:
-        from bestsubset.result.records import plain
+        from bestsubset.results.records import plain
 
         print_json({"format": 1, "kind": "export", **plain(vars(files))})
     else:

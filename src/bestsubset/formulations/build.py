@@ -10,17 +10,18 @@ from typing import Any
 import numpy as np
 from pyomo.core import Binary, ConcreteModel, Constraint, Expression, Objective, SOSConstraint, Var
 
-from bestsubset.candidates.feasibility import permitted_sizes
 from bestsubset.errors import InfeasibleError, InputError
 from bestsubset.formulations import parts
 from bestsubset.formulations.catalogue import check_size, choose_formulation
+from bestsubset.heuristics.warm_start import warm_start
 from bestsubset.presolve.coefficient_bounds import Box, coefficient_box, to_user_units
-from bestsubset.presolve.incumbents import Incumbents
 from bestsubset.presolve.quadratic import Quadratic
-from bestsubset.presolve.search import Search, Watch
 from bestsubset.presolve.subproblem import Subproblem
-from bestsubset.presolve.warm_start import warm_start
-from bestsubset.problem import Goal, Problem
+from bestsubset.rules.feasibility import permitted_sizes
+from bestsubset.search.deadline import Deadline
+from bestsubset.search.incumbents import Incumbents
+from bestsubset.search.interface import Search
+from bestsubset.search.problem import Goal, Problem
 
 PYOMO_LOCK = threading.RLock()  # Pyomo keeps global state while it writes or walks a model
 
@@ -81,7 +82,7 @@ def build_model(
         name = "big_m"
     check_size(problem)
     subproblem = Subproblem.of(problem, Quadratic.of(problem), size)
-    box = coefficient_box(subproblem, _ceiling(problem, size, tight), Watch())
+    box = coefficient_box(subproblem, _ceiling(problem, size, tight), Deadline())
     model = indicator_model(subproblem, problem.names)
     excess = add_loss(model, name, subproblem, box)
     model.objective = Objective(expr=box.offset + box.unit * excess)

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, NamedTuple
 from bestsubset.errors import InputError
 
 if TYPE_CHECKING:
-    from bestsubset.problem import Problem
+    from bestsubset.search.problem import Problem
 
 MOST_COLUMNS = 10_000
 MOST_ENTRIES = 2_000_000  # of the dense matrix in a model

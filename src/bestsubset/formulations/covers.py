@@ -5,7 +5,7 @@ from pyomo.core import ConcreteModel
 from pyomo.core.expr import LinearExpression
 
 from bestsubset.formulations.parts import add_rows
-from bestsubset.regression.observations import Flags
+from bestsubset.linalg.observations import Flags
 
 
 def add_covers(model: ConcreteModel, covers: Flags, places: int) -> None:

@@ -10,7 +10,7 @@ import pyomo.environ  # noqa: F401  (registers the writers)
 
 from bestsubset.errors import InputError
 from bestsubset.formulations.build import PYOMO_LOCK, build_model
-from bestsubset.problem import Problem
+from bestsubset.search.problem import Problem
 
 
 class Exported(NamedTuple):

@@ -17,12 +17,12 @@ from pyomo.repn import generate_standard_repn
 from scipy import sparse
 from scipy.linalg import solve_triangular
 
-from bestsubset.candidates.linear_rules import RULE_TOLERANCE, LinearRules, Row
 from bestsubset.errors import InputError
 from bestsubset.formulations.build import PYOMO_LOCK, Origin
+from bestsubset.losses.objective import CoefficientRules
 from bestsubset.presolve.coefficient_bounds import to_user_units
-from bestsubset.problem import Problem
-from bestsubset.regression.penalised import CoefficientRules
+from bestsubset.rules.linear_rules import RULE_TOLERANCE, LinearRules, Row
+from bestsubset.search.problem import Problem
 
 _READ = (Block, Constraint, Objective, Suffix)
 _MOST_TABULATED = 12  # binary variables in a group of constraints that is not linear in z alone

@@ -12,8 +12,8 @@ from pyomo.repn import generate_standard_repn
 from scipy import sparse
 
 from bestsubset.errors import SolverError
-from bestsubset.regression.linear_program import Limits
-from bestsubset.regression.observations import Flags, Floats
+from bestsubset.linalg.linear_program import Limits
+from bestsubset.linalg.observations import Flags, Floats
 
 Products = list[tuple[float, int, int]]  # weight × x[i] × x[j]
 

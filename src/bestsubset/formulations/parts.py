@@ -10,10 +10,10 @@ from pyomo.core import ConcreteModel, ConstraintList, SOSConstraint, Var
 from pyomo.core.expr import LinearExpression, MonomialTermExpression
 from scipy import sparse
 
+from bestsubset.linalg.compression import triangle
+from bestsubset.linalg.observations import Floats
 from bestsubset.presolve.coefficient_bounds import Box, coefficient_rows
 from bestsubset.presolve.subproblem import Subproblem
-from bestsubset.regression.compression import triangle
-from bestsubset.regression.observations import Floats
 
 Expression = Any  # Pyomo has no common type for variables and expressions
 Variables = Sequence[Any]

@@ -1,1 +1,1 @@
-"""What both solver routes share: incumbents, warm starts, proved bounds and fixing."""
+"""For the Pyomo route: proved intervals for coefficients, fixed terms and cuts."""

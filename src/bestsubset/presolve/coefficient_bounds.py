@@ -7,11 +7,11 @@ import numpy as np
 from scipy import sparse
 
 from bestsubset.errors import SolverError
-from bestsubset.presolve.search import Watch
+from bestsubset.linalg.linear_program import load_program, solve_program
+from bestsubset.linalg.observations import Floats
+from bestsubset.losses.objective import unit_rows
 from bestsubset.presolve.subproblem import Subproblem
-from bestsubset.regression.linear_program import load_program, solve_program
-from bestsubset.regression.observations import Floats
-from bestsubset.regression.penalised import unit_rows
+from bestsubset.search.deadline import Deadline
 
 # Past these, a solver's tolerances of about 1e-7 could hide a model.
 _LEAST_SINGULAR_VALUE = 3e-4
@@ -46,7 +46,7 @@ class Box:
         return max(math.sqrt(max(self.offset + self.unit * excess, 0.0)) - self.noise, 0.0) ** 2
 
 
-def coefficient_box(subproblem: Subproblem, ceiling: float, watch: Watch) -> Box:
+def coefficient_box(subproblem: Subproblem, ceiling: float, deadline: Deadline) -> Box:
     """From the ellipsoid (β − b)'G(β − b) ≤ Δ, or the hull of one for each column basis."""
     quadratic, objective = subproblem.quadratic, subproblem.problem.objective
     limit, total = subproblem.to_standard(ceiling), float(quadratic.y @ quadratic.y)
@@ -67,7 +67,7 @@ def coefficient_box(subproblem: Subproblem, ceiling: float, watch: Watch) -> Box
     y_length = subproblem.problem.standard.y_length
     offset, unit = quadratic.floor * y_length**2, slack * y_length**2
     box = Box(lower, upper, length, scale, offset, unit, proved, centre, quadratic.noise * y_length)
-    return box if objective.loss == "squared" else _absolute_box(subproblem, box, ceiling, watch)
+    return box if objective.loss == "squared" else _absolute_box(subproblem, box, ceiling, deadline)
 
 
 def to_user_units(subproblem: Subproblem, box: Box) -> sparse.csr_array:
@@ -117,7 +117,7 @@ def _guess(subproblem: Subproblem) -> float:
     return 2 * largest
 
 
-def _absolute_box(subproblem: Subproblem, box: Box, ceiling: float, watch: Watch) -> Box:
+def _absolute_box(subproblem: Subproblem, box: Box, ceiling: float, deadline: Deadline) -> Box:
     """Two linear programs for each column: its extremes at a loss of at most the ceiling."""
     problem = subproblem.problem
     unit = max(1.001 * ceiling, 1e3 * problem.exact_objective)
@@ -143,13 +143,13 @@ def _absolute_box(subproblem: Subproblem, box: Box, ceiling: float, watch: Watch
     limits = (np.append(y, 0.0), np.append(y, 1.0))
     highs = load_program(np.zeros(len(lowest)), (lowest, highest), matrix, limits)
     highs.setOptionValue("simplex_strategy", 4)  # primal: only the costs change
-    highs.setOptionValue("time_limit", watch.seconds_left)
+    highs.setOptionValue("time_limit", deadline.seconds_left)
     extremes = np.array([lower, upper])
     for side, column in np.ndindex(2, width):
         sign = 1.0 - 2 * side
         highs.changeColCost(column, sign)
         try:
-            if watch.stop or not solve_program(highs):
+            if deadline.stop or not solve_program(highs):
                 break
         except SolverError:  # out of time or of precision: the wider intervals still hold
             break

@@ -7,12 +7,12 @@ from collections.abc import Callable
 
 import numpy as np
 
+from bestsubset.linalg.observations import Flags, Floats
 from bestsubset.presolve.fixing import RULE_SLACK
-from bestsubset.presolve.incumbents import Incumbents
 from bestsubset.presolve.quadratic import absorb
-from bestsubset.presolve.search import Watch
 from bestsubset.presolve.subproblem import Subproblem
-from bestsubset.regression.observations import Flags, Floats
+from bestsubset.search.deadline import Deadline
+from bestsubset.search.incumbents import Incumbents
 
 MUCH_LOWER = 0.9  # a ceiling that has fallen to this share is worth a new presolve
 _WALKERS = 16
@@ -47,19 +47,19 @@ class Covers:
         models = models.reshape(len(entries), len(subproblem.terms))
         return models[models.sum(axis=1) == subproblem.places]
 
-    def cut(self, models: Flags, watch: Watch) -> None:
+    def cut(self, models: Flags, deadline: Deadline) -> None:
         """Cut off each of these models, one to a row, and as many others as can be."""
         if not len(models):
             return
         subproblem = self.subproblem
         grown, poor = _grow(
-            subproblem, models, subproblem.to_standard(max(self.ceiling(), 0.0)), watch
+            subproblem, models, subproblem.to_standard(max(self.ceiling(), 0.0)), deadline
         )
         for model in models[~poor]:
             self.incumbents.offer(subproblem.support(model))
         self.rows = np.vstack([self.rows, np.unique(~grown, axis=0)])
 
-    def harvest(self, most: int, watch: Watch) -> bool:
+    def harvest(self, most: int, deadline: Deadline) -> bool:
         """Walk by swaps in search of models that no row cuts off yet, and cut them off.
 
         Returns whether the walk ran out of such models before it had added `most` rows. That
@@ -73,11 +73,15 @@ class Covers:
         idle, first_ceiling = 0, self.ceiling()
         self._weights = np.ones(0, np.float32)
         while idle < _PATIENCE + min(len(self.rows) // 8, 300):
-            if len(self.rows) >= most or watch.stop or self.ceiling() < MUCH_LOWER * first_ceiling:
+            if (
+                len(self.rows) >= most
+                or deadline.stop
+                or self.ceiling() < MUCH_LOWER * first_ceiling
+            ):
                 return False
             open_ = self._step(walkers)
             if open_.any():
-                self.cut(np.unique(walkers[open_], axis=0), watch)
+                self.cut(np.unique(walkers[open_], axis=0), deadline)
             idle = 0 if open_.any() else idle + 1
         return True
 
@@ -120,7 +124,9 @@ class Covers:
         return broken.T.reshape(*members.shape, -1)
 
 
-def _grow(subproblem: Subproblem, models: Flags, limit: float, watch: Watch) -> tuple[Flags, Flags]:
+def _grow(
+    subproblem: Subproblem, models: Flags, limit: float, deadline: Deadline
+) -> tuple[Flags, Flags]:
     """Add the least useful terms to each model while its value stays above `limit`.
 
     Returns the grown sets, and which models were above the limit to begin with.
@@ -140,7 +146,7 @@ def _grow(subproblem: Subproblem, models: Flags, limit: float, watch: Watch) -> 
         add(terms)
     poor = np.square(left[:, :, -1]).sum(axis=1) > limit
     grown, growing, left = models.copy(), np.flatnonzero(poor), left[poor]
-    while len(growing) and not watch.stop:
+    while len(growing) and not deadline.stop:
         squares = np.einsum("bij,bij->bj", left, left)[:, :-1] + quadratic.ridge
         gains = (left[:, None, :, -1] @ left)[:, 0, :-1] ** 2 / np.maximum(squares, 1e-24)
         totals = np.column_stack([np.zeros(len(gains)), np.cumsum(gains, axis=1)])

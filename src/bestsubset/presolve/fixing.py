@@ -5,18 +5,20 @@ import math
 import numpy as np
 from scipy import sparse
 
-from bestsubset.candidates.linear_rules import RULE_TOLERANCE
+from bestsubset.linalg.observations import Flags
 from bestsubset.presolve.perspective import LinearBound, Relaxation, split_diagonal
 from bestsubset.presolve.quadratic import absorb
-from bestsubset.presolve.search import Watch
 from bestsubset.presolve.subproblem import Subproblem
-from bestsubset.regression.observations import Flags
+from bestsubset.rules.linear_rules import RULE_TOLERANCE
+from bestsubset.search.deadline import Deadline
 
 RULE_SLACK = 10 * RULE_TOLERANCE  # presolve errs on the side of keeping a model
 _FAILED_PROBES = 6  # in a row
 
 
-def reduce(subproblem: Subproblem, ceiling: float, watch: Watch) -> tuple[Subproblem | None, float]:
+def reduce(
+    subproblem: Subproblem, ceiling: float, deadline: Deadline
+) -> tuple[Subproblem | None, float]:
     """What is left of the models with an objective up to `ceiling`, and a bound on theirs.
 
     None if there is no such model.
@@ -31,18 +33,18 @@ def reduce(subproblem: Subproblem, ceiling: float, watch: Watch) -> tuple[Subpro
         can_fix = subproblem.problem.objective.is_unconstrained_quadratic
         if not (can_fix and len(subproblem.terms)):
             break
-        if not (inside | outside).any() and limit < math.inf and not watch.stop:
+        if not (inside | outside).any() and limit < math.inf and not deadline.stop:
             inside = _too_costly_to_drop(subproblem, limit)
             if not inside.any():
-                outside = _in_no_good_pair(subproblem, limit, watch)
+                outside = _in_no_good_pair(subproblem, limit, deadline)
             diagonal = None if (inside | outside).any() else split_diagonal(subproblem.quadratic)
             if diagonal is not None:
                 relaxation = Relaxation(subproblem, diagonal, limit)
-                bound = relaxation.solve(watch)
+                bound = relaxation.solve(deadline)
                 floor = max(floor, bound.floor(subproblem.places))
                 if floor > limit:
                     return None, math.inf
-                inside, outside = _probe(relaxation, bound, watch)
+                inside, outside = _probe(relaxation, bound, deadline)
                 if not (inside | outside).any():
                     subproblem = subproblem.with_rule(bound.gains, bound.constant - limit, np.inf)
         if not (inside | outside).any():
@@ -53,7 +55,7 @@ def reduce(subproblem: Subproblem, ceiling: float, watch: Watch) -> tuple[Subpro
     return subproblem, subproblem.to_objective(floor)
 
 
-def _probe(relaxation: Relaxation, bound: LinearBound, watch: Watch) -> tuple[Flags, Flags]:
+def _probe(relaxation: Relaxation, bound: LinearBound, deadline: Deadline) -> tuple[Flags, Flags]:
     """Terms that cannot be left out, and terms that cannot be put in, by the perspective bound."""
     places = relaxation.subproblem.places
     floors = [bound.floors(places, state) for state in (0, 1)]
@@ -62,10 +64,10 @@ def _probe(relaxation: Relaxation, bound: LinearBound, watch: Watch) -> tuple[Fl
     for state, settled in enumerate((inside, outside)):
         failures = 0
         for term in np.argsort(bound.gains if state else -bound.gains).tolist():
-            if (state and inside.any()) or failures == _FAILED_PROBES or watch.stop:
+            if (state and inside.any()) or failures == _FAILED_PROBES or deadline.stop:
                 break
             if not settled[term]:
-                settled[term] = relaxation.rules_out(term, state, watch)
+                settled[term] = relaxation.rules_out(term, state, deadline)
                 failures = 0 if settled[term] else failures + 1
     return inside, outside
 
@@ -86,7 +88,7 @@ def _implied_by_rules(subproblem: Subproblem) -> tuple[Flags, Flags]:
     return inside, outside
 
 
-def _in_no_good_pair(subproblem: Subproblem, limit: float, watch: Watch) -> Flags:
+def _in_no_good_pair(subproblem: Subproblem, limit: float, deadline: Deadline) -> Flags:
     """With one or two places left, probe each term against the best that one more can add."""
     quadratic = subproblem.quadratic
     outside = np.zeros(len(subproblem.terms), bool)
@@ -94,7 +96,7 @@ def _in_no_good_pair(subproblem: Subproblem, limit: float, watch: Watch) -> Flag
         return outside
     whole = np.column_stack([quadratic.matrix, quadratic.y])
     for term in range(len(outside)):
-        if watch.stop:
+        if deadline.stop:
             break
         left = (whole if subproblem.places == 2 else whole[:, -1:]).copy()
         absorb(left[None], whole[None, :, term], quadratic.ridge)

@@ -9,10 +9,10 @@ from typing import NamedTuple
 import numpy as np
 from scipy import linalg
 
+from bestsubset.linalg.observations import Floats
 from bestsubset.presolve.quadratic import Quadratic
-from bestsubset.presolve.search import Watch
 from bestsubset.presolve.subproblem import Subproblem
-from bestsubset.regression.observations import Floats
+from bestsubset.search.deadline import Deadline
 
 _LEAST_SINGULAR_VALUE = 1e-3  # below this D is too small to help
 _NEWTON_COLUMNS = 400
@@ -71,17 +71,17 @@ class Relaxation:
         correlations = subproblem.quadratic.y @ subproblem.quadratic.matrix
         self._shares = _fill(np.sqrt(subproblem.by_term(correlations**2)), subproblem.places)
 
-    def solve(self, watch: Watch) -> LinearBound:
-        bound, self._shares = self._descend(None, 0, _RELAXATION_STEPS, watch)
+    def solve(self, deadline: Deadline) -> LinearBound:
+        bound, self._shares = self._descend(None, 0, _RELAXATION_STEPS, deadline)
         return bound
 
-    def rules_out(self, term: int, state: int, watch: Watch) -> bool:
+    def rules_out(self, term: int, state: int, deadline: Deadline) -> bool:
         """Whether the bound passes the limit once this term's indicator is `state`."""
-        bound, _ = self._descend(term, state, _PROBING_STEPS, watch)
+        bound, _ = self._descend(term, state, _PROBING_STEPS, deadline)
         return bool(bound.floors(self.subproblem.places, state)[term] > self.limit)
 
     def _descend(
-        self, term: int | None, state: int, steps: int, watch: Watch
+        self, term: int | None, state: int, steps: int, deadline: Deadline
     ) -> tuple[LinearBound, Floats]:
         """The best bound met, and the last z. Stops as soon as the limit is passed."""
         places, sizes = self.subproblem.places, self._shares.copy()
@@ -95,7 +95,7 @@ class Relaxation:
             found.append((floor, bound))
             # The relaxation's own value at these shares is more than any bound from it can be.
             hopeless = term is not None and bound.constant - shares @ bound.gains < self.limit
-            if floor > self.limit or hopeless or watch.stop:
+            if floor > self.limit or hopeless or deadline.stop:
                 break
             # A term with a high gain gets back in, however small its share has become.
             wanted = bound.gains >= np.partition(bound.gains, -places)[-places]

@@ -8,10 +8,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from bestsubset.problem import Problem
-from bestsubset.regression.compression import triangle
-from bestsubset.regression.least_squares import ALIASING
-from bestsubset.regression.observations import Flags, Floats, Ints
+from bestsubset.linalg.compression import triangle
+from bestsubset.linalg.least_squares import ALIASING
+from bestsubset.linalg.observations import Flags, Floats, Ints
+from bestsubset.search.problem import Problem
 
 _NOTHING_LEFT = 1e-14  # of a column of unit length
 _SINGULAR = 1e-13  # a singular value this small is an exact dependence

@@ -7,9 +7,9 @@ from functools import cached_property
 import numpy as np
 from scipy import sparse
 
+from bestsubset.linalg.observations import Flags, Floats, Ints
 from bestsubset.presolve.quadratic import Quadratic
-from bestsubset.problem import Problem, Support
-from bestsubset.regression.observations import Flags, Floats, Ints
+from bestsubset.search.problem import Problem, Support
 
 
 @dataclass(frozen=True, eq=False)

@@ -6,12 +6,12 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from bestsubset.candidates.linear_rules import LinearRules
 from bestsubset.errors import InputError
-from bestsubset.regression.blas import blas_threads
-from bestsubset.regression.compression import Compressed, compress
-from bestsubset.regression.least_squares import ALIASING, fit_compressed
-from bestsubset.regression.observations import Flags, Floats, Ints
+from bestsubset.linalg.blas import blas_threads
+from bestsubset.linalg.compression import Compressed, compress
+from bestsubset.linalg.least_squares import ALIASING, fit_compressed
+from bestsubset.linalg.observations import Flags, Floats, Ints
+from bestsubset.rules.linear_rules import LinearRules
 from bestsubset.selection.plan import check_size
 from bestsubset.selection.question import Question, as_candidates
 from bestsubset.verifier import Verifier

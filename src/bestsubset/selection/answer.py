@@ -9,18 +9,18 @@ from typing import Literal
 
 import numpy as np
 
-from bestsubset.candidates.candidate_set import CandidateSet
-from bestsubset.candidates.checks import check_callback
-from bestsubset.candidates.feasibility import permitted_sizes
+from bestsubset.design.candidate_set import CandidateSet
 from bestsubset.errors import InfeasibleError, InputError, SolverError
-from bestsubset.presolve.search import SolverOptions, Watch
-from bestsubset.problem import Goal, Problem, Status
-from bestsubset.regression.blas import blas_threads
-from bestsubset.regression.criteria import Criterion
-from bestsubset.result import Fit, Result
+from bestsubset.keywords import check_callback
+from bestsubset.linalg.blas import blas_threads
+from bestsubset.losses.criteria import Criterion
+from bestsubset.results import Fit, Result
+from bestsubset.rules.feasibility import permitted_sizes
+from bestsubset.search.deadline import Deadline, catching_interrupts
+from bestsubset.search.interface import SolverOptions
+from bestsubset.search.problem import Goal, Problem, Status
 from bestsubset.selection import remarks
 from bestsubset.selection.claims import Claims
-from bestsubset.selection.interrupts import catching_interrupts
 from bestsubset.selection.plan import make_plan
 from bestsubset.selection.progress import Trace, Update
 from bestsubset.selection.question import Question, coded_for, make_problem
@@ -41,7 +41,7 @@ _LOADING = threading.Lock()
 
 
 @dataclass(frozen=True)
-class Audience:
+class Callbacks:
     """Who is told about a search while it runs."""
 
     progress: Callable[[Update], None] | None = None
@@ -52,8 +52,8 @@ def answer(
     candidates: CandidateSet,
     question: Question,
     options: SolverOptions,
-    watch: Watch,
-    audience: Audience | None = None,
+    deadline: Deadline,
+    callbacks: Callbacks | None = None,
     problem: Problem | None = None,
     validated_size: int | None = None,
 ) -> Result:
@@ -63,14 +63,14 @@ def answer(
         problem = make_problem(candidates, question)
     with blas_threads(problem.data, options.threads):
         verifier = Verifier(candidates, problem, question.variance, question.sample_size)
-        selection = _Selection(verifier, question, options, watch, audience or Audience())
+        selection = _Selection(verifier, question, options, deadline, callbacks or Callbacks())
         # Until here nothing has been found, so Ctrl-C had nothing to keep.
-        with catching_interrupts(watch):
+        with catching_interrupts(deadline):
             return selection.run(validated_size)
 
 
-def load_solver(options: SolverOptions, watch: Watch, notify: Callable[[str], None]) -> float:
-    """The seconds spent compiling, or waiting for a thread that is. The watch gets them back."""
+def load_solver(options: SolverOptions, deadline: Deadline, notify: Callable[[str], None]) -> float:
+    """The seconds spent compiling, or waiting for a thread that is. The deadline gets them back."""
     notify = check_callback("notify", notify)
     began: list[float] = []
 
@@ -84,7 +84,7 @@ def load_solver(options: SolverOptions, watch: Watch, notify: Callable[[str], No
         dispatch.prepare(options, announce)
     if began:
         seconds += time.monotonic() - began[0]
-    watch.deadline += seconds
+    deadline.end += seconds
     return seconds
 
 
@@ -94,8 +94,8 @@ class _Selection:
         verifier: Verifier,
         question: Question,
         options: SolverOptions,
-        watch: Watch,
-        audience: Audience,
+        deadline: Deadline,
+        callbacks: Callbacks,
     ) -> None:
         started = time.monotonic()
         self.verifier, self.problem, self.question = verifier, verifier.problem, question
@@ -104,7 +104,7 @@ class _Selection:
         direct = self.criterion if self.problem.objective.is_least_squares else None
         goal = Goal(plan.sizes, direct, question.nbest)
         self.options = dispatch.resolve(self.problem, goal, options)
-        started += load_solver(self.options, watch, audience.notify)
+        started += load_solver(self.options, deadline, callbacks.notify)
         lowest_rss = verifier.full.rss if verifier.full and verifier.is_full_rank else None
         self.findings = Findings(self.problem, goal, self.options, lowest_rss)
         self.claims = Claims(verifier, self.findings)
@@ -116,12 +116,12 @@ class _Selection:
                 verifier, Findings(self.problem, weighed, self.options, lowest_rss)
             )
         self.started = started
-        self.trace = Trace(started, self.criterion, audience.progress)
+        self.trace = Trace(started, self.criterion, callbacks.progress)
         unasked = self.criterion is not None and question.max_size is None
-        if unasked and self._seconds_to_verify() > max(watch.seconds_left, _SLOW_PATH):
+        if unasked and self._seconds_to_verify() > max(deadline.seconds_left, _SLOW_PATH):
             self.plan = replace(plan, whole_path=False)
-        reserve = min(self._seconds_to_verify(), watch.seconds_left / 2)
-        self.watch = replace(watch, deadline=watch.deadline - reserve, report=self.trace.report)
+        reserve = min(self._seconds_to_verify(), deadline.seconds_left / 2)
+        self.deadline = replace(deadline, end=deadline.end - reserve, report=self.trace.report)
 
     def run(self, validated_size: int | None) -> Result:
         chosen_by: Literal["size", "criterion", "path"]
@@ -159,7 +159,7 @@ class _Selection:
                 *scarcity_notes(verifier),
             ],
             advice=self.findings.obstacle or remarks.advice(self.problem, self.options, best, path),
-            interrupted=self.watch.interrupted.is_set(),
+            interrupted=self.deadline.interrupted.is_set(),
             seconds=time.monotonic() - self.started,
             nodes=sum(claims.findings.nodes for claims in {self.claims, self.choice}),
             trace=self.trace.points,
@@ -168,31 +168,37 @@ class _Selection:
 
     def _at_size(self, size: int) -> tuple[Fit | None, tuple[int, ...]]:
         """The chosen size gets the time first, and the other sizes what is left."""
-        watch, sizes = self.watch, self.plan.sizes
+        deadline, sizes = self.deadline, self.plan.sizes
         share = 1.0 if len(sizes) == 1 else _SHARE_FOR_VALIDATED_SIZE
-        self.choice.findings.search_sizes([size], watch.within(share * watch.seconds_left))
-        self._fill_in(sizes, watch)
+        self.choice.findings.search_sizes([size], deadline.within(share * deadline.seconds_left))
+        self._fill_in(sizes, deadline)
         return next(iter(self.choice.path([size])), None), sizes
 
-    def _fill_in(self, sizes: tuple[int, ...], watch: Watch, stop: Status | None = None) -> None:
+    def _fill_in(
+        self, sizes: tuple[int, ...], deadline: Deadline, stop: Status | None = None
+    ) -> None:
         """The path, and the contenders if there are any."""
         if self.choice is not self.claims:
-            self.choice.findings.search_sizes(sizes, watch.within(watch.seconds_left / 2), stop)
-        self.findings.search_sizes(sizes, watch, stop)
+            self.choice.findings.search_sizes(
+                sizes, deadline.within(deadline.seconds_left / 2), stop
+            )
+        self.findings.search_sizes(sizes, deadline, stop)
         if self.choice is not self.claims:
             self.findings.share_models(self.choice.findings)
-            self.choice.findings.search_sizes(sizes, watch, stop)
+            self.choice.findings.search_sizes(sizes, deadline, stop)
 
     def _by_criterion(self, criterion: Criterion) -> tuple[Fit | None, tuple[int, ...]]:
-        findings, watch, sizes = self.findings, self.watch, self.plan.sizes
+        findings, deadline, sizes = self.findings, self.deadline, self.plan.sizes
         if self.plan.whole_path:
             if self._path_would_prove_best():
-                findings.search_sizes(sizes, watch.within(min(_GLANCE, watch.seconds_left / 20)))
-            findings.search_criterion(watch.within(_SHARE_FOR_BEST * watch.seconds_left))
-            self._fill_in(sizes, watch)
+                findings.search_sizes(
+                    sizes, deadline.within(min(_GLANCE, deadline.seconds_left / 20))
+                )
+            findings.search_criterion(deadline.within(_SHARE_FOR_BEST * deadline.seconds_left))
+            self._fill_in(sizes, deadline)
         else:
             began = time.monotonic()
-            findings.search_criterion(watch.within(_SHARE_WITHOUT_PATH * watch.seconds_left))
+            findings.search_criterion(deadline.within(_SHARE_WITHOUT_PATH * deadline.seconds_left))
             leaders = findings.incumbents.by_criterion.top()
             reach = max((len(entry.support) for entry in leaders), default=sizes[0])
             sizes = tuple(size for size in sizes if size <= reach + _SIZES_PAST_BEST)
@@ -200,9 +206,9 @@ class _Selection:
         self.claims.verify(sizes)
         return self.claims.by_criterion(criterion), sizes
 
-    def _briefly(self, began: float) -> Watch:
+    def _briefly(self, began: float) -> Deadline:
         """For what was not asked for: a tenth of the time that the answer took."""
-        return self.watch.within(max(_CHEAP, (time.monotonic() - began) / 10))
+        return self.deadline.within(max(_CHEAP, (time.monotonic() - began) / 10))
 
     def _unfilled(self, path: list[Fit]) -> list[int]:
         """Sizes that were asked for, and have neither a model nor a proof that there is none."""
@@ -217,23 +223,23 @@ class _Selection:
     def _along_path(self, criterion: Criterion) -> tuple[Fit | None, tuple[int, ...]]:
         """Search ever larger sizes, until not even the fit of all terms would let them win."""
         claims, findings, sizes = self.choice, self.choice.findings, self.plan.sizes
-        began, watch = time.monotonic(), self.watch
+        began, deadline = time.monotonic(), self.deadline
         if claims is not self.claims:
-            watch = watch.within(_SHARE_FOR_BEST * watch.seconds_left)
+            deadline = deadline.within(_SHARE_FOR_BEST * deadline.seconds_left)
         squared = self.problem.objective.loss == "squared"
         lowest = findings.lowest_scores(criterion, findings.lowest_rss * squared, sizes)
         done, end = 0, len(sizes) if self.plan.whole_path else self._promising_sizes(criterion)
         while True:
-            findings.search_sizes(sizes[done:end], watch)
+            findings.search_sizes(sizes[done:end], deadline)
             done, end, path = end, end + _SIZES_AT_A_TIME, claims.path(sizes[:end])
             cutoff = claims.ranked_on_path(path, criterion).cutoff
             could_win = [sizes[i] for i in np.flatnonzero(lowest < cutoff).tolist() if i >= done]
-            if not could_win or (watch.stop and path):
+            if not could_win or (deadline.stop and path):
                 break
-        findings.give_up(could_win, watch)
+        findings.give_up(could_win, deadline)
         if claims is not self.claims:
             whole = self.plan.whole_path
-            rest = self.watch if whole else self._briefly(began)
+            rest = self.deadline if whole else self._briefly(began)
             self._fill_in(sizes[:done], rest, None if whole else "heuristic")
             path = claims.path(sizes[:done])
         open_sizes = [size for size in sizes[:done] if not findings.proved(size)] + could_win
@@ -243,11 +249,11 @@ class _Selection:
         """How many sizes to search first, so that time does not run out below the winner's size."""
         claims, sizes, end = self.choice, self.plan.sizes, _SIZES_AT_A_TIME
         while True:
-            claims.findings.fill(sizes[:end], self.watch)
+            claims.findings.fill(sizes[:end], self.deadline)
             leaders = claims.ranked_on_path(claims.path(sizes[:end]), criterion).top()
             reach = max((len(entry.support) for entry in leaders), default=sizes[-1])
             needed = reach + _SIZES_PAST_BEST + 1 - sizes[0]
-            if end >= min(needed, len(sizes)) or (self.watch.stop and leaders):
+            if end >= min(needed, len(sizes)) or (self.deadline.stop and leaders):
                 return min(needed, end)
             end *= 2
 
@@ -269,7 +275,7 @@ class _Selection:
                 f"The criterion {self.plan.criterion} is undefined for every permitted model: "
                 f"{self.problem.data.rows} rows are too few. Give size, or fewer forced terms."
             )
-        if self.watch.interrupted.is_set():
+        if self.deadline.interrupted.is_set():
             return KeyboardInterrupt()
         permitted_sizes(self.problem.rules, self.plan.sizes)  # raises, naming the rules
         if all(map(self.findings.proved, self.plan.sizes)):

@@ -6,11 +6,11 @@ from dataclasses import replace
 
 import numpy as np
 
-from bestsubset.presolve.incumbents import Entry, Ranking
-from bestsubset.presolve.search import Bound
-from bestsubset.problem import OPTIMAL_GAP, TIE, Status, Support, weakest
-from bestsubset.regression.criteria import Criterion
-from bestsubset.result import Fit
+from bestsubset.losses.criteria import Criterion
+from bestsubset.results import Fit
+from bestsubset.search.incumbents import Entry, Ranking
+from bestsubset.search.interface import Bound
+from bestsubset.search.problem import OPTIMAL_GAP, TIE, Status, Support, weakest
 from bestsubset.selection.searching import Findings
 from bestsubset.verifier import Verifier
 

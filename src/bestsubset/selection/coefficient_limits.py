@@ -7,10 +7,10 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from bestsubset.candidates.candidate_set import CandidateSet
+from bestsubset.design.candidate_set import CandidateSet
 from bestsubset.errors import InputError
-from bestsubset.regression.observations import Floats
-from bestsubset.regression.penalised import CoefficientRules
+from bestsubset.linalg.observations import Floats
+from bestsubset.losses.objective import CoefficientRules
 
 Bounds = Mapping[str, tuple[float | None, float | None]]  # None is no limit
 Constraint = tuple[Mapping[str, float], float | None, float | None]  # weights, low, high

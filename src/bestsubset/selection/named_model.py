@@ -5,12 +5,12 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
-from bestsubset.candidates.candidate_set import CandidateSet
+from bestsubset.design.candidate_set import CandidateSet
 from bestsubset.errors import InfeasibleError, InputError
-from bestsubset.regression.blas import blas_threads
-from bestsubset.result import Fit
-from bestsubset.result.fit import AFTER_SELECTION
-from bestsubset.result.records import plain
+from bestsubset.linalg.blas import blas_threads
+from bestsubset.results import Fit
+from bestsubset.results.fit import AFTER_SELECTION
+from bestsubset.results.records import plain
 from bestsubset.selection.question import (
     OBJECTIVE_KEYWORDS,
     Question,

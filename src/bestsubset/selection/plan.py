@@ -5,12 +5,12 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from bestsubset.candidates.feasibility import check_some_model, permitted_sizes
-from bestsubset.candidates.linear_rules import LinearRules, Row
 from bestsubset.errors import InfeasibleError, InputError
-from bestsubset.problem import Problem
-from bestsubset.regression.criteria import CRITERIA, Criterion
-from bestsubset.regression.observations import Observations
+from bestsubset.linalg.observations import Observations
+from bestsubset.losses.criteria import CRITERIA, Criterion
+from bestsubset.rules.feasibility import check_some_model, permitted_sizes
+from bestsubset.rules.linear_rules import LinearRules, Row
+from bestsubset.search.problem import Problem
 from bestsubset.selection.question import Question
 from bestsubset.verifier import Verifier
 

@@ -6,8 +6,8 @@ import time
 from collections.abc import Callable
 from typing import NamedTuple
 
-from bestsubset.presolve.search import Progress
-from bestsubset.regression.criteria import Criterion
+from bestsubset.losses.criteria import Criterion
+from bestsubset.search.deadline import Progress
 
 _MOST_POINTS = 400
 

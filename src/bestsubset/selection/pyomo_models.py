@@ -5,17 +5,18 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from bestsubset.candidates.candidate_set import CandidateSet
+from bestsubset.design.candidate_set import CandidateSet
 from bestsubset.errors import InputError
 from bestsubset.files import FilePath, check_writable, replacing, write_text
 from bestsubset.formulations.build import build_model
 from bestsubset.formulations.catalogue import FORMULATIONS
 from bestsubset.formulations.export import export_model
 from bestsubset.formulations.extension import read_back
-from bestsubset.presolve.search import SolverOptions, Watch
-from bestsubset.problem import Problem
-from bestsubset.result import Result
-from bestsubset.selection.answer import Audience, answer
+from bestsubset.results import Result
+from bestsubset.search.deadline import Deadline
+from bestsubset.search.interface import SolverOptions
+from bestsubset.search.problem import Problem
+from bestsubset.selection.answer import Callbacks, answer
 from bestsubset.selection.plan import check_size
 from bestsubset.selection.question import (
     OBJECTIVE_KEYWORDS,
@@ -76,7 +77,7 @@ def export(
 
 
 def answer_model(
-    model: Any, question: Question, options: SolverOptions, watch: Watch, audience: Audience
+    model: Any, question: Question, options: SolverOptions, deadline: Deadline, callbacks: Callbacks
 ) -> Result:
     """Bounds in the model came from a warm start that may now be cut off, so it is built anew."""
     extended = read_back(model)
@@ -90,7 +91,7 @@ def answer_model(
         options = replace(options, formulation=extended.formulation)  # these take any
     if options.solver == "auto":
         options = replace(options, solver=choose_solver(extended.problem, options.formulation))
-    result = answer(candidates, question, options, watch, audience, extended.problem)
+    result = answer(candidates, question, options, deadline, callbacks, extended.problem)
     notes = ["The search also obeyed what was added to the Pyomo model."]
     own = extended.formulation
     if options.formulation is None and own and not FORMULATIONS[own].linear:

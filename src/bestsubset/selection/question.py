@@ -6,15 +6,14 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, fields
 from typing import Any
 
-from bestsubset.candidates.candidate_set import CandidateSet
-from bestsubset.candidates.checks import check_switch, check_whole
-from bestsubset.candidates.names import unknown
-from bestsubset.candidates.options import CandidateOptions
+from bestsubset.design.candidate_set import CandidateSet
+from bestsubset.design.options import CandidateOptions
 from bestsubset.errors import InputError
-from bestsubset.presolve.search import SolverOptions
-from bestsubset.problem import Problem
-from bestsubset.regression.criteria import CRITERIA
-from bestsubset.regression.penalised import Objective
+from bestsubset.keywords import check_switch, check_whole, unknown
+from bestsubset.losses.criteria import CRITERIA
+from bestsubset.losses.objective import Objective
+from bestsubset.search.interface import SolverOptions
+from bestsubset.search.problem import Problem
 from bestsubset.selection.coefficient_limits import Bounds, Constraint, box, coefficient_rules
 
 MOST_NBEST = 1000

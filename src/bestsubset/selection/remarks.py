@@ -4,11 +4,11 @@ from collections.abc import Sequence
 from dataclasses import MISSING, fields
 from typing import Any
 
-from bestsubset.candidates.candidate_set import CandidateSet
-from bestsubset.presolve.search import SolverOptions
-from bestsubset.problem import Problem
-from bestsubset.regression.penalised import Objective
-from bestsubset.result import Fit
+from bestsubset.design.candidate_set import CandidateSet
+from bestsubset.losses.objective import Objective
+from bestsubset.results import Fit
+from bestsubset.search.interface import SolverOptions
+from bestsubset.search.problem import Problem
 from bestsubset.selection.plan import Plan
 from bestsubset.selection.question import Question
 

@@ -8,11 +8,12 @@ from functools import partial
 import numpy as np
 
 from bestsubset.errors import SolverError
-from bestsubset.presolve.incumbents import Incumbents, Ranking
-from bestsubset.presolve.search import Bound, Outcome, Progress, Search, SolverOptions, Watch
-from bestsubset.presolve.warm_start import warm_start
-from bestsubset.problem import OPTIMAL_GAP, TIE, Goal, Problem, Status
-from bestsubset.regression.criteria import Criterion
+from bestsubset.heuristics.warm_start import warm_start
+from bestsubset.losses.criteria import Criterion
+from bestsubset.search.deadline import Deadline, Progress
+from bestsubset.search.incumbents import Incumbents, Ranking
+from bestsubset.search.interface import Bound, Outcome, Search, SolverOptions
+from bestsubset.search.problem import OPTIMAL_GAP, TIE, Goal, Problem, Status
 from bestsubset.solvers import dispatch
 
 _ROUNDING = 1e-9
@@ -43,13 +44,13 @@ class Findings:
         self._finished: set[int] = set()
         self._claims: list[tuple[Ranking, float]] = []
 
-    def search_criterion(self, watch: Watch) -> None:
+    def search_criterion(self, deadline: Deadline) -> None:
         """Search all sizes at once. What that proves about each size is kept."""
         criterion, sizes = self.goal.criterion, np.array(self.goal.sizes)
         assert criterion is not None
         if self.by_criterion.value >= self.incumbents.by_criterion.cutoff * (1 - OPTIMAL_GAP):
             return  # the sizes already searched have proved it
-        bound = self._solve(self.goal, watch).by_criterion
+        bound = self._solve(self.goal, deadline).by_criterion
         assert bound is not None
         self._by_criterion = bound
         self._record_claim(self.incumbents.by_criterion, bound.value)
@@ -60,32 +61,34 @@ class Findings:
             if rss > max(criterion.exact_rss, self.by_size[size].value):
                 self.by_size[size] = Bound(rss, "heuristic")
 
-    def search_sizes(self, sizes: Iterable[int], watch: Watch, stop: Status | None = None) -> None:
+    def search_sizes(
+        self, sizes: Iterable[int], deadline: Deadline, stop: Status | None = None
+    ) -> None:
         """Prove what is still open. Every size gets a model, however little time is left.
 
-        `stop` replaces the status `time_limit`, where the watch is not the user's own limit.
+        `stop` replaces the status `time_limit`, where the deadline is not the user's own limit.
         """
-        sizes = tuple(size for size in sizes if not self._settled(size, watch))
+        sizes = tuple(size for size in sizes if not self._settled(size, deadline))
         if not sizes:
             return
         goal, rankings = replace(self.goal, sizes=sizes, criterion=None), self.incumbents.by_size
-        self.give_up(sizes, watch)
-        bounds = self.by_size if watch.stop else self._solve(goal, watch).by_size
+        self.give_up(sizes, deadline)
+        bounds = self.by_size if deadline.stop else self._solve(goal, deadline).by_size
         for size in sizes:
             value, reason = max(bounds[size].value, self.by_size[size].value), bounds[size].stop
             self.by_size[size] = Bound(value, stop if stop and reason == "time_limit" else reason)
             self._record_claim(rankings[size], value)
             if reason not in ("time_limit", "interrupted"):
                 self._finished.add(size)
-        self.fill(sizes, watch)
+        self.fill(sizes, deadline)
 
-    def fill(self, sizes: Iterable[int], watch: Watch) -> None:
+    def fill(self, sizes: Iterable[int], deadline: Deadline) -> None:
         """Find a model, by heuristics, for each size that has none and may have one."""
         rankings = self.incumbents.by_size
         empty = tuple(size for size in sizes if not rankings[size].top() and not self.proved(size))
         if empty:
             goal = replace(self.goal, sizes=empty, criterion=None)
-            warm_start(Search(self.problem, goal, self.incumbents, self.options, watch))
+            warm_start(Search(self.problem, goal, self.incumbents, self.options, deadline))
 
     def share_models(self, other: "Findings") -> None:
         """Each gets the best models that the other has found."""
@@ -94,10 +97,10 @@ class Findings:
                 for entry in ranking.top():
                     taker.incumbents.offer(entry.support)
 
-    def give_up(self, sizes: Iterable[int], watch: Watch) -> None:
+    def give_up(self, sizes: Iterable[int], deadline: Deadline) -> None:
         """Record why these sizes are not searched."""
         for size in sizes:
-            self.by_size[size] = Bound(self.by_size[size].value, watch.stop or "time_limit")
+            self.by_size[size] = Bound(self.by_size[size].value, deadline.stop or "time_limit")
 
     @property
     def by_criterion(self) -> Bound:
@@ -132,12 +135,14 @@ class Findings:
                     f"model {terms} reaches {best[0].value:.10g}. Try another solver."
                 )
 
-    def _settled(self, size: int, watch: Watch) -> bool:
+    def _settled(self, size: int, deadline: Deadline) -> bool:
         """Whether no search is needed. Some sizes have only one model."""
         if size in self._finished:
             return True
         forced, terms = self.problem.rules.forced, self.problem.terms
-        late = _SECONDS_PER_CUBED_COLUMN * self.problem.standard.width**3 > watch.seconds_left + 0.1
+        late = (
+            _SECONDS_PER_CUBED_COLUMN * self.problem.standard.width**3 > deadline.seconds_left + 0.1
+        )
         if size == len(forced) or (size == terms and not late):
             self.incumbents.offer(forced if size < terms else range(terms))
             self.by_size[size] = Bound(math.inf, "optimal")
@@ -155,10 +160,12 @@ class Findings:
             share = min(state.bound / best.value, 1.0)
             report(Progress(state.size, best.objective, best.objective * share))
 
-    def _solve(self, goal: Goal, watch: Watch) -> Outcome:
+    def _solve(self, goal: Goal, deadline: Deadline) -> Outcome:
         if goal.weighing is not None:
-            watch = replace(watch, report=partial(self._in_objective_units, watch.report))
-        outcome = dispatch.solve(Search(self.problem, goal, self.incumbents, self.options, watch))
+            deadline = replace(deadline, report=partial(self._in_objective_units, deadline.report))
+        outcome = dispatch.solve(
+            Search(self.problem, goal, self.incumbents, self.options, deadline)
+        )
         self.nodes += outcome.nodes
         self.formulation = outcome.formulation or self.formulation
         self.obstacle = outcome.obstacle or self.obstacle
@@ -185,7 +192,7 @@ def weighing_for(problem: Problem, criterion: Criterion | None = None) -> Criter
 
 
 def search_path(
-    problem: Problem, sizes: Iterable[int], options: SolverOptions, watch: Watch
+    problem: Problem, sizes: Iterable[int], options: SolverOptions, deadline: Deadline
 ) -> Findings:
     """The model of each size that validation scores, without the verifier.
 
@@ -196,5 +203,5 @@ def search_path(
     options = dispatch.resolve(problem, goal, options)
     dispatch.prepare(options, lambda: None)
     findings = Findings(problem, goal, options)
-    findings.search_sizes(goal.sizes, watch)
+    findings.search_sizes(goal.sizes, deadline)
     return findings

@@ -6,17 +6,18 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
-from bestsubset.candidates.checks import check_callback
 from bestsubset.errors import InputError
-from bestsubset.presolve.search import SolverOptions, Watch
-from bestsubset.result import Result
-from bestsubset.selection.answer import Audience, answer
+from bestsubset.keywords import check_callback
+from bestsubset.results import Result
+from bestsubset.search.deadline import Deadline
+from bestsubset.search.interface import SolverOptions
+from bestsubset.selection.answer import Callbacks, answer
 from bestsubset.selection.coefficient_limits import Bounds, Constraint
 from bestsubset.selection.progress import Update
 from bestsubset.selection.question import Question, as_candidates
 from bestsubset.selection.question import solver_options as checked_solver_options
 from bestsubset.selection.validation import select_by_validation
-from bestsubset.selection.workers import Workers, to_stderr
+from bestsubset.validation.workers import Workers, to_stderr
 
 
 def select(
@@ -109,21 +110,21 @@ def select(
         solver_options=solver_options,
         warm_start=warm_start,
     )
-    watch = Watch(started + options.time_limit)
-    audience = Audience(check_callback("progress", progress), notify)
+    deadline = Deadline(started + options.time_limit)
+    callbacks = Callbacks(check_callback("progress", progress), notify)
     workers = Workers(jobs, scheduler)
     if _is_pyomo_model(data):
         if response is not None or candidate_keywords:
             raise InputError("A Pyomo model has its candidates: give their keywords to formulate.")
         from bestsubset.selection.pyomo_models import answer_model
 
-        return answer_model(data, question, options, watch, audience)
+        return answer_model(data, question, options, deadline, callbacks)
     candidates = as_candidates(data, response, candidate_keywords)
     coding = time.monotonic() - started
     if question.criterion == "cv":
-        result = select_by_validation(candidates, question, options, watch, audience, workers)
+        result = select_by_validation(candidates, question, options, deadline, callbacks, workers)
     else:
-        result = answer(candidates, question, options, watch, audience)
+        result = answer(candidates, question, options, deadline, callbacks)
     return replace(result, seconds=coding + result.seconds)
 
 

@@ -6,23 +6,23 @@ import time
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
-from bestsubset.candidates.candidate_set import CandidateSet
-from bestsubset.presolve.search import SolverOptions, Watch
-from bestsubset.problem import Goal, Problem
-from bestsubset.regression.blas import blas_threads
-from bestsubset.result import Result
-from bestsubset.result.records import Record
+from bestsubset.design.candidate_set import CandidateSet
+from bestsubset.linalg.blas import blas_threads
+from bestsubset.results import Result
+from bestsubset.results.records import Record
+from bestsubset.search.deadline import Deadline, catching_interrupts, leaving_at_interrupt
+from bestsubset.search.interface import SolverOptions
+from bestsubset.search.problem import Goal, Problem
 from bestsubset.selection import remarks
-from bestsubset.selection.answer import Audience, answer, load_solver
-from bestsubset.selection.curve import Curve, Offer, Score, Setting, scoring
-from bestsubset.selection.folds import Folds, make_folds
-from bestsubset.selection.interrupts import catching_interrupts, leaving_at_interrupt
-from bestsubset.selection.model_path import ModelPath
+from bestsubset.selection.answer import Callbacks, answer, load_solver
 from bestsubset.selection.plan import Plan, make_plan
 from bestsubset.selection.question import Question, coded_for, make_problem
 from bestsubset.selection.searching import search_path
-from bestsubset.selection.workers import Workers
 from bestsubset.solvers import dispatch
+from bestsubset.validation.curve import Curve, Offer, Score, Setting, scoring
+from bestsubset.validation.folds import Folds, make_folds
+from bestsubset.validation.model_path import ModelPath
+from bestsubset.validation.workers import Workers
 from bestsubset.verifier import Verifier
 
 _SHARE_FOR_FOLDS = 0.7  # of the time
@@ -35,39 +35,39 @@ def select_by_validation(
     candidates: CandidateSet,
     question: Question,
     options: SolverOptions,
-    watch: Watch,
-    audience: Audience | None = None,
+    deadline: Deadline,
+    callbacks: Callbacks | None = None,
     workers: Workers | None = None,
 ) -> Result:
     """Search every size in each fold, then prove the size with the least held-out loss."""
     started = time.monotonic()
-    audience, workers = audience or Audience(), workers or Workers()
+    callbacks, workers = callbacks or Callbacks(), workers or Workers()
     folds = make_folds(candidates, question.cv, options.seed)
     ridges = question.ridge if isinstance(question.ridge, tuple) else (question.ridge,)
     questions = [replace(question, ridge=ridge, cv=None) for ridge in dict.fromkeys(ridges)]
     plan, resolved = _prepare(candidates, questions[0], options)
-    started += load_solver(resolved, watch, audience.notify)
+    started += load_solver(resolved, deadline, callbacks.notify)
     # Only in this process can a fold see Ctrl-C.
-    interrupted = watch.interrupted if workers.is_serial else None
+    interrupted = deadline.interrupted if workers.is_serial else None
     at_once = min(max(workers.jobs, 1), len(folds.held_out))
-    seconds = _SHARE_FOR_FOLDS * watch.seconds_left * at_once / len(folds.held_out)
+    seconds = _SHARE_FOR_FOLDS * deadline.seconds_left * at_once / len(folds.held_out)
     method = _BestSubsets(questions, plan.sizes, workers.shared(options), seconds, interrupted)
     task = scoring(candidates, method, folds, question.loss)
     scores: dict[int, Score] = {}
-    for_folds = watch.within(_MOST_FOR_FOLDS * watch.seconds_left)
-    with (catching_interrupts if workers.is_serial else leaving_at_interrupt)(watch):
+    for_folds = deadline.within(_MOST_FOR_FOLDS * deadline.seconds_left)
+    with (catching_interrupts if workers.is_serial else leaving_at_interrupt)(deadline):
         for fold, score in workers.run(task, len(folds.held_out)):
             scores[fold] = score
             if for_folds.stop:
                 break
-    with catching_interrupts(watch):
+    with catching_interrupts(deadline):
         if not scores:  # Ctrl-C came before any worker finished; heuristics score one fold here
-            method = replace(method, interrupted=watch.interrupted)
+            method = replace(method, interrupted=deadline.interrupted)
             scores[0] = scoring(candidates, method, folds, question.loss)(0)
         curve = Curve.from_scores(scores)
         size, negated_ridge = curve.settings[curve.choice(question.one_se)]
         chosen = replace(question, ridge=abs(negated_ridge))
-        result = answer(candidates, chosen, options, watch, audience, validated_size=int(size))
+        result = answer(candidates, chosen, options, deadline, callbacks, validated_size=int(size))
     return replace(
         result,
         chosen_by="cv",
@@ -85,10 +85,10 @@ def size_point(setting: Setting) -> Record:
 
 
 def best_subsets(
-    problem: Problem, sizes: Sequence[int], options: SolverOptions, watch: Watch
+    problem: Problem, sizes: Sequence[int], options: SolverOptions, deadline: Deadline
 ) -> tuple[ModelPath, list[bool]]:
     """The best model of each size that has one, and which are proved."""
-    findings = search_path(problem, sizes, options, watch)
+    findings = search_path(problem, sizes, options, deadline)
     found = [entry for size in sizes for entry in findings.incumbents.by_size[size].top()]
     models = ModelPath.of_supports(problem, [entry.support for entry in found])
     return models, [findings.proved(len(entry.support)) for entry in found]
@@ -105,13 +105,15 @@ class _BestSubsets:
     interrupted: threading.Event | None
 
     def __call__(self, training: CandidateSet) -> list[Offer]:
-        watch = Watch(time.monotonic() + self.seconds, self.interrupted or threading.Event())
+        deadline = Deadline(time.monotonic() + self.seconds, self.interrupted or threading.Event())
         offers = []
         for place, question in enumerate(self.questions):
             coded = coded_for(training, question)
             problem = make_problem(coded, question)
-            load_solver(_resolved(problem, self.sizes, self.options), watch, lambda message: None)
-            share = watch.within(watch.seconds_left / (len(self.questions) - place))
+            load_solver(
+                _resolved(problem, self.sizes, self.options), deadline, lambda message: None
+            )
+            share = deadline.within(deadline.seconds_left / (len(self.questions) - place))
             models, proved = best_subsets(problem, self.sizes, self.options, share)
             settings = [(len(support), -question.ridge) for support in models.supports]
             offers.append(Offer(coded, models, settings, proved))

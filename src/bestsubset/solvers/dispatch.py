@@ -4,8 +4,8 @@ from collections.abc import Callable
 from dataclasses import replace
 
 from bestsubset.errors import InputError
-from bestsubset.presolve.search import Outcome, Search, SolverOptions
-from bestsubset.problem import Goal, Problem
+from bestsubset.search.interface import Outcome, Search, SolverOptions
+from bestsubset.search.problem import Goal, Problem
 
 
 def resolve(problem: Problem, goal: Goal, options: SolverOptions) -> SolverOptions:

@@ -5,10 +5,10 @@ from collections.abc import Iterator
 import numpy as np
 from scipy.linalg import lapack
 
-from bestsubset.regression.compression import Compressed, compress
-from bestsubset.regression.least_squares import aliased_shares, fit_compressed, least_squares
-from bestsubset.regression.observations import ALIASING, Floats, Ints
-from bestsubset.result import Fit
+from bestsubset.linalg.compression import Compressed, compress
+from bestsubset.linalg.least_squares import aliased_shares, fit_compressed, least_squares
+from bestsubset.linalg.observations import ALIASING, Floats, Ints
+from bestsubset.results import Fit
 from bestsubset.tables.table import listed
 from bestsubset.verifier.refit import Verifier
 

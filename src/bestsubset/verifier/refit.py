@@ -6,23 +6,23 @@ from functools import cached_property
 
 import numpy as np
 
-from bestsubset.candidates.candidate_set import CandidateSet
+from bestsubset.design.candidate_set import CandidateSet
 from bestsubset.errors import InputError, SolverError
-from bestsubset.problem import OPTIMAL_GAP, Problem, Support
-from bestsubset.regression.absolute import laplace_rss
-from bestsubset.regression.compression import Compressed, compress
-from bestsubset.regression.criteria import CRITERIA, Criterion, Numbers
-from bestsubset.regression.least_squares import (
+from bestsubset.linalg.compression import Compressed, compress
+from bestsubset.linalg.least_squares import (
     LeastSquares,
     fit_compressed,
     independent_columns,
     intercept_from,
 )
-from bestsubset.regression.observations import Floats, Ints
-from bestsubset.regression.penalised import PenalisedFit, fit_objective
-from bestsubset.result import INTERCEPT, Fit
-from bestsubset.result.records import Record
-from bestsubset.verifier.losses import Equation, losses, ridge_penalties
+from bestsubset.linalg.observations import Floats, Ints
+from bestsubset.losses.absolute import laplace_rss
+from bestsubset.losses.criteria import CRITERIA, Criterion, Numbers
+from bestsubset.losses.objective import PenalisedFit, fit_objective
+from bestsubset.results import INTERCEPT, Fit
+from bestsubset.results.records import Record
+from bestsubset.search.problem import OPTIMAL_GAP, Problem, Support
+from bestsubset.verifier.evaluation import Equation, losses, ridge_penalties
 
 _SHARED_COLUMNS = 128  # models share one pass over the rows while they use no more than this
 _WIDE_FULL_FIT = 3e6  # rows² × columns, up to which a wide model with all terms is fitted

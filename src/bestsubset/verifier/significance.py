@@ -5,15 +5,15 @@ import math
 import numpy as np
 from scipy.linalg import lapack
 
-from bestsubset.candidates.checks import check_share
 from bestsubset.errors import InputError
-from bestsubset.problem import Support
-from bestsubset.regression.compression import Compressed, compress
-from bestsubset.regression.least_squares import LeastSquares, fit_compressed
-from bestsubset.regression.observations import Ints
-from bestsubset.regression.significance import FTest, f_test, t_tests
-from bestsubset.result import INTERCEPT
-from bestsubset.result.records import Record, plain
+from bestsubset.keywords import check_share
+from bestsubset.linalg.compression import Compressed, compress
+from bestsubset.linalg.least_squares import LeastSquares, fit_compressed
+from bestsubset.linalg.observations import Ints
+from bestsubset.losses.significance import FTest, f_test, t_tests
+from bestsubset.results import INTERCEPT
+from bestsubset.results.records import Record, plain
+from bestsubset.search.problem import Support
 from bestsubset.verifier.refit import Verifier
 
 

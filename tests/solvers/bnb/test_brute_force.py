@@ -5,9 +5,9 @@ import dataclasses
 import numpy as np
 import pytest
 
-from bestsubset.presolve.search import SolverOptions
-from bestsubset.problem import Goal
-from bestsubset.regression.criteria import CRITERIA
+from bestsubset.losses.criteria import CRITERIA
+from bestsubset.search.interface import SolverOptions
+from bestsubset.search.problem import Goal
 from bestsubset.solvers import bnb
 from bestsubset.solvers.bnb import wide
 from bestsubset.solvers.bnb.state import LARGEST_INVERSE

@@ -3,11 +3,11 @@
 import numpy as np
 import pytest
 
-from bestsubset.candidates.linear_rules import Row
-from bestsubset.presolve.incumbents import Incumbents
-from bestsubset.presolve.search import Search, SolverOptions
-from bestsubset.problem import Goal
-from bestsubset.regression.criteria import Criterion
+from bestsubset.losses.criteria import Criterion
+from bestsubset.rules.linear_rules import Row
+from bestsubset.search.incumbents import Incumbents
+from bestsubset.search.interface import Search, SolverOptions
+from bestsubset.search.problem import Goal
 from bestsubset.solvers import bnb
 from bestsubset.solvers.bnb import schedule, state, worker
 from tests import oracle

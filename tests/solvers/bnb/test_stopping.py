@@ -5,10 +5,10 @@ import sys
 import numpy as np
 import pytest
 
-from bestsubset.presolve.incumbents import Incumbents
-from bestsubset.presolve.search import Search, SolverOptions
-from bestsubset.problem import Goal
-from bestsubset.regression.criteria import Criterion
+from bestsubset.losses.criteria import Criterion
+from bestsubset.search.incumbents import Incumbents
+from bestsubset.search.interface import Search, SolverOptions
+from bestsubset.search.problem import Goal
 from bestsubset.solvers import bnb
 from bestsubset.solvers.bnb import schedule
 from tests import code_paths, oracle
@@ -28,8 +28,8 @@ def test_the_bound_holds_wherever_the_search_stops(kind, monkeypatch):
     stops = set()
     for looks, criterion in itertools.product(range(1, 200, 7), [None, bic]):
         incumbents = Incumbents(problem, sizes, criterion)
-        watch = Countdown(looks=looks)
-        outcome = bnb.solve(Search(problem, Goal(sizes, criterion), incumbents, COLD, watch))
+        deadline = Countdown(looks=looks)
+        outcome = bnb.solve(Search(problem, Goal(sizes, criterion), incumbents, COLD, deadline))
         if criterion:
             best = min(bic.score(m.objective, m.rank, len(m.support)) for m in models)
             assert outcome.by_criterion.value <= best * (1 + 1e-7)

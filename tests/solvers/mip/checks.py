@@ -11,11 +11,12 @@ import numpy as np
 import pytest
 from scipy import optimize, sparse
 
-from bestsubset.presolve.incumbents import Incumbents
-from bestsubset.presolve.search import Search, SolverOptions, Watch
-from bestsubset.problem import Goal
-from bestsubset.regression.criteria import Criterion
-from bestsubset.regression.penalised import CoefficientRules
+from bestsubset.losses.criteria import Criterion
+from bestsubset.losses.objective import CoefficientRules
+from bestsubset.search.deadline import Deadline
+from bestsubset.search.incumbents import Incumbents
+from bestsubset.search.interface import Search, SolverOptions
+from bestsubset.search.problem import Goal
 from bestsubset.solvers import mip
 from tests import oracle
 from tests.checks import check_ranking
@@ -36,13 +37,13 @@ def need(solver):
         pytest.skip(f"{solver} is not installed")
 
 
-def run(problem, goal, watch=None, **options):
+def run(problem, goal, deadline=None, **options):
     options = SolverOptions(**{"solver": "highs", "threads": 1} | options)
     need(options.solver)
     mip.check(problem, goal, options)
     incumbents = Incumbents(problem, goal.sizes, goal.criterion, goal.nbest)
-    watch = watch or Watch(time.monotonic() + 600)
-    return incumbents, mip.solve(Search(problem, goal, incumbents, options, watch))
+    deadline = deadline or Deadline(time.monotonic() + 600)
+    return incumbents, mip.solve(Search(problem, goal, incumbents, options, deadline))
 
 
 def with_limits(problem, seed, bounds=False, constraints=False, loss="squared"):

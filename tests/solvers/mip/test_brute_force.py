@@ -6,9 +6,9 @@ import pandas as pd
 import pytest
 
 import bestsubset as bs
-from bestsubset.problem import Goal
-from bestsubset.regression.criteria import CRITERIA
-from bestsubset.regression.penalised import Objective
+from bestsubset.losses.criteria import CRITERIA
+from bestsubset.losses.objective import Objective
+from bestsubset.search.problem import Goal
 from bestsubset.solvers.mip import tasks
 from bestsubset.solvers.mip.adapter import Adapter
 from tests import oracle

@@ -2,8 +2,8 @@ import numpy as np
 import pytest
 
 from bestsubset.errors import InputError
-from bestsubset.presolve.search import SolverOptions
-from bestsubset.problem import Goal
+from bestsubset.search.interface import SolverOptions
+from bestsubset.search.problem import Goal
 from bestsubset.solvers import mip
 from bestsubset.solvers.mip import pairing
 from tests.problems import make_problem, random_problem

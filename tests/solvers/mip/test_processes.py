@@ -10,7 +10,8 @@ import pytest
 
 from bestsubset.errors import SolverError
 from bestsubset.formulations.build import build_model
-from bestsubset.presolve.search import SolverOptions, Watch
+from bestsubset.search.deadline import Deadline
+from bestsubset.search.interface import SolverOptions
 from bestsubset.solvers.mip import library
 from bestsubset.solvers.mip.adapter import Answer
 from bestsubset.solvers.mip.external import External
@@ -54,7 +55,7 @@ def hard_model(columns):
 def test_the_answer_comes_back_from_the_other_process(solver, log, processes):
     problem = random_problem(1, "correlated", terms=7)
     model = build_model(problem, 3)
-    answer = adapter(solver, **log).run(model, np.inf, Watch(), lambda _: None)
+    answer = adapter(solver, **log).run(model, np.inf, Deadline(), lambda _: None)
     found = [problem.evaluate(np.flatnonzero(z > 0.5)).objective for z in answer.solutions]
     assert (answer.end, len(processes)) == ("closed", 1)
     assert [min(found), answer.bound] == pytest.approx([brute_force(problem, 3)[0]] * 2, rel=1e-4)
@@ -62,28 +63,28 @@ def test_the_answer_comes_back_from_the_other_process(solver, log, processes):
 
 @pytest.mark.parametrize(("solver", "columns"), [("highs", 300), ("cbc", 60), ("glpk", 60)])
 def test_ctrl_c_leaves_nothing_running(solver, columns, processes, monkeypatch, tmp_path):
-    solving, model, watch = adapter(solver), hard_model(columns), Watch()
+    solving, model, deadline = adapter(solver), hard_model(columns), Deadline()
     monkeypatch.setattr(tempfile, "tempdir", str(tmp_path))
     threads = set(threading.enumerate())
 
     def interrupt_once_started(_):
         if solving._process:
-            watch.interrupted.set()
+            deadline.interrupted.set()
 
-    assert solving.run(model, np.inf, watch, interrupt_once_started).end == "stopped"
+    assert solving.run(model, np.inf, deadline, interrupt_once_started).end == "stopped"
     assert all(process.poll() is not None for process in processes)
     assert set(threading.enumerate()) <= threads
     assert not list(tmp_path.iterdir())
 
 
 def test_ctrl_c_keeps_the_bound_of_the_other_process(processes):
-    solving, model, watch = adapter("highs"), hard_model(60), Watch()
+    solving, model, deadline = adapter("highs"), hard_model(60), Deadline()
 
     def interrupt_in_the_tree(bound):
         if bound > -np.inf:
-            watch.interrupted.set()
+            deadline.interrupted.set()
 
-    answer = solving.run(model, np.inf, watch, interrupt_in_the_tree)
+    answer = solving.run(model, np.inf, deadline, interrupt_in_the_tree)
     box = model.origin.box
     assert answer.end == "stopped"
     assert -np.inf < answer.bound < box.offset + box.unit
@@ -96,19 +97,19 @@ def test_a_process_that_dies_is_reported(processes):
             process.kill()
 
     with pytest.raises(SolverError, match="highs ended without an answer"):
-        adapter("highs").run(hard_model(60), np.inf, Watch(), kill)
+        adapter("highs").run(hard_model(60), np.inf, Deadline(), kill)
 
 
 def test_infeasible_is_no_proof_once_the_time_is_up(monkeypatch):
     """CBC says so when its time runs out during preprocessing."""
     solving, problem = adapter("cbc"), random_problem(1, "correlated")
-    assert solving.optimize(build_model(problem, 3), -1.0, Watch()) == Answer("closed", np.inf)
+    assert solving.optimize(build_model(problem, 3), -1.0, Deadline()) == Answer("closed", np.inf)
 
-    watch, execute = Watch(), External._execute
+    deadline, execute = Deadline(), External._execute
 
     def late(self, command):
-        watch.deadline = time.monotonic()
+        deadline.end = time.monotonic()
         return execute(self, command)
 
     monkeypatch.setattr(External, "_execute", late)
-    assert solving.optimize(build_model(problem, 3), -1.0, watch) == Answer("stopped")
+    assert solving.optimize(build_model(problem, 3), -1.0, deadline) == Answer("stopped")

@@ -14,8 +14,8 @@ import pytest
 import bestsubset as bs
 from bestsubset.errors import SolverError
 from bestsubset.presolve.covers import Covers
-from bestsubset.presolve.search import Watch
-from bestsubset.problem import Goal
+from bestsubset.search.deadline import Deadline
+from bestsubset.search.problem import Goal
 from bestsubset.solvers.mip.adapter import Adapter, Answer
 from bestsubset.solvers.mip.highs import Highs
 from bestsubset.solvers.mip.master import Master, Verdict
@@ -34,18 +34,18 @@ def test_ctrl_c_inside_the_solver_keeps_model_and_bound(solver, monkeypatch):
     monkeypatch.setattr(Covers, "harvest", lambda *_: False)
     answers, plain_run = [], Adapter.run
 
-    def interrupted_run(self, model, cutoff, watch, report):
+    def interrupted_run(self, model, cutoff, deadline, report):
         def interrupt(bound):
             report(bound)
             if bound > -1e19:  # the solver has begun its tree
-                watch.interrupted.set()
+                deadline.interrupted.set()
 
-        answers.append(plain_run(self, model, cutoff, watch, interrupt))
+        answers.append(plain_run(self, model, cutoff, deadline, interrupt))
         return answers[-1]
 
     monkeypatch.setattr(Adapter, "run", interrupted_run)
     shown, problem = [], hard_problem()
-    incumbents, outcome = run(problem, Goal((12,)), Watch(report=shown.append), solver=solver)
+    incumbents, outcome = run(problem, Goal((12,)), Deadline(report=shown.append), solver=solver)
     best, bound = incumbents.by_size[12].top()[0], outcome.by_size[12]
     assert answers[-1].end == "stopped"
     assert bound.stop == "interrupted"
@@ -56,7 +56,7 @@ def test_ctrl_c_inside_the_solver_keeps_model_and_bound(solver, monkeypatch):
 
 def test_without_time_there_is_a_model_and_a_valid_bound():
     problem = random_problem(1, "correlated", terms=9)
-    incumbents, outcome = run(problem, Goal((3, 4)), Watch(time.monotonic()))
+    incumbents, outcome = run(problem, Goal((3, 4)), Deadline(time.monotonic()))
     for size in (3, 4):
         assert incumbents.by_size[size].top()
         assert outcome.by_size[size].stop == "time_limit"
@@ -76,7 +76,7 @@ def test_the_bound_holds_wherever_the_work_is_interrupted(kind):
         countdown = Countdown()
         countdown.left = polls
         incumbents, outcome = run(
-            problem, Goal((4,)), Watch(interrupted=countdown), warm_start=False
+            problem, Goal((4,)), Deadline(interrupted=countdown), warm_start=False
         )
         kept = [entry.support for entry in incumbents.by_size[4].top()]
         others = min(value for support, value in values.items() if support not in kept)
@@ -128,8 +128,8 @@ def test_a_guessed_box_gives_no_bound(monkeypatch):
 def test_an_answer_that_the_refit_contradicts_proves_nothing(fault, monkeypatch):
     optimize, lies = Highs.optimize, []
 
-    def faulty(self, model, cutoff, watch):
-        answer = optimize(self, model, cutoff, watch)
+    def faulty(self, model, cutoff, deadline):
+        answer = optimize(self, model, cutoff, deadline)
         if not hasattr(model, "beta") or not answer.solutions:
             return answer
         lies.append(answer)

@@ -5,10 +5,10 @@ from dataclasses import replace
 
 import numpy as np
 
-from bestsubset.presolve.search import Bound, Outcome, Search
-from bestsubset.presolve.warm_start import warm_start
-from bestsubset.problem import Status
-from bestsubset.regression.blas import one_blas_thread
+from bestsubset.heuristics.warm_start import warm_start
+from bestsubset.linalg.blas import one_blas_thread
+from bestsubset.search.interface import Bound, Outcome, Search
+from bestsubset.search.problem import Status
 from bestsubset.solvers.bnb.cutoffs import Cutoffs
 from bestsubset.solvers.bnb.entry import prepare
 from bestsubset.solvers.bnb.schedule import Schedule
@@ -22,8 +22,8 @@ _WARM_SHARE = 0.5  # of the time, at most
 def solve(search: Search) -> Outcome:
     prepare()
     if search.options.warm_start and not _has_incumbents(search):
-        watch = search.watch.within(_WARM_SHARE * search.watch.seconds_left)
-        warm_start(replace(search, watch=watch))
+        deadline = search.deadline.within(_WARM_SHARE * search.deadline.seconds_left)
+        warm_start(replace(search, deadline=deadline))
     cutoffs = Cutoffs(search)
     tasks = root_tasks(search, cutoffs.terms_add_rank)
     schedule = Schedule(search, cutoffs, tasks, search.options.threads or _cores())
@@ -33,7 +33,7 @@ def solve(search: Search) -> Outcome:
     lower = schedule.lower_bounds()
     lowest = cutoffs.lowest_values(lower)
     reason: Status = "time_limit" if schedule.short_of_time else "heuristic"
-    stop = (search.watch.stop or reason) if np.isfinite(lower).any() else None
+    stop = (search.deadline.stop or reason) if np.isfinite(lower).any() else None
     if search.goal.criterion is not None:
         value = min(cutoffs.proved[None], *lowest.values())
         return Outcome({}, Bound(value, stop or "gap_limit"), schedule.nodes)

@@ -7,10 +7,10 @@ from collections import Counter
 
 import numpy as np
 
-from bestsubset.presolve.incumbents import Ranking
-from bestsubset.presolve.search import Search
-from bestsubset.problem import OPTIMAL_GAP, TIE
-from bestsubset.regression.observations import Floats, Ints
+from bestsubset.linalg.observations import Floats, Ints
+from bestsubset.search.incumbents import Ranking
+from bestsubset.search.interface import Search
+from bestsubset.search.problem import OPTIMAL_GAP, TIE
 
 # `table[size, k]` is for models whose rank is at least size + LOWEST_EXCESS + k; k = 0, any rank.
 LOWEST_EXCESS = -8

@@ -7,7 +7,7 @@ rounding was magnified; under ridge they are also the penalty's rows.
 
 import math
 
-from bestsubset.regression.least_squares import ALIASING
+from bestsubset.linalg.least_squares import ALIASING
 from bestsubset.solvers.bnb.machine import (
     LANES,
     at,

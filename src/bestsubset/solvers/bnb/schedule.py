@@ -6,16 +6,17 @@ import time
 from collections import deque
 from collections.abc import Iterable
 from concurrent.futures import Future, ThreadPoolExecutor
+from dataclasses import replace
 
 import numpy as np
 
-from bestsubset.presolve.intensify import intensify
-from bestsubset.presolve.search import Progress, Search
-from bestsubset.regression.observations import Floats
+from bestsubset.heuristics.intensify import intensify
+from bestsubset.linalg.observations import Floats
+from bestsubset.search.deadline import Progress
+from bestsubset.search.interface import Search
 from bestsubset.solvers.bnb.cutoffs import Cutoffs
 from bestsubset.solvers.bnb.task import Task
 from bestsubset.solvers.bnb.tree import DONE, FOUND, NO_ROOM
-from bestsubset.solvers.bnb.turns import HeuristicTurns
 from bestsubset.solvers.bnb.wide import Wide
 from bestsubset.solvers.bnb.worker import Worker
 
@@ -23,6 +24,10 @@ _SLICE = 2e6  # units of work: about a millisecond
 _ALONE_SECONDS = 0.004  # an easy search is over before a thread would pay
 _REPORT_SECONDS = 0.1
 _SMALL_OVERRUN = 0.1  # seconds
+_FIRST_SECONDS = 0.2
+_SHARE = 0.04
+_LAST_SHARE, _LAST_SECONDS = 0.2, 2.0
+_HOPELESS_MODELS = 1e13
 
 
 class Schedule:
@@ -69,7 +74,7 @@ class Schedule:
         return bounds
 
     def _stopped(self) -> bool:
-        return self._abandoned or self._search.watch.stop is not None
+        return self._abandoned or self._search.deadline.stop is not None
 
     def _serve(self, thread: int) -> None:
         try:
@@ -106,7 +111,7 @@ class Schedule:
                 self.nodes += 1
                 self._set_aside += filter(self._wide.is_out_of_reach, parts)
             return [part for part in parts if not self._wide.is_out_of_reach(part)]
-        if self._seconds_to_start(task) > self._search.watch.seconds_left + _SMALL_OVERRUN:
+        if self._seconds_to_start(task) > self._search.deadline.seconds_left + _SMALL_OVERRUN:
             with self._changed:
                 self.short_of_time = True
                 self._set_aside.append(task)
@@ -145,7 +150,7 @@ class Schedule:
             self._helpers = [self._pool.submit(self._serve, t) for t in range(1, self._threads)]
         if now > self._next_report:
             self._next_report = now + _REPORT_SECONDS
-            search.watch.report(self._progress())
+            search.deadline.report(self._progress())
         self._heuristics.take_if_due()
 
     def _progress(self) -> Progress:
@@ -158,3 +163,36 @@ class Schedule:
         size = next((size for size in sizes if lower[size] < math.inf), sizes[-1])
         best = incumbents.by_size[size].cutoff
         return Progress(size, best, min(best, lowest[size]))
+
+
+class HeuristicTurns:
+    """Ever rarer short turns, and a last one when the time is about to run out."""
+
+    def __init__(self, search: Search) -> None:
+        self._search = search
+        self._started = time.monotonic()
+        deadline = search.deadline
+        self._last = deadline.end - min(_LAST_SECONDS, _LAST_SHARE * deadline.seconds_left)
+        self._next = self._started + _FIRST_SECONDS if search.options.warm_start else math.inf
+        self._go_first = _is_hopeless(search)
+
+    def take_if_due(self) -> None:
+        now, search = time.monotonic(), self._search
+        if now < self._next:
+            return
+        elapsed = now - self._started
+        if now >= self._last:
+            seconds = self._next = math.inf
+        else:
+            seconds = self._last - now if self._go_first else _SHARE * elapsed
+            self._next, self._go_first = min(now + elapsed, self._last), False
+        intensify(replace(search, deadline=search.deadline.within(seconds)))
+
+
+def _is_hopeless(search: Search) -> bool:
+    """With more columns than rows and no ridge, nearly every model has to be tried."""
+    problem = search.problem
+    if problem.objective.ridge or problem.standard.width < problem.standard.rows:
+        return False
+    hardest = min(search.goal.sizes[-1], problem.terms // 2)
+    return math.comb(problem.terms, hardest) > _HOPELESS_MODELS

@@ -5,8 +5,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from bestsubset.presolve.search import Search
-from bestsubset.regression.observations import Flags, Floats, Ints
+from bestsubset.linalg.observations import Flags, Floats, Ints
+from bestsubset.search.interface import Search
 
 FIRST_PRICE = 0.03
 _SAME_KEY = 1e-12

@@ -14,6 +14,7 @@ from bestsubset.solvers.bnb.machine import at, copy_row, kernel
 from bestsubset.solvers.bnb.perspective import contribution
 from bestsubset.solvers.bnb.propagation import propagate
 from bestsubset.solvers.bnb.refactor import refactor
+from bestsubset.solvers.bnb.renewal import is_nearly_done, maintain, start_child
 from bestsubset.solvers.bnb.scans import CLEAR, UNFINISHED, scan_columns, scan_terms
 from bestsubset.solvers.bnb.state import (
     FREE,
@@ -30,7 +31,6 @@ from bestsubset.solvers.bnb.state import (
     list_free_terms,
 )
 from bestsubset.solvers.bnb.sweeps import exclude, include, inherit, move_to_end
-from bestsubset.solvers.bnb.upkeep import is_nearly_done, maintain, start_child
 
 # Why `explore` returned. Negative, so that a step can return one of these or a term.
 DONE, PAUSED, FOUND, NO_ROOM, _CLOSED, _FIXED, _AGAIN = range(-9, -2)

@@ -11,8 +11,8 @@ from functools import cached_property
 import numpy as np
 from scipy.linalg import lapack
 
-from bestsubset.presolve.search import Search
-from bestsubset.regression.observations import Floats, Ints
+from bestsubset.linalg.observations import Floats, Ints
+from bestsubset.search.interface import Search
 from bestsubset.solvers.bnb.cutoffs import Cutoffs
 from bestsubset.solvers.bnb.state import LARGEST_INVERSE
 from bestsubset.solvers.bnb.task import FIRST_PRICE, Relaxation, Task
@@ -71,7 +71,7 @@ class Wide:
         narrowed, strongest = self._narrow(task)
         if not len(narrowed.lower):
             return []
-        if len(narrowed.chosen) > len(task.chosen) or self._search.watch.stop:
+        if len(narrowed.chosen) > len(task.chosen) or self._search.deadline.stop:
             return [narrowed]
         if not narrowed.places or not self.takes(narrowed):
             return [narrowed]
@@ -164,7 +164,7 @@ class Wide:
             idle = task.free[used[task.free] == 0]
             wanted = idle[scores[idle] > 1.05 * price**2] if round_ else idle
             converged = round_ and (not len(wanted) or 0.9 * before < slack < before)
-            if converged or self._width(task) <= _NARROW // 2 or self._search.watch.stop:
+            if converged or self._width(task) <= _NARROW // 2 or self._search.deadline.stop:
                 break
             working = task.free[used[task.free] > 0]
             room = max(_FIRST_TERMS, len(working) // 2)

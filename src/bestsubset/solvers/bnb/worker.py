@@ -6,10 +6,10 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from bestsubset.presolve.search import Search
-from bestsubset.problem import Problem
-from bestsubset.regression.least_squares import ALIASING
-from bestsubset.regression.observations import Floats, Ints
+from bestsubset.linalg.least_squares import ALIASING
+from bestsubset.linalg.observations import Floats, Ints
+from bestsubset.search.interface import Search
+from bestsubset.search.problem import Problem
 from bestsubset.solvers.bnb.cutoffs import Cutoffs
 from bestsubset.solvers.bnb.entry import run
 from bestsubset.solvers.bnb.machine import LANES

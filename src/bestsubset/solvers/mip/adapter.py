@@ -13,8 +13,9 @@ from typing import Any, Literal, NamedTuple
 from pyomo.core import ConcreteModel
 
 from bestsubset.errors import InputError
-from bestsubset.presolve.search import SolverOptions, Watch
-from bestsubset.regression.observations import Floats
+from bestsubset.linalg.observations import Floats
+from bestsubset.search.deadline import Deadline
+from bestsubset.search.interface import SolverOptions
 
 _POLL_SECONDS = 0.1
 _GRACE_SECONDS = 0.6
@@ -63,16 +64,20 @@ class Adapter(ABC):
     def accepts(self, name: str, value: Any) -> bool: ...
 
     @abstractmethod
-    def optimize(self, model: ConcreteModel, cutoff: float, watch: Watch) -> Answer:
+    def optimize(self, model: ConcreteModel, cutoff: float, deadline: Deadline) -> Answer:
         """Runs in a thread of its own, and should end soon after `cancelled` is set."""
 
     def run(
-        self, model: ConcreteModel, cutoff: float, watch: Watch, report: Callable[[float], None]
+        self,
+        model: ConcreteModel,
+        cutoff: float,
+        deadline: Deadline,
+        report: Callable[[float], None],
     ) -> Answer:
-        return self.watched(partial(self.optimize, model, cutoff, watch), watch, report)
+        return self.watched(partial(self.optimize, model, cutoff, deadline), deadline, report)
 
     def watched(
-        self, solve: Callable[[], Answer], watch: Watch, report: Callable[[float], None]
+        self, solve: Callable[[], Answer], deadline: Deadline, report: Callable[[float], None]
     ) -> Answer:
         """This thread stays free for Ctrl-C and progress."""
         future: Future[Answer] = Future()
@@ -85,7 +90,7 @@ class Adapter(ABC):
 
         (thread := threading.Thread(target=work, daemon=True)).start()
         try:
-            while not watch.stop and not wait([future], _POLL_SECONDS).done:
+            while not deadline.stop and not wait([future], _POLL_SECONDS).done:
                 report(self.bound)
         finally:
             self.cancelled.set()

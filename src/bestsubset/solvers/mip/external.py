@@ -21,7 +21,7 @@ from pyomo.environ import (
 
 from bestsubset.errors import InputError, SolverError
 from bestsubset.formulations.build import PYOMO_LOCK
-from bestsubset.presolve.search import Watch
+from bestsubset.search.deadline import Deadline
 from bestsubset.solvers.mip.adapter import Adapter, Answer, Refused
 
 _EMPTY = (TerminationCondition.infeasible, TerminationCondition.infeasibleOrUnbounded)
@@ -67,14 +67,14 @@ class External(Adapter):
             unknown = "No match for" in log.read_text(errors="replace")  # CBC only logs that
             return not unknown and results.solver.termination_condition not in _EMPTY
 
-    def optimize(self, model: ConcreteModel, cutoff: float, watch: Watch) -> Answer:
+    def optimize(self, model: ConcreteModel, cutoff: float, deadline: Deadline) -> Answer:
         name = self.options.solver
         with PYOMO_LOCK, LoggingIntercept(module="pyomo"), TempfileManager:
             if cutoff < math.inf and not model.objective.expr.is_constant():
                 model.cutoff = Constraint(expr=model.objective.expr <= cutoff)
             limit = {}
-            if watch.seconds_left < math.inf:
-                limit["timelimit"] = math.ceil(watch.seconds_left)
+            if deadline.seconds_left < math.inf:
+                limit["timelimit"] = math.ceil(deadline.seconds_left)
             solver = SolverFactory(name)
             solver._execute_command = self._execute  # Pyomo's own cannot be stopped
             try:
@@ -82,7 +82,7 @@ class External(Adapter):
                     model, options=dict(self.options.solver_options), load_solutions=False, **limit
                 )
             except ApplicationError as error:
-                if watch.stop or self.cancelled.is_set():
+                if deadline.stop or self.cancelled.is_set():
                     return Answer("stopped")
                 raise SolverError(f"The solver {name} failed: {error}") from error
             except OSError as error:
@@ -93,9 +93,9 @@ class External(Adapter):
             condition = results.solver.termination_condition
             if condition in _EMPTY:
                 # A program that was cut short can say so of a model that has solutions.
-                return Answer("stopped") if watch.stop else Answer("closed", math.inf)
+                return Answer("stopped") if deadline.stop else Answer("closed", math.inf)
             if condition != TerminationCondition.optimal:
-                limited = condition in _LIMITS or watch.seconds_left < 1 or watch.stop
+                limited = condition in _LIMITS or deadline.seconds_left < 1 or deadline.stop
                 return Answer("stopped" if limited else "failed")
             model.solutions.load_from(results)
         return Answer("closed", solutions=(np.array([z.value or 0.0 for z in model.z.values()]),))

@@ -9,7 +9,7 @@ from gurobipy import GRB
 
 from bestsubset.errors import InputError
 from bestsubset.formulations.flat import Flat, Products
-from bestsubset.presolve.search import Watch
+from bestsubset.search.deadline import Deadline
 from bestsubset.solvers.mip.adapter import Answer, End, Refused, like
 from bestsubset.solvers.mip.library import Library
 
@@ -29,7 +29,7 @@ class Gurobi(Library):
             except (gurobipy.GurobiError, TypeError, ValueError):
                 return False
 
-    def solve(self, flat: Flat, cutoff: float, watch: Watch) -> Answer:
+    def solve(self, flat: Flat, cutoff: float, deadline: Deadline) -> Answer:
         def poll(gurobi: gurobipy.Model, where: int) -> None:
             if where == GRB.Callback.MIP:
                 self.bound = gurobi.cbGet(GRB.Callback.MIP_OBJBND)
@@ -40,7 +40,7 @@ class Gurobi(Library):
             z = _load(gurobi, flat)[: flat.indicators]
             settings = {
                 "Cutoff": cutoff,
-                "TimeLimit": watch.seconds_left,
+                "TimeLimit": deadline.seconds_left,
                 "Threads": self.options.threads or 0,
                 "Seed": self.options.seed % 2_000_000_000,
                 "MIPGap": 0.0,

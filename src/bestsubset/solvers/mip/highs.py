@@ -7,8 +7,8 @@ import highspy
 import numpy as np
 
 from bestsubset.formulations.flat import Flat
-from bestsubset.presolve.search import Watch
-from bestsubset.regression.linear_program import load_program
+from bestsubset.linalg.linear_program import load_program
+from bestsubset.search.deadline import Deadline
 from bestsubset.solvers.mip.adapter import Answer, End
 from bestsubset.solvers.mip.library import Library
 
@@ -48,14 +48,14 @@ class Highs(Library):
         highs.setOptionValue("log_to_console", False)
         return highs.setOptionValue(str(name), str(value)) == highspy.HighsStatus.kOk
 
-    def solve(self, flat: Flat, cutoff: float, watch: Watch) -> Answer:
+    def solve(self, flat: Flat, cutoff: float, deadline: Deadline) -> Answer:
         options = self.options
         highs = load_program(_MAGNIFIED * flat.costs, flat.columns, flat.matrix, flat.rows)
         highs.changeObjectiveOffset(_MAGNIFIED * flat.constant)
         places = np.arange(len(flat.costs), dtype=np.int32)
         highs.changeColsIntegrality(len(places), places, flat.integer.astype(np.uint8))
         settings = _TUNING | {
-            "time_limit": watch.seconds_left,
+            "time_limit": deadline.seconds_left,
             "threads": options.threads or 0,
             "random_seed": options.seed % 2**31,
         }

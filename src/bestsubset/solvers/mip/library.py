@@ -16,7 +16,7 @@ from pyomo.core import ConcreteModel
 
 from bestsubset.errors import SolverError
 from bestsubset.formulations.flat import Flat, flatten
-from bestsubset.presolve.search import Watch
+from bestsubset.search.deadline import Deadline
 from bestsubset.solvers.mip.adapter import Adapter, Answer
 
 _LARGE = 50_000  # entries; the first steps then take longer than a process takes to start
@@ -24,14 +24,14 @@ _LARGE = 50_000  # entries; the first steps then take longer than a process take
 
 class Library(Adapter):
     @abstractmethod
-    def solve(self, flat: Flat, cutoff: float, watch: Watch) -> Answer: ...
+    def solve(self, flat: Flat, cutoff: float, deadline: Deadline) -> Answer: ...
 
-    def optimize(self, model: ConcreteModel, cutoff: float, watch: Watch) -> Answer:
+    def optimize(self, model: ConcreteModel, cutoff: float, deadline: Deadline) -> Answer:
         flat = flatten(model)
         solve = self._solve_apart if flat.matrix.nnz > _LARGE else self.solve
-        return solve(flat, cutoff, watch)
+        return solve(flat, cutoff, deadline)
 
-    def _solve_apart(self, flat: Flat, cutoff: float, watch: Watch) -> Answer:
+    def _solve_apart(self, flat: Flat, cutoff: float, deadline: Deadline) -> Answer:
         """The other process sends bounds, then its answer. The end of its input stops it."""
         command = [sys.executable, "-P", "-c", f"from {__name__} import serve; serve()"]
         environment = os.environ | {"PYTHONPATH": os.pathsep.join(filter(None, sys.path))}
@@ -39,7 +39,7 @@ class Library(Adapter):
             suppress(BrokenPipeError, EOFError, pickle.UnpicklingError),
             self.started(command, env=environment, start_new_session=True) as process,
         ):
-            pickle.dump((type(self), self.options, flat, cutoff, watch.deadline), process.stdin)
+            pickle.dump((type(self), self.options, flat, cutoff, deadline.end), process.stdin)
             process.stdin.flush()
             while not isinstance(message := pickle.load(process.stdout), Answer):
                 if isinstance(message, Exception):
@@ -67,13 +67,13 @@ def serve() -> None:
 
     def wait_for_the_end() -> None:
         sys.stdin.buffer.read()
-        watch.interrupted.set()
+        deadline.interrupted.set()
 
     try:
-        kind, options, flat, cutoff, deadline = pickle.load(sys.stdin.buffer)
-        solver, watch = kind(options), Watch(deadline)
+        kind, options, flat, cutoff, end = pickle.load(sys.stdin.buffer)
+        solver, deadline = kind(options), Deadline(end)
         threading.Thread(target=wait_for_the_end, daemon=True).start()
-        send(solver.watched(partial(solver.solve, flat, cutoff, watch), watch, send))
+        send(solver.watched(partial(solver.solve, flat, cutoff, deadline), deadline, send))
     except Exception as error:
         send(error)
     finally:

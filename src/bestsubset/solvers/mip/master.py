@@ -12,8 +12,9 @@ from bestsubset.formulations.catalogue import MOST_ENTRIES, dense_entries
 from bestsubset.formulations.covers import add_covers
 from bestsubset.presolve.coefficient_bounds import Box
 from bestsubset.presolve.covers import Covers
-from bestsubset.presolve.search import SolverOptions, Watch
-from bestsubset.problem import OPTIMAL_GAP
+from bestsubset.search.deadline import Deadline
+from bestsubset.search.interface import SolverOptions
+from bestsubset.search.problem import OPTIMAL_GAP
 from bestsubset.solvers.mip.adapter import Answer, End
 from bestsubset.solvers.mip.pairing import adapter_for
 
@@ -37,13 +38,13 @@ class Master(NamedTuple):
     box: Box | None = None
 
     def solve(
-        self, options: SolverOptions, watch: Watch, report: Callable[[float], None]
+        self, options: SolverOptions, deadline: Deadline, report: Callable[[float], None]
     ) -> Verdict:
         covers, box = self.covers, self.box
         counts = covers.rows.sum(axis=1)
         entries = int(np.minimum(counts, covers.rows.shape[1] - counts).sum())
         dense = 0 if box is None else dense_entries(covers.subproblem.problem, len(box.lower))
-        if entries > MOST_ENTRIES or (entries + dense) * _SECONDS_PER_ENTRY > watch.seconds_left:
+        if entries > MOST_ENTRIES or (entries + dense) * _SECONDS_PER_ENTRY > deadline.seconds_left:
             return Verdict("stopped", called=False)
         cutoff = math.inf if box is None else box.excess(covers.ceiling()) + _CUTOFF_MARGIN
 
@@ -55,9 +56,9 @@ class Master(NamedTuple):
         def show(excess: float) -> None:
             report(to_objective(excess) if box is not None and box.proved else 0.0)
 
-        answer = adapter_for(options).run(self._model(), cutoff, watch, show)
+        answer = adapter_for(options).run(self._model(), cutoff, deadline, show)
         bound = to_objective(answer.bound)
-        if not self._holds(answer, bound, watch):
+        if not self._holds(answer, bound, deadline):
             return Verdict("failed", nodes=answer.nodes)
         return Verdict(answer.end, bound, answer.nodes)
 
@@ -69,7 +70,7 @@ class Master(NamedTuple):
         model.objective = Objective(expr=excess)
         return model
 
-    def _holds(self, answer: Answer, bound: float, watch: Watch) -> bool:
+    def _holds(self, answer: Answer, bound: float, deadline: Deadline) -> bool:
         """Refit and cut off what the solver found. False if its answer cannot be right.
 
         A refit above the solver's value only costs another round. One below its bound refutes it.
@@ -80,7 +81,7 @@ class Master(NamedTuple):
         new = (models.sum(axis=1) == subproblem.places) & (models @ covers.rows.T).all(axis=1)
         claimed = min(bound, covers.ceiling()) * (1 - OPTIMAL_GAP / 2)
         refits = [covers.incumbents.offer(subproblem.support(model)) for model in models[new]]
-        covers.cut(models[new], watch)
+        covers.cut(models[new], deadline)
         refuted = any(refit is not None and refit.objective < claimed for refit in refits)
         stuck = answer.end == "closed" and not new.any() and bound < math.inf
         return not (answer.end == "failed" or refuted or stuck)

@@ -11,8 +11,8 @@ from bestsubset.formulations.catalogue import (
     choose_formulation,
     has_general_constraints,
 )
-from bestsubset.presolve.search import SolverOptions
-from bestsubset.problem import Goal, Problem
+from bestsubset.search.interface import SolverOptions
+from bestsubset.search.problem import Goal, Problem
 from bestsubset.solvers.mip.adapter import Adapter
 
 _LIBRARIES = {"highs": "highspy", "scip": "pyscipopt", "gurobi": "gurobipy"}

@@ -5,14 +5,17 @@ from dataclasses import replace
 from functools import partial
 
 import numpy as np
+from scipy import linalg
 
-from bestsubset.presolve.intensify import intensify
+from bestsubset.heuristics.intensify import intensify
+from bestsubset.heuristics.warm_start import warm_start
+from bestsubset.linalg.least_squares import ALIASING
 from bestsubset.presolve.quadratic import Quadratic
-from bestsubset.presolve.search import Bound, Outcome, Progress, Search, Watch
 from bestsubset.presolve.subproblem import Subproblem
-from bestsubset.presolve.ties import settle_ties
-from bestsubset.presolve.warm_start import warm_start
-from bestsubset.problem import weakest
+from bestsubset.search.deadline import Deadline, Progress
+from bestsubset.search.incumbents import Incumbents, Ranking
+from bestsubset.search.interface import Bound, Outcome, Search
+from bestsubset.search.problem import weakest
 from bestsubset.solvers.mip.pairing import formulation_for
 from bestsubset.solvers.mip.proof import Proof
 from bestsubset.solvers.mip.tasks import Task, list_tasks
@@ -20,10 +23,11 @@ from bestsubset.solvers.mip.tasks import Task, list_tasks
 _FIRST_SHARE = 0.1
 _MOST_SHARES = 8
 _HEURISTIC_SHARE = 0.1
+_NEARLY = 1e-7
 
 
 def solve(search: Search) -> Outcome:
-    problem, goal, watch = search.problem, search.goal, search.watch
+    problem, goal, deadline = search.problem, search.goal, search.deadline
     formulation = formulation_for(problem, search.options).name
     if search.options.warm_start:
         warm_start(search)
@@ -35,14 +39,14 @@ def solve(search: Search) -> Outcome:
     proofs.sort(key=lambda proof: proof.task.promise)
 
     # A short pass settles what is easy. The rest gets better models first, and then all the time.
-    _work_through(proofs, watch, _FIRST_SHARE)
-    _improve(search, proofs, watch.within(_HEURISTIC_SHARE * watch.seconds_left))
+    _work_through(proofs, deadline, _FIRST_SHARE)
+    _improve(search, proofs, deadline.within(_HEURISTIC_SHARE * deadline.seconds_left))
     for _ in range(2):  # the second for time that early finishers left over
-        _work_through(proofs, watch, 1.0)
-    _improve(search, proofs, watch)
+        _work_through(proofs, deadline, 1.0)
+    _improve(search, proofs, deadline)
 
     for ranking in {proof.task.ranking for proof in proofs}:
-        settle_ties(whole.quadratic, search.incumbents, ranking, watch)
+        settle_ties(whole.quadratic, search.incumbents, ranking, deadline)
     solved = set().union(*(proof.solved for proof in proofs))
     outcome = Outcome(
         by_size={},
@@ -51,7 +55,7 @@ def solve(search: Search) -> Outcome:
         obstacle=next((p.obstacle for p in proofs if p.obstacle and not p.finished), None),
     )
     bounds = [proof.bound for proof in proofs]
-    if watch.interrupted.is_set():
+    if deadline.interrupted.is_set():
         bounds = [replace(bound, stop="interrupted") for bound in bounds]
     if goal.criterion is not None:
         return replace(outcome, by_criterion=_lowest(bounds))
@@ -68,23 +72,23 @@ def _lowest(bounds: list[Bound]) -> Bound:
     return Bound(value, weakest(bound.stop for bound in bounds))
 
 
-def _improve(search: Search, proofs: list[Proof], watch: Watch) -> None:
+def _improve(search: Search, proofs: list[Proof], deadline: Deadline) -> None:
     sizes = tuple(sorted({proof.task.size for proof in proofs if not proof.finished}))
-    if sizes and search.options.warm_start and not watch.stop:
-        intensify(replace(search, goal=replace(search.goal, sizes=sizes), watch=watch))
+    if sizes and search.options.warm_start and not deadline.stop:
+        intensify(replace(search, goal=replace(search.goal, sizes=sizes), deadline=deadline))
 
 
-def _work_through(proofs: list[Proof], watch: Watch, share: float) -> None:
+def _work_through(proofs: list[Proof], deadline: Deadline, share: float) -> None:
     """One pass. A criterion's bound is the least of those behind, at work and still ahead."""
     proofs = [proof for proof in proofs if not proof.finished]
-    watch = watch.within(share * watch.seconds_left)
+    deadline = deadline.within(share * deadline.seconds_left)
     ahead = np.minimum.accumulate([math.inf, *(proof.bound.value for proof in proofs[::-1])])[::-1]
     behind = math.inf
     for done, proof in enumerate(proofs):
-        if watch.stop:
+        if deadline.stop:
             return
         shares = min(len(proofs) - done, _MOST_SHARES)
-        part = watch.within(watch.seconds_left / shares)
+        part = deadline.within(deadline.seconds_left / shares)
         proof.work(part, partial(_report, proof.task, min(behind, ahead[done + 1])))
         behind = min(behind, proof.bound.value)
 
@@ -94,4 +98,34 @@ def _report(task: Task, others: float, bound: float) -> None:
         size, bound = (
             (None, min(bound, others)) if task.search.goal.criterion else (task.size, bound)
         )
-        task.search.watch.report(Progress(size, best.value, min(bound, best.value)))
+        task.search.deadline.report(Progress(size, best.value, min(bound, best.value)))
+
+
+def settle_ties(
+    whole: Quadratic, incumbents: Incumbents, ranking: Ranking, deadline: Deadline
+) -> None:
+    """Offer each swap of a term for an earlier one that may tie, until the ranking stands."""
+    seen = set()
+    while fresh := [entry for entry in ranking.top() if entry.support not in seen]:
+        support = fresh[0].support
+        seen.add(support)
+        for term in support:
+            if deadline.stop:
+                return
+            others = [other for other in support if other != term]
+            for earlier in _may_tie(whole, incumbents, others, term):
+                incumbents.offer([*others, earlier])
+
+
+def _may_tie(whole: Quadratic, incumbents: Incumbents, others: list[int], term: int) -> list[int]:
+    problem = incumbents.problem
+    owners = problem.owners[whole.columns]
+    fitted = whole.matrix[:, np.isin(owners, others)]
+    stacked = np.vstack([fitted, np.sqrt(whole.ridge) * np.eye(fitted.shape[1])])
+    basis = linalg.orth(stacked, rcond=ALIASING)[: len(fitted)]
+    residual = whole.y - basis @ (whole.y @ basis)
+    squares = 1 + whole.ridge - np.square(basis.T @ whole.matrix).sum(axis=0)
+    by_column = (residual @ whole.matrix) ** 2 / np.where(squares > 1e-12, squares, np.inf)
+    gains = np.bincount(owners, by_column, problem.terms)
+    close = np.abs(gains[:term] - gains[term]) <= _NEARLY * abs(residual @ whole.y) + 1e-20
+    return [earlier for earlier in np.flatnonzero(close).tolist() if earlier not in others]

@@ -8,8 +8,8 @@ import pyscipopt
 from pyscipopt import SCIP_EVENTTYPE, SCIP_PARAMSETTING, quicksum
 
 from bestsubset.formulations.flat import Flat, Products
-from bestsubset.presolve.search import Watch
-from bestsubset.regression.observations import Floats
+from bestsubset.linalg.observations import Floats
+from bestsubset.search.deadline import Deadline
 from bestsubset.solvers.mip.adapter import Answer, like
 from bestsubset.solvers.mip.library import Library
 
@@ -30,7 +30,7 @@ class Scip(Library):
             return False
         return True
 
-    def solve(self, flat: Flat, cutoff: float, watch: Watch) -> Answer:
+    def solve(self, flat: Flat, cutoff: float, deadline: Deadline) -> Answer:
         scip, x = _load(flat)
         scip.setHeuristics(SCIP_PARAMSETTING.OFF)
         scip.setSeparating(SCIP_PARAMSETTING.FAST)
@@ -43,7 +43,7 @@ class Scip(Library):
                 "constraints/nonlinear/tightenlpfeastol": False,
                 "constraints/nonlinear/assumeconvex": not flat.cones,
                 "presolving/maxrestarts": 0,
-                "limits/time": min(watch.seconds_left, 1e20),
+                "limits/time": min(deadline.seconds_left, 1e20),
                 "lp/threads": min(self.options.threads or 0, 64),
                 "randomization/randomseedshift": self.options.seed % 2**31,
             }

@@ -6,11 +6,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from bestsubset.presolve.incumbents import Ranking
-from bestsubset.presolve.search import Search
+from bestsubset.linalg.observations import Flags, Ints
+from bestsubset.losses.criteria import Criterion
 from bestsubset.presolve.subproblem import Subproblem
-from bestsubset.regression.criteria import Criterion
-from bestsubset.regression.observations import Flags, Ints
+from bestsubset.search.incumbents import Ranking
+from bestsubset.search.interface import Search
 
 _TIES = 1e-9  # a ceiling sits this far below the cutoff, so that ties need not be listed
 _MOST_TASKS = 600  # about; past this, a task takes several counts of columns

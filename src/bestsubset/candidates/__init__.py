@@ -1,1 +1,0 @@
-"""Terms, coding, rules and counting: which models are permitted."""

@@ -1,0 +1,1 @@
+"""A table and the user's keywords -> terms, their columns and one set of rows: the CandidateSet."""

@@ -1,0 +1,263 @@
+"""The models that a search may choose among: rows, terms and rules, fixed once."""
+
+import copy
+from collections import defaultdict
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from bestsubset.design.coding import Coding
+from bestsubset.design.matrix import Design, assemble
+from bestsubset.design.options import CandidateOptions
+from bestsubset.design.restrictions import TermIndex, stated_rows
+from bestsubset.design.specification import Study
+from bestsubset.errors import InputError
+from bestsubset.keywords import check_count
+from bestsubset.linalg.observations import Floats, Ints, Observations
+from bestsubset.linalg.weights import check_weights
+from bestsubset.rules import feasibility
+from bestsubset.rules.correlation import correlation_rows
+from bestsubset.rules.counting import Count, count_models
+from bestsubset.rules.linear_rules import LinearRules
+from bestsubset.rules.stated import names_of
+from bestsubset.tables.table import listed
+
+
+class CandidateSet:
+    """The permitted models for one response.
+
+    `table` is a pandas or polars DataFrame, an array, a mapping of columns, or a file's path.
+    `response` is a column's name or a vector; a `formula` can name it instead. The keywords are
+    the fields of `CandidateOptions`. An array of float64 is used in place, so do not change it
+    while the candidate set is in use.
+    """
+
+    def __init__(self, table: Any, response: Any = None, **keywords: Any) -> None:
+        study = Study(table, response, CandidateOptions.from_keywords(keywords))
+        self.options = options = study.options
+        design = Design(study)
+        self.coding: Coding = design.coding
+        self.data = Observations(design.x, study.y, study.weights, study.intercept)
+        check_weights(self.data)
+        self.used_rows: Ints = study.rows.used  # positions in the table
+        self.rows_dropped = study.rows.dropped
+        self.notes = (*study.notes, *set_aside_notes(study.sample.set_aside))
+
+        split = {name: list(pieces.values()) for name, pieces in design.pieces.items()}
+        self._index = TermIndex(design.coding, split, study.absent)
+        margins = design.margins()
+        self._stated_rows = stated_rows(options, self._index, margins)
+        self._variables, self._whole = design.variables, design.whole
+        self._outcome, self._response_recipe = study.outcome, study.response_recipe
+        self._parent: CandidateSet | None = None
+        self._facts = {
+            "missing": study.rows.missing,
+            "zero_weight": study.rows.zero_weight,
+            "weights": study.weights_name,
+            "hierarchy": options.hierarchy if margins else None,
+            "set_aside": study.sample.set_aside,
+        }
+        feasibility.check_some_model(self.linear_rules)
+
+    @property
+    def response(self) -> str:
+        return self.coding.response
+
+    @property
+    def terms(self) -> tuple[str, ...]:
+        return self.coding.terms
+
+    @property
+    def column_names(self) -> tuple[str, ...]:
+        return self.coding.column_names
+
+    @property
+    def starts(self) -> Ints:
+        return self.coding.starts
+
+    @property
+    def min_size(self) -> int:
+        return self.options.min_size
+
+    @cached_property
+    def linear_rules(self) -> LinearRules:
+        rows = list(self._stated_rows)
+        if caps := [rule.limit for rule in self.options.rules if rule.kind == "max_correlation"]:
+            rows += correlation_rows(self.data, self.starts, self.terms, min(caps))
+        return LinearRules.from_rows(len(self.terms), rows)
+
+    def support_of(self, names: str | Iterable[str]) -> tuple[int, ...]:
+        """The positions of these terms, ascending."""
+        return tuple(self._index.present(names_of(names, "a model")))
+
+    def is_numeric(self, term: int) -> bool:
+        """Whether a term is one column that no factor takes part in."""
+        recipe = self.coding.recipe(self.terms[term])
+        return len(recipe.columns) == 1 and not recipe.factors
+
+    def count(self, size: int | None = None, max_size: int | None = None) -> Count:
+        """The number of permitted models: an int, which is an upper bound if `.exact` is false."""
+        low, high = 0, len(self.terms)
+        if size is not None:
+            low = high = check_count("size", size)
+        if max_size is not None:
+            high = min(high, check_count("max_size", max_size))
+        return count_models(self.linear_rules, low, high)
+
+    def permitted_sizes(self, sizes: Iterable[int]) -> tuple[int, ...]:
+        """The sizes that the rules leave open. If there are none, the error names the conflict."""
+        return feasibility.permitted_sizes(self.linear_rules, sizes)
+
+    def on_rows(self, positions: Sequence[int] | Ints) -> "CandidateSet":
+        """The same terms and columns on some of the used rows, which may repeat.
+
+        Means, scales, polynomials and the correlation cap are learned again from these rows alone.
+        """
+        positions = np.asarray(positions, np.intp)
+        part = copy.copy(self)
+        part._parent = self
+        part.used_rows = self.used_rows[positions]
+        part._variables = self._variables.on_rows(positions)
+        part._outcome = self._outcome.on_rows(positions)
+        part._response_recipe = self._response_recipe.learned(part._outcome)
+        recipes = {term: r.learned(part._variables) for term, r in self.coding.recipes.items()}
+        if recipes != self.coding.recipes:
+            part.coding = replace(self.coding, recipes=recipes)
+        part.data = part._code_parent_rows(positions)
+        if any(rule.kind == "max_correlation" for rule in self.options.rules):
+            part.__dict__.pop("linear_rules", None)
+        return part
+
+    def held_out(self, positions: Sequence[int] | Ints) -> Observations:
+        """Rows of the set that `on_rows` was called on, coded by what this part learned.
+
+        A level that this part never saw is given the average of the levels that it did see.
+        """
+        if self._parent is None:
+            raise InputError("held_out is for a candidate set that on_rows returned")
+        positions = np.asarray(positions, np.intp)
+        data = self._code_parent_rows(positions)
+        for factors, shares in self.cell_shares().items():
+            unseen = np.flatnonzero(shares[self._parent._variables.cells[factors][positions]] == 0)
+            if not len(unseen):
+                continue
+            variables = self._parent._variables.on_rows(positions[unseen])
+            for term, recipe in self.coding.recipes.items():
+                if recipe.factors == factors:
+                    average = shares[list(recipe.coded)]
+                    product = recipe.product(variables, unseen)
+                    data.x[unseen, self.coding.span(term)] = np.kron(average, product)
+        return data
+
+    def cell_shares(self) -> dict[tuple[str, ...], Floats]:
+        """Each level's share of the rows, by weight; for an interaction, each combination's."""
+        totals = {
+            factors: np.bincount(self._variables.cells[factors], self.data.weights, len(known))
+            for factors, known in self.coding.cells.items()
+        }
+        return {factors: total / total.sum() for factors, total in totals.items()}
+
+    def reference_free(self) -> "CandidateSet":
+        """With a column for every cell of each interaction, as a penalty on each term needs."""
+        whole = {term: recipe for term, recipe in self._whole.items() if term in self.coding.index}
+        if not whole:
+            return self
+        whole = {term: recipe.learned(self._variables) for term, recipe in whole.items()}
+        other = copy.copy(self)
+        other._whole = {}
+        other._parent = self._parent and self._parent.reference_free()
+        other.coding = replace(self.coding, recipes={**self.coding.recipes, **whole})
+        firsts = dict(zip(self.terms, self.starts[:-1].tolist(), strict=True))
+        x = assemble(other.coding, self._variables, self.data.x, firsts, self.used_rows)
+        other.data = replace(self.data, x=x)
+        other.linear_rules = self.linear_rules
+        return other
+
+    def to_dict(self, size: int | None = None, max_size: int | None = None) -> dict[str, Any]:
+        """The plain record in which the candidate set states itself."""
+        count, options, facts = self.count(size, max_size), self.options, self._facts
+        return {
+            "response": self.response,
+            "rows": {
+                "used": self.data.rows,
+                "dropped": self.rows_dropped,
+                "missing": copy.copy(facts["missing"]),
+                "zero_weight": facts["zero_weight"],
+            },
+            "intercept": self.data.intercept,
+            "weights": facts["weights"],
+            "formula": options.formula,
+            "hierarchy": facts["hierarchy"],
+            "split_factors": bool(options.split_factors),
+            "columns": len(self.column_names),
+            "terms": [describe_term(self.coding, term) for term in self.terms],
+            "include": [self.terms[term] for term in self.support_of(options.include)],
+            "forced_columns": [
+                name
+                for term in self.linear_rules.forced.tolist()
+                for name in self.column_names[self.starts[term] : self.starts[term + 1]]
+            ],
+            "exclude": list(options.exclude),
+            "set_aside": copy.copy(facts["set_aside"]),
+            "rules": [str(rule) for rule in options.rules],
+            "min_size": self.min_size,
+            "models": {
+                "count": int(count) if count < 10**300 else None,
+                "exact": count.exact,
+                "text": repr(count),
+            },
+            "notes": list(self.notes),
+        }
+
+    def __repr__(self) -> str:
+        return (
+            f"<CandidateSet for {self.response!r}: {self.data.rows:,} rows, "
+            f"{len(self.terms):,} terms in {len(self.column_names):,} columns>"
+        )
+
+    def _code_parent_rows(self, positions: Ints) -> Observations:
+        parent = self._parent
+        assert parent is not None
+        x: Floats = parent.data.x[positions]
+        numbers = parent.used_rows[positions]
+        if self.coding is not parent.coding:
+            variables = parent._variables.on_rows(positions)
+            for term, recipe in self.coding.recipes.items():
+                if recipe is not parent.coding.recipes[term]:
+                    recipe.fill(x[:, self.coding.span(term)], variables, numbers)
+        y = self._response_recipe.product(parent._outcome.on_rows(positions), numbers)[:, 0]
+        weights = parent.data.weights
+        return replace(
+            parent.data, x=x, y=y, weights=None if weights is None else weights[positions]
+        )
+
+
+def describe_term(coding: Coding, term: str) -> dict[str, Any]:
+    recipe = coding.recipes.get(term)
+    if recipe is None:
+        return {"name": term, "kind": "numeric", "columns": 1}
+    record: dict[str, Any] = {"name": term, "kind": "factor", "columns": len(recipe.columns)}
+    if len(recipe.numbers) + len(recipe.factors) > 1:
+        record["kind"] = "interaction"
+    elif recipe.numbers:
+        record["kind"] = "numeric" if isinstance(recipe.numbers[0], str) else "transformation"
+    else:
+        known = coding.cells[recipe.factors]
+        is_split = recipe.columns == (term,)
+        shown = [known[place] for place in recipe.coded] if is_split else known
+        record["levels"] = [cell[0] for cell in shown]
+        record["reference"] = None if len(recipe.coded) == len(known) else known[0][0]
+    return record
+
+
+def set_aside_notes(reasons: Mapping[str, str]) -> list[str]:
+    alike = defaultdict(list)
+    for name, reason in reasons.items():
+        alike[reason].append(name)
+    return [
+        f"Set aside {'each of ' * (len(names) > 1)}{listed(names)}: {reason}."
+        for reason, names in alike.items()
+    ]

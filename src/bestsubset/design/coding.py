@@ -1,0 +1,279 @@
+"""A frozen record of how a table became a design, used again on new rows."""
+
+import contextlib
+import json
+from collections import defaultdict
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import asdict, dataclass, field, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from bestsubset.design.columns import read_quantity
+from bestsubset.design.factors import Factor, as_factor, distinct, label, spelling
+from bestsubset.design.frame import Frame, check_cells
+from bestsubset.design.recipes import Cell, Factors, Recipe, Variables, checked, has_level
+from bestsubset.errors import InputError
+from bestsubset.keywords import unknown
+from bestsubset.linalg.compensated import careful_dot
+from bestsubset.linalg.observations import Floats, Ints
+from bestsubset.tables.table import ReadOptions, listed, quoted
+
+
+@dataclass(frozen=True)
+class Coding:
+    """A term without a recipe is the numeric column of its name."""
+
+    terms: tuple[str, ...]
+    recipes: Mapping[str, Recipe]
+    cells: Mapping[Factors, tuple[Cell, ...]]  # those that the fitted rows had
+    response: str
+    transformed_response: bool
+    # Where columns stood in a table of predictors only, so that an array can stand in for it.
+    places: Mapping[str, int]
+    table_width: int
+    # Each known cell's share of the fitted rows. With them, `combine` accepts unknown cells.
+    shares: Mapping[Factors, Floats] = field(default_factory=dict, compare=False)
+
+    @cached_property
+    def column_names(self) -> tuple[str, ...]:
+        if not self.recipes:
+            return self.terms
+        return tuple(name for term in self.terms for name in self.recipe(term).columns)
+
+    @cached_property
+    def starts(self) -> Ints:
+        """Term t owns columns starts[t] to starts[t + 1]."""
+        if not self.recipes:
+            return np.arange(len(self.terms) + 1)
+        widths = [len(self.recipes[t].columns) if t in self.recipes else 1 for t in self.terms]
+        return np.cumsum([0, *widths], dtype=np.intp)
+
+    @cached_property
+    def index(self) -> dict[str, int]:
+        return dict(zip(self.terms, range(len(self.terms)), strict=True))
+
+    @property
+    def sources(self) -> list[str]:
+        """The columns that new rows must have."""
+        recipes = map(self.recipe, self.terms)
+        return list(dict.fromkeys(n for r in recipes for n in r.sources))
+
+    @cached_property
+    def text_levels(self) -> dict[str, set[str]]:
+        """The levels of factors that are not plain numbers, for reading a file of new rows."""
+        levels: dict[str, set[str]] = defaultdict(set)
+        for factors, known in self.cells.items():
+            for name, own in zip(factors, zip(*known, strict=True), strict=False):
+                if not all(_is_plain_number(level) for level in own):
+                    levels[name].update(own)
+        return dict(levels)
+
+    def recipe(self, term: str) -> Recipe:
+        return self.recipes.get(term) or Recipe((term,), (term,))
+
+    def span(self, term: str) -> slice:
+        return slice(*self.starts[self.index[term] : self.index[term] + 2])
+
+    def restricted(self, terms: Iterable[str]) -> "Coding":
+        """Only these terms, in the order given."""
+        terms = tuple(terms)
+        for term in terms:
+            if term not in self.index:
+                raise unknown(term, self.terms, "term")
+        recipes = {term: self.recipes[term] for term in terms if term in self.recipes}
+        cells = {key: self.cells[key] for r in recipes.values() for key in r.crossings}
+        part = replace(self, terms=terms, recipes=recipes, cells=cells)
+        places = {name: self.places[name] for name in part.sources if name in self.places}
+        return replace(part, places=places)
+
+    def matrix(self, new_rows: Any) -> Floats:
+        """One coded row for each new row, with NaN where a value that is needed is missing."""
+        frame = self._frame(new_rows)
+        check_cells(frame.rows, len(self.column_names))
+        block, columns, recipes, variables = self._read(frame)
+        matrix = np.zeros((frame.rows, len(self.column_names)), order="F")
+        matrix[:, columns] = block
+        for term, recipe in recipes.items():
+            recipe.fill(matrix[:, self.span(term)], variables, range(frame.rows))
+        return matrix
+
+    def combine(self, new_rows: Any, coefficients: Sequence[float] | Floats) -> Floats:
+        """`matrix(new_rows) @ coefficients`, without forming the columns of factors."""
+        frame = self._frame(new_rows)
+        values = np.asarray(coefficients, float)
+        block, columns, recipes, variables = self._read(frame)
+        total = careful_dot(block, values[columns])
+        for term, recipe in recipes.items():
+            shares = self.shares.get(recipe.factors)
+            total += recipe.combine(values[self.span(term)], variables, frame.rows, shares)
+        return total
+
+    def to_dict(self) -> dict[str, Any]:
+        """With lists for tuples, as JSON gives it back."""
+        record = asdict(self)
+        record["cells"] = [{"factors": key, "known": known} for key, known in self.cells.items()]
+        del record["shares"]
+        return json.loads(json.dumps(record))
+
+    @classmethod
+    def from_dict(cls, record: Any) -> "Coding":
+        try:
+            cells = {
+                _texts(entry["factors"]): tuple(map(_texts, entry["known"]))
+                for entry in record["cells"]
+            }
+            coding = cls(
+                _texts(record["terms"]),
+                {term: _recipe(entry, cells) for term, entry in record["recipes"].items()},
+                cells,
+                _texts([record["response"]])[0],
+                bool(record["transformed_response"]),
+                {name: int(place) for name, place in record["places"].items()},
+                int(record["table_width"]),
+            )
+            if any(len(cell) != len(key) for key, known in cells.items() for cell in known):
+                raise ValueError("a cell does not fit its factors")
+            if not all(0 <= place < coding.table_width for place in coding.places.values()):
+                raise ValueError("a column lies outside its table")
+            if len(coding.index) < len(coding.terms):
+                raise ValueError("a term is repeated")
+            if not set(coding.sources).issuperset(name for key in cells for name in key):
+                raise ValueError("it has levels that belong to no term")
+        except KeyError as error:
+            raise InputError(f"the saved coding is damaged: it lacks {error}") from None
+        except (AttributeError, OverflowError, TypeError, ValueError) as error:
+            raise InputError(f"the saved coding is damaged: {error}") from None
+        return coding
+
+    def _frame(self, new_rows: Any) -> Frame:
+        """A Series labelled by the columns' names is one row, as `table.iloc[0]` gives it."""
+        if isinstance(new_rows, pd.Series) and new_rows.index.isin(self.sources).any():
+            new_rows = new_rows.to_dict()
+        return Frame(new_rows, ReadOptions(levels=self.text_levels), every_row=True)
+
+    def _read(self, frame: Frame) -> tuple[Floats, Ints, dict[str, Recipe], Variables]:
+        """The terms that are numeric columns as they stand, their places, and the other terms."""
+        places = self._find_columns(frame)
+        plain = [t for t in self.terms if t not in self.recipes and frame.numeric[places[t]]]
+        block = frame.numbers([places[term] for term in plain])
+        with np.errstate(all="ignore"):
+            suspects = ~np.isfinite(block @ np.ones(len(plain)))
+        if np.isinf(block[suspects]).any():
+            plain, block = [], block[:, :0]  # term by term, the row is named
+        taken = set(plain)
+        recipes = {term: self.recipe(term) for term in self.terms if term not in taken}
+        inputs = {read for recipe in recipes.values() for read in recipe.inputs}
+        numeric = {read for read in inputs if isinstance(read, str)}
+        columns = {name: frame.data.iloc[:, places[name]] for name in numeric.union(*self.cells)}
+        numbers: dict[Any, Floats] = {
+            n: read_quantity(columns[n], f"column {quoted(n)}", []) for n in sorted(numeric)
+        }
+        strict = {recipe.factors for recipe in recipes.values()} - self.shares.keys()
+        cells = {
+            key: _place_rows(key, known, columns, key in strict)
+            for key, known in self.cells.items()
+        }
+        for read in inputs - numeric:
+            numbers[read] = has_level(cells[read[1],], self.cells[read[1],], read[2])
+        firsts = self.starts[[self.index[term] for term in plain]]
+        return block, firsts, recipes, Variables(numbers, cells)
+
+    def _find_columns(self, frame: Frame) -> Mapping[str, int]:
+        sources = self.sources
+        # A column that the model knows under its exact name cannot stand in for another.
+        own = set(sources)
+        spelt = {name: name if frame.spelt(name) in own else frame.spelt(name) for name in sources}
+        absent = [name for name in sources if spelt[name] not in frame.places]
+        numbered = not frame.named or (absent and frame.data.columns.dtype.kind == "i")
+        if numbered and self.table_width and self.places.keys() >= set(sources):
+            if frame.width != self.table_width:
+                raise InputError(
+                    f"the new rows have {frame.width:,} columns and no names, "
+                    f"but the model was fitted to {self.table_width:,} columns"
+                )
+            return self.places
+        if len(absent) > 1 or (absent and not frame.named):
+            raise InputError(f"the new rows lack columns that the model needs: {listed(absent)}")
+        return {name: frame.place(spelt[name]) for name in sources}
+
+
+def _texts(record: Any) -> tuple[str, ...]:
+    if not isinstance(record, list) or not all(isinstance(text, str) for text in record):
+        raise TypeError("names must be text")
+    return tuple(record)
+
+
+def _recipe(record: Any, cells: Mapping[Factors, tuple[Cell, ...]]) -> Recipe:
+    recipe = Recipe(
+        _texts(record["columns"]),
+        tuple(map(checked, record["numbers"])),
+        _texts(record["factors"]),
+        tuple(map(int, record["coded"])),
+    )
+    known = len(cells[recipe.factors]) if recipe.factors else 0
+    inside = all(0 <= place < known for place in recipe.coded)
+    inside &= all(r[2:] in cells[r[1],] for r in recipe.inputs if isinstance(r, tuple))
+    if not inside or not 0 < recipe.width == len(recipe.columns):
+        raise ValueError("a term's columns do not fit its recipe")
+    return recipe
+
+
+def _place_rows(
+    factors: Factors, known: tuple[Cell, ...], columns: Mapping[str, pd.Series], strict: bool
+) -> Ints:
+    """Each new row's place among the known cells. If `strict`, an unknown cell is an error."""
+    levels = [list(dict.fromkeys(cell[part] for cell in known)) for part in range(len(factors))]
+    found = [
+        _match(columns[name], name, own, strict) for name, own in zip(factors, levels, strict=True)
+    ]
+    if len(factors) == 1:
+        return found[0].codes
+    codes = [factor.codes for factor in found]
+    places = pd.MultiIndex.from_tuples(known).get_indexer(
+        pd.MultiIndex([factor.levels for factor in found], codes)
+    )
+    unseen = np.flatnonzero((places < 0) & (np.min(codes, axis=0) >= 0))
+    places[unseen] = len(known)
+    for row in unseen[:1] if strict else ():
+        cell = [factor.levels[factor.codes[row]] for factor in found]
+        raise InputError(
+            f"row {row + 1:,} has {listed(cell)} in {listed(factors)}, "
+            "a combination that the model was not fitted to"
+        )
+    return places
+
+
+def _match(column: pd.Series, name: str, levels: list[str], strict: bool) -> Factor:
+    """New values as the fitted levels, or as a further one that has no name.
+
+    Another spelling will do where only one level has it.
+    """
+    new = as_factor(*distinct(column, name), in_order=True).on_rows(slice(None))
+    exact = set(levels)
+    alike = defaultdict(list)
+    for level in levels:
+        alike[_loosely(level)].append(level)
+    matches = [[level] if level in exact else alike[_loosely(level)] for level in new.levels]
+    unseen = [place for place, match in enumerate(matches) if len(match) != 1]
+    if unseen and strict:
+        row = np.isin(new.codes, unseen).argmax()
+        raise InputError(
+            f"column {quoted(name)} has {listed(new.levels[place] for place in unseen)} (first in "
+            f"row {row + 1:,}), which the model was not fitted to; its levels are {listed(levels)}"
+        )
+    return new.relabelled([match[0] if len(match) == 1 else "" for match in matches], [*levels, ""])
+
+
+def _is_plain_number(level: str) -> bool:
+    number = _loosely(level)
+    return isinstance(number, float) and label(number) == level
+
+
+def _loosely(level: str) -> str | float:
+    with contextlib.suppress(ValueError):
+        if abs(float(level)) < 1e15:
+            return float(level)
+    return spelling(level)

@@ -1,0 +1,245 @@
+"""A formula's terms. formulaic parses the text; nothing in it is ever evaluated as Python."""
+
+import ast
+import math
+import re
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial, reduce
+from operator import mul
+from typing import Any
+
+from formulaic.errors import FormulaicError
+from formulaic.parser import DefaultOperatorResolver, types
+from formulaic.parser.types import Factor, Operator, OrderedSet, Term, Token
+
+from bestsubset.design.factors import label
+from bestsubset.design.recipes import MOST_DEGREE, UNARY, Expression, checked
+from bestsubset.design.terms import Part
+from bestsubset.errors import InputError
+from bestsubset.tables.table import quoted
+
+MOST_TERMS = 200_000
+MOST_ORDER = 10  # of an interaction
+
+_PIECE = re.compile(
+    r"""`(?P<quoted>(?:[^`\\]|\\.)*)`|\bQ\((?P<mark>["'])(?P<called>.*?)(?P=mark)\)"""
+    r"""|(?P<quote>["'])(?P<level>.*?)(?P=quote)"""
+    r"|(?P<syntax>%in%|[\w.]+\s*=(?!=)|[\d.]+[eE][-+]?\d+\b"
+    r"|(?:\d+\.?\d*|\.\d*|True|TRUE|False|FALSE)(?![\w.]))"
+    r"|(?P<function>[\w.]+(?=\s*\())|[\w.]+",
+    re.DOTALL,
+)
+_ARITHMETIC: dict[Any, str] = {
+    **{ast.Add: "+", ast.Sub: "-", ast.Mult: "*", ast.Div: "/", ast.Pow: "**", ast.Mod: "%"},
+    **{ast.Lt: "<", ast.LtE: "<=", ast.Gt: ">", ast.GtE: ">=", ast.Eq: "==", ast.NotEq: "!="},
+}
+_FUNCTIONS = (*UNARY, "minimum", "maximum", "center", "scale", "poly", "I")
+_PRODUCTS = {operator.symbol: operator.to_terms for operator in DefaultOperatorResolver().operators}
+
+
+class Formula:
+    """Names give way to stand-ins before parsing, so that no name can be mistaken for syntax."""
+
+    def __init__(self, text: str, check_column: Callable[[str], object]) -> None:
+        self._written: list[str] = []
+        self.columns: dict[str, str] = {}  # those that are written out, by stand-in
+        *left, self._right = " ".join(_PIECE.sub(self._stand_in, text).split()).split("~")
+        for name in self.columns.values():
+            check_column(name)
+        if len(left) > 1:
+            raise InputError("a formula has one ~, between the response and the terms")
+        self.response = self._part(left[0].strip()) if any(left) else None
+
+    def expand(self, dot: Sequence[str]) -> tuple[list[tuple[Part, ...]], bool]:
+        """The terms, lower orders first, and whether there is an intercept. `.` means `dot`."""
+        parser = types.FormulaParser(_OperatorsOfR())
+        try:
+            tree = parser.get_ast_from_tokens(self._tokens(parser, dot), context={})
+        except (FormulaicError, SyntaxError) as error:
+            cause = str(getattr(error, "msg", error)).splitlines()[0].replace("`sign", "`")
+            raise InputError(f"the formula cannot be read: {self._as_written(cause)}") from None
+        except (AttributeError, RecursionError, MemoryError):  # misplaced, or nested too deeply
+            raise InputError("the formula cannot be read: check its brackets") from None
+        if tree is None:
+            raise InputError("the formula has no terms after its ~")
+        terms: Any = tree.to_terms()
+        return sorted(map(_parts, terms), key=len), _has_intercept(tree)
+
+    def _stand_in(self, match: re.Match[str]) -> str:
+        if match["syntax"]:
+            return match[0]
+        stand_in, quote = f"_{len(self._written)}_", match["quote"] or ""
+        self._written.append(match["level"] if quote else match[0])
+        if match["quoted"] is not None:
+            self.columns[stand_in] = re.sub(r"\\([`\\])", r"\1", match["quoted"])
+        elif not quote and not match["function"]:
+            self.columns[stand_in] = match["called"] if match["mark"] else match[0]
+        return quote + stand_in + quote
+
+    def _as_written(self, text: str) -> str:
+        return re.sub(r"\b_(\d+)_\b", lambda match: self._written[int(match[1])], text)
+
+    def _tokens(self, parser: types.FormulaParser, dot: Sequence[str]) -> Iterator[Token]:
+        """With signs told apart from sums, which formulaic would merge, and operands read."""
+        last = "("
+        for token in parser.get_tokens(self._right):
+            # formulaic rewrites a call as Python would read it, in which ^ is no power.
+            text = self._right[token.source_start : (token.source_end or 0) + 1]
+            if token.kind is Token.Kind.OPERATOR and text != ".":
+                for symbol in re.findall(r"\*\*|in|\S", token.token):
+                    is_sign = symbol in "+-" and last not in (")", "operand")
+                    yield token.copy_with_attrs(token=(last := "sign" * is_sign + symbol))
+            elif token.kind is Token.Kind.CONTEXT:
+                last = text
+                yield token
+            elif last in ("^", "**"):
+                last = "operand"
+                yield Token(text, kind="value")
+            else:
+                last, text = "operand", text + "}" * text.startswith("{")
+                named = map(Part, dot, dot) if text == "." else map(self._part, {text} - {"0", "1"})
+                yield _Operand(text, list(named))
+
+    def _part(self, text: str) -> Part:
+        if text in self.columns:
+            return Part(self.columns[text], self.columns[text])
+        name = " ".join(self._as_written(text).split())
+        try:
+            node = ast.parse(text.strip("{ }").replace("^", "**"), mode="eval").body
+            if isinstance(node, ast.Call) and self._function(node) in ("C", "factor", "as.factor"):
+                if len(node.args) != 1 or node.keywords or not isinstance(node.args[0], ast.Name):
+                    raise ValueError("C() takes one column; `reference` sets its reference level")
+                return Part(name, self._expression(node.args[0]), categorical=True)
+            return Part(name, checked(self._expression(node)))
+        except (SyntaxError, ValueError, OverflowError, RecursionError, MemoryError) as error:
+            cause = str(getattr(error, "msg", error)) or "it is too deeply nested"
+            raise InputError(f"{quoted(name)} cannot be in a formula: {cause}") from None
+
+    def _expression(self, node: ast.expr) -> Expression:
+        match node:
+            case ast.Name(name) if name in self.columns:
+                return self.columns[name]
+            case ast.Constant(int() | float() as number):
+                return float(number)
+            case ast.UnaryOp(ast.USub() | ast.UAdd() as sign, operand):
+                return ("*", -1.0 if isinstance(sign, ast.USub) else 1.0, self._expression(operand))
+            case ast.Compare(
+                ast.Name() as column, [test], [ast.Constant(str(level))]
+            ) | ast.Compare(ast.Constant(str(level)), [test], [ast.Name() as column]) if isinstance(
+                test, ast.Eq | ast.NotEq
+            ):
+                has_it = ("is", self._expression(column), label(self._as_written(level)))
+                return has_it if isinstance(test, ast.Eq) else ("-", 1.0, has_it)
+            case ast.BinOp(a, op, b) | ast.Compare(a, [op], [b]) if type(op) in _ARITHMETIC:
+                return (_ARITHMETIC[type(op)], self._expression(a), self._expression(b))
+            case ast.Call():
+                return self._call(node)
+        raise ValueError("only columns, numbers, arithmetic and known functions are allowed")
+
+    def _function(self, node: ast.Call) -> str:
+        return re.sub(r"^(np|numpy)\.", "", self._as_written(ast.unparse(node.func)))
+
+    def _call(self, node: ast.Call) -> Expression:
+        if (name := self._function(node)) not in _FUNCTIONS:
+            known = ", ".join(_FUNCTIONS)
+            raise ValueError(f"{name} is not among the functions of numbers ({known})")
+        keywords = {keyword.arg: keyword.value for keyword in node.keywords}
+        given = list(map(self._expression, node.args))
+        if name == "poly":
+            raw = ast.unparse(keywords.pop("raw", ast.Constant(False))).title() == "True"
+            given += [self._expression(keywords.pop("degree"))] if "degree" in keywords else []
+            if keywords or len(given) != 2 or given[1] not in range(1, MOST_DEGREE + 1):
+                raise ValueError(f"write poly(x, degree), with a degree from 1 to {MOST_DEGREE}")
+            degree = range(MOST_DEGREE + 1).index(given[1])  # type: ignore[arg-type]
+            return ("powers", *given) if raw else ("poly", given[0], *[1.0] * (2 * degree + 1))
+        if keywords or len(given) != 1 + (name in ("minimum", "maximum")):
+            raise ValueError(f"{name}() is given the wrong arguments")
+        unlearned = {"center": (0.0,), "scale": (0.0, 1.0)}.get(name, ())
+        return given[0] if name == "I" else (name, *given, *unlearned)
+
+
+class _Operand(Token):
+    """Parts that compute the same thing are one factor, however they are spelled."""
+
+    def __init__(self, text: str, parts: list[Part]) -> None:
+        super().__init__(text, kind="name")
+        self._factors = [Factor(repr(part.identity), metadata={"part": part}) for part in parts]
+
+    def to_terms(self, *, context: Any = None) -> Any:
+        return OrderedSet(Term([factor]) for factor in self._factors)
+
+
+class _OperatorsOfR(types.OperatorResolver):
+    """formulaic's products, with R's precedence and %in%, and sums that take linear time."""
+
+    @property
+    def operators(self) -> list[Operator]:
+        infix = partial(Operator, arity=2, associativity="left", structural=True)
+        sign = partial(Operator, arity=1, fixity="prefix", precedence=5)
+        return [
+            infix("+", precedence=1, to_terms=_add),
+            infix("-", precedence=1, to_terms=_remove),
+            *(infix(s, precedence=2, to_terms=partial(_cross, symbol=s)) for s in "*/"),
+            infix("in", precedence=3, to_terms=lambda a, b: _cross([reduce(mul, b, Term([]))], a)),
+            infix(":", precedence=4, to_terms=_cross),
+            sign("sign+", to_terms=lambda terms: terms),
+            sign("sign-", to_terms=lambda terms: OrderedSet()),
+            *(infix(s, precedence=6, associativity="right", to_terms=_power) for s in ("^", "**")),
+        ]
+
+
+def _add(left: Any, right: Any) -> Any:
+    left.values.update(right.values)
+    _check_size(len(left))
+    return left
+
+
+def _remove(left: Any, right: Any) -> Any:
+    for term in right:
+        left.values.pop(term, None)
+    return left
+
+
+def _cross(left: Any, right: Any, symbol: str = ":") -> Any:
+    # One product is met at most once for each of its parts.
+    _check_size(len(left) * len(right) // MOST_ORDER)
+    terms = left and _PRODUCTS[symbol](left, right)
+    _check_size(len(terms), max((len(term.factors) for term in terms), default=0))
+    return terms
+
+
+def _power(base: Any, exponent: Any) -> Any:
+    if not re.fullmatch("[1-9][0-9]{0,5}", order := "+".join(map(str, exponent))):
+        raise InputError("in a formula, ^ takes a whole number; for a power of x, write I(x^0.5)")
+    if len(base) == 1 and order != "1":
+        name = ":".join(part.label for part in _parts(*base))
+        raise InputError(
+            f"in a formula, ^ crosses several terms; for a power, write I({name}^{order})"
+        )
+    _check_size(math.comb(sum(len(term.factors) == 1 for term in base), int(order)))
+    return reduce(lambda terms, _: _cross(base, terms), range(1, min(int(order), len(base))), base)
+
+
+def _check_size(terms: int, order: int = 0) -> None:
+    if terms > MOST_TERMS:
+        raise InputError(f"the formula expands to more than {MOST_TERMS:,} terms, the limit")
+    if order > MOST_ORDER:
+        raise InputError(f"an interaction may have at most {MOST_ORDER} parts")
+
+
+def _parts(term: Term) -> tuple[Part, ...]:
+    return tuple(factor.metadata["part"] for factor in term.factors)
+
+
+def _has_intercept(tree: Any) -> bool:
+    """As in R, the last 0 or 1 decides, and each minus that it is under reverses it."""
+    waiting = [(tree, True)]
+    while waiting:
+        node, adding = waiting.pop()
+        if isinstance(node, types.ASTNode):
+            *first, last = node.args
+            waiting += [(argument, adding) for argument in first]
+            waiting.append((last, adding != node.operator.symbol.endswith("-")))
+        elif isinstance(node, _Operand) and node.token in ("0", "1"):
+            return adding == (node.token == "1")
+    return True

@@ -1,0 +1,258 @@
+"""Each term's columns: which cells of its factors are coded, and the matrix that results."""
+
+import itertools
+import math
+from collections.abc import Mapping
+from dataclasses import replace
+
+import numpy as np
+import pandas as pd
+
+from bestsubset.design.coding import Coding
+from bestsubset.design.factors import Factor, as_factor, distinct, label
+from bestsubset.design.frame import check_cells
+from bestsubset.design.recipes import (
+    Cell,
+    Factors,
+    Input,
+    Recipe,
+    Variables,
+    has_level,
+    inputs_of,
+    width_of,
+)
+from bestsubset.design.sample import check_levels, check_range
+from bestsubset.design.specification import Study
+from bestsubset.design.terms import Part, is_column
+from bestsubset.errors import InputError
+from bestsubset.keywords import unknown, unused
+from bestsubset.linalg.observations import Floats, Ints
+from bestsubset.tables.table import quoted
+
+INTERCEPT = "(Intercept)"
+
+
+class Design:
+    def __init__(self, study: Study) -> None:
+        self._study = study
+        self._factors: dict[str, Factor] = {}
+        self._known: dict[Factors, tuple[Cell, ...]] = {}
+        self._numbers: dict[Input, Floats] = {}
+        self._cells: dict[Factors, Ints] = {}
+        self._recipes: dict[str, Recipe] = {}
+        self._columns = len(study.terms.names)
+        self.variables = Variables(self._numbers, self._cells)
+        self.whole: dict[str, Recipe] = {}  # interactions coded by contrasts, with all their cells
+        self.pieces: dict[str, dict[frozenset[tuple[str, str]], str]] = {}  # of split terms
+
+        terms, in_block = study.terms, study.sample.in_block
+        special = [name for name in terms.names if name not in in_block or name == INTERCEPT]
+        special += [n for n in terms.names if terms.parts and not is_column(terms.parts[n])]
+        self._taken = {INTERCEPT, *terms.names} if special else set()
+        for name in dict.fromkeys(special):
+            self._add(name)
+        names = terms.names
+        if self.pieces:
+            names = [n for name in names for n in self.pieces.get(name, {0: name}).values()]
+            names = self._exclude_pieces(names)
+        self.coding = self._coding(names)
+        self.x = assemble(
+            self.coding, self.variables, study.sample.block, in_block, study.rows.used
+        )
+        self._check_computed()
+
+    def margins(self) -> dict[str, list[str]]:
+        """The terms that each interaction rests on. A split column rests on those of its levels."""
+        terms, found = self._study.terms, {}
+        for name in terms.names if terms.parts else ():
+            margins = terms.margins(name)
+            for cell, piece in (
+                self.pieces.get(name, {frozenset(): name}).items() if margins else ()
+            ):
+                own = [self._piece_within(margin, cell) for margin in margins]
+                if piece in self.coding.index and any(own):
+                    found[piece] = [margin for margin in own if margin]
+        return found
+
+    def _piece_within(self, name: str, cell: frozenset[tuple[str, str]]) -> str | None:
+        if name not in self.pieces:
+            return name
+        factors = {part.expression for part in self._study.terms.parts_of(name)}
+        return self.pieces[name].get(frozenset(pair for pair in cell if pair[0] in factors))
+
+    def _is_factor(self, part: Part) -> bool:
+        others = self._study.sample.others
+        return part.categorical or isinstance(others.get(part.expression), Factor)  # type: ignore[arg-type]
+
+    def _add(self, name: str) -> None:
+        study = self._study
+        parts = study.terms.parts_of(name)
+        numeric = [part for part in parts if not self._is_factor(part)]
+        for read in (read for part in numeric for read in inputs_of(part.expression)):
+            if read not in self._numbers:
+                self._numbers[read] = self._read(read)
+        factors = tuple(str(part.expression) for part in parts if self._is_factor(part))
+        known = self._cross(factors) if factors else ((),)
+        coded = self._coded_cells(parts, known) if factors else [0]
+        width = math.prod(width_of(part.expression) for part in numeric)
+        self._columns += width * len(coded) - 1
+        advice = f". {quoted(name)} has {width * len(coded):,} of them"
+        check_cells(len(study.y), self._columns, advice if width * len(coded) > 1 else "")
+
+        keep_all = bool(factors) and len(parts) > 1
+        titles = {
+            place: self._titles(name, parts, known[place])
+            for place in (range(len(known)) if keep_all else coded)
+        }
+        numbers = tuple(part.expression for part in numeric)
+        recipe = Recipe((name,), numbers, factors).learned(self.variables)
+
+        def over(places: list[int]) -> Recipe:
+            columns = tuple(title for place in places for title in titles[place])
+            return replace(recipe, columns=columns, coded=tuple(places) if factors else ())
+
+        if not (factors and study.options.split_factors):
+            self._recipes[name] = over(coded)
+            if keep_all and len(coded) < len(known) - (study.intercept and not numeric):
+                self.whole[name] = over(list(titles))
+            return
+        self.pieces[name] = {}
+        for place in coded:
+            self._recipes[titles[place][0]] = over([place])
+            self.pieces[name][frozenset(zip(factors, known[place], strict=True))] = titles[place][0]
+
+    def _read(self, read: Input) -> Floats:
+        if isinstance(read, str):
+            return np.ascontiguousarray(self._study.sample.numbers(read))
+        _, name, level = read
+        if (level,) not in (known := self._cross((name,))):
+            raise unknown(level, self._factor(name).levels, f"level of {quoted(name)} called")
+        return has_level(self._cells[name,], known, level)
+
+    def _titles(self, name: str, parts: tuple[Part, ...], cell: Cell) -> list[str]:
+        levels, choices = iter(cell), []
+        for part in parts:
+            if self._is_factor(part):
+                choices.append([f"{part.label}[{next(levels)}]"])
+            elif (width := width_of(part.expression)) > 1:
+                choices.append([f"{part.label}[{degree + 1}]" for degree in range(width)])
+            else:
+                choices.append([part.label])
+        titles = [":".join(choice) for choice in itertools.product(*choices)]
+        if len(titles) == 1 and not cell and name != INTERCEPT:
+            return [name]
+        return [unused(title, self._taken) for title in titles]
+
+    def _coded_cells(self, parts: tuple[Part, ...], known: tuple[Cell, ...]) -> list[int]:
+        """A reference level is left out only where the model is sure to span it without a column.
+
+        That is so when the term without that factor is in every model that has this one.
+        """
+        study = self._study
+        sure = study.options.hierarchy == "strong" or study.options.split_factors
+        factors = [part for part in parts if self._is_factor(part)]
+        references = {}
+        for order, part in enumerate(factors):
+            rest = study.terms.made_of(other for other in parts if other != part)
+            if rest is not None and (sure or rest in study.options.include):
+                references[order] = self._factor(str(part.expression)).levels[0]
+        coded = [
+            place
+            for place, cell in enumerate(known)
+            if not any(cell[order] == level for order, level in references.items())
+        ]
+        if references and coded:
+            return coded
+        return list(range(study.intercept and len(factors) == len(parts), len(known)))
+
+    def _factor(self, name: str) -> Factor:
+        """With its reference level first."""
+        if name not in self._factors:
+            sample = self._study.sample
+            factor = sample.others.get(name)
+            if not isinstance(factor, Factor):
+                column = self._study.frame.column(name).iloc[self._study.rows.used]
+                factor = check_levels(as_factor(*distinct(pd.Series(column), name)), name)
+            references = {str(key): level for key, level in self._study.options.reference.items()}
+            if name in references:
+                first = label(references[name])
+                if first not in factor.levels:
+                    raise unknown(first, factor.levels, f"level of {quoted(name)} called")
+                order = list(dict.fromkeys([first, *factor.levels]))
+                factor = factor.relabelled(list(factor.levels), order)
+            self._factors[name] = factor
+        return self._factors[name]
+
+    def _cross(self, names: Factors) -> tuple[Cell, ...]:
+        """The combinations of levels that the rows have."""
+        if names not in self._known:
+            first, *others = map(self._factor, names)
+            places = first.codes
+            known: list[Cell] = [(level,) for level in first.levels]
+            for codes, levels in others:
+                pairs, places = np.unique(places * len(levels) + codes, return_inverse=True)
+                known = [
+                    (*known[p // len(levels)], levels[p % len(levels)]) for p in pairs.tolist()
+                ]
+            self._cells[names], self._known[names] = places, tuple(known)
+        return self._known[names]
+
+    def _exclude_pieces(self, names: list[str]) -> list[str]:
+        excluded = set(self._study.unmatched).intersection(names)
+        self._study.absent |= dict.fromkeys(excluded, "it is excluded")
+        return [name for name in names if name not in excluded]
+
+    def _coding(self, names: list[str]) -> Coding:
+        study = self._study
+        for name in study.unmatched:
+            if name not in study.absent:
+                raise unknown(name, [*study.frame.places, *names], "column or term")
+        if not names:
+            reasons = [f"{quoted(name)}: {why}" for name, why in list(study.absent.items())[:6]]
+            raise InputError(f"there is no candidate term ({'; '.join(reasons) or 'no column'})")
+        recipes = {name: self._recipes[name] for name in names if name in self._recipes}
+        return Coding(
+            tuple(names),
+            recipes,
+            {key: self._known[key] for r in recipes.values() for key in r.crossings},
+            study.response.label,
+            not isinstance(study.response.expression, str),
+            study.frame.places if study.predictors_only else {},
+            study.frame.width if study.predictors_only else 0,
+        )
+
+    def _check_computed(self) -> None:
+        """Transformations and products meet the tests that the table's columns met."""
+        study, constant = self._study, {}
+        for name, recipe in self.coding.recipes.items():
+            if recipe.numbers:
+                block = self.x[:, self.coding.span(name)]
+                check_range(np.abs(block).max(axis=1), quoted(name), study.rows.used)
+                if (block == (block[0] if study.intercept else 0)).all():
+                    constant[name] = "it is constant"
+        if constant:
+            study.absent |= constant
+            study.sample.set_aside |= constant
+            study.terms.remove(constant)
+            kept = np.repeat(
+                [n not in constant for n in self.coding.terms], np.diff(self.coding.starts)
+            )
+            self.coding = self._coding([n for n in self.coding.terms if n not in constant])
+            self.x = self.x[:, kept]
+
+
+def assemble(
+    coding: Coding, variables: Variables, block: Floats, in_block: Mapping[str, int], rows: Ints
+) -> Floats:
+    """The design. Terms without a recipe come from `block`, which is returned if it is all."""
+    plain = [term for term in coding.terms if term not in coding.recipes]
+    sources = np.array([in_block[term] for term in plain], np.intp)
+    if not coding.recipes:
+        return block if np.array_equal(sources, np.arange(block.shape[1])) else block[:, sources]
+    check_cells(len(rows), len(coding.column_names))
+    x = np.zeros((len(rows), len(coding.column_names)), order="F")
+    for term, source in zip(plain, sources, strict=True):
+        x[:, coding.starts[coding.index[term]]] = block[:, source]
+    for term, recipe in coding.recipes.items():
+        recipe.fill(x[:, coding.span(term)], variables, rows)
+    return x

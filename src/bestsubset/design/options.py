@@ -1,0 +1,78 @@
+"""The keywords that state a candidate set."""
+
+import os
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field, fields
+from numbers import Real
+from typing import Any, Literal
+
+from bestsubset.errors import InputError
+from bestsubset.keywords import check_count, check_switch, unknown
+from bestsubset.rules.stated import Rule, names_of, read_rules
+
+HIERARCHIES = ("strong", "weak", "none")
+
+
+@dataclass(frozen=True, eq=False)
+class CandidateOptions:
+    formula: str | None = None
+    include: tuple[str, ...] = ()
+    exclude: tuple[str, ...] = ()
+    factors: tuple[str, ...] = ()
+    split_factors: bool = False
+    reference: Mapping[str, Any] = field(default_factory=dict)  # column -> level
+    hierarchy: Literal["strong", "weak", "none"] = "strong"
+    rules: tuple[Rule, ...] = ()
+    min_size: int = 0
+    weights: Any = None  # a column's name, or a vector
+    intercept: bool = True
+    max_dropped: float = 0.5  # the share of rows that missing predictors may cost
+    keep_codes: bool = False  # fit far-off values such as -999 as data
+
+    @classmethod
+    def from_keywords(cls, keywords: Mapping[str, Any]) -> "CandidateOptions":
+        """Check a user's keywords, and read the rules files among them. None means the default."""
+        known = [option.name for option in fields(cls)]
+        for name in keywords.keys() - known:
+            raise unknown(name, known, "keyword")
+        given = {name: value for name, value in keywords.items() if value is not None}
+        for name in ("include", "exclude", "factors"):
+            given[name] = names_of(given.get(name), name)
+        given["min_size"] = check_count("min_size", given.get("min_size", 0))
+        _gather_rules(given)
+        return cls(**given)
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.formula, str | None):
+            raise InputError("formula must be text, such as 'y ~ a + b'")
+        if self.hierarchy not in HIERARCHIES:
+            raise unknown(str(self.hierarchy), HIERARCHIES, "hierarchy")
+        for name in ("split_factors", "intercept", "keep_codes"):
+            check_switch(name, getattr(self, name))
+        if not isinstance(self.reference, Mapping):
+            raise InputError("reference must map each factor to its reference level")
+        if not isinstance(self.max_dropped, Real) or not 0 <= self.max_dropped <= 1:
+            raise InputError(f"max_dropped must be between 0 and 1, not {self.max_dropped!r}")
+        for name in set(self.include) & set(self.exclude):
+            raise InputError(f"{name!r} is both included and excluded")
+
+
+def _gather_rules(given: dict[str, Any]) -> None:
+    entries = given.get("rules", ())
+    if isinstance(entries, str) or not isinstance(entries, Iterable):
+        entries = [entries]
+    rules: list[Rule] = []
+    for entry in entries:
+        if isinstance(entry, Rule):
+            rules.append(entry)
+        elif isinstance(entry, str | os.PathLike):
+            stated = read_rules(entry)
+            rules += stated.rules
+            for name in ("include", "exclude"):
+                given[name] = names_of(given[name] + getattr(stated, name), name)
+            given["min_size"] = max(given["min_size"], stated.min_size)
+        else:
+            raise InputError(
+                f"rules takes rules such as at_most(1, [...]) or a TOML file's path, not {entry!r}"
+            )
+    given["rules"] = tuple(rules)

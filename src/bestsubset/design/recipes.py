@@ -1,0 +1,289 @@
+"""How a term's columns are computed from a table's, as plain data that can run no code.
+
+An expression is a column's name, a number, or a tuple of a function's name and its arguments.
+What a function learned from the rows, such as a mean, follows as further numbers.
+("is", column, level) is 1 where a factor has that level, and 0 elsewhere.
+A recipe multiplies expressions, and spreads the product over the cells of factors.
+"""
+
+import math
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from bestsubset.errors import InputError
+from bestsubset.linalg.observations import Floats, Ints
+from bestsubset.tables.table import quoted
+
+Expression = str | float | tuple[Any, ...]
+Input = str | tuple[Any, ...]  # what is read from the rows: a numeric column, or an "is"
+Factors = tuple[str, ...]  # columns whose levels are crossed
+Cell = tuple[str, ...]  # one level of each
+
+MOST_DEGREE = 20
+MOST_DEPTH = 100
+
+
+def _flag(compare: Callable[..., Any]) -> Callable[..., Any]:
+    return lambda a, b: np.where(np.isnan(a + b), np.nan, compare(a, b))
+
+
+UNARY: dict[str, Callable[..., Any]] = {
+    name: getattr(np, name)
+    for name in (
+        *("log", "log2", "log10", "log1p", "exp", "expm1", "sqrt", "cbrt", "square", "abs"),
+        *("sign", "floor", "ceil", "sin", "cos", "tan", "tanh", "arcsin", "arctan", "arcsinh"),
+    )
+}
+BINARY: dict[str, Callable[..., Any]] = {
+    "+": np.add,
+    "-": np.subtract,
+    "*": np.multiply,
+    "/": np.divide,
+    "**": np.power,
+    "%": np.mod,
+    "minimum": np.minimum,
+    "maximum": np.maximum,
+    "<": _flag(np.less),
+    "<=": _flag(np.less_equal),
+    ">": _flag(np.greater),
+    ">=": _flag(np.greater_equal),
+    "==": _flag(np.equal),
+    "!=": _flag(np.not_equal),
+}
+_LEARNING = ("center", "scale", "poly")
+
+
+def evaluate(expression: Expression, numbers: Mapping[Any, Floats]) -> Any:
+    """One value for each row; polynomials give (rows, degree)."""
+    if isinstance(expression, str):
+        return numbers[expression]
+    if not isinstance(expression, tuple):
+        return expression
+    function, *arguments = expression
+    if function == "is":
+        return numbers[expression]
+    x, *rest = (evaluate(argument, numbers) for argument in arguments)
+    with np.errstate(all="ignore"):
+        if function == "center":
+            return x - rest[0]
+        if function == "scale":
+            return (x - rest[0]) / rest[1]
+        if function == "powers":
+            return x[:, None] ** np.arange(1, int(rest[0]) + 1)
+        if function == "poly":
+            return _orthogonal(x, rest, learning=False)
+        return (UNARY.get(function) or BINARY[function])(x, *rest)
+
+
+def learn(expression: Expression, numbers: Mapping[Any, Floats]) -> Expression:
+    """The same expression, with its means, scales and polynomials taken from these rows."""
+    if not isinstance(expression, tuple):
+        return expression
+    function, inner, *rest = expression
+    inner = learn(inner, numbers)
+    if function not in _LEARNING:
+        return (function, inner, *(learn(argument, numbers) for argument in rest))
+    x = evaluate(inner, numbers)
+    # Rows that are not finite are reported when the term is computed.
+    x = x[np.isfinite(x)]
+    if len(x) < 2:
+        return (function, inner, *rest)
+    if function == "poly":
+        _orthogonal(x, rest, learning=True)
+        return (function, inner, *rest)
+    learned = (float(x.mean()), float(x.std(ddof=1)) or 1.0)
+    return (function, inner, *learned[: len(rest)])
+
+
+def inputs_of(expression: Expression) -> list[Input]:
+    if isinstance(expression, tuple) and expression[0] != "is":
+        return [read for argument in expression[1:] for read in inputs_of(argument)]
+    return [expression] if isinstance(expression, str | tuple) else []
+
+
+def column_of(read: Input) -> str:
+    return read if isinstance(read, str) else read[1]
+
+
+def columns_of(expression: Expression) -> list[str]:
+    return list(map(column_of, inputs_of(expression)))
+
+
+def width_of(expression: Expression) -> int:
+    if isinstance(expression, tuple) and expression[0] in ("poly", "powers"):
+        return int(expression[2]) if expression[0] == "powers" else len(expression) // 2 - 1
+    return 1
+
+
+def checked(record: Any, depth: int = 0) -> Expression:
+    """An expression from plain data; ValueError unless `evaluate` can take it."""
+    if isinstance(record, str):
+        return record
+    if isinstance(record, int | float) and math.isfinite(record) and depth:
+        return float(record)
+    if not isinstance(record, list | tuple) or len(record) < 2:
+        raise ValueError(f"{record!r} is not an expression")
+    if depth > MOST_DEPTH:
+        raise ValueError(f"an expression may be nested {MOST_DEPTH} deep at most")
+    function = record[0]
+    expression = (function, *(checked(argument, depth + 1) for argument in record[1:]))
+    extra = len(expression) - 2
+    if function in UNARY or function in BINARY:
+        fits = extra == (function in BINARY)
+    elif function == "is":
+        fits = extra == 1 and all(isinstance(text, str) for text in expression)
+    elif not all(isinstance(number, float) for number in expression[2:]):
+        fits = False
+    elif function in ("poly", "powers"):
+        if depth:
+            raise ValueError("poly() gives several columns, so it cannot be inside a function")
+        fits = (extra % 2 == 1 if function == "poly" else extra == 1) and (
+            1 <= width_of(expression) <= MOST_DEGREE
+        )
+    else:
+        fits = {"center": 1, "scale": 2}.get(function) == extra
+    if not fits:
+        raise ValueError(f"{function!r} with {extra + 1} arguments is not a known function")
+    if (not depth or function in _LEARNING) and not columns_of(expression):
+        raise ValueError("it uses no column")
+    return expression
+
+
+def _orthogonal(x: Floats, constants: list[float], learning: bool) -> Floats:
+    """Orthonormal polynomials: n[k+1] p[k+1] = (x − a[k]) p[k] − n[k] p[k−1], with p[0] = 1/n[0].
+
+    `constants` is n[0], a[0], n[1], a[1], ..., and is filled in when learning. A degree that
+    the rows cannot support has n = 0, and a column of zeros.
+    """
+    if learning:
+        constants[0] = math.sqrt(len(x))
+    before, current = np.zeros_like(x), np.ones_like(x) / constants[0]
+    columns = []
+    for place in range(1, len(constants), 2):
+        if learning:
+            constants[place] = float(x @ current**2)
+        raised = (x - constants[place]) * current
+        following = raised - constants[place - 1] * before
+        if learning:
+            length = float(np.linalg.norm(following))
+            constants[place + 1] = length if length > 1e-9 * np.linalg.norm(raised) else 0.0
+        before, current = current, following / (constants[place + 1] or np.inf)
+        columns.append(current)
+    return np.column_stack(columns)
+
+
+class Variables(NamedTuple):
+    """What recipes read, for some rows."""
+
+    numbers: Mapping[Any, Floats]  # by `Input`
+    # Each row's place among the known cells: -1 where missing, and past the last where unknown.
+    cells: Mapping[Factors, Ints]
+
+    def on_rows(self, rows: Ints) -> "Variables":
+        return Variables(
+            {name: values[rows] for name, values in self.numbers.items()},
+            {factors: places[rows] for factors, places in self.cells.items()},
+        )
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """The product of `numbers`, once for each coded cell of `factors` and zero outside it."""
+
+    columns: tuple[str, ...]
+    numbers: tuple[Expression, ...] = ()
+    factors: Factors = ()
+    coded: tuple[int, ...] = ()  # places among the known cells of `factors`
+
+    @property
+    def inputs(self) -> list[Input]:
+        return [read for expression in self.numbers for read in inputs_of(expression)]
+
+    @property
+    def sources(self) -> list[str]:
+        return [*map(column_of, self.inputs), *self.factors]
+
+    @property
+    def crossings(self) -> list[Factors]:
+        """Those whose known cells it needs."""
+        compared = [(read[1],) for read in self.inputs if isinstance(read, tuple)]
+        return [self.factors, *compared] if self.factors else [*compared]
+
+    @property
+    def width(self) -> int:
+        cells = len(self.coded) if self.factors else 1
+        return cells * math.prod(map(width_of, self.numbers))
+
+    def learned(self, variables: Variables) -> "Recipe":
+        numbers = tuple(learn(expression, variables.numbers) for expression in self.numbers)
+        return self if numbers == self.numbers else replace(self, numbers=numbers)
+
+    def product(self, variables: Variables, row_numbers: Sequence[int] | Ints) -> Floats:
+        """The numeric part, (rows, k). It is NaN only where a value is missing."""
+        rows = len(row_numbers)
+        product = np.ones((rows, 1))
+        with np.errstate(all="ignore"):
+            for order, expression in enumerate(self.numbers):
+                values = evaluate(expression, variables.numbers).reshape(rows, width_of(expression))
+                if order:
+                    values = product[:, :, None] * values[:, None, :]
+                product = values.reshape(rows, math.prod(values.shape[1:]))
+        if self.numbers and not np.isfinite(product).all():
+            sources = {name: variables.numbers[name] for name in self.inputs}
+            missing = np.isnan(list(sources.values())).any(axis=0)
+            for row in np.flatnonzero(~np.isfinite(product).all(axis=1) & ~missing)[:1]:
+                where = ", ".join(
+                    f"{read!r} is {values[row]:g}"
+                    if isinstance(read, str)
+                    else f"{read[1]!r} is {'' if values[row] else 'not '}{read[2]!r}"
+                    for read, values in sources.items()
+                )
+                raise InputError(
+                    f"{quoted(self.columns[0])} is not a finite number in row "
+                    f"{row_numbers[row] + 1:,}, where {where}"
+                )
+        return product
+
+    def slots(self, variables: Variables) -> Ints:
+        """Each row's place among the coded cells; -1 if its cell has no column, or is missing."""
+        cells = variables.cells[self.factors]
+        slots = np.full(max(cells.max(initial=0), *self.coded, 0) + 2, -1)
+        slots[list(self.coded)] = np.arange(len(self.coded))
+        return slots[cells]
+
+    def fill(self, out: Floats, variables: Variables, row_numbers: Sequence[int] | Ints) -> None:
+        """Write the term's columns into `out`, which holds zeros."""
+        product = self.product(variables, row_numbers)
+        if not self.factors:
+            out[:] = product
+            return
+        slots = self.slots(variables)
+        rows = np.flatnonzero(slots >= 0)
+        for part in range(product.shape[1]):
+            out[rows, slots[rows] * product.shape[1] + part] = product[rows, part]
+        out[(variables.cells[self.factors] < 0) | np.isnan(product[:, 0])] = np.nan
+
+    def combine(
+        self, coefficients: Floats, variables: Variables, rows: int, shares: Floats | None
+    ) -> Floats:
+        """The term's columns times their coefficients, without forming the columns.
+
+        An unknown cell gets the average of the known ones, weighted by their `shares`.
+        """
+        product = self.product(variables, range(rows))
+        if not self.factors:
+            return product @ coefficients
+        by_cell = np.append(coefficients, np.zeros(product.shape[1])).reshape(-1, product.shape[1])
+        total = np.einsum("ij,ij->i", product, by_cell[self.slots(variables)])
+        cells = variables.cells[self.factors]
+        if shares is not None:
+            average = shares[list(self.coded)] @ by_cell[:-1]
+            total = np.where(cells == len(shares), product @ average, total)
+        return np.where(cells < 0, np.nan, total)
+
+
+def has_level(places: Ints, known: tuple[Cell, ...], level: str) -> Floats:
+    return np.where(places < 0, np.nan, places == known.index((level,)))

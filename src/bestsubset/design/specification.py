@@ -1,0 +1,213 @@
+"""A table and the user's options, settled into a response, terms and one set of rows."""
+
+from dataclasses import replace
+from numbers import Integral
+from typing import Any
+
+import numpy as np
+
+from bestsubset.design.columns import check_no_missing_code, read_quantity
+from bestsubset.design.frame import Frame
+from bestsubset.design.options import CandidateOptions
+from bestsubset.design.recipes import Recipe, Variables, columns_of, inputs_of, width_of
+from bestsubset.design.sample import Sample, check_range, fix_rows, gap_list
+from bestsubset.design.terms import Part, Terms, is_column, loose_name
+from bestsubset.errors import InputError
+from bestsubset.keywords import unknown
+from bestsubset.linalg.observations import Floats
+from bestsubset.tables.table import listed, quoted
+
+
+class Study:
+    def __init__(self, table: Any, response: Any, options: CandidateOptions) -> None:
+        self.frame = frame = Frame(table)
+        self.options = options = _as_spelt(options, frame)
+        self.notes = frame.notes
+        self.intercept = bool(options.intercept)
+        self.absent: dict[str, str] = {}  # names that cannot be in a model, and why
+        self.unmatched: list[str] = []  # exclusions that may name a column of a split factor
+        self._roles: dict[str, str] = {}  # columns that are not predictors
+        for name in (*options.factors, *map(str, options.reference)):
+            frame.place(name)
+
+        formula = None
+        if options.formula is not None:
+            from bestsubset.design.formula import Formula
+
+            formula = Formula(options.formula, frame.place)
+        left = formula.response if formula else None
+        self.response, numbers = self._read_response(frame.spelt(response), left)
+        self.weights_name, weights = self._read_weights(options.weights)
+        left_out = self._roles.keys() | set(options.exclude)
+        columns = [name for name in frame.places if name not in left_out]
+        if formula is None:
+            self.terms = Terms(columns)
+        else:
+            products, intercept = formula.expand(columns)
+            self.terms = Terms(products=products)
+            self.intercept &= intercept
+            if self.terms.made_of([self.response]) and self._roles:
+                raise InputError(f"{quoted(self.response.label)} is both the response and a term")
+        self._exclude()
+        self._fix_sample(numbers, weights, written=formula.columns.values() if formula else ())
+
+        used = self.rows.used
+        self.weights = None if weights is None else weights[used]
+        self.outcome = Variables(numbers, {}).on_rows(used)
+        recipe = Recipe((self.response.label,), (self.response.expression,))
+        self.response_recipe = recipe.learned(self.outcome)
+        self.y = self.response_recipe.product(self.outcome, used)[:, 0]
+        self._check_response()
+
+    @property
+    def predictors_only(self) -> bool:
+        return not self._roles
+
+    def _read_response(self, given: Any, left: Part | None) -> tuple[Part, dict[str, Floats]]:
+        if isinstance(given, str) and "~" in given and given not in self.frame.places:
+            raise InputError(f"{quoted(given)} is not a column; give it as the formula instead")
+        if isinstance(given, str | Integral):
+            part = left or Part(str(given), str(given))
+            if str(given) not in columns_of(part.expression):
+                raise InputError(
+                    f"the response is given as {given!r}, but the formula's is {part.label!r}"
+                )
+        elif given is not None:
+            if left is not None:
+                raise InputError("the response is given twice: as a vector, and in the formula")
+            name, values = self._read_vector(given, "the response")
+            name = name or "y"
+            return Part(name, name), {name: values}
+        elif left is None:
+            raise InputError("there is no response: name its column, or write it before the ~")
+        else:
+            part = left
+        names = columns_of(part.expression)
+        if part.categorical or width_of(part.expression) > 1 or names != inputs_of(part.expression):
+            raise InputError(f"the response {quoted(part.label)} must be one numeric column")
+        return part, {name: self._read_column(name, "the response") for name in names}
+
+    def _read_weights(self, given: Any) -> tuple[str | None, Floats | None]:
+        if given is None:
+            return None, None
+        if isinstance(given, str | Integral):
+            name: str | None = str(given)
+            weights = self._read_column(str(given), "the weights column")
+        else:
+            name, weights = self._read_vector(given, "the weights vector")
+        for row in np.flatnonzero(weights < 0)[:1]:
+            raise InputError(
+                f"weights cannot be negative, but row {row + 1:,} has {weights[row]:g}"
+            )
+        return name or "weights", weights
+
+    def _read_column(self, name: str, role: str) -> Floats:
+        if name in self.options.factors:
+            raise InputError(f"{role} {quoted(name)} cannot be a factor")
+        self._roles[name] = f"it is {role}"
+        return read_quantity(self.frame.column(name), f"{role} {quoted(name)}", self.notes)
+
+    def _read_vector(self, given: Any, role: str) -> tuple[str | None, Floats]:
+        series = self.frame.vector(given, role)
+        name = None if series.name is None else str(series.name)
+        if name in self.frame.places:
+            column = self.frame.column(name).reset_index(drop=True)
+            if column.equals(series.reset_index(drop=True)):
+                self._roles[name] = f"it is {role}"
+                self.notes.append(f"Column {quoted(name)} is {role}, so it is not a candidate.")
+        return name, read_quantity(series, role, self.notes)
+
+    def _exclude(self) -> None:
+        """A term goes with those that need it; any other column, with all terms that use it."""
+        terms, excluded = self.terms, set()
+        written = terms.parts.items() if self.options.exclude else ()
+        made = {loose_name(name): name for name, parts in written if not is_column(parts)}
+        columns = set()
+        for name in self.options.exclude:
+            if name in terms.parts or (name not in self.frame.places and loose_name(name) in made):
+                excluded.add(name if name in terms.parts else made[loose_name(name)])
+            elif name in self.frame.places:
+                columns.add(name)
+            elif self.options.split_factors:
+                self.unmatched.append(name)
+            else:
+                raise unknown(name, [*self.frame.places, *made.values()], "column or term")
+        following = set(terms.using(columns))
+        lost = {"strong": any, "weak": all}.get(self.options.hierarchy)
+        for name in terms.parts if excluded and lost else ():
+            margins = terms.margins(name)
+            if lost and margins and lost(m in excluded or m in following for m in margins):
+                following.add(name)
+        if following := following - excluded:
+            self.notes.append(f"Excluded with what they are made of: {listed(sorted(following))}.")
+        self.absent |= self._roles | dict.fromkeys(excluded | columns | following, "it is excluded")
+        terms.remove(excluded | following)
+
+    def _fix_sample(
+        self, response: dict[str, Floats], weights: Floats | None, written: Any
+    ) -> None:
+        frame, options = self.frame, self.options
+        declared = {*options.factors, *map(str, options.reference)}
+        for parts in self.terms.parts.values():
+            columns = (str(part.expression) for part in parts if part.categorical)
+            declared.update(name for name in columns if not frame.numeric[frame.places[name]])
+        sources = self.terms.sources()
+        self.sample = sample = Sample(frame, sources, declared)
+        if frame.named and sources:
+            sample.set_aside_counters({*options.include, *written}, frame.names[0])
+        self._drop_unusable()
+
+        required = {name: np.isnan(values) for name, values in response.items()}
+        zero_weight = np.zeros(frame.rows, bool)
+        if weights is not None:
+            required[str(self.weights_name)], zero_weight = np.isnan(weights), weights == 0
+        gaps = sample.missing(set(self.terms.sources()))
+        self.rows = rows = fix_rows(required, gaps, zero_weight, options.max_dropped)
+        sample.keep_rows(rows.used)
+        if rows.dropped:
+            causes = [f"missing values in {gap_list(rows.missing)}"] * bool(rows.missing)
+            causes += [f"a weight of 0 ({rows.zero_weight:,})"] * bool(rows.zero_weight)
+            self.notes.append(
+                f"Dropped {rows.dropped:,} of {frame.rows:,} rows for {' and '.join(causes)}."
+            )
+            self._drop_unusable()
+        sample.check_ranges(set(self.terms.sources()), rows.used)
+        for name, values in response.items():
+            check_range(values[rows.used], f"the response {quoted(name)}", rows.used)
+        if frame.named and not options.keep_codes:
+            self._check_codes(response)
+
+    def _check_codes(self, response: dict[str, Floats]) -> None:
+        parts = (part for parts in self.terms.parts.values() for part in parts)
+        levels = {part.expression for part in parts if part.categorical}
+        columns = {name: values[self.rows.used] for name, values in response.items()}
+        check_no_missing_code(columns | self.sample.far_reaching({*self.terms.sources()} - levels))
+
+    def _drop_unusable(self) -> None:
+        self.sample.set_aside_constants(keep_ones=not self.intercept)
+        set_aside = self.sample.set_aside
+        unusable = self.terms.using(set_aside)
+        self.absent |= dict.fromkeys(unusable, "a column that it uses is set aside") | set_aside
+        self.terms.remove(unusable)
+
+    def _check_response(self) -> None:
+        what = f"the response {quoted(self.response.label)}"
+        check_range(self.y, what, self.rows.used)
+        if self.weights is not None:
+            check_range(self.weights, "the weight", self.rows.used)
+        if (self.y == (self.y[0] if self.intercept else 0)).all():
+            raise InputError(
+                f"{what} is {self.y[0]:g} in every row, so there is nothing to explain"
+            )
+
+
+def _as_spelt(options: CandidateOptions, frame: Frame) -> CandidateOptions:
+    """With the columns that the options name in the table's own case."""
+    return replace(
+        options,
+        include=tuple(map(frame.spelt, options.include)),
+        exclude=tuple(map(frame.spelt, options.exclude)),
+        factors=tuple(map(frame.spelt, options.factors)),
+        reference={frame.spelt(name): level for name, level in options.reference.items()},
+        weights=frame.spelt(options.weights),
+    )

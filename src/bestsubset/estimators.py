@@ -1,0 +1,169 @@
+"""Best subset selection as a scikit-learn regressor and feature selector."""
+
+import warnings
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import Any, Self
+
+import numpy as np
+from sklearn.base import BaseEstimator, RegressorMixin
+from sklearn.exceptions import ConvergenceWarning
+from sklearn.feature_selection import SelectorMixin
+from sklearn.utils import Tags, check_array, check_consistent_length, column_or_1d
+from sklearn.utils.validation import check_is_fitted, validate_data
+
+from bestsubset.design.frame import Frame
+from bestsubset.errors import InputError
+from bestsubset.linalg.observations import Flags, Floats
+from bestsubset.results import INTERCEPT
+from bestsubset.selection.select import select
+
+
+class BestSubsetRegressor(RegressorMixin, SelectorMixin, BaseEstimator):
+    """Linear regression on the best subset of the columns of X.
+
+    The parameters are keywords of `bestsubset.select`, and one more: `weights_as_counts`.
+    While it is true, a `sample_weight` of whole numbers counts repeated rows, as scikit-learn
+    expects, so that n in the criteria is their sum. Any other weights are precision weights.
+
+    Attributes:
+        result_: The `Result`, with the path and what was proved. It holds the training data.
+        terms_: The selected terms.
+        coef_: One coefficient for each name in `coef_names_`; 0 where not selected.
+        coef_names_: The columns of X or, where X has factors, the coded columns.
+        intercept_: 0 without an intercept.
+    """
+
+    def __init__(
+        self,
+        *,
+        size: int | None = None,
+        max_size: int | None = None,
+        criterion: str | None = None,
+        variance: float | None = None,
+        cv: Any = None,
+        one_se: bool = False,
+        ridge: float | Sequence[float] = 0.0,
+        loss: str = "squared",
+        bounds: Mapping[str, Any] | None = None,
+        constraints: Sequence[Any] | None = None,
+        include: Sequence[str] | None = None,
+        exclude: Sequence[str] | None = None,
+        factors: Sequence[str] | None = None,
+        split_factors: bool = False,
+        reference: Mapping[str, Any] | None = None,
+        rules: Sequence[Any] | None = None,
+        min_size: int = 0,
+        intercept: bool = True,
+        keep_codes: bool = False,
+        weights_as_counts: bool = True,
+        solver: str = "auto",
+        formulation: str | None = None,
+        time_limit: float | None = 60.0,
+        gap: float = 0.0,
+        threads: int | None = None,
+        seed: int = 0,
+        solver_options: Mapping[str, Any] | None = None,
+    ) -> None:
+        self.size = size
+        self.max_size = max_size
+        self.criterion = criterion
+        self.variance = variance
+        self.cv = cv
+        self.one_se = one_se
+        self.ridge = ridge
+        self.loss = loss
+        self.bounds = bounds
+        self.constraints = constraints
+        self.include = include
+        self.exclude = exclude
+        self.factors = factors
+        self.split_factors = split_factors
+        self.reference = reference
+        self.rules = rules
+        self.min_size = min_size
+        self.intercept = intercept
+        self.keep_codes = keep_codes
+        self.weights_as_counts = weights_as_counts
+        self.solver = solver
+        self.formulation = formulation
+        self.time_limit = time_limit
+        self.gap = gap
+        self.threads = threads
+        self.seed = seed
+        self.solver_options = solver_options
+
+    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+        table = self._checked(X, reset=True)
+        y = _vector(column_or_1d(y, warn=True), "y")
+        keywords = self.get_params(deep=False)
+        as_counts = keywords.pop("weights_as_counts")
+        if self.criterion not in (None, "cv"):  # so that a grid search can vary it alone
+            keywords.update(cv=None, one_se=False)
+        if sample_weight is not None:
+            keywords["weights"] = weights = _vector(sample_weight, "sample_weight")
+            check_consistent_length(y, weights)
+            if not weights.any():
+                raise InputError("Every sample_weight is zero.")
+            if as_counts and (weights >= 0).all() and (weights % 1 == 0).all():
+                keywords["sample_size"] = int(weights.sum())
+        check_consistent_length(table, y)
+        self.result_ = result = select(table, y, **keywords)
+        coefficients, coded = result.best.coefficients, list(result.candidates.column_names)
+        self.terms_ = result.best.terms
+        self.coef_names_ = self._names if set(coded) <= set(self._names) else coded
+        self.coef_ = np.array([coefficients.get(name, 0.0) for name in self.coef_names_])
+        self.intercept_ = coefficients.get(INTERCEPT, 0.0)
+        predictor = result.best.predictor
+        coding = replace(predictor.coding, shares=result.candidates.cell_shares())
+        self._predictor = replace(predictor, coding=coding)
+        if result.interrupted:
+            raise KeyboardInterrupt  # or a grid search would go on; the model so far is kept
+        if result.status not in ("optimal", "gap_limit") and result.advice:
+            message = f"The model is not proved optimal. {result.advice}"
+            warnings.warn(message, ConvergenceWarning, stacklevel=2)
+        return self
+
+    def predict(self, X: Any) -> Floats:
+        """A level that the training rows lacked gets the average of those that they had."""
+        check_is_fitted(self)
+        return self._predictor.predict(self._checked(X, reset=False))
+
+    def _get_support_mask(self) -> Flags:
+        check_is_fitted(self)
+        needed = set(self.result_.best.predictor.coding.sources)
+        return np.array([name in needed for name in self._names], dtype=bool)
+
+    def _checked(self, X: Any, reset: bool) -> Any:
+        """X under the names that it was fitted with. Tables keep their factors."""
+        if not hasattr(X, "columns") and self.factors is None:
+            X = validate_data(self, X, reset=reset, dtype=np.float64, ensure_min_samples=1 + reset)
+            if reset:
+                self._names = [f"x{place}" for place in range(X.shape[1])]
+            if reset or not hasattr(self, "feature_names_in_"):
+                return X
+        else:
+            validate_data(self, X, reset=reset, skip_check_array=True)
+        frame = Frame(X)
+        if reset:
+            self._names = frame.names
+        table = frame.data.set_axis(self._names, axis=1)
+        missing = table.drop(columns=list(self.exclude or ()), errors="ignore").isna().any()
+        if missing.any():
+            raise InputError(
+                f"X has missing values (NaN) in {list(missing.index[missing])}. "
+                "Impute them in a Pipeline, or drop those rows."
+            )
+        return table
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.target_tags.required = True
+        return tags
+
+
+def _vector(values: Any, name: str) -> Floats:
+    vector = check_array(values, ensure_2d=False, dtype=np.float64, input_name=name)
+    if vector.ndim != 1:
+        raise InputError(f"{name} must be a vector, with one value for each row.")
+    return vector

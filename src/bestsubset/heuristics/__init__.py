@@ -1,0 +1,1 @@
+"""Good models without a proof: warm starts and local search."""

@@ -1,0 +1,231 @@
+"""Greedy moves between models. Each takes the least violation of the rules, then the least loss."""
+
+import heapq
+import time
+from collections import defaultdict
+from collections.abc import Collection
+from typing import NamedTuple
+
+import numpy as np
+
+from bestsubset.heuristics.updating_fit import Design, UpdatingFit
+from bestsubset.linalg.observations import Floats, Ints
+from bestsubset.losses.criteria import Numbers
+from bestsubset.rules.feasibility import Undecided, permitted_model
+from bestsubset.rules.linear_rules import Violations
+from bestsubset.search.interface import Search
+from bestsubset.search.problem import TIE, Support
+
+# A scan for swaps tries the terms that are cheapest to drop: this many, within this many cells.
+_LEAVING = 32
+_LEAVING_WITH_BLOCKS = 8
+_SWAP_CELLS = 1 << 21
+_UNDEFINED = 1e300  # the merit of a model that has no score: last, but not barred
+_LEAST_FOR_RULES = 1.0  # seconds, even when the time is up
+
+
+class LocalSearch:
+    """Notes the permitted models that it meets; `submit` offers the best of them."""
+
+    def __init__(self, search: Search, design: Design) -> None:
+        self.search = search
+        self.design = design
+        self.violations = Violations(search.problem.rules)
+        self.has_rules = len(search.problem.rules) > 0
+        self._sizes = frozenset(search.goal.sizes)
+        self._noted: dict[int, dict[Support, float]] = defaultdict(dict)
+        self._local_optima: set[Support] = set()
+        most = _LEAVING_WITH_BLOCKS if design.blocks else _LEAVING
+        self._leaving = max(2, min(most, _SWAP_CELLS // max(design.standard.width, 1)))
+        self._seconds_for_rules = max(_LEAST_FOR_RULES, search.deadline.seconds_left / 2)
+
+    def permitted_model(self, size: int) -> Support | None:
+        """None if there is none, or if the time that all such questions share runs out."""
+        began = time.monotonic()
+        try:
+            return permitted_model(self.search.problem.rules, size, self._seconds_for_rules)
+        except Undecided:
+            return None
+        finally:
+            self._seconds_for_rules -= time.monotonic() - began
+
+    def standing(self, fit: UpdatingFit) -> tuple[float, float]:
+        """Lower is better."""
+        return self.violations.of(fit.terms), self._merit(fit)
+
+    def grown(self, fit: UpdatingFit, barred: Collection[int] = ()) -> UpdatingFit:
+        """With one more term, which is among `barred` only if nothing else is left."""
+        gains, size = fit.gains(), len(fit.support) + 1
+        losses = self._weighed(fit.loss - gains.loss, fit.rank + gains.rank, size)
+        losses[list(barred)] = 2 * _UNDEFINED
+        losses[fit.terms] = np.inf
+        violations = self.violations.after_adding(fit.terms) if self.has_rules else None
+        return fit.plus(lowest(losses, violations))
+
+    def shrunk(self, fit: UpdatingFit) -> UpdatingFit:
+        violations = self.violations.after_dropping(fit.terms) if self.has_rules else None
+        costs, size = fit.costs(), len(fit.support) - 1
+        losses = self._weighed(fit.loss + costs.loss, fit.rank - costs.rank, size)
+        # Reversed, so that a tie keeps the earlier columns.
+        place = lowest(losses[::-1], None if violations is None else violations[::-1])
+        return fit.minus(fit.support[-1 - place])
+
+    def swaps(self, fit: UpdatingFit, pinned: Collection[int] = ()) -> "Swaps":
+        """The exchanges worth a look, none of which drops a `pinned` term."""
+        leaving = fit.terms
+        if pinned or self.has_rules:
+            fixed = {*pinned, *self.search.problem.rules.forced.tolist()}
+            leaving = np.array([term for term in fit.support if term not in fixed], np.intp)
+        if len(leaving) > self._leaving:
+            places = np.searchsorted(fit.terms, leaving)
+            violations = self.violations.after_dropping(fit.terms)[places]
+            leaving = leaving[np.lexsort((fit.costs().loss[places], violations))[: self._leaving]]
+        if not len(leaving) or len(fit.support) == self.search.problem.terms:
+            return Swaps(fit, leaving, np.full((1, 1), np.inf), None)
+        after = self.violations.after_swapping(fit.terms, leaving) if self.has_rules else None
+        losses = fit.swaps(leaving)
+        if self.search.goal.weighing is not None:
+            losses = self._weighed(losses, self._ranks_after(fit, leaving), len(fit.support))
+            losses[:, fit.terms] = np.inf
+        return Swaps(fit, leaving, losses, after)
+
+    def descend(
+        self, fit: UpdatingFit, moves: int = 100, pinned: Collection[int] = ()
+    ) -> UpdatingFit:
+        """Swap terms while that helps."""
+        self.note(fit)
+        for _ in range(moves):
+            if fit.support in self._local_optima or self.search.deadline.stop:
+                break
+            violation, loss = self.standing(fit)
+            target = violation, -1.0 if loss <= self.design.exact else loss * (1 - TIE)
+            swaps = self.swaps(fit, pinned)
+            self._note_runners_up(swaps)
+            moved = swaps.best(target)
+            if moved is None or self.standing(moved) >= target:
+                if not pinned:
+                    self._local_optima.add(fit.support)
+                break
+            fit = moved
+            self.note(fit)
+        return fit
+
+    def score(self, fit: UpdatingFit) -> float:
+        """By the goal's criterion."""
+        return float(self._scores(fit.loss, fit.rank, len(fit.support)))
+
+    def descend_by_criterion(self, fit: UpdatingFit) -> None:
+        """Add, drop and swap terms while that improves a permitted model's score."""
+        while not self.search.deadline.stop:
+            size, gains, costs = len(fit.support), fit.gains(), fit.costs()
+            scores = self._scores(fit.loss - gains.loss, fit.rank + gains.rank, size + 1)
+            scores[
+                (self.violations.after_adding(fit.terms) > 0) | (size + 1 not in self._sizes)
+            ] = np.inf
+            dropped = self._scores(fit.loss + costs.loss, fit.rank - costs.rank, size - 1)
+            barred = (self.violations.after_dropping(fit.terms) > 0) | (size - 1 not in self._sizes)
+            scores[fit.terms] = np.where(barred, np.inf, dropped)
+            target = self.score(fit) * (1 - TIE)
+            if scores.min(initial=np.inf) < target:
+                term = int(scores.argmin())
+                moved = fit.minus(term) if term in fit.support else fit.plus(term)
+            else:
+                moved = self._swapped_by_criterion(fit)
+            if self.score(moved) >= target:
+                break
+            fit = moved
+            self.note(fit)
+        # With blocks, the best score of a size need not have its least loss.
+        self.search.incumbents.offer(fit.support)
+
+    def _swapped_by_criterion(self, fit: UpdatingFit) -> UpdatingFit:
+        swaps = self.swaps(fit)
+        if not np.isfinite(swaps.losses).any():
+            return fit
+        ranks = self._ranks_after(fit, swaps.leaving)
+        scores = self._scores(np.maximum(swaps.losses, 0.0), ranks, len(fit.support))
+        moved = swaps._replace(losses=scores).best((0.0, np.inf))
+        return fit if moved is None else moved
+
+    def note(self, fit: UpdatingFit) -> None:
+        if len(fit.support) in self._sizes and not self.violations.of(fit.terms):
+            self._noted[len(fit.support)][fit.support] = self._merit(fit)
+
+    def submit(self) -> None:
+        """Offer those of the models noted that can enter the rankings."""
+        search = self.search
+        quadratic = search.problem.objective.is_unconstrained_quadratic
+        # Under another objective, least squares ranks the models only roughly.
+        count = search.goal.nbest + (0 if quadratic else 2)
+        for size, noted in self._noted.items():
+            ranking = search.incumbents.by_size[size]
+            for support in heapq.nsmallest(count, noted, key=noted.__getitem__):
+                if search.deadline.stop and ranking.top() and not (quadratic and count == 1):
+                    break
+                if noted[support] * search.problem.data.total < ranking.cutoff or not quadratic:
+                    search.incumbents.offer(support)
+        self._noted.clear()
+
+    def _ranks_after(self, fit: UpdatingFit, leaving: Ints) -> Ints:
+        widths = self.search.problem.widths
+        return fit.rank - widths[leaving, None] + widths
+
+    def _merit(self, fit: UpdatingFit) -> float:
+        return float(self._weighed(fit.loss, fit.rank, len(fit.support)))
+
+    def _weighed(self, losses: Numbers, ranks: Numbers, size: int) -> Numbers:
+        """The losses, raised by the charge for coefficients if the goal makes one."""
+        if self.search.goal.weighing is None:
+            return losses
+        scores = self._scores(np.maximum(losses, 0.0), ranks, size)
+        return np.minimum(scores / (self.search.problem.data.total or 1.0), _UNDEFINED)
+
+    def _scores(self, losses: Numbers, ranks: Numbers, size: int) -> Numbers:
+        criterion = self.search.goal.scoring
+        assert criterion is not None
+        size = min(max(size, 0), self.search.problem.terms)
+        return criterion.score(losses * self.search.problem.data.total, ranks, size)
+
+    def _note_runners_up(self, swaps: "Swaps") -> None:
+        size, count = len(swaps.fit.support), self.search.goal.nbest
+        if count > 1 and size in self._sizes:
+            for support, loss in swaps.permitted(count):
+                self._noted[size].setdefault(support, loss)
+
+
+class Swaps(NamedTuple):
+    """The loss and the violation after each exchange of a `leaving` term for any other."""
+
+    fit: UpdatingFit
+    leaving: Ints
+    losses: Floats
+    violations: Floats | None
+
+    def best(self, target: tuple[float, float] = (np.inf, np.inf)) -> UpdatingFit | None:
+        """The best exchange, if it promises a (violation, loss) under `target`."""
+        place = divmod(lowest(self.losses, self.violations), self.losses.shape[1])
+        violation = 0.0 if self.violations is None else self.violations[place]
+        if self.losses[place] == np.inf or (violation, max(self.losses[place], 0.0)) >= target:
+            return None
+        return self.fit.minus(int(self.leaving[place[0]])).plus(place[1])
+
+    def permitted(self, count: int) -> list[tuple[Support, float]]:
+        """The best exchanges that meet the rules, and their losses."""
+        losses = self.losses
+        if self.violations is not None:
+            losses = np.where(self.violations > 0, np.inf, losses)
+        best = np.argpartition(losses, min(count, losses.size) - 1, axis=None)[:count]
+        found = []
+        for row, entering in zip(*np.unravel_index(best, losses.shape), strict=True):
+            if losses[row, entering] < np.inf:
+                terms = {*self.fit.support, int(entering)} - {self.leaving[row]}
+                found.append((tuple(sorted(terms)), float(losses[row, entering])))
+        return found
+
+
+def lowest(losses: Floats, violations: Floats | None) -> int:
+    """The flat index of the least loss, among the finite ones with the least violation."""
+    if violations is not None:
+        violations = np.where(losses < np.inf, violations, np.inf)
+        losses = np.where(violations == violations.min(), losses, np.inf)
+    return int(losses.argmin())

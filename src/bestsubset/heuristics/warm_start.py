@@ -1,0 +1,119 @@
+"""Good models at little cost: a forward pass and a backward pass, with swaps on the way."""
+
+import numpy as np
+
+from bestsubset.heuristics.local_search import LocalSearch
+from bestsubset.heuristics.updating_fit import Design, UpdatingFit
+from bestsubset.search.interface import Search
+
+_OVERSHOOT = 2  # sizes past the largest asked for: terms that help only together then enter
+_PATIENCE = 6  # sizes tried past the criterion's best so far
+_SWAP_CELLS = 4e8  # each swap reads the data once; large data gets this many cells of reading
+_FEW = 25  # terms, which the built-in search proves sooner than swaps improve them
+_SLOW_TO_FIT = 500  # columns: once the time is up, a term this wide enters last
+# Once the time is up, the path ends at this many columns, or this sum of rows × columns².
+_LATE_COLUMNS, _LATE_WORK = 300, 3e9
+_SLOW_TO_SWAP = 100  # columns, in a model where some are aliased: each swap then refits
+
+
+def warm_start(search: Search) -> None:
+    """Offer a permitted model of each size that has one, even past the deadline.
+
+    A size is left without one only if time is too short to settle the rules, or to fit so many
+    columns. With a criterion, the sizes end where they stop improving it. Nothing here is random.
+    """
+    if not search.goal.sizes:
+        return
+    local = LocalSearch(search, Design(search.problem))
+    cells = search.problem.standard.rows * search.problem.standard.width * len(search.goal.sizes)
+    moves = int(np.clip(_SWAP_CELLS / max(cells, 1), 1, 100))
+    if search.options.solver == "bnb" and search.problem.terms <= _FEW and not local.has_rules:
+        moves = 0
+    forced, by_criterion = search.problem.rules.forced, search.goal.criterion is not None
+    if by_criterion and local.design.blocks and not local.violations.of(forced):
+        # The path favours factors with many levels, which a criterion charges for.
+        local.descend_by_criterion(local.design.fit(forced))
+    fit, path = _forward(local, moves)
+    if not search.deadline.stop:
+        _backward(local, fit, path, moves)
+    local.submit()
+    _fill(local, fit)
+    if by_criterion and not search.deadline.stop:
+        for entry in search.incumbents.by_criterion.top()[:1]:
+            local.descend_by_criterion(local.design.fit(entry.support))
+        local.submit()
+
+
+def _forward(local: LocalSearch, moves: int) -> tuple[UpdatingFit, dict[int, tuple[float, float]]]:
+    """The last fit, and the standing reached at each size of the goal."""
+    search = local.search
+    sizes, criterion = search.goal.sizes, search.goal.criterion
+    last = min(sizes[-1] + _OVERSHOOT, search.problem.terms)
+    fit = local.design.fit(search.problem.rules.forced)
+    path = {}
+    best_score, stale = np.inf, 0
+    while True:
+        size = len(fit.support)
+        if size in sizes:
+            fit = _permitted(local, _improved(local, fit, moves), moves)
+            path[size] = local.standing(fit)
+            if criterion is not None and not path[size][0]:
+                score = local.score(fit)
+                best_score, stale = (score, 0) if score < best_score else (best_score, stale + 1)
+        # Past an exact fit any terms will do, and `_fill` adds them.
+        finished = fit.loss <= local.design.exact and not local.has_rules
+        if size >= last or stale >= _PATIENCE or finished or search.deadline.stop:
+            return fit, path
+        fit = local.grown(fit)
+
+
+def _backward(
+    local: LocalSearch, fit: UpdatingFit, path: dict[int, tuple[float, float]], moves: int
+) -> None:
+    while path and len(fit.support) > min(path) and not local.search.deadline.stop:
+        fit = local.shrunk(fit)
+        reached = path.get(len(fit.support))
+        if reached is not None and local.standing(fit) < reached:
+            fit = _improved(local, fit, moves)
+
+
+def _improved(local: LocalSearch, fit: UpdatingFit, moves: int) -> UpdatingFit:
+    slow = len(fit.basis.spare) and len(fit.basis.columns) > _SLOW_TO_SWAP
+    return local.descend(
+        fit, 0 if slow and len(fit.support) < local.search.goal.sizes[-1] else moves
+    )
+
+
+def _permitted(local: LocalSearch, fit: UpdatingFit, moves: int) -> UpdatingFit:
+    """The fit itself or, where swaps could not mend it, one of its size that meets the rules."""
+    if not local.violations.of(fit.terms):
+        return fit
+    support = local.permitted_model(len(fit.support))
+    return fit if support is None else local.descend(local.design.fit(support), moves)
+
+
+def _fill(local: LocalSearch, fit: UpdatingFit) -> None:
+    """Any permitted model for the sizes still without one, with no more passes over the data."""
+    search = local.search
+    incumbents, by_criterion = search.incumbents, search.goal.criterion is not None
+    empty = [size for size in search.goal.sizes if not incumbents.by_size[size].top()]
+    if not empty or (by_criterion and incumbents.by_criterion.top()):
+        return
+    merits = fit.gains().loss
+    merits[fit.terms] = 2 + fit.costs().loss
+    merits[search.problem.widths > _SLOW_TO_FIT] = -1.0
+    merits[search.problem.rules.forced] = np.inf
+    order = np.argsort(-merits, kind="stable")
+    columns = np.cumsum([0, *search.problem.widths[order]], dtype=float)
+    work = search.problem.standard.rows * columns**2
+    for size in empty:
+        total = sum(work[other] for other in incumbents.by_size if other <= size)
+        slow = columns[size] > _LATE_COLUMNS or total > _LATE_WORK
+        if slow and search.deadline.stop and any(r.top() for r in incumbents.by_size.values()):
+            return
+        if incumbents.offer(order[:size]) is None:
+            support = local.permitted_model(size)
+            if support is not None:
+                incumbents.offer(support)
+        if by_criterion and incumbents.by_criterion.top():
+            return

@@ -1,0 +1,68 @@
+"""Checks of keywords, and of the names that users give. Each error names what is at fault."""
+
+import difflib
+from collections.abc import Collection
+from numbers import Integral, Real
+from typing import Any
+
+from bestsubset.errors import InputError
+
+_SHOWN = 12
+_COMPARED = 20_000
+
+
+def check_whole(name: str, value: Any, least: int = 0) -> int:
+    if isinstance(value, bool) or not isinstance(value, Integral) or int(value) < least:
+        raise InputError(f"{name} must be a whole number, {least} or more, not {value!r}.")
+    return int(value)
+
+
+def check_count(name: str, value: Any) -> int:
+    """A number of terms, which arrays have to hold."""
+    if check_whole(name, value) >= 1 << 62:
+        raise InputError(f"{name} must be a whole number below 2^62.")
+    return int(value)
+
+
+def check_share(name: str, value: Any) -> float:
+    if not isinstance(value, Real) or not 0 < float(value) < 1:
+        raise InputError(f"{name} must lie between 0 and 1, not {value!r}.")
+    return float(value)
+
+
+def check_switch(name: str, value: Any) -> bool:
+    if value not in (True, False):
+        raise InputError(f"{name} must be True or False, not {value!r}.")
+    return bool(value)
+
+
+def check_callback(name: str, value: Any) -> Any:
+    """Now, and not when a long search first calls it. None is a function that does nothing."""
+    if value is None:
+        return lambda *_: None
+    if not callable(value):
+        raise InputError(f"{name} must be a function or None, not {value!r}.")
+    return value
+
+
+def unknown(name: str, known: Collection[str], what: str) -> InputError:
+    """The error for a name that is not among the `known` ones of its kind."""
+    wanted = name.casefold().strip()
+    folded = {other.casefold(): other for other in known}
+    near = [wanted] if wanted in folded else []
+    near = near or difflib.get_close_matches(wanted[:200], list(folded)[:_COMPARED], 1)
+    if near:
+        return InputError(f"there is no {what} {name!r}; did you mean {folded[near[0]]!r}?")
+    shown = ", ".join(repr(other[:60]) for other in list(known)[:_SHOWN])
+    more = f" and {len(known) - _SHOWN:,} more" if len(known) > _SHOWN else ""
+    return InputError(f"there is no {what} {name!r}; the choices are {shown}{more}")
+
+
+def unused(name: str, taken: set[str]) -> str:
+    """The name, numbered if it is taken; it is then taken too."""
+    free, number = name, 1
+    while free in taken:
+        number += 1
+        free = f"{name} ({number})"
+    taken.add(free)
+    return free

@@ -1,0 +1,1 @@
+"""Factorisations, the aliasing rule and careful arithmetic, on arrays."""

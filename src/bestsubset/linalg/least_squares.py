@@ -1,0 +1,208 @@
+"""The least-squares fit of one set of columns, and the one rule for aliasing."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+from scipy.linalg import lapack
+
+from bestsubset.linalg.compensated import Pair, exact_dot, shifted_dot, two_sum
+from bestsubset.linalg.compression import Compressed, compress, triangle
+from bestsubset.linalg.observations import ALIASING, Flags, Floats, Ints, Observations
+
+_RSS_ACCURACY = 1e-11
+
+
+@dataclass(frozen=True, eq=False)
+class LeastSquares:
+    """Arrays follow the order of the columns asked for."""
+
+    rss: float
+    rank: int  # the intercept counts
+    coefficients: Floats  # 0 where not `kept`
+    kept: Flags  # a basis: of aliased columns, the earlier ones stay
+    identifiable: Flags  # False for every column that takes part in an exact dependence
+    inverse_factor: Floats  # U, with UU' the inverse of the kept columns' centred cross-products
+    means: Floats
+    origin: Floats  # a point among the rows, y's last; zeros without an intercept
+    level: float  # the intercept, when the columns and y are measured from `origin`
+    remainders: Floats | None  # as in Refined
+
+    @property
+    def intercept(self) -> float:
+        """0 when the model has none."""
+        return intercept_from(self.origin, self.level, self.coefficients).high
+
+
+def intercept_from(origin: Floats, level: float, coefficients: Floats) -> Pair:
+    return exact_dot(origin[:-1], -coefficients, origin[-1], level)
+
+
+def residuals_from(
+    data: Observations, columns: Ints, origin: Floats, coefficients: Floats
+) -> Floats:
+    """With the columns and y measured from `origin`; right even where large coefficients cancel."""
+    weights, residuals = np.append(-coefficients, 1.0), np.empty(data.rows)
+    for rows in data.row_chunks(len(columns)):
+        values = np.column_stack([data.x[rows, columns], data.y[rows]])
+        residuals[rows] = shifted_dot(values, origin, weights)
+    return residuals
+
+
+def least_squares(data: Observations, columns: Ints) -> LeastSquares:
+    """Fit ascending `columns` by QR."""
+    return fit_compressed(compress(data, columns), columns)
+
+
+def fit_compressed(compressed: Compressed, columns: Ints) -> LeastSquares:
+    """Fit ascending `columns`, which must be among those compressed."""
+    data = compressed.data
+    places = np.searchsorted(compressed.columns, columns)
+    centred, means = compressed.factor[:, places], compressed.means[places]
+    lengths = compressed.reference_lengths[places]
+    scaled = centred / lengths
+    kept, factor, inverse = independent_columns(scaled, compressed.factor[:, -1])
+    rank = len(inverse)
+    solution = _solve_triangle(factor[:rank, :rank], factor[:rank, -1])
+    coefficients = np.zeros(len(columns))
+    coefficients[kept] = solution / lengths[kept]
+    rss = float(np.square(factor[rank:, -1]).sum())
+    inverse_factor = inverse / lengths[kept, None]
+    rss, coefficients, origin, level, remainders = refined(
+        compressed, places, coefficients, rss, lambda: np.eye(len(kept))[:, kept] @ inverse_factor
+    )
+    return LeastSquares(
+        rss=rss,
+        rank=rank + data.intercept,
+        coefficients=coefficients,
+        kept=kept,
+        identifiable=_identifiable(scaled, kept),
+        inverse_factor=inverse_factor,
+        means=means,
+        origin=origin,
+        level=level,
+        remainders=remainders,
+    )
+
+
+class Refined(NamedTuple):
+    rss: float
+    coefficients: Floats
+    origin: Floats
+    level: float
+    remainders: Floats | None = None  # what rounding took from the coefficients, where it matters
+
+
+def refined(
+    compressed: Compressed,
+    places: Ints,
+    coefficients: Floats,
+    rss: float,
+    free_directions: Callable[[], Floats],
+) -> Refined:
+    """The fit as it is or, where the factor has lost digits, after a step of iterative refinement.
+
+    The step is along `free_directions()`, whose fitted values must be orthonormal.
+    """
+    data = compressed.data
+    # Rounding moves the residual by about precision × (|y| + Σ|β||x|).
+    reach = np.abs(coefficients) @ compressed.lengths[places] + data.total**0.5
+    error, length = compressed.precision * reach, rss**0.5
+    if error <= _RSS_ACCURACY * length or (length + error) ** 2 <= data.exact_rss:
+        level = compressed.offsets[-1] - compressed.offsets[places] @ coefficients
+        return Refined(rss, coefficients, compressed.origin[np.append(places, -1)], float(level))
+    columns = compressed.columns[places]
+    origin = data.reference_row(columns)
+    residuals = residuals_from(data, columns, origin, coefficients)
+    weighted = residuals - data.mean(residuals) * data.intercept
+    weighted *= 1.0 if data.weights is None else data.weights
+    chunks, directions = list(data.row_chunks(len(columns))), free_directions()
+    gradient = sum(weighted[rows] @ (data.x[rows, columns] - origin[:-1]) for rows in chunks)
+    step = directions @ (gradient @ directions)
+    for rows in chunks:
+        residuals[rows] -= (data.x[rows, columns] - origin[:-1]) @ step
+    left, mean = data.centre(residuals[:, None])
+    coefficients, remainders = two_sum(coefficients, step)
+    level = mean[0] + (compressed.means[places] - origin[:-1]) @ remainders
+    return Refined(float(np.square(left).sum()), coefficients, origin, float(level), remainders)
+
+
+def independent_columns(scaled: Floats, y: Floats) -> tuple[Flags, Floats, Floats]:
+    """Apply the aliasing rule to centred columns that were divided by their reference lengths.
+
+    Returns the columns kept, R of [kept columns, y], and the inverse of the kept columns' R.
+    """
+    kept = np.ones(scaled.shape[1], dtype=bool)
+    factor = triangle(np.column_stack([scaled, y]))
+    while True:
+        places = np.flatnonzero(kept)
+        rank = len(places)
+        pivots = np.zeros(rank)
+        pivots[: len(factor)] = np.abs(factor.diagonal()[:rank])
+        if (pivots < ALIASING).any():
+            # Pivots after the first tiny one mean nothing, but a column that the columns
+            # before that one already span can go in the same step.
+            first = int(np.argmax(pivots < ALIASING))
+            gone = np.linalg.norm(factor[first:, :rank], axis=0) < ALIASING
+            gone[:first] = False
+        else:
+            inverse = lapack.dtrtri(factor[:rank, :rank])[0] if rank else np.empty((0, 0))
+            # What is left of a column after all the others is 1 / |its row of the inverse|.
+            spanned = np.flatnonzero(np.linalg.norm(inverse, axis=1) * ALIASING > 1)
+            if not len(spanned):
+                return kept, factor, inverse
+            first = spanned[-1]
+            gone = np.arange(rank) == first
+        kept[places[gone]] = False
+        factor = factor[:, np.append(~gone, True)]
+        if first < len(factor):
+            tail = triangle(factor[first:, first:])
+            factor = factor[: first + len(tail)]
+            factor[first:, first:] = tail
+
+
+def _solve_triangle(factor: Floats, right: Floats) -> Floats:
+    return lapack.dtrtrs(factor, right)[0] if len(factor) else right
+
+
+def aliased_shares(scaled: Floats, kept: Flags) -> tuple[Floats, Floats]:
+    """Each aliased column as multiples of the kept ones, and the length that they leave of it."""
+    rank = int(kept.sum())
+    factor = triangle(np.column_stack([scaled[:, kept], scaled[:, ~kept]]))
+    shares = _solve_triangle(factor[:rank, :rank], factor[:rank, rank:])
+    return shares, np.linalg.norm(factor[rank:, rank:], axis=0)
+
+
+def _identifiable(scaled: Floats, kept: Flags) -> Flags:
+    identifiable = kept.copy()
+    if kept.any() and not kept.all():
+        identifiable[kept] = np.abs(aliased_shares(scaled, kept)[0]).max(axis=1) < np.sqrt(ALIASING)
+    return identifiable
+
+
+def dependence(scaled: Floats, kept: Flags, aliased: int) -> Floats:
+    """Multiples of the `scaled` columns that add up to nothing, with 1 for the `aliased` one.
+
+    Between near-copies, rounding gives a share to columns that take no part. Theirs is made 0.
+    """
+
+    def fitted(members: Ints) -> tuple[Floats, Floats, float]:
+        """The shares, what would be left without each, and what is left."""
+        factor, rank = triangle(scaled[:, np.append(members, aliased)]), len(members)
+        shares = _solve_triangle(factor[:rank, :rank], factor[:rank, -1])
+        inverse = lapack.dtrtri(factor[:rank, :rank])[0] if rank else np.empty((0, 0))
+        needs = np.abs(shares) / np.linalg.norm(inverse, axis=1)
+        return shares, needs, float(np.linalg.norm(factor[rank:, -1]))
+
+    members = np.flatnonzero(kept)
+    shares, needs, left = fitted(members)
+    allowed = max(2 * left, 1e-3 * ALIASING * (1 + np.abs(shares).sum()))
+    while len(members) and needs.min() < allowed:
+        fewer = members[needs >= allowed]
+        if fitted(fewer)[2] > 2 * allowed:  # near-copies stand in for each other: one must stay
+            fewer = np.delete(members, needs.argmin())
+        members, (shares, needs, _) = fewer, fitted(fewer)
+    multiples = np.zeros(len(kept))
+    multiples[members], multiples[aliased] = -shares, 1.0
+    return multiples

@@ -1,0 +1,116 @@
+"""The data as searches see it: centred, weighted, each term orthonormal, y of unit length."""
+
+from functools import cached_property
+
+import numpy as np
+from scipy import sparse
+
+from bestsubset.linalg.compression import QR_PRECISION, Compressed, compress_quickly
+from bestsubset.linalg.least_squares import ALIASING, independent_columns
+from bestsubset.linalg.observations import Floats, Ints, Observations
+
+_CELLS_PER_CHUNK = 1 << 19
+_SINGLE_PRECISION_CELLS = 1 << 23
+
+
+class StandardForm:
+    """Standard column j belongs to the same term as the user's column j.
+
+    A column that adds no rank to its own term is all zeros, and not `live`. With more rows than
+    columns, the rows are compressed, so nothing here depends on their number. An RSS in these
+    units, times `data.total`, is in the user's.
+    """
+
+    def __init__(self, data: Observations, starts: Ints) -> None:
+        self.data = data
+        self.starts = starts
+        self.width = width = data.x.shape[1]
+        self.y_length = np.sqrt(data.total) or 1.0
+        self.compressed: Compressed | None = None
+        if data.rows > width:
+            self.compressed = compress_quickly(data, np.arange(width))
+            self.precision = self.compressed.precision
+            self.y = self.compressed.factor[:, -1] / self.y_length
+        else:
+            self.precision = QR_PRECISION
+            self.y = data.centre(data.y[:, None])[0][:, 0] / self.y_length
+        self.rows = len(self.y)
+
+        # Very wide data is scanned in single precision, to halve both memory and time.
+        self._single = data.rows <= width and data.x.size > _SINGLE_PRECISION_CELLS
+        self._stored = np.empty((width, self.rows), np.float32 if self._single else np.float64)
+        self._scales = np.zeros(width)
+        self._blocks: dict[int, Floats] = {}
+        # How much standardising magnified a change relative to the reference length.
+        self.amplification = np.ones(width)
+        step = max(1, _CELLS_PER_CHUNK // self.rows)
+        for first in range(0, width, step):
+            self._scale_columns(slice(first, first + step))
+        for term in np.flatnonzero(np.diff(starts) > 1):
+            self._orthonormalise(int(term))
+        self.live = self._scales > 0
+        # `correlate` is right to within this share of the vector's length.
+        self.correlation_error = 6e-8 * (self.rows + 2) if self._single else 1e-14
+
+    def columns(self, columns: Ints) -> Floats:
+        """(rows, len(columns)), to full precision."""
+        if not self._single:
+            return self._stored[columns].T
+        mixing = self.transform[:, columns]
+        sources = np.unique(mixing.indices)
+        return self._centred(sources)[0] @ mixing[sources]
+
+    def correlate(self, vectors: Floats) -> Floats:
+        """Every column's product with a vector (rows,), or with several (rows, k)."""
+        product = self._stored @ vectors.astype(self._stored.dtype, copy=False)
+        return product.astype(np.float64, copy=False)
+
+    @cached_property
+    def gram(self) -> Floats:
+        """All cross-products, columns × columns: not for very wide data."""
+        matrix = self.columns(np.arange(self.width))
+        return matrix.T @ matrix
+
+    @cached_property
+    def transform(self) -> sparse.csc_array:
+        """The user's coefficients are `transform @ standard coefficients * y_length`."""
+        alone = np.repeat(np.diff(self.starts) == 1, np.diff(self.starts))
+        matrix = sparse.diags_array(self._scales * alone, format="coo")
+        rows, columns, values = [matrix.row], [matrix.col], [matrix.data]
+        for term, block in self._blocks.items():
+            row, column = np.nonzero(block)
+            rows.append(row + self.starts[term])
+            columns.append(column + self.starts[term])
+            values.append(block[row, column])
+        places = (np.concatenate(rows), np.concatenate(columns))
+        return sparse.csc_array((np.concatenate(values), places), shape=matrix.shape)
+
+    def _centred(self, columns: Ints | slice) -> tuple[Floats, Floats]:
+        if self.compressed is None:
+            return self.data.centre(self.data.x[:, columns])
+        return self.compressed.factor[:, :-1][:, columns], self.compressed.means[:-1][columns]
+
+    def _measure(self, columns: slice) -> tuple[Floats, Floats, Floats]:
+        """Centred columns, their lengths, and their reference lengths for the aliasing rule."""
+        centred, means = self._centred(columns)
+        lengths = np.sqrt(np.einsum("ij,ij->j", centred, centred))
+        places = np.arange(*columns.indices(self.width))
+        return centred, lengths, self.data.reference_lengths(places, lengths, means)
+
+    def _scale_columns(self, columns: slice) -> None:
+        centred, lengths, reference = self._measure(columns)
+        live = lengths >= ALIASING * reference
+        self._scales[columns] = scales = live / np.where(lengths > 0, lengths, np.inf)
+        self.amplification[columns] = np.maximum(reference * scales, 1.0)
+        self._stored[columns] = (centred * scales).T
+
+    def _orthonormalise(self, term: int) -> None:
+        columns = slice(self.starts[term], self.starts[term + 1])
+        centred, _, reference = self._measure(columns)
+        kept, _, inverse = independent_columns(centred / reference, self.y)
+        block = np.zeros((len(kept), len(kept)))
+        block[np.ix_(kept, kept)] = inverse / reference[kept, None]
+        self._blocks[term] = block
+        self._scales[columns] *= kept
+        self.amplification[columns] = np.maximum(np.abs(block.T * reference).max(axis=1), 1.0)
+        self._stored[columns] = (centred @ block).T

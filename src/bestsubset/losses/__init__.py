@@ -1,0 +1,1 @@
+"""What is minimised: the losses, ridge and limits on coefficients, and the criteria."""

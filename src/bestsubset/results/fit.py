@@ -1,0 +1,161 @@
+"""One model, with the figures of its verified refit."""
+
+from dataclasses import dataclass, field, fields
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from bestsubset.design.candidate_set import CandidateSet
+from bestsubset.design.matrix import INTERCEPT
+from bestsubset.errors import InputError, how_to_install
+from bestsubset.files import FilePath
+from bestsubset.linalg.compensated import careful_dot
+from bestsubset.linalg.least_squares import least_squares
+from bestsubset.linalg.observations import Floats, Ints
+from bestsubset.results.predictor import Predictor
+from bestsubset.results.records import Displayed, Record, plain
+from bestsubset.search.problem import Status, Support
+
+AFTER_SELECTION = (
+    "If these terms were selected on the same rows, the tests and intervals are too optimistic "
+    "and not valid. bestsubset.infer selects on some rows and tests on the others."
+)
+_EQUATION_ERROR = 1e-5  # in a fitted value, as a share of the response's standard deviation
+_NOT_RECORDED = ("candidates", "support", "columns")
+_ONLY_WHERE_THEY_APPLY = ("least_squares", "top", "tests")
+
+
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class Fit(Displayed):
+    """A criterion is None where it is undefined, and `bound` and `gap` where nothing was proved."""
+
+    size: int
+    terms: list[str]
+    coefficients: dict[str, float]  # those that reach `objective`; 0 for an aliased column
+    objective: float
+    bound: float | None = None
+    gap: float | None = None
+    status: Status = "heuristic"
+    rss: float
+    r2: float | None
+    adj_r2: float | None
+    cp: float | None
+    aic: float | None
+    aicc: float | None
+    bic: float | None
+    ebic: float | None
+    ebicc: float | None
+    rank: int  # the intercept counts
+    exact: bool  # what is left of the response is rounding
+    not_identifiable: list[str]
+    broken_rules: list[str]
+    notes: list[str] = field(default_factory=list)
+    least_squares: dict[str, float] | None = None  # the plain refit, under another objective
+    top: list["Fit"] | None = None  # with `nbest`: this model, then its runners-up
+    tests: Record | None = None  # only for a model that the user named
+    candidates: CandidateSet
+    support: Support
+    columns: Ints
+
+    @property
+    def n_coefficients(self) -> int:
+        return len(self.coefficients)
+
+    @cached_property
+    def digits(self) -> int:
+        """The significant digits that coefficients need, where large terms cancel one another."""
+        data = self.candidates.data
+        values = np.array(list(self.coefficients.values()))
+        reach = np.r_[np.ones(int(data.intercept)), np.abs(data.x[:, self.columns]).max(axis=0)]
+        allowed = _EQUATION_ERROR * (data.y.std() or np.abs(data.y).max())
+        for digits in range(7, 17):
+            rounded = np.array([float(f"{value:.{digits}g}") for value in values])
+            if np.abs(rounded - values) @ reach <= allowed:
+                return digits
+        return 17
+
+    @property
+    def equation(self) -> str:
+        parts = [
+            f"{'-' if value < 0 else '+'} {abs(value):.{self.digits}g}"
+            + f" * {name}" * (name != INTERCEPT)
+            for name, value in self.coefficients.items()
+        ]
+        right = " ".join(parts) or "+ 0"
+        return f"{self.candidates.response} = {right[0].strip('+')}{right[2:]}"
+
+    @cached_property
+    def predictor(self) -> Predictor:
+        """The model without the data."""
+        return Predictor(self.coefficients, self.candidates.coding.restricted(self.terms))
+
+    def predict(self, rows: Any) -> Floats:
+        """One value for each row, on the scale of the response as modelled."""
+        return self.predictor.predict(rows)
+
+    def save(self, path: FilePath) -> None:
+        self.predictor.save(path)
+
+    def diagnostics(self) -> dict[str, Floats]:
+        """For each row used: fitted value, residual, standardized residual and leverage."""
+        data = self.candidates.data
+        refit = least_squares(data, self.columns)
+        weights = np.ones(data.rows) if data.weights is None else data.weights
+        x = data.x[:, self.columns]
+        values = np.array(list(self.coefficients.values()))
+        fitted = careful_dot(x, values[data.intercept :], values[: data.intercept].sum())
+        distance = np.square((x - refit.means)[:, refit.kept] @ refit.inverse_factor).sum(axis=1)
+        leverage = np.minimum(weights * (distance + data.intercept / weights.sum()), 1.0)
+        residuals = data.y - fitted
+        variance = max(float(weights @ residuals**2), data.exact_rss) / max(
+            data.rows - self.rank, 1
+        )
+        # A row that is fitted by a coefficient of its own has no residual to standardize.
+        spread = np.sqrt(variance * np.where(leverage < 1 - 1e-10, 1 - leverage, np.nan) / weights)
+        return {
+            "fitted": fitted,
+            "residuals": residuals,
+            "standardized": residuals / spread,
+            "leverage": leverage,
+        }
+
+    def to_statsmodels(self) -> Any:
+        """The least-squares fit of these terms, as a statsmodels result."""
+        try:
+            from statsmodels.regression.linear_model import OLS, WLS
+        except ImportError as error:
+            message = f"statsmodels is not installed. {how_to_install('statsmodels')}"
+            raise InputError(message) from error
+        if not self.coefficients:
+            raise InputError("statsmodels cannot hold a model with no terms and no intercept.")
+        data = self.candidates.data
+        x = np.hstack([np.ones((data.rows, int(data.intercept))), data.x[:, self.columns]])
+        design = pd.DataFrame(x, columns=list(self.coefficients))
+        response = pd.Series(data.y, name=self.candidates.response)
+        if data.weights is None:
+            model = OLS(response, design, hasconst=data.intercept)
+        else:
+            model = WLS(response, design, data.weights, hasconst=data.intercept)
+        # Its own rank and its default pseudo-inverse lose columns whose scales differ widely.
+        model.df_model, model.df_resid = self.rank - data.intercept, data.rows - self.rank
+        fitted = model.fit(method="pinv" if self.not_identifiable else "qr")
+        fitted.cov_kwds["description"] += f"\n{AFTER_SELECTION}"  # printed under its summary
+        return fitted
+
+    def to_dict(self) -> Record:
+        record = {
+            "kind": "fit",
+            **{f.name: getattr(self, f.name) for f in fields(self) if f.name not in _NOT_RECORDED},
+            "n_coefficients": self.n_coefficients,
+            "equation": self.equation,
+            "digits": self.digits,
+        }
+        for name in _ONLY_WHERE_THEY_APPLY:
+            if record[name] is None:
+                del record[name]
+        return plain(record)
+
+    def __repr__(self) -> str:
+        return f"Fit(terms={self.terms!r}, objective={self.objective:.7g}, status={self.status!r})"

@@ -1,0 +1,91 @@
+"""A model without its data: it predicts, and is saved as JSON that can run no code."""
+
+import json
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from bestsubset.design.coding import Coding
+from bestsubset.design.matrix import INTERCEPT
+from bestsubset.errors import InputError
+from bestsubset.files import FilePath, read_record, write_text
+from bestsubset.linalg.observations import Floats
+from bestsubset.results.records import plain
+
+_KIND = "bestsubset model"
+_FORMAT = 1
+
+
+@dataclass(frozen=True, eq=False)
+class Predictor:
+    coefficients: dict[str, float]
+    coding: Coding = field(repr=False)  # of the selected terms only
+    about: Mapping[str, Any] = field(default_factory=dict, repr=False)  # how it was chosen
+
+    @property
+    def response(self) -> str:
+        """What is predicted, with its transformation if it has one."""
+        return self.coding.response
+
+    @property
+    def terms(self) -> list[str]:
+        return list(self.coding.terms)
+
+    def predict(self, rows: Any) -> Floats:
+        """One value for each row, on the scale of `response`; NaN where a value is missing.
+
+        Only the columns behind the selected terms are needed, in any order.
+        """
+        slopes = np.array([self.coefficients[name] for name in self.coding.column_names], float)
+        return self.coding.combine(rows, slopes) + self.coefficients.get(INTERCEPT, 0.0)
+
+    def save(self, path: FilePath) -> None:
+        record = {
+            "kind": _KIND,
+            "format": _FORMAT,
+            "has_intercept": INTERCEPT in self.coefficients,
+            "coefficients": self.coefficients,
+            "coding": self.coding.to_dict(),
+            "about": plain(self.about),
+        }
+        write_text(path, json.dumps(record, indent=1, allow_nan=False) + "\n")
+
+
+def load(path: FilePath) -> Predictor:
+    """Read a model that `save` wrote."""
+    try:
+        record = json.loads(read_record(path))
+    except OSError as error:
+        raise InputError(f"Cannot read {path}: {error.strerror}.") from error
+    except (ValueError, RecursionError) as error:
+        raise InputError(f"{path} is damaged, or is not a saved model: {error}.") from error
+    if not isinstance(record, dict) or record.get("kind") != _KIND:
+        raise InputError(f"{path} is not a saved model. Write one with save() or --save.")
+    version = record.get("format")
+    if isinstance(version, int) and version > _FORMAT:
+        raise InputError(
+            f"{path} has format {version}, and this version of bestsubset reads format {_FORMAT}. "
+            "Load it with a newer version."
+        )
+    try:
+        return _from_record(record)
+    except KeyError as error:
+        raise InputError(f"{path} is damaged: it has no {error}.") from error
+    except (ValueError, TypeError, OverflowError) as error:
+        raise InputError(f"{path} is damaged: {error}") from error
+
+
+def _from_record(record: dict[str, Any]) -> Predictor:
+    if record["format"] != _FORMAT:
+        raise ValueError(f"{record['format']!r} is not a format number.")
+    coding = Coding.from_dict(record["coding"])
+    coefficients = dict(record["coefficients"])
+    if set(coefficients) != {*coding.column_names, *[INTERCEPT] * bool(record["has_intercept"])}:
+        raise ValueError("its coefficients do not match its columns.")
+    for name, value in coefficients.items():
+        if type(value) not in (int, float) or not math.isfinite(value):
+            raise ValueError(f"the coefficient of {name!r} is not a finite number.")
+    return Predictor(coefficients, coding, dict(record["about"]))

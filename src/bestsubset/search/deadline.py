@@ -1,0 +1,78 @@
+"""When a search has to end: the clock, or Ctrl-C, which keeps what has been found."""
+
+import math
+import signal
+import threading
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field, replace
+
+from bestsubset.search.problem import Status
+
+_PATIENCE = 3.0  # seconds after the first Ctrl-C, from which another one aborts
+
+
+@dataclass(frozen=True)
+class Progress:
+    """The state of the least finished part of a search."""
+
+    size: int | None  # None while a criterion is searched; the figures are then scores
+    incumbent: float
+    bound: float
+
+
+@dataclass
+class Deadline:
+    """The clock, Ctrl-C and the progress display. Any thread may use it."""
+
+    end: float = math.inf  # on time.monotonic()
+    interrupted: threading.Event = field(default_factory=threading.Event)
+    report: Callable[[Progress], None] = lambda progress: None
+
+    @property
+    def seconds_left(self) -> float:
+        return max(0.0, self.end - time.monotonic())
+
+    @property
+    def stop(self) -> Status | None:
+        """Why the work has to end now, if it has to."""
+        if self.interrupted.is_set():
+            return "interrupted"
+        return None if self.seconds_left else "time_limit"
+
+    def within(self, seconds: float) -> "Deadline":
+        """The same deadline for a part of the work, which may take `seconds` at most."""
+        return replace(self, end=min(self.end, time.monotonic() + seconds))
+
+
+@contextmanager
+def catching_interrupts(deadline: Deadline) -> Iterator[None]:
+    """Only the main thread gets signals, and a handler that the program set is left alone."""
+    in_main_thread = threading.current_thread() is threading.main_thread()
+    if not in_main_thread or signal.getsignal(signal.SIGINT) is not signal.default_int_handler:
+        yield
+        return
+    presses: list[float] = []
+
+    def ask_to_stop(*_: object) -> None:
+        presses.append(time.monotonic())
+        if len(presses) == 1:
+            deadline.interrupted.set()
+        elif presses[-1] - presses[0] > _PATIENCE:
+            raise KeyboardInterrupt
+
+    signal.signal(signal.SIGINT, ask_to_stop)
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGINT, signal.default_int_handler)
+
+
+@contextmanager
+def leaving_at_interrupt(deadline: Deadline) -> Iterator[None]:
+    """For a wait on other processes, which cannot see Ctrl-C: it ends the block at once."""
+    try:
+        yield
+    except KeyboardInterrupt:
+        deadline.interrupted.set()

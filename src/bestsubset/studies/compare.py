@@ -1,0 +1,218 @@
+"""bestsubset.compare."""
+
+import statistics
+import time
+from collections import Counter
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import replace
+from functools import partial
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from bestsubset.design.candidate_set import CandidateSet
+from bestsubset.errors import InfeasibleError, InputError
+from bestsubset.results import Fit
+from bestsubset.results.records import Record
+from bestsubset.search.deadline import Deadline, catching_interrupts
+from bestsubset.search.problem import TIE
+from bestsubset.selection.answer import answer
+from bestsubset.selection.question import Question, as_candidates
+from bestsubset.studies.methods import Selector, checked_methods
+from bestsubset.studies.outcome import StudyResult, until_interrupted
+from bestsubset.validation.folds import Folds, make_folds
+from bestsubset.validation.model_path import Losses, ModelPath, joined
+from bestsubset.validation.workers import Counted, Workers, to_stderr
+from bestsubset.verifier import Verifier, scarcity_notes
+
+DEFAULT_METHODS = ("best_subset", "forward", "backward", "both", "lasso", "relaxed_lasso")
+
+
+class _Trial(NamedTuple):
+    """One method on one set of rows."""
+
+    terms: list[str]
+    rss: float
+    seconds: float
+    proved: bool
+    losses: Losses | None  # on the held-out rows
+
+
+def compare(
+    data: Any,
+    response: Any = None,
+    *,
+    methods: str | Iterable[str] = DEFAULT_METHODS,
+    cv: Any = 5,
+    criterion: str = "cv",
+    inner_cv: int | float | None = None,
+    time_limit: float | None = 10.0,
+    jobs: int = 1,
+    scheduler: str | None = None,
+    progress: Counted | None = None,
+    notify: Callable[[str], None] = to_stderr,
+    **keywords: Any,
+) -> StudyResult:
+    """Score selection methods on the same held-out rows, which their tuning never sees.
+
+    Args:
+        data, response: As for `select`.
+        methods: Among best_subset, forward, backward, both, top_down, lasso and relaxed_lasso.
+        cv: The folds that score the methods: a number, a share to hold out, or a splitter.
+        criterion: How the subset methods choose their size within the training rows.
+        inner_cv: Folds, or a share, for that choice and the lasso's. The default is 10 folds.
+        time_limit: Seconds for each best subset selection: one for each fold, and a few more.
+        jobs, scheduler: Run in this many processes, or on the Dask cluster at this address.
+        progress: Called with the number of selections done, and the number in all.
+        notify: Called with a message before the built-in search is first compiled.
+        **keywords: Others of `select`, such as max_size, one_se, seed and the candidate set's.
+            `ridge` applies to best subset alone.
+
+    Ctrl-C returns the folds that every method finished, with `interrupted` set.
+    """
+    names, workers = checked_methods(methods), Workers(jobs, scheduler)
+    if not isinstance(inner_cv, int | float | None):
+        raise InputError(f"inner_cv must be a number of folds or a share, not {inner_cv!r}.")
+    selector = Selector.taken_from(
+        keywords, workers, criterion=criterion, cv=inner_cv, time_limit=time_limit
+    )
+    candidates = as_candidates(data, response, keywords)
+    folds = make_folds(candidates, cv, selector.options.seed)
+    selector.prepare(["best_subset"], notify)  # it also proves the optima of the table
+    task = partial(_trial, candidates, selector, folds, names)
+    count = len(names) * (len(folds.held_out) + 1)
+    outcomes = until_interrupted(workers.run(task, count, progress))
+    # Only rounds that every method finished can be compared.
+    finished = Counter(number // len(names) for number in outcomes)
+    rounds = [fold for fold, done in finished.items() if done == len(names)]
+    if len(rounds) < 2 or rounds[0] != 0:
+        raise KeyboardInterrupt
+    trials, skipped = {}, {}
+    for place, name in enumerate(names):
+        own = [outcomes[fold * len(names) + place] for fold in rounds]
+        if refusals := [outcome for outcome in own if isinstance(outcome, Exception)]:
+            skipped[name] = refusals[0]
+        else:
+            trials[name] = [outcome for outcome in own if isinstance(outcome, _Trial)]
+    if not trials:
+        raise skipped[names[0]]
+    deadline = Deadline()
+    if len(outcomes) < count:
+        deadline.interrupted.set()
+    with catching_interrupts(deadline):
+        table = _table(candidates, selector, trials, deadline)
+    notes = _notes(candidates, selector, trials, table)
+    if len(outcomes) < count:
+        notes.append(f"Interrupted after {len(rounds) - 1} of {len(folds.held_out)} folds.")
+    record = {
+        "response": candidates.response,
+        "rows": {"used": candidates.data.rows, "dropped": candidates.rows_dropped},
+        "candidates": candidates.to_dict(),
+        "scheme": folds.scheme,
+        "criterion": criterion,
+        "loss": selector.question.loss,
+        "methods": table,
+        "options": selector.keywords(candidates)
+        | {"methods": names, "cv": cv, "inner_cv": inner_cv},
+        "skipped": {name: str(error) for name, error in skipped.items()},
+        "interrupted": deadline.interrupted.is_set(),
+        "notes": notes,
+    }
+    return StudyResult("comparison", record, table)
+
+
+def _trial(
+    candidates: CandidateSet, selector: Selector, folds: Folds, names: Sequence[str], number: int
+) -> _Trial | Exception:
+    """The first round of tasks uses all rows; the others one fold each."""
+    fold, place = divmod(number, len(names))
+    held_out = None
+    if fold:
+        training, held_out = folds.split(fold - 1)
+        candidates = candidates.on_rows(training)
+    if names[place] != "best_subset":
+        selector = replace(selector, question=replace(selector.question, ridge=0.0))
+    started = time.monotonic()
+    try:
+        result = selector.select(names[place], candidates)
+    except (InputError, InfeasibleError) as refusal:
+        return refusal
+    best, seconds, losses = result.best, time.monotonic() - started, None
+    if held_out is not None:
+        rows = best.candidates.held_out(held_out)
+        losses = _model(best).losses(rows, selector.question.loss, len(folds.held_out) == 1)
+    share = result.details.get("validation", {}).get("share_proved")
+    proved = best.status == "optimal" and share in (None, 1)
+    return _Trial(best.terms, best.rss, seconds, proved, losses)
+
+
+def _model(fit: Fit) -> ModelPath:
+    values, first = np.array(list(fit.coefficients.values())), int(fit.candidates.data.intercept)
+    intercept = np.array([values[:first].sum()])
+    return ModelPath(fit.columns, values[None, first:], intercept, [fit.support])
+
+
+def _table(
+    candidates: CandidateSet,
+    selector: Selector,
+    trials: dict[str, list[_Trial]],
+    deadline: Deadline,
+) -> list[Record]:
+    each = [joined([t.losses for t in own if t.losses is not None]) for own in trials.values()]
+    losses = Losses(np.hstack([own.means for own in each]), each[0].weights)
+    # Methods that choose the same models differ only by rounding, which must not rank them.
+    alike = np.isclose(losses.means[:, :, None], losses.means[:, None, :], rtol=TIE, atol=0)
+    first_alike = alike.all(axis=0).argmax(axis=1)
+    errors, std_errors = (figures[first_alike] for figures in losses.summary())
+    means = losses.means[:, first_alike]
+    paired = losses._replace(means=means - means[:, [errors.argmin()]])
+    differences, difference_errors = paired.summary()
+    options = selector.options
+    optima = {
+        size: answer(
+            candidates, Question(size=size), options, deadline.within(options.time_limit)
+        ).best
+        for size in sorted({len(own[0].terms) for own in trials.values()})
+    }
+    exact, table = candidates.data.exact_rss, []
+    for place, (name, own) in enumerate(trials.items()):
+        whole, optimum = own[0], optima[len(own[0].terms)]
+        lowest = min(optimum.rss, whole.rss)
+        table.append(
+            {
+                "method": name,
+                "error": float(errors[place]),
+                "std_error": float(std_errors[place]),
+                "difference": float(differences[place]),
+                "difference_std_error": float(difference_errors[place]),
+                "size": len(whole.terms),
+                "terms": whole.terms,
+                # The median leaves out a first call's imports and compilation.
+                "seconds": statistics.median_low(trial.seconds for trial in own),
+                "rss": whole.rss,
+                "optimum_rss": lowest,
+                "excess": round(max(whole.rss, exact) / max(lowest, exact) - 1, 12),
+                "optimum_status": optimum.status,
+            }
+        )
+    return table
+
+
+def _notes(
+    candidates: CandidateSet,
+    selector: Selector,
+    trials: dict[str, list[_Trial]],
+    table: list[Record],
+) -> list[str]:
+    notes = [*candidates.notes, *scarcity_notes(Verifier(candidates))]
+    searches = trials.get("best_subset", [])
+    if unproved := sum(not trial.proved for trial in searches):
+        notes.append(
+            f"{unproved} of {len(searches)} best subset selections were not wholly proved. "
+            "A lower max_size or a longer time_limit would help."
+        )
+    if any(row["optimum_status"] != "optimal" for row in table):
+        notes.append("Where a size's optimum is not proved, the true excess may be larger.")
+    if selector.question.ridge:
+        notes.append("The ridge penalty applies to best subset alone.")
+    return notes

@@ -1,0 +1,80 @@
+"""bestsubset.infer."""
+
+from collections.abc import Callable
+from typing import Any
+
+from bestsubset.errors import InputError
+from bestsubset.keywords import check_share
+from bestsubset.selection.question import as_candidates
+from bestsubset.studies.methods import Selector, checked_methods
+from bestsubset.studies.outcome import StudyResult
+from bestsubset.validation.folds import make_folds
+from bestsubset.validation.workers import Workers, to_stderr
+from bestsubset.verifier import Verifier, model_notes, model_tests
+
+_MEANING = (
+    "The tests are of a least-squares fit of the selected terms, on rows that selection never saw. "
+    "Each coefficient is an effect given the other selected terms, not given all candidates."
+)
+_ONE_SPLIT = "Another seed can select other terms. Trying seeds for a result voids the tests."
+
+
+def infer(
+    data: Any,
+    response: Any = None,
+    *,
+    share: float = 0.5,
+    level: float = 0.95,
+    method: str = "best_subset",
+    notify: Callable[[str], None] = to_stderr,
+    **keywords: Any,
+) -> StudyResult:
+    """Select on some rows and test on the others, so that the tests and intervals are valid.
+
+    Args:
+        data, response: As for `select`.
+        share: The share of the rows, drawn at random, that select.
+        level: The confidence of the intervals.
+        method: best_subset, forward, backward, both, top_down, lasso or relaxed_lasso.
+        notify: Called with a message before the built-in search is first compiled.
+        **keywords: Those of `select`; `seed` also draws the rows.
+    """
+    share, level = check_share("share", share), check_share("level", level)
+    (method,) = checked_methods([method])
+    selector = Selector.taken_from(keywords, Workers())
+    candidates = as_candidates(data, response, keywords)
+    selecting, testing = make_folds(candidates, 1 - share, selector.options.seed).split(0)
+    selector.prepare([method], notify)
+    selection = selector.select(method, candidates.on_rows(selecting))
+    verifier = Verifier(candidates.on_rows(testing))
+    (fit,) = verifier.fits([selection.best.support])
+    if fit.rank >= len(testing):
+        raise InputError(
+            f"The {len(testing):,} rows left are too few to test the {fit.size} selected terms. "
+            "Give a lower share or max_size."
+        )
+    tests = model_tests(verifier, fit.support, level)
+    # What selection said of its own coefficients is beside the point: they are not used.
+    stale = model_notes(Verifier(selection.candidates), selection.best)
+    notes = [note for note in selection.notes if note not in stale]
+    record = {
+        "response": candidates.response,
+        "candidates": candidates.to_dict(),
+        "method": method,
+        "criterion": selection.criterion,
+        "rows": {
+            "used": candidates.data.rows,
+            "dropped": candidates.rows_dropped,
+            "selection": len(selecting),
+            "inference": len(testing),
+        },
+        "terms": fit.terms,
+        "status": selection.status,
+        "level": level,
+        "tests": tests,
+        "options": selector.keywords(candidates)
+        | {"share": share, "level": level, "method": method},
+        "inference_rows": candidates.used_rows[testing],
+        "notes": [*candidates.notes, *notes, *model_notes(verifier, fit), _MEANING, _ONE_SPLIT],
+    }
+    return StudyResult("inference", record, tests["coefficients"])

@@ -1,0 +1,87 @@
+"""Every selection method behind one call, for studies that repeat it on parts of the rows."""
+
+import time
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, fields, replace
+from typing import Any
+
+from bestsubset.baselines import stepping
+from bestsubset.design.candidate_set import CandidateSet
+from bestsubset.errors import InputError
+from bestsubset.results import Result
+from bestsubset.search.deadline import Deadline
+from bestsubset.search.interface import SolverOptions
+from bestsubset.selection.answer import answer, load_solver
+from bestsubset.selection.question import Question, solver_options, take_keywords
+from bestsubset.selection.remarks import keywords_used
+from bestsubset.selection.validation import select_by_validation
+from bestsubset.validation.workers import Workers
+
+METHODS = ("best_subset", *stepping.METHODS, "lasso", "relaxed_lasso")
+
+
+@dataclass(frozen=True)
+class Selector:
+    """The question and the options that every repetition shares."""
+
+    question: Question
+    options: SolverOptions
+
+    @classmethod
+    def taken_from(cls, keywords: dict[str, Any], workers: Workers, **given: Any) -> "Selector":
+        """Removes `select`'s own keywords from `keywords`, which leaves the candidate set's."""
+        keywords.update(given)
+        question = Question(**take_keywords(keywords, (f.name for f in fields(Question))))
+        options = solver_options(**take_keywords(keywords, (f.name for f in fields(SolverOptions))))
+        if question.nbest > 1:
+            raise InputError("nbest belongs to select: a study follows one model of each method.")
+        if question.sample_size is not None:
+            raise InputError("sample_size is for all rows, and a study selects on parts of them.")
+        return cls(question, workers.shared(options))
+
+    def prepare(self, methods: Iterable[str], notify: Callable[[str], None]) -> None:
+        """Compile the search here, if need be, and not once in each worker."""
+        if "best_subset" in methods and self.options.solver in ("auto", "bnb"):
+            load_solver(replace(self.options, solver="bnb"), Deadline(), notify)
+
+    def select(self, method: str, candidates: CandidateSet) -> Result:
+        """The criterion is for subset methods: the lasso validates, and top-down tests."""
+        if method == "best_subset":
+            return self._best_subset(candidates)
+        question, serial = self.question, Workers()
+        if question.ridge or question.loss != "squared" or question.bounds or question.constraints:
+            raise InputError(
+                f"The method {method!r} cannot honour ridge, absolute loss or limits on "
+                "coefficients."
+            )
+        if method in ("lasso", "relaxed_lasso"):
+            from bestsubset.baselines.lasso import Shrinkage, select_lasso
+
+            if question.size is not None:
+                raise InputError("The lasso cannot be held to an exact size; it takes max_size.")
+            shrinkage = Shrinkage(relaxed=method == "relaxed_lasso")
+            return select_lasso(candidates, shrinkage, question, self.options, serial)
+        if method == "top_down":
+            question = Question(size=question.size, max_size=question.max_size)
+        procedure = stepping.Procedure(method)
+        return stepping.select_stepwise(candidates, procedure, question, self.options, serial)
+
+    def keywords(self, candidates: CandidateSet) -> dict[str, Any]:
+        """Those that differ from `select`'s defaults."""
+        return keywords_used(candidates, self.question, self.options)
+
+    def _best_subset(self, candidates: CandidateSet) -> Result:
+        deadline = Deadline(time.monotonic() + self.options.time_limit)
+        search = select_by_validation if self.question.criterion == "cv" else answer
+        result = search(candidates, self.question, self.options, deadline)
+        if result.interrupted:
+            raise KeyboardInterrupt  # the whole study is meant, not this one search
+        return result
+
+
+def checked_methods(names: str | Iterable[str], known: Sequence[str] = METHODS) -> list[str]:
+    names = list(names) if isinstance(names, Iterable) and not isinstance(names, str) else [names]
+    for name in names or [""]:
+        if name not in known:
+            raise InputError(f"A method must be one of {', '.join(known)}, not {name!r}.")
+    return list(dict.fromkeys(names))

@@ -1,0 +1,240 @@
+"""bestsubset.simulate."""
+
+import itertools
+import math
+import numbers
+import time
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import asdict, dataclass
+from functools import partial
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from bestsubset.baselines.lasso_path import RELAXATIONS, Lasso, penalty_shares
+from bestsubset.baselines.stepping import stepwise_models
+from bestsubset.errors import InputError
+from bestsubset.files import FilePath
+from bestsubset.keywords import check_whole
+from bestsubset.linalg.blas import blas_threads
+from bestsubset.results.records import Record
+from bestsubset.rules.linear_rules import LinearRules
+from bestsubset.search.deadline import Deadline
+from bestsubset.search.interface import SolverOptions
+from bestsubset.search.problem import Problem
+from bestsubset.selection.answer import load_solver
+from bestsubset.selection.question import solver_options
+from bestsubset.selection.validation import best_subsets
+from bestsubset.studies.checkpoint import Checkpoint
+from bestsubset.studies.methods import checked_methods
+from bestsubset.studies.outcome import StudyResult, until_interrupted
+from bestsubset.studies.population import (
+    BETA_TYPES,
+    MEASURES,
+    SETTINGS,
+    SIGNAL_TO_NOISE,
+    Population,
+)
+from bestsubset.validation.model_path import ModelPath
+from bestsubset.validation.workers import Counted, Workers, to_stderr
+
+METHODS = ("best_subset", "forward", "lasso", "relaxed_lasso")
+MOST_DATA_SETS = 1_000_000
+_GROUPS = ["setting", "rho", "beta_type", "snr", "method"]
+
+
+@dataclass(frozen=True)
+class _DataSet:
+    """All that one task's rows depend on."""
+
+    setting: str
+    rho: float
+    beta_type: int
+    snr: float
+    repetition: int
+    methods: Sequence[str]
+    max_size: int
+    time_limit: float
+    seed: int
+
+
+def simulate(
+    settings: str | Iterable[str] = "low",
+    *,
+    rho: float | Iterable[float] = 0.35,
+    beta_type: int | Iterable[int] = 2,
+    snr: float | Iterable[float] | None = None,
+    repetitions: int = 10,
+    methods: str | Iterable[str] = METHODS,
+    max_size: int = 50,
+    time_limit: float | None = 10.0,
+    threads: int | None = None,
+    seed: int = 0,
+    checkpoint: FilePath | None = None,
+    jobs: int = 1,
+    scheduler: str | None = None,
+    progress: Counted | None = None,
+    notify: Callable[[str], None] = to_stderr,
+) -> StudyResult:
+    """Rerun the study of Hastie, Tibshirani and Tibshirani (2020), over every combination given.
+
+    Args:
+        settings: (n, p, s) by name: low (100, 10, 5), medium (500, 100, 5), high-5 (50, 1000, 5)
+            or high-10 (100, 1000, 10).
+        rho: Columns i and j have correlation rho^|i − j|. The paper has 0, 0.35 and 0.7.
+        beta_type: 1 is s evenly spaced ones, 2 the first s ones, 3 the first s falling from 10 to
+            0.5, and 5 s ones and then a tail of 0.5^(i − s).
+        snr: Signal-to-noise ratios. The default is ten, log-spaced from 0.05 to 6.
+        repetitions: Data sets for each combination. Each has a validation set of n rows.
+        methods: Among best_subset, forward, lasso and relaxed_lasso.
+        max_size: The largest model of best subset and forward selection.
+        time_limit: Seconds for best subset on each data set, all sizes together.
+        threads, seed: As for `select`.
+        checkpoint: A folder that keeps each finished data set; the same call resumes from it.
+        jobs, scheduler: Run in this many processes, or on the Dask cluster at this address.
+        progress: Called with the number of data sets done, and the number that were left to do.
+        notify: Called with a message before the built-in search is first compiled.
+
+    `to_frame()` has a row for each fit. Ctrl-C returns those finished, with `interrupted` set.
+    """
+    grid = {
+        "settings": _each("settings", settings, str, SETTINGS.__contains__, ", ".join(SETTINGS)),
+        "rho": _each("rho", rho, float, lambda value: abs(value) < 1, "between -1 and 1"),
+        "beta_type": _each("beta_type", beta_type, int, BETA_TYPES.__contains__, "1, 2, 3 or 5"),
+        "snr": _each(
+            "snr", SIGNAL_TO_NOISE if snr is None else snr, float, _is_positive, "above 0"
+        ),
+    }
+    check_whole("repetitions", repetitions, 1)
+    check_whole("max_size", max_size, 0)
+    if repetitions * math.prod(map(len, grid.values())) > MOST_DATA_SETS:
+        raise InputError(f"A study can have {MOST_DATA_SETS:,} data sets at most.")
+    workers = Workers(jobs, scheduler)
+    options = solver_options(solver="bnb", time_limit=time_limit, threads=threads, seed=seed)
+    shared: Record = {
+        "methods": checked_methods(methods, METHODS),
+        "max_size": max_size,
+        "time_limit": options.time_limit,
+        "seed": seed,
+    }
+    # Repetitions are the outer loop, so that a study cut short covers every combination.
+    data_sets = [
+        _DataSet(*combination, repetition=repetition, **shared)  # type: ignore[misc]
+        for repetition in range(repetitions)
+        for combination in itertools.product(*grid.values())
+    ]
+    store = None if checkpoint is None else Checkpoint(checkpoint)
+    if "best_subset" in shared["methods"]:
+        load_solver(options, Deadline(), notify)
+    done = until_interrupted(_finished(data_sets, options, store, workers, progress))
+    table = [row for rows in done.values() for row in rows]
+    interrupted = len(done) < len(data_sets)
+    record = {
+        "options": {**grid, "repetitions": repetitions, **shared},
+        "interrupted": interrupted,
+        "summary": _summary(table),
+        "notes": _notes(table) + [f"Interrupted after {len(done):,} data sets."] * interrupted,
+    }
+    return StudyResult("simulation", record, table)
+
+
+def _is_positive(value: float) -> bool:
+    return 0 < value < math.inf
+
+
+def _each(name: str, given: Any, kind: type, fits: Callable[[Any], bool], wanted: str) -> list[Any]:
+    """One value or several, checked."""
+    values = list(given) if isinstance(given, Iterable) and not isinstance(given, str) else [given]
+    for value in values or [None]:
+        if not isinstance(value, str if kind is str else numbers.Real) or not fits(value):
+            raise InputError(f"{name} can be {wanted}, not {value!r}.")
+    return list(dict.fromkeys(map(kind, values)))
+
+
+def _finished(
+    data_sets: Sequence[_DataSet],
+    options: SolverOptions,
+    store: Checkpoint | None,
+    workers: Workers,
+    progress: Counted | None,
+) -> Iterator[tuple[int, list[Record]]]:
+    """Each data set's rows: first those that were saved, then the others as they finish."""
+    left = []
+    for number, data_set in enumerate(data_sets):
+        if store is not None and (rows := store.load(asdict(data_set))) is not None:
+            yield number, rows
+        else:
+            left.append(number)
+    task = partial(_fit_all, [data_sets[number] for number in left], workers.shared(options))
+    for place, rows in workers.run(task, len(left), progress):
+        if store is not None:
+            store.save(asdict(data_sets[left[place]]), rows)
+        yield left[place], rows
+
+
+def _fit_all(data_sets: Sequence[_DataSet], options: SolverOptions, number: int) -> list[Record]:
+    own = data_sets[number]
+    n, p, s = SETTINGS[own.setting]
+    population = Population(n, p, s, own.rho, own.beta_type, own.snr)
+    # A repetition draws the same numbers at every ratio, which makes the curves smooth.
+    rng = np.random.default_rng([own.seed, n, p, s, own.repetition])
+    training, validation = population.draw(rng), population.draw(rng)
+    problem = Problem(training, np.arange(p + 1), LinearRules.from_rows(p), [""] * p)
+    sizes = range(min(own.max_size, n, p) + 1)
+    labels = {name: getattr(own, name) for name in (*_GROUPS[:-1], "repetition")}
+    if "best_subset" in own.methods:
+        load_solver(options, Deadline(), lambda message: None)
+    rows = []
+    with blas_threads(training):
+        for method in own.methods:
+            started = time.monotonic()
+            models, proved = _models(method, problem, sizes, options)
+            chosen = int(models.losses(validation).means.argmin())
+            rows.append(
+                {
+                    **labels,
+                    "method": method,
+                    **population.measures(models.columns, models.coefficients[chosen]),
+                    "share_proved": sum(proved) / len(proved) if proved else None,
+                    "chosen_proved": proved[chosen] if proved else None,
+                    "seconds": time.monotonic() - started,
+                }
+            )
+    return rows
+
+
+def _models(
+    method: str, problem: Problem, sizes: range, options: SolverOptions
+) -> tuple[ModelPath, list[bool]]:
+    if method == "best_subset":
+        return best_subsets(problem, sizes, options, Deadline().within(options.time_limit))
+    if method == "forward":
+        return stepwise_models(problem, "forward", sizes), []
+    relaxations = RELAXATIONS if method == "relaxed_lasso" else (1.0,)
+    return Lasso(problem).models(penalty_shares(problem), relaxations).models, []
+
+
+def _summary(table: list[Record]) -> list[Record]:
+    """Means over the repetitions, and their standard errors."""
+    proofs = ["share_proved", "chosen_proved"]
+    frame = pd.DataFrame(table).astype(dict.fromkeys(proofs, float))
+    groups = frame.groupby(_GROUPS, sort=False)
+    parts = [
+        groups.size().rename("repetitions"),
+        groups[[*MEASURES, *proofs, "seconds"]].mean(),
+        groups[list(MEASURES)].sem().add_suffix("_se"),
+    ]
+    return pd.concat(parts, axis=1).reset_index().to_dict("records")
+
+
+def _notes(table: list[Record]) -> list[str]:
+    fits = [row for row in table if row["share_proved"] is not None]
+    if all(row["share_proved"] == 1 for row in fits):
+        return []
+    share = sum(row["share_proved"] for row in fits) / len(fits)
+    chosen = sum(row["chosen_proved"] for row in fits)
+    return [
+        f"Best subset proved {math.floor(1000 * share) / 10}% of its models within the time limit, "
+        f"and {chosen:,} of the {len(fits):,} that validation chose. The rest are the best found."
+    ]

@@ -1,0 +1,108 @@
+"""bestsubset.stability."""
+
+import math
+from collections import Counter
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from bestsubset.design.candidate_set import CandidateSet
+from bestsubset.keywords import check_whole
+from bestsubset.search.problem import Support
+from bestsubset.selection.question import as_candidates
+from bestsubset.studies.methods import Selector, checked_methods
+from bestsubset.studies.outcome import StudyResult, until_interrupted
+from bestsubset.validation.workers import Counted, Workers, to_stderr
+
+_MODELS_LISTED = 10
+_MEANING = (
+    "A frequency is not a p-value. Resampling repeats rows, so a term with no effect is selected "
+    "more often than it would be in new samples; correlated terms share their frequency."
+)
+
+
+def stability(
+    data: Any,
+    response: Any = None,
+    *,
+    resamples: int = 100,
+    method: str = "best_subset",
+    time_limit: float | None = 5.0,
+    jobs: int = 1,
+    scheduler: str | None = None,
+    progress: Counted | None = None,
+    notify: Callable[[str], None] = to_stderr,
+    **keywords: Any,
+) -> StudyResult:
+    """How often each term is selected when the whole selection is repeated on bootstrap samples.
+
+    Args:
+        data, response: As for `select`.
+        resamples: The number of bootstrap samples.
+        method: best_subset, forward, backward, both, top_down, lasso or relaxed_lasso.
+        time_limit: Seconds for each best subset selection.
+        jobs, scheduler: Run in this many processes, or on the Dask cluster at this address.
+        progress: Called with the number of samples done, and the number in all.
+        notify: Called with a message before the built-in search is first compiled.
+        **keywords: Others of `select`; `seed` also draws the samples.
+
+    Ctrl-C returns the frequencies so far, with `interrupted` set.
+    """
+    check_whole("resamples", resamples, 1)
+    (method,), workers = checked_methods([method]), Workers(jobs, scheduler)
+    selector = Selector.taken_from(keywords, workers, time_limit=time_limit)
+    candidates = as_candidates(data, response, keywords)
+    selector.prepare([method], notify)
+    whole = selector.select(method, candidates)
+    task = partial(_resample, candidates, selector, method)
+    outcomes = list(until_interrupted(workers.run(task, resamples, progress)).values())
+    done, names = len(outcomes), candidates.terms
+    models = Counter(support for support, _ in outcomes)
+    counts = Counter(term for support, _ in outcomes for term in support)
+    sizes = Counter(len(support) for support, _ in outcomes)
+    table = [
+        {
+            "name": names[term],
+            "frequency": counts[term] / done,
+            "std_error": math.sqrt(counts[term] * (done - counts[term]) / done**3),
+            "selected": term in whole.best.support,
+        }
+        for term in sorted(range(len(names)), key=lambda term: -counts[term])
+    ]
+    proved = sum(proved for _, proved in outcomes) if method == "best_subset" else None
+    notes = [*candidates.notes, *whole.notes, _MEANING]
+    if proved is not None and proved < done:
+        notes.append(f"{done - proved} of {done} selections are the best found, but not proved.")
+    if done < resamples:
+        notes.append(f"Interrupted after {done} of {resamples} samples.")
+    record = {
+        "response": candidates.response,
+        "rows": {"used": candidates.data.rows, "dropped": candidates.rows_dropped},
+        "candidates": candidates.to_dict(),
+        "method": method,
+        "criterion": whole.criterion,
+        "resamples": done,
+        "interrupted": done < resamples,
+        "share_proved": None if proved is None else proved / done,
+        "selected": whole.best.terms,
+        "terms": table,
+        "models": [
+            {"terms": [names[term] for term in support], "frequency": count / done}
+            for support, count in models.most_common(_MODELS_LISTED)
+        ],
+        "sizes": [{"size": size, "frequency": sizes[size] / done} for size in sorted(sizes)],
+        "notes": notes,
+        "options": selector.keywords(candidates) | {"resamples": resamples, "method": method},
+    }
+    return StudyResult("stability", record, table)
+
+
+def _resample(
+    candidates: CandidateSet, selector: Selector, method: str, number: int
+) -> tuple[Support, bool]:
+    rows = candidates.data.rows
+    drawn = np.random.default_rng([selector.options.seed, number]).integers(rows, size=rows)
+    best = selector.select(method, candidates.on_rows(np.sort(drawn))).best
+    return best.support, best.status == "optimal"

@@ -1,0 +1,1 @@
+"""Folds, and the one driver that scores any method on them."""

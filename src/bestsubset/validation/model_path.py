@@ -1,0 +1,64 @@
+"""The models that one method offers for tuning, and their errors on other rows."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from bestsubset.linalg.observations import Floats, Ints, Observations
+from bestsubset.search.problem import Problem, Support
+
+_BATCHES = 500  # a lone holdout's standard error comes from this many batches of its rows
+
+
+class Losses(NamedTuple):
+    """Mean losses of some models on independent groups of rows."""
+
+    means: Floats  # (groups, models)
+    weights: Floats  # (groups,)
+
+    def summary(self) -> tuple[Floats, Floats]:
+        """Each model's mean loss over all rows, and its standard error (NaN for one group)."""
+        shares = self.weights / self.weights.sum()
+        error = shares @ self.means
+        spread = shares @ np.square(self.means - error)
+        return error, np.sqrt(spread / (len(shares) - 1 or np.nan))
+
+
+def joined(parts: Sequence[Losses]) -> Losses:
+    return Losses(*map(np.concatenate, zip(*parts, strict=True)))
+
+
+@dataclass(frozen=True, eq=False)
+class ModelPath:
+    """Models in the user's units, one to a row."""
+
+    columns: Ints  # those that any model uses
+    coefficients: Floats  # (models, columns)
+    intercepts: Floats
+    supports: Sequence[Support]
+
+    @classmethod
+    def of_supports(cls, problem: Problem, supports: Sequence[Support]) -> "ModelPath":
+        """Each model at the coefficients that are best for the problem's objective."""
+        union = problem.columns(sorted(set().union(*supports)))
+        coefficients, intercepts = np.zeros((len(supports), len(union))), np.zeros(len(supports))
+        fitted = problem.least_squares if problem.objective.is_least_squares else problem.penalised
+        for row, support in enumerate(supports):
+            fit = fitted(support)
+            intercepts[row] = fit.intercept
+            coefficients[row, np.searchsorted(union, problem.columns(support))] = fit.coefficients
+        return cls(union, coefficients, intercepts, supports)
+
+    def losses(self, data: Observations, loss: str = "squared", batched: bool = False) -> Losses:
+        """Weighted mean losses on these rows: as one group or, if `batched`, as many."""
+        weights = np.ones(data.rows) if data.weights is None else data.weights
+        groups = np.arange(data.rows) % (_BATCHES if batched else 1)
+        totals = np.bincount(groups, weights).astype(float)
+        sums = np.zeros((len(totals), len(self.supports)))
+        for rows in data.row_chunks(len(self.supports)):
+            fitted = data.x[rows, self.columns] @ self.coefficients.T + self.intercepts
+            misses = np.abs(data.y[rows, None] - fitted) ** (1 if loss == "absolute" else 2)
+            sums += ((groups[rows] == np.arange(len(totals))[:, None]) * weights[rows]) @ misses
+        return Losses(sums / totals[:, None], totals)

@@ -1,0 +1,111 @@
+"""The loss that given coefficients reach on the original rows. Nothing is fitted here."""
+
+import math
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from bestsubset.linalg.compensated import Pair, shifted_dot
+from bestsubset.linalg.observations import Floats, Ints, Observations
+from bestsubset.search.problem import Problem
+
+_ACCURACY = 1e-11  # of a loss
+_ROUNDING = 4e-16  # of a residual, relative to the sizes of its terms
+
+
+class Equation(NamedTuple):
+    columns: Ints
+    intercept: Pair
+    coefficients: Floats
+    remainders: Floats | None = None  # what rounding took from them; at most a last bit counts
+
+
+class Losses(NamedTuple):
+    """Weighted sums over the rows, one for each equation."""
+
+    squared: Floats
+    absolute: Floats
+
+
+def losses(data: Observations, equations: Sequence[Equation]) -> Losses:
+    """One matrix product serves all equations; only those that it leaves in doubt are redone."""
+    columns, slopes = _side_by_side(equations)
+    # Residuals are [x, y] @ slopes + constants, with everything measured from one of the rows.
+    slopes = np.column_stack([-slopes, np.ones(len(equations))])
+    origin = data.reference_row(columns)
+    high, low = np.array([equation.intercept for equation in equations]).T
+    # Far from 0, a double cannot hold the intercept. Only that rounding is made good.
+    low = np.clip(low, -np.spacing(np.abs(high)), np.spacing(np.abs(high)))
+    point = np.append(origin, [-1.0, -1.0])
+    constants = shifted_dot(np.column_stack([slopes, high, low]), np.zeros(len(point)), point)
+
+    sums, squares = np.zeros((2, len(equations))), np.zeros(len(origin))
+    for rows in data.row_chunks(max(len(origin), len(equations))):
+        shifted = _values(data, rows, columns)
+        shifted -= origin
+        sums += _summed(data, rows, shifted @ slopes.T + constants)
+        squares += _weights(data, rows) @ np.square(shifted, out=shifted)
+
+    error, length = _ROUNDING * (np.abs(slopes) @ np.sqrt(squares)), np.sqrt(sums[0])
+    surely_exact = length + error < math.sqrt(data.exact_rss)
+    for place in np.flatnonzero((error > _ACCURACY * length) & ~surely_exact).tolist():
+        residuals = _exact_residuals(data, equations[place], float(constants[place]))
+        sums[:, place] = _summed(data, slice(None), residuals)
+    return Losses(*sums)
+
+
+def _exact_residuals(data: Observations, equation: Equation, constant: float) -> Floats:
+    columns, slopes = equation.columns, np.append(-equation.coefficients, 1.0)
+    origin, last_bits = data.reference_row(columns), np.spacing(np.abs(equation.coefficients))
+    given = 0.0 if equation.remainders is None else equation.remainders
+    remainders = np.clip(given, -last_bits, last_bits)
+    residuals, missed = np.empty((2, data.rows))
+    for rows in data.row_chunks(len(columns)):
+        values = _values(data, rows, columns)
+        residuals[rows] = shifted_dot(values, origin, slopes, constant)
+        missed[rows] = (values - origin)[:, :-1] @ remainders
+    return residuals - (missed - data.mean(missed) * data.intercept)
+
+
+def ridge_penalties(problem: Problem, equations: Sequence[Equation]) -> Floats:
+    """`ridge` times the squared lengths of the terms' centred contributions, for each equation."""
+    data = problem.data
+    columns, slopes = _side_by_side(equations)
+    owners = problem.owners[columns]
+    alone = problem.widths[owners] == 1
+    origin, means = data.reference_row(columns)[:-1], np.zeros(len(columns))
+    for rows in data.row_chunks(len(columns)) if data.intercept else ():
+        means += _weights(data, rows) @ (data.x[rows, columns] - origin)
+    means /= data.rows * data.mean_weight
+    penalties = np.zeros(len(equations))
+    for rows in data.row_chunks(max(len(columns), len(equations))):
+        centred, weights = data.x[rows, columns] - origin - means, _weights(data, rows)
+        lengths = np.sqrt(weights @ np.square(centred[:, alone]))
+        penalties += np.square(slopes[:, alone] * lengths).sum(axis=1)
+        for own in (owners == term for term in np.unique(owners[~alone])):
+            penalties += weights @ np.square(centred[:, own] @ slopes[:, own].T)
+    return problem.objective.ridge * penalties
+
+
+def _side_by_side(equations: Sequence[Equation]) -> tuple[Ints, Floats]:
+    """The columns that any equation uses, and each equation's coefficients on them."""
+    used = np.concatenate([equation.columns for equation in equations])
+    columns, places = np.unique(used, return_inverse=True)
+    rows = np.repeat(np.arange(len(equations)), [len(equation.columns) for equation in equations])
+    slopes = np.zeros((len(equations), len(columns)))
+    slopes[rows, places] = np.concatenate([equation.coefficients for equation in equations])
+    return columns, slopes
+
+
+def _values(data: Observations, rows: slice, columns: Ints) -> Floats:
+    return np.column_stack([data.x[rows, columns], data.y[rows]])
+
+
+def _weights(data: Observations, rows: slice) -> Floats:
+    return np.ones(len(data.y[rows])) if data.weights is None else data.weights[rows]
+
+
+def _summed(data: Observations, rows: slice, residuals: Floats) -> Floats:
+    weights = _weights(data, rows)
+    return np.array([weights @ np.square(residuals), weights @ np.abs(residuals)])

@@ -1,0 +1,68 @@
+import numpy as np
+import pytest
+
+from bestsubset.design.candidate_set import CandidateSet
+from bestsubset.errors import InputError
+from tests.design.tables import flats, notes
+
+TABLE = flats()
+
+
+@pytest.mark.parametrize("stray", ["?", "n/a", " ", "#DIV/0!"])
+def test_a_missing_marker_among_numbers_is_not_a_level(stray):
+    candidates = CandidateSet(TABLE.assign(a=[stray, *TABLE["a"][1:]]), "y")
+    assert np.array_equal(candidates.data.x[:, 0], TABLE["a"][1:])
+    assert "'a' as numbers" in notes(candidates)
+
+
+@pytest.mark.parametrize(
+    "style", [lambda v: str(v).replace(".", ","), "{} kg".format, "{}%".format]
+)
+def test_numbers_written_as_text(style):
+    candidates = CandidateSet(TABLE.assign(b=TABLE["b"].map(style)), "y")
+    assert np.array_equal(candidates.data.x[:, 1], TABLE["b"])
+
+
+@pytest.mark.parametrize("stray", ["about 3", "3 kg", "2,5", "1.2.3", "10²"])
+def test_other_text_among_numbers_is_named(stray):
+    table = TABLE.assign(a=[*TABLE["a"][:7].astype(str), stray, *TABLE["a"][8:].astype(str)])
+    with pytest.raises(InputError, match=f"'a' is mostly numbers, but row 8 holds '{stray}'.*--na"):
+        CandidateSet(table, "y")
+    assert CandidateSet(table, "y", exclude="a").terms == ("b", "f", "g")
+
+
+@pytest.mark.parametrize(
+    "levels",
+    [
+        ["01", "1", "2"],
+        ["4", "6", "8"],
+        ["1st", "2nd", "3rd"],
+        ["3G", "4G", "5G"],
+        ["0-9", "10-19", "20+"],
+        ["EU", "NA", "None"],
+    ],
+)
+def test_levels_that_look_like_something_else(levels):
+    candidates = CandidateSet(TABLE.assign(f=levels * 20), "y")
+    assert candidates.to_dict()["terms"][2]["levels"] == levels
+
+
+def test_numbers_as_a_factor_are_ordered_by_value():
+    candidates = CandidateSet(TABLE.assign(f=[10.0, 2.0, 2.5] * 20), "y", factors="f")
+    assert candidates.column_names[2:4] == ("f[2.5]", "f[10]")
+
+
+@pytest.mark.parametrize("variant", [" {} ".format, str.upper, str.title, "{}.".format])
+def test_levels_that_differ_in_case_or_spaces_are_merged_aloud(variant):
+    candidates = CandidateSet(TABLE.assign(f=[variant(TABLE["f"][0]), *TABLE["f"][1:]]), "y")
+    assert np.array_equal(candidates.data.x, CandidateSet(TABLE, "y").data.x)
+    assert "merged" in notes(candidates)
+
+
+def test_short_codes_that_differ_in_case_are_the_users_call():
+    table = TABLE.assign(f=["AA", "Aa", "aa"] * 20)
+    with pytest.raises(InputError, match=r"differ only in case.*factors"):
+        CandidateSet(table, "y")
+    candidates = CandidateSet(table, "y", factors=["f"])
+    assert candidates.column_names[2:4] == ("f[Aa]", "f[aa]")
+    assert "kept apart" in notes(candidates)
