@@ -76,10 +76,9 @@ def select_stepwise(
         _check(verifier, procedure, question)
         plan = make_plan(verifier, question)
         if procedure.levels or procedure.direction == "top_down":
-            notes = tuple(note for note in plan.notes if "BIC" not in note)
-            plan = replace(plan, criterion="p", notes=notes)
+            plan = replace(plan, criterion="p", criterion_notes=())
         elif question.size is not None:
-            plan = replace(plan, criterion=question.criterion, notes=())
+            plan = replace(plan, criterion=question.criterion, size_notes=())
         candidates.permitted_sizes(plan.sizes)
         walk, chosen = _walk(verifier, procedure, question, plan)
         details: Record = {

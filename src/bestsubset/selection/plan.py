@@ -26,8 +26,13 @@ class Plan:
     criterion: str | None  # None where the size is given
     whole_path: bool  # otherwise the path holds only what comes cheaply
     cap: int | None  # the largest size, if there are more terms than that
-    notes: tuple[str, ...]
+    size_notes: tuple[str, ...]
     most_coefficients: int | None = None  # the criterion chooses among models with no more
+    criterion_notes: tuple[str, ...] = ()  # why the default criterion is not plain BIC
+
+    @property
+    def notes(self) -> tuple[str, ...]:
+        return self.criterion_notes + self.size_notes
 
     def scoring(self, verifier: Verifier) -> Criterion | None:
         """The criterion as a search minimises it; None if the size is given or validated."""
@@ -51,9 +56,9 @@ def make_plan(verifier: Verifier, question: Question) -> Plan:
         )
     rows, width = verifier.rows, verifier.data.x.shape[1]
     crowded = width > rows / 2
-    criterion, most_rank, notes = question.criterion, None, list[str]()
+    criterion, most_rank, reasons, notes = question.criterion, None, list[str](), []
     if criterion is None:
-        criterion, most_rank, notes = _default_criterion(verifier.problem, rows)
+        criterion, most_rank, reasons = _default_criterion(verifier.problem, rows)
     if criterion == "cp" and verifier.variance is None:
         raise InputError(
             f"Cp needs the error variance, and with {width} columns and {rows} rows the model with "
@@ -77,8 +82,9 @@ def make_plan(verifier: Verifier, question: Question) -> Plan:
         criterion=criterion,
         whole_path=question.max_size is not None or free <= COMPLETE_PATH_TERMS,
         cap=highest if highest < terms else None,
-        notes=tuple(notes),
+        size_notes=tuple(notes),
         most_coefficients=most_rank,
+        criterion_notes=tuple(reasons),
     )
 
 
