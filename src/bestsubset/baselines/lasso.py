@@ -18,11 +18,12 @@ from bestsubset.keywords import check_switch
 from bestsubset.linalg.blas import blas_threads
 from bestsubset.linalg.observations import Floats
 from bestsubset.results import Fit, Result
-from bestsubset.results.records import Record
+from bestsubset.results.records import Tuning
+from bestsubset.search.deadline import Deadline
 from bestsubset.search.interface import SolverOptions
 from bestsubset.selection import remarks
 from bestsubset.selection.question import Question, as_candidates, make_problem, solver_options
-from bestsubset.validation.curve import Curve, Offer, Setting, scoring
+from bestsubset.validation.cross_validation import Setting, Trained, cross_validate
 from bestsubset.validation.folds import make_folds
 from bestsubset.validation.model_path import ModelPath
 from bestsubset.validation.workers import Counted, Workers
@@ -119,7 +120,7 @@ def select_lasso(
         models, rough = fitter.models(shares, relaxations)
         rows = {setting: row for row, setting in enumerate(_settings(shares, relaxations))}
 
-        def describe(setting: Setting) -> Record:
+        def describe(setting: Setting) -> Tuning:
             size = len(models.supports[rows[setting]])
             return {"penalty": -setting[0] * largest, "relaxation": -setting[1], "size": size}
 
@@ -129,14 +130,20 @@ def select_lasso(
         if not eligible:
             candidates.permitted_sizes(range(cap + 1))
             raise InputError(f"At this penalty the lasso has more terms than max_size ({cap}).")
-        chosen, validation = eligible[0], {}
+        chosen, validation = eligible[0], dict[str, Any]()
         if shrinkage.penalty is None or shrinkage.relaxed:
             folds = make_folds(candidates, question.cv, options.seed)
-            task = scoring(candidates, partial(_offer, shares, relaxations), folds)
-            scores = dict(workers.run(task, len(folds.held_out), progress))
-            curve = Curve.from_scores(scores, eligible)
-            chosen = curve.settings[curve.choice(question.one_se)]
-            validation = {"validation": curve.record(folds, question.one_se, describe, "squared")}
+            train = partial(_train, shares, relaxations)
+            chosen, validation["validation"] = cross_validate(
+                candidates,
+                train,
+                folds,
+                workers,
+                question.one_se,
+                among=eligible,
+                describe=describe,
+                progress=progress,
+            )
         best, path = _fits(verifier, models, rows[chosen], question.max_size)
         notes = [*model_notes(verifier, best), *scarcity_notes(verifier)]
     if rough[rows[chosen] // len(relaxations)]:
@@ -165,10 +172,12 @@ def _settings(shares: Floats, relaxations: Sequence[float]) -> list[Setting]:
     return [(-share, -relaxation) for share in shares.tolist() for relaxation in relaxations]
 
 
-def _offer(shares: Floats, relaxations: Sequence[float], training: CandidateSet) -> list[Offer]:
+def _train(
+    shares: Floats, relaxations: Sequence[float], training: CandidateSet, _: Deadline
+) -> list[Trained]:
     """The penalties are shares of this fold's own largest, so not even the grid sees other rows."""
     models = Lasso(make_problem(training, Question())).models(shares, relaxations).models
-    return [Offer(training, models, _settings(shares, relaxations))]
+    return [Trained(training, models, _settings(shares, relaxations))]
 
 
 def _fits(
@@ -183,13 +192,9 @@ def _fits(
     place = sorted(by_size).index(len(support))
     refit = path[place]
     values = models.coefficients[row, np.searchsorted(models.columns, refit.columns)]
-    shrunken = ModelPath(refit.columns, values[None], models.intercepts[[row]], [support])
-    losses = shrunken.losses(data)
     numbers = [float(models.intercepts[row])] * data.intercept + values.tolist()
-    path[place] = replace(
-        refit,
-        coefficients=dict(zip(refit.coefficients, numbers, strict=True)),
-        least_squares=refit.coefficients,
-        objective=float(losses.means[0, 0] * losses.weights[0]),
-    )
+    shrunken = replace(refit, coefficients=dict(zip(refit.coefficients, numbers, strict=True)))
+    losses = ModelPath.of_fit(shrunken).losses(data)
+    rss = float(losses.means[0, 0] * losses.weights[0])
+    path[place] = replace(shrunken, least_squares=refit.coefficients, objective=rss)
     return path[place], path

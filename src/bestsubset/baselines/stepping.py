@@ -17,13 +17,13 @@ from bestsubset.linalg.blas import blas_threads
 from bestsubset.losses.criteria import Criterion
 from bestsubset.results import Result
 from bestsubset.results.records import Record, plot
+from bestsubset.search.deadline import Deadline
 from bestsubset.search.interface import SolverOptions
 from bestsubset.search.problem import TIE, Problem
 from bestsubset.selection import remarks
 from bestsubset.selection.plan import Plan, make_plan
 from bestsubset.selection.question import Question
-from bestsubset.selection.validation import size_point
-from bestsubset.validation.curve import Curve, Offer, scoring
+from bestsubset.validation.cross_validation import Trained, cross_validate
 from bestsubset.validation.folds import make_folds
 from bestsubset.validation.model_path import ModelPath
 from bestsubset.validation.workers import Workers
@@ -87,13 +87,14 @@ def select_stepwise(
         }
         if plan.criterion == "cv":
             folds = make_folds(candidates, question.cv, options.seed)
-            offer = partial(_offer, procedure.direction, question, plan)
-            task = scoring(candidates, offer, folds)
-            visited = walk.best_by_size()
-            scores = dict(workers.run(task, len(folds.held_out)))
-            curve = Curve.from_scores(scores, among=[(size, 0.0) for size in visited])
-            details["validation"] = curve.record(folds, question.one_se, size_point, "squared")
-            chosen = visited[details["validation"]["chosen"]["size"]]
+            train, visited = (
+                partial(_train, procedure.direction, question, plan),
+                walk.best_by_size(),
+            )
+            (size, _), details["validation"] = cross_validate(
+                candidates, train, folds, workers, question.one_se, among=[(k, 0) for k in visited]
+            )
+            chosen = visited[int(size)]
         return _result(
             verifier,
             walk,
@@ -162,11 +163,13 @@ def _through(
     return walk
 
 
-def _offer(direction: str, question: Question, plan: Plan, training: CandidateSet) -> list[Offer]:
+def _train(
+    direction: str, question: Question, plan: Plan, training: CandidateSet, _: Deadline
+) -> list[Trained]:
     verifier = Verifier(training)
     walk = _through(verifier.problem, direction, plan.sizes, _ranking(verifier, question, plan))
     models = _models(walk, plan.sizes)
-    return [Offer(training, models, [(len(support), 0.0) for support in models.supports])]
+    return [Trained(training, models, [(len(support), 0.0) for support in models.supports])]
 
 
 def _walk(

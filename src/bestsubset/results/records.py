@@ -8,7 +8,7 @@ from collections.abc import Mapping
 from dataclasses import fields, is_dataclass
 from functools import cache
 from importlib import metadata
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Literal, NotRequired, TypedDict
 
 import numpy as np
 
@@ -23,6 +23,30 @@ _USED_BY_SOLVER = {
 }
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
+
+
+class Tuning(TypedDict):
+    size: int
+    ridge: NotRequired[float]  # of a subset method
+    penalty: NotRequired[float]  # of the lasso, as is the relaxation
+    relaxation: NotRequired[float]
+
+
+class CurvePoint(Tuning):
+    error: float
+    std_error: float
+
+
+class Validation(TypedDict):
+    scheme: str
+    folds: int  # those that were scored
+    parameter: Literal["size", "penalty"]
+    loss: str
+    rule: Literal["minimum", "one_se"]
+    share_proved: float | None
+    chosen: CurvePoint
+    minimum: CurvePoint
+    curve: list[CurvePoint]  # the settings that gave a model in every fold, simplest first
 
 
 def plain(value: Any) -> Any:

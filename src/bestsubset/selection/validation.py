@@ -1,16 +1,16 @@
 """Chooses best subset's size, and its ridge, by validation."""
 
 import math
-import threading
 import time
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
+from functools import partial
 
 from bestsubset.design.candidate_set import CandidateSet
 from bestsubset.linalg.blas import blas_threads
 from bestsubset.results import Result
-from bestsubset.results.records import Record
-from bestsubset.search.deadline import Deadline, catching_interrupts, leaving_at_interrupt
+from bestsubset.results.records import Validation
+from bestsubset.search.deadline import Deadline, catching_interrupts
 from bestsubset.search.interface import SolverOptions
 from bestsubset.search.problem import Goal, Problem
 from bestsubset.selection import remarks
@@ -19,16 +19,11 @@ from bestsubset.selection.plan import Plan, make_plan
 from bestsubset.selection.question import Question, coded_for, make_problem
 from bestsubset.selection.searching import search_path
 from bestsubset.solvers import dispatch
-from bestsubset.validation.curve import Curve, Offer, Score, Setting, scoring
+from bestsubset.validation.cross_validation import Trained, cross_validate
 from bestsubset.validation.folds import Folds, make_folds
 from bestsubset.validation.model_path import ModelPath
 from bestsubset.validation.workers import Workers
 from bestsubset.verifier import Verifier
-
-_SHARE_FOR_FOLDS = 0.7  # of the time
-_MOST_FOR_FOLDS = (
-    0.9  # setting up very many folds can overrun their share; then the rest are left out
-)
 
 
 def select_by_validation(
@@ -47,25 +42,11 @@ def select_by_validation(
     questions = [replace(question, ridge=ridge, cv=None) for ridge in dict.fromkeys(ridges)]
     plan, resolved = _prepare(candidates, questions[0], options)
     started += load_solver(resolved, deadline, callbacks.notify)
-    # Only in this process can a fold see Ctrl-C.
-    interrupted = deadline.interrupted if workers.is_serial else None
-    at_once = min(max(workers.jobs, 1), len(folds.held_out))
-    seconds = _SHARE_FOR_FOLDS * deadline.seconds_left * at_once / len(folds.held_out)
-    method = _BestSubsets(questions, plan.sizes, workers.shared(options), seconds, interrupted)
-    task = scoring(candidates, method, folds, question.loss)
-    scores: dict[int, Score] = {}
-    for_folds = deadline.within(_MOST_FOR_FOLDS * deadline.seconds_left)
-    with (catching_interrupts if workers.is_serial else leaving_at_interrupt)(deadline):
-        for fold, score in workers.run(task, len(folds.held_out)):
-            scores[fold] = score
-            if for_folds.stop:
-                break
+    method = partial(_train, questions, plan.sizes, workers.shared(options))
+    (size, negated_ridge), validation = cross_validate(
+        candidates, method, folds, workers, question.one_se, loss=question.loss, deadline=deadline
+    )
     with catching_interrupts(deadline):
-        if not scores:  # Ctrl-C came before any worker finished; heuristics score one fold here
-            method = replace(method, interrupted=deadline.interrupted)
-            scores[0] = scoring(candidates, method, folds, question.loss)(0)
-        curve = Curve.from_scores(scores)
-        size, negated_ridge = curve.settings[curve.choice(question.one_se)]
         chosen = replace(question, ridge=abs(negated_ridge))
         result = answer(candidates, chosen, options, deadline, callbacks, validated_size=int(size))
     return replace(
@@ -73,55 +54,39 @@ def select_by_validation(
         chosen_by="cv",
         cap=plan.cap,
         seconds=time.monotonic() - started,
-        notes=[*_notes(plan, folds, curve, int(size)), *result.notes],
+        notes=[*_notes(plan, folds, validation), *result.notes],
         options=remarks.keywords_used(candidates, question, options),
-        details={"validation": curve.record(folds, question.one_se, size_point, question.loss)},
+        details={"validation": validation},
     )
-
-
-def size_point(setting: Setting) -> Record:
-    """A setting of a subset method is (size, −ridge), so that the simplest sorts first."""
-    return {"size": int(setting[0]), "ridge": abs(setting[1])}
 
 
 def best_subsets(
     problem: Problem, sizes: Sequence[int], options: SolverOptions, deadline: Deadline
-) -> tuple[ModelPath, list[bool]]:
+) -> ModelPath:
     """The best model of each size that has one, and which are proved."""
     findings = search_path(problem, sizes, options, deadline)
     found = [entry for size in sizes for entry in findings.incumbents.by_size[size].top()]
     models = ModelPath.of_supports(problem, [entry.support for entry in found])
-    return models, [findings.proved(len(entry.support)) for entry in found]
+    return replace(models, proved=[findings.proved(len(entry.support)) for entry in found])
 
 
-@dataclass(frozen=True)
-class _BestSubsets:
-    """One fold's searches, which share `seconds`."""
-
-    questions: Sequence[Question]
-    sizes: tuple[int, ...]
-    options: SolverOptions
-    seconds: float
-    interrupted: threading.Event | None
-
-    def __call__(self, training: CandidateSet) -> list[Offer]:
-        deadline = Deadline(time.monotonic() + self.seconds, self.interrupted or threading.Event())
-        offers = []
-        for place, question in enumerate(self.questions):
-            coded = coded_for(training, question)
-            problem = make_problem(coded, question)
-            load_solver(
-                _resolved(problem, self.sizes, self.options), deadline, lambda message: None
-            )
-            share = deadline.within(deadline.seconds_left / (len(self.questions) - place))
-            models, proved = best_subsets(problem, self.sizes, self.options, share)
-            settings = [(len(support), -question.ridge) for support in models.supports]
-            offers.append(Offer(coded, models, settings, proved))
-        return offers
-
-
-def _resolved(problem: Problem, sizes: tuple[int, ...], options: SolverOptions) -> SolverOptions:
-    return dispatch.resolve(problem, Goal(sizes), options)
+def _train(
+    questions: Sequence[Question],
+    sizes: tuple[int, ...],
+    options: SolverOptions,
+    training: CandidateSet,
+    deadline: Deadline,
+) -> list[Trained]:
+    """One fold's searches, which share its time."""
+    paths = []
+    for place, question in enumerate(questions):
+        coded = coded_for(training, question)
+        problem = make_problem(coded, question)
+        load_solver(dispatch.resolve(problem, Goal(sizes), options), deadline, lambda message: None)
+        share = deadline.within(deadline.seconds_left / (len(questions) - place))
+        models = best_subsets(problem, sizes, options, share)
+        paths.append(Trained(coded, models, [(len(s), -question.ridge) for s in models.supports]))
+    return paths
 
 
 def _prepare(
@@ -133,20 +98,18 @@ def _prepare(
     with blas_threads(problem.data, options.threads):
         plan = make_plan(Verifier(coded, problem), question)
     plan = replace(plan, sizes=candidates.permitted_sizes(plan.sizes))
-    return plan, _resolved(problem, plan.sizes, options)
+    return plan, dispatch.resolve(problem, Goal(plan.sizes), options)
 
 
-def _notes(plan: Plan, folds: Folds, curve: Curve, size: int) -> list[str]:
-    notes = []
+def _notes(plan: Plan, folds: Folds, validation: Validation) -> list[str]:
+    notes, size, done = [], validation["chosen"]["size"], validation["folds"]
     if size == plan.cap:
         notes.append(f"The chosen size is at the cap of {size} terms: a larger one may win.")
-    if curve.folds < len(folds.held_out):
+    if done < len(folds.held_out):
+        notes.append(f"Stopped early: the size rests on {done} of {len(folds.held_out)} folds.")
+    if (share := validation["share_proved"]) is not None and share < 1:
         notes.append(
-            f"Stopped early: the size rests on {curve.folds} of {len(folds.held_out)} folds."
-        )
-    if curve.share_proved is not None and curve.share_proved < 1:
-        notes.append(
-            f"Only {math.floor(100 * curve.share_proved)}% of the models in the folds were proved "
+            f"Only {math.floor(100 * share)}% of the models in the folds were proved "
             "best, so the choice of size rests on the best found. A lower max_size or a longer "
             "time_limit would help."
         )

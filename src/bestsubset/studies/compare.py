@@ -12,7 +12,6 @@ import numpy as np
 
 from bestsubset.design.candidate_set import CandidateSet
 from bestsubset.errors import InfeasibleError, InputError
-from bestsubset.results import Fit
 from bestsubset.results.records import Record
 from bestsubset.search.deadline import Deadline, catching_interrupts
 from bestsubset.search.problem import TIE
@@ -21,7 +20,7 @@ from bestsubset.selection.question import Question, as_candidates
 from bestsubset.studies.methods import Selector, checked_methods
 from bestsubset.studies.outcome import StudyResult, until_interrupted
 from bestsubset.validation.folds import Folds, make_folds
-from bestsubset.validation.model_path import Losses, ModelPath, joined
+from bestsubset.validation.model_path import HeldOutLosses, ModelPath
 from bestsubset.validation.workers import Counted, Workers, to_stderr
 from bestsubset.verifier import Verifier, scarcity_notes
 
@@ -35,7 +34,7 @@ class _Trial(NamedTuple):
     rss: float
     seconds: float
     proved: bool
-    losses: Losses | None  # on the held-out rows
+    losses: HeldOutLosses | None  # on the held-out rows
 
 
 def compare(
@@ -140,16 +139,12 @@ def _trial(
     best, seconds, losses = result.best, time.monotonic() - started, None
     if held_out is not None:
         rows = best.candidates.held_out(held_out)
-        losses = _model(best).losses(rows, selector.question.loss, len(folds.held_out) == 1)
+        losses = ModelPath.of_fit(best).losses(
+            rows, selector.question.loss, len(folds.held_out) == 1
+        )
     share = result.details.get("validation", {}).get("share_proved")
     proved = best.status == "optimal" and share in (None, 1)
     return _Trial(best.terms, best.rss, seconds, proved, losses)
-
-
-def _model(fit: Fit) -> ModelPath:
-    values, first = np.array(list(fit.coefficients.values())), int(fit.candidates.data.intercept)
-    intercept = np.array([values[:first].sum()])
-    return ModelPath(fit.columns, values[None, first:], intercept, [fit.support])
 
 
 def _table(
@@ -158,8 +153,9 @@ def _table(
     trials: dict[str, list[_Trial]],
     deadline: Deadline,
 ) -> list[Record]:
-    each = [joined([t.losses for t in own if t.losses is not None]) for own in trials.values()]
-    losses = Losses(np.hstack([own.means for own in each]), each[0].weights)
+    losses = HeldOutLosses.side_by_side(
+        HeldOutLosses.stacked(t.losses for t in own if t.losses) for own in trials.values()
+    )
     # Methods that choose the same models differ only by rounding, which must not rank them.
     alike = np.isclose(losses.means[:, :, None], losses.means[:, None, :], rtol=TIE, atol=0)
     first_alike = alike.all(axis=0).argmax(axis=1)

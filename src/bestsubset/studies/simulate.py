@@ -189,8 +189,8 @@ def _fit_all(data_sets: Sequence[_DataSet], options: SolverOptions, number: int)
     with blas_threads(training):
         for method in own.methods:
             started = time.monotonic()
-            models, proved = _models(method, problem, sizes, options)
-            chosen = int(models.losses(validation).means.argmin())
+            models = _models(method, problem, sizes, options)
+            chosen, proved = int(models.losses(validation).means.argmin()), models.proved
             rows.append(
                 {
                     **labels,
@@ -204,15 +204,13 @@ def _fit_all(data_sets: Sequence[_DataSet], options: SolverOptions, number: int)
     return rows
 
 
-def _models(
-    method: str, problem: Problem, sizes: range, options: SolverOptions
-) -> tuple[ModelPath, list[bool]]:
+def _models(method: str, problem: Problem, sizes: range, options: SolverOptions) -> ModelPath:
     if method == "best_subset":
         return best_subsets(problem, sizes, options, Deadline().within(options.time_limit))
     if method == "forward":
-        return stepwise_models(problem, "forward", sizes), []
+        return stepwise_models(problem, "forward", sizes)
     relaxations = RELAXATIONS if method == "relaxed_lasso" else (1.0,)
-    return Lasso(problem).models(penalty_shares(problem), relaxations).models, []
+    return Lasso(problem).models(penalty_shares(problem), relaxations).models
 
 
 def _summary(table: list[Record]) -> list[Record]:

@@ -1,18 +1,19 @@
 """The models that one method offers for tuning, and their errors on other rows."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
 
 from bestsubset.linalg.observations import Floats, Ints, Observations
+from bestsubset.results import Fit
 from bestsubset.search.problem import Problem, Support
 
 _BATCHES = 500  # a lone holdout's standard error comes from this many batches of its rows
 
 
-class Losses(NamedTuple):
+class HeldOutLosses(NamedTuple):
     """Mean losses of some models on independent groups of rows."""
 
     means: Floats  # (groups, models)
@@ -25,9 +26,19 @@ class Losses(NamedTuple):
         spread = shares @ np.square(self.means - error)
         return error, np.sqrt(spread / (len(shares) - 1 or np.nan))
 
+    def of(self, models: Sequence[int] | Ints) -> "HeldOutLosses":
+        return self._replace(means=self.means[:, models])
 
-def joined(parts: Sequence[Losses]) -> Losses:
-    return Losses(*map(np.concatenate, zip(*parts, strict=True)))
+    @classmethod
+    def stacked(cls, folds: Iterable["HeldOutLosses"]) -> "HeldOutLosses":
+        """The same models on different rows."""
+        return cls(*map(np.concatenate, zip(*folds, strict=True)))
+
+    @classmethod
+    def side_by_side(cls, parts: Iterable["HeldOutLosses"]) -> "HeldOutLosses":
+        """Different models on the same rows."""
+        means, weights = zip(*parts, strict=True)
+        return cls(np.hstack(means), weights[0])
 
 
 @dataclass(frozen=True, eq=False)
@@ -38,6 +49,12 @@ class ModelPath:
     coefficients: Floats  # (models, columns)
     intercepts: Floats
     supports: Sequence[Support]
+    proved: Sequence[bool] = ()  # for each model, if the method proves anything
+
+    @classmethod
+    def of_fit(cls, fit: Fit) -> "ModelPath":
+        values, first = np.array([*fit.coefficients.values()]), int(fit.candidates.data.intercept)
+        return cls(fit.columns, values[None, first:], values[None, :first].sum(1), [fit.support])
 
     @classmethod
     def of_supports(cls, problem: Problem, supports: Sequence[Support]) -> "ModelPath":
@@ -51,7 +68,9 @@ class ModelPath:
             coefficients[row, np.searchsorted(union, problem.columns(support))] = fit.coefficients
         return cls(union, coefficients, intercepts, supports)
 
-    def losses(self, data: Observations, loss: str = "squared", batched: bool = False) -> Losses:
+    def losses(
+        self, data: Observations, loss: str = "squared", batched: bool = False
+    ) -> HeldOutLosses:
         """Weighted mean losses on these rows: as one group or, if `batched`, as many."""
         weights = np.ones(data.rows) if data.weights is None else data.weights
         groups = np.arange(data.rows) % (_BATCHES if batched else 1)
@@ -61,4 +80,4 @@ class ModelPath:
             fitted = data.x[rows, self.columns] @ self.coefficients.T + self.intercepts
             misses = np.abs(data.y[rows, None] - fitted) ** (1 if loss == "absolute" else 2)
             sums += ((groups[rows] == np.arange(len(totals))[:, None]) * weights[rows]) @ misses
-        return Losses(sums / totals[:, None], totals)
+        return HeldOutLosses(sums / totals[:, None], totals)

@@ -1,0 +1,151 @@
+"""Tunes any method by its error on held-out rows, with the whole method repeated in each fold."""
+
+import threading
+import time
+from collections.abc import Callable, Iterable, Sequence
+from contextlib import nullcontext
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+
+from bestsubset.design.candidate_set import CandidateSet
+from bestsubset.errors import InfeasibleError
+from bestsubset.linalg.blas import blas_threads
+from bestsubset.linalg.observations import Floats
+from bestsubset.results.records import CurvePoint, Tuning, Validation
+from bestsubset.search.deadline import Deadline, catching_interrupts, leaving_at_interrupt
+from bestsubset.search.problem import TIE
+from bestsubset.validation.folds import Folds
+from bestsubset.validation.model_path import HeldOutLosses, ModelPath
+from bestsubset.validation.workers import Counted, Workers
+
+# The first number orders the settings, simplest first; the second is any other tuning value.
+Setting = tuple[float, float]
+
+_SHARE_FOR_FOLDS = 0.7  # of the time
+_MOST_FOR_FOLDS = 0.9  # setting up very many folds can overrun; then the rest are left out
+
+
+class Trained(NamedTuple):
+    """What a method makes of the training rows."""
+
+    candidates: CandidateSet  # as the method coded them
+    models: ModelPath
+    settings: Sequence[Setting]  # one for each model
+
+
+Method = Callable[[CandidateSet, Deadline], Sequence[Trained]]
+
+
+class _Score(NamedTuple):
+    places: dict[Setting, int]  # each setting's column in `losses`
+    losses: HeldOutLosses
+    proved: list[bool]
+
+
+def _subset_tuning(setting: Setting) -> Tuning:
+    """A setting of a subset method is (size, −ridge), so that the simplest sorts first."""
+    return {"size": int(setting[0]), "ridge": abs(setting[1])}
+
+
+def cross_validate(
+    candidates: CandidateSet,
+    method: Method,
+    folds: Folds,
+    workers: Workers,
+    one_se: bool,
+    *,
+    loss: str = "squared",
+    among: Iterable[Setting] | None = None,
+    describe: Callable[[Setting], Tuning] = _subset_tuning,
+    deadline: Deadline | None = None,
+    progress: Counted | None = None,
+) -> tuple[Setting, Validation]:
+    """The chosen setting, and the curve.
+
+    The folds share most of a `deadline`'s time, and the clock or Ctrl-C leaves the choice to those
+    that are done. Without one, every fold is scored and Ctrl-C raises.
+    """
+    scores = _scores(
+        partial(_score, candidates, method, folds, loss), folds, workers, deadline, progress
+    )
+    common = set(scores[0].places if among is None else among)
+    settings = sorted(common.intersection(*(score.places for score in scores)))
+    if not settings:
+        raise InfeasibleError("No size that was asked for has a permitted model in every fold.")
+    errors, std_errors = HeldOutLosses.stacked(
+        score.losses.of([score.places[setting] for setting in settings]) for score in scores
+    ).summary()
+    curve: list[CurvePoint] = [
+        {**describe(setting), "error": float(error), "std_error": float(std_error)}
+        for setting, error, std_error in zip(settings, errors, std_errors, strict=True)
+    ]
+    chosen = _simplest(settings, errors, std_errors[errors.argmin()] if one_se else 0.0)
+    proved = [proved for score in scores for proved in score.proved]
+    return settings[chosen], {
+        "scheme": folds.scheme,
+        "folds": len(scores),
+        "parameter": "penalty" if "penalty" in curve[0] else "size",
+        "loss": loss,
+        "rule": "one_se" if one_se else "minimum",
+        "share_proved": sum(proved) / len(proved) if proved else None,
+        "chosen": curve[chosen],
+        "minimum": curve[_simplest(settings, errors, 0.0)],
+        "curve": curve,
+    }
+
+
+def _scores(
+    score: Callable[..., _Score],
+    folds: Folds,
+    workers: Workers,
+    deadline: Deadline | None,
+    progress: Counted | None,
+) -> list[_Score]:
+    count, clock = len(folds.held_out), deadline or Deadline()
+    seconds = _SHARE_FOR_FOLDS * clock.seconds_left * min(max(workers.jobs, 1), count) / count
+    # Only in this process can a fold see Ctrl-C.
+    task = partial(score, seconds, clock.interrupted if workers.is_serial else None)
+    watching = catching_interrupts if workers.is_serial else leaving_at_interrupt
+    for_folds, scores = clock.within(_MOST_FOR_FOLDS * clock.seconds_left), {}
+    with watching(deadline) if deadline else nullcontext():
+        for fold, outcome in workers.run(task, count, progress):
+            scores[fold] = outcome
+            if for_folds.stop:
+                break
+    if not scores:  # Ctrl-C came before any worker finished; heuristics score one fold here
+        with catching_interrupts(clock):
+            return [score(seconds, clock.interrupted, 0)]
+    return [scores[fold] for fold in sorted(scores)]
+
+
+def _score(
+    candidates: CandidateSet,
+    method: Method,
+    folds: Folds,
+    loss: str,
+    seconds: float,
+    interrupted: threading.Event | None,
+    fold: int,
+) -> _Score:
+    training, held_out = folds.split(fold)
+    with blas_threads(candidates.data):
+        rows = candidates.on_rows(training)
+        paths = method(rows, Deadline(time.monotonic() + seconds, interrupted or threading.Event()))
+        losses = HeldOutLosses.side_by_side(
+            path.models.losses(path.candidates.held_out(held_out), loss, len(folds.held_out) == 1)
+            for path in paths
+        )
+    settings = (setting for path in paths for setting in path.settings)
+    proved = [proved for path in paths for proved in path.models.proved]
+    return _Score({setting: place for place, setting in enumerate(settings)}, losses, proved)
+
+
+def _simplest(settings: Sequence[Setting], errors: Floats, margin: float) -> int:
+    """The place of the simplest setting whose error is within `margin` of the lowest."""
+    # Errors of exact fits differ only by rounding.
+    slack = np.fmax(max(TIE * errors.min(), 1e-20 * errors.max()), margin)
+    simplest = settings[int(np.argmax(errors <= errors.min() + slack))][0]
+    peers = [place for place, setting in enumerate(settings) if setting[0] == simplest]
+    return min(peers, key=errors.__getitem__)
