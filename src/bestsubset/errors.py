@@ -1,8 +1,19 @@
-"""The errors that users can meet. Each message names its cause."""
+"""The errors that users can meet, and messages that name a keyword or its flag.
+
+A message is a full sentence, unless it starts with a keyword, and names its cause.
+"""
+
+from collections.abc import Sequence
+from typing import Any
+
+_READ_OPTIONS = ("sep", "decimal", "encoding", "na", "sheet", "skip_rows", "header")
 
 
 class BestSubsetError(Exception):
-    """Base of every error raised on purpose."""
+    """Base of every error raised on purpose. Given values, the text is a `Message` template."""
+
+    def __init__(self, text: str = "", *values: Any) -> None:
+        super().__init__(Message(text, *values) if values else text)
 
 
 class InputError(BestSubsetError, ValueError):
@@ -15,6 +26,75 @@ class InfeasibleError(BestSubsetError, ValueError):
 
 class SolverError(BestSubsetError, RuntimeError):
     """A solver failed, or the verifier's refit contradicts its answer."""
+
+
+class Message(str):
+    """Text for Python's users, which also holds its wording for the command's.
+
+    Message("Use `solver='highs'` or a `max_size` below {}.", 9) is filled as by str.format, and
+    the command shows --solver highs and --max-size. Where the two differ otherwise, write both:
+    `save()|--save`. Only the template is read for backticks, so users' text goes in the values.
+    A value may be a Message or an error. `+` and `joined` keep both wordings; an f-string does not.
+    """
+
+    flagged: str
+
+    def __new__(cls, template: str, *values: Any) -> "Message":
+        python, command = template.split("`"), template.split("`")
+        for place in range(1, len(python), 2):
+            python[place], command[place] = _spellings(python[place])
+        message = super().__new__(cls, "".join(python).format(*values))
+        message.flagged = "".join(command).format(*map(in_flags, values))
+        return message
+
+    def __add__(self, other: str) -> "Message":
+        return Message("{}{}", self, other)
+
+    def __radd__(self, other: str) -> "Message":
+        return Message("{}{}", other, self)
+
+    def __getnewargs__(self) -> tuple[str, str]:  # type: ignore[override]
+        """A copy must not read the filled text as a template."""
+        return "{}", str(self)
+
+
+def _spellings(mention: str) -> tuple[str, str]:
+    python, both, command = mention.partition("|")
+    if both:
+        return python, command
+    name, _, value = mention.partition("=")
+    if name in _READ_OPTIONS:
+        python = f"ReadOptions({mention})" if value else f"ReadOptions.{name}"
+    flag = "--" + "no-" * (value == "False") + name.replace("_", "-")
+    if value in ("", "True", "False"):
+        return python, flag
+    return python, f"{flag} " + (value.strip("'").replace("!r", "") or "''")
+
+
+def keyword(name: str) -> Message:
+    """A keyword that the code holds in a variable."""
+    return name if isinstance(name, Message) else Message(f"`{name}`")
+
+
+def joined(separator: str, parts: Sequence[object]) -> Message:
+    return Message(separator.join(["{}"] * len(parts)), *parts)
+
+
+def message_of(error: BaseException) -> str:
+    """As str(error), with both wordings."""
+    first = error.args[0] if error.args else None
+    return first if isinstance(first, Message) else str(error)
+
+
+def in_flags(said: Any) -> Any:
+    """A message, or an error's, as the command shows it. Anything else stays as it is."""
+    said = message_of(said) if isinstance(said, BaseException) else said
+    return said.flagged if isinstance(said, Message) else said
+
+
+def capital(phrase: str) -> str:
+    """To start a sentence. str.capitalize would put a user's names in lower case."""
+    return phrase[:1].upper() + phrase[1:]
 
 
 def how_to_install(extra: str) -> str:

@@ -18,7 +18,7 @@ def read_record(path: FilePath) -> bytes:
     with Path(path).expanduser().open("rb") as stream:
         record = stream.read(MOST_RECORD_BYTES + 1)
     if len(record) > MOST_RECORD_BYTES:
-        raise InputError(f"it holds more than {MOST_RECORD_BYTES >> 20} MiB, the limit")
+        raise ValueError(f"it holds more than {MOST_RECORD_BYTES >> 20} MiB, the limit")
     return record
 
 

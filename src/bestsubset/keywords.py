@@ -5,7 +5,7 @@ from collections.abc import Collection
 from numbers import Integral, Real
 from typing import Any
 
-from bestsubset.errors import InputError
+from bestsubset.errors import InputError, keyword
 
 _SHOWN = 12
 _COMPARED = 20_000
@@ -13,26 +13,28 @@ _COMPARED = 20_000
 
 def check_whole(name: str, value: Any, least: int = 0) -> int:
     if isinstance(value, bool) or not isinstance(value, Integral) or int(value) < least:
-        raise InputError(f"{name} must be a whole number, {least} or more, not {value!r}.")
+        raise InputError(
+            "{} must be a whole number, {} or more, not {!r}.", keyword(name), least, value
+        )
     return int(value)
 
 
 def check_count(name: str, value: Any) -> int:
     """A number of terms, which arrays have to hold."""
     if check_whole(name, value) >= 1 << 62:
-        raise InputError(f"{name} must be a whole number below 2^62.")
+        raise InputError("{} must be a whole number below 2^62.", keyword(name))
     return int(value)
 
 
 def check_share(name: str, value: Any) -> float:
     if not isinstance(value, Real) or not 0 < float(value) < 1:
-        raise InputError(f"{name} must lie between 0 and 1, not {value!r}.")
+        raise InputError("{} must lie between 0 and 1, not {!r}.", keyword(name), value)
     return float(value)
 
 
 def check_switch(name: str, value: Any) -> bool:
     if value not in (True, False):
-        raise InputError(f"{name} must be True or False, not {value!r}.")
+        raise InputError("{} must be True or False, not {!r}.", keyword(name), value)
     return bool(value)
 
 
@@ -41,7 +43,7 @@ def check_callback(name: str, value: Any) -> Any:
     if value is None:
         return lambda *_: None
     if not callable(value):
-        raise InputError(f"{name} must be a function or None, not {value!r}.")
+        raise InputError("{} must be a function or None, not {!r}.", keyword(name), value)
     return value
 
 
@@ -52,10 +54,10 @@ def unknown(name: str, known: Collection[str], what: str) -> InputError:
     near = [wanted] if wanted in folded else []
     near = near or difflib.get_close_matches(wanted[:200], list(folded)[:_COMPARED], 1)
     if near:
-        return InputError(f"there is no {what} {name!r}; did you mean {folded[near[0]]!r}?")
+        return InputError(f"There is no {what} {name!r}; did you mean {folded[near[0]]!r}?")
     shown = ", ".join(repr(other[:60]) for other in list(known)[:_SHOWN])
     more = f" and {len(known) - _SHOWN:,} more" if len(known) > _SHOWN else ""
-    return InputError(f"there is no {what} {name!r}; the choices are {shown}{more}")
+    return InputError(f"There is no {what} {name!r}; the choices are {shown}{more}.")
 
 
 def unused(name: str, taken: set[str]) -> str:

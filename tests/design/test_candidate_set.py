@@ -274,7 +274,7 @@ def test_weights_by_name_or_vector():
         (TABLE.assign(a=TABLE["a"] * 1e-200), "y", {}, "rescale"),
         (TABLE.assign(a=TABLE["a"] * 1j), "y", {}, "complex"),
         (TABLE.assign(a=[[1]] * 60), "y", {}, "'a' holds lists"),
-        (TABLE.rename(columns={"b": "a"}), "y", {}, "two different columns are named 'a'"),
+        (TABLE.rename(columns={"b": "a"}), "y", {}, "Two different columns are named 'a'"),
         (np.ones((3, 3, 3)), [1, 2, 3], {}, "3 dimensions"),
         ([[1, 2], [3], [4, 5]], [1, 2, 3], {}, "differ in length"),
         (TABLE.assign(a=["<2"] * 40 + list(TABLE["a"][40:])), "y", {}, "row 1 holds '<2'"),

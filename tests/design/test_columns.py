@@ -26,7 +26,9 @@ def test_numbers_written_as_text(style):
 @pytest.mark.parametrize("stray", ["about 3", "3 kg", "2,5", "1.2.3", "10²"])
 def test_other_text_among_numbers_is_named(stray):
     table = TABLE.assign(a=[*TABLE["a"][:7].astype(str), stray, *TABLE["a"][8:].astype(str)])
-    with pytest.raises(InputError, match=f"'a' is mostly numbers, but row 8 holds '{stray}'.*--na"):
+    with pytest.raises(
+        InputError, match=f"'a' is mostly numbers, but row 8 holds '{stray}'.*ReadOptions.na"
+    ):
         CandidateSet(table, "y")
     assert CandidateSet(table, "y", exclude="a").terms == ("b", "f", "g")
 

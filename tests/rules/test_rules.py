@@ -124,8 +124,8 @@ def test_only_the_rules_in_conflict_are_named():
     rules = [at_least(1, ["f", "g"]), requires("a", "b"), at_most(1, ["a", "b"])]
     with pytest.raises(InfeasibleError) as error:
         CandidateSet(TABLE, "y", include="a", rules=rules)
-    assert str(error.value).endswith(": a is included; a requires b; at most 1 of a, b")
-    with pytest.raises(InfeasibleError, match=r"size 1 .*: a is included; a requires b$"):
+    assert str(error.value).endswith(": a is included; a requires b; at most 1 of a, b.")
+    with pytest.raises(InfeasibleError, match=r"size 1 .*: a is included; a requires b\.$"):
         CandidateSet(TABLE, "y", include="a", rules=rules[1:2]).permitted_sizes([1])
     with pytest.raises(InfeasibleError, match=r"a requires b \(b: it is excluded\)"):
         CandidateSet(TABLE, "y", include="a", exclude="b", rules=rules[1:2])
@@ -181,7 +181,7 @@ def test_the_cap_on_a_factor_uses_its_best_combination_of_levels(monkeypatch):
         assert rules.broken([2, 4]) == [f"f and h have correlation 1.000, above the cap of {cap:g}"]
         assert not rules.broken([1, 2, 3])
     monkeypatch.setattr(correlation, "MOST_PAIRS", 3)
-    with pytest.raises(InputError, match="more than 3 pairs"):
+    with pytest.raises(InputError, match="More than 3 pairs"):
         CandidateSet(table, "y", rules=max_correlation(0))
 
 

@@ -59,7 +59,9 @@ def test_a_numeric_code_matches_by_value(read, code, form):
     table = read(content, na=[code, "-7", ""])
     assert table.frame.equals(with_code(np.nan))
     assert f"Read '{code}' as missing in 'temp'." in table.notes
-    assert [note for note in table.notes if "matches" in note] == ["--na '-7' matches no value."]
+    assert [note for note in table.notes if "matches" in note] == [
+        "ReadOptions(na='-7') matches no value."
+    ]
 
 
 @pytest.mark.parametrize("code", [-999, -200, 99, 999.9, 9999])
@@ -68,7 +70,7 @@ def test_a_far_off_code_stops_the_fit_unless_it_is_kept(code, column):
     table = with_code(code, column)
     if (code, column) == (99, "ozone"):
         table.loc[table["ozone"] < 99, "ozone"] /= 10
-    with pytest.raises(bs.InputError, match=f"{code} appears 2 times in '{column}'.*--na {code} "):
+    with pytest.raises(bs.InputError, match=f"{code} appears 2 times in '{column}'.*na={code}"):
         bs.CandidateSet(table, "ozone")
     kept = bs.CandidateSet(table, "ozone", keep_codes=True).data
     assert np.array_equal(np.c_[kept.x, kept.y], table)
@@ -95,7 +97,7 @@ def test_no_reference_table_has_a_code_or_loses_a_measurement(data_folder):
 def test_a_missing_header(read, labels):
     table = AIR.assign(site=labels) if labels else AIR
     text = table.to_csv(index=False, header=False)
-    with pytest.raises(bs.InputError, match=r"header seems to be missing.*--no-header"):
+    with pytest.raises(bs.InputError, match=r"header seems to be missing.*header=False"):
         read(text)
     assert len(read(text, header=True).frame) == 23
     for content, skipped in (
@@ -110,7 +112,7 @@ def test_a_missing_header(read, labels):
 def test_years_can_be_names(read):
     table = read("land,1990,2000\nChad,1.5,2\nPeru,3,4\n")
     assert list(table.frame) == ["land", "1990", "2000"]
-    assert "--no-header" in table.notes[0]
+    assert "header=False" in table.notes[0]
     with pytest.raises(bs.InputError, match="seems to be missing"):
         read("N,3,7\nS,1,2\nN,3,4\n")
 
@@ -177,7 +179,7 @@ def test_compact_dates_are_set_aside(read, style):
 def test_no_complete_row_names_the_remedies(read):
     table = AIR.assign(pool=["Gd", "Ex"] + ["NA"] * 22, fence=["NA"] * 22 + ["Wood", "Wire"])
     text = table.to_csv(index=False)
-    with pytest.raises(bs.InputError, match=r"'pool' \(22\).*--exclude.*--na ''"):
+    with pytest.raises(bs.InputError, match=r"'pool' \(22\).*exclude.*na=''"):
         bs.CandidateSet(read(text), "ozone")
     assert bs.CandidateSet(read(text, na=""), "ozone").data.rows == 24
 

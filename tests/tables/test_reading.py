@@ -156,7 +156,7 @@ def test_na_among_region_codes_is_a_region(read):
     text = lines("region,y", "NA,1", "EU,2", "APAC,-999")
     table = read(text)
     assert table.frame["region"].tolist() == ["NA", "EU", "APAC"]
-    assert "--na NA" in table.notes[0]
+    assert "na='NA'" in table.notes[0]
     assert read(text, na=["NA", "-999"]).frame.isna().to_numpy().tolist() == [
         [True, False],
         [False, False],
@@ -205,7 +205,7 @@ def test_line_breaks_inside_quotes(read):
     ],
 )
 def test_a_mark_that_reads_both_ways_needs_the_flag(read, text, point, comma):
-    with pytest.raises(InputError, match=r"'a' holds '1[.,]234'.*--decimal"):
+    with pytest.raises(InputError, match=r"'a' holds '1[.,]234'.*decimal="):
         read(text)
     assert read(text, decimal=".").frame["a"][0] == point
     assert read(text, decimal=",").frame["a"][0] == comma
@@ -224,7 +224,7 @@ def test_flags_override_what_is_found(read):
 
 def test_sheets(read):
     book = workbook(other=pd.DataFrame({"a": [1.234, 5.678], "b": ["1,5", "2,5"]}), flats=CLEAN)
-    with pytest.raises(InputError, match=r"'other', 'flats'.*--sheet"):
+    with pytest.raises(InputError, match=r"'other', 'flats'.*ReadOptions.sheet"):
         read(book)
     for sheet in ("flats", 2, "2"):
         assert read(book, sheet=sheet, decimal=",").frame.to_dict("list") == CLEAN.to_dict("list")
@@ -241,12 +241,12 @@ def test_sheets(read):
         (lines(HEADER, *ROWS, "1,2,Bern,3,4"), {}, "line 8 has 5 fields"),
         (lines(HEADER, *ROWS, "10.2"), {}, "line 8 has 1 fields"),
         (lines("g,y", "north,1", "south,2", "nor"), {}, "line 4 has 1 fields"),
-        (lines("x", "1,5", "3,25"), {}, "--sep"),
+        (lines("x", "1,5", "3,25"), {}, "ReadOptions.sep"),
         (lines("y,g", "1,a", '2,"b', "3,c", "4,d"), {"sep": ","}, "line 3 opens a quote"),
-        (CSV, {"skip_rows": 50}, "--skip-rows"),
+        (CSV, {"skip_rows": 50}, "ReadOptions.skip_rows"),
         (CSV, {"encoding": "klingon"}, "no text encoding"),
-        (SAME["windows"], {"encoding": "utf-8"}, "--encoding"),
-        (CSV, {"sheet": "a"}, "--sheet"),
+        (SAME["windows"], {"encoding": "utf-8"}, "ReadOptions.encoding"),
+        (CSV, {"sheet": "a"}, "ReadOptions.sheet"),
         (SAME["excel"], {"sheet": "a"}, "no sheet 'a'"),
         (SAME["excel"][:900], {}, "workbook"),
         (SAME["gzip"][:40], {}, "ended"),
@@ -256,7 +256,7 @@ def test_sheets(read):
     ids=lambda value: value[:20] if isinstance(value, str) else "",
 )
 def test_a_bad_file_is_refused_by_cause(read, content, options, message):
-    with pytest.raises(InputError, match=f"cannot read .*{message}"):
+    with pytest.raises(InputError, match=f"Cannot read .*{message}"):
         read(content, **options)
 
 
@@ -268,7 +268,7 @@ def test_a_path_that_is_no_file(tmp_path):
 
 @pytest.mark.parametrize("options", [{"sep": "ab"}, {"decimal": "'"}, {"skip_rows": -1}])
 def test_bad_options(options):
-    with pytest.raises(InputError, match="--" + next(iter(options)).replace("_", "-")):
+    with pytest.raises(InputError, match="ReadOptions." + next(iter(options))):
         ReadOptions(**options)
 
 

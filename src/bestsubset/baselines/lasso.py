@@ -13,7 +13,7 @@ import numpy as np
 from bestsubset.baselines.lasso_path import RELAXATIONS, Lasso, penalty_shares
 from bestsubset.baselines.limits import refuse_rules, refuse_search_keywords
 from bestsubset.design.candidate_set import CandidateSet
-from bestsubset.errors import InputError
+from bestsubset.errors import InputError, Message
 from bestsubset.keywords import check_switch
 from bestsubset.linalg.blas import blas_threads
 from bestsubset.linalg.observations import Floats
@@ -83,9 +83,11 @@ def lasso(
     refuse_search_keywords("The lasso", candidate_keywords)
     if penalty is not None:
         if not isinstance(penalty, numbers.Real) or not 0 < penalty < math.inf:
-            raise InputError(f"penalty must be a positive number, not {penalty!r}.")
+            raise InputError("`penalty` must be a positive number, not {!r}.", penalty)
         if not relaxed and (cv is not None or one_se):
-            raise InputError("Give penalty, or cv and one_se to choose it, not both.")
+            raise InputError(
+                Message("Give `penalty`, or `cv` and `one_se` to choose it, not both.")
+            )
     return select_lasso(
         as_candidates(data, response, candidate_keywords),
         Shrinkage(check_switch("relaxed", relaxed), penalty),
@@ -129,7 +131,7 @@ def select_lasso(
         eligible = [setting for setting in offered if describe(setting)["size"] <= cap]
         if not eligible:
             candidates.permitted_sizes(range(cap + 1))
-            raise InputError(f"At this penalty the lasso has more terms than max_size ({cap}).")
+            raise InputError("At this penalty the lasso has more terms than `max_size` ({}).", cap)
         chosen, validation = eligible[0], dict[str, Any]()
         if shrinkage.penalty is None or shrinkage.relaxed:
             folds = make_folds(candidates, question.cv, options.seed)

@@ -6,14 +6,16 @@ from typing import Any
 import numpy as np
 
 from bestsubset.design.candidate_set import CandidateSet
-from bestsubset.errors import InputError
+from bestsubset.errors import InputError, keyword
 
 _ONLY_FOR_SELECT = ("ridge", "loss", "bounds", "constraints", "nbest", "solver", "time_limit")
 
 
 def refuse_search_keywords(method: str, keywords: Mapping[str, Any]) -> None:
     if given := [name for name in _ONLY_FOR_SELECT if name in keywords]:
-        raise InputError(f"{method} cannot honour {given[0]}, which belongs to best subset.")
+        raise InputError(
+            "{} cannot honour {}, which belongs to best subset.", method, keyword(given[0])
+        )
 
 
 def refuse_rules(method: str, candidates: CandidateSet) -> None:
@@ -23,6 +25,8 @@ def refuse_rules(method: str, candidates: CandidateSet) -> None:
     others = np.setdiff1d(np.arange(len(rules)), alone[rules.limits[0][alone] > 0])
     if len(others):
         raise InputError(
-            f"{method} cannot honour the rule '{rules.labels[others[0]]}'. It takes forced terms "
-            "but no other rules, and interactions only with hierarchy='none'."
+            "{} cannot honour the rule '{}'. It takes forced terms but no other rules, "
+            "and interactions only with `hierarchy='none'`.",
+            method,
+            rules.labels[others[0]],
         )

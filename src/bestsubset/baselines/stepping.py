@@ -123,7 +123,7 @@ def _models(walk: Walk, sizes: Sequence[int]) -> ModelPath:
 def _check(verifier: Verifier, procedure: Procedure, question: Question) -> None:
     direction, candidates = procedure.direction, verifier.candidates
     if not isinstance(direction, str) or direction not in METHODS:
-        raise InputError(f"direction must be one of {', '.join(METHODS)}, not {direction!r}.")
+        raise InputError("`direction` must be one of {}, not {!r}.", ", ".join(METHODS), direction)
     method = METHODS[direction].capitalize()
     if direction in ("backward", "top_down") and verifier.full is None:
         rows, width = candidates.data.x.shape

@@ -5,7 +5,7 @@ from typing import Any
 from bestsubset.baselines.limits import refuse_search_keywords
 from bestsubset.baselines.stepping import Procedure, StepwiseResult, select_stepwise
 from bestsubset.baselines.walk import Levels
-from bestsubset.errors import InputError
+from bestsubset.errors import InputError, Message
 from bestsubset.keywords import check_share
 from bestsubset.losses.criteria import CRITERIA
 from bestsubset.selection.question import Question, as_candidates, solver_options
@@ -49,10 +49,15 @@ def stepwise(
     refuse_search_keywords("Stepwise selection", candidate_keywords)
     if criterion not in (None, *CRITERIA, "cv", "p"):
         choices = ", ".join((*CRITERIA, "cv"))
-        raise InputError(f"criterion must be one of {choices} or p, not {criterion!r}.")
+        raise InputError("`criterion` must be one of {} or p, not {!r}.", choices, criterion)
     by_p = criterion == "p" or alpha_enter is not None or alpha_remove is not None
     if by_p and (criterion not in (None, "p") or cv is not None or one_se):
-        raise InputError("alpha_enter and alpha_remove go with criterion='p', and cv with 'cv'.")
+        raise InputError(
+            Message(
+                "`alpha_enter` and `alpha_remove` go with `criterion='p'`, and `cv` with "
+                "`criterion='cv'`."
+            )
+        )
     levels = _levels(alpha_enter, alpha_remove) if by_p else None
     question = Question(size, max_size, None if by_p else criterion, variance, cv, one_se)
     return select_stepwise(
@@ -74,7 +79,9 @@ def _levels(enter: float | None, remove: float | None) -> Levels:
     remove = remove or max(_DEFAULT_LEVELS.remove, enter)
     if enter > remove:
         raise InputError(
-            f"alpha_enter ({enter:g}) must not exceed alpha_remove ({remove:g}): a term could "
-            "enter and leave for ever."
+            "`alpha_enter` ({:g}) must not exceed `alpha_remove` ({:g}): a term could "
+            "enter and leave for ever.",
+            enter,
+            remove,
         )
     return Levels(enter, remove)

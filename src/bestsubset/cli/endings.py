@@ -8,8 +8,7 @@ import click
 
 from bestsubset.cli.interrupts import INTERRUPTED, MESSAGE, noticing_interrupts
 from bestsubset.cli.streams import tell
-from bestsubset.cli.wording import in_flags
-from bestsubset.errors import BestSubsetError, InfeasibleError, InputError
+from bestsubset.errors import BestSubsetError, InfeasibleError, InputError, in_flags
 
 FAILED = 1
 BAD_INPUT = 2
@@ -40,18 +39,18 @@ def _explain(error: BaseException) -> int:
         tell(f"Error: {' '.join(error.format_message().split())}{hint}")
         return BAD_INPUT
     if isinstance(error, BestSubsetError):
-        tell(f"Error: {in_flags(str(error))}")
+        tell(f"Error: {in_flags(error)}")
         codes = {InfeasibleError: INFEASIBLE, InputError: BAD_INPUT}
         return next((code for kind, code in codes.items() if isinstance(error, kind)), FAILED)
     if os.environ.get("BESTSUBSET_TRACEBACK"):
         raise error
     if isinstance(error, MemoryError):
-        tell("Error: out of memory. Fewer columns or levels, or a lower size, need less.")
+        tell("Error: Out of memory. Fewer columns or levels, or a lower size, need less.")
     elif isinstance(error, OSError):
         tell(f"Error: {error}")
     else:
         tell(
-            f"Error: a fault in bestsubset ({type(error).__name__}: {error}). "
+            f"Error: A fault in bestsubset ({type(error).__name__}: {error}). "
             "BESTSUBSET_TRACEBACK=1 shows where it happened."
         )
     return FAILED

@@ -17,8 +17,7 @@ from bestsubset.cli.inputs import Keywords, take
 from bestsubset.cli.interrupts import INTERRUPTED, keeping_the_result
 from bestsubset.cli.progress import ProgressLine, progress_line
 from bestsubset.cli.streams import emit, is_terminal, tell
-from bestsubset.cli.wording import in_flags
-from bestsubset.errors import InputError
+from bestsubset.errors import InputError, in_flags
 from bestsubset.files import check_writable, write_text
 
 if TYPE_CHECKING:
@@ -43,7 +42,7 @@ class Outputs:
         """Remove the output flags, and refuse a path that cannot or must not be written."""
         outputs = cls(**take(keywords, (*flags.PICTURED, flags.SAVE, flags.CSV)))
         if outputs.plot is not None and Path(outputs.plot).suffix.lower() not in _PICTURES:
-            raise InputError(f"--plot must end in {' or '.join(_PICTURES)}: {outputs.plot}")
+            raise InputError("`plot` must end in {}: {}.", " or ".join(_PICTURES), outputs.plot)
         targets = [outputs.save, outputs.report, outputs.plot, outputs.output]
         sources = [keywords.get("file"), keywords.get("model"), *keywords.get("rules", ())]
         used = [Path(source).expanduser() for source in sources if source not in (None, "-")]
@@ -70,14 +69,14 @@ class Outputs:
         from bestsubset.report.describe import describe
         from bestsubset.report.text import WIDTH, body
 
-        document = describe({**record, "advice": in_flags(record.get("advice") or "")})
+        document = describe(record)
         terminal = is_terminal(sys.stdout)
         try:
             if self.json:
                 print_json(record)
             else:
                 width = get_terminal_size().columns if terminal else WIDTH
-                emit(body(document, width, colour=terminal) + "\n")
+                emit(body(document, width, colour=terminal, flagged=True) + "\n")
         finally:
             for note in document.notes:
                 self.note(note)

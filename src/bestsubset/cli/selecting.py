@@ -128,7 +128,7 @@ def export(**flagged: Any) -> None:
     for note in stated.notes:
         outputs.note(note)
     if not files.proved:
-        tell("Warning: the coefficient box in this model is a guess, and may cut off the optimum.")
+        tell("Warning: The coefficient box in this model is a guess, and may cut off the optimum.")
 
 
 COMMANDS = (select, candidates, verify, all_subsets, export)

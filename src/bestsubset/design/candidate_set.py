@@ -91,7 +91,7 @@ class CandidateSet:
 
     def support_of(self, names: str | Iterable[str]) -> tuple[int, ...]:
         """The positions of these terms, ascending."""
-        return tuple(self._index.present(names_of(names, "a model")))
+        return tuple(self._index.present(names_of(names, "A model")))
 
     def is_numeric(self, term: int) -> bool:
         """Whether a term is one column that no factor takes part in."""
@@ -137,7 +137,7 @@ class CandidateSet:
         A level that this part never saw is given the average of the levels that it did see.
         """
         if self._parent is None:
-            raise InputError("held_out is for a candidate set that on_rows returned")
+            raise InputError("held_out is for a candidate set that on_rows returned.")
         positions = np.asarray(positions, np.intp)
         data = self._code_parent_rows(positions)
         for factors, shares in self.cell_shares().items():
@@ -258,6 +258,6 @@ def set_aside_notes(reasons: Mapping[str, str]) -> list[str]:
     for name, reason in reasons.items():
         alike[reason].append(name)
     return [
-        f"Set aside {'each of ' * (len(names) > 1)}{listed(names)}: {reason}."
+        f"Set aside {'each of ' * (len(names) > 1)}{listed(names)}: " + reason + "."
         for reason, names in alike.items()
     ]

@@ -143,9 +143,9 @@ class Coding:
             if not set(coding.sources).issuperset(name for key in cells for name in key):
                 raise ValueError("it has levels that belong to no term")
         except KeyError as error:
-            raise InputError(f"the saved coding is damaged: it lacks {error}") from None
+            raise InputError(f"The saved coding is damaged: it lacks {error}.") from None
         except (AttributeError, OverflowError, TypeError, ValueError) as error:
-            raise InputError(f"the saved coding is damaged: {error}") from None
+            raise InputError(f"The saved coding is damaged: {error}.") from None
         return coding
 
     def _frame(self, new_rows: Any) -> Frame:
@@ -191,12 +191,12 @@ class Coding:
         if numbered and self.table_width and self.places.keys() >= set(sources):
             if frame.width != self.table_width:
                 raise InputError(
-                    f"the new rows have {frame.width:,} columns and no names, "
-                    f"but the model was fitted to {self.table_width:,} columns"
+                    f"The new rows have {frame.width:,} columns and no names, but the model "
+                    f"was fitted to {self.table_width:,} columns."
                 )
             return self.places
         if len(absent) > 1 or (absent and not frame.named):
-            raise InputError(f"the new rows lack columns that the model needs: {listed(absent)}")
+            raise InputError(f"The new rows lack columns that the model needs: {listed(absent)}.")
         return {name: frame.place(spelt[name]) for name in sources}
 
 
@@ -240,8 +240,8 @@ def _place_rows(
     for row in unseen[:1] if strict else ():
         cell = [factor.levels[factor.codes[row]] for factor in found]
         raise InputError(
-            f"row {row + 1:,} has {listed(cell)} in {listed(factors)}, "
-            "a combination that the model was not fitted to"
+            f"Row {row + 1:,} has {listed(cell)} in {listed(factors)}, a combination that the "
+            "model was not fitted to."
         )
     return places
 
@@ -261,8 +261,9 @@ def _match(column: pd.Series, name: str, levels: list[str], strict: bool) -> Fac
     if unseen and strict:
         row = np.isin(new.codes, unseen).argmax()
         raise InputError(
-            f"column {quoted(name)} has {listed(new.levels[place] for place in unseen)} (first in "
-            f"row {row + 1:,}), which the model was not fitted to; its levels are {listed(levels)}"
+            f"Column {quoted(name)} has {listed(new.levels[place] for place in unseen)} "
+            f"(first in row {row + 1:,}), which the model was not fitted to; its levels are "
+            f"{listed(levels)}."
         )
     return new.relabelled([match[0] if len(match) == 1 else "" for match in matches], [*levels, ""])
 

@@ -12,7 +12,7 @@ import pandas as pd
 import pyarrow as pa
 
 from bestsubset.design.factors import Factor, as_factor, distinct, label, merge_spellings
-from bestsubset.errors import InputError
+from bestsubset.errors import InputError, Message, capital
 from bestsubset.linalg.observations import Flags, Floats, Ints
 from bestsubset.tables import cells
 from bestsubset.tables.table import listed, quoted
@@ -45,7 +45,7 @@ def read_column(column: pd.Series, name: str, declared: bool, notes: list[str]) 
         if column.dtype.kind == "M" or isinstance(column.dtype, pd.PeriodDtype):
             raise SetAside(_DATES)
         if column.dtype.kind == "c":
-            raise InputError(f"column {quoted(name)} holds complex numbers")
+            raise InputError(f"Column {quoted(name)} holds complex numbers.")
     codes, values = distinct(column, name)
     if inferred:
         if values and all(map(_is_number, values)):
@@ -77,7 +77,7 @@ def read_quantity(column: pd.Series, what: str, notes: list[str]) -> Floats:
     texts, found = _texts(values)
     numbers = _parse(texts, what)
     if numbers is None:
-        raise InputError(f"{what} is not numeric: {_strays(texts, codes)}")
+        raise InputError(f"{capital(what)} is not numeric: {_strays(texts, codes)}.")
     if found:
         notes.append(f"Read {listed(found)} as missing in {what}.")
     return _spread(numbers.values, codes)
@@ -124,14 +124,17 @@ def check_no_missing_code(columns: Mapping[str, Floats]) -> None:
     for code, counts in found.items():
         if (times := sum(counts.values())) > 1:
             raise InputError(
-                f"{label(code)} appears {times:,} times in {listed(counts)}, far from the other "
-                f"values, and looks like a code for a missing value. Give --na {label(code)} to "
-                "read it as missing (in a DataFrame, replace it by NaN), or fit it as data with "
-                "keep_codes"
+                "{} appears {:,} times in {}, far from the other values, and looks like "
+                "a code for a missing value. Give `na={}` to read it as missing (in a "
+                "DataFrame, replace it by NaN), or fit it as data with `keep_codes`.",
+                label(code),
+                times,
+                listed(counts),
+                label(code),
             )
 
 
-_DATES = "it holds dates or times; derive a number from it, or name it in factors"
+_DATES = Message("it holds dates or times; derive a number from it, or name it in `factors`")
 
 
 def _is_number(value: Any) -> bool:
@@ -156,8 +159,9 @@ def _parse(texts: pa.Array, what: str) -> cells.Numbers | None:
     numbers = cells.infer_numbers(texts)
     if numbers and cells.contains(texts, ",") and numbers.with_commas():
         raise InputError(
-            f"{what} holds text such as '1,234', where the comma could set off decimals or "
-            "thousands; convert it to numbers, or read its file with --decimal"
+            "{} holds text such as '1,234', where the comma could set off decimals or "
+            "thousands; convert it to numbers, or read its file with `decimal`.",
+            capital(what),
         )
     return numbers
 
@@ -192,8 +196,10 @@ def _check_not_mostly_numbers(texts: pa.Array, codes: Ints, what: str) -> None:
     counted = numeric if numeric.sum() > _FEW_CODES else numeric & bare
     if counts[counted].sum() > known / 2 or counted.sum() > max(10, len(texts) / 2):
         raise InputError(
-            f"{what} is mostly numbers, but {_strays(texts, codes)}; mend it, give that text to "
-            "--na if it means missing, or name the column in factors or exclude"
+            "{} is mostly numbers, but {}; mend it, give that text to `na` if it means "
+            "missing, or name the column in `factors` or `exclude`.",
+            capital(what),
+            _strays(texts, codes),
         )
 
 
@@ -220,6 +226,10 @@ def _check_not_identifier(codes: Ints) -> None:
     levels, rows = np.count_nonzero(counts), counts.sum()
     if levels == rows > 2 or (levels > rows / 2 and levels > 10):
         raise SetAside(
-            f"it looks like an identifier, with {levels:,} values in {rows:,} rows; "
-            "name it in factors to use it"
+            Message(
+                "it looks like an identifier, with {:,} values in {:,} rows; name it in "
+                "`factors` to use it",
+                levels,
+                rows,
+            )
         )

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from bestsubset.errors import InputError
+from bestsubset.errors import InputError, Message
 from bestsubset.linalg.observations import Ints
 from bestsubset.tables.table import listed, quoted
 
@@ -66,7 +66,7 @@ def distinct(column: pd.Series, name: str) -> tuple[Ints, list[Any]]:
     try:
         codes, values = column.array.factorize()
     except (TypeError, NotImplementedError):
-        raise InputError(f"column {quoted(name)} holds lists or objects; exclude it") from None
+        raise InputError(f"Column {quoted(name)} holds lists or objects; exclude it.") from None
     return np.asarray(codes, np.intp), values.tolist()
 
 
@@ -94,12 +94,18 @@ def merge_spellings(factor: Factor, name: str, declared: bool, notes: list[str])
         return factor
     if not all(_is_word(level) for group in clashes for level in group):
         raise InputError(
-            f"column {quoted(name)} has levels that differ only in case: {shown}; make them "
-            "the same, or keep them apart by naming the column in factors (--factors)"
+            "Column {} has levels that differ only in case: {}; make them the same, or "
+            "keep them apart by naming the column in `factors`.",
+            quoted(name),
+            shown,
         )
     notes.append(
-        f"In {quoted(name)}, levels that differ only in case or punctuation were merged: {shown} "
-        "(naming the column in factors keeps them apart)."
+        Message(
+            "In {}, levels that differ only in case or punctuation were merged: {} (naming "
+            "the column in `factors` keeps them apart).",
+            quoted(name),
+            shown,
+        )
     )
     counts = dict(zip(factor.levels, factor.counts.tolist(), strict=True))
     labels = [max(groups[spelling(level)], key=counts.__getitem__) for level in factor.levels]

@@ -15,7 +15,7 @@ from formulaic.parser.types import Factor, Operator, OrderedSet, Term, Token
 from bestsubset.design.factors import label
 from bestsubset.design.recipes import MOST_DEGREE, UNARY, Expression, checked
 from bestsubset.design.terms import Part
-from bestsubset.errors import InputError
+from bestsubset.errors import InputError, Message, message_of
 from bestsubset.tables.table import quoted
 
 MOST_TERMS = 200_000
@@ -47,7 +47,7 @@ class Formula:
         for name in self.columns.values():
             check_column(name)
         if len(left) > 1:
-            raise InputError("a formula has one ~, between the response and the terms")
+            raise InputError("A formula has one ~, between the response and the terms.")
         self.response = self._part(left[0].strip()) if any(left) else None
 
     def expand(self, dot: Sequence[str]) -> tuple[list[tuple[Part, ...]], bool]:
@@ -57,11 +57,11 @@ class Formula:
             tree = parser.get_ast_from_tokens(self._tokens(parser, dot), context={})
         except (FormulaicError, SyntaxError) as error:
             cause = str(getattr(error, "msg", error)).splitlines()[0].replace("`sign", "`")
-            raise InputError(f"the formula cannot be read: {self._as_written(cause)}") from None
+            raise InputError(f"The formula cannot be read: {self._as_written(cause)}.") from None
         except (AttributeError, RecursionError, MemoryError):  # misplaced, or nested too deeply
-            raise InputError("the formula cannot be read: check its brackets") from None
+            raise InputError("The formula cannot be read: check its brackets.") from None
         if tree is None:
-            raise InputError("the formula has no terms after its ~")
+            raise InputError("The formula has no terms after its ~.")
         terms: Any = tree.to_terms()
         return sorted(map(_parts, terms), key=len), _has_intercept(tree)
 
@@ -108,12 +108,14 @@ class Formula:
             node = ast.parse(text.strip("{ }").replace("^", "**"), mode="eval").body
             if isinstance(node, ast.Call) and self._function(node) in ("C", "factor", "as.factor"):
                 if len(node.args) != 1 or node.keywords or not isinstance(node.args[0], ast.Name):
-                    raise ValueError("C() takes one column; `reference` sets its reference level")
+                    raise ValueError(
+                        Message("C() takes one column; `reference` sets its reference level")
+                    )
                 return Part(name, self._expression(node.args[0]), categorical=True)
             return Part(name, checked(self._expression(node)))
         except (SyntaxError, ValueError, OverflowError, RecursionError, MemoryError) as error:
-            cause = str(getattr(error, "msg", error)) or "it is too deeply nested"
-            raise InputError(f"{quoted(name)} cannot be in a formula: {cause}") from None
+            cause = getattr(error, "msg", None) or message_of(error) or "it is too deeply nested"
+            raise InputError("{} cannot be in a formula: {}.", quoted(name), cause) from None
 
     def _expression(self, node: ast.expr) -> Expression:
         match node:
@@ -210,11 +212,11 @@ def _cross(left: Any, right: Any, symbol: str = ":") -> Any:
 
 def _power(base: Any, exponent: Any) -> Any:
     if not re.fullmatch("[1-9][0-9]{0,5}", order := "+".join(map(str, exponent))):
-        raise InputError("in a formula, ^ takes a whole number; for a power of x, write I(x^0.5)")
+        raise InputError("In a formula, ^ takes a whole number; for a power of x, write I(x^0.5).")
     if len(base) == 1 and order != "1":
         name = ":".join(part.label for part in _parts(*base))
         raise InputError(
-            f"in a formula, ^ crosses several terms; for a power, write I({name}^{order})"
+            f"In a formula, ^ crosses several terms; for a power, write I({name}^{order})."
         )
     _check_size(math.comb(sum(len(term.factors) == 1 for term in base), int(order)))
     return reduce(lambda terms, _: _cross(base, terms), range(1, min(int(order), len(base))), base)
@@ -222,9 +224,9 @@ def _power(base: Any, exponent: Any) -> Any:
 
 def _check_size(terms: int, order: int = 0) -> None:
     if terms > MOST_TERMS:
-        raise InputError(f"the formula expands to more than {MOST_TERMS:,} terms, the limit")
+        raise InputError(f"The formula expands to more than {MOST_TERMS:,} terms, the limit.")
     if order > MOST_ORDER:
-        raise InputError(f"an interaction may have at most {MOST_ORDER} parts")
+        raise InputError(f"An interaction may have at most {MOST_ORDER} parts.")
 
 
 def _parts(term: Term) -> tuple[Part, ...]:

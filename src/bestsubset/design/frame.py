@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
-from bestsubset.errors import InputError
+from bestsubset.errors import InputError, capital
 from bestsubset.keywords import unknown
 from bestsubset.linalg.observations import Floats
 from bestsubset.tables.reading import read_table
@@ -58,7 +58,7 @@ class Frame:
         if name not in self.places:
             raise unknown(name, self.places, "column")
         if name in self.repeated:
-            raise InputError(f"two different columns are named {quoted(name)}; rename one")
+            raise InputError(f"Two different columns are named {quoted(name)}; rename one.")
         return self.places[name]
 
     def column(self, name: str) -> pd.Series:
@@ -85,17 +85,19 @@ class Frame:
             differ = self.indexed and len(ours) == len(theirs) and not ours.equals(theirs)
             if differ and set(ours) == set(theirs):
                 raise InputError(
-                    f"{what} has the table's row labels in another order; put both in one order, "
-                    "or pass its .to_numpy() to match rows by position"
+                    f"{capital(what)} has the table's row labels in another order; put both "
+                    "in one order, or pass its .to_numpy() to match rows by position."
                 )
             series = given
         else:
             values, _ = _as_pandas(given)
             if values.shape[1] != 1:
-                raise InputError(f"{what} must be one vector, not {values.shape[1]:,} columns")
+                raise InputError(
+                    f"{capital(what)} must be one vector, not {values.shape[1]:,} columns."
+                )
             series = values.iloc[:, 0].rename(getattr(given, "name", None) or None)
         if len(series) != self.rows:
-            raise InputError(f"{what} has {len(series):,} values for {self.rows:,} rows")
+            raise InputError(f"{capital(what)} has {len(series):,} values for {self.rows:,} rows.")
         return series
 
     def _find_repeats(self) -> set[str]:
@@ -113,11 +115,12 @@ class Frame:
 
 def check_cells(rows: int, columns: int, advice: str = "") -> None:
     if columns > MOST_COLUMNS:
-        raise InputError(f"there are {columns:,} columns; the limit is {MOST_COLUMNS:,}{advice}")
+        raise InputError(f"There are {columns:,} columns; the limit is {MOST_COLUMNS:,}{advice}.")
     if rows * columns > MOST_CELLS:
         raise InputError(
             f"{rows:,} rows by {columns:,} coded columns would take "
-            f"{rows * columns * 8 / 1e9:,.1f} GB; the limit is {MOST_CELLS:,} numbers{advice}"
+            f"{rows * columns * 8 / 1000000000.0:,.1f} GB; the limit is {MOST_CELLS:,} "
+            f"numbers{advice}."
         )
 
 
@@ -145,7 +148,7 @@ def _as_pandas(given: Any) -> tuple[pd.DataFrame, bool]:
         raise
     except (TypeError, ValueError) as error:
         kind = type(given).__name__
-        raise InputError(f"this {kind} is not a table or an array of rows: {error}") from None
+        raise InputError(f"This {kind} is not a table or an array of rows: {error}.") from None
 
 
 def _from_containers(given: Any) -> tuple[pd.DataFrame, bool]:

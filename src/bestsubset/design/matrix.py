@@ -24,7 +24,7 @@ from bestsubset.design.recipes import (
 from bestsubset.design.sample import check_levels, check_range
 from bestsubset.design.specification import Study
 from bestsubset.design.terms import Part, is_column
-from bestsubset.errors import InputError
+from bestsubset.errors import InputError, joined
 from bestsubset.keywords import unknown, unused
 from bestsubset.linalg.observations import Floats, Ints
 from bestsubset.tables.table import quoted
@@ -208,8 +208,10 @@ class Design:
             if name not in study.absent:
                 raise unknown(name, [*study.frame.places, *names], "column or term")
         if not names:
-            reasons = [f"{quoted(name)}: {why}" for name, why in list(study.absent.items())[:6]]
-            raise InputError(f"there is no candidate term ({'; '.join(reasons) or 'no column'})")
+            reasons = [f"{quoted(name)}: " + why for name, why in list(study.absent.items())[:6]]
+            raise InputError(
+                "There is no candidate term ({}).", joined("; ", reasons) or "no column"
+            )
         recipes = {name: self._recipes[name] for name in names if name in self._recipes}
         return Coding(
             tuple(names),

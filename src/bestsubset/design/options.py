@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, fields
 from numbers import Real
 from typing import Any, Literal
 
-from bestsubset.errors import InputError
+from bestsubset.errors import InputError, Message
 from bestsubset.keywords import check_count, check_switch, unknown
 from bestsubset.rules.stated import Rule, names_of, read_rules
 
@@ -44,17 +44,17 @@ class CandidateOptions:
 
     def __post_init__(self) -> None:
         if not isinstance(self.formula, str | None):
-            raise InputError("formula must be text, such as 'y ~ a + b'")
+            raise InputError(Message("`formula` must be text, such as 'y ~ a + b'."))
         if self.hierarchy not in HIERARCHIES:
             raise unknown(str(self.hierarchy), HIERARCHIES, "hierarchy")
         for name in ("split_factors", "intercept", "keep_codes"):
             check_switch(name, getattr(self, name))
         if not isinstance(self.reference, Mapping):
-            raise InputError("reference must map each factor to its reference level")
+            raise InputError(Message("`reference` must map each factor to its reference level."))
         if not isinstance(self.max_dropped, Real) or not 0 <= self.max_dropped <= 1:
-            raise InputError(f"max_dropped must be between 0 and 1, not {self.max_dropped!r}")
+            raise InputError("`max_dropped` must be between 0 and 1, not {!r}.", self.max_dropped)
         for name in set(self.include) & set(self.exclude):
-            raise InputError(f"{name!r} is both included and excluded")
+            raise InputError(f"{name!r} is both included and excluded.")
 
 
 def _gather_rules(given: dict[str, Any]) -> None:
@@ -73,6 +73,6 @@ def _gather_rules(given: dict[str, Any]) -> None:
             given["min_size"] = max(given["min_size"], stated.min_size)
         else:
             raise InputError(
-                f"rules takes rules such as at_most(1, [...]) or a TOML file's path, not {entry!r}"
+                f"rules takes rules such as at_most(1, [...]) or a TOML file's path, not {entry!r}."
             )
     given["rules"] = tuple(rules)

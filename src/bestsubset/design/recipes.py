@@ -243,7 +243,7 @@ class Recipe:
                 )
                 raise InputError(
                     f"{quoted(self.columns[0])} is not a finite number in row "
-                    f"{row_numbers[row] + 1:,}, where {where}"
+                    f"{row_numbers[row] + 1:,}, where {where}."
                 )
         return product
 

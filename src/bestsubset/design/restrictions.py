@@ -8,7 +8,7 @@ from math import inf
 from bestsubset.design.coding import Coding
 from bestsubset.design.options import CandidateOptions
 from bestsubset.design.terms import loose_name
-from bestsubset.errors import InputError
+from bestsubset.errors import InputError, Message
 from bestsubset.keywords import unknown
 from bestsubset.rules.linear_rules import Row
 from bestsubset.rules.stated import Rule
@@ -48,7 +48,7 @@ class TermIndex:
         for name in names:
             if not (found := self.find(name)):
                 why = self.absent.get(name, "it is excluded")
-                raise InputError(f"{name!r} cannot be in a model: {why}")
+                raise InputError("{!r} cannot be in a model: {}.", name, why)
             terms.update(found)
         return sorted(terms)
 
@@ -71,10 +71,14 @@ def stated_rows(
     for rule in options.rules:
         rows += _rule_rows(rule, index)
     if options.min_size > len(names):
-        raise InputError(f"min_size is {options.min_size}, but there are {len(names):,} terms")
+        raise InputError(
+            "`min_size` is {}, but there are {:,} terms.", options.min_size, len(names)
+        )
     if options.min_size:
         everything = dict.fromkeys(range(len(names)), 1)
-        rows.append(Row(everything, options.min_size, inf, f"min_size is {options.min_size}"))
+        rows.append(
+            Row(everything, options.min_size, inf, Message("`min_size` is {}", options.min_size))
+        )
     return rows
 
 

@@ -14,14 +14,16 @@ from bestsubset.design.columns import (
 )
 from bestsubset.design.factors import MOST_LEVELS, Factor
 from bestsubset.design.frame import Frame
-from bestsubset.errors import InputError
+from bestsubset.errors import InputError, Message, capital, message_of
 from bestsubset.linalg.observations import Flags, Floats, Ints
 from bestsubset.tables.table import listed, quoted
 
 # Beyond these, sums of squares and their products leave the range of a double.
 LARGEST = 1e100
 SMALLEST = 1e-100
-_AS_LEVEL = "; if a file's NA means 'none' in a column of text, --na '' keeps it as a level"
+_AS_LEVEL = Message(
+    "; if a file's NA means 'none' in a column of text, `na=''` keeps it as a level"
+)
 
 
 class RowCounts(NamedTuple):
@@ -53,14 +55,14 @@ class Sample:
                     frame.column(name), name, name in declared, self.notes
                 )
             except SetAside as reason:
-                self.set_aside[name] = str(reason)
+                self.set_aside[name] = message_of(reason)
         self._block_names = list(self.in_block)
         self._squares = sums_of_squares(self.block)
 
     def numbers(self, name: str) -> Floats:
         values = self.block[:, self.in_block[name]] if name in self.in_block else self.others[name]
         if isinstance(values, Factor):
-            raise InputError(f"{quoted(name)} is a factor, so a formula cannot compute with it")
+            raise InputError(f"{quoted(name)} is a factor, so a formula cannot compute with it.")
         return values
 
     def _numeric_others(self) -> list[str]:
@@ -75,7 +77,9 @@ class Sample:
     def set_aside_counters(self, wanted: Collection[str], first: str) -> None:
         for name in filter(may_number_rows, (*self.in_block, *self._numeric_others())):
             if name not in wanted and numbers_rows(name, self.numbers(name), name == first):
-                self.set_aside[name] = "it only numbers the rows; name it in include to use it"
+                self.set_aside[name] = Message(
+                    "it only numbers the rows; name it in `include` to use it"
+                )
 
     def set_aside_constants(self, keep_ones: bool) -> None:
         """Without an intercept, a constant other than 0 is a term like any other."""
@@ -128,8 +132,8 @@ class Sample:
 def check_levels(factor: Factor, name: str) -> Factor:
     if len(factor.levels) > MOST_LEVELS:
         raise InputError(
-            f"factor {quoted(name)} has {len(factor.levels):,} levels; the limit is "
-            f"{MOST_LEVELS:,}. Exclude it, or pool its rare levels"
+            f"Factor {quoted(name)} has {len(factor.levels):,} levels; the limit is "
+            f"{MOST_LEVELS:,}. Exclude it, or pool its rare levels."
         )
     return factor
 
@@ -149,11 +153,11 @@ def check_range(values: Floats, what: str, row_numbers: Ints) -> None:
     row = int(np.abs(values).argmax())
     size = abs(values[row])
     if np.isinf(size):
-        raise InputError(f"{what} is infinite in row {row_numbers[row] + 1:,}")
+        raise InputError(f"{capital(what)} is infinite in row {row_numbers[row] + 1:,}.")
     if size > LARGEST or 0 < size < SMALLEST:
         raise InputError(
-            f"the largest value of {what} is {values[row]:g}, in row {row_numbers[row] + 1:,}; "
-            f"rescale it to between {SMALLEST:g} and {LARGEST:g}"
+            f"The largest value of {what} is {values[row]:g}, in row "
+            f"{row_numbers[row] + 1:,}; rescale it to between {SMALLEST:g} and {LARGEST:g}."
         )
 
 
@@ -188,14 +192,19 @@ def fix_rows(
     if len(used) < 2:
         cause = f"; missing values are in {gap_list(missing)}" if missing else ""
         cause += f"; {zero_weight.sum():,} rows have weight 0" if zero_weight.any() else ""
-        cause += f". Leave out the worst columns with --exclude{_AS_LEVEL}" if missing else ""
-        raise InputError(f"a fit needs 2 rows or more, and has {len(used)}{cause}")
+        cause += (
+            Message(". Leave out the worst columns with `exclude`{}", _AS_LEVEL) if missing else ""
+        )
+        raise InputError(f"A fit needs 2 rows or more, and has {len(used)}" + cause + ".")
     if offered - len(used) > max_dropped * offered:
         at_fault = {name: count for name, count in missing.items() if name in predictors}
         raise InputError(
-            f"{offered - len(used):,} of {offered:,} rows would be dropped for missing values in "
-            f"{gap_list(at_fault)}; exclude the worst of these columns, or allow the loss with "
-            f"max_dropped=1{_AS_LEVEL}"
+            "{:,} of {:,} rows would be dropped for missing values in {}; exclude the "
+            "worst of these columns, or allow the loss with `max_dropped=1`{}.",
+            offered - len(used),
+            offered,
+            gap_list(at_fault),
+            _AS_LEVEL,
         )
     return RowCounts(used, len(complete) - len(used), missing, int(zero_weight.sum()))
 

@@ -12,7 +12,7 @@ from bestsubset.design.options import CandidateOptions
 from bestsubset.design.recipes import Recipe, Variables, columns_of, inputs_of, width_of
 from bestsubset.design.sample import Sample, check_range, fix_rows, gap_list
 from bestsubset.design.terms import Part, Terms, is_column, loose_name
-from bestsubset.errors import InputError
+from bestsubset.errors import InputError, capital
 from bestsubset.keywords import unknown
 from bestsubset.linalg.observations import Floats
 from bestsubset.tables.table import listed, quoted
@@ -47,7 +47,7 @@ class Study:
             self.terms = Terms(products=products)
             self.intercept &= intercept
             if self.terms.made_of([self.response]) and self._roles:
-                raise InputError(f"{quoted(self.response.label)} is both the response and a term")
+                raise InputError(f"{quoted(self.response.label)} is both the response and a term.")
         self._exclude()
         self._fix_sample(numbers, weights, written=formula.columns.values() if formula else ())
 
@@ -65,26 +65,26 @@ class Study:
 
     def _read_response(self, given: Any, left: Part | None) -> tuple[Part, dict[str, Floats]]:
         if isinstance(given, str) and "~" in given and given not in self.frame.places:
-            raise InputError(f"{quoted(given)} is not a column; give it as the formula instead")
+            raise InputError(f"{quoted(given)} is not a column; give it as the formula instead.")
         if isinstance(given, str | Integral):
             part = left or Part(str(given), str(given))
             if str(given) not in columns_of(part.expression):
                 raise InputError(
-                    f"the response is given as {given!r}, but the formula's is {part.label!r}"
+                    f"The response is given as {given!r}, but the formula's is {part.label!r}."
                 )
         elif given is not None:
             if left is not None:
-                raise InputError("the response is given twice: as a vector, and in the formula")
+                raise InputError("The response is given twice: as a vector, and in the formula.")
             name, values = self._read_vector(given, "the response")
             name = name or "y"
             return Part(name, name), {name: values}
         elif left is None:
-            raise InputError("there is no response: name its column, or write it before the ~")
+            raise InputError("There is no response: name its column, or write it before the ~.")
         else:
             part = left
         names = columns_of(part.expression)
         if part.categorical or width_of(part.expression) > 1 or names != inputs_of(part.expression):
-            raise InputError(f"the response {quoted(part.label)} must be one numeric column")
+            raise InputError(f"The response {quoted(part.label)} must be one numeric column.")
         return part, {name: self._read_column(name, "the response") for name in names}
 
     def _read_weights(self, given: Any) -> tuple[str | None, Floats | None]:
@@ -97,13 +97,13 @@ class Study:
             name, weights = self._read_vector(given, "the weights vector")
         for row in np.flatnonzero(weights < 0)[:1]:
             raise InputError(
-                f"weights cannot be negative, but row {row + 1:,} has {weights[row]:g}"
+                "`weights` cannot be negative, but row {:,} has {:g}.", row + 1, weights[row]
             )
         return name or "weights", weights
 
     def _read_column(self, name: str, role: str) -> Floats:
         if name in self.options.factors:
-            raise InputError(f"{role} {quoted(name)} cannot be a factor")
+            raise InputError(f"{capital(role)} {quoted(name)} cannot be a factor.")
         self._roles[name] = f"it is {role}"
         return read_quantity(self.frame.column(name), f"{role} {quoted(name)}", self.notes)
 
@@ -197,7 +197,7 @@ class Study:
             check_range(self.weights, "the weight", self.rows.used)
         if (self.y == (self.y[0] if self.intercept else 0)).all():
             raise InputError(
-                f"{what} is {self.y[0]:g} in every row, so there is nothing to explain"
+                f"{capital(what)} is {self.y[0]:g} in every row, so there is nothing to explain."
             )
 
 

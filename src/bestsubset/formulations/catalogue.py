@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, NamedTuple
 
-from bestsubset.errors import InputError
+from bestsubset.errors import InputError, Message
 
 if TYPE_CHECKING:
     from bestsubset.search.problem import Problem
@@ -54,8 +54,11 @@ def choose_formulation(problem: Problem, name: str | None, linear: bool) -> Form
             cause = "general constraints on coefficients"
         solver = "highs" if able[0].linear else "scip"
         raise InputError(
-            f"The formulation {name} takes no {cause}. "
-            f"Use formulation={able[0].name!r} with solver={solver!r}."
+            "The formulation {} takes no {}. Use `formulation={!r}` with `solver={!r}`.",
+            name,
+            cause,
+            able[0].name,
+            solver,
         )
     return FORMULATIONS[name]
 
@@ -79,9 +82,13 @@ def check_size(problem: Problem) -> None:
     columns = problem.data.x.shape[1]
     entries = dense_entries(problem, columns)
     if columns > MOST_COLUMNS or entries > MOST_ENTRIES:
-        other = ", or use solver='bnb'" if problem.objective.is_unconstrained_quadratic else ""
+        other = (
+            Message(", or use `solver='bnb'`")
+            if problem.objective.is_unconstrained_quadratic
+            else ""
+        )
         raise InputError(
             f"A Pyomo model of this problem has {columns:,} columns and {entries:,} dense "
             f"entries; the limits are {MOST_COLUMNS:,} and {MOST_ENTRIES:,}. "
-            f"Exclude some terms{other}."
+            "Exclude some terms" + other + "."
         )

@@ -7,7 +7,7 @@ from typing import Any, Literal, NamedTuple
 import numpy as np
 from scipy import linalg, sparse
 
-from bestsubset.errors import InputError, SolverError
+from bestsubset.errors import InputError, Message, SolverError
 from bestsubset.linalg.compensated import shifted_dot
 from bestsubset.linalg.compression import Compressed, triangle
 from bestsubset.linalg.least_squares import (
@@ -48,8 +48,11 @@ class Objective:
     def __post_init__(self) -> None:
         if self.loss == "absolute" and self.ridge:
             raise InputError(
-                "ridge is in the units of a sum of squares, so it cannot be added to the "
-                "absolute loss. Use bounds to limit the coefficients, or the squared loss."
+                Message(
+                    "`ridge` is in the units of a sum of squares, so it cannot be added to "
+                    "the absolute loss. Use `bounds` to limit the coefficients, or the "
+                    "squared loss."
+                )
             )
 
     @property

@@ -1,5 +1,6 @@
 """What is said of a candidate set, and of the list of all its models."""
 
+from bestsubset.errors import Message
 from bestsubset.report.document import Column, Document, Paragraph, Record, Section, table_of
 from bestsubset.report.models import figure_column, terms_of
 from bestsubset.report.plain import counted, listed
@@ -57,10 +58,14 @@ def statement(candidates: Record) -> Section:
         "Hierarchy": candidates["hierarchy"],
         "Forced in": listed(candidates["include"], _MOST_NAMES),
         "Excluded": listed(candidates["exclude"], _MOST_NAMES),
-        "Set aside": listed((f"{n} ({why})" for n, why in candidates["set_aside"].items()), 10),
+        "Set aside": listed(
+            (f"{n} (" + why + ")" for n, why in candidates["set_aside"].items()), 10
+        ),
         "Smallest size": candidates["min_size"],
     }
-    parts = [Paragraph(str(fact), lead=f"{name}:") for name, fact in facts.items() if fact]
+    parts = [
+        Paragraph(Message("{}", fact), lead=f"{name}:") for name, fact in facts.items() if fact
+    ]
     parts += [Paragraph(rule, lead="Rule:") for rule in candidates["rules"]]
     parts.append(Paragraph(candidates["models"]["text"], lead="Permitted models:"))
     return Section("The candidate set", parts)

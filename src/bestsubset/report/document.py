@@ -4,6 +4,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Literal
 
+from bestsubset.errors import Message
 from bestsubset.report.plain import MISSING, counted
 
 Record = Mapping[str, Any]  # the `to_dict()` of a result
@@ -69,5 +70,5 @@ def abridged(parts: Sequence[Paragraph | Table], most_rows: int) -> Iterator[Par
             columns = [replace(c, cells=[c.cells[row] for row in rows]) for c in part.columns]
             yield Table(columns, chosen)
             if (hidden := count - most_rows) > 0:
-                text = f"{counted(hidden, 'more row')}: --json and to_dict() have them all."
+                text = Message("{}: `to_dict()|--json` has them all.", counted(hidden, "more row"))
                 yield Paragraph(text, tone="quiet")

@@ -7,6 +7,7 @@ from functools import cache
 from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup, escape
 
+from bestsubset.errors import Message, in_flags
 from bestsubset.report.candidate_set import statement, term_section
 from bestsubset.report.describe import describe
 from bestsubset.report.document import Record, abridged
@@ -22,15 +23,20 @@ _PROOF = (
 _CAVEATS = [
     "The terms were chosen because they fit these rows. So R² and the RSS flatter the model, and "
     "its coefficients tend to lie too far from 0. Validation estimates the error on new rows.",
-    "Ordinary p-values and intervals are not valid after selection, so none is shown. "
-    "bestsubset infer selects on some rows and tests on the others.",
-    "Other subsets may fit nearly as well, above all where terms are correlated. nbest lists the "
-    "runners-up, and bestsubset stability shows how often each term is selected.",
+    Message(
+        "Ordinary p-values and intervals are not valid after selection, so none is shown. "
+        "`bestsubset.infer|bestsubset infer` selects on some rows and tests on the others."
+    ),
+    Message(
+        "Other subsets may fit nearly as well, above all where terms are correlated. `nbest` "
+        "lists the runners-up, and `bestsubset.stability|bestsubset stability` shows how often "
+        "each term is selected."
+    ),
 ]
 
 
 def as_table(record: Record) -> str:
-    template = _templates().get_template("notebook.html")
+    template = _templates(False).get_template("notebook.html")
     return template.render(document=describe(record), most_rows=_ROWS_IN_NOTEBOOK)
 
 
@@ -46,7 +52,7 @@ def as_page(record: Record, diagnostics: Record | None = None, command: str | No
     )
     stated = record.get("candidates")
     options = record.get("options", {})
-    template = _templates().get_template("page.html")
+    template = _templates(command is not None).get_template("page.html")
     return template.render(
         document=document,
         evidence=coefficients + [s for s in document.evidence if s not in coefficients],
@@ -64,12 +70,12 @@ def as_page(record: Record, diagnostics: Record | None = None, command: str | No
 
 
 @cache
-def _templates() -> Environment:
+def _templates(flagged: bool) -> Environment:
     environment = Environment(
         loader=PackageLoader(__package__),
         autoescape=True,
         undefined=StrictUndefined,
-        finalize=_as_text,
+        finalize=lambda value: _as_text(in_flags(value) if flagged else value),
         trim_blocks=True,
         lstrip_blocks=True,
     )

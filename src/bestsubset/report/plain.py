@@ -4,6 +4,8 @@ import math
 import re
 from collections.abc import Iterable
 
+from bestsubset.errors import joined
+
 MISSING = "-"
 
 # Control characters, lone surrogates, line separators and changes of writing direction.
@@ -67,5 +69,5 @@ def counted(count: int, noun: str) -> str:
 def listed(names: Iterable[str], limit: int | None = None) -> str:
     names = list(names)
     if limit is not None and len(names) > limit:
-        return f"{', '.join(names[:limit])} and {len(names) - limit:,} more"
-    return ", ".join(names)
+        return joined(", ", names[:limit]) + f" and {len(names) - limit:,} more"
+    return joined(", ", names)

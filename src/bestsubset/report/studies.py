@@ -50,7 +50,7 @@ def describe_comparison(record: Record) -> Document:
         Column("method", [method_name(row["method"]) for row in rows], words=True),
         Column("terms", [terms_of(row) for row in rows], words=True),
     )
-    skipped = [f"Left out {method_name(name)}: {why}" for name, why in record["skipped"].items()]
+    skipped = [f"Left out {method_name(name)}: " + why for name, why in record["skipped"].items()]
     return Document(
         f"Methods compared for {record['response']}: {counted(record['rows']['used'], 'row')}",
         evidence=[Section("The terms that each method selects", [terms])],

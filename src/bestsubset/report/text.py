@@ -9,6 +9,7 @@ from rich.console import Console
 from rich.table import Table as RichTable
 from rich.text import Text
 
+from bestsubset.errors import in_flags
 from bestsubset.report.describe import describe
 from bestsubset.report.document import Document, Paragraph, Record, Table, abridged
 from bestsubset.report.plain import visible
@@ -24,15 +25,21 @@ def as_text(record: Record) -> str:
     return "\n".join([body(document), *(f"Note: {visible(note)}" for note in document.notes)])
 
 
-def body(document: Document, width: int = WIDTH, colour: bool = False) -> str:
+def body(
+    document: Document, width: int = WIDTH, colour: bool = False, flagged: bool = False
+) -> str:
     """All but the notes. Users' text reaches rich only as Text, which it never reads as markup."""
     blocks = [[Paragraph("", lead=document.title)]] + [
-        list(abridged(section.parts, _MOST_ROWS))
+        [_in_flags(part) if flagged else part for part in abridged(section.parts, _MOST_ROWS)]
         for section in (*document.evidence, *document.answer)
     ]
     return "\n\n".join(
         "\n".join(_render(part, width, colour) for part in block) for block in blocks if block
     )
+
+
+def _in_flags(part: Paragraph | Table) -> Paragraph | Table:
+    return replace(part, text=in_flags(part.text)) if isinstance(part, Paragraph) else part
 
 
 def _render(part: Paragraph | Table, width: int, colour: bool) -> str:

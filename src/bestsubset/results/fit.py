@@ -9,7 +9,7 @@ import pandas as pd
 
 from bestsubset.design.candidate_set import CandidateSet
 from bestsubset.design.matrix import INTERCEPT
-from bestsubset.errors import InputError, how_to_install
+from bestsubset.errors import InputError, Message, how_to_install
 from bestsubset.files import FilePath
 from bestsubset.linalg.compensated import careful_dot
 from bestsubset.linalg.least_squares import least_squares
@@ -18,9 +18,10 @@ from bestsubset.results.predictor import Predictor
 from bestsubset.results.records import Displayed, Record, plain
 from bestsubset.search.problem import Status, Support
 
-AFTER_SELECTION = (
-    "If these terms were selected on the same rows, the tests and intervals are too optimistic "
-    "and not valid. bestsubset.infer selects on some rows and tests on the others."
+AFTER_SELECTION = Message(
+    "If these terms were selected on the same rows, the tests and intervals are too "
+    "optimistic and not valid. `bestsubset.infer|bestsubset infer` selects on some rows "
+    "and tests on the others."
 )
 _EQUATION_ERROR = 1e-5  # in a fitted value, as a share of the response's standard deviation
 _NOT_RECORDED = ("candidates", "support", "columns")

@@ -63,7 +63,7 @@ def load(path: FilePath) -> Predictor:
     except (ValueError, RecursionError) as error:
         raise InputError(f"{path} is damaged, or is not a saved model: {error}.") from error
     if not isinstance(record, dict) or record.get("kind") != _KIND:
-        raise InputError(f"{path} is not a saved model. Write one with save() or --save.")
+        raise InputError("{} is not a saved model. Write one with `save()|--save`.", path)
     version = record.get("format")
     if isinstance(version, int) and version > _FORMAT:
         raise InputError(

@@ -24,7 +24,7 @@ def correlation_rows(
     """For blocks it is the largest canonical correlation, which no coding changes."""
     if starts[-1] > MOST_COLUMNS:
         raise InputError(
-            f"max_correlation takes up to {MOST_COLUMNS:,} coded columns, not {starts[-1]:,}"
+            "`max_correlation` takes up to {:,} coded columns, not {:,}.", MOST_COLUMNS, starts[-1]
         )
     # Correlations are about the mean, with or without an intercept.
     units = StandardForm(replace(data, intercept=True), starts).columns(np.arange(starts[-1]))
@@ -41,8 +41,10 @@ def correlation_rows(
         suspects = np.argwhere(np.triu(squares > (limit + _ROUNDING) ** 2, 1))
         if (pairs := pairs + len(suspects)) > MOST_PAIRS:
             raise InputError(
-                f"more than {MOST_PAIRS:,} pairs of terms are correlated above {limit:g}, "
-                "the most that max_correlation takes; raise it"
+                "More than {:,} pairs of terms are correlated above {:g}, the most that "
+                "`max_correlation` takes; raise it.",
+                MOST_PAIRS,
+                limit,
             )
         bounds = edges.tolist()
         for a, b in suspects.tolist():

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Sequence
 import numpy as np
 from scipy import sparse
 
-from bestsubset.errors import InfeasibleError, InputError
+from bestsubset.errors import InfeasibleError, InputError, joined
 from bestsubset.linalg.observations import Flags, Floats, Ints
 from bestsubset.rules.linear_rules import LinearRules
 
@@ -99,11 +99,13 @@ def _no_model(rules: LinearRules, sizes: Sequence[int]) -> InfeasibleError:
     if (low, high) == (0, rules.matrix.shape[1]):
         which = ""
     if not labels:
-        return InfeasibleError(f"there is no model{which}: there are {rules.matrix.shape[1]} terms")
+        return InfeasibleError(
+            f"There is no model{which}: there are {rules.matrix.shape[1]} terms."
+        )
     more = f"; and {len(labels) - _LABELS_SHOWN:,} more" if len(labels) > _LABELS_SHOWN else ""
     what = "these rules together" if len(labels) > 1 else "this rule"
     return InfeasibleError(
-        f"no model{which} meets {what}: {'; '.join(labels[:_LABELS_SHOWN])}{more}"
+        f"No model{which} meets {what}: " + joined("; ", labels[:_LABELS_SHOWN]) + f"{more}."
     )
 
 
@@ -163,8 +165,8 @@ def _solve(rules: LinearRules, low: int, high: int, deadline: float) -> tuple[in
     if not len(ruled):
         return tuple(range(low)) if low <= terms and not rules.broken(()) else None
     undecided = Undecided(
-        f"no model of size {low} that meets the rules was found in time; ask for smaller models, "
-        "or loosen the rules"
+        f"No model of size {low} that meets the rules was found in time; ask for smaller models, "
+        "or loosen the rules."
     )
     # On a dense graph of conflicts, HiGHS overruns its time limit by minutes.
     dense = len(rules) > max(_MANY_ROWS, 10 * terms) and not rules.broken(rules.forced.tolist())

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from numbers import Real
 from typing import Any, Literal, NamedTuple
 
-from bestsubset.errors import InputError
+from bestsubset.errors import InputError, Message, keyword
 from bestsubset.files import read_record
 from bestsubset.keywords import check_count, unknown
 
@@ -42,7 +42,7 @@ class Rule:
 def requires(term: str, needed: Names) -> Rule:
     """`term` may be in a model only with `needed`: one term, or all of several."""
     if len(names_of(term, "requires")) != 1:
-        raise InputError("requires takes one term, and then the terms that it needs")
+        raise InputError(Message("`requires` takes one term, and then the terms that it needs."))
     return Rule("requires", (*names_of(term, "requires"), *_some(needed, "requires")))
 
 
@@ -50,35 +50,41 @@ def together(terms: Names) -> Rule:
     """A model has all of these terms or none."""
     names = _some(terms, "together")
     if len(names) < 2:
-        raise InputError("together needs two or more terms")
+        raise InputError(Message("`together` needs two or more terms."))
     return Rule("together", names)
 
 
 def at_most(count: int, terms: Names) -> Rule:
     """A model has no more than `count` of these terms."""
-    return Rule("at_most", _some(terms, "at_most"), check_count("the count of at_most", count))
+    return Rule(
+        "at_most", _some(terms, "at_most"), check_count(Message("The count of `at_most`"), count)
+    )
 
 
 def at_least(count: int, terms: Names) -> Rule:
     """A model has `count` or more of these terms."""
-    return Rule("at_least", _some(terms, "at_least"), check_count("the count of at_least", count))
+    return Rule(
+        "at_least", _some(terms, "at_least"), check_count(Message("The count of `at_least`"), count)
+    )
 
 
 def budget(limit: float, costs: Mapping[str, float]) -> Rule:
     """The costs of a model's terms add up to no more than `limit`. Terms not named are free."""
     if not hasattr(costs, "items") or not len(costs):
-        raise InputError("budget takes a limit, and then a mapping from terms to their costs")
-    amounts = tuple(_amount(cost, f"the cost of {term!r}") for term, cost in costs.items())
+        raise InputError(
+            Message("`budget` takes a limit, and then a mapping from terms to their costs.")
+        )
+    amounts = tuple(_amount(cost, f"The cost of {term!r}") for term, cost in costs.items())
     names = names_of(costs.keys(), "budget")
     if len(names) < len(amounts):
-        raise InputError("budget gives a term two costs")
-    return Rule("budget", names, _amount(limit, "a budget"), amounts)
+        raise InputError(Message("`budget` gives a term two costs."))
+    return Rule("budget", names, _amount(limit, "A budget"), amounts)
 
 
 def max_correlation(limit: float) -> Rule:
     """No two terms of a model have an absolute correlation above `limit`."""
-    if _amount(limit, "max_correlation") > 1:
-        raise InputError(f"max_correlation must be between 0 and 1, not {limit}")
+    if _amount(limit, keyword("max_correlation")) > 1:
+        raise InputError("`max_correlation` must be between 0 and 1, not {}.", limit)
     return Rule("max_correlation", limit=float(limit))
 
 
@@ -90,19 +96,19 @@ def names_of(given: Any, what: str) -> tuple[str, ...]:
     names = list(given) if several else [given]
     for name in names:
         if isinstance(name, bool) or not isinstance(name, str | Real):
-            raise InputError(f"{what} takes names of terms or columns, not {name!r}")
+            raise InputError("{} takes names of terms or columns, not {!r}.", what, name)
     return tuple(dict.fromkeys(map(str, names)))
 
 
 def _some(terms: Names, what: str) -> tuple[str, ...]:
     if not (names := names_of(terms, what)):
-        raise InputError(f"{what} names no term")
+        raise InputError(keyword(what) + " names no term.")
     return names
 
 
 def _amount(value: Any, what: str) -> float:
     if isinstance(value, bool) or not isinstance(value, Real) or not 0 <= float(value) < math.inf:
-        raise InputError(f"{what} must be a finite number, 0 or more, not {value!r}")
+        raise InputError(what + f" must be a finite number, 0 or more, not {value!r}.")
     return float(value)
 
 
@@ -132,8 +138,8 @@ def read_rules(path: str | os.PathLike[str]) -> RulesFile:
     try:
         return _parse(tomllib.loads(read_record(path).decode("utf-8-sig")))
     except (OSError, ValueError, RecursionError) as error:
-        cause = getattr(error, "strerror", None) or error
-        raise InputError(f"cannot use the rules file {str(path)!r}: {cause}") from None
+        cause = getattr(error, "strerror", None) or str(error).removesuffix(".")
+        raise InputError(f"Cannot use the rules file {str(path)!r}: {cause}.") from None
 
 
 def _parse(document: dict[str, Any]) -> RulesFile:
@@ -147,7 +153,7 @@ def _parse(document: dict[str, Any]) -> RulesFile:
             make, fields = _TABLES[key]
             for entry in value if isinstance(value, list) else [value]:
                 if not isinstance(entry, dict) or entry.keys() != set(fields):
-                    raise InputError(f"each [[{key}]] takes exactly {' and '.join(fields)}")
+                    raise InputError(f"Each [[{key}]] takes exactly {' and '.join(fields)}.")
                 found.append(make(*(entry[field] for field in fields)))
     return RulesFile(
         tuple(found),

@@ -39,8 +39,11 @@ def all_subsets(
     check_size(size or 0, terms)
     if terms * len(candidates.linear_rules) > MOST_CELLS:
         raise InputError(
-            f"The rules make {len(candidates.linear_rules):,} conditions on {terms:,} terms, and "
-            f"all_subsets takes {MOST_CELLS:,} conditions × terms at most. select can use them."
+            "The rules make {:,} conditions on {:,} terms, and `all_subsets|all-subsets` "
+            "takes {:,} conditions × terms at most. select can use them.",
+            len(candidates.linear_rules),
+            terms,
+            MOST_CELLS,
         )
     count = candidates.count(size=size, max_size=max_size)
     if count.exact and (count > MOST_MODELS or count * (size or 0) > MOST_CELLS):
@@ -57,8 +60,10 @@ def all_subsets(
 
 def _too_many() -> InputError:
     return InputError(
-        f"There are too many models to list: the limit is {MOST_MODELS:,}, with {MOST_CELLS:,} "
-        "terms in all. Lower max_size, or ask select for the best few of each size with nbest."
+        "There are too many models to list: the limit is {:,}, with {:,} terms in all. "
+        "Lower `max_size`, or ask select for the best few of each size with `nbest`.",
+        MOST_MODELS,
+        MOST_CELLS,
     )
 
 

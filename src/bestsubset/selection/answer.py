@@ -272,8 +272,10 @@ class _Selection:
     def _why_no_model(self, path: list[Fit]) -> BaseException:
         if path:
             return InputError(
-                f"The criterion {self.plan.criterion} is undefined for every permitted model: "
-                f"{self.problem.data.rows} rows are too few. Give size, or fewer forced terms."
+                "The criterion {} is undefined for every permitted model: {} rows are "
+                "too few. Give `size`, or fewer forced terms.",
+                self.plan.criterion,
+                self.problem.data.rows,
             )
         if self.deadline.interrupted.is_set():
             return KeyboardInterrupt()

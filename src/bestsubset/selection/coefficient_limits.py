@@ -8,7 +8,7 @@ import numpy as np
 from scipy import sparse
 
 from bestsubset.design.candidate_set import CandidateSet
-from bestsubset.errors import InputError
+from bestsubset.errors import InputError, Message
 from bestsubset.linalg.observations import Floats
 from bestsubset.losses.objective import CoefficientRules
 
@@ -21,7 +21,9 @@ def box(candidates: CandidateSet, bounds: Bounds | None) -> tuple[Floats, Floats
     if bounds is None:
         return None
     if not isinstance(bounds, Mapping):
-        raise InputError("bounds must map terms to (low, high), as in {'age': (0, None)}.")
+        raise InputError(
+            Message("`bounds` must map terms to (low, high), as in {{'age': (0, None)}}.")
+        )
     upper = np.full(candidates.data.x.shape[1], np.inf)
     lower = -upper
     for name, interval in bounds.items():
@@ -29,8 +31,9 @@ def box(candidates: CandidateSet, bounds: Bounds | None) -> tuple[Floats, Floats
         low, high = lower[column], upper[column] = _interval(interval, f"The bounds of {name!r}")
         if not low <= 0 <= high and term not in candidates.linear_rules.forced:
             raise InputError(
-                f"The bounds of {name!r} leave out 0, its coefficient when it is not selected. "
-                "Allow 0, or force the term in with include."
+                "The bounds of {!r} leave out 0, its coefficient when it is not "
+                "selected. Allow 0, or force the term in with `include`.",
+                name,
             )
     return (lower, upper) if np.isfinite([lower, upper]).any() else None
 
@@ -52,8 +55,9 @@ def coefficient_rules(
             weights = {}
         if not any(weights.values()) or not all(map(math.isfinite, weights.values())):
             raise InputError(
-                "constraints must be a list of ({term: weight, ...}, low, high), with finite "
-                f"weights that are not all 0. It holds {constraint!r}."
+                "`constraints` must be a list of ({{term: weight, ...}}, low, high), "
+                "with finite weights that are not all 0. It holds {!r}.",
+                constraint,
             )
         for name, weight in weights.items():
             matrix[row, _numeric_term(candidates, name)[1]] = weight
@@ -69,8 +73,10 @@ def _numeric_term(candidates: CandidateSet, name: str) -> tuple[int, int]:
     is_split_level = candidates.options.split_factors and end - first == 1
     if len(support) > 1 or not (candidates.is_numeric(support[0]) or is_split_level):
         raise InputError(
-            f"Only a numeric term's coefficient can be limited, and {name!r} is coded from a "
-            "factor or has several columns. split_factors makes each level a term of its own."
+            "Only a numeric term's coefficient can be limited, and {!r} is coded from a "
+            "factor or has several columns. `split_factors` makes each level a term of "
+            "its own.",
+            name,
         )
     return support[0], int(first)
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from bestsubset.errors import InfeasibleError, InputError
+from bestsubset.errors import InfeasibleError, InputError, Message
 from bestsubset.linalg.observations import Observations
 from bestsubset.losses.criteria import CRITERIA, Criterion
 from bestsubset.rules.feasibility import check_some_model, permitted_sizes
@@ -48,11 +48,12 @@ def make_plan(verifier: Verifier, question: Question) -> Plan:
     if question.size is not None:
         check_size(question.size, terms)
         if question.size > MOST_SIZE:
-            raise InputError(f"size can be {MOST_SIZE:,} at most.")
+            raise InputError("`size` can be {:,} at most.", MOST_SIZE)
         return _plan_for_size(question.size, question.criterion)
     if min(question.max_size or 0, terms) > MOST_MAX_SIZE:
         raise InputError(
-            f"max_size can be {MOST_MAX_SIZE:,} at most. Without it, the criterion chooses a size."
+            "`max_size` can be {:,} at most. Without it, the criterion chooses a size.",
+            MOST_MAX_SIZE,
         )
     rows, width = verifier.rows, verifier.data.x.shape[1]
     crowded = width > rows / 2
@@ -61,8 +62,10 @@ def make_plan(verifier: Verifier, question: Question) -> Plan:
         criterion, most_rank, reasons = _default_criterion(verifier.problem, rows)
     if criterion == "cp" and verifier.variance is None:
         raise InputError(
-            f"Cp needs the error variance, and with {width} columns and {rows} rows the model with "
-            "all terms cannot estimate it. Give variance, or use another criterion."
+            "Cp needs the error variance, and with {} columns and {} rows the model with "
+            "all terms cannot estimate it. Give `variance`, or use another criterion.",
+            width,
+            rows,
         )
     lowest, free = _lowest_size(verifier), terms - len(verifier.problem.rules.forced)
     highest = terms if question.max_size is None else min(question.max_size, terms)
@@ -72,9 +75,13 @@ def make_plan(verifier: Verifier, question: Question) -> Plan:
         highest = _raised_for_rules(verifier.problem.rules, min(cap, terms), terms)
         if highest < terms:
             why = why if highest == cap else "the fewest that the rules permit"
-            notes.append(f"Sizes are capped at {highest} ({why}); max_size sets another cap.")
+            notes.append(
+                Message("Sizes are capped at {} ({}); `max_size` sets another cap.", highest, why)
+            )
     elif question.max_size is not None and question.max_size > terms:
-        notes.append(f"max_size is {question.max_size}, but there are only {terms} terms.")
+        notes.append(
+            Message("`max_size` is {}, but there are only {} terms.", question.max_size, terms)
+        )
     if lowest > highest:
         verifier.candidates.permitted_sizes(range(highest + 1))  # raises, naming the rules
     return Plan(
@@ -128,7 +135,7 @@ def _can_stay_within(problem: Problem, most_rank: int) -> bool:
 
 def check_size(size: int, terms: int) -> None:
     if size > terms:
-        raise InputError(f"size is {size}, but there are only {terms} candidate terms.")
+        raise InputError(f"Size is {size}, but there are only {terms} candidate terms.")
 
 
 def _plan_for_size(size: int, criterion: str | None) -> Plan:

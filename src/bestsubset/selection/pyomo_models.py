@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from bestsubset.design.candidate_set import CandidateSet
-from bestsubset.errors import InputError
+from bestsubset.errors import InputError, Message
 from bestsubset.files import FilePath, check_writable, replacing, write_text
 from bestsubset.formulations.build import build_model
 from bestsubset.formulations.catalogue import FORMULATIONS
@@ -103,7 +103,7 @@ def _stated(
     data: Any, response: Any, size: int, keywords: dict[str, Any]
 ) -> tuple[CandidateSet, Question, Problem]:
     if size is None:
-        raise InputError("A mixed-integer model is for one size: give size.")
+        raise InputError(Message("A mixed-integer model is for one size: give `size`."))
     question = Question(size=size, **take_keywords(keywords, OBJECTIVE_KEYWORDS))
     candidates = coded_for(as_candidates(data, response, keywords), question)
     check_size(size, len(candidates.terms))

@@ -8,7 +8,7 @@ from typing import Any
 
 from bestsubset.design.candidate_set import CandidateSet
 from bestsubset.design.options import CandidateOptions
-from bestsubset.errors import InputError
+from bestsubset.errors import InputError, Message, keyword
 from bestsubset.keywords import check_switch, check_whole, unknown
 from bestsubset.losses.criteria import CRITERIA
 from bestsubset.losses.objective import Objective
@@ -40,12 +40,17 @@ class Question:
             if getattr(self, name) is not None:
                 check_whole(name, getattr(self, name), least)
         if self.size is not None and self.max_size is not None:
-            raise InputError("Give size (exactly k terms) or max_size (up to k), not both.")
+            raise InputError(
+                Message("Give `size` (exactly k terms) or `max_size` (up to k), not both.")
+            )
         check_whole("nbest", self.nbest, 1)
         if self.nbest > MOST_NBEST:
-            raise InputError(f"nbest can be {MOST_NBEST} at most. all_subsets lists every model.")
+            raise InputError(
+                "`nbest` can be {} at most. `all_subsets|all-subsets` lists every model.",
+                MOST_NBEST,
+            )
         if self.variance is not None and not (_is_real(self.variance) and self.variance > 0):
-            raise InputError(f"variance must be a positive number, not {self.variance!r}.")
+            raise InputError("`variance` must be a positive number, not {!r}.", self.variance)
         self._check_criterion()
         self._check_objective()
 
@@ -56,7 +61,7 @@ class Question:
         if self.criterion is not None:
             _check_choice("criterion", self.criterion, (*CRITERIA, "cv"))
         if validates and self.criterion != "cv":
-            raise InputError(f"cv and one_se need criterion='cv', not {self.criterion!r}.")
+            raise InputError("`cv` and `one_se` need `criterion='cv'`, not {!r}.", self.criterion)
 
     def _check_objective(self) -> None:
         _check_choice("loss", self.loss, ("squared", "absolute"))
@@ -68,11 +73,15 @@ class Question:
         grid = isinstance(self.ridge, Iterable) and not isinstance(self.ridge, str)
         values = tuple(self.ridge) if grid else (self.ridge,)
         if not values or not all(_is_real(value) and value >= 0 for value in values):
-            raise InputError(f"ridge must be a number, 0 or more, not {self.ridge!r}.")
+            raise InputError("`ridge` must be a number, 0 or more, not {!r}.", self.ridge)
         if len(values) > 1 and self.criterion != "cv":
-            raise InputError("Only criterion='cv' can choose among several values of ridge.")
+            raise InputError(
+                Message("Only `criterion='cv'` can choose among several values of `ridge`.")
+            )
         if self.loss == "absolute" and any(values):
-            raise InputError("ridge needs squared loss: it cannot go with loss='absolute'.")
+            raise InputError(
+                Message("`ridge` needs squared loss: it cannot go with `loss='absolute'`.")
+            )
         values = tuple(map(float, values))
         object.__setattr__(self, "ridge", values if len(values) > 1 else values[0])
 
@@ -84,17 +93,19 @@ def solver_options(**keywords: Any) -> SolverOptions:
     options = SolverOptions(**{key: value for key, value in keywords.items() if value is not None})
     limit = options.time_limit
     if not (limit == math.inf or (_is_real(limit) and limit > 0)):
-        raise InputError(f"time_limit must be a positive number of seconds, not {limit!r}.")
+        raise InputError("`time_limit` must be a positive number of seconds, not {!r}.", limit)
     if not (_is_real(options.gap) and 0 <= options.gap < 1):
-        raise InputError(f"gap must be at least 0 and below 1 (0.01 is 1%), not {options.gap!r}.")
+        raise InputError(
+            "`gap` must be at least 0 and below 1 (0.01 is 1%), not {!r}.", options.gap
+        )
     if options.threads is not None:
         check_whole("threads", options.threads, 1)
     check_whole("seed", options.seed)
     check_switch("warm_start", options.warm_start)
     if not isinstance(options.solver, str):
-        raise InputError(f"solver must be a name, such as 'highs', not {options.solver!r}.")
+        raise InputError("`solver` must be a name, such as 'highs', not {!r}.", options.solver)
     if not isinstance(options.solver_options, Mapping):
-        raise InputError("solver_options must be a dict, such as {'presolve': 'off'}.")
+        raise InputError(Message("`solver_options` must be a dict, such as {{'presolve': 'off'}}."))
     return options
 
 
@@ -142,4 +153,6 @@ def _is_real(value: Any) -> bool:
 
 def _check_choice(name: str, value: Any, choices: Sequence[str]) -> None:
     if not isinstance(value, str) or value not in choices:
-        raise InputError(f"{name} must be one of {', '.join(choices)}, not {value!r}.")
+        raise InputError(
+            "{} must be one of {}, not {!r}.", keyword(name), ", ".join(choices), value
+        )

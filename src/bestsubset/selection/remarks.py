@@ -5,6 +5,7 @@ from dataclasses import MISSING, fields
 from typing import Any
 
 from bestsubset.design.candidate_set import CandidateSet
+from bestsubset.errors import Message, joined, keyword
 from bestsubset.losses.objective import Objective
 from bestsubset.results import Fit
 from bestsubset.search.interface import SolverOptions
@@ -59,18 +60,26 @@ def advice(problem: Problem, options: SolverOptions, best: Fit, path: Sequence[F
     statuses = {fit.status for first in (best, *path) for fit in first.top or [first]}
     built_in_fits = problem.objective.is_unconstrained_quadratic and options.solver != "bnb"
     if "time_limit" in statuses:
-        remedies = ["solver='bnb' (much faster)"] * built_in_fits
+        remedies: list[str] = [Message("`solver='bnb'` (much faster)")] * built_in_fits
         proved = [fit.size for fit in path if fit.status == "optimal"]
         first_open = min((fit.size for fit in path if fit.status != "optimal"), default=None)
         reach = max((size for size in proved if first_open is None or size < first_open), default=0)
         name = "max_size" if len(path) > 1 else "size"
-        remedies.append(f"a lower {name}" + f" (sizes up to {reach} are proved)" * (reach > 0))
+        remedies.append(
+            "a lower " + keyword(name) + f" (sizes up to {reach} are proved)" * (reach > 0)
+        )
         if problem.objective.loss == "squared":
             remedies.append("more ridge" if problem.objective.ridge else "a ridge penalty")
-        return f"What would help a proof: {', '.join(remedies)}, or a longer time_limit."
+        return Message(
+            "What would help a proof: {}, or a longer `time_limit`.", joined(", ", remedies)
+        )
     if "box_optimal" in statuses:
-        remedy = "solver='bnb'" if built_in_fits else "fewer candidates, or bounds on every term"
-        return f"The coefficient box had to be guessed. For a proof, use {remedy}."
+        remedy = (
+            Message("`solver='bnb'`")
+            if built_in_fits
+            else Message("fewer candidates, or `bounds` on every term")
+        )
+        return Message("The coefficient box had to be guessed. For a proof, use {}.", remedy)
     return None
 
 

@@ -7,6 +7,7 @@ from dataclasses import replace
 from functools import partial
 
 from bestsubset.design.candidate_set import CandidateSet
+from bestsubset.errors import Message
 from bestsubset.linalg.blas import blas_threads
 from bestsubset.results import Result
 from bestsubset.results.records import Validation
@@ -110,7 +111,7 @@ def _notes(plan: Plan, folds: Folds, validation: Validation) -> list[str]:
     if (share := validation["share_proved"]) is not None and share < 1:
         notes.append(
             f"Only {math.floor(100 * share)}% of the models in the folds were proved "
-            "best, so the choice of size rests on the best found. A lower max_size or a longer "
-            "time_limit would help."
+            "best, so the choice of size rests on the best found. "
+            + Message("A lower `max_size` or a longer `time_limit` would help.")
         )
     return notes

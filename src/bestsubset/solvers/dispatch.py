@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from dataclasses import replace
 
-from bestsubset.errors import InputError
+from bestsubset.errors import InputError, Message
 from bestsubset.search.interface import Outcome, Search, SolverOptions
 from bestsubset.search.problem import Goal, Problem
 
@@ -11,7 +11,9 @@ from bestsubset.search.problem import Goal, Problem
 def resolve(problem: Problem, goal: Goal, options: SolverOptions) -> SolverOptions:
     """The options with their solver named. A pairing that cannot work is refused here."""
     if options.solver == "auto" and options.solver_options:
-        raise InputError("solver_options belong to one solver: name it, as in solver='highs'.")
+        raise InputError(
+            Message("`solver_options` belong to one solver: name it, as in `solver='highs'`.")
+        )
     built_in_fits = problem.objective.is_unconstrained_quadratic and options.formulation is None
     if options.solver in ("auto", "bnb") and built_in_fits:
         if options.solver_options:
@@ -27,7 +29,7 @@ def resolve(problem: Problem, goal: Goal, options: SolverOptions) -> SolverOptio
         able = mip.choose_solver(problem, options.formulation)
         if options.solver == "bnb":
             raise InputError(
-                f"The solver bnb takes no {_beyond_built_in(problem)}. Use solver={able!r}."
+                "The solver bnb takes no {}. Use `solver={!r}`.", _beyond_built_in(problem), able
             )
         options = replace(options, solver=able)
     mip.check(problem, goal, options)

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from bestsubset.design.candidate_set import CandidateSet
-from bestsubset.errors import InfeasibleError, InputError
+from bestsubset.errors import InfeasibleError, InputError, Message, message_of
 from bestsubset.results.records import Record
 from bestsubset.search.deadline import Deadline, catching_interrupts
 from bestsubset.search.problem import TIE
@@ -71,7 +71,7 @@ def compare(
     """
     names, workers = checked_methods(methods), Workers(jobs, scheduler)
     if not isinstance(inner_cv, int | float | None):
-        raise InputError(f"inner_cv must be a number of folds or a share, not {inner_cv!r}.")
+        raise InputError("`inner_cv` must be a number of folds or a share, not {!r}.", inner_cv)
     selector = Selector.taken_from(
         keywords, workers, criterion=criterion, cv=inner_cv, time_limit=time_limit
     )
@@ -113,7 +113,7 @@ def compare(
         "methods": table,
         "options": selector.keywords(candidates)
         | {"methods": names, "cv": cv, "inner_cv": inner_cv},
-        "skipped": {name: str(error) for name, error in skipped.items()},
+        "skipped": {name: message_of(error) for name, error in skipped.items()},
         "interrupted": deadline.interrupted.is_set(),
         "notes": notes,
     }
@@ -204,8 +204,12 @@ def _notes(
     searches = trials.get("best_subset", [])
     if unproved := sum(not trial.proved for trial in searches):
         notes.append(
-            f"{unproved} of {len(searches)} best subset selections were not wholly proved. "
-            "A lower max_size or a longer time_limit would help."
+            Message(
+                "{} of {} best subset selections were not wholly proved. A lower `max_size` "
+                "or a longer `time_limit` would help.",
+                unproved,
+                len(searches),
+            )
         )
     if any(row["optimum_status"] != "optimal" for row in table):
         notes.append("Where a size's optimum is not proved, the true excess may be larger.")

@@ -50,8 +50,10 @@ def infer(
     (fit,) = verifier.fits([selection.best.support])
     if fit.rank >= len(testing):
         raise InputError(
-            f"The {len(testing):,} rows left are too few to test the {fit.size} selected terms. "
-            "Give a lower share or max_size."
+            "The {:,} rows left are too few to test the {} selected terms. Give a lower "
+            "`share` or `max_size`.",
+            len(testing),
+            fit.size,
         )
     tests = model_tests(verifier, fit.support, level)
     # What selection said of its own coefficients is beside the point: they are not used.

@@ -7,7 +7,7 @@ from typing import Any
 
 from bestsubset.baselines import stepping
 from bestsubset.design.candidate_set import CandidateSet
-from bestsubset.errors import InputError
+from bestsubset.errors import InputError, Message
 from bestsubset.results import Result
 from bestsubset.search.deadline import Deadline
 from bestsubset.search.interface import SolverOptions
@@ -34,9 +34,13 @@ class Selector:
         question = Question(**take_keywords(keywords, (f.name for f in fields(Question))))
         options = solver_options(**take_keywords(keywords, (f.name for f in fields(SolverOptions))))
         if question.nbest > 1:
-            raise InputError("nbest belongs to select: a study follows one model of each method.")
+            raise InputError(
+                Message("`nbest` belongs to select: a study follows one model of each method.")
+            )
         if question.sample_size is not None:
-            raise InputError("sample_size is for all rows, and a study selects on parts of them.")
+            raise InputError(
+                Message("`sample_size` is for all rows, and a study selects on parts of them.")
+            )
         return cls(question, workers.shared(options))
 
     def prepare(self, methods: Iterable[str], notify: Callable[[str], None]) -> None:
@@ -58,7 +62,9 @@ class Selector:
             from bestsubset.baselines.lasso import Shrinkage, select_lasso
 
             if question.size is not None:
-                raise InputError("The lasso cannot be held to an exact size; it takes max_size.")
+                raise InputError(
+                    Message("The lasso cannot be held to an exact size; it takes `max_size`.")
+                )
             shrinkage = Shrinkage(relaxed=method == "relaxed_lasso")
             return select_lasso(candidates, shrinkage, question, self.options, serial)
         if method == "top_down":

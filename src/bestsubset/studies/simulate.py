@@ -14,7 +14,7 @@ import pandas as pd
 
 from bestsubset.baselines.lasso_path import RELAXATIONS, Lasso, penalty_shares
 from bestsubset.baselines.stepping import stepwise_models
-from bestsubset.errors import InputError
+from bestsubset.errors import InputError, keyword
 from bestsubset.files import FilePath
 from bestsubset.keywords import check_whole
 from bestsubset.linalg.blas import blas_threads
@@ -148,7 +148,7 @@ def _each(name: str, given: Any, kind: type, fits: Callable[[Any], bool], wanted
     values = list(given) if isinstance(given, Iterable) and not isinstance(given, str) else [given]
     for value in values or [None]:
         if not isinstance(value, str if kind is str else numbers.Real) or not fits(value):
-            raise InputError(f"{name} can be {wanted}, not {value!r}.")
+            raise InputError("{} can be {}, not {!r}.", keyword(name), wanted, value)
     return list(dict.fromkeys(map(kind, values)))
 
 

@@ -10,7 +10,7 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from bestsubset.errors import InputError
+from bestsubset.errors import Message
 from bestsubset.tables.cells import (
     MISSING,
     MISSING_NUMBER,
@@ -22,7 +22,7 @@ from bestsubset.tables.cells import (
     plain_numbers,
     without,
 )
-from bestsubset.tables.table import ReadOptions, listed, quoted
+from bestsubset.tables.table import ReadOptions, Unreadable, listed, quoted
 
 _FLAGS = {"TRUE", "True", "true", "FALSE", "False", "false"}
 _SPACES = " \t\r\n\0\xa0\u200b\u202f\u3000\ufeff"
@@ -38,8 +38,12 @@ class ColumnReader:
         self._unmatched = dict.fromkeys(filter(None, options.na or ()))
 
     def notes(self) -> list[str]:
-        notes = [f"{what} in {listed(names)}{tip}." for (what, tip), names in self._assumed.items()]
-        return notes + [f"--na {quoted(code)} matches no value." for code in self._unmatched]
+        notes = [
+            f"{what} in {listed(names)}" + tip + "." for (what, tip), names in self._assumed.items()
+        ]
+        return notes + [
+            Message("`na={}` matches no value.", quoted(code)) for code in self._unmatched
+        ]
 
     def frame(self, names: Sequence[str], columns: Sequence[Cells], mark: str) -> pd.DataFrame:
         """Some columns may be floats already, read with the decimal `mark`."""
@@ -84,7 +88,7 @@ class ColumnReader:
         for marker in markers:
             self._unmatched.pop(marker, None)
             self._note(
-                f"Read {quoted(marker)} as missing", name, tip * (marker not in SHEET_ERRORS)
+                f"Read {quoted(marker)} as missing", name, "" if marker in SHEET_ERRORS else tip
             )
 
     def _read(self, name: str, cells: Cells, mark: str, row: np.ndarray) -> Any:
@@ -128,9 +132,9 @@ class ColumnReader:
         if not (given or fitted) and _are_codes(levels - markers):
             markers.remove("NA")
             if "NA" in levels:
-                self._note("Kept 'NA' as a level", name, " (--na NA makes it missing)")
+                self._note("Kept 'NA' as a level", name, Message(" (`na='NA'` makes it missing)"))
         cells, found = without(cells, list(markers))
-        self._note_missing(found, name, "" if given else " (--na '' keeps it a level)")
+        self._note_missing(found, name, "" if given else Message(" (`na=''` keeps it a level)"))
         if levels - markers <= _FLAGS and not fitted:
             flags = pc.equal(pc.utf8_lower(cells), "true")
             return flags.to_pandas(types_mapper={pa.bool_(): pd.BooleanDtype()}.get)
@@ -158,9 +162,11 @@ class ColumnReader:
             bare = abs(values[same]).max(initial=0) > 10 * np.nanmedian(abs(values[~same]))
             if commas or no_lead or bare:
                 example = cells.filter(pc.match_substring_regex(cells, "[.,]"))[0].as_py()
-                raise InputError(
-                    f"column {quoted(names[place])} holds {quoted(example)}, where the mark "
-                    "could set off decimals or thousands; give --decimal . or --decimal ,"
+                raise Unreadable(
+                    "column {} holds {}, where the mark could set off decimals or "
+                    "thousands; give `decimal='.'` or `decimal=','`",
+                    quoted(names[place]),
+                    quoted(example),
                 )
 
 

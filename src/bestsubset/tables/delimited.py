@@ -13,10 +13,10 @@ import clevercsv
 import pyarrow as pa
 import pyarrow.csv
 
-from bestsubset.errors import InputError
+from bestsubset.errors import Message
 from bestsubset.tables.cells import Cells
 from bestsubset.tables.layout import HEAD_ROWS, Record, as_dataset, filled, find_header, is_remark
-from bestsubset.tables.table import Dataset, ReadOptions, quoted
+from bestsubset.tables.table import Dataset, ReadOptions, Unreadable, quoted
 
 MOST_FILE_COLUMNS = 500_000
 
@@ -50,7 +50,7 @@ def read_delimited(raw: bytes, options: ReadOptions) -> Dataset:
     if not columns or not _fit_header(columns, len(names), text, end):
         columns = _split(_evened(text, end, sep, names, first), ",", len(names))
     if not columns:
-        raise InputError("it has column names but no rows")
+        raise Unreadable("it has column names but no rows")
     return as_dataset(names, columns, options, notes, mark)
 
 
@@ -60,15 +60,17 @@ def as_utf8(raw: bytes, encoding: str | None, notes: list[str]) -> bytes:
     name = encoding
     name = name or chardet.detect(raw, max_bytes=len(raw), include_encodings=_ENCODINGS)["encoding"]
     if name is None:
-        raise InputError("it is not text, Excel or Parquet; if it is text, give --encoding")
+        raise Unreadable(
+            Message("it is not text, Excel or Parquet; if it is text, give `encoding`")
+        )
     try:
         text = raw.decode(name).encode().removeprefix(codecs.BOM_UTF8)
     except LookupError:
-        raise InputError(f"--encoding: there is no text encoding {quoted(name)}") from None
+        raise Unreadable(f"there is no text encoding {quoted(name)}") from None
     except UnicodeError:
-        raise InputError(f"it is not {name} text; give its encoding with --encoding") from None
+        raise Unreadable("it is not {} text; give its encoding with `encoding`", name) from None
     if encoding is None and not name.lower().startswith(("utf", "ascii")):
-        notes.append(f"Read the text as {name} (--encoding sets another).")
+        notes.append(Message("Read the text as {} (`encoding` sets another).", name))
     return text
 
 
@@ -142,7 +144,7 @@ def _head(text: bytes, sep: str, skipped: int) -> tuple[list[Record], list[int]]
         nonlocal position
         for line in _lines(text):
             if len(line.split(None if sep == " " else sep, MOST_FILE_COLUMNS)) > MOST_FILE_COLUMNS:
-                raise InputError(f"it has more than {MOST_FILE_COLUMNS:,} columns, the limit")
+                raise Unreadable(f"it has more than {MOST_FILE_COLUMNS:,} columns, the limit")
             position += len(line.encode())
             yield line
 
@@ -188,12 +190,16 @@ def _evened(text: bytes, end: int, sep: str, names: Record, first: int) -> bytes
     for line, record in islice(_records(_lines(text[:end]), sep), first, None):
         used = filled(record)
         if used and _runs_on(record[-1], text, end):
-            raise InputError(f"line {line:,} opens a quote that is never closed")
+            raise Unreadable(f"line {line:,} opens a quote that is never closed")
         if used > width or (used and len(record) < named):
-            raise InputError(
-                f"line {line:,} has {len(record):,} fields where the header has {named:,}, "
-                f"split at {sep!r}: {quoted(sep.join(record))}; mend that line, or give --sep "
-                "or --skip-rows"
+            raise Unreadable(
+                "line {:,} has {:,} fields where the header has {:,}, split at {!r}: {}; "
+                "mend that line, or give `sep` or `skip_rows`",
+                line,
+                len(record),
+                named,
+                sep,
+                quoted(sep.join(record)),
             )
         if used or len(record) > 1 or width == 1:  # only with one column is an empty line a row
             writer.writerow(record[:used] + [""] * (width - used))
@@ -219,4 +225,4 @@ def _records(lines: Iterable[str], sep: str) -> Iterator[tuple[int, Record]]:
             yield line, record
             line = reader.line_num + 1
     except csv.Error:
-        raise InputError(f"line {line:,} has a field that does not end; check its quotes") from None
+        raise Unreadable(f"line {line:,} has a field that does not end; check its quotes") from None

@@ -8,10 +8,10 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from bestsubset.errors import InputError
+from bestsubset.errors import Message
 from bestsubset.tables.cells import MISSING, MISSING_NUMBER, Cells, plain_numbers
 from bestsubset.tables.column_types import ColumnReader
-from bestsubset.tables.table import Dataset, ReadOptions, listed, quoted
+from bestsubset.tables.table import Dataset, ReadOptions, Unreadable, listed, quoted
 
 Record = list[str]  # the fields of one row
 HEAD_ROWS = 100  # the header is looked for among so many
@@ -42,17 +42,19 @@ def find_header(
     rows = {place: [field.strip() for field in record] for place, record in enumerate(head)}
     rows = {place: row for place, row in rows.items() if any(row) and place >= (skip or 0)}
     if not rows:
-        raise InputError("it holds no table" + (" below --skip-rows" if skip else ""))
+        raise Unreadable("it holds no table" + (Message(" below `skip_rows`") if skip else ""))
     if options.header is False:
         return [f"x{n}" for n in range(max(map(filled, rows.values())))], skip or 0
     top = _header(rows) if skip is None else min(rows)
     names, body = rows[top], [row for place, row in rows.items() if place > top]
     if titles := [" ".join(filter(None, row)) for place, row in rows.items() if place < top]:
-        notes.append(f"Skipped above the header: {listed(titles, 3)} (--skip-rows sets this).")
+        notes.append(
+            Message("Skipped above the header: {} (`skip_rows` sets this).", listed(titles, 3))
+        )
     if not options.header:
         notes += _check_header(names, body, bool(titles))
     if not body:
-        raise InputError("it has column names but no rows")
+        raise Unreadable("it has column names but no rows")
     if _have_row_names(body, len(names)):
         names = ["", *names]
     units = ["" if text in (options.na or ()) else text for text in body[0]]
@@ -114,11 +116,17 @@ def _check_header(names: Record, below: list[Record], titled: bool) -> list[str]
     if not numbers:
         return []
     if recurs or not _counts_up(numbers) or (titled and len(numbers) == len(names)):
-        raise InputError(
-            f"its header seems to be missing, as the first row holds {listed(names, 4)}; give "
-            "--no-header, or --header if those are column names, or else --sep or --skip-rows"
+        raise Unreadable(
+            "its header seems to be missing, as the first row holds {}; give "
+            "`header=False`, or `header=True` if those are column names, or else `sep` "
+            "or `skip_rows`",
+            listed(names, 4),
         )
-    return [f"Took {listed(names, 4)} as column names (--no-header if the header is missing)."]
+    return [
+        Message(
+            "Took {} as column names (`header=False` if the header is missing).", listed(names, 4)
+        )
+    ]
 
 
 def _text(cells: Cells, row: int) -> str:

@@ -16,9 +16,9 @@ from typing import Any
 import pandas as pd
 import pyarrow as pa
 
-from bestsubset.errors import InputError
+from bestsubset.errors import InputError, Message
 from bestsubset.tables.column_types import ColumnReader
-from bestsubset.tables.table import Dataset, ReadOptions
+from bestsubset.tables.table import Dataset, ReadOptions, Unreadable
 
 MOST_BYTES = 4 << 30
 
@@ -40,13 +40,13 @@ def read_table(path: str | os.PathLike[str], options: ReadOptions | None = None)
     from_input = str(path) == "-"
     try:
         if from_input and sys.stdin is None:
-            raise InputError("it is closed")
+            raise Unreadable("it is closed")
         raw = _limited(sys.stdin.buffer) if from_input else _file_bytes(Path(path).expanduser())
         return _parse(raw, options or ReadOptions())
-    except (InputError, OSError, EOFError, zlib.error, lzma.LZMAError, pa.ArrowException) as error:
+    except (Unreadable, OSError, EOFError, zlib.error, lzma.LZMAError, pa.ArrowException) as error:
         name = "standard input" if from_input else repr(str(path))
         cause = getattr(error, "strerror", None) or error
-        raise InputError(f"cannot read {name}: {cause}") from None
+        raise InputError("Cannot read {}: {}.", name, cause) from None
 
 
 def _file_bytes(path: Path) -> bytes:
@@ -75,7 +75,7 @@ def _unpacked(stream: Any, usual: int) -> bytes:
 
 def _check_size(size: int) -> None:
     if size > MOST_BYTES:
-        raise InputError(f"it holds more than {MOST_BYTES >> 30} GiB, the limit for a file")
+        raise Unreadable(f"it holds more than {MOST_BYTES >> 30} GiB, the limit for a file")
 
 
 def _parse(raw: bytes, options: ReadOptions) -> Dataset:
@@ -87,7 +87,7 @@ def _parse(raw: bytes, options: ReadOptions) -> Dataset:
 
         return read_workbook(raw, options)
     if options.sheet is not None:
-        raise InputError("--sheet is for workbooks, and this is not one")
+        raise Unreadable(Message("`sheet` is for workbooks, and this is not one"))
     if raw.startswith(b"PAR1") and b"\0" in raw[:1000]:
         frame = _read_parquet(raw)
     elif _ARFF.match(raw):
@@ -97,7 +97,7 @@ def _parse(raw: bytes, options: ReadOptions) -> Dataset:
 
         return read_delimited(raw, options)
     if options.header is False:
-        raise InputError("it names its columns, so --no-header does not apply")
+        raise Unreadable(Message("it names its columns, so `header=False` does not apply"))
     reader = ColumnReader(options)
     reader.mask_codes(frame)
     return Dataset(frame, tuple(reader.notes()))
@@ -120,7 +120,7 @@ def _read_arff(raw: bytes, encoding: str | None) -> pd.DataFrame:
     try:
         rows, attributes = loadarff(io.StringIO(text, newline=None))
     except _ARFF_ERRORS as error:
-        raise InputError(
+        raise Unreadable(
             "an ARFF file needs full rows of numeric, date or nominal attributes, with levels in "
             f"ASCII ({str(error)[:200] or 'it has no @data'})"
         ) from None

@@ -13,6 +13,10 @@ _LONGEST_QUOTE = 60
 _SEPARATOR_NAMES = {"tab": "\t", "\\t": "\t", "space": " ", "comma": ",", "semicolon": ";"}
 
 
+class Unreadable(InputError):
+    """Why a file holds no table, as a clause. `read_table` adds the file's name."""
+
+
 @dataclass(frozen=True)
 class ReadOptions:
     sep: str | None = None
@@ -29,14 +33,14 @@ class ReadOptions:
         if self.sep is not None:
             sep = _SEPARATOR_NAMES.get(self.sep, self.sep)
             if len(sep) != 1 or not sep.isascii() or sep in '"\r\n\0':
-                raise InputError(f"--sep must be one character, 'tab' or 'space', not {sep!r}")
+                raise InputError("`sep` must be one character, 'tab' or 'space', not {!r}.", sep)
             object.__setattr__(self, "sep", sep)
         if self.decimal not in (None, ".", ","):
-            raise InputError(f"--decimal must be '.' or ',', not {self.decimal!r}")
+            raise InputError("`decimal` must be '.' or ',', not {!r}.", self.decimal)
         if self.skip_rows is not None and self.skip_rows < 0:
-            raise InputError(f"--skip-rows must be 0 or more, not {self.skip_rows}")
+            raise InputError("`skip_rows` must be 0 or more, not {}.", self.skip_rows)
         if self.header is not None and not isinstance(self.header, bool):
-            raise InputError(f"header must be True or False, not {self.header!r}")
+            raise InputError("`header` must be True or False, not {!r}.", self.header)
         given = [self.na] if isinstance(self.na, str | float | int) else self.na or ()
         object.__setattr__(self, "na", tuple(str(text).strip() for text in given) or None)
 

@@ -15,10 +15,9 @@ from python_calamine import (
     SheetVisibleEnum,
 )
 
-from bestsubset.errors import InputError
 from bestsubset.tables.cells import SHEET_ERRORS, Cells
 from bestsubset.tables.layout import HEAD_ROWS, as_dataset, find_header
-from bestsubset.tables.table import Dataset, ReadOptions, listed, quoted
+from bestsubset.tables.table import Dataset, ReadOptions, Unreadable, listed, quoted
 
 
 def read_workbook(raw: bytes, options: ReadOptions) -> Dataset:
@@ -27,7 +26,7 @@ def read_workbook(raw: bytes, options: ReadOptions) -> Dataset:
         sheet = _sheet(book, options.sheet)
         rows = sheet.to_python(skip_empty_area=options.skip_rows is None, preserve_errors=True)
     except CalamineError as error:
-        raise InputError(f"it is not a workbook that can be opened ({error})") from None
+        raise Unreadable(f"it is not a workbook that can be opened ({error})") from None
     decimal = options.decimal or "."
     used = (
         place for place in range(options.skip_rows or 0, len(rows)) if any(map(str, rows[place]))
@@ -72,10 +71,10 @@ def _sheet(book: CalamineWorkbook, wanted: str | int | None) -> CalamineSheet:
     if wanted is None:
         used = {name: sheet for name in shown if (sheet := load(name)).height}
         if len(used) > 1:
-            raise InputError(f"it has the sheets {listed(used, 20)}; choose one with --sheet")
+            raise Unreadable("it has the sheets {}; choose one with `sheet`", listed(used, 20))
         return next(iter(used.values()), None) or load(names[0])
     numbered = {str(number): name for number, name in enumerate(shown, 1)}
     name = str(wanted) if str(wanted) in names else numbered.get(str(wanted))
     if name is None:
-        raise InputError(f"it has no sheet {quoted(str(wanted))}, only {listed(names, 20)}")
+        raise Unreadable(f"it has no sheet {quoted(str(wanted))}, only {listed(names, 20)}")
     return load(name)

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from bestsubset.design.candidate_set import CandidateSet
-from bestsubset.errors import InputError
+from bestsubset.errors import InputError, Message
 from bestsubset.linalg.observations import Ints
 
 DEFAULT_FOLDS = 10
@@ -50,8 +50,10 @@ def make_folds(candidates: CandidateSet, cv: Any, seed: int) -> Folds:
         folds = _users_folds(candidates, cv)
     else:
         raise InputError(
-            f"cv must be a number of folds from 2 to {distinct}, a share to hold out such as 0.25, "
-            f"or a splitter, not {cv!r}."
+            "`cv` must be a number of folds from 2 to {}, a share to hold out such as "
+            "0.25, or a splitter, not {!r}.",
+            distinct,
+            cv,
         )
     trained = (
         map(len, folds.training) if folds.training else (rows - len(h) for h in folds.held_out)
@@ -74,14 +76,17 @@ def _users_folds(candidates: CandidateSet, cv: Any) -> Folds:
         splits = [(_among(used, total, train), _among(used, total, test)) for train, test in pairs]
     except (TypeError, ValueError, IndexError) as error:
         raise InputError(
-            f"cv must give pairs of (training, held-out) positions among the table's {total:,} "
-            f"rows; for groups, pass list(splitter.split(table, groups=...)). It failed: {error}"
+            "`cv` must give pairs of (training, held-out) positions among the table's "
+            "{:,} rows; for groups, pass list(splitter.split(table, groups=...)). It "
+            "failed: {}",
+            total,
+            error,
         ) from error
     if any(len(np.intersect1d(*split)) for split in splits):
-        raise InputError("cv holds out rows that the same split also trains on.")
+        raise InputError(Message("`cv` holds out rows that the same split also trains on."))
     splits = [split for split in splits if len(split[1])]
     if not splits:
-        raise InputError("cv gave no split that holds out a usable row.")
+        raise InputError(Message("`cv` gave no split that holds out a usable row."))
     training, held_out = map(list, zip(*splits, strict=True))
     return Folds(f"the {len(splits)} splits given", len(used), held_out, training)
 

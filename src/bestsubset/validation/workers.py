@@ -8,7 +8,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from typing import Any, TypeVar
 
-from bestsubset.errors import InputError, how_to_install
+from bestsubset.errors import InputError, Message, how_to_install
 from bestsubset.keywords import check_callback, check_whole
 from bestsubset.search.interface import SolverOptions
 
@@ -31,9 +31,11 @@ class Workers:
         if self.jobs != -1:
             check_whole("jobs", self.jobs, 1)
         if self.scheduler is not None and not isinstance(self.scheduler, str):
-            raise InputError(f"scheduler must be an address, not {self.scheduler!r}.")
+            raise InputError("`scheduler` must be an address, not {!r}.", self.scheduler)
         if self.scheduler is not None and self.jobs != 1:
-            raise InputError("Give jobs (this machine) or scheduler (a Dask cluster), not both.")
+            raise InputError(
+                Message("Give `jobs` (this machine) or `scheduler` (a Dask cluster), not both.")
+            )
 
     @property
     def is_serial(self) -> bool:
@@ -85,7 +87,7 @@ def _on_cluster(address: str, task: Callable[[int], Any], count: int) -> Any:
     try:
         import distributed
     except ImportError as error:
-        raise InputError(f"scheduler needs Dask. {how_to_install('dask')}") from error
+        raise InputError("`scheduler` needs Dask. {}", how_to_install("dask")) from error
     try:
         client = distributed.Client(address, timeout=_CONNECT_SECONDS, set_as_default=False)
     except (OSError, ValueError) as error:

@@ -47,7 +47,7 @@ class Verifier:
         self._given_variance = variance
         self.rows = sample_size or self.data.rows  # the n of the criteria
         if self.rows < self.data.rows:
-            raise InputError(f"sample_size cannot be less than the {self.data.rows} rows used.")
+            raise InputError("`sample_size` cannot be less than the {} rows used.", self.data.rows)
 
     @cached_property
     def full(self) -> LeastSquares | None:

@@ -6,7 +6,7 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.ticker import NullLocator, PercentFormatter
 
-from bestsubset.errors import InputError
+from bestsubset.errors import InputError, Message
 from bestsubset.report.document import Record
 from bestsubset.report.models import LABELS
 from bestsubset.report.plain import listed
@@ -21,7 +21,9 @@ _MOST_NAMED_STEPS = 25
 def validation(record: Record, ax: Axes) -> None:
     """One curve for each value of ridge or of the relaxation, with a band on the chosen one."""
     if "validation" not in record:
-        raise InputError("This result has no validation curve: select with criterion='cv'.")
+        raise InputError(
+            Message("This result has no validation curve: select with `criterion='cv'`.")
+        )
     found = record["validation"]
     along, chosen, lowest = found["parameter"], found["chosen"], found["minimum"]
     other = "ridge" if along == "size" else "relaxation"

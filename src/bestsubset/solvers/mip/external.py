@@ -19,7 +19,7 @@ from pyomo.environ import (
     Var,
 )
 
-from bestsubset.errors import InputError, SolverError
+from bestsubset.errors import InputError, Message, SolverError
 from bestsubset.formulations.build import PYOMO_LOCK
 from bestsubset.search.deadline import Deadline
 from bestsubset.solvers.mip.adapter import Adapter, Answer, Refused
@@ -87,8 +87,12 @@ class External(Adapter):
                 raise SolverError(f"The solver {name} failed: {error}") from error
             except OSError as error:
                 raise Refused(
-                    f"The temporary files of {name} could not be written: {error.strerror}. "
-                    "solver='highs' needs none."
+                    Message(
+                        "The temporary files of {} could not be written: {}. "
+                        "`solver='highs'` needs none.",
+                        name,
+                        error.strerror,
+                    )
                 ) from error
             condition = results.solver.termination_condition
             if condition in _EMPTY:

@@ -7,7 +7,7 @@ import gurobipy
 import numpy as np
 from gurobipy import GRB
 
-from bestsubset.errors import InputError
+from bestsubset.errors import InputError, Message
 from bestsubset.formulations.flat import Flat, Products
 from bestsubset.search.deadline import Deadline
 from bestsubset.solvers.mip.adapter import Answer, End, Refused, like
@@ -53,8 +53,10 @@ class Gurobi(Library):
             except gurobipy.GurobiError as error:
                 if error.errno == GRB.Error.SIZE_LIMIT_EXCEEDED:
                     raise Refused(
-                        "The model grew too large for this Gurobi licence. "
-                        "For a proof, use solver='highs' or solver='scip'."
+                        Message(
+                            "The model grew too large for this Gurobi licence. For a proof, "
+                            "use `solver='highs'` or `solver='scip'`."
+                        )
                     ) from error
                 return Answer("failed")
             if gurobi.Status in _FAILED:
@@ -72,7 +74,7 @@ def _environment() -> gurobipy.Env:
     try:
         return gurobipy.Env(params={"OutputFlag": 0})
     except gurobipy.GurobiError as error:
-        raise InputError(f"Gurobi cannot start: {error}. Use solver='highs'.") from error
+        raise InputError("Gurobi cannot start: {}. Use `solver='highs'`.", error) from error
 
 
 def _load(gurobi: gurobipy.Model, flat: Flat) -> list[Any]:

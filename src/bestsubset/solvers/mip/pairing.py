@@ -50,7 +50,11 @@ def formulation_for(problem: Problem, options: SolverOptions) -> Formulation:
         linear = choose_formulation(problem, None, linear=True).name
         advice = "" if find_spec(_LIBRARIES["scip"]) else f" {how_to_install('scip')}"
         raise InputError(
-            f"The formulation {formulation.name} is quadratic, and the solver {options.solver} is "
-            f"given only linear models. Use formulation={linear!r}, or solver='scip'.{advice}"
+            "The formulation {} is quadratic, and the solver {} is given only linear "
+            "models. Use `formulation={!r}`, or `solver='scip'`.{}",
+            formulation.name,
+            options.solver,
+            linear,
+            advice,
         )
     return formulation

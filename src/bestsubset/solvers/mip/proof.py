@@ -5,7 +5,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from bestsubset.errors import SolverError
+from bestsubset.errors import SolverError, message_of
 from bestsubset.presolve.coefficient_bounds import coefficient_box
 from bestsubset.presolve.covers import MUCH_LOWER, Covers
 from bestsubset.presolve.fixing import reduce
@@ -130,15 +130,16 @@ class Proof:
             verdict = master.solve(options, deadline, self._report)
         except Refused as refusal:
             if master.box is None:
-                self.obstacle, self._stop = str(refusal), "heuristic"
+                self.obstacle, self._stop = message_of(refusal), "heuristic"
                 return Verdict("stopped")
             verdict = Verdict("failed")  # the cuts alone make a smaller model
         self.nodes += verdict.nodes
         if verdict.end == "failed":
             if master.box is None:
                 raise SolverError(
-                    f"The solver {options.solver} gave no usable answer to a problem in binary "
-                    "variables. Check its options, or use solver='highs'."
+                    "The solver {} gave no usable answer to a problem in binary "
+                    "variables. Check its options, or use `solver='highs'`.",
+                    options.solver,
                 )
             self._formulation = "covers"  # which leaves no arithmetic to the solver
         elif verdict.called:
