@@ -4,10 +4,10 @@ import math
 from dataclasses import dataclass
 
 from bestsubset.losses.criteria import Criterion
-from bestsubset.search.deadline import Deadline
+from bestsubset.search.deadline import Deadline, Stop
+from bestsubset.search.goal import Goal
 from bestsubset.search.incumbents import Incumbents
 from bestsubset.search.interface import Search
-from bestsubset.search.problem import Goal
 from tests import oracle
 
 
@@ -20,11 +20,11 @@ class Countdown(Deadline):
     @property
     def stop(self):
         self.looks -= 1
-        return None if self.looks > 0 else "time_limit"
+        return None if self.looks > 0 else Stop.TIME_LIMIT
 
 
 def run(solve, problem, goal, options):
-    incumbents = Incumbents(problem, goal.sizes, goal.criterion, goal.nbest)
+    incumbents = Incumbents(problem, goal)
     return incumbents, solve(Search(problem, goal, incumbents, options))
 
 
@@ -65,4 +65,4 @@ def check_search(solve, problem, options, criteria=(), nbest=1, sizes=None):
             model.support: float(criterion.score(model.objective, model.rank, len(model.support)))
             for model in models
         }
-        check_ranking(incumbents.by_criterion, outcome.by_criterion, values, name)
+        check_ranking(incumbents.by_criterion, outcome.overall, values, name)

@@ -3,6 +3,7 @@
 import numpy as np
 
 from bestsubset.linalg.observations import Observations
+from bestsubset.losses import SQUARED
 from bestsubset.losses.objective import Objective
 from bestsubset.rules.linear_rules import LinearRules, Row
 from bestsubset.search.problem import Problem
@@ -30,7 +31,7 @@ def make_problem(x, y, widths=None, rows=(), weights=None, intercept=True, ridge
         np.concatenate([[0], np.cumsum(widths)]).astype(np.intp),
         LinearRules.from_rows(terms, rows),
         [f"x{term}" for term in range(terms)],
-        Objective(ridge=ridge),
+        Objective(SQUARED, ridge),
     )
 
 

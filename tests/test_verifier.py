@@ -6,7 +6,7 @@ from statsmodels.stats.anova import anova_lm
 from statsmodels.stats.outliers_influence import variance_inflation_factor
 
 import bestsubset as bs
-from bestsubset.losses import objective as penalised
+from bestsubset import losses
 from bestsubset.verifier import Verifier
 from tests.selection.samples import hard_arrays, mixed_table
 
@@ -146,8 +146,8 @@ def test_coefficients_are_held_against_the_constraints(loss, monkeypatch):
     assert fit.coefficients["a"] + fit.coefficients["b"] == pytest.approx(-1)
     assert fit.broken_rules == []
 
-    solve = getattr(penalised, f"_fit_{loss}")
-    monkeypatch.setattr(penalised, f"_fit_{loss}", lambda *a: solve(*a[:-1], a[-1] - 0.001))
+    solve = getattr(losses, loss)._coefficients
+    monkeypatch.setattr(getattr(losses, loss), "_coefficients", lambda *a: solve(*a[:-1], a[-1] - 0.001))
     fit = bs.verify(mixed_table(), "y", ["a", "b"], **keywords)
     assert fit.broken_rules == ["the limits on coefficients"]
     with pytest.raises(bs.SolverError, match="the limits on coefficients"):

@@ -52,7 +52,7 @@ READERS = {"highs": read_with_highs, "scip": read_with_scip, "gurobi": read_with
 
 
 def with_loss(problem, formulation):
-    return with_limits(problem, 0, loss=FORMULATIONS[formulation].losses[0])
+    return with_limits(problem, 0, loss=FORMULATIONS[formulation].scope.losses[0].name)
 
 
 @pytest.mark.parametrize("file_format", ["lp", "mps"])

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from bestsubset.heuristics.updating_fit import Design
+from bestsubset.heuristics.updating_fit import Fitter
 from tests import oracle
 from tests.problems import NASTY, ORDINARY, random_problem
 
@@ -14,7 +14,7 @@ def refit(problem, terms):
 def wander(problem, seed):
     """Fits reached by a random chain of additions and removals."""
     rng = np.random.default_rng(seed)
-    fit = Design(problem).fit()
+    fit = Fitter(problem).fit()
     for step, term in enumerate(rng.integers(problem.terms, size=24).tolist()):
         fit = fit.minus(term) if term in fit.support else fit.plus(term)
         if step % 8 == 7:
@@ -45,7 +45,7 @@ def test_every_move_is_priced_as_a_refit_would(kind):
 def test_swaps_are_priced_as_a_refit_would(kind):
     for seed in range(4):
         problem = random_problem(seed, kind, extras=True)
-        fit = Design(problem).fit([3, 0, 2])
+        fit = Fitter(problem).fit([3, 0, 2])
         for (row, entering), loss in np.ndenumerate(fit.swaps(fit.terms)):
             if entering in fit.support:
                 assert loss == np.inf

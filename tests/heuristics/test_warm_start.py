@@ -5,14 +5,14 @@ import pytest
 
 from bestsubset.heuristics.intensify import first_order, intensify
 from bestsubset.heuristics.local_search import LocalSearch
-from bestsubset.heuristics.updating_fit import Design
+from bestsubset.heuristics.updating_fit import Fitter
 from bestsubset.heuristics.warm_start import warm_start
 from bestsubset.losses.criteria import Criterion
 from bestsubset.rules.linear_rules import Row
 from bestsubset.search.deadline import Deadline
+from bestsubset.search.goal import Goal
 from bestsubset.search.incumbents import Incumbents
 from bestsubset.search.interface import Search, SolverOptions
-from bestsubset.search.problem import Goal
 from tests import oracle
 from tests.problems import NASTY, ORDINARY, make_problem, random_problem
 
@@ -22,7 +22,7 @@ def make_search(problem, sizes=None, criterion=None, nbest=1, **rest):
     data = problem.data
     if criterion:
         criterion = Criterion(criterion, data.rows, problem.terms, data.total, data.exact_rss)
-    incumbents = Incumbents(problem, sizes, criterion, nbest)
+    incumbents = Incumbents(problem, Goal(sizes, criterion, nbest))
     return Search(problem, Goal(sizes, criterion, nbest), incumbents, **rest)
 
 
@@ -31,8 +31,8 @@ def best(search, size):
 
 
 def polish(search, support):
-    local = LocalSearch(search, Design(search.problem))
-    local.descend(local.design.fit(support))
+    local = LocalSearch(search, Fitter(search.problem))
+    local.descend(local.fitter.fit(support))
     local.submit()
 
 
@@ -117,7 +117,7 @@ def test_the_first_order_method_recovers_a_clear_signal_and_keeps_forced_terms()
     rng = np.random.default_rng(0)
     x = rng.normal(size=(150, 300))
     problem = make_problem(x, x[:, [5, 50, 200]].sum(axis=1), rows=[Row({7: 1}, 1, 1, "forced")])
-    assert sorted(first_order(Design(problem), 4, rng, Deadline())) == [5, 7, 50, 200]
+    assert sorted(first_order(Fitter(problem), 4, rng, Deadline())) == [5, 7, 50, 200]
 
 
 def test_each_call_of_intensify_tries_new_starts():

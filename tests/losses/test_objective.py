@@ -2,9 +2,13 @@ import numpy as np
 import pytest
 from sklearn.linear_model import QuantileRegressor
 
+import bestsubset as bs
+from bestsubset.losses import LOSSES
+from bestsubset.losses.squared import SquaredLoss
+from tests.selection.samples import mixed_table
 from bestsubset.errors import InputError
 from bestsubset.linalg.compression import compress
-from bestsubset.losses.objective import Objective, fit_objective
+from bestsubset.losses.objective import Objective
 from tests import exact, oracle
 from tests.problems import ORDINARY, random_problem
 from tests.solvers.mip.checks import reference_objective, with_limits
@@ -13,7 +17,7 @@ from tests.solvers.mip.checks import reference_objective, with_limits
 def fit(problem, support):
     columns = problem.columns(support)
     compressed = compress(problem.data, columns)
-    return columns, fit_objective(compressed, columns, problem.owners[columns], problem.objective)
+    return columns, problem.objective.fit(compressed, columns, problem.owners[columns])
 
 
 @pytest.mark.parametrize("kind", ORDINARY)
@@ -71,5 +75,15 @@ def test_absolute_loss_is_weighted_median_regression():
 
 
 def test_ridge_with_the_absolute_loss_is_refused():
-    with pytest.raises(InputError, match="absolute loss"):
-        Objective("absolute", ridge=0.1)
+    with pytest.raises(InputError, match="ridge needs squared loss"):
+        bs.select(mixed_table(), "y", loss="absolute", ridge=0.1)
+
+
+@pytest.mark.parametrize("solver", ["auto", "bnb", "highs"])
+def test_a_loss_that_no_bound_declares_is_refused(solver, monkeypatch):
+    class QuarticLoss(SquaredLoss):
+        name = "quartic"
+
+    monkeypatch.setitem(LOSSES, "quartic", QuarticLoss())
+    with pytest.raises(InputError, match="quartic loss"):
+        bs.select(mixed_table(), "y", size=2, loss="quartic", solver=solver)

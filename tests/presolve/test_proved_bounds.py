@@ -3,7 +3,6 @@
 import numpy as np
 import pytest
 
-from bestsubset.losses.objective import fit_objective
 from bestsubset.presolve.coefficient_bounds import coefficient_box, to_user_units
 from bestsubset.presolve.covers import Covers
 from bestsubset.presolve.fixing import reduce
@@ -11,6 +10,7 @@ from bestsubset.presolve.perspective import Relaxation, split_diagonal
 from bestsubset.presolve.quadratic import Quadratic
 from bestsubset.presolve.subproblem import Subproblem
 from bestsubset.search.deadline import Deadline
+from bestsubset.search.goal import Goal
 from bestsubset.search.incumbents import Incumbents
 from tests import oracle
 from tests.problems import NASTY, ORDINARY, make_problem, random_problem
@@ -34,7 +34,7 @@ def test_fixing_and_covers_keep_every_model_under_the_ceiling(kind):
         ceiling = max(good[-1].objective, problem.exact_objective)
         left, floor = reduce(subproblem_of(problem, size), ceiling, Deadline())
         assert floor <= good[0].objective
-        incumbents = Incumbents(problem, [size], None, nbest=100)
+        incumbents = Incumbents(problem, Goal((size,), nbest=100))
         covers = Covers(left, incumbents, lambda ceiling=ceiling: ceiling)
         if 0 < left.places < len(left.terms):
             assert covers.harvest(1000, Deadline())
@@ -76,7 +76,7 @@ def test_the_box_holds_the_coefficients_of_every_model_under_the_ceiling(kind, l
     for model in oracle.all_models(problem, [3]):
         columns = problem.columns(model.support)
         compressed, owners = problem.standard.compressed, problem.owners[columns]
-        fits.append((fit_objective(compressed, columns, owners, problem.objective), columns))
+        fits.append((problem.objective.fit(compressed, columns, owners), columns))
     fits = sorted(fits, key=lambda each: each[0].objective)[:4]
     subproblem = subproblem_of(problem, 3)
     box = coefficient_box(subproblem, fits[-1][0].objective, Deadline())

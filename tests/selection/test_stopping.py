@@ -13,7 +13,7 @@ from threadpoolctl import threadpool_info, threadpool_limits
 
 import bestsubset as bs
 from bestsubset.search import deadline as interrupts
-from bestsubset.search.deadline import Deadline, Progress
+from bestsubset.search.deadline import Deadline, Progress, Stop
 from bestsubset.search.interface import Bound, Outcome, SolverOptions
 from bestsubset.selection.answer import COMPILING, load_solver
 from bestsubset.selection.progress import Trace
@@ -35,7 +35,7 @@ def test_with_no_time_every_size_has_a_model_and_a_valid_bound(solver, ridge):
             optimum = models[fit.size][0].objective
             assert fit.bound <= optimum * (1 + 1e-9)
             assert fit.gap == pytest.approx(1 - fit.bound / fit.objective)
-            assert fit.status == ("optimal" if fit.gap <= 1e-6 else "time_limit")
+            assert fit.status == ("optimal" if fit.gap <= 1e-6 else Stop.TIME_LIMIT)
         assert result.best.bound <= bs.select(candidates, **keywords).best.bic + 1e-9
 
 
@@ -93,7 +93,7 @@ def test_a_later_ctrl_c_aborts_a_search_that_does_not_stop(monkeypatch):
     with interrupts.catching_interrupts(deadline):
         signal.raise_signal(signal.SIGINT)
         signal.raise_signal(signal.SIGINT)
-        assert deadline.stop == "interrupted"
+        assert deadline.stop == Stop.INTERRUPTED
         monkeypatch.setattr(interrupts, "_PATIENCE", -1.0)
         with pytest.raises(KeyboardInterrupt):
             signal.raise_signal(signal.SIGINT)
@@ -114,7 +114,7 @@ def test_compiling_is_announced_and_costs_none_of_the_time_limit(monkeypatch):
 def test_a_solver_that_calls_an_open_gap_optimal_is_not_believed(monkeypatch):
     def boastful(search):
         search.incumbents.offer([2, 3])
-        return Outcome({2: Bound(0.0, "optimal")})
+        return Outcome({2: Bound(0.0, Stop.FINISHED)})
 
     monkeypatch.setattr(dispatch, "solve", boastful)
     assert bs.select(mixed_table(), "y", size=2).status == "heuristic"
@@ -127,7 +127,7 @@ def test_a_false_proof_that_a_later_search_exposes_is_an_error(monkeypatch):
         if search.goal.criterion is None:
             return solve(search)
         search.incumbents.offer([0])
-        return Outcome({}, Bound(search.incumbents.by_criterion.cutoff, "optimal"))
+        return Outcome({1: Bound(search.incumbents.by_criterion.cutoff, Stop.FINISHED)})
 
     monkeypatch.setattr(dispatch, "solve", hasty)
     with pytest.raises(bs.SolverError, match="proved a bound of"):
@@ -139,7 +139,7 @@ def test_an_objective_that_the_refit_contradicts_is_an_error(monkeypatch):
         search.incumbents.offer([0, 1])
         ranking = search.incumbents.by_size[2]
         ranking.add(ranking.top()[0]._replace(value=1.0, objective=1.0, support=(2, 3)))
-        return Outcome({2: Bound(math.inf, "optimal")})
+        return Outcome({2: Bound(math.inf, Stop.FINISHED)})
 
     monkeypatch.setattr(dispatch, "solve", mistaken)
     with pytest.raises(bs.SolverError, match="but the refit gives"):

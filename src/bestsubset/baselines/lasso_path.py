@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from bestsubset.baselines.group_lasso import group_lasso_path
-from bestsubset.heuristics.updating_fit import Basis, Design
+from bestsubset.heuristics.updating_fit import Basis, Fitter
 from bestsubset.linalg.observations import Floats, Ints
 from bestsubset.search.problem import Problem
 from bestsubset.validation.model_path import ModelPath
@@ -36,7 +36,7 @@ class Lasso:
 
     def __init__(self, problem: Problem) -> None:
         self.problem = problem
-        self.design = design = Design(problem)
+        self.design = design = Fitter(problem)
         standard = problem.standard
         self._forced = design.fit(problem.rules.forced)
         free = standard.live & ~np.isin(problem.owners, problem.rules.forced)

@@ -8,7 +8,7 @@ from typing import Literal, NamedTuple
 import numpy as np
 from scipy.special import betaln, fdtrc
 
-from bestsubset.heuristics.updating_fit import Design, UpdatingFit
+from bestsubset.heuristics.updating_fit import Fitter, UpdatingFit
 from bestsubset.linalg.observations import Floats, Ints
 from bestsubset.losses.criteria import Criterion
 from bestsubset.losses.significance import FTest, f_test
@@ -51,7 +51,7 @@ class Walk:
         """Starts from all terms if `full`, and otherwise from the forced ones."""
         self.problem, self.judge = problem, judge
         self._violations = Violations(problem.rules)
-        self.fit = Design(problem).fit(range(problem.terms) if full else problem.rules.forced)
+        self.fit = Fitter(problem).fit(range(problem.terms) if full else problem.rules.forced)
         self.steps = [self._step("start", None, self.fit, None)]
         self._visited = {self.fit.support}
 

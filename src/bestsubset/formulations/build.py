@@ -19,9 +19,10 @@ from bestsubset.presolve.quadratic import Quadratic
 from bestsubset.presolve.subproblem import Subproblem
 from bestsubset.rules.feasibility import permitted_sizes
 from bestsubset.search.deadline import Deadline
+from bestsubset.search.goal import Goal
 from bestsubset.search.incumbents import Incumbents
 from bestsubset.search.interface import Search
-from bestsubset.search.problem import Goal, Problem
+from bestsubset.search.problem import Problem
 
 PYOMO_LOCK = threading.RLock()  # Pyomo keeps global state while it writes or walks a model
 
@@ -105,7 +106,7 @@ def _ceiling(problem: Problem, size: int, tight: bool) -> float:
     # No model is worse than the forced terms alone, if those can meet the constraints.
     ceiling = problem.evaluate(tuple(problem.rules.forced.tolist())).objective
     if tight or ceiling == math.inf:
-        incumbents = Incumbents(problem, (size,), None)
+        incumbents = Incumbents(problem, Goal((size,)))
         warm_start(Search(problem, Goal((size,)), incumbents))
         ceiling = min(ceiling, incumbents.by_size[size].cutoff)
     if ceiling == math.inf:

@@ -19,7 +19,6 @@ from scipy.linalg import solve_triangular
 
 from bestsubset.errors import InputError
 from bestsubset.formulations.build import PYOMO_LOCK, Origin
-from bestsubset.losses.objective import CoefficientRules
 from bestsubset.presolve.coefficient_bounds import to_user_units
 from bestsubset.rules.linear_rules import RULE_TOLERANCE, LinearRules, Row
 from bestsubset.search.problem import Problem
@@ -71,13 +70,13 @@ def read_back(model: ConcreteModel) -> Extended:
             rules.append(Row({term: 1.0}, lower or -np.inf, upper, f"the limits set on {z.name}"))
 
     problem = origin.subproblem.problem
-    old, new = problem.rules, LinearRules.from_rows(problem.terms, rules)
-    problem = replace(problem, rules=LinearRules(*_stacked(old, new), old.labels + new.labels))
+    added_rules = LinearRules.from_rows(problem.terms, rules)
+    problem = replace(problem, rules=problem.rules.joined(added_rules))
     formulation: str | None = origin.formulation
     if limits:
         constraints = _in_user_units(origin, limits)
         if problem.objective.constraints is not None:
-            constraints = CoefficientRules(*_stacked(problem.objective.constraints, constraints))
+            constraints = problem.objective.constraints.joined(constraints)
         problem = replace(problem, objective=replace(problem.objective, constraints=constraints))
         formulation = None if formulation == "normal_equations" else formulation
     return Extended(problem, origin.subproblem.places, formulation, origin.source)
@@ -156,7 +155,7 @@ def _holds(added: _Added, setting: dict[int, int]) -> bool:
     return added.lower - RULE_TOLERANCE <= level <= added.upper + RULE_TOLERANCE
 
 
-def _in_user_units(origin: Origin, rows: list[Row]) -> CoefficientRules:
+def _in_user_units(origin: Origin, rows: list[Row]) -> LinearRules:
     """Rows on the model's `beta` -> rows on the user's coefficients."""
     live = origin.subproblem.quadratic.columns
     mixing = to_user_units(origin.subproblem, origin.box)
@@ -168,12 +167,4 @@ def _in_user_units(origin: Origin, rows: list[Row]) -> CoefficientRules:
     rounding = np.abs(weights * square.diagonal()) < 1e-12 * np.abs(on_beta).max(axis=1)[:, None]
     matrix = np.zeros((len(rows), mixing.shape[0]))
     matrix[:, live] = np.where(rounding, 0.0, weights)
-    return CoefficientRules(sparse.csr_array(matrix), scaled.lower, scaled.upper)
-
-
-def _stacked(first: Any, second: Any) -> tuple[Any, Any, Any]:
-    return (
-        sparse.vstack([first.matrix, second.matrix], format="csr"),
-        np.append(first.lower, second.lower),
-        np.append(first.upper, second.upper),
-    )
+    return replace(scaled, matrix=sparse.csr_array(matrix))

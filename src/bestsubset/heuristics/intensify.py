@@ -7,7 +7,7 @@ from weakref import WeakKeyDictionary
 import numpy as np
 
 from bestsubset.heuristics.local_search import LocalSearch
-from bestsubset.heuristics.updating_fit import Design, UpdatingFit
+from bestsubset.heuristics.updating_fit import Fitter, UpdatingFit
 from bestsubset.heuristics.warm_start import warm_start
 from bestsubset.linalg.observations import Floats, Ints
 from bestsubset.search.deadline import Deadline
@@ -52,7 +52,7 @@ def intensify(search: Search) -> None:
     if search.deadline.stop:
         return
     memory = _memories.setdefault(incumbents, _Memory(np.random.default_rng(search.options.seed)))
-    local = LocalSearch(search, Design(search.problem))
+    local = LocalSearch(search, Fitter(search.problem))
     patience = min(search.problem.terms, _PATIENCE)
     stale: Counter[int] = Counter()
     while not search.deadline.stop:
@@ -84,13 +84,13 @@ def _open_sizes(local: LocalSearch) -> list[int]:
 
 
 def _round(local: LocalSearch, memory: _Memory, size: int) -> None:
-    design, rng = local.design, memory.rng
+    fitter, rng = local.fitter, memory.rng
     walk = memory.walks.get(size)
     if walk is None or walk.stale >= _RESTART_AFTER:
         fit = local.descend(_start(local, size, rng))
         walk = None
     else:
-        fit = local.descend(_disturbed(local, design.fit(walk.support), rng))
+        fit = local.descend(_disturbed(local, fitter.fit(walk.support), rng))
     if len(fit.support) != size:  # cut short by the deadline
         return
     violation, loss = local.standing(fit)
@@ -108,8 +108,8 @@ def _start(local: LocalSearch, size: int, rng: np.random.Generator) -> UpdatingF
     rankings = (search.incumbents.by_size.get(size + step) for step in range(-_REACH, _REACH + 1))
     known = [entry.support for ranking in rankings if ranking for entry in ranking.top()[:1]]
     if known and rng.random() < 0.5:
-        return _resized(local, local.design.fit(known[rng.integers(len(known))]), size)
-    return local.design.fit(first_order(local.design, size, rng, search.deadline))
+        return _resized(local, local.fitter.fit(known[rng.integers(len(known))]), size)
+    return local.fitter.fit(first_order(local.fitter, size, rng, search.deadline))
 
 
 def _disturbed(local: LocalSearch, fit: UpdatingFit, rng: np.random.Generator) -> UpdatingFit:
@@ -137,16 +137,16 @@ def _resized(local: LocalSearch, fit: UpdatingFit, size: int) -> UpdatingFit:
     return fit
 
 
-def first_order(design: Design, size: int, rng: np.random.Generator, deadline: Deadline) -> Ints:
+def first_order(fitter: Fitter, size: int, rng: np.random.Generator, deadline: Deadline) -> Ints:
     """Terms reached by hard-thresholded gradient steps from random coefficients.
 
     Forced terms stay in; other rules are left to the swaps that follow. The step is the one that
     is best on the current terms, halved until the loss falls: the paper's 1/L hardly moves when
     columns are correlated.
     """
-    standard, ridge = design.standard, design.ridge
-    terms, columns, beta = _largest(design, rng.normal(0, 1 / size, (standard.width,)), size)
-    residual, loss = _residual(design, columns, beta)
+    standard, ridge = fitter.standard, fitter.ridge
+    terms, columns, beta = _largest(fitter, rng.normal(0, 1 / size, (standard.width,)), size)
+    residual, loss = _residual(fitter, columns, beta)
     for _ in range(_STEPS):
         if deadline.stop:
             break
@@ -157,8 +157,8 @@ def first_order(design: Design, size: int, rng: np.random.Generator, deadline: D
             break
         step = 2 * (slope @ slope) / curvature
         for _ in range(_HALVINGS):
-            trial = _largest(design, beta + step * gradient, size)
-            trial_residual, trial_loss = _residual(design, *trial[1:])
+            trial = _largest(fitter, beta + step * gradient, size)
+            trial_residual, trial_loss = _residual(fitter, *trial[1:])
             if trial_loss < loss * (1 - _CONVERGED):
                 break
             step /= 2
@@ -168,10 +168,10 @@ def first_order(design: Design, size: int, rng: np.random.Generator, deadline: D
     return terms
 
 
-def _largest(design: Design, beta: Floats, size: int) -> tuple[Ints, Ints, Floats]:
+def _largest(fitter: Fitter, beta: Floats, size: int) -> tuple[Ints, Ints, Floats]:
     """The `size` terms with the longest coefficients, their columns, and β with the rest zeroed."""
-    problem = design.problem
-    lengths = np.bincount(problem.owners, beta**2 * design.standard.live, problem.terms)
+    problem = fitter.problem
+    lengths = np.bincount(problem.owners, beta**2 * fitter.standard.live, problem.terms)
     lengths[problem.rules.forced] = np.inf
     terms = np.argpartition(-lengths, size - 1)[:size]
     columns = problem.columns(terms)
@@ -180,6 +180,6 @@ def _largest(design: Design, beta: Floats, size: int) -> tuple[Ints, Ints, Float
     return terms, columns, kept
 
 
-def _residual(design: Design, columns: Ints, beta: Floats) -> tuple[Floats, float]:
-    residual = design.standard.y - design.standard.columns(columns) @ beta[columns]
-    return residual, float(residual @ residual + design.ridge * (beta @ beta))
+def _residual(fitter: Fitter, columns: Ints, beta: Floats) -> tuple[Floats, float]:
+    residual = fitter.standard.y - fitter.standard.columns(columns) @ beta[columns]
+    return residual, float(residual @ residual + fitter.ridge * (beta @ beta))

@@ -8,9 +8,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from bestsubset.heuristics.updating_fit import Design, UpdatingFit
+from bestsubset.heuristics.updating_fit import Fitter, UpdatingFit
 from bestsubset.linalg.observations import Floats, Ints
 from bestsubset.losses.criteria import Numbers
+from bestsubset.losses.squared import QUADRATIC
 from bestsubset.rules.feasibility import Undecided, permitted_model
 from bestsubset.rules.linear_rules import Violations
 from bestsubset.search.interface import Search
@@ -27,16 +28,16 @@ _LEAST_FOR_RULES = 1.0  # seconds, even when the time is up
 class LocalSearch:
     """Notes the permitted models that it meets; `submit` offers the best of them."""
 
-    def __init__(self, search: Search, design: Design) -> None:
+    def __init__(self, search: Search, fitter: Fitter) -> None:
         self.search = search
-        self.design = design
+        self.fitter = fitter
         self.violations = Violations(search.problem.rules)
         self.has_rules = len(search.problem.rules) > 0
         self._sizes = frozenset(search.goal.sizes)
         self._noted: dict[int, dict[Support, float]] = defaultdict(dict)
         self._local_optima: set[Support] = set()
-        most = _LEAVING_WITH_BLOCKS if design.blocks else _LEAVING
-        self._leaving = max(2, min(most, _SWAP_CELLS // max(design.standard.width, 1)))
+        most = _LEAVING_WITH_BLOCKS if fitter.blocks else _LEAVING
+        self._leaving = max(2, min(most, _SWAP_CELLS // max(fitter.standard.width, 1)))
         self._seconds_for_rules = max(_LEAST_FOR_RULES, search.deadline.seconds_left / 2)
 
     def permitted_model(self, size: int) -> Support | None:
@@ -98,7 +99,7 @@ class LocalSearch:
             if fit.support in self._local_optima or self.search.deadline.stop:
                 break
             violation, loss = self.standing(fit)
-            target = violation, -1.0 if loss <= self.design.exact else loss * (1 - TIE)
+            target = violation, -1.0 if loss <= self.fitter.exact else loss * (1 - TIE)
             swaps = self.swaps(fit, pinned)
             self._note_runners_up(swaps)
             moved = swaps.best(target)
@@ -154,7 +155,7 @@ class LocalSearch:
     def submit(self) -> None:
         """Offer those of the models noted that can enter the rankings."""
         search = self.search
-        quadratic = search.problem.objective.is_unconstrained_quadratic
+        quadratic = QUADRATIC.holds(search.problem.objective)
         # Under another objective, least squares ranks the models only roughly.
         count = search.goal.nbest + (0 if quadratic else 2)
         for size, noted in self._noted.items():
@@ -188,7 +189,7 @@ class LocalSearch:
 
     def _note_runners_up(self, swaps: "Swaps") -> None:
         size, count = len(swaps.fit.support), self.search.goal.nbest
-        if count > 1 and size in self._sizes:
+        if not self.search.goal.may_skip_dominated and size in self._sizes:
             for support, loss in swaps.permitted(count):
                 self._noted[size].setdefault(support, loss)
 

@@ -101,7 +101,7 @@ class Changes(NamedTuple):
     rank: Ints
 
 
-class Design:
+class Fitter:
     """What all fits of one problem share. Losses are shares of the RSS with no terms."""
 
     def __init__(self, problem: Problem) -> None:
@@ -131,7 +131,7 @@ class Design:
 class UpdatingFit:
     """One model. Adding terms takes one pass over the data, and dropping one takes none."""
 
-    design: Design
+    fitter: Fitter
     support: Support
     basis: Basis
     products: Floats  # (basis vectors, all columns)
@@ -143,7 +143,7 @@ class UpdatingFit:
     @cached_property
     def explained(self) -> Floats:
         """The response's coordinates in the basis."""
-        return self.basis.vectors @ self.design.standard.y
+        return self.basis.vectors @ self.fitter.standard.y
 
     @cached_property
     def coefficients(self) -> Floats:
@@ -152,63 +152,63 @@ class UpdatingFit:
 
     @cached_property
     def loss(self) -> float:
-        design = self.design
-        residual = design.standard.y - self.explained @ self.basis.vectors
-        penalty = design.ridge and design.ridge * (self.coefficients @ self.coefficients)
+        fitter = self.fitter
+        residual = fitter.standard.y - self.explained @ self.basis.vectors
+        penalty = fitter.ridge and fitter.ridge * (self.coefficients @ self.coefficients)
         return float(residual @ residual + penalty)
 
     @property
     def rank(self) -> int:
         """Without ridge, the rank of the model's design; the intercept counts."""
-        return len(self.basis.columns) + self.design.problem.data.intercept
+        return len(self.basis.columns) + self.fitter.problem.data.intercept
 
     def plus(self, *terms: int) -> "UpdatingFit":
         support = tuple(sorted(self.support + terms))
-        return self._grown(support, self.design.extended(self.basis, terms))
+        return self._grown(support, self.fitter.extended(self.basis, terms))
 
     def minus(self, term: int) -> "UpdatingFit":
-        design, basis = self.design, self.basis
+        fitter, basis = self.fitter, self.basis
         support = tuple(other for other in self.support if other != term)
-        stays = design.problem.owners[basis.columns] != term
-        spare = basis.spare[design.problem.owners[basis.spare] != term]
+        stays = fitter.problem.owners[basis.columns] != term
+        spare = basis.spare[fitter.problem.owners[basis.spare] != term]
         directions = basis.inverse[~stays]
         if not len(directions):
-            return UpdatingFit(design, support, basis._replace(spare=spare), self.products)
+            return UpdatingFit(fitter, support, basis._replace(spare=spare), self.products)
         if len(directions) == len(stays) or np.abs(directions).max() > _FRAGILE:
-            return design.fit(support)
+            return fitter.fit(support)
         vectors, inverse, products = rotated_out(
             directions, basis.vectors, basis.inverse[stays].T, self.products
         )
         basis = Basis(basis.columns[stays], spare[:0], vectors, inverse.T)
-        smaller = UpdatingFit(design, support, basis, products)
-        return smaller._grown(support, basis.extended(design.standard, design.ridge, spare))
+        smaller = UpdatingFit(fitter, support, basis, products)
+        return smaller._grown(support, basis.extended(fitter.standard, fitter.ridge, spare))
 
     def gains(self) -> Changes:
         """For every term of the problem, the effect of adding it; none for those selected."""
-        design, problem = self.design, self.design.problem
-        if self.rank >= problem.data.rows and not design.ridge:  # it spans every column
+        fitter, problem = self.fitter, self.fitter.problem
+        if self.rank >= problem.data.rows and not fitter.ridge:  # it spans every column
             return Changes(np.zeros(problem.terms), np.zeros(problem.terms, np.intp))
         correlations, lengths = self._remainders
-        if design.blocks:
+        if fitter.blocks:
             firsts = problem.starts[:-1]
             correlations, lengths = correlations[firsts], lengths[firsts]
-        gains = correlations**2 / np.maximum(lengths, design.doubt)
-        doubtful = lengths < design.doubt
-        for terms in design.blocks:
+        gains = correlations**2 / np.maximum(lengths, fitter.doubt)
+        doubtful = lengths < fitter.doubt
+        for terms in fitter.blocks:
             terms = terms[self._outside[terms]]
             if len(terms):
                 gains[terms], doubtful[terms] = self._block_gains(terms)
-        ranks = design.ranks * self._outside
+        ranks = fitter.ranks * self._outside
         gains *= self._outside
         for term in np.flatnonzero(doubtful & self._outside).tolist():
-            added = design.extended(self.basis, [term]).vectors[len(self.products) :]
-            gains[term], ranks[term] = np.square(added @ design.standard.y).sum(), len(added)
+            added = fitter.extended(self.basis, [term]).vectors[len(self.products) :]
+            gains[term], ranks[term] = np.square(added @ fitter.standard.y).sum(), len(added)
         return Changes(np.minimum(gains, self.loss), ranks)
 
     def costs(self) -> Changes:
         """For each term of `support`, the effect of dropping it."""
         basis = self.basis
-        places = np.searchsorted(self.terms, self.design.problem.owners[basis.columns])
+        places = np.searchsorted(self.terms, self.fitter.problem.owners[basis.columns])
         alone = self.coefficients**2 / np.einsum("ij,ij->i", basis.inverse, basis.inverse)
         costs = np.zeros(len(self.support))
         costs[places] = alone
@@ -230,8 +230,8 @@ class UpdatingFit:
 
         Where the entering term is nearly aliased, the figure may be too high.
         """
-        design, basis = self.design, self.basis
-        if design.blocks or len(basis.columns) < len(self.support):
+        fitter, basis = self.fitter, self.basis
+        if fitter.blocks or len(basis.columns) < len(self.support):
             smaller = (self.minus(term) for term in leaving.tolist())
             losses = np.array([fit.loss - fit.gains().loss for fit in smaller])
         else:
@@ -245,7 +245,7 @@ class UpdatingFit:
             losses += correlations
             losses *= losses
             shares *= shares
-            shares += np.maximum(lengths, design.doubt)
+            shares += np.maximum(lengths, fitter.doubt)
             losses /= shares
             np.subtract(self.loss + freed**2, losses, out=losses)
         losses[:, self.terms] = np.inf
@@ -254,31 +254,31 @@ class UpdatingFit:
     def _grown(self, support: Support, basis: Basis) -> "UpdatingFit":
         products = self.products
         if len(added := basis.vectors[len(products) :]):
-            products = np.concatenate([products, self.design.standard.correlate(added.T).T])
-        return UpdatingFit(self.design, support, basis, products)
+            products = np.concatenate([products, self.fitter.standard.correlate(added.T).T])
+        return UpdatingFit(self.fitter, support, basis, products)
 
     @cached_property
     def _outside(self) -> np.ndarray:
-        outside = np.ones(self.design.problem.terms, dtype=bool)
+        outside = np.ones(self.fitter.problem.terms, dtype=bool)
         outside[self.terms] = False
         return outside
 
     @cached_property
     def _remainders(self) -> tuple[Floats, Floats]:
         """Of what the model leaves of each other column: product with y, and squared length."""
-        design, products = self.design, self.products
-        lengths = (1 + design.ridge) - np.einsum("ij,ij->j", products, products)
-        return design.correlations - self.explained @ products, lengths
+        fitter, products = self.fitter, self.products
+        lengths = (1 + fitter.ridge) - np.einsum("ij,ij->j", products, products)
+        return fitter.correlations - self.explained @ products, lengths
 
     def _block_gains(self, terms: Ints) -> tuple[Floats, np.ndarray]:
         """c'(aI − Z'Z)⁻¹c for blocks of one width, by the SVD of Z; and which are in doubt."""
-        design = self.design
-        columns = design.problem.columns(terms).reshape(len(terms), -1)
+        fitter = self.fitter
+        columns = fitter.problem.columns(terms).reshape(len(terms), -1)
         correlations = self._remainders[0][columns]
         overlaps = self.products[:, columns].transpose(1, 0, 2)
         _, cosines, axes = np.linalg.svd(overlaps, full_matrices=False)
-        lengths = 1 + design.ridge - cosines**2
+        lengths = 1 + fitter.ridge - cosines**2
         along = np.einsum("bij,bj->bi", axes, correlations) * cosines
-        extra = (along**2 / np.maximum(lengths, design.doubt)).sum(axis=1)
-        gains = (np.square(correlations).sum(axis=1) + extra) / (1 + design.ridge)
-        return gains, (lengths < design.doubt).any(axis=1)
+        extra = (along**2 / np.maximum(lengths, fitter.doubt)).sum(axis=1)
+        gains = (np.square(correlations).sum(axis=1) + extra) / (1 + fitter.ridge)
+        return gains, (lengths < fitter.doubt).any(axis=1)

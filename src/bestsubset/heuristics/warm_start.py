@@ -3,7 +3,7 @@
 import numpy as np
 
 from bestsubset.heuristics.local_search import LocalSearch
-from bestsubset.heuristics.updating_fit import Design, UpdatingFit
+from bestsubset.heuristics.updating_fit import Fitter, UpdatingFit
 from bestsubset.search.interface import Search
 
 _OVERSHOOT = 2  # sizes past the largest asked for: terms that help only together then enter
@@ -24,15 +24,15 @@ def warm_start(search: Search) -> None:
     """
     if not search.goal.sizes:
         return
-    local = LocalSearch(search, Design(search.problem))
+    local = LocalSearch(search, Fitter(search.problem))
     cells = search.problem.standard.rows * search.problem.standard.width * len(search.goal.sizes)
     moves = int(np.clip(_SWAP_CELLS / max(cells, 1), 1, 100))
     if search.options.solver == "bnb" and search.problem.terms <= _FEW and not local.has_rules:
         moves = 0
     forced, by_criterion = search.problem.rules.forced, search.goal.criterion is not None
-    if by_criterion and local.design.blocks and not local.violations.of(forced):
+    if by_criterion and local.fitter.blocks and not local.violations.of(forced):
         # The path favours factors with many levels, which a criterion charges for.
-        local.descend_by_criterion(local.design.fit(forced))
+        local.descend_by_criterion(local.fitter.fit(forced))
     fit, path = _forward(local, moves)
     if not search.deadline.stop:
         _backward(local, fit, path, moves)
@@ -40,7 +40,7 @@ def warm_start(search: Search) -> None:
     _fill(local, fit)
     if by_criterion and not search.deadline.stop:
         for entry in search.incumbents.by_criterion.top()[:1]:
-            local.descend_by_criterion(local.design.fit(entry.support))
+            local.descend_by_criterion(local.fitter.fit(entry.support))
         local.submit()
 
 
@@ -49,7 +49,7 @@ def _forward(local: LocalSearch, moves: int) -> tuple[UpdatingFit, dict[int, tup
     search = local.search
     sizes, criterion = search.goal.sizes, search.goal.criterion
     last = min(sizes[-1] + _OVERSHOOT, search.problem.terms)
-    fit = local.design.fit(search.problem.rules.forced)
+    fit = local.fitter.fit(search.problem.rules.forced)
     path = {}
     best_score, stale = np.inf, 0
     while True:
@@ -61,7 +61,7 @@ def _forward(local: LocalSearch, moves: int) -> tuple[UpdatingFit, dict[int, tup
                 score = local.score(fit)
                 best_score, stale = (score, 0) if score < best_score else (best_score, stale + 1)
         # Past an exact fit any terms will do, and `_fill` adds them.
-        finished = fit.loss <= local.design.exact and not local.has_rules
+        finished = fit.loss <= local.fitter.exact and not local.has_rules
         if size >= last or stale >= _PATIENCE or finished or search.deadline.stop:
             return fit, path
         fit = local.grown(fit)
@@ -89,7 +89,7 @@ def _permitted(local: LocalSearch, fit: UpdatingFit, moves: int) -> UpdatingFit:
     if not local.violations.of(fit.terms):
         return fit
     support = local.permitted_model(len(fit.support))
-    return fit if support is None else local.descend(local.design.fit(support), moves)
+    return fit if support is None else local.descend(local.fitter.fit(support), moves)
 
 
 def _fill(local: LocalSearch, fit: UpdatingFit) -> None:

@@ -51,6 +51,10 @@ class Observations:
         return 0 if self.weights is None else int(self.weights.argmax())
 
     @cached_property
+    def row_weights(self) -> Floats:
+        return np.ones(self.rows) if self.weights is None else self.weights
+
+    @cached_property
     def mean_weight(self) -> float:
         return 1.0 if self.weights is None else float(self.weights.mean())
 

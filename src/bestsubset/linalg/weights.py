@@ -7,11 +7,10 @@ import numpy as np
 from bestsubset.errors import InputError
 from bestsubset.linalg.compression import compress_quickly
 from bestsubset.linalg.least_squares import LeastSquares, fit_compressed
-from bestsubset.linalg.observations import Floats, Observations
+from bestsubset.linalg.observations import Observations
 
 _HARMLESS = 1e6  # largest weight / smallest
 _MOST_WITHOUT_FULL_FIT = 1e8  # largest weight / a typical one
-_MOST_FOR_ABSOLUTE_LOSS = 1e6
 _LEAST_RESIDUAL = 1e-14  # of the total sum of squares
 
 
@@ -21,7 +20,7 @@ def check_weights(data: Observations) -> None:
     if weights is None or weights.max() <= _HARMLESS * weights.min():
         return
     if data.rows <= data.x.shape[1] + data.intercept:
-        _check_spread(data, weights, _MOST_WITHOUT_FULL_FIT, "with so few rows for each column")
+        check_spread(data, _MOST_WITHOUT_FULL_FIT, "with so few rows for each column")
         return
     fit = _full_fit(data)
     if fit.kept.all() and fit.rss > _LEAST_RESIDUAL * data.total:
@@ -40,14 +39,9 @@ def check_weights(data: Observations) -> None:
         )
 
 
-def check_weights_for_absolute_loss(data: Observations) -> None:
-    """There a heavy row's rounding error counts in full, and not squared."""
-    if data.weights is not None:
-        _check_spread(data, data.weights, _MOST_FOR_ABSOLUTE_LOSS, "under the absolute loss")
-
-
-def _check_spread(data: Observations, weights: Floats, most: float, where: str) -> None:
+def check_spread(data: Observations, most: float, where: str) -> None:
     """A typical row is the median one, or the heaviest that no model can fit exactly."""
+    weights = data.row_weights
     place = data.rows - 1 - min(data.rows // 2, data.x.shape[1] + 1)
     spread = weights.max() / np.partition(weights, place)[place]
     if spread > most:

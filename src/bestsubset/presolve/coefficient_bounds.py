@@ -1,6 +1,7 @@
 """Intervals for the coefficients of every model whose objective is at most a ceiling."""
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -9,7 +10,8 @@ from scipy import sparse
 from bestsubset.errors import SolverError
 from bestsubset.linalg.linear_program import load_program, solve_program
 from bestsubset.linalg.observations import Floats
-from bestsubset.losses.objective import unit_rows
+from bestsubset.losses import ABSOLUTE, SQUARED
+from bestsubset.losses.objective import Loss, unit_rows
 from bestsubset.presolve.subproblem import Subproblem
 from bestsubset.search.deadline import Deadline
 
@@ -67,7 +69,7 @@ def coefficient_box(subproblem: Subproblem, ceiling: float, deadline: Deadline) 
     y_length = subproblem.problem.standard.y_length
     offset, unit = quadratic.floor * y_length**2, slack * y_length**2
     box = Box(lower, upper, length, scale, offset, unit, proved, centre, quadratic.noise * y_length)
-    return box if objective.loss == "squared" else _absolute_box(subproblem, box, ceiling, deadline)
+    return _BOX_FOR_LOSS[objective.loss](subproblem, box, ceiling, deadline)
 
 
 def to_user_units(subproblem: Subproblem, box: Box) -> sparse.csr_array:
@@ -80,7 +82,7 @@ def to_user_units(subproblem: Subproblem, box: Box) -> sparse.csr_array:
 def coefficient_rows(subproblem: Subproblem, box: Box) -> tuple[sparse.csr_array, Floats]:
     """The user's bounds and constraints, as normals @ β ≥ levels."""
     problem = subproblem.problem
-    normals, levels = problem.objective.inequalities(np.arange(problem.starts[-1]))
+    normals, levels = problem.objective.sparse_inequalities(np.arange(problem.starts[-1]))
     normals, levels = unit_rows(normals @ to_user_units(subproblem, box), levels)
     return sparse.csr_array(normals), levels
 
@@ -88,7 +90,7 @@ def coefficient_rows(subproblem: Subproblem, box: Box) -> tuple[sparse.csr_array
 def absolute_rows(subproblem: Subproblem, box: Box) -> tuple[Floats, Floats, Floats]:
     """(design, y, weights), such that the excess is weights @ |y − design @ β − intercept|."""
     data = subproblem.problem.data
-    weights = np.ones(data.rows) if data.weights is None else data.weights
+    weights = data.row_weights
     centred = data.centre(np.column_stack([data.x, data.y]))[0] / np.sqrt(weights)[:, None]
     centred *= weights.sum() / box.unit  # a typical residual is 1
     design = centred[:, :-1] @ to_user_units(subproblem, box)
@@ -157,3 +159,10 @@ def _absolute_box(subproblem: Subproblem, box: Box, ceiling: float, deadline: De
         extremes[side, column] = extreme - sign * 1e-5 * (1 + abs(extreme))
         highs.changeColCost(column, 0.0)
     return replace(box, lower=extremes[0], upper=extremes[1])
+
+
+# The ellipsoid holds for any loss that limits the RSS; each loss then states it in its own units.
+_BOX_FOR_LOSS: dict[Loss, Callable[[Subproblem, Box, float, Deadline], Box]] = {
+    SQUARED: lambda subproblem, box, ceiling, deadline: box,
+    ABSOLUTE: _absolute_box,
+}

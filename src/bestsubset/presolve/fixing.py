@@ -6,6 +6,7 @@ import numpy as np
 from scipy import sparse
 
 from bestsubset.linalg.observations import Flags
+from bestsubset.losses.squared import QUADRATIC
 from bestsubset.presolve.perspective import LinearBound, Relaxation, split_diagonal
 from bestsubset.presolve.quadratic import absorb
 from bestsubset.presolve.subproblem import Subproblem
@@ -13,6 +14,7 @@ from bestsubset.rules.linear_rules import RULE_TOLERANCE
 from bestsubset.search.deadline import Deadline
 
 RULE_SLACK = 10 * RULE_TOLERANCE  # presolve errs on the side of keeping a model
+_HOLDS_FOR = QUADRATIC  # a chosen term is projected out, which limits on it would forbid
 _FAILED_PROBES = 6  # in a row
 
 
@@ -30,8 +32,7 @@ def reduce(
         inside, outside = _implied_by_rules(subproblem)
         if floor > limit or (inside & outside).any():
             return None, math.inf
-        can_fix = subproblem.problem.objective.is_unconstrained_quadratic
-        if not (can_fix and len(subproblem.terms)):
+        if not (_HOLDS_FOR.holds(subproblem.problem.objective) and len(subproblem.terms)):
             break
         if not (inside | outside).any() and limit < math.inf and not deadline.stop:
             inside = _too_costly_to_drop(subproblem, limit)

@@ -1,6 +1,5 @@
 """What is left to decide about the models of one size."""
 
-import math
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -49,16 +48,13 @@ class Subproblem:
 
     def to_standard(self, objective: float) -> float:
         """The highest value of `quadratic` that a model with this objective can have."""
-        if self.problem.objective.loss == "absolute":
-            objective = objective**2 / self._least_weight  # Σwr² ≤ (Σw|r|)² / min w
-        return self.quadratic.above(objective / self.problem.standard.y_length**2)
+        rss = self.problem.objective.loss.highest_rss(objective, self.problem.data)
+        return self.quadratic.above(rss / self.problem.standard.y_length**2)
 
     def to_objective(self, value: float) -> float:
         """The lowest objective that a model with this value of `quadratic` can have."""
         squares = self.quadratic.below(value) * self.problem.standard.y_length**2
-        if self.problem.objective.loss == "absolute":
-            return math.sqrt(squares * self._least_weight)
-        return squares
+        return self.problem.objective.loss.lowest_loss(squares, self.problem.data)
 
     def with_rules(self, matrix: sparse.sparray, lower: Floats, upper: Floats) -> "Subproblem":
         if not len(lower):
@@ -90,8 +86,3 @@ class Subproblem:
             self.upper - used,
             self.support(inside),
         )
-
-    @property
-    def _least_weight(self) -> float:
-        weights = self.problem.data.weights
-        return 1.0 if weights is None else float(weights.min())

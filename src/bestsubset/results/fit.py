@@ -16,7 +16,8 @@ from bestsubset.linalg.least_squares import least_squares
 from bestsubset.linalg.observations import Floats, Ints
 from bestsubset.results.predictor import Predictor
 from bestsubset.results.records import Displayed, Record, plain
-from bestsubset.search.problem import Status, Support
+from bestsubset.search.interface import Status
+from bestsubset.search.problem import Support
 
 AFTER_SELECTION = Message(
     "If these terms were selected on the same rows, the tests and intervals are too "
@@ -103,7 +104,7 @@ class Fit(Displayed):
         """For each row used: fitted value, residual, standardized residual and leverage."""
         data = self.candidates.data
         refit = least_squares(data, self.columns)
-        weights = np.ones(data.rows) if data.weights is None else data.weights
+        weights = data.row_weights
         x = data.x[:, self.columns]
         values = np.array(list(self.coefficients.values()))
         fitted = careful_dot(x, values[data.intercept :], values[: data.intercept].sum())

@@ -12,7 +12,7 @@ from bestsubset.linalg.observations import Floats
 from bestsubset.losses.criteria import CRITERIA
 from bestsubset.results.fit import Fit
 from bestsubset.results.records import Displayed, Record, plain, plot, versions
-from bestsubset.search.problem import Status
+from bestsubset.search.interface import Status
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes

@@ -7,10 +7,18 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
-
-from bestsubset.search.problem import Status
+from enum import IntEnum
 
 _PATIENCE = 3.0  # seconds after the first Ctrl-C, from which another one aborts
+
+
+class Stop(IntEnum):
+    """Why a search ended, from the most abrupt. What it proved is another matter: see `Proof`."""
+
+    INTERRUPTED = 1
+    TIME_LIMIT = 2
+    NOT_TRIED = 3  # no method was left, or no time was set aside for it
+    FINISHED = 4
 
 
 @dataclass(frozen=True)
@@ -35,11 +43,13 @@ class Deadline:
         return max(0.0, self.end - time.monotonic())
 
     @property
-    def stop(self) -> Status | None:
+    def stop(self) -> Stop | None:
         """Why the work has to end now, if it has to."""
-        if self.interrupted.is_set():
-            return "interrupted"
-        return None if self.seconds_left else "time_limit"
+        return self.interruption or (None if self.seconds_left else Stop.TIME_LIMIT)
+
+    @property
+    def interruption(self) -> Stop | None:
+        return Stop.INTERRUPTED if self.interrupted.is_set() else None
 
     def within(self, seconds: float) -> "Deadline":
         """The same deadline for a part of the work, which may take `seconds` at most."""

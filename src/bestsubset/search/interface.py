@@ -1,12 +1,15 @@
 """What a warm start or a solver is given, and what a solver hands back."""
 
-from collections.abc import Mapping
+import math
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
-from typing import Any
+from enum import IntEnum
+from typing import Any, Literal
 
-from bestsubset.search.deadline import Deadline
+from bestsubset.search.deadline import Deadline, Stop
+from bestsubset.search.goal import Goal
 from bestsubset.search.incumbents import Incumbents
-from bestsubset.search.problem import Goal, Problem, Status
+from bestsubset.search.problem import Problem
 
 
 @dataclass(frozen=True)
@@ -32,24 +35,56 @@ class Search:
     deadline: Deadline = field(default_factory=Deadline)
 
 
+class Proof(IntEnum):
+    """What is known of a verified model, from the least."""
+
+    NONE = 0
+    WITHIN_BOX = 1  # it is the best of those whose coefficients lie in a guessed box
+    WITHIN_GAP = 2
+    OPTIMAL = 3
+
+
+Status = Literal["interrupted", "time_limit", "heuristic", "box_optimal", "gap_limit", "optimal"]
+_PROVED: dict[Proof, Status] = {
+    Proof.WITHIN_BOX: "box_optimal",
+    Proof.WITHIN_GAP: "gap_limit",
+    Proof.OPTIMAL: "optimal",
+}
+_STOPPED: dict[Stop, Status] = {Stop.INTERRUPTED: "interrupted", Stop.TIME_LIMIT: "time_limit"}
+
+
+def status_of(proof: Proof, stop: Stop) -> Status:
+    """What was proved or, if nothing was, why not."""
+    return _PROVED.get(proof) or _STOPPED.get(stop, "heuristic")
+
+
 @dataclass(frozen=True)
 class Bound:
-    """No permitted model, other than those among the incumbents, is better than `value`.
+    """No permitted model, other than the incumbents, is ranked below `value`.
 
-    Infinite when there is no other model. The gap decides what is optimal; `stop` is the status
-    of a model that `value` does not prove.
+    It is infinite when there is no other model.
     """
 
     value: float
-    stop: Status
+    stop: Stop
+    within_box: bool = False  # the search finished, but only inside a guessed box
+
+    @classmethod
+    def lowest(cls, bounds: Iterable["Bound"]) -> "Bound":
+        """For all their models together."""
+        bounds = [cls(math.inf, Stop.FINISHED), *bounds]
+        stop = min(bound.stop for bound in bounds)
+        boxed = stop == Stop.FINISHED and any(bound.within_box for bound in bounds)
+        return cls(min(bound.value for bound in bounds), stop, boxed)
 
 
 @dataclass(frozen=True)
 class Outcome:
-    by_size: Mapping[int, Bound]  # on the objective; every size of a goal without a criterion
-    by_criterion: Bound | None = None  # on the score, for a goal with a criterion
+    by_size: Mapping[int, Bound]  # for every size of the goal, on the value that it ranks by
     nodes: int = 0
     formulation: str | None = None
-    obstacle: str | None = (
-        None  # what stopped a proof, other than the deadline, and what would help
-    )
+    obstacle: str | None = None  # what stopped a proof, other than time, and what would help
+
+    @property
+    def overall(self) -> Bound:
+        return Bound.lowest(self.by_size.values())

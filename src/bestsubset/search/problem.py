@@ -1,9 +1,9 @@
 """What is minimised, over which models: arrays, blocks and linear rules; names only as labels."""
 
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Sequence
+from dataclasses import dataclass
 from functools import cached_property
-from typing import Literal, NamedTuple, get_args
+from typing import NamedTuple
 
 import numpy as np
 
@@ -11,21 +11,15 @@ from bestsubset.linalg.compression import compress
 from bestsubset.linalg.least_squares import LeastSquares, fit_compressed
 from bestsubset.linalg.observations import Ints, Observations
 from bestsubset.linalg.standard_form import StandardForm
-from bestsubset.linalg.weights import check_weights_for_absolute_loss
-from bestsubset.losses.criteria import Criterion
-from bestsubset.losses.objective import Objective, PenalisedFit, fit_objective
+from bestsubset.losses.objective import Objective, PenalisedFit
+from bestsubset.losses.squared import LEAST_SQUARES, SQUARED
 from bestsubset.rules.linear_rules import LinearRules
 
 Support = tuple[int, ...]  # the selected terms, ascending
-# From the weakest claim to the strongest.
-Status = Literal["interrupted", "time_limit", "heuristic", "box_optimal", "gap_limit", "optimal"]
-
+_WIDE_FULL_FIT = 3e6  # rows² × columns, up to which a wide model with all terms is fitted
+_LEAST_SQUARES = Objective(SQUARED)
 OPTIMAL_GAP = 1e-6  # a model is optimal when proved to this relative gap
 TIE = 1e-10  # among models this close the smaller wins, then the earlier columns
-
-
-def weakest(statuses: Iterable[Status]) -> Status:
-    return min(statuses, key=get_args(Status).index, default="optimal")
 
 
 class Evaluation(NamedTuple):
@@ -41,11 +35,10 @@ class Problem:
     starts: Ints
     rules: LinearRules
     names: Sequence[str]  # of the terms
-    objective: Objective = field(default_factory=Objective)
+    objective: Objective = _LEAST_SQUARES
 
     def __post_init__(self) -> None:
-        if self.objective.loss == "absolute":
-            check_weights_for_absolute_loss(self.data)
+        self.objective.loss.check(self.data)
 
     @property
     def terms(self) -> int:
@@ -67,9 +60,25 @@ class Problem:
     @cached_property
     def exact_objective(self) -> float:
         """Objectives up to this are exact fits, and tie with each other."""
-        if self.objective.loss == "absolute":
-            return float(np.sqrt(self.data.rows * self.data.mean_weight * self.data.exact_rss))
-        return self.data.exact_rss
+        return self.objective.loss.highest_loss(self.data.exact_rss, self.data)
+
+    @cached_property
+    def is_least_squares(self) -> bool:
+        return LEAST_SQUARES.holds(self.objective)
+
+    @cached_property
+    def full(self) -> LeastSquares | None:
+        """The least-squares fit of all terms; None for large wide data, where it is saturated."""
+        rows, width = self.data.x.shape
+        if width + self.data.intercept >= rows and rows * rows * width > _WIDE_FULL_FIT:
+            return None
+        return self.least_squares(tuple(range(self.terms)))
+
+    @cached_property
+    def is_full_rank(self) -> bool:
+        """If so, no subset has an aliased column, or less RSS than `full`."""
+        rank = self.data.x.shape[1] + self.data.intercept
+        return rank < self.data.rows and self.full is not None and self.full.rank == rank
 
     def columns(self, terms: Sequence[int] | Ints) -> Ints:
         """The columns of these terms, in their order."""
@@ -89,26 +98,10 @@ class Problem:
         """A model's fit under an objective other than least squares."""
         columns = self.columns(support)
         compressed = self.standard.compressed or compress(self.data, columns)
-        return fit_objective(compressed, columns, self.owners[columns], self.objective)
+        return self.objective.fit(compressed, columns, self.owners[columns])
 
     def evaluate(self, support: Support) -> Evaluation:
         fit = self.least_squares(support)
-        if self.objective.is_least_squares:
+        if self.is_least_squares:
             return Evaluation(fit.rss, fit.rank)
         return Evaluation(self.penalised(support).objective, fit.rank)
-
-
-@dataclass(frozen=True)
-class Goal:
-    """The `nbest` best models of each size or, given a criterion, over all these sizes at once."""
-
-    sizes: tuple[int, ...]  # ascending
-    criterion: Criterion | None = None  # only for a least-squares objective
-    nbest: int = 1
-    # Where terms differ in width: ranks each size's models, in place of their objective.
-    weighing: Criterion | None = None
-
-    @property
-    def scoring(self) -> Criterion | None:
-        """What turns an objective into the value that models are ranked by."""
-        return self.criterion or self.weighing

@@ -110,7 +110,7 @@ def _table(verifier: Verifier, compressed: Compressed, supports: Ints) -> pd.Dat
         for first in range(0, len(members), step):
             batch = members[first : first + step]
             columns = problem.columns(supports[batch].ravel()).reshape(len(batch), width)
-            rss[batch], doubtful = _batch_rss(compressed, columns, verifier.is_full_rank)
+            rss[batch], doubtful = _batch_rss(compressed, columns, problem.is_full_rank)
             for place, own in zip(batch[doubtful], columns[doubtful], strict=True):
                 fit = fit_compressed(compressed, own)
                 rss[place], rank[place] = fit.rss, fit.rank

@@ -16,15 +16,16 @@ from bestsubset.linalg.blas import blas_threads
 from bestsubset.losses.criteria import Criterion
 from bestsubset.results import Fit, Result
 from bestsubset.rules.feasibility import permitted_sizes
-from bestsubset.search.deadline import Deadline, catching_interrupts
+from bestsubset.search.deadline import Deadline, Stop, catching_interrupts
+from bestsubset.search.goal import Goal
 from bestsubset.search.interface import SolverOptions
-from bestsubset.search.problem import Goal, Problem, Status
+from bestsubset.search.problem import Problem
 from bestsubset.selection import remarks
-from bestsubset.selection.claims import Claims
+from bestsubset.selection.claims import Certifier
 from bestsubset.selection.plan import make_plan
 from bestsubset.selection.progress import Trace, Update
 from bestsubset.selection.question import Question, coded_for, make_problem
-from bestsubset.selection.searching import Findings, weighing_for
+from bestsubset.selection.searching import Searcher, weighing_for
 from bestsubset.solvers import dispatch
 from bestsubset.verifier import Verifier, model_notes, scarcity_notes
 
@@ -101,20 +102,17 @@ class _Selection:
         self.verifier, self.problem, self.question = verifier, verifier.problem, question
         self.plan = plan = make_plan(verifier, question)
         self.criterion = plan.scoring(verifier)
-        direct = self.criterion if self.problem.objective.is_least_squares else None
+        direct = self.criterion if self.problem.is_least_squares else None
         goal = Goal(plan.sizes, direct, question.nbest)
-        self.options = dispatch.resolve(self.problem, goal, options)
+        self.options = dispatch.resolve(self.problem, options)
         started += load_solver(self.options, deadline, callbacks.notify)
-        lowest_rss = verifier.full.rss if verifier.full and verifier.is_full_rank else None
-        self.findings = Findings(self.problem, goal, self.options, lowest_rss)
-        self.claims = Claims(verifier, self.findings)
+        self.searcher = Searcher(self.problem, goal, self.options)
+        self.certifier = Certifier(verifier, self.searcher)
         # The models that a choice is made among: the path's, unless terms differ in width.
-        self.choice = self.claims
+        self.choice = self.certifier
         if len(plan.sizes) > 1 and (weighing := weighing_for(self.problem, self.criterion)):
             weighed = Goal(plan.sizes, None, question.nbest, weighing)
-            self.choice = Claims(
-                verifier, Findings(self.problem, weighed, self.options, lowest_rss)
-            )
+            self.choice = Certifier(verifier, Searcher(self.problem, weighed, self.options))
         self.started = started
         self.trace = Trace(started, self.criterion, callbacks.progress)
         unasked = self.criterion is not None and question.max_size is None
@@ -128,40 +126,40 @@ class _Selection:
         if self.criterion is None:
             size = self.plan.sizes[-1] if validated_size is None else validated_size
             chosen_by, (best, sizes) = "size", self._at_size(size)
-        elif self.findings.goal.criterion is not None:
+        elif self.searcher.goal.criterion is not None:
             chosen_by, (best, sizes) = "criterion", self._by_criterion(self.criterion)
         else:
             chosen_by, (best, sizes) = "path", self._along_path(self.criterion)
-        path = self.claims.path(sizes)
+        path = self.certifier.path(sizes)
         if best is None:
             raise self._why_no_model(path)
         by_size = self.criterion is None
         value = best.objective if by_size else getattr(best, str(self.plan.criterion))
         self.trace.finish(best.size if by_size else None, value, best.bound or 0, best.gap or 0)
-        verifier, objective = self.verifier, self.problem.objective
+        verifier = self.verifier
         return Result(
             candidates=verifier.candidates,
             best=best,
             path=path,
-            contenders=self.choice.path(sizes) if self.choice is not self.claims else None,
+            contenders=self.choice.path(sizes) if self.choice is not self.certifier else None,
             criterion=self.plan.criterion,
             chosen_by=chosen_by,
             cap=self.plan.cap,
             most_coefficients=self.plan.most_coefficients,
-            objective=remarks.objective_name(objective),
+            objective=remarks.objective_name(self.problem),
             solver=self.options.solver,
-            formulation=self.choice.findings.formulation or self.findings.formulation,
+            formulation=self.choice.searcher.formulation or self.searcher.formulation,
             notes=[
                 *self.plan.notes,
-                *remarks.choice_notes(self.plan, objective, best, path),
+                *remarks.choice_notes(self.plan, self.problem, best, path),
                 *remarks.unfilled_notes(self._unfilled(path)),
                 *model_notes(verifier, best),
                 *scarcity_notes(verifier),
             ],
-            advice=self.findings.obstacle or remarks.advice(self.problem, self.options, best, path),
+            advice=self.searcher.obstacle or remarks.advice(self.problem, self.options, best, path),
             interrupted=self.deadline.interrupted.is_set(),
             seconds=time.monotonic() - self.started,
-            nodes=sum(claims.findings.nodes for claims in {self.claims, self.choice}),
+            nodes=sum(certifier.searcher.nodes for certifier in {self.certifier, self.choice}),
             trace=self.trace.points,
             options=remarks.keywords_used(verifier.candidates, self.question, self.options),
         )
@@ -170,41 +168,41 @@ class _Selection:
         """The chosen size gets the time first, and the other sizes what is left."""
         deadline, sizes = self.deadline, self.plan.sizes
         share = 1.0 if len(sizes) == 1 else _SHARE_FOR_VALIDATED_SIZE
-        self.choice.findings.search_sizes([size], deadline.within(share * deadline.seconds_left))
+        self.choice.searcher.search_sizes([size], deadline.within(share * deadline.seconds_left))
         self._fill_in(sizes, deadline)
         return next(iter(self.choice.path([size])), None), sizes
 
     def _fill_in(
-        self, sizes: tuple[int, ...], deadline: Deadline, stop: Status | None = None
+        self, sizes: tuple[int, ...], deadline: Deadline, late: Stop = Stop.TIME_LIMIT
     ) -> None:
         """The path, and the contenders if there are any."""
-        if self.choice is not self.claims:
-            self.choice.findings.search_sizes(
-                sizes, deadline.within(deadline.seconds_left / 2), stop
+        if self.choice is not self.certifier:
+            self.choice.searcher.search_sizes(
+                sizes, deadline.within(deadline.seconds_left / 2), late
             )
-        self.findings.search_sizes(sizes, deadline, stop)
-        if self.choice is not self.claims:
-            self.findings.share_models(self.choice.findings)
-            self.choice.findings.search_sizes(sizes, deadline, stop)
+        self.searcher.search_sizes(sizes, deadline, late)
+        if self.choice is not self.certifier:
+            self.searcher.share_models(self.choice.searcher)
+            self.choice.searcher.search_sizes(sizes, deadline, late)
 
     def _by_criterion(self, criterion: Criterion) -> tuple[Fit | None, tuple[int, ...]]:
-        findings, deadline, sizes = self.findings, self.deadline, self.plan.sizes
+        searcher, deadline, sizes = self.searcher, self.deadline, self.plan.sizes
         if self.plan.whole_path:
             if self._path_would_prove_best():
-                findings.search_sizes(
+                searcher.search_sizes(
                     sizes, deadline.within(min(_GLANCE, deadline.seconds_left / 20))
                 )
-            findings.search_criterion(deadline.within(_SHARE_FOR_BEST * deadline.seconds_left))
+            searcher.search_criterion(deadline.within(_SHARE_FOR_BEST * deadline.seconds_left))
             self._fill_in(sizes, deadline)
         else:
             began = time.monotonic()
-            findings.search_criterion(deadline.within(_SHARE_WITHOUT_PATH * deadline.seconds_left))
-            leaders = findings.incumbents.by_criterion.top()
+            searcher.search_criterion(deadline.within(_SHARE_WITHOUT_PATH * deadline.seconds_left))
+            leaders = searcher.incumbents.by_criterion.top()
             reach = max((len(entry.support) for entry in leaders), default=sizes[0])
             sizes = tuple(size for size in sizes if size <= reach + _SIZES_PAST_BEST)
-            self._fill_in(sizes, self._briefly(began), "heuristic")
-        self.claims.verify(sizes)
-        return self.claims.by_criterion(criterion), sizes
+            self._fill_in(sizes, self._briefly(began), Stop.NOT_TRIED)
+        self.certifier.verify(sizes)
+        return self.certifier.by_criterion(criterion), sizes
 
     def _briefly(self, began: float) -> Deadline:
         """For what was not asked for: a tenth of the time that the answer took."""
@@ -213,44 +211,44 @@ class _Selection:
     def _unfilled(self, path: list[Fit]) -> list[int]:
         """Sizes that were asked for, and have neither a model nor a proof that there is none."""
         missing = set(self.plan.sizes if self.plan.whole_path else ()) - {fit.size for fit in path}
-        return [size for size in sorted(missing) if not self.findings.proved(size)]
+        return [size for size in sorted(missing) if not self.searcher.proved(size)]
 
     def _path_would_prove_best(self) -> bool:
         """Where a model's rank follows from its size, the criterion's optimum is on the path."""
         one_column_each = self.problem.terms == self.problem.data.x.shape[1]
-        return self.options.solver == "bnb" and one_column_each and self.verifier.is_full_rank
+        return self.options.solver == "bnb" and one_column_each and self.problem.is_full_rank
 
     def _along_path(self, criterion: Criterion) -> tuple[Fit | None, tuple[int, ...]]:
         """Search ever larger sizes, until not even the fit of all terms would let them win."""
-        claims, findings, sizes = self.choice, self.choice.findings, self.plan.sizes
+        certifier, searcher, sizes = self.choice, self.choice.searcher, self.plan.sizes
         began, deadline = time.monotonic(), self.deadline
-        if claims is not self.claims:
+        if certifier is not self.certifier:
             deadline = deadline.within(_SHARE_FOR_BEST * deadline.seconds_left)
-        squared = self.problem.objective.loss == "squared"
-        lowest = findings.lowest_scores(criterion, findings.lowest_rss * squared, sizes)
+        deviance = self.problem.objective.loss.deviance(searcher.lowest_rss, 0.0, criterion.rows)
+        lowest = searcher.lowest_scores(criterion, deviance, sizes)
         done, end = 0, len(sizes) if self.plan.whole_path else self._promising_sizes(criterion)
         while True:
-            findings.search_sizes(sizes[done:end], deadline)
-            done, end, path = end, end + _SIZES_AT_A_TIME, claims.path(sizes[:end])
-            cutoff = claims.ranked_on_path(path, criterion).cutoff
+            searcher.search_sizes(sizes[done:end], deadline)
+            done, end, path = end, end + _SIZES_AT_A_TIME, certifier.path(sizes[:end])
+            cutoff = certifier.ranked_on_path(path, criterion).cutoff
             could_win = [sizes[i] for i in np.flatnonzero(lowest < cutoff).tolist() if i >= done]
             if not could_win or (deadline.stop and path):
                 break
-        findings.give_up(could_win, deadline)
-        if claims is not self.claims:
+        searcher.give_up(could_win, deadline)
+        if certifier is not self.certifier:
             whole = self.plan.whole_path
             rest = self.deadline if whole else self._briefly(began)
-            self._fill_in(sizes[:done], rest, None if whole else "heuristic")
-            path = claims.path(sizes[:done])
-        open_sizes = [size for size in sizes[:done] if not findings.proved(size)] + could_win
-        return claims.along_path(path, criterion, open_sizes), sizes[:done]
+            self._fill_in(sizes[:done], rest, Stop.TIME_LIMIT if whole else Stop.NOT_TRIED)
+            path = certifier.path(sizes[:done])
+        open_sizes = [size for size in sizes[:done] if not searcher.proved(size)] + could_win
+        return certifier.along_path(path, criterion, open_sizes), sizes[:done]
 
     def _promising_sizes(self, criterion: Criterion) -> int:
         """How many sizes to search first, so that time does not run out below the winner's size."""
-        claims, sizes, end = self.choice, self.plan.sizes, _SIZES_AT_A_TIME
+        certifier, sizes, end = self.choice, self.plan.sizes, _SIZES_AT_A_TIME
         while True:
-            claims.findings.fill(sizes[:end], self.deadline)
-            leaders = claims.ranked_on_path(claims.path(sizes[:end]), criterion).top()
+            certifier.searcher.fill(sizes[:end], self.deadline)
+            leaders = certifier.ranked_on_path(certifier.path(sizes[:end]), criterion).top()
             reach = max((len(entry.support) for entry in leaders), default=sizes[-1])
             needed = reach + _SIZES_PAST_BEST + 1 - sizes[0]
             if end >= min(needed, len(sizes)) or (self.deadline.stop and leaders):
@@ -265,7 +263,7 @@ class _Selection:
         columns = sizes * width / max(problem.terms, 1)
         shared = min(width, 2 * columns[-1])
         each = 3e-4 + 4e-10 * shared * columns**2
-        if problem.objective.loss == "absolute":
+        if problem.objective.loss.dense_rows(rows, 0):  # every fit goes over all the rows
             each += 5e-3 + 5e-6 * rows * columns
         return float(rows * shared * (2e-8 + 2e-10 * shared) + self.question.nbest * each.sum())
 
@@ -280,7 +278,7 @@ class _Selection:
         if self.deadline.interrupted.is_set():
             return KeyboardInterrupt()
         permitted_sizes(self.problem.rules, self.plan.sizes)  # raises, naming the rules
-        if all(map(self.findings.proved, self.plan.sizes)):
+        if all(map(self.searcher.proved, self.plan.sizes)):
             return InfeasibleError("No model of the size asked for meets all the constraints.")
         return SolverError(
             "No model that meets the rules and constraints was found within the time limit."

@@ -4,28 +4,26 @@ import math
 from collections.abc import Sequence
 from dataclasses import replace
 
-import numpy as np
-
 from bestsubset.losses.criteria import Criterion
 from bestsubset.results import Fit
-from bestsubset.search.incumbents import Entry, Ranking
-from bestsubset.search.interface import Bound
-from bestsubset.search.problem import OPTIMAL_GAP, TIE, Status, Support, weakest
-from bestsubset.selection.searching import Findings
+from bestsubset.search.goal import Entry, Ranking
+from bestsubset.search.interface import Bound, Proof, Status, status_of
+from bestsubset.search.problem import OPTIMAL_GAP, TIE, Support
+from bestsubset.selection.searching import Searcher
 from bestsubset.verifier import Verifier
 
 
-class Claims:
+class Certifier:
     """A solver's word is not taken: the gap to the verified figure decides what is optimal."""
 
-    def __init__(self, verifier: Verifier, findings: Findings) -> None:
-        self.verifier, self.findings = verifier, findings
+    def __init__(self, verifier: Verifier, searcher: Searcher) -> None:
+        self.verifier, self.searcher = verifier, searcher
         self._fits: dict[Support, Fit] = {}
 
     def verify(self, sizes: Sequence[int]) -> None:
         """Refit, together, the models of these sizes and the criterion's."""
-        self.findings.check_claims()
-        incumbents = self.findings.incumbents
+        self.searcher.check_claims()
+        incumbents = self.searcher.incumbents
         rankings = [*(incumbents.by_size[size] for size in sizes), incumbents.by_criterion]
         claimed = {e.support: e.objective for ranking in rankings for e in ranking.top()}
         new = sorted(claimed.keys() - self._fits.keys(), key=lambda s: (len(s), s))
@@ -35,7 +33,7 @@ class Claims:
 
     def path(self, sizes: Sequence[int]) -> list[Fit]:
         self.verify(sizes)
-        rankings = self.findings.incumbents.by_size
+        rankings = self.searcher.incumbents.by_size
         return [
             self._with_top([self._at_size(entry) for entry in entries], rankings[size])
             for size in sizes
@@ -44,7 +42,7 @@ class Claims:
 
     def by_criterion(self, criterion: Criterion) -> Fit | None:
         """The criterion's optimum over all models; None if it is undefined for all of them."""
-        ranking, bound = self.findings.incumbents.by_criterion, self.findings.by_criterion
+        ranking, bound = self.searcher.incumbents.by_criterion, self.searcher.by_criterion
         fits = [self._fits[entry.support] for entry in ranking.top()]
         ranked = [self._scored(fit, criterion, bound) for fit in fits]
         return self._with_top(ranked, ranking) if ranked else None
@@ -55,17 +53,7 @@ class Claims:
         """The criterion's choice on the path, which is certain only if no size is left open."""
         ranking = self.ranked_on_path(path, criterion)
         fits = {fit.support: fit for first in path for fit in first.top or [first]}
-        bound = Bound(math.inf, "optimal")
-        if open_sizes:
-            rss: np.ndarray | float = self.findings.lowest_rss
-            if self.findings.problem.objective.loss == "absolute":
-                losses = np.array([self.findings.by_size[size].value for size in open_sizes])
-                rss = self.verifier.deviance(rss, losses)
-            stops = [self.findings.by_size[size].stop for size in open_sizes]
-            lowest = self.findings.lowest_scores(criterion, rss, open_sizes).min()
-            if self.findings.goal.weighing and self.findings.problem.objective.loss == "absolute":
-                lowest = np.min(rss)  # these bounds have paid the criterion's penalty already
-            bound = Bound(float(lowest), weakest(stops))
+        bound = Bound.lowest(self._score_bound(criterion, size) for size in open_sizes)
         ranked = [self._scored(fits[entry.support], criterion, bound) for entry in ranking.top()]
         for place, fit in enumerate(ranked):
             # A model that is not known to be the best of its size is not known to be on the path.
@@ -74,7 +62,7 @@ class Claims:
         return self._with_top(ranked, ranking) if ranked else None
 
     def ranked_on_path(self, path: Sequence[Fit], criterion: Criterion) -> Ranking:
-        ranking = Ranking(self.findings.goal.nbest)
+        ranking = Ranking(self.searcher.goal.nbest)
         previous = math.inf
         for first in path:
             for fit in first.top or [first]:
@@ -85,12 +73,22 @@ class Claims:
             previous = first.objective
         return ranking
 
+    def _score_bound(self, criterion: Criterion, size: int) -> Bound:
+        """On the score of the best model of a size that is still open."""
+        searcher, bound = self.searcher, self.searcher.by_size[size]
+        loss = searcher.problem.objective.loss
+        # A weighed bound has paid the charge for coefficients already.
+        weighed, rss = searcher.goal.weighing is not None, searcher.lowest_rss
+        deviances = [loss.deviance(rss, value, criterion.rows) for value in (0.0, bound.value)]
+        score = float(searcher.lowest_scores(criterion, deviances[not weighed], [size])[0])
+        return replace(bound, value=max(score, deviances[1]))
+
     def _at_size(self, entry: Entry) -> Fit:
-        fit, bound = self._fits[entry.support], self.findings.by_size[len(entry.support)]
-        if fit.objective <= self.findings.problem.exact_objective:
+        fit, bound = self._fits[entry.support], self.searcher.by_size[len(entry.support)]
+        if fit.objective <= self.searcher.problem.exact_objective:
             return replace(fit, bound=0.0, gap=0.0, status="optimal")
         value = float(bound.value)
-        if (weighing := self.findings.goal.weighing) is not None:
+        if (weighing := self.searcher.goal.weighing) is not None:
             tying = float(weighing.tying_rss(value, entry.rank, fit.size))
             value = fit.objective if value >= entry.value else tying
         value = min(max(value, 0.0), fit.objective)
@@ -109,15 +107,16 @@ class Claims:
         return replace(fit, bound=limit, gap=abs(value - limit), status=status, top=None)
 
     def _score(self, fit: Fit, criterion: Criterion) -> float:
-        deviance = self.verifier.deviance(fit.rss, fit.objective)
+        deviance = self.verifier.problem.objective.loss.deviance(
+            fit.rss, fit.objective, criterion.rows
+        )
         return float(criterion.score(deviance, fit.rank, fit.size))
 
     def _status(self, gap: float, bound: Bound) -> Status:
-        if gap <= OPTIMAL_GAP:
-            return "optimal"
-        if gap <= self.findings.options.gap:
-            return "gap_limit"
-        return "heuristic" if bound.stop == "optimal" else bound.stop
+        proof = Proof.WITHIN_BOX if bound.within_box else Proof.NONE
+        if gap <= max(OPTIMAL_GAP, self.searcher.options.gap):
+            proof = Proof.OPTIMAL if gap <= OPTIMAL_GAP else Proof.WITHIN_GAP
+        return status_of(proof, bound.stop)
 
     @staticmethod
     def _with_top(fits: list[Fit], ranking: Ranking) -> Fit:

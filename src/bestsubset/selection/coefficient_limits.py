@@ -5,12 +5,11 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
-from scipy import sparse
 
 from bestsubset.design.candidate_set import CandidateSet
 from bestsubset.errors import InputError, Message
 from bestsubset.linalg.observations import Floats
-from bestsubset.losses.objective import CoefficientRules
+from bestsubset.rules.linear_rules import LinearRules, Row
 
 Bounds = Mapping[str, tuple[float | None, float | None]]  # None is no limit
 Constraint = tuple[Mapping[str, float], float | None, float | None]  # weights, low, high
@@ -40,14 +39,13 @@ def box(candidates: CandidateSet, bounds: Bounds | None) -> tuple[Floats, Floats
 
 def coefficient_rules(
     candidates: CandidateSet, constraints: Sequence[Constraint] | None
-) -> CoefficientRules | None:
+) -> LinearRules | None:
     """low ≤ Σ weight × coefficient ≤ high, where a term that is not selected counts as 0."""
     if not constraints:
         return None
     constraints = list(constraints) if isinstance(constraints, Iterable) else [constraints]
-    matrix = sparse.lil_array((len(constraints), candidates.data.x.shape[1]))
-    limits = []
-    for row, constraint in enumerate(constraints):
+    rows = []
+    for number, constraint in enumerate(constraints, 1):
         try:
             named, *interval = constraint
             weights = {name: float(weight) for name, weight in named.items()}
@@ -59,11 +57,10 @@ def coefficient_rules(
                 "with finite weights that are not all 0. It holds {!r}.",
                 constraint,
             )
-        for name, weight in weights.items():
-            matrix[row, _numeric_term(candidates, name)[1]] = weight
-        limits.append(_interval(interval, f"The limits of constraint {row + 1}"))
-    lower, upper = np.array(limits).T
-    return CoefficientRules(matrix.tocsr(), lower, upper)
+        by_column = {_numeric_term(candidates, name)[1]: w for name, w in weights.items()}
+        label = f"constraint {number}"
+        rows.append(Row(by_column, *_interval(interval, f"The limits of {label}"), label))
+    return LinearRules.from_rows(candidates.data.x.shape[1], rows)
 
 
 def _numeric_term(candidates: CandidateSet, name: str) -> tuple[int, int]:

@@ -10,8 +10,9 @@ from bestsubset.design.candidate_set import CandidateSet
 from bestsubset.design.options import CandidateOptions
 from bestsubset.errors import InputError, Message, keyword
 from bestsubset.keywords import check_switch, check_whole, unknown
+from bestsubset.losses import LOSSES
 from bestsubset.losses.criteria import CRITERIA
-from bestsubset.losses.objective import Objective
+from bestsubset.losses.objective import Loss, Objective
 from bestsubset.search.interface import SolverOptions
 from bestsubset.search.problem import Problem
 from bestsubset.selection.coefficient_limits import Bounds, Constraint, box, coefficient_rules
@@ -54,6 +55,10 @@ class Question:
         self._check_criterion()
         self._check_objective()
 
+    @property
+    def loss_function(self) -> Loss:
+        return LOSSES[self.loss]
+
     def _check_criterion(self) -> None:
         validates = check_switch("one_se", self.one_se) or self.cv is not None
         if self.criterion is None and validates:
@@ -64,11 +69,12 @@ class Question:
             raise InputError("`cv` and `one_se` need `criterion='cv'`, not {!r}.", self.criterion)
 
     def _check_objective(self) -> None:
-        _check_choice("loss", self.loss, ("squared", "absolute"))
-        if self.loss == "absolute" and self.criterion in ("cp", "adj_r2"):
+        _check_choice("loss", self.loss, tuple(LOSSES))
+        loss = self.loss_function
+        if self.criterion not in (None, "cv", *loss.criteria):
             raise InputError(
                 f"{self.criterion} is a criterion for squared loss. "
-                "With absolute loss use aic, aicc, bic, ebic, ebicc or cv."
+                f"With {loss.name} loss use {', '.join(loss.criteria)} or cv."
             )
         grid = isinstance(self.ridge, Iterable) and not isinstance(self.ridge, str)
         values = tuple(self.ridge) if grid else (self.ridge,)
@@ -78,10 +84,8 @@ class Question:
             raise InputError(
                 Message("Only `criterion='cv'` can choose among several values of `ridge`.")
             )
-        if self.loss == "absolute" and any(values):
-            raise InputError(
-                Message("`ridge` needs squared loss: it cannot go with `loss='absolute'`.")
-            )
+        if any(values) and not loss.takes_ridge:
+            raise InputError("`ridge` needs squared loss: it cannot go with `loss={!r}`.", loss.name)
         values = tuple(map(float, values))
         object.__setattr__(self, "ridge", values if len(values) > 1 else values[0])
 
@@ -137,7 +141,7 @@ def coded_for(candidates: CandidateSet, question: Question) -> CandidateSet:
 
 def make_problem(candidates: CandidateSet, question: Question) -> Problem:
     objective = Objective(
-        loss="absolute" if question.loss == "absolute" else "squared",
+        loss=question.loss_function,
         ridge=question.ridge,
         bounds=box(candidates, question.bounds),
         constraints=coefficient_rules(candidates, question.constraints),

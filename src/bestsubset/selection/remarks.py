@@ -6,23 +6,27 @@ from typing import Any
 
 from bestsubset.design.candidate_set import CandidateSet
 from bestsubset.errors import Message, joined, keyword
-from bestsubset.losses.objective import Objective
+from bestsubset.losses import SQUARED
 from bestsubset.results import Fit
 from bestsubset.search.interface import SolverOptions
 from bestsubset.search.problem import Problem
 from bestsubset.selection.plan import Plan
 from bestsubset.selection.question import Question
+from bestsubset.solvers.dispatch import BUILT_IN
 
 
-def objective_name(objective: Objective) -> str:
-    if objective.loss == "absolute":
-        return "absolute"
+def objective_name(problem: Problem) -> str:
+    objective = problem.objective
     if objective.ridge:
         return "ridge"
-    return "rss" if objective.is_least_squares else "bounded"
+    return (
+        "bounded"
+        if objective.loss == SQUARED and objective.limits_coefficients
+        else objective.loss.label
+    )
 
 
-def choice_notes(plan: Plan, objective: Objective, best: Fit, path: Sequence[Fit]) -> list[str]:
+def choice_notes(plan: Plan, problem: Problem, best: Fit, path: Sequence[Fit]) -> list[str]:
     """How `best` stands to the cap and to the path."""
     notes = []
     if plan.criterion is not None and any(
@@ -39,8 +43,9 @@ def choice_notes(plan: Plan, objective: Objective, best: Fit, path: Sequence[Fit
         notes.append("The fit is exact, so the smallest exact model is chosen.")
     elif best.size == plan.cap:
         notes.append(f"The best model is at the cap of {plan.cap} terms: a larger one may win.")
-    if not objective.is_least_squares:
-        basis = "absolute loss" if objective.loss == "absolute" else "least-squares refit"
+    if not problem.is_least_squares:
+        loss = problem.objective.loss
+        basis = "least-squares refit" if loss == SQUARED else f"{loss.name} loss"
         notes.append(
             f"The criterion chose among one model of each size, by its {basis}, and not among "
             "all models."
@@ -58,7 +63,7 @@ def unfilled_notes(sizes: Sequence[int]) -> list[str]:
 def advice(problem: Problem, options: SolverOptions, best: Fit, path: Sequence[Fit]) -> str | None:
     """What would help to prove what is unproved."""
     statuses = {fit.status for first in (best, *path) for fit in first.top or [first]}
-    built_in_fits = problem.objective.is_unconstrained_quadratic and options.solver != "bnb"
+    built_in_fits = BUILT_IN.holds(problem.objective) and options.solver != "bnb"
     if "time_limit" in statuses:
         remedies: list[str] = [Message("`solver='bnb'` (much faster)")] * built_in_fits
         proved = [fit.size for fit in path if fit.status == "optimal"]
@@ -68,7 +73,7 @@ def advice(problem: Problem, options: SolverOptions, best: Fit, path: Sequence[F
         remedies.append(
             "a lower " + keyword(name) + f" (sizes up to {reach} are proved)" * (reach > 0)
         )
-        if problem.objective.loss == "squared":
+        if problem.objective.loss.takes_ridge:
             remedies.append("more ridge" if problem.objective.ridge else "a ridge penalty")
         return Message(
             "What would help a proof: {}, or a longer `time_limit`.", joined(", ", remedies)

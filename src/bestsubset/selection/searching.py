@@ -10,75 +10,68 @@ import numpy as np
 from bestsubset.errors import SolverError
 from bestsubset.heuristics.warm_start import warm_start
 from bestsubset.losses.criteria import Criterion
-from bestsubset.search.deadline import Deadline, Progress
-from bestsubset.search.incumbents import Incumbents, Ranking
+from bestsubset.search.deadline import Deadline, Progress, Stop
+from bestsubset.search.goal import Goal, Ranking
+from bestsubset.search.incumbents import Incumbents
 from bestsubset.search.interface import Bound, Outcome, Search, SolverOptions
-from bestsubset.search.problem import OPTIMAL_GAP, TIE, Goal, Problem, Status
+from bestsubset.search.problem import OPTIMAL_GAP, TIE, Problem
 from bestsubset.solvers import dispatch
 
 _ROUNDING = 1e-9
 _SECONDS_PER_CUBED_COLUMN = 2e-10  # to fit the model of all terms, and to verify it
 
 
-class Findings:
+class Searcher:
     """The incumbents, and bounds on all the other models. `options` must name their solver."""
 
-    def __init__(
-        self,
-        problem: Problem,
-        goal: Goal,
-        options: SolverOptions,
-        lowest_rss: float | None = None,
-    ) -> None:
-        """`lowest_rss` is that of the model with all terms, given only if it has full rank."""
+    def __init__(self, problem: Problem, goal: Goal, options: SolverOptions) -> None:
         self.problem, self.goal, self.options = problem, goal, options
-        self.incumbents = Incumbents(problem, goal.sizes, goal.criterion, goal.nbest, goal.weighing)
+        self.incumbents = Incumbents(problem, goal)
         self.nodes = 0
         self.formulation: str | None = None
         self.obstacle: str | None = None
-        self._full_rank = lowest_rss is not None
-        self.lowest_rss = (lowest_rss or 0.0) * (1 - _ROUNDING)
-        floor = self.lowest_rss if problem.objective.loss == "squared" else 0.0
-        self.by_size = dict.fromkeys(goal.sizes, Bound(floor, "heuristic"))
-        self._by_criterion = Bound(0.0, "heuristic")
+        full = problem.full if problem.is_full_rank else None
+        self.lowest_rss = full.rss * (1 - _ROUNDING) if full else 0.0
+        floor = problem.objective.loss.lowest_loss(self.lowest_rss, problem.data)
+        self.by_size = dict.fromkeys(goal.sizes, Bound(floor, Stop.NOT_TRIED))
+        self._by_criterion = Bound(0.0, Stop.NOT_TRIED)
         self._finished: set[int] = set()
         self._claims: list[tuple[Ranking, float]] = []
 
     def search_criterion(self, deadline: Deadline) -> None:
         """Search all sizes at once. What that proves about each size is kept."""
-        criterion, sizes = self.goal.criterion, np.array(self.goal.sizes)
-        assert criterion is not None
+        sizes = np.array(self.goal.sizes)
         if self.by_criterion.value >= self.incumbents.by_criterion.cutoff * (1 - OPTIMAL_GAP):
             return  # the sizes already searched have proved it
-        bound = self._solve(self.goal, deadline).by_criterion
-        assert bound is not None
-        self._by_criterion = bound
+        self._by_criterion = bound = self._solve(self.goal, deadline).overall
         self._record_claim(self.incumbents.by_criterion, bound.value)
         # A model with less RSS than this would beat the bound even at the highest rank of its size.
         widest = np.cumsum(np.append(self.problem.data.intercept, -np.sort(-self.problem.widths)))
-        tying = criterion.tying_rss(bound.value, widest[sizes], sizes)
+        tying = self.goal.tying_objective(bound.value, widest[sizes], sizes)
         for size, rss in zip(sizes.tolist(), tying.tolist(), strict=True):
-            if rss > max(criterion.exact_rss, self.by_size[size].value):
-                self.by_size[size] = Bound(rss, "heuristic")
+            if rss > max(self.problem.exact_objective, self.by_size[size].value):
+                self.by_size[size] = Bound(rss, Stop.NOT_TRIED)
 
     def search_sizes(
-        self, sizes: Iterable[int], deadline: Deadline, stop: Status | None = None
+        self, sizes: Iterable[int], deadline: Deadline, late: Stop = Stop.TIME_LIMIT
     ) -> None:
         """Prove what is still open. Every size gets a model, however little time is left.
 
-        `stop` replaces the status `time_limit`, where the deadline is not the user's own limit.
+        `late` is the reason to give at the deadline, which need not be the user's own limit.
         """
         sizes = tuple(size for size in sizes if not self._settled(size, deadline))
         if not sizes:
             return
-        goal, rankings = replace(self.goal, sizes=sizes, criterion=None), self.incumbents.by_size
         self.give_up(sizes, deadline)
+        goal = replace(self.goal, sizes=sizes, criterion=None)
         bounds = self.by_size if deadline.stop else self._solve(goal, deadline).by_size
         for size in sizes:
-            value, reason = max(bounds[size].value, self.by_size[size].value), bounds[size].stop
-            self.by_size[size] = Bound(value, stop if stop and reason == "time_limit" else reason)
-            self._record_claim(rankings[size], value)
-            if reason not in ("time_limit", "interrupted"):
+            bound = bounds[size]
+            value = max(bound.value, self.by_size[size].value)
+            stop = late if bound.stop == Stop.TIME_LIMIT else bound.stop
+            self.by_size[size] = replace(bound, value=value, stop=stop)
+            self._record_claim(self.incumbents.by_size[size], value)
+            if bound.stop > Stop.TIME_LIMIT:
                 self._finished.add(size)
         self.fill(sizes, deadline)
 
@@ -90,7 +83,7 @@ class Findings:
             goal = replace(self.goal, sizes=empty, criterion=None)
             warm_start(Search(self.problem, goal, self.incumbents, self.options, deadline))
 
-    def share_models(self, other: "Findings") -> None:
+    def share_models(self, other: "Searcher") -> None:
         """Each gets the best models that the other has found."""
         for giver, taker in ((self, other), (other, self)):
             for ranking in (*giver.incumbents.by_size.values(), giver.incumbents.by_criterion):
@@ -100,7 +93,7 @@ class Findings:
     def give_up(self, sizes: Iterable[int], deadline: Deadline) -> None:
         """Record why these sizes are not searched."""
         for size in sizes:
-            self.by_size[size] = Bound(self.by_size[size].value, deadline.stop or "time_limit")
+            self.by_size[size] = Bound(self.by_size[size].value, deadline.stop or Stop.TIME_LIMIT)
 
     @property
     def by_criterion(self) -> Bound:
@@ -108,14 +101,16 @@ class Findings:
         assert self.goal.criterion is not None
         rss = np.array([bound.value for bound in self.by_size.values()])
         implied = self.lowest_scores(self.goal.criterion, rss, self.goal.sizes).min()
-        return Bound(max(self._by_criterion.value, float(implied)), self._by_criterion.stop)
+        return replace(self._by_criterion, value=max(self._by_criterion.value, float(implied)))
 
     def lowest_scores(
         self, criterion: Criterion, rss: np.ndarray | float, sizes: Sequence[int]
     ) -> np.ndarray:
         """No model of these sizes, with at least this RSS, scores lower."""
         size = np.array(sizes)
-        return criterion.score(rss, self.problem.data.intercept + size * self._full_rank, size)
+        return criterion.score(
+            rss, self.problem.data.intercept + size * self.problem.is_full_rank, size
+        )
 
     def proved(self, size: int) -> bool:
         """Whether the best model of this size is known, or that there is none."""
@@ -145,7 +140,7 @@ class Findings:
         )
         if size == len(forced) or (size == terms and not late):
             self.incumbents.offer(forced if size < terms else range(terms))
-            self.by_size[size] = Bound(math.inf, "optimal")
+            self.by_size[size] = Bound(math.inf, Stop.FINISHED)
         ranking, bound = self.incumbents.by_size[size], self.by_size[size].value
         # A tie may hide earlier columns, unless the search by criterion has already broken it.
         leaders = {entry.support for entry in self.incumbents.by_criterion.top()}
@@ -186,22 +181,22 @@ def weighing_for(problem: Problem, criterion: Criterion | None = None) -> Criter
         return None  # no criterion is defined
     if criterion is None:
         criterion = Criterion("aicc", data.rows, problem.terms, data.total, 0.0, data.intercept)
-    # Laplace's likelihood is in the square of the loss, and ridge shrinks a coefficient's freedom.
-    share = 0.5 if problem.objective.loss == "absolute" else 1 / (1 + problem.objective.ridge)
+    # Ridge leaves each coefficient only a share of a degree of freedom.
+    share = 1 / (problem.objective.loss.power * (1 + problem.objective.ridge))
     return replace(criterion, exact_rss=problem.exact_objective, penalty_share=share)
 
 
 def search_path(
     problem: Problem, sizes: Iterable[int], options: SolverOptions, deadline: Deadline
-) -> Findings:
+) -> Searcher:
     """The model of each size that validation scores, without the verifier.
 
     Where there is only one size, the objective alone decides.
     """
     sizes = tuple(sizes)
     goal = Goal(sizes, weighing=weighing_for(problem) if len(sizes) > 1 else None)
-    options = dispatch.resolve(problem, goal, options)
+    options = dispatch.resolve(problem, options)
     dispatch.prepare(options, lambda: None)
-    findings = Findings(problem, goal, options)
-    findings.search_sizes(goal.sizes, deadline)
-    return findings
+    searcher = Searcher(problem, goal, options)
+    searcher.search_sizes(goal.sizes, deadline)
+    return searcher

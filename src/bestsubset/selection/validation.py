@@ -13,7 +13,7 @@ from bestsubset.results import Result
 from bestsubset.results.records import Validation
 from bestsubset.search.deadline import Deadline, catching_interrupts
 from bestsubset.search.interface import SolverOptions
-from bestsubset.search.problem import Goal, Problem
+from bestsubset.search.problem import Problem
 from bestsubset.selection import remarks
 from bestsubset.selection.answer import Callbacks, answer, load_solver
 from bestsubset.selection.plan import Plan, make_plan
@@ -65,10 +65,10 @@ def best_subsets(
     problem: Problem, sizes: Sequence[int], options: SolverOptions, deadline: Deadline
 ) -> ModelPath:
     """The best model of each size that has one, and which are proved."""
-    findings = search_path(problem, sizes, options, deadline)
-    found = [entry for size in sizes for entry in findings.incumbents.by_size[size].top()]
+    searcher = search_path(problem, sizes, options, deadline)
+    found = [entry for size in sizes for entry in searcher.incumbents.by_size[size].top()]
     models = ModelPath.of_supports(problem, [entry.support for entry in found])
-    return replace(models, proved=[findings.proved(len(entry.support)) for entry in found])
+    return replace(models, proved=[searcher.proved(len(entry.support)) for entry in found])
 
 
 def _train(
@@ -83,7 +83,7 @@ def _train(
     for place, question in enumerate(questions):
         coded = coded_for(training, question)
         problem = make_problem(coded, question)
-        load_solver(dispatch.resolve(problem, Goal(sizes), options), deadline, lambda message: None)
+        load_solver(dispatch.resolve(problem, options), deadline, lambda message: None)
         share = deadline.within(deadline.seconds_left / (len(questions) - place))
         models = best_subsets(problem, sizes, options, share)
         paths.append(Trained(coded, models, [(len(s), -question.ridge) for s in models.supports]))
@@ -99,7 +99,7 @@ def _prepare(
     with blas_threads(problem.data, options.threads):
         plan = make_plan(Verifier(coded, problem), question)
     plan = replace(plan, sizes=candidates.permitted_sizes(plan.sizes))
-    return plan, dispatch.resolve(problem, Goal(plan.sizes), options)
+    return plan, dispatch.resolve(problem, options)
 
 
 def _notes(plan: Plan, folds: Folds, validation: Validation) -> list[str]:

@@ -4,18 +4,21 @@ from collections.abc import Callable
 from dataclasses import replace
 
 from bestsubset.errors import InputError, Message
+from bestsubset.losses.squared import QUADRATIC
 from bestsubset.search.interface import Outcome, Search, SolverOptions
-from bestsubset.search.problem import Goal, Problem
+from bestsubset.search.problem import Problem
+
+BUILT_IN = QUADRATIC  # what the built-in search's bounds hold for
 
 
-def resolve(problem: Problem, goal: Goal, options: SolverOptions) -> SolverOptions:
+def resolve(problem: Problem, options: SolverOptions) -> SolverOptions:
     """The options with their solver named. A pairing that cannot work is refused here."""
     if options.solver == "auto" and options.solver_options:
         raise InputError(
             Message("`solver_options` belong to one solver: name it, as in `solver='highs'`.")
         )
-    built_in_fits = problem.objective.is_unconstrained_quadratic and options.formulation is None
-    if options.solver in ("auto", "bnb") and built_in_fits:
+    obstacle = BUILT_IN.obstacle(problem.objective) or (options.formulation and "formulation")
+    if options.solver in ("auto", "bnb") and not obstacle:
         if options.solver_options:
             raise InputError(
                 f"Unknown solver option {next(iter(options.solver_options))!r}: the built-in "
@@ -28,11 +31,9 @@ def resolve(problem: Problem, goal: Goal, options: SolverOptions) -> SolverOptio
     if options.solver in ("auto", "bnb"):
         able = mip.choose_solver(problem, options.formulation)
         if options.solver == "bnb":
-            raise InputError(
-                "The solver bnb takes no {}. Use `solver={!r}`.", _beyond_built_in(problem), able
-            )
+            raise InputError("The solver bnb takes no {}. Use `solver={!r}`.", obstacle, able)
         options = replace(options, solver=able)
-    mip.check(problem, goal, options)
+    mip.check(problem, options)
     return options
 
 
@@ -53,11 +54,3 @@ def solve(search: Search) -> Outcome:
     from bestsubset.solvers import mip
 
     return mip.solve(search)
-
-
-def _beyond_built_in(problem: Problem) -> str:
-    if problem.objective.loss != "squared":
-        return "absolute loss"
-    if problem.objective.is_unconstrained_quadratic:
-        return "formulation"
-    return "bounds or constraints on coefficients"

@@ -61,7 +61,7 @@ class ModelPath:
         """Each model at the coefficients that are best for the problem's objective."""
         union = problem.columns(sorted(set().union(*supports)))
         coefficients, intercepts = np.zeros((len(supports), len(union))), np.zeros(len(supports))
-        fitted = problem.least_squares if problem.objective.is_least_squares else problem.penalised
+        fitted = problem.least_squares if problem.is_least_squares else problem.penalised
         for row, support in enumerate(supports):
             fit = fitted(support)
             intercepts[row] = fit.intercept
@@ -72,7 +72,7 @@ class ModelPath:
         self, data: Observations, loss: str = "squared", batched: bool = False
     ) -> HeldOutLosses:
         """Weighted mean losses on these rows: as one group or, if `batched`, as many."""
-        weights = np.ones(data.rows) if data.weights is None else data.weights
+        weights = data.row_weights
         groups = np.arange(data.rows) % (_BATCHES if batched else 1)
         totals = np.bincount(groups, weights).astype(float)
         sums = np.zeros((len(totals), len(self.supports)))

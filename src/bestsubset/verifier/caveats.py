@@ -57,7 +57,7 @@ def scarcity_notes(verifier: Verifier) -> list[str]:
 
 def _inexactly_aliased(verifier: Verifier, fit: Fit) -> list[str]:
     """Columns for which the aliasing rule decides: something is left of them, but too little."""
-    if verifier.is_full_rank:
+    if verifier.problem.is_full_rank:
         return []
     found: set[int] = set()
     for compressed in _suspects(verifier, fit):

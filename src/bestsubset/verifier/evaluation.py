@@ -8,6 +8,7 @@ import numpy as np
 
 from bestsubset.linalg.compensated import Pair, shifted_dot
 from bestsubset.linalg.observations import Floats, Ints, Observations
+from bestsubset.losses.objective import Loss
 from bestsubset.search.problem import Problem
 
 _ACCURACY = 1e-11  # of a loss
@@ -21,14 +22,7 @@ class Equation(NamedTuple):
     remainders: Floats | None = None  # what rounding took from them; at most a last bit counts
 
 
-class Losses(NamedTuple):
-    """Weighted sums over the rows, one for each equation."""
-
-    squared: Floats
-    absolute: Floats
-
-
-def losses(data: Observations, equations: Sequence[Equation]) -> Losses:
+def losses(data: Observations, equations: Sequence[Equation], loss: Loss) -> Floats:
     """One matrix product serves all equations; only those that it leaves in doubt are redone."""
     columns, slopes = _side_by_side(equations)
     # Residuals are [x, y] @ slopes + constants, with everything measured from one of the rows.
@@ -44,15 +38,16 @@ def losses(data: Observations, equations: Sequence[Equation]) -> Losses:
     for rows in data.row_chunks(max(len(origin), len(equations))):
         shifted = _values(data, rows, columns)
         shifted -= origin
-        sums += _summed(data, rows, shifted @ slopes.T + constants)
-        squares += _weights(data, rows) @ np.square(shifted, out=shifted)
+        residuals, weights = shifted @ slopes.T + constants, data.row_weights[rows]
+        sums += [weights @ np.square(residuals), weights @ loss.errors(residuals)]
+        squares += weights @ np.square(shifted, out=shifted)
 
     error, length = _ROUNDING * (np.abs(slopes) @ np.sqrt(squares)), np.sqrt(sums[0])
     surely_exact = length + error < math.sqrt(data.exact_rss)
     for place in np.flatnonzero((error > _ACCURACY * length) & ~surely_exact).tolist():
         residuals = _exact_residuals(data, equations[place], float(constants[place]))
-        sums[:, place] = _summed(data, slice(None), residuals)
-    return Losses(*sums)
+        sums[1, place] = data.row_weights @ loss.errors(residuals)
+    return sums[1]
 
 
 def _exact_residuals(data: Observations, equation: Equation, constant: float) -> Floats:
@@ -76,11 +71,11 @@ def ridge_penalties(problem: Problem, equations: Sequence[Equation]) -> Floats:
     alone = problem.widths[owners] == 1
     origin, means = data.reference_row(columns)[:-1], np.zeros(len(columns))
     for rows in data.row_chunks(len(columns)) if data.intercept else ():
-        means += _weights(data, rows) @ (data.x[rows, columns] - origin)
+        means += data.row_weights[rows] @ (data.x[rows, columns] - origin)
     means /= data.rows * data.mean_weight
     penalties = np.zeros(len(equations))
     for rows in data.row_chunks(max(len(columns), len(equations))):
-        centred, weights = data.x[rows, columns] - origin - means, _weights(data, rows)
+        centred, weights = data.x[rows, columns] - origin - means, data.row_weights[rows]
         lengths = np.sqrt(weights @ np.square(centred[:, alone]))
         penalties += np.square(slopes[:, alone] * lengths).sum(axis=1)
         for own in (owners == term for term in np.unique(owners[~alone])):
@@ -100,12 +95,3 @@ def _side_by_side(equations: Sequence[Equation]) -> tuple[Ints, Floats]:
 
 def _values(data: Observations, rows: slice, columns: Ints) -> Floats:
     return np.column_stack([data.x[rows, columns], data.y[rows]])
-
-
-def _weights(data: Observations, rows: slice) -> Floats:
-    return np.ones(len(data.y[rows])) if data.weights is None else data.weights[rows]
-
-
-def _summed(data: Observations, rows: slice, residuals: Floats) -> Floats:
-    weights = _weights(data, rows)
-    return np.array([weights @ np.square(residuals), weights @ np.abs(residuals)])

@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Iterator, Sequence
-from functools import cached_property
 
 import numpy as np
 
@@ -16,16 +15,15 @@ from bestsubset.linalg.least_squares import (
     intercept_from,
 )
 from bestsubset.linalg.observations import Floats, Ints
-from bestsubset.losses.absolute import laplace_rss
-from bestsubset.losses.criteria import CRITERIA, Criterion, Numbers
-from bestsubset.losses.objective import PenalisedFit, fit_objective
+from bestsubset.losses import SQUARED
+from bestsubset.losses.criteria import CRITERIA, Criterion
+from bestsubset.losses.objective import PenalisedFit
 from bestsubset.results import INTERCEPT, Fit
 from bestsubset.results.records import Record
 from bestsubset.search.problem import OPTIMAL_GAP, Problem, Support
 from bestsubset.verifier.evaluation import Equation, losses, ridge_penalties
 
 _SHARED_COLUMNS = 128  # models share one pass over the rows while they use no more than this
-_WIDE_FULL_FIT = 3e6  # rows² × columns, up to which a wide model with all terms is fitted
 _LIMIT_TOLERANCE = 1e-6
 
 
@@ -49,20 +47,11 @@ class Verifier:
         if self.rows < self.data.rows:
             raise InputError("`sample_size` cannot be less than the {} rows used.", self.data.rows)
 
-    @cached_property
-    def full(self) -> LeastSquares | None:
-        """The model with all terms; None if it is saturated, as large wide data is taken to be."""
-        rows, width = self.data.x.shape
-        if width + self.data.intercept >= rows and rows * rows * width > _WIDE_FULL_FIT:
-            return None
-        fit = self.problem.least_squares(tuple(range(self.problem.terms)))
-        return fit if fit.rank < self.rows else None
-
     @property
-    def is_full_rank(self) -> bool:
-        """If so, no subset has an aliased column, or less RSS than `full`."""
-        width = self.data.x.shape[1] + self.data.intercept
-        return self.full is not None and self.full.rank == width
+    def full(self) -> LeastSquares | None:
+        """The model with all terms; None if it is saturated."""
+        fit = self.problem.full
+        return fit if fit is not None and fit.rank < self.rows else None
 
     @property
     def variance(self) -> float | None:
@@ -77,12 +66,6 @@ class Verifier:
         return Criterion(
             name, self.rows, terms, total, data.exact_rss, data.intercept, self.variance
         )
-
-    def deviance(self, rss: Numbers, objective: Numbers) -> Numbers:
-        """What stands for the RSS in AIC and its kin."""
-        if self.problem.objective.loss == "absolute":
-            return laplace_rss(objective, self.rows)
-        return rss
 
     def fits(self, supports: Sequence[Support]) -> list[Fit]:
         """The refit of each model, in order, with nothing claimed about optimality."""
@@ -103,9 +86,11 @@ class Verifier:
     def figures(self, rss: Floats, objective: Floats, rank: Ints, size: Ints) -> dict[str, Floats]:
         """R² and every criterion, for many models at once; not finite where undefined."""
         figures = {"r2": 1 - rss / (self.data.total or np.nan)}
+        loss = self.problem.objective.loss
+        deviance = loss.deviance(rss, objective, self.rows)
         for name in CRITERIA:
-            loss = rss if name in ("cp", "adj_r2") else self.deviance(rss, objective)
-            figures[name] = self.criterion(name).value(loss, rank, size)
+            fit = deviance if name in loss.criteria else rss  # the others describe the refit
+            figures[name] = self.criterion(name).value(fit, rank, size)
         return figures
 
     def confirm(self, fit: Fit, objective: float) -> None:
@@ -122,14 +107,10 @@ class Verifier:
             )
 
     def _rounding_cost(self, fit: Fit) -> float:
-        """The most that storing the slopes as doubles adds to the absolute loss."""
-        if self.problem.objective.loss != "absolute":
-            return 0.0
+        """The most that storing the slopes as doubles adds to the loss."""
         slopes = np.abs(list(fit.coefficients.values()))[self.data.intercept :]
-        lengths = compress(self.data, fit.columns).lengths
-        return math.sqrt(self.data.rows * self.data.mean_weight) * float(
-            np.spacing(slopes) @ lengths
-        )
+        moved = float(np.spacing(slopes) @ compress(self.data, fit.columns).lengths)
+        return self.problem.objective.loss.highest_loss(moved**2, self.data)
 
     def _groups(
         self, supports: Sequence[Support]
@@ -156,7 +137,7 @@ class Verifier:
         problem = self.problem
         fits = [fit_compressed(compressed, columns) for _, columns in members]
         equations = [_equation(own, fit) for (_, own), fit in zip(members, fits, strict=True)]
-        squares = losses(self.data, equations).squared.tolist()
+        squares = losses(self.data, equations, SQUARED).tolist()
         entries: list[Record] = [
             {
                 "support": tuple(support),
@@ -175,18 +156,17 @@ class Verifier:
                 members, fits, equations, squares, strict=True
             )
         ]
-        if not problem.objective.is_least_squares:
+        if not problem.is_least_squares:
             self._apply_objective(compressed, entries)
         return entries
 
     def _apply_objective(self, compressed: Compressed, entries: list[Record]) -> None:
         problem, objective = self.problem, self.problem.objective
         equations = [
-            _equation(own, fit_objective(compressed, own, problem.owners[own], objective))
+            _equation(own, objective.fit(compressed, own, problem.owners[own]))
             for own in (entry["columns"] for entry in entries)
         ]
-        reached = losses(self.data, equations)
-        values = reached.absolute if objective.loss == "absolute" else reached.squared
+        values = losses(self.data, equations, objective.loss)
         if objective.ridge:
             values = values + ridge_penalties(problem, equations)
         for entry, equation, value in zip(entries, equations, values.tolist(), strict=True):

@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 
 from bestsubset.losses.criteria import CRITERIA
+from bestsubset.search.goal import Goal
 from bestsubset.search.interface import SolverOptions
-from bestsubset.search.problem import Goal
 from bestsubset.solvers import bnb
 from bestsubset.solvers.bnb import wide
 from bestsubset.solvers.bnb.state import LARGEST_INVERSE

@@ -5,11 +5,11 @@ import pytest
 
 from bestsubset.losses.criteria import Criterion
 from bestsubset.rules.linear_rules import Row
+from bestsubset.search.goal import Goal
 from bestsubset.search.incumbents import Incumbents
 from bestsubset.search.interface import Search, SolverOptions
-from bestsubset.search.problem import Goal
 from bestsubset.solvers import bnb
-from bestsubset.solvers.bnb import schedule, state, worker
+from bestsubset.solvers.bnb import state, worker
 from tests import oracle
 from tests.checks import Countdown, check_search, run
 from tests.problems import make_problem, random_problem
@@ -32,7 +32,7 @@ def test_a_copy_with_a_smaller_mean_is_not_left_out():
 
 @pytest.mark.parametrize("seed", range(6))
 def test_the_bound_on_a_criterion_allows_for_forced_terms_that_add_no_rank(seed, monkeypatch):
-    monkeypatch.setattr(schedule, "_SLICE", 1.0)
+    monkeypatch.setattr(worker, "_SLICE", 1.0)
     rng = np.random.default_rng(seed)
     x = rng.normal(size=(200, 14))
     x[:, 0:6:2] = rng.integers(0, 2, (200, 3))
@@ -44,10 +44,8 @@ def test_the_bound_on_a_criterion_allows_for_forced_terms_that_add_no_rank(seed,
     models = oracle.all_models(problem, goal.sizes)
     best = min(bic.score(model.objective, model.rank, len(model.support)) for model in models)
     for looks in range(1, 15):
-        search = Search(
-            problem, goal, Incumbents(problem, goal.sizes, bic), COLD, Countdown(looks=looks)
-        )
-        assert bnb.solve(search).by_criterion.value <= best * (1 + 1e-9)
+        search = Search(problem, goal, Incumbents(problem, goal), COLD, Countdown(looks=looks))
+        assert bnb.solve(search).overall.value <= best * (1 + 1e-9)
 
 
 def test_the_diagonal_stays_valid_when_factors_share_a_level_and_nodes_move(monkeypatch):
@@ -68,7 +66,7 @@ def test_the_diagonal_stays_valid_when_factors_share_a_level_and_nodes_move(monk
 
     monkeypatch.setattr(worker.Worker, "run", checked)
     monkeypatch.setattr(worker, "_ARENA_LENGTH", 0)
-    monkeypatch.setattr(schedule, "_SLICE", 3000.0)
+    monkeypatch.setattr(worker, "_SLICE", 3000.0)
     for seed in range(8):
         rng = np.random.default_rng(seed)
         absent = rng.random(150) < 0.3

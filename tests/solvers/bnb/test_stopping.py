@@ -6,11 +6,12 @@ import numpy as np
 import pytest
 
 from bestsubset.losses.criteria import Criterion
+from bestsubset.search.deadline import Stop
+from bestsubset.search.goal import Goal
 from bestsubset.search.incumbents import Incumbents
 from bestsubset.search.interface import Search, SolverOptions
-from bestsubset.search.problem import Goal
 from bestsubset.solvers import bnb
-from bestsubset.solvers.bnb import schedule
+from bestsubset.solvers.bnb import worker
 from tests import code_paths, oracle
 from tests.checks import Countdown, check_search, run
 from tests.problems import make_problem, random_problem
@@ -20,24 +21,24 @@ COLD = SolverOptions(warm_start=False, threads=1)
 
 @pytest.mark.parametrize("kind", ["correlated", "blocks", "near_copies", "wide"])
 def test_the_bound_holds_wherever_the_search_stops(kind, monkeypatch):
-    monkeypatch.setattr(schedule, "_SLICE", 1.0)
+    monkeypatch.setattr(worker, "_SLICE", 1.0)
     problem = random_problem(4, kind, terms=10)
     data, sizes = problem.data, tuple(range(1, 7))
     models = oracle.all_models(problem, sizes)
     bic = Criterion("bic", data.rows, problem.terms, data.total, data.exact_rss)
     stops = set()
     for looks, criterion in itertools.product(range(1, 200, 7), [None, bic]):
-        incumbents = Incumbents(problem, sizes, criterion)
+        incumbents = Incumbents(problem, Goal(sizes, criterion))
         deadline = Countdown(looks=looks)
         outcome = bnb.solve(Search(problem, Goal(sizes, criterion), incumbents, COLD, deadline))
         if criterion:
             best = min(bic.score(m.objective, m.rank, len(m.support)) for m in models)
-            assert outcome.by_criterion.value <= best * (1 + 1e-7)
+            assert outcome.overall.value <= best * (1 + 1e-7)
         for size, bound in outcome.by_size.items():
             best = min(m.objective for m in models if len(m.support) == size)
             assert bound.value <= max(best, data.exact_rss) * (1 + 1e-7)
             stops.add(bound.stop)
-    assert "time_limit" in stops
+    assert Stop.TIME_LIMIT in stops
 
 
 def test_a_gap_stops_early_with_a_valid_bound():
@@ -47,7 +48,7 @@ def test_a_gap_stops_early_with_a_valid_bound():
     rough, outcome = run(bnb.solve, problem, goal, SolverOptions(gap=0.2, warm_start=False))
     bound = outcome.by_size[20]
     assert 0.8 * rough.by_size[20].cutoff <= bound.value <= exact.by_size[20].cutoff
-    assert bound.stop == "gap_limit"
+    assert bound.stop == Stop.FINISHED
     assert outcome.nodes < full.nodes
 
 

@@ -12,11 +12,12 @@ import pytest
 from scipy import optimize, sparse
 
 from bestsubset.losses.criteria import Criterion
-from bestsubset.losses.objective import CoefficientRules
-from bestsubset.search.deadline import Deadline
+from bestsubset.losses import ABSOLUTE, LOSSES
+from bestsubset.rules.linear_rules import LinearRules
+from bestsubset.search.deadline import Deadline, Stop
+from bestsubset.search.goal import Goal
 from bestsubset.search.incumbents import Incumbents
 from bestsubset.search.interface import Search, SolverOptions
-from bestsubset.search.problem import Goal
 from bestsubset.solvers import mip
 from tests import oracle
 from tests.checks import check_ranking
@@ -41,7 +42,7 @@ def run(problem, goal, deadline=None, **options):
     options = SolverOptions(**{"solver": "highs", "threads": 1} | options)
     need(options.solver)
     mip.check(problem, goal, options)
-    incumbents = Incumbents(problem, goal.sizes, goal.criterion, goal.nbest)
+    incumbents = Incumbents(problem, goal)
     deadline = deadline or Deadline(time.monotonic() + 600)
     return incumbents, mip.solve(Search(problem, goal, incumbents, options, deadline))
 
@@ -53,7 +54,7 @@ def with_limits(problem, seed, bounds=False, constraints=False, loss="squared"):
     typical = problem.data.y.std() / np.where((spread := problem.data.x.std(axis=0)) > 0, spread, 1)
     numeric = problem.widths[problem.owners] == 1
     objective = replace(problem.objective, ridge=problem.objective.ridge * (loss == "squared"))
-    objective = replace(objective, loss=loss)
+    objective = replace(objective, loss=LOSSES[loss])
     if bounds:
         lower, upper = rng.choice([0, 0.1, 0.3, np.inf, np.inf], (2, width)) * typical
         lower = -lower
@@ -64,10 +65,11 @@ def with_limits(problem, seed, bounds=False, constraints=False, loss="squared"):
         objective = replace(objective, bounds=limits)
     if constraints:
         matrix = rng.integers(-1, 2, (2, width)) / typical
-        rules = CoefficientRules(
+        rules = LinearRules(
             sparse.csr_array(matrix),
             np.array([0.23, -0.07]),
             np.array([rng.choice([0.23, 9]), 0.11]),
+            ("first", "second"),
         )
         objective = replace(objective, constraints=rules)
     return replace(problem, objective=objective)
@@ -95,7 +97,7 @@ def reference_objective(problem, support):
     normals = np.array([row / size for row, _, size in rows]).reshape(len(rows), len(columns))
     limits = np.array([limit / size for _, limit, size in rows])
 
-    if objective.loss == "absolute":
+    if objective.loss == ABSOLUTE:
         design = np.column_stack([x, np.full(data.rows, float(data.intercept))])
         result = optimize.linprog(
             np.concatenate([np.zeros(design.shape[1]), weights, weights]),
@@ -141,7 +143,7 @@ def check_sizes(problem, sizes=None, nbest=1, **options):
     for size in sizes:
         bound = outcome.by_size[size]
         check_ranking(incumbents.by_size[size], bound, true_values(problem, size), size)
-        assert bound.stop == "optimal"
+        assert bound.stop == Stop.FINISHED
     return outcome
 
 
@@ -157,5 +159,5 @@ def check_criterion(problem, name, nbest=1, **options):
         model.support: float(criterion.score(model.objective, model.rank, len(model.support)))
         for model in oracle.all_models(problem, sizes)
     }
-    check_ranking(incumbents.by_criterion, outcome.by_criterion, scores, name)
-    assert outcome.by_criterion.stop == "optimal"
+    check_ranking(incumbents.by_criterion, outcome.overall, scores, name)
+    assert outcome.overall.stop == Stop.FINISHED

@@ -6,9 +6,10 @@ import pandas as pd
 import pytest
 
 import bestsubset as bs
+from bestsubset.losses import SQUARED
 from bestsubset.losses.criteria import CRITERIA
 from bestsubset.losses.objective import Objective
-from bestsubset.search.problem import Goal
+from bestsubset.search.goal import Goal
 from bestsubset.solvers.mip import tasks
 from bestsubset.solvers.mip.adapter import Adapter
 from tests import oracle
@@ -39,7 +40,7 @@ def test_every_size(kind, seed):
 def test_criteria(kind, name):
     seed = CRITERIA.index(name) + KINDS.index(kind)
     problem = random_problem(seed, kind, terms=6, rules=seed % 3 == 0, extras=True)
-    problem = replace(problem, objective=Objective())
+    problem = replace(problem, objective=Objective(SQUARED))
     check_criterion(problem, name, nbest=3 if seed % 4 == 0 else 1, warm_start=seed % 2 == 0)
 
 
@@ -49,7 +50,7 @@ def test_quadratic_solvers(solver, kind):
     problem = random_problem(11, kind, terms=7, rules=kind in NASTY, extras=True)
     outcome = check_sizes(problem, (1, 3, 4), nbest=4, solver=solver, warm_start=False)
     assert outcome.formulation in ("big_m", "covers")
-    check_criterion(replace(problem, objective=Objective()), "bic", solver=solver)
+    check_criterion(replace(problem, objective=Objective(SQUARED)), "bic", solver=solver)
 
 
 @pytest.mark.parametrize("kind", ["correlated", "blocks", "collinear", "wide"])

@@ -3,7 +3,6 @@ import pytest
 
 from bestsubset.errors import InputError
 from bestsubset.search.interface import SolverOptions
-from bestsubset.search.problem import Goal
 from bestsubset.solvers import mip
 from bestsubset.solvers.mip import pairing
 from tests.problems import make_problem, random_problem
@@ -13,7 +12,7 @@ PROBLEM = random_problem(0, "plain")
 
 
 def check(problem=PROBLEM, **options):
-    mip.check(problem, Goal((2,)), SolverOptions(**options))
+    mip.check(problem, SolverOptions(**options))
 
 
 @pytest.mark.parametrize(

@@ -14,8 +14,8 @@ import pytest
 import bestsubset as bs
 from bestsubset.errors import SolverError
 from bestsubset.presolve.covers import Covers
-from bestsubset.search.deadline import Deadline
-from bestsubset.search.problem import Goal
+from bestsubset.search.deadline import Deadline, Stop
+from bestsubset.search.goal import Goal
 from bestsubset.solvers.mip.adapter import Adapter, Answer
 from bestsubset.solvers.mip.highs import Highs
 from bestsubset.solvers.mip.master import Master, Verdict
@@ -48,7 +48,7 @@ def test_ctrl_c_inside_the_solver_keeps_model_and_bound(solver, monkeypatch):
     incumbents, outcome = run(problem, Goal((12,)), Deadline(report=shown.append), solver=solver)
     best, bound = incumbents.by_size[12].top()[0], outcome.by_size[12]
     assert answers[-1].end == "stopped"
-    assert bound.stop == "interrupted"
+    assert bound.stop == Stop.INTERRUPTED
     assert problem.evaluate(tuple(range(45))).objective * 0.999 < bound.value < best.value
     assert all(point.size == 12 and point.bound <= best.value for point in shown)
     assert len(shown) > 1
@@ -59,7 +59,7 @@ def test_without_time_there_is_a_model_and_a_valid_bound():
     incumbents, outcome = run(problem, Goal((3, 4)), Deadline(time.monotonic()))
     for size in (3, 4):
         assert incumbents.by_size[size].top()
-        assert outcome.by_size[size].stop == "time_limit"
+        assert outcome.by_size[size].stop == Stop.TIME_LIMIT
         assert 0 < outcome.by_size[size].value <= brute_force(problem, size)[0]
 
 
@@ -82,20 +82,20 @@ def test_the_bound_holds_wherever_the_work_is_interrupted(kind):
         others = min(value for support, value in values.items() if support not in kept)
         assert outcome.by_size[4].value <= others * (1 + 1e-9)
         stops.add(outcome.by_size[4].stop)
-    assert "interrupted" in stops
+    assert Stop.INTERRUPTED in stops
 
 
 def test_a_gap_stops_early_with_a_bound_that_close():
     problem = hard_problem()
     incumbents, outcome = run(problem, Goal((20,)), gap=0.95)
-    assert outcome.by_size[20].stop == "gap_limit"
+    assert outcome.by_size[20].stop == Stop.FINISHED
     assert outcome.by_size[20].value >= 0.05 * incumbents.by_size[20].cutoff
 
 
 def test_a_limit_among_the_solver_options_is_not_taken_for_a_proof(monkeypatch):
     monkeypatch.setattr(Covers, "harvest", lambda *_: False)
     incumbents, outcome = run(hard_problem(), Goal((12,)), solver_options={"mip_max_nodes": "1"})
-    assert outcome.by_size[12].stop == "heuristic"
+    assert outcome.by_size[12].stop == Stop.NOT_TRIED
     assert outcome.by_size[12].value < 0.99 * incumbents.by_size[12].cutoff
 
 
@@ -107,7 +107,7 @@ def test_a_guessed_box_gives_no_bound(monkeypatch):
     problem = make_problem(x, 1e3 * (x[:, 0] - x[:, 1]) + x[:, 2] + 1e-3 * rng.normal(size=9))
     truth = brute_force(problem, 3)[0]
     incumbents, outcome = run(problem, Goal((3,)), warm_start=False)
-    assert outcome.by_size[3].stop == "optimal"
+    assert outcome.by_size[3].stop == Stop.FINISHED
     assert incumbents.by_size[3].cutoff == pytest.approx(truth, rel=1e-6)
 
     # As on a problem too large for cover cuts.
@@ -120,7 +120,7 @@ def test_a_guessed_box_gives_no_bound(monkeypatch):
     monkeypatch.setattr(Covers, "harvest", lambda *_: False)
     monkeypatch.setattr(Master, "solve", no_covers)
     incumbents, outcome = run(problem, Goal((3,)), warm_start=False)
-    assert outcome.by_size[3].stop == "box_optimal"
+    assert outcome.by_size[3].within_box
     assert outcome.by_size[3].value <= truth < incumbents.by_size[3].cutoff
 
 

@@ -1,18 +1,18 @@
 """The built-in branch and bound, for squared loss with or without ridge."""
 
 import os
+from collections import deque
 from dataclasses import replace
-
-import numpy as np
 
 from bestsubset.heuristics.warm_start import warm_start
 from bestsubset.linalg.blas import one_blas_thread
+from bestsubset.search.deadline import Stop
 from bestsubset.search.interface import Bound, Outcome, Search
-from bestsubset.search.problem import Status
 from bestsubset.solvers.bnb.cutoffs import Cutoffs
 from bestsubset.solvers.bnb.entry import prepare
-from bestsubset.solvers.bnb.schedule import Schedule
-from bestsubset.solvers.bnb.task import root_tasks
+from bestsubset.solvers.bnb.frontier import Frontier, root_subtrees
+from bestsubset.solvers.bnb.scheduler import Scheduler
+from bestsubset.solvers.bnb.wide import Wide
 
 __all__ = ["prepare", "solve"]
 
@@ -25,33 +25,24 @@ def solve(search: Search) -> Outcome:
         deadline = search.deadline.within(_WARM_SHARE * search.deadline.seconds_left)
         warm_start(replace(search, deadline=deadline))
     cutoffs = Cutoffs(search)
-    tasks = root_tasks(search, cutoffs.terms_add_rank)
-    schedule = Schedule(search, cutoffs, tasks, search.options.threads or _cores())
+    frontier = Frontier(deque(root_subtrees(search, cutoffs.terms_add_rank)))
+    threads = search.options.threads or _cores()
+    scheduler = Scheduler(search, cutoffs, frontier, Wide(search, cutoffs).start, threads)
     with one_blas_thread():
-        schedule.run()
+        scheduler.run()
 
-    lower = schedule.lower_bounds()
-    lowest = cutoffs.lowest_values(lower)
-    reason: Status = "time_limit" if schedule.short_of_time else "heuristic"
-    stop = (search.deadline.stop or reason) if np.isfinite(lower).any() else None
-    if search.goal.criterion is not None:
-        value = min(cutoffs.proved[None], *lowest.values())
-        return Outcome({}, Bound(value, stop or "gap_limit"), schedule.nodes)
-    bounds = {
-        size: Bound(
-            min(cutoffs.proved[size], lowest[size]),
-            stop if stop and lowest[size] < cutoffs.proved[size] else "gap_limit",
-        )
-        for size in search.goal.sizes
-    }
-    return Outcome(bounds, None, schedule.nodes)
+    obstacles = [part.obstacle for part in frontier if part.obstacle]
+    stop = search.deadline.stop or min(obstacles, default=Stop.FINISHED)
+    bounds = {}
+    for size, lower in scheduler.lower_bounds().items():
+        proved = cutoffs.proved[None if search.goal.criterion else size]
+        bounds[size] = Bound(lower, stop) if lower < proved else Bound(proved, Stop.FINISHED)
+    return Outcome(bounds, scheduler.nodes)
 
 
 def _has_incumbents(search: Search) -> bool:
     """From an earlier search of the same problem."""
-    if search.goal.criterion is not None:
-        return bool(search.incumbents.by_criterion.top())
-    return all(search.incumbents.by_size[size].top() for size in search.goal.sizes)
+    return all(search.incumbents.ranking(search.goal, size).top() for size in search.goal.sizes)
 
 
 def _cores() -> int:

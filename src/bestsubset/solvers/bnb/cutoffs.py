@@ -8,7 +8,8 @@ from collections import Counter
 import numpy as np
 
 from bestsubset.linalg.observations import Floats, Ints
-from bestsubset.search.incumbents import Ranking
+from bestsubset.search.dominance import terms_add_rank_up_to
+from bestsubset.search.goal import Ranking
 from bestsubset.search.interface import Search
 from bestsubset.search.problem import OPTIMAL_GAP, TIE
 
@@ -28,7 +29,7 @@ class Cutoffs:
     def __init__(self, search: Search) -> None:
         self._search = search
         problem, goal = search.problem, search.goal
-        self.terms_add_rank = _terms_add_rank(search)
+        self.terms_add_rank = terms_add_rank_up_to(problem, goal) >= goal.sizes[-1]
         self.unit = problem.standard.y_length**2
         self.sizes = (goal.sizes[-1] + 8) // 8 * 8
         excess = min(int(problem.starts[-1]) - problem.terms, _HIGHEST_EXCESS)
@@ -60,17 +61,15 @@ class Cutoffs:
         """By size: what the goal's models rank as at best, with these bounds on their objective."""
         problem, goal = self._search.problem, self._search.goal
         sizes = np.array(goal.sizes)
-        values = lower[sizes]
-        if goal.scoring is not None:
-            ranks = problem.data.intercept + sizes * self.terms_add_rank
-            values = goal.scoring.score(values, ranks, sizes)
+        ranks = problem.data.intercept + sizes * self.terms_add_rank
+        values = goal.value(lower[sizes] * self.unit, ranks, sizes)
         return dict(zip(goal.sizes, values.tolist(), strict=True))
 
     def offer(self, terms: Ints) -> None:
         """A model that the search could not rule out."""
         incumbents = self._search.incumbents
         key = None if self._search.goal.criterion else len(terms)
-        ranking = incumbents.by_criterion if key is None else incumbents.by_size[key]
+        ranking = incumbents.ranking(self._search.goal, len(terms))
         before = ranking.cutoff
         incumbents.offer(terms)
         if ranking.cutoff >= before * (1 - _TIE_GAP) and before < math.inf:
@@ -88,11 +87,10 @@ class Cutoffs:
                 else:
                     values = [self._limit(None, incumbents.by_criterion)]
                 sizes, limits = np.array(goal.sizes)[:, None], np.array(values)[:, None]
-                if goal.scoring is not None:
-                    ranks = np.maximum(sizes + LOWEST_EXCESS + np.arange(self.table.shape[1]), 0)
-                    ranks[:, 0] = 0
-                    limits = goal.scoring.tying_rss(limits, ranks + goal.scoring.intercept, sizes)
-                self.table[sizes[:, 0]] = limits / self.unit
+                ranks = np.maximum(sizes + LOWEST_EXCESS + np.arange(self.table.shape[1]), 0)
+                ranks[:, 0] = 0
+                ranks += self._search.problem.data.intercept
+                self.table[sizes[:, 0]] = goal.tying_objective(limits, ranks, sizes) / self.unit
             for size, since in self._exact_since.items():
                 if now > since + _TIE_SECONDS:
                     self.table[size] = -1.0
@@ -115,28 +113,3 @@ class Cutoffs:
             if exact:
                 self._exact_since.setdefault(size, time.monotonic())
         return value * (1 + TIE)
-
-
-def _terms_add_rank(search: Search) -> bool:
-    """Whether dropping a term that adds no rank always gives a permitted, better model."""
-    problem, goal, rules = search.problem, search.goal, search.problem.rules
-    if goal.weighing is not None:
-        return problem.objective.ridge > 0 and bool(problem.standard.live.all())
-    if goal.criterion is None or goal.nbest > 1:
-        return False
-    if not goal.criterion.charges_every_term(goal.sizes[-1]):
-        return False
-    if goal.sizes[0] > len(rules.forced) or goal.sizes[-1] - goal.sizes[0] >= len(goal.sizes):
-        return False
-    if not len(rules):
-        return True
-    forced = rules.matrix[:, rules.forced].sum(axis=1)
-    if rules.matrix.min() < 0 or (forced < rules.limits[0]).any():
-        return False
-    if not len(rules.forced):
-        return True
-    # In a dependence, it may be the forced term that adds no rank.
-    if problem.standard.width >= problem.standard.rows:
-        return False
-    full = problem.least_squares(tuple(range(problem.terms)))
-    return bool(full.identifiable[problem.columns(rules.forced)].all())

@@ -12,6 +12,7 @@ from bestsubset.search.interface import Search
 from bestsubset.search.problem import Problem
 from bestsubset.solvers.bnb.cutoffs import Cutoffs
 from bestsubset.solvers.bnb.entry import run
+from bestsubset.solvers.bnb.frontier import FIRST_PRICE, Relaxed, Subtree
 from bestsubset.solvers.bnb.machine import LANES
 from bestsubset.solvers.bnb.state import (
     HEADER_LENGTH,
@@ -23,22 +24,23 @@ from bestsubset.solvers.bnb.state import (
     node_length,
     stride_for,
 )
-from bestsubset.solvers.bnb.task import FIRST_PRICE, Relaxation, Task
+from bestsubset.solvers.bnb.tree import DONE, FOUND, NO_ROOM
 
+_SLICE = 2e6  # units of work: about a millisecond
 _ARENA_LENGTH = 1 << 25
 _RENEW_AT_ONCE = 300  # columns; a larger root waits until the search has cost as much
 
 
 class Worker:
-    def __init__(self, search: Search, cutoffs: Cutoffs, task: Task) -> None:
-        problem = search.problem
-        terms = np.concatenate([task.chosen, task.free])
+    def __init__(self, search: Search, cutoffs: Cutoffs, subtree: Subtree) -> None:
+        problem, self._cutoffs = search.problem, cutoffs
+        terms = np.concatenate([subtree.chosen, subtree.free])
         self._columns = _live_columns(problem, terms)
         self._width = problem.standard.width
-        arrays = _design(problem, terms, self._columns) | _rules(problem, task)
+        arrays = _design(problem, terms, self._columns) | _rules(problem, subtree)
         count, rows = len(self._columns), arrays["factor"].shape[1]
         stride = stride_for(count)
-        depth = task.largest - len(task.chosen) + 2
+        depth = subtree.largest - len(subtree.chosen) + 2
         # A narrower node can be longer, since it has room for an inverse.
         length = max(node_length(cutoffs.sizes, s) for s in (stride, min(stride, LARGEST_INVERSE)))
         arena_length = min(depth * length, max(_ARENA_LENGTH, 3 * length))
@@ -77,25 +79,34 @@ class Worker:
         }
         for name, value in fields.items():
             self._tree[name] = value
-        self._push_root(task)
+        self._push_root(subtree)
 
     @property
     def nodes(self) -> int:
         return int(self._tree["nodes"])
 
-    def run(self, work: float) -> int:
-        """One slice; see tree.explore."""
-        return run(self._address, work)
+    def advance(self) -> bool:
+        event = run(self._address, _SLICE)
+        if event == FOUND:
+            self._cutoffs.offer(self._arrays["chosen"][: self._tree["found_size"]])
+        return event not in (DONE, NO_ROOM)
 
-    def relaxed(self) -> Task:
-        """The task with its relaxation solved thoroughly, and nothing else done."""
+    def open_bounds(self) -> list[tuple[int, Floats]]:
+        return [self.lower_bounds(depth) for depth in self.open_depths()]
+
+    def spare(self) -> Subtree | None:
+        depths = self.open_depths()
+        return self.take(depths[0]) if len(depths) > 1 else None
+
+    def rest(self) -> list[Subtree]:
+        return [self.take(depth) for depth in self.open_depths()]
+
+    def relaxed(self) -> Subtree:
+        """The subtree with its relaxation solved thoroughly, and nothing else done."""
         self._tree["rounds"], self._tree["progress"] = 50, 0.01
         self._tree["by_columns"] = False
         run(self._address, 0.0)
         return self.take(0)
-
-    def found(self) -> Ints:
-        return self._arrays["chosen"][: self._tree["found_size"]]
 
     def open_depths(self) -> list[int]:
         nodes = [self._node(depth)[0] for depth in range(self._tree["depth"] + 1)]
@@ -108,7 +119,7 @@ class Worker:
             node["smallest"] : node["largest"] + 1
         ].copy()
 
-    def take(self, depth: int) -> Task:
+    def take(self, depth: int) -> Subtree:
         """Remove a node from the stack, for another worker or for later."""
         node, vectors = self._node(depth)
         local = vectors["column"].view(np.int64)
@@ -116,14 +127,14 @@ class Worker:
         # Another worker may blank out a different column of a block, and D would not fit that.
         in_block = self._arrays["width"][self._arrays["owner"][local]] > 1
         if node["has_diagonal"] and (vectors["floor"][in_block] >= 0).all():
-            relaxation = Relaxation(np.ones(self._width), np.zeros(self._width), node["price"])
+            relaxation = Relaxed(np.ones(self._width), np.zeros(self._width), node["price"])
             relaxation.diagonal[self._columns[local]] = vectors["diagonal"]
             relaxation.coefficients[self._columns[local]] = vectors["relaxed"]
         chosen = self._arrays["chosen"][: node["size"]].copy()
         free = np.unique(self._arrays["owner"][local])
-        task = Task(chosen, free, *self.lower_bounds(depth), relaxation, dense=True)
+        subtree = Subtree(chosen, free, *self.lower_bounds(depth), relaxation, dense=True)
         node["largest"] = -1
-        return task
+        return subtree
 
     def _node(self, depth: int) -> tuple[Any, dict[str, Floats]]:
         """Views of a node's fields and of its vectors."""
@@ -134,25 +145,25 @@ class Worker:
         vectors = dict(zip(VECTOR_NAMES, rows[:, : node["columns"]], strict=True))
         return node, vectors | {"lower": memory[HEADER_LENGTH:start]}
 
-    def _push_root(self, task: Task) -> None:
-        self._arrays["chosen"][: len(task.chosen)] = task.chosen
-        local = np.arange(self._arrays["width"][task.chosen].sum(), len(self._columns))
+    def _push_root(self, subtree: Subtree) -> None:
+        self._arrays["chosen"][: len(subtree.chosen)] = subtree.chosen
+        local = np.arange(self._arrays["width"][subtree.chosen].sum(), len(self._columns))
         self._arrays["arena"][
             : HEADER_LENGTH + self._tree["sizes"] + VECTORS * stride_for(len(local))
         ] = 0.0
         node = self._node(0)[0]
-        node["size"], node["columns"] = len(task.chosen), len(local)
+        node["size"], node["columns"] = len(subtree.chosen), len(local)
         node["stride"], node["nullity"] = stride_for(len(local)), len(local)
-        node["smallest"], node["largest"] = task.smallest, task.largest
+        node["smallest"], node["largest"] = subtree.smallest, subtree.largest
         node["most_columns"] = len(local)
         node["stale"], node["price"] = True, FIRST_PRICE
         vectors = self._node(0)[1]
-        vectors["lower"][task.smallest : task.largest + 1] = task.lower
+        vectors["lower"][subtree.smallest : subtree.largest + 1] = subtree.lower
         vectors["column"].view(np.int64)[:] = local
-        if task.relaxation is not None:
-            node["has_diagonal"], node["price"] = True, task.relaxation.price
-            vectors["diagonal"][:] = task.relaxation.diagonal[self._columns[local]]
-            vectors["relaxed"][:] = task.relaxation.coefficients[self._columns[local]]
+        if subtree.relaxation is not None:
+            node["has_diagonal"], node["price"] = True, subtree.relaxation.price
+            vectors["diagonal"][:] = subtree.relaxation.diagonal[self._columns[local]]
+            vectors["relaxed"][:] = subtree.relaxation.coefficients[self._columns[local]]
         elif len(local) <= _RENEW_AT_ONCE:
             node["strengthened"] = -math.inf
 
@@ -194,17 +205,17 @@ def _design(problem: Problem, terms: Ints, columns: Ints) -> dict[str, Any]:
     }
 
 
-def _rules(problem: Problem, task: Task) -> dict[str, Any]:
-    """Each limit that the task's free terms could still break, as Σ values × z ≤ limit."""
+def _rules(problem: Problem, subtree: Subtree) -> dict[str, Any]:
+    """Each limit that the subtree's free terms could still break, as Σ values × z ≤ limit."""
     starts, terms, values, limits = np.zeros(1), np.zeros(0), np.zeros(0), np.zeros(0)
     if len(problem.rules):
         lower, upper = problem.rules.limits
         matrix = sparse.vstack([problem.rules.matrix, -problem.rules.matrix], format="csr")
-        limits = np.concatenate([upper, -lower]) - matrix[:, task.chosen].sum(axis=1)
-        matrix = matrix[:, task.free]
+        limits = np.concatenate([upper, -lower]) - matrix[:, subtree.chosen].sum(axis=1)
+        matrix = matrix[:, subtree.free]
         binding = matrix.maximum(0).sum(axis=1) > limits
         matrix, limits = matrix[binding], limits[binding]
-        starts, terms, values = matrix.indptr, task.free[matrix.indices], matrix.data
+        starts, terms, values = matrix.indptr, subtree.free[matrix.indices], matrix.data
     return {
         "rule_starts": starts.astype(np.int64),
         "rule_terms": terms.astype(np.int64),

@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future, wait
 from contextlib import contextmanager
 from functools import partial
-from typing import Any, Literal, NamedTuple
+from typing import Any, ClassVar, Literal, NamedTuple
 
 from pyomo.core import ConcreteModel
 
@@ -42,6 +42,10 @@ class Adapter(ABC):
     # Options that would make the solver's answer mean something else.
     reserved: tuple[str, ...] = ()
     linear_only = True
+    by_name: ClassVar[dict[str, type["Adapter"]]] = {}
+
+    def __init_subclass__(cls) -> None:
+        cls.by_name[cls.__name__.lower()] = cls
 
     def __init__(self, options: SolverOptions) -> None:
         self.options = options

@@ -7,12 +7,12 @@ from bestsubset.errors import InputError, how_to_install
 from bestsubset.formulations.catalogue import (
     FORMULATIONS,
     Formulation,
+    able_formulations,
     check_size,
     choose_formulation,
-    has_general_constraints,
 )
 from bestsubset.search.interface import SolverOptions
-from bestsubset.search.problem import Goal, Problem
+from bestsubset.search.problem import Problem
 from bestsubset.solvers.mip.adapter import Adapter
 
 _LIBRARIES = {"highs": "highspy", "scip": "pyscipopt", "gurobi": "gurobipy"}
@@ -23,12 +23,12 @@ def choose_solver(problem: Problem, formulation: str | None = None) -> str:
     if formulation in FORMULATIONS:
         quadratic = not FORMULATIONS[formulation].linear
     else:
-        quadratic = problem.objective.loss == "squared" and has_general_constraints(problem)
+        quadratic = not able_formulations(problem)[0].linear
     installed = (name for name in ("scip", "gurobi") if find_spec(_LIBRARIES[name]))
     return next(installed, "highs") if quadratic else "highs"
 
 
-def check(problem: Problem, goal: Goal, options: SolverOptions) -> None:
+def check(problem: Problem, options: SolverOptions) -> None:
     """Refuse a solver, a formulation, an option or a size of model that cannot work."""
     formulation_for(problem, options)
     check_size(problem)
@@ -39,8 +39,8 @@ def adapter_for(options: SolverOptions) -> Adapter:
     name = options.solver if options.solver in _LIBRARIES else "external"
     if name in _LIBRARIES and not find_spec(_LIBRARIES[name]):
         raise InputError(f"The solver {name} is not installed. {how_to_install(name)}")
-    module = importlib.import_module(f"bestsubset.solvers.mip.{name}")
-    return getattr(module, name.capitalize())(options)
+    importlib.import_module(f"bestsubset.solvers.mip.{name}")  # which registers its adapter
+    return Adapter.by_name[name](options)
 
 
 def formulation_for(problem: Problem, options: SolverOptions) -> Formulation:

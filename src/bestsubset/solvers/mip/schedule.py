@@ -1,4 +1,4 @@
-"""Shares the time among the tasks of a goal, and gathers their bounds."""
+"""Shares the time among the strata of a goal, and gathers their bounds."""
 
 import math
 from dataclasses import replace
@@ -13,12 +13,12 @@ from bestsubset.linalg.least_squares import ALIASING
 from bestsubset.presolve.quadratic import Quadratic
 from bestsubset.presolve.subproblem import Subproblem
 from bestsubset.search.deadline import Deadline, Progress
-from bestsubset.search.incumbents import Incumbents, Ranking
+from bestsubset.search.goal import Ranking
+from bestsubset.search.incumbents import Incumbents
 from bestsubset.search.interface import Bound, Outcome, Search
-from bestsubset.search.problem import weakest
 from bestsubset.solvers.mip.pairing import formulation_for
-from bestsubset.solvers.mip.proof import Proof
-from bestsubset.solvers.mip.tasks import Task, list_tasks
+from bestsubset.solvers.mip.prover import Prover
+from bestsubset.solvers.mip.strata import Stratum, list_strata
 
 _FIRST_SHARE = 0.1
 _MOST_SHARES = 8
@@ -32,73 +32,60 @@ def solve(search: Search) -> Outcome:
     if search.options.warm_start:
         warm_start(search)
     whole = Subproblem.of(problem, Quadratic.of(problem), 0)
-    proofs = [
-        Proof(task, replace(whole, places=task.size), formulation) for task in list_tasks(search)
+    provers = [
+        Prover(stratum, replace(whole, places=stratum.size), formulation)
+        for stratum in list_strata(search)
     ]
     # Likely winners first: the ceilings of all the others then fall.
-    proofs.sort(key=lambda proof: proof.task.promise)
+    provers.sort(key=lambda prover: prover.stratum.promise)
 
     # A short pass settles what is easy. The rest gets better models first, and then all the time.
-    _work_through(proofs, deadline, _FIRST_SHARE)
-    _improve(search, proofs, deadline.within(_HEURISTIC_SHARE * deadline.seconds_left))
+    _work_through(provers, deadline, _FIRST_SHARE)
+    _improve(search, provers, deadline.within(_HEURISTIC_SHARE * deadline.seconds_left))
     for _ in range(2):  # the second for time that early finishers left over
-        _work_through(proofs, deadline, 1.0)
-    _improve(search, proofs, deadline)
+        _work_through(provers, deadline, 1.0)
+    _improve(search, provers, deadline)
 
-    for ranking in {proof.task.ranking for proof in proofs}:
+    for ranking in {prover.stratum.ranking for prover in provers}:
         settle_ties(whole.quadratic, search.incumbents, ranking, deadline)
-    solved = set().union(*(proof.solved for proof in proofs))
-    outcome = Outcome(
-        by_size={},
-        nodes=sum(proof.nodes for proof in proofs),
+    solved = set().union(*(prover.solved for prover in provers))
+    return Outcome(
+        {k: Bound.lowest(p.bound for p in provers if p.stratum.size == k) for k in goal.sizes},
+        nodes=sum(prover.nodes for prover in provers),
         formulation=formulation if formulation in solved else next(iter(solved), None),
-        obstacle=next((p.obstacle for p in proofs if p.obstacle and not p.finished), None),
+        obstacle=next((p.obstacle for p in provers if p.obstacle and not p.finished), None),
     )
-    bounds = [proof.bound for proof in proofs]
-    if deadline.interrupted.is_set():
-        bounds = [replace(bound, stop="interrupted") for bound in bounds]
-    if goal.criterion is not None:
-        return replace(outcome, by_criterion=_lowest(bounds))
-    sizes = [proof.task.size for proof in proofs]
-    by_size = {
-        size: _lowest([bound for own, bound in zip(sizes, bounds, strict=True) if own == size])
-        for size in goal.sizes
-    }
-    return replace(outcome, by_size=by_size)
 
 
-def _lowest(bounds: list[Bound]) -> Bound:
-    value = min((bound.value for bound in bounds), default=math.inf)
-    return Bound(value, weakest(bound.stop for bound in bounds))
-
-
-def _improve(search: Search, proofs: list[Proof], deadline: Deadline) -> None:
-    sizes = tuple(sorted({proof.task.size for proof in proofs if not proof.finished}))
+def _improve(search: Search, provers: list[Prover], deadline: Deadline) -> None:
+    sizes = tuple(sorted({prover.stratum.size for prover in provers if not prover.finished}))
     if sizes and search.options.warm_start and not deadline.stop:
         intensify(replace(search, goal=replace(search.goal, sizes=sizes), deadline=deadline))
 
 
-def _work_through(proofs: list[Proof], deadline: Deadline, share: float) -> None:
+def _work_through(provers: list[Prover], deadline: Deadline, share: float) -> None:
     """One pass. A criterion's bound is the least of those behind, at work and still ahead."""
-    proofs = [proof for proof in proofs if not proof.finished]
+    provers = [prover for prover in provers if not prover.finished]
     deadline = deadline.within(share * deadline.seconds_left)
-    ahead = np.minimum.accumulate([math.inf, *(proof.bound.value for proof in proofs[::-1])])[::-1]
+    ahead = np.minimum.accumulate([math.inf, *(prover.bound.value for prover in provers[::-1])])[
+        ::-1
+    ]
     behind = math.inf
-    for done, proof in enumerate(proofs):
+    for done, prover in enumerate(provers):
         if deadline.stop:
             return
-        shares = min(len(proofs) - done, _MOST_SHARES)
+        shares = min(len(provers) - done, _MOST_SHARES)
         part = deadline.within(deadline.seconds_left / shares)
-        proof.work(part, partial(_report, proof.task, min(behind, ahead[done + 1])))
-        behind = min(behind, proof.bound.value)
+        prover.work(part, partial(_report, prover.stratum, min(behind, ahead[done + 1])))
+        behind = min(behind, prover.bound.value)
 
 
-def _report(task: Task, others: float, bound: float) -> None:
-    for best in task.ranking.top()[:1]:
+def _report(stratum: Stratum, others: float, bound: float) -> None:
+    for best in stratum.ranking.top()[:1]:
         size, bound = (
-            (None, min(bound, others)) if task.search.goal.criterion else (task.size, bound)
+            (None, min(bound, others)) if stratum.search.goal.criterion else (stratum.size, bound)
         )
-        task.search.deadline.report(Progress(size, best.value, min(bound, best.value)))
+        stratum.search.deadline.report(Progress(size, best.value, min(bound, best.value)))
 
 
 def settle_ties(

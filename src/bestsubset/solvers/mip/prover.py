@@ -1,4 +1,4 @@
-"""Proves one task, in rounds of presolve, cover cuts and a call to the solver."""
+"""Proves one stratum, in rounds of presolve, cover cuts and a call to the solver."""
 
 import math
 from collections.abc import Callable
@@ -6,27 +6,28 @@ from collections.abc import Callable
 import numpy as np
 
 from bestsubset.errors import SolverError, message_of
+from bestsubset.formulations.catalogue import FORMULATIONS
 from bestsubset.presolve.coefficient_bounds import coefficient_box
 from bestsubset.presolve.covers import MUCH_LOWER, Covers
 from bestsubset.presolve.fixing import reduce
 from bestsubset.presolve.subproblem import Subproblem
-from bestsubset.search.deadline import Deadline
+from bestsubset.search.deadline import Deadline, Stop
 from bestsubset.search.interface import Bound
-from bestsubset.search.problem import OPTIMAL_GAP, Status
+from bestsubset.search.problem import OPTIMAL_GAP
 from bestsubset.solvers.mip.adapter import Refused
 from bestsubset.solvers.mip.master import Master, Verdict
-from bestsubset.solvers.mip.tasks import Task
+from bestsubset.solvers.mip.strata import Stratum
 
 _COVERS_PER_ROUND = 4000
 _MANY_COVERS = 400
 _COURTESY_SECONDS = 0.5  # for a formulation asked for by name, where cuts will give the proof
 
 
-class Proof:
+class Prover:
     """Can be taken up again after a deadline."""
 
-    def __init__(self, task: Task, whole: Subproblem, formulation: str) -> None:
-        self.task = task
+    def __init__(self, stratum: Stratum, whole: Subproblem, formulation: str) -> None:
+        self.stratum = stratum
         self.nodes = 0
         self.solved: set[str] = set()  # the formulations whose answers from the solver stood
         self.obstacle: str | None = None  # why the solver can do no more for this proof
@@ -37,7 +38,7 @@ class Proof:
         self._reduced_at = math.inf
         self._hurried = False  # whether presolve ran out of time
         self._boxed = False  # whether a guessed box has been searched to the end
-        self._stop: Status = "time_limit"
+        self._stop = Stop.TIME_LIMIT
 
     @property
     def finished(self) -> bool:
@@ -45,16 +46,16 @@ class Proof:
 
     @property
     def bound(self) -> Bound:
-        task = self.task
-        passed = self._floor >= task.ceiling()
-        value = task.target if passed else min(task.value(self._floor), task.target)
-        if self.finished:
-            return Bound(value, "gap_limit" if task.search.options.gap > OPTIMAL_GAP else "optimal")
-        return Bound(value, "box_optimal" if self._boxed else self._stop)
+        stratum = self.stratum
+        passed = self._floor >= stratum.ceiling()
+        value = stratum.target if passed else min(stratum.value(self._floor), stratum.target)
+        if self.finished or self._boxed:
+            return Bound(value, Stop.FINISHED, within_box=not self.finished)
+        return Bound(value, stratum.search.deadline.interruption or self._stop)
 
     def work(self, deadline: Deadline, report: Callable[[float], None]) -> None:
-        """`report` is given this task's bound as it rises."""
-        self._report = lambda floor: report(self.task.value(max(floor, self._floor)))
+        """`report` is given this stratum's bound as it rises."""
+        self._report = lambda floor: report(self.stratum.value(max(floor, self._floor)))
         if self._hurried:
             self._covers = None
         while not self.finished:
@@ -64,13 +65,13 @@ class Proof:
         self._covers = None
 
     def _proves(self, floor: float) -> bool:
-        task = self.task
-        close = task.value(floor) >= task.ranking.cutoff * (1 - OPTIMAL_GAP / 2)
-        return close or floor > task.ceiling()
+        stratum = self.stratum
+        close = stratum.value(floor) >= stratum.ranking.cutoff * (1 - OPTIMAL_GAP / 2)
+        return close or floor > stratum.ceiling()
 
     def _advance(self, deadline: Deadline) -> bool:
         """One round. False if it was cut short."""
-        options, ceiling = self.task.search.options, self.task.ceiling()
+        options, ceiling = self.stratum.search.options, self.stratum.ceiling()
         if self._covers is None or ceiling < MUCH_LOWER * self._reduced_at:
             self._covers, self._reduced_at = self._presolve(ceiling, deadline), ceiling
         if (covers := self._covers) is None:
@@ -83,11 +84,11 @@ class Proof:
 
         # Without warm starts, a formulation that can be trusted is left to do the work itself.
         exhausted = False
-        if not trusted or (options.warm_start and self._formulation != "absolute"):
+        if not trusted or (options.warm_start and FORMULATIONS[self._formulation].wants_covers):
             exhausted = covers.harvest(
                 _COVERS_PER_ROUND, deadline.within(deadline.seconds_left / 3)
             )
-            if self.task.ceiling() < MUCH_LOWER * ceiling or self.finished:
+            if self.stratum.ceiling() < MUCH_LOWER * ceiling or self.finished:
                 return True
 
         master = Master(covers, self._formulation, box)
@@ -104,13 +105,13 @@ class Proof:
         verdict = self._solve(master, deadline)
         self._floor = max(self._floor, verdict.bound)
         if verdict.end == "stopped" and options.solver_options and deadline.seconds_left > 1:
-            self._stop = "heuristic"  # a limit of the user's, such as one on nodes
+            self._stop = Stop.NOT_TRIED  # a limit of the user's, such as one on nodes
         return verdict.end != "stopped"
 
     def _presolve(self, ceiling: float, deadline: Deadline) -> Covers | None:
-        task, search = self.task, self.task.search
+        stratum, search = self.stratum, self.stratum.search
         part = deadline.within(deadline.seconds_left / 2)
-        subproblem, floor = reduce(task.restrict(self._whole), ceiling, part)
+        subproblem, floor = reduce(stratum.restrict(self._whole), ceiling, part)
         self._hurried = bool(part.stop)
         self._floor = max(self._floor, floor)
         if subproblem is None:
@@ -120,17 +121,17 @@ class Proof:
             search.incumbents.offer(subproblem.support(only))
             self._floor = math.inf
             return None
-        covers = Covers(subproblem, search.incumbents, task.ceiling, search.options.seed)
+        covers = Covers(subproblem, search.incumbents, stratum.ceiling, search.options.seed)
         covers.cut(covers.known(), deadline)
         return covers
 
     def _solve(self, master: Master, deadline: Deadline) -> Verdict:
-        options = self.task.search.options
+        options = self.stratum.search.options
         try:
             verdict = master.solve(options, deadline, self._report)
         except Refused as refusal:
             if master.box is None:
-                self.obstacle, self._stop = message_of(refusal), "heuristic"
+                self.obstacle, self._stop = message_of(refusal), Stop.NOT_TRIED
                 return Verdict("stopped")
             verdict = Verdict("failed")  # the cuts alone make a smaller model
         self.nodes += verdict.nodes

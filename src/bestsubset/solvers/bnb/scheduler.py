@@ -1,12 +1,12 @@
-"""Threads that share out subtrees, and what is proved whenever they stop."""
+"""Threads that share out the frontier's subtrees among the engines."""
 
 import math
 import threading
 import time
-from collections import deque
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import replace
+from typing import Protocol
 
 import numpy as np
 
@@ -15,31 +15,49 @@ from bestsubset.linalg.observations import Floats
 from bestsubset.search.deadline import Progress
 from bestsubset.search.interface import Search
 from bestsubset.solvers.bnb.cutoffs import Cutoffs
-from bestsubset.solvers.bnb.task import Task
-from bestsubset.solvers.bnb.tree import DONE, FOUND, NO_ROOM
-from bestsubset.solvers.bnb.wide import Wide
-from bestsubset.solvers.bnb.worker import Worker
+from bestsubset.solvers.bnb.frontier import Frontier, Subtree
 
-_SLICE = 2e6  # units of work: about a millisecond
 _ALONE_SECONDS = 0.004  # an easy search is over before a thread would pay
 _REPORT_SECONDS = 0.1
-_SMALL_OVERRUN = 0.1  # seconds
 _FIRST_SECONDS = 0.2
 _SHARE = 0.04
 _LAST_SHARE, _LAST_SECONDS = 0.2, 2.0
 _HOPELESS_MODELS = 1e13
 
 
-class Schedule:
-    """Every model not yet ruled out lies in a task, or below a node of a busy worker."""
+class Engine(Protocol):
+    """The search of one subtree, by one thread."""
 
-    def __init__(self, search: Search, cutoffs: Cutoffs, tasks: list[Task], threads: int) -> None:
+    @property
+    def nodes(self) -> int: ...
+
+    def advance(self) -> bool:
+        """Work for about a millisecond. False once it has nothing more to do here."""
+
+    def open_bounds(self) -> Iterable[tuple[int, Floats]]:
+        """For each open part, its smallest size and its bounds from that size on."""
+
+    def spare(self) -> Subtree | None:
+        """Give up a large part, for an idle thread."""
+
+    def rest(self) -> list[Subtree]:
+        """Give up all that is still open, the most urgent last."""
+
+
+class Scheduler:
+    """Every model not yet ruled out lies in the frontier, or is open in a running engine."""
+
+    def __init__(
+        self,
+        search: Search,
+        cutoffs: Cutoffs,
+        frontier: Frontier,
+        start: Callable[[Subtree], Engine],
+        threads: int,
+    ) -> None:
         self.nodes = 0
-        self.short_of_time = False  # a task was set aside because it could not start in time
-        self._search, self._cutoffs, self._threads = search, cutoffs, threads
-        self._wide = Wide(search, cutoffs)
-        self._waiting = deque(tasks)
-        self._set_aside: list[Task] = []
+        self._search, self._cutoffs, self._frontier = search, cutoffs, frontier
+        self._start, self._threads = start, threads
         self._busy: dict[int, Floats] = {}  # by thread: its bounds by size, as last published
         self._idle = 0
         self._abandoned = False
@@ -55,16 +73,14 @@ class Schedule:
             self._serve(0)
         for helper in self._helpers:
             helper.result()
-        if self._set_aside and self._search.options.warm_start:
+        if self._frontier.set_aside and self._search.options.warm_start:
             intensify(self._search)
 
-    def lower_bounds(self) -> Floats:
-        """By size, in the user's units, over the models that are still to be searched."""
+    def lower_bounds(self) -> dict[int, float]:
+        """By size, on the value that the goal ranks by, over the models still to be searched."""
         with self._changed:
-            waiting = self._by_size(
-                [(task.smallest, task.lower) for task in (*self._waiting, *self._set_aside)]
-            )
-            return np.minimum.reduce([waiting, *self._busy.values()]) * self._cutoffs.unit
+            waiting = self._by_size((part.smallest, part.lower) for part in self._frontier)
+            return self._cutoffs.lowest_values(np.minimum.reduce([waiting, *self._busy.values()]))
 
     def _by_size(self, parts: Iterable[tuple[int, Floats]]) -> Floats:
         bounds = np.full(self._cutoffs.sizes, math.inf)
@@ -78,70 +94,46 @@ class Schedule:
 
     def _serve(self, thread: int) -> None:
         try:
-            while (task := self._next_task(thread)) is not None:
-                left = self._work_on(thread, task)
+            while (subtree := self._next_subtree(thread)) is not None:
+                engine = self._start(subtree)
+                self._drive(thread, engine)
+                left = engine.rest()
                 with self._changed:
-                    self._waiting.extendleft(left)
+                    self.nodes += engine.nodes
+                    self._frontier.add(left)
                     del self._busy[thread]
                     self._changed.notify_all()
         except BaseException:
             self._abandoned = True
             raise
 
-    def _next_task(self, thread: int) -> Task | None:
+    def _next_subtree(self, thread: int) -> Subtree | None:
         with self._changed:
+            waiting = self._frontier.waiting
             self._idle += 1
-            while self._busy and not self._waiting and not self._stopped():
+            while self._busy and not waiting and not self._stopped():
                 self._changed.wait(_REPORT_SECONDS)
             self._idle -= 1
-            if self._stopped() or not self._waiting:
+            if self._stopped() or not waiting:
                 return None
-            task = self._waiting.popleft()
-            self._busy[thread] = self._by_size([(task.smallest, task.lower)])
-            return task
+            subtree = waiting.popleft()
+            self._busy[thread] = self._by_size([(subtree.smallest, subtree.lower)])
+            return subtree
 
-    def _work_on(self, thread: int, task: Task) -> list[Task]:
-        """Returns what is left of the task."""
-        if self._wide.takes(task):
+    def _drive(self, thread: int, engine: Engine) -> None:
+        publish, more = time.monotonic() + _REPORT_SECONDS, True
+        while more and not self._stopped():
+            self._cutoffs.refresh()
+            more = engine.advance()
             if thread == 0:
                 self._lead()
-            self._cutoffs.refresh()
-            parts = self._wide.divide(task)
-            with self._changed:
-                self.nodes += 1
-                self._set_aside += filter(self._wide.is_out_of_reach, parts)
-            return [part for part in parts if not self._wide.is_out_of_reach(part)]
-        if self._seconds_to_start(task) > self._search.deadline.seconds_left + _SMALL_OVERRUN:
-            with self._changed:
-                self.short_of_time = True
-                self._set_aside.append(task)
-            return []
-        worker = Worker(self._search, self._cutoffs, task)
-        publish = time.monotonic() + _REPORT_SECONDS
-        while (event := worker.run(_SLICE)) not in (DONE, NO_ROOM):
-            if event == FOUND:
-                self._cutoffs.offer(worker.found())
-            if thread == 0:
-                self._lead()
-            self._cutoffs.refresh()
-            if self._stopped():
-                break
-            if self._idle and not self._waiting and len(depths := worker.open_depths()) > 1:
+            if self._idle and not self._frontier.waiting and (part := engine.spare()):
                 with self._changed:
-                    self._waiting.append(worker.take(depths[0]))
+                    self._frontier.add([part])
                     self._changed.notify()
             if time.monotonic() > publish:
                 publish = time.monotonic() + _REPORT_SECONDS
-                self._busy[thread] = self._by_size(map(worker.lower_bounds, worker.open_depths()))
-        with self._changed:
-            self.nodes += worker.nodes
-        return [worker.take(depth) for depth in worker.open_depths()]
-
-    def _seconds_to_start(self, task: Task) -> float:
-        """A worker cannot pause until it has projected out the chosen columns from the free."""
-        problem = self._search.problem
-        chosen, free = problem.widths[task.chosen].sum(), problem.widths[task.free].sum()
-        return float((1.6e-10 * chosen + 2e-11 * free) * (chosen + free) * problem.standard.rows)
+                self._busy[thread] = self._by_size(engine.open_bounds())
 
     def _lead(self) -> None:
         """The calling thread's other duties: more threads, progress and heuristics."""
@@ -154,15 +146,12 @@ class Schedule:
         self._heuristics.take_if_due()
 
     def _progress(self) -> Progress:
-        incumbents, lower = self._search.incumbents, self.lower_bounds()
-        lowest = self._cutoffs.lowest_values(lower)
-        if self._search.goal.criterion is not None:
-            best = incumbents.by_criterion.cutoff
-            return Progress(None, best, min(best, *lowest.values()))
-        sizes = self._search.goal.sizes
-        size = next((size for size in sizes if lower[size] < math.inf), sizes[-1])
-        best = incumbents.by_size[size].cutoff
-        return Progress(size, best, min(best, lowest[size]))
+        goal, lower = self._search.goal, self.lower_bounds()
+        size = next((size for size in goal.sizes if lower[size] < math.inf), goal.sizes[-1])
+        best = self._search.incumbents.ranking(goal, size).cutoff
+        if goal.criterion is not None:
+            return Progress(None, best, min(best, *lower.values()))
+        return Progress(size, best, min(best, lower[size]))
 
 
 class HeuristicTurns:

@@ -1,0 +1,125 @@
+"""The squared loss, with ridge or limits. Plain least squares is in linalg/."""
+
+import numpy as np
+from scipy import linalg
+
+from bestsubset.linalg.compression import Compressed
+from bestsubset.linalg.least_squares import independent_columns, refined
+from bestsubset.linalg.observations import ALIASING, Floats, Ints, Observations
+from bestsubset.losses.criteria import Numbers
+from bestsubset.losses.objective import CANCELLED, Loss, Objective, PenalisedFit, Scope, unit_rows
+
+
+class SquaredLoss(Loss):
+    """Σ weight × residual²: the likelihood of normal errors."""
+
+    name, label, takes_ridge = "squared", "rss", True
+
+    def errors(self, residuals: Floats) -> Floats:
+        return np.square(residuals)
+
+    def deviance(self, rss: Numbers, objective: Numbers, rows: int) -> Numbers:
+        return rss
+
+    def highest_loss(self, rss: float, data: Observations) -> float:
+        return rss
+
+    def check(self, data: Observations) -> None:
+        """Every candidate set's weights have been checked for least squares."""
+
+    def highest_rss(self, loss: float, data: Observations) -> float:
+        return loss
+
+    def lowest_loss(self, rss: float, data: Observations) -> float:
+        return rss
+
+    def dense_rows(self, rows: int, columns: int) -> int:
+        return min(rows, columns)
+
+    def fit(
+        self, compressed: Compressed, columns: Ints, owners: Ints, objective: Objective
+    ) -> PenalisedFit | None:
+        normals, levels = objective.inequalities(columns)
+        places, ridge = np.searchsorted(compressed.columns, columns), objective.ridge
+        coefficients = _coefficients(compressed, places, owners, ridge, normals, levels)
+        if coefficients is None:
+            return None
+        coefficients = objective.within_bounds(columns, coefficients)
+        firsts = np.flatnonzero(np.diff(owners, prepend=-1))
+        by_term = np.add.reduceat(compressed.factor[:, places] * coefficients, firsts, axis=1)
+        rss = float(np.square(compressed.factor[:, -1] - by_term.sum(axis=1)).sum())
+        met = normals @ coefficients - levels <= CANCELLED * (
+            np.abs(normals) @ np.abs(coefficients)
+        )
+        # Ridge keeps the coefficients small, and the residuals alone do not say where to step.
+        fixed = np.eye(len(columns)) if ridge else normals[met]
+        fit = refined(
+            compressed,
+            places,
+            coefficients,
+            rss,
+            lambda: _free_directions(compressed, places, fixed),
+        )
+        value = fit.rss + ridge * float(np.square(by_term).sum())
+        coefficients = objective.within_bounds(columns, fit.coefficients)
+        return PenalisedFit(value, coefficients, fit.origin, fit.level, fit.remainders)
+
+
+SQUARED = SquaredLoss()
+QUADRATIC = Scope((SQUARED,))
+LEAST_SQUARES = Scope((SQUARED,), ridge=False)
+
+
+def _free_directions(compressed: Compressed, places: Ints, fixed: Floats) -> Floats:
+    """Steps that leave fixed @ β alone, and whose fitted values are orthonormal."""
+    lengths = compressed.reference_lengths[places]
+    free = np.eye(len(places))
+    if len(fixed):
+        free = linalg.null_space(unit_rows(fixed / lengths, np.zeros(len(fixed)))[0])
+    design = compressed.factor[:, places] / lengths @ free
+    kept, _, inverse = independent_columns(design, np.zeros(len(design)))
+    return free[:, kept] @ inverse / lengths[:, None]
+
+
+def _with_ridge(centred: Floats, lengths: Floats, owners: Ints, ridge: float) -> Floats:
+    """The centred columns, above rows whose squares are the penalty.
+
+    The penalty tells apart columns of different terms, so only a column's own term can alias it.
+    """
+    centred, penalty = centred.copy(), np.zeros((len(owners), len(owners)))
+    for members in np.split(np.arange(len(owners)), np.flatnonzero(np.diff(owners)) + 1):
+        if len(members) and ridge:
+            own = centred[:, members] / lengths[members]
+            kept, factor, inverse = independent_columns(own, np.zeros(len(own)))
+            centred[:, members[~kept]] = 0.0
+            block = factor[: len(inverse), :-1] * lengths[members[kept]]
+            penalty[np.ix_(members[kept], members[kept])] = np.sqrt(ridge) * block
+    return np.vstack([centred, penalty])
+
+
+def _coefficients(
+    compressed: Compressed,
+    places: Ints,
+    owners: Ints,
+    ridge: float,
+    normals: Floats,
+    levels: Floats,
+) -> Floats | None:
+    centred, lengths = compressed.factor[:, places], compressed.reference_lengths[places]
+    centred_lengths = compressed.lengths[places]
+    design = _with_ridge(centred, lengths, owners, ridge)
+    spreads = np.where(centred_lengths < ALIASING * lengths, lengths, centred_lengths)
+    lengths = spreads if ridge else lengths
+    y = np.append(compressed.factor[:, -1], np.zeros(len(places)))
+    kept, factor, inverse = independent_columns(design / lengths, y)
+    coefficients = np.zeros(len(places))
+    rank = len(inverse)  # a product with it would lose the fit between near-copies
+    coefficients[kept] = linalg.solve_triangular(factor[:rank, :rank], factor[:rank, -1])
+    coefficients /= lengths
+    if (normals @ coefficients < levels).any():
+        from bestsubset.linalg.constrained import constrained_least_squares
+
+        rows = unit_rows(normals / spreads, levels)
+        solution = constrained_least_squares(design / spreads, y, *rows)
+        return None if solution is None else solution / spreads
+    return coefficients

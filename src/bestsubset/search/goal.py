@@ -1,0 +1,93 @@
+"""Which models are wanted, how they are ranked, and what a newcomer has to beat."""
+
+import bisect
+import math
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from bestsubset.losses.criteria import Criterion, Numbers
+from bestsubset.search.problem import TIE, Support
+
+_TIES_KEPT = 64
+
+
+class Entry(NamedTuple):
+    value: float  # what it is ranked by: the objective (never below an exact fit's) or the score
+    support: Support
+    objective: float
+    rank: int
+
+
+class Ranking:
+    """The `capacity` best entries. Their order does not depend on the order of arrival."""
+
+    def __init__(self, capacity: int) -> None:
+        self.capacity = capacity
+        self._entries: list[Entry] = []
+
+    @property
+    def cutoff(self) -> float:
+        """The value that a newcomer has to beat or tie; infinite while there is room."""
+        entries = self._entries
+        return entries[self.capacity - 1].value if len(entries) >= self.capacity else math.inf
+
+    def add(self, entry: Entry) -> bool:
+        """Returns whether the entry is kept."""
+        place = bisect.bisect_left(self._entries, entry)
+        repeated = self._entries[place : place + 1] == [entry]
+        if repeated or entry.value > self.cutoff * (1 + TIE) or entry.value == math.inf:
+            return False
+        entries = [*self._entries[:place], entry, *self._entries[place:]]
+        if len(entries) > self.capacity:
+            limit = entries[self.capacity - 1].value * (1 + TIE)
+            tied = [other for other in entries[self.capacity :] if other.value <= limit]
+            entries[self.capacity :] = sorted(sorted(tied, key=_precedence)[:_TIES_KEPT])
+        self._entries = entries  # one assignment, so that readers need no lock
+        return True
+
+    def top(self) -> list[Entry]:
+        """Best first; among ties the smaller model, then the earlier columns."""
+        entries = self._entries
+        ordered: list[Entry] = []
+        while len(ordered) < min(self.capacity, len(entries)):
+            first = len(ordered)
+            limit = entries[first].value * (1 + TIE)
+            last = bisect.bisect_right(entries, limit, key=lambda entry: entry.value)
+            ordered += sorted(entries[first:last], key=_precedence)
+        return ordered[: self.capacity]
+
+
+def _precedence(entry: Entry) -> tuple[int, Support]:
+    return len(entry.support), entry.support
+
+
+@dataclass(frozen=True)
+class Goal:
+    """The `nbest` best models of each size or, given a criterion, over all these sizes at once."""
+
+    sizes: tuple[int, ...]  # ascending
+    criterion: Criterion | None = None  # only for a least-squares objective
+    nbest: int = 1
+    # Where terms differ in width: ranks each size's models, in place of their objective.
+    weighing: Criterion | None = None
+
+    @property
+    def scoring(self) -> Criterion | None:
+        return self.criterion or self.weighing
+
+    @property
+    def may_skip_dominated(self) -> bool:
+        """Whether a model can be passed over once another is known to be at least as good."""
+        return self.nbest == 1
+
+    def new_ranking(self) -> Ranking:
+        """It holds the models that are wanted, and its `cutoff` is the goal's."""
+        return Ranking(self.nbest)
+
+    def value(self, objective: Numbers, rank: Numbers, size: Numbers) -> Numbers:
+        """What a model is ranked by. It never falls as the objective or the rank rises."""
+        return objective if self.scoring is None else self.scoring.score(objective, rank, size)
+
+    def tying_objective(self, value: Numbers, rank: Numbers, size: Numbers) -> Numbers:
+        """The highest objective at which a model reaches `value`; negative if none does."""
+        return value if self.scoring is None else self.scoring.tying_rss(value, rank, size)
