@@ -147,7 +147,9 @@ def test_coefficients_are_held_against_the_constraints(loss, monkeypatch):
     assert fit.broken_rules == []
 
     solve = getattr(losses, loss)._coefficients
-    monkeypatch.setattr(getattr(losses, loss), "_coefficients", lambda *a: solve(*a[:-1], a[-1] - 0.001))
+    monkeypatch.setattr(
+        getattr(losses, loss), "_coefficients", lambda *a: solve(*a[:-1], a[-1] - 0.001)
+    )
     fit = bs.verify(mixed_table(), "y", ["a", "b"], **keywords)
     assert fit.broken_rules == ["the limits on coefficients"]
     with pytest.raises(bs.SolverError, match="the limits on coefficients"):

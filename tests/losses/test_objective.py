@@ -3,14 +3,13 @@ import pytest
 from sklearn.linear_model import QuantileRegressor
 
 import bestsubset as bs
-from bestsubset.losses import LOSSES
-from bestsubset.losses.squared import SquaredLoss
-from tests.selection.samples import mixed_table
 from bestsubset.errors import InputError
 from bestsubset.linalg.compression import compress
-from bestsubset.losses.objective import Objective
+from bestsubset.losses import LOSSES
+from bestsubset.losses.squared import SquaredLoss
 from tests import exact, oracle
 from tests.problems import ORDINARY, random_problem
+from tests.selection.samples import mixed_table
 from tests.solvers.mip.checks import reference_objective, with_limits
 
 

@@ -50,10 +50,10 @@ def test_the_bound_on_a_criterion_allows_for_forced_terms_that_add_no_rank(seed,
 
 def test_the_diagonal_stays_valid_when_factors_share_a_level_and_nodes_move(monkeypatch):
     """G − D is checked at every node that has a D."""
-    lowest, explore = [], worker.Worker.run
+    lowest, explore = [], worker.Worker.advance
 
-    def checked(self, work):
-        event = explore(self, work)
+    def checked(self):
+        event = explore(self)
         for depth in self.open_depths()[-1:]:
             node, vectors = self._node(depth)
             count, stride = node["columns"], node["stride"]
@@ -64,7 +64,7 @@ def test_the_diagonal_stays_valid_when_factors_share_a_level_and_nodes_move(monk
                 lowest.append(np.linalg.eigvalsh(gram - np.diag(vectors["diagonal"]))[0])
         return event
 
-    monkeypatch.setattr(worker.Worker, "run", checked)
+    monkeypatch.setattr(worker.Worker, "advance", checked)
     monkeypatch.setattr(worker, "_ARENA_LENGTH", 0)
     monkeypatch.setattr(worker, "_SLICE", 3000.0)
     for seed in range(8):
