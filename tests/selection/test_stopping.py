@@ -35,7 +35,7 @@ def test_with_no_time_every_size_has_a_model_and_a_valid_bound(solver, ridge):
             optimum = models[fit.size][0].objective
             assert fit.bound <= optimum * (1 + 1e-9)
             assert fit.gap == pytest.approx(1 - fit.bound / fit.objective)
-            assert fit.status == ("optimal" if fit.gap <= 1e-6 else Stop.TIME_LIMIT)
+            assert fit.status == ("optimal" if fit.gap <= 1e-6 else "time_limit")
         assert result.best.bound <= bs.select(candidates, **keywords).best.bic + 1e-9
 
 

@@ -31,12 +31,11 @@ def test_the_bound_holds_wherever_the_search_stops(kind, monkeypatch):
         incumbents = Incumbents(problem, Goal(sizes, criterion))
         deadline = Countdown(looks=looks)
         outcome = bnb.solve(Search(problem, Goal(sizes, criterion), incumbents, COLD, deadline))
-        if criterion:
-            best = min(bic.score(m.objective, m.rank, len(m.support)) for m in models)
-            assert outcome.overall.value <= best * (1 + 1e-7)
+        goal = Goal(sizes, criterion)
         for size, bound in outcome.by_size.items():
-            best = min(m.objective for m in models if len(m.support) == size)
-            assert bound.value <= max(best, data.exact_rss) * (1 + 1e-7)
+            own = (m for m in models if len(m.support) == size)
+            best = min(goal.value(max(m.objective, data.exact_rss), m.rank, size) for m in own)
+            assert bound.value <= best * (1 + 1e-7)
             stops.add(bound.stop)
     assert Stop.TIME_LIMIT in stops
 

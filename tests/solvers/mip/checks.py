@@ -41,7 +41,7 @@ def need(solver):
 def run(problem, goal, deadline=None, **options):
     options = SolverOptions(**{"solver": "highs", "threads": 1} | options)
     need(options.solver)
-    mip.check(problem, goal, options)
+    mip.check(problem, options)
     incumbents = Incumbents(problem, goal)
     deadline = deadline or Deadline(time.monotonic() + 600)
     return incumbents, mip.solve(Search(problem, goal, incumbents, options, deadline))
@@ -128,7 +128,7 @@ def reference_objective(problem, support):
 def true_values(problem, size):
     """Every permitted model of a size, with its objective."""
     values = {model.support: model.objective for model in oracle.all_models(problem, [size])}
-    if not problem.objective.is_unconstrained_quadratic:
+    if not problem.objective.loss != ABSOLUTE and not problem.objective.limits_coefficients:
         values = {support: reference_objective(problem, support) for support in values}
     return {support: max(value, problem.exact_objective) for support, value in values.items()}
 
