@@ -85,7 +85,9 @@ class Question:
                 Message("Only `criterion='cv'` can choose among several values of `ridge`.")
             )
         if any(values) and not loss.takes_ridge:
-            raise InputError("`ridge` needs squared loss: it cannot go with `loss={!r}`.", loss.name)
+            raise InputError(
+                "`ridge` needs squared loss: it cannot go with `loss={!r}`.", loss.name
+            )
         values = tuple(map(float, values))
         object.__setattr__(self, "ridge", values if len(values) > 1 else values[0])
 

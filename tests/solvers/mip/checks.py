@@ -128,7 +128,7 @@ def reference_objective(problem, support):
 def true_values(problem, size):
     """Every permitted model of a size, with its objective."""
     values = {model.support: model.objective for model in oracle.all_models(problem, [size])}
-    if not problem.objective.loss != ABSOLUTE and not problem.objective.limits_coefficients:
+    if problem.objective.loss == ABSOLUTE or problem.objective.limits_coefficients:
         values = {support: reference_objective(problem, support) for support in values}
     return {support: max(value, problem.exact_objective) for support, value in values.items()}
 
