@@ -45,7 +45,13 @@ def select_by_validation(
     started += load_solver(resolved, deadline, callbacks.notify)
     method = partial(_train, questions, plan.sizes, workers.shared(options))
     (size, negated_ridge), validation = cross_validate(
-        candidates, method, folds, workers, question.one_se, loss=question.loss, deadline=deadline
+        candidates,
+        method,
+        folds,
+        workers,
+        question.one_se,
+        loss=question.loss_function,
+        deadline=deadline,
     )
     with catching_interrupts(deadline):
         chosen = replace(question, ridge=abs(negated_ridge))

@@ -140,7 +140,7 @@ def _trial(
     if held_out is not None:
         rows = best.candidates.held_out(held_out)
         losses = ModelPath.of_fit(best).losses(
-            rows, selector.question.loss, len(folds.held_out) == 1
+            rows, selector.question.loss_function, len(folds.held_out) == 1
         )
     share = result.details.get("validation", {}).get("share_proved")
     proved = best.status == "optimal" and share in (None, 1)

@@ -8,6 +8,7 @@ from typing import Any
 from bestsubset.baselines import stepping
 from bestsubset.design.candidate_set import CandidateSet
 from bestsubset.errors import InputError, Message
+from bestsubset.losses import SQUARED
 from bestsubset.results import Result
 from bestsubset.search.deadline import Deadline
 from bestsubset.search.interface import SolverOptions
@@ -53,7 +54,8 @@ class Selector:
         if method == "best_subset":
             return self._best_subset(candidates)
         question, serial = self.question, Workers()
-        if question.ridge or question.loss != "squared" or question.bounds or question.constraints:
+        limited = question.ridge or question.bounds or question.constraints
+        if limited or question.loss_function != SQUARED:
             raise InputError(
                 f"The method {method!r} cannot honour ridge, absolute loss or limits on "
                 "coefficients."

@@ -13,6 +13,8 @@ from bestsubset.design.candidate_set import CandidateSet
 from bestsubset.errors import InfeasibleError
 from bestsubset.linalg.blas import blas_threads
 from bestsubset.linalg.observations import Floats
+from bestsubset.losses import SQUARED
+from bestsubset.losses.objective import Loss
 from bestsubset.results.records import CurvePoint, Tuning, Validation
 from bestsubset.search.deadline import Deadline, catching_interrupts, leaving_at_interrupt
 from bestsubset.search.problem import TIE
@@ -56,7 +58,7 @@ def cross_validate(
     workers: Workers,
     one_se: bool,
     *,
-    loss: str = "squared",
+    loss: Loss = SQUARED,
     among: Iterable[Setting] | None = None,
     describe: Callable[[Setting], Tuning] = _subset_tuning,
     deadline: Deadline | None = None,
@@ -87,7 +89,7 @@ def cross_validate(
         "scheme": folds.scheme,
         "folds": len(scores),
         "parameter": "penalty" if "penalty" in curve[0] else "size",
-        "loss": loss,
+        "loss": loss.name,
         "rule": "one_se" if one_se else "minimum",
         "share_proved": sum(proved) / len(proved) if proved else None,
         "chosen": curve[chosen],
@@ -124,7 +126,7 @@ def _score(
     candidates: CandidateSet,
     method: Method,
     folds: Folds,
-    loss: str,
+    loss: Loss,
     seconds: float,
     interrupted: threading.Event | None,
     fold: int,

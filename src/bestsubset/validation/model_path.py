@@ -7,6 +7,8 @@ from typing import NamedTuple
 import numpy as np
 
 from bestsubset.linalg.observations import Floats, Ints, Observations
+from bestsubset.losses import SQUARED
+from bestsubset.losses.objective import Loss
 from bestsubset.results import Fit
 from bestsubset.search.problem import Problem, Support
 
@@ -69,7 +71,7 @@ class ModelPath:
         return cls(union, coefficients, intercepts, supports)
 
     def losses(
-        self, data: Observations, loss: str = "squared", batched: bool = False
+        self, data: Observations, loss: Loss = SQUARED, batched: bool = False
     ) -> HeldOutLosses:
         """Weighted mean losses on these rows: as one group or, if `batched`, as many."""
         weights = data.row_weights
@@ -78,6 +80,6 @@ class ModelPath:
         sums = np.zeros((len(totals), len(self.supports)))
         for rows in data.row_chunks(len(self.supports)):
             fitted = data.x[rows, self.columns] @ self.coefficients.T + self.intercepts
-            misses = np.abs(data.y[rows, None] - fitted) ** (1 if loss == "absolute" else 2)
+            misses = loss.errors(data.y[rows, None] - fitted)
             sums += ((groups[rows] == np.arange(len(totals))[:, None]) * weights[rows]) @ misses
         return HeldOutLosses(sums / totals[:, None], totals)
