@@ -2,7 +2,7 @@
 
 import warnings
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import Any, Self
 
 import numpy as np
@@ -19,6 +19,7 @@ from bestsubset.results import INTERCEPT
 from bestsubset.selection.select import select
 
 
+@dataclass(kw_only=True, eq=False, repr=False)
 class BestSubsetRegressor(RegressorMixin, SelectorMixin, BaseEstimator):
     """Linear regression on the best subset of the columns of X.
 
@@ -34,64 +35,33 @@ class BestSubsetRegressor(RegressorMixin, SelectorMixin, BaseEstimator):
         intercept_: 0 without an intercept.
     """
 
-    def __init__(
-        self,
-        *,
-        size: int | None = None,
-        max_size: int | None = None,
-        criterion: str | None = None,
-        variance: float | None = None,
-        cv: Any = None,
-        one_se: bool = False,
-        ridge: float | Sequence[float] = 0.0,
-        loss: str = "squared",
-        bounds: Mapping[str, Any] | None = None,
-        constraints: Sequence[Any] | None = None,
-        include: Sequence[str] | None = None,
-        exclude: Sequence[str] | None = None,
-        factors: Sequence[str] | None = None,
-        split_factors: bool = False,
-        reference: Mapping[str, Any] | None = None,
-        rules: Sequence[Any] | None = None,
-        min_size: int = 0,
-        intercept: bool = True,
-        keep_codes: bool = False,
-        weights_as_counts: bool = True,
-        solver: str = "auto",
-        formulation: str | None = None,
-        time_limit: float | None = 60.0,
-        gap: float = 0.0,
-        threads: int | None = None,
-        seed: int = 0,
-        solver_options: Mapping[str, Any] | None = None,
-    ) -> None:
-        self.size = size
-        self.max_size = max_size
-        self.criterion = criterion
-        self.variance = variance
-        self.cv = cv
-        self.one_se = one_se
-        self.ridge = ridge
-        self.loss = loss
-        self.bounds = bounds
-        self.constraints = constraints
-        self.include = include
-        self.exclude = exclude
-        self.factors = factors
-        self.split_factors = split_factors
-        self.reference = reference
-        self.rules = rules
-        self.min_size = min_size
-        self.intercept = intercept
-        self.keep_codes = keep_codes
-        self.weights_as_counts = weights_as_counts
-        self.solver = solver
-        self.formulation = formulation
-        self.time_limit = time_limit
-        self.gap = gap
-        self.threads = threads
-        self.seed = seed
-        self.solver_options = solver_options
+    size: int | None = None
+    max_size: int | None = None
+    criterion: str | None = None
+    variance: float | None = None
+    cv: Any = None
+    one_se: bool = False
+    ridge: float | Sequence[float] = 0.0
+    loss: str = "squared"
+    bounds: Mapping[str, Any] | None = None
+    constraints: Sequence[Any] | None = None
+    include: Sequence[str] | None = None
+    exclude: Sequence[str] | None = None
+    factors: Sequence[str] | None = None
+    split_factors: bool = False
+    reference: Mapping[str, Any] | None = None
+    rules: Sequence[Any] | None = None
+    min_size: int = 0
+    intercept: bool = True
+    keep_codes: bool = False
+    weights_as_counts: bool = True
+    solver: str = "auto"
+    formulation: str | None = None
+    time_limit: float | None = 60.0
+    gap: float = 0.0
+    threads: int | None = None
+    seed: int = 0
+    solver_options: Mapping[str, Any] | None = None
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         table = self._checked(X, reset=True)

@@ -4,7 +4,7 @@ import pandas as pd
 import pytest
 
 import bestsubset as bs
-from bestsubset.cli.progress import ProgressLine
+from bestsubset.cli.terminal import ProgressLine
 
 FLATS = "flats.csv -y rent"
 NUMERIC = f"{FLATS} --exclude district --exclude heating"
@@ -64,7 +64,7 @@ def test_ctrl_c_in_compare_reports_the_folds_that_finished(command, monkeypatch,
         if done == 2 * folds + 3:  # both methods on all rows and on these folds, and one more
             raise KeyboardInterrupt
 
-    monkeypatch.setattr("bestsubset.cli.progress.ProgressLine.count", count)
+    monkeypatch.setattr("bestsubset.cli.terminal.ProgressLine.count", count)
     methods = "--method forward --method best_subset --criterion bic"
     code, out, err = command(f"compare flats.csv -y rent {methods} --report page.html")
     assert code == 130 and "forward" in out and (folder / "page.html").exists()

@@ -1,11 +1,27 @@
-"""The subcommands, gathered. `--help` loads no heavy library."""
+"""The subcommands: each lists its flags and calls the API. `--help` loads no heavy library."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import wraps
+from typing import Any
 
 import click
 
-from bestsubset.cli import comparing, demo, predicting, selecting
+import bestsubset as bs
+from bestsubset.cli import demo, flags
 from bestsubset.cli.endings import exit_code
+from bestsubset.cli.flags import question
+from bestsubset.cli.inputs import Keywords, given, take_candidates, take_table
+from bestsubset.cli.interrupts import nothing_to_lose
+from bestsubset.cli.outputs import Outputs, attempt_all, print_json
+from bestsubset.cli.terminal import emit, progress_line, tell
+from bestsubset.report.plain import counted, visible
+
+_ALL_SHOWN = 64  # models; of more, the text shows the best few of each size
+_BEST_SHOWN = 3
+_METHOD_NAMES = "best_subset, forward, backward, both, top_down, lasso, relaxed_lasso"
+_SIMULATED = "best_subset, forward, lasso and relaxed_lasso"
+_METHOD = question("--method", "NAME", f"One of {_METHOD_NAMES}. Default: best_subset.")
+_METHODS = question("--methods --method", "NAME", f"Repeatable: {_METHOD_NAMES}.", multiple=True)
 
 
 class _InOrder(click.Group):
@@ -15,7 +31,6 @@ class _InOrder(click.Group):
 
 @click.group(
     cls=_InOrder,
-    commands=[demo.demo, *selecting.COMMANDS, predicting.predict, *comparing.COMMANDS],
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
     epilog="""Exit codes: 0 a result, 1 the solver failed, 2 bad input or usage, 3 no model meets
     the rules, 130 interrupted (the best so far is still printed and saved).""",
@@ -35,3 +50,250 @@ def run(arguments: Sequence[str]) -> int:
     return exit_code(
         lambda: command.main(arguments, "bestsubset", standalone_mode=False, obj=arguments)
     )
+
+
+def subcommand(*parameters: click.Parameter) -> Callable[[Any], click.Command]:
+    """Its function gets the keywords that the user set, and where the result is to go."""
+
+    def add(work: Callable[[Keywords, Outputs], int | None]) -> click.Command:
+        @wraps(work)
+        def call(**flagged: Any) -> int | None:
+            keywords = given(flagged)
+            return work(keywords, Outputs.take(keywords))
+
+        return command.command(cls=flags.Command, params=list(parameters))(call)
+
+    return add
+
+
+def _run(name: str, keywords: Keywords, outputs: Outputs, *callbacks: str) -> int:
+    """Call the API's function of this name, with the callbacks that it takes, and deliver."""
+    arguments = [take_candidates(keywords)] if "file" in keywords else []
+    with nothing_to_lose():
+        method: Callable[..., Any] = getattr(bs, name)
+    with progress_line(outputs.quiet) as line:
+        listeners = {
+            "progress": line.search if name == "select" else line.count,
+            "notify": line.notify,
+        }
+        result = method(*arguments, **keywords, **{key: listeners[key] for key in callbacks})
+    return outputs.deliver(result)
+
+
+command.add_command(demo.demo)
+
+
+@subcommand(
+    *(*flags.QUESTION, flags.SAMPLE_SIZE, flags.NBEST),
+    *flags.PROBLEM,
+    *(*flags.solving(60), *flags.PARALLEL),
+    *(*flags.PICTURED, flags.SAVE, flags.CSV),
+)
+def select(keywords: Keywords, outputs: Outputs) -> int:
+    """Find the best subset, and prove it.
+
+    With --size, the best model of that size. With --max-size, the best model of each size up to
+    it, and the criterion's optimum. With neither, the criterion's optimum over all sizes.
+    """
+    return _run("select", keywords, outputs, "progress", "notify")
+
+
+@subcommand(flags.SIZE, flags.MAX_SIZE, *flags.CANDIDATES, *flags.PRINTED)
+def candidates(keywords: Keywords, outputs: Outputs) -> None:
+    """State the candidate set, and count its models."""
+    stated = take_candidates(keywords)
+    outputs.print({"format": 1, "kind": "candidates", **stated.to_dict(**keywords)})
+
+
+@subcommand(
+    flags.question("-t --terms --term", "TERM", "A term of the model. Repeatable.", multiple=True),
+    flags.question(
+        "--against",
+        "A,B",
+        "The terms of a smaller, nested model, for an F test.",
+        type=flags.NAMES,
+    ),
+    *(flags.LEVEL, flags.VARIANCE),
+    *flags.PROBLEM,
+    *(*flags.PRINTED, flags.SAVE),
+)
+def verify(keywords: Keywords, outputs: Outputs) -> int:
+    """Refit any subset, with its criteria and tests.
+
+    With no --terms, the model is the intercept alone.
+    """
+    stated = take_candidates(keywords)
+    outputs.note(*stated.notes)
+    return outputs.deliver(bs.verify(stated, **{"terms": (), **keywords}))
+
+
+@subcommand(
+    *(flags.SIZE, flags.MAX_SIZE, flags.VARIANCE),
+    *flags.CANDIDATES,
+    *(*flags.PRINTED, flags.CSV),
+)
+def all_subsets(keywords: Keywords, outputs: Outputs) -> None:
+    """List all possible regressions."""
+    stated = take_candidates(keywords)
+    with progress_line(outputs.quiet):
+        frame = bs.all_subsets(stated, **keywords)
+    whole = outputs.json or len(frame) <= _ALL_SHOWN
+    shown = frame if whole else frame.groupby("size").head(_BEST_SHOWN)
+    record = {
+        "format": 1,
+        "kind": "regressions",
+        "count": len(frame),
+        "models": shown.astype(object).where(shown.notna(), None).to_dict("records"),
+        "candidates": stated.to_dict(),
+    }
+    attempt_all([lambda: outputs.write_table(frame), lambda: outputs.print(record)])
+
+
+@subcommand(
+    flags.question("--size", "K", "Exactly K terms.", type=int, required=True),
+    *flags.PROBLEM,
+    flags.FORMULATION,
+    flags.output("-o --output", "FILE", "The .lp or .mps file to write.", required=True),
+    *flags.PRINTED,
+)
+def export(keywords: Keywords, outputs: Outputs) -> None:
+    """Write the mixed-integer model as LP or MPS.
+
+    A map from the model's variables to the terms is written beside it, as FILE.names.json.
+    """
+    stated = take_candidates(keywords)
+    with progress_line(outputs.quiet):
+        files = bs.export(stated, path=str(outputs.output), **keywords)
+    if outputs.json:
+        from bestsubset.results.records import plain
+
+        print_json({"format": 1, "kind": "export", **plain(vars(files))})
+    else:
+        emit(visible(f"Wrote {files.model} ({files.formulation}) and {files.names}.") + "\n")
+    outputs.note(*stated.notes)
+    if not files.proved:
+        tell("Warning: The coefficient box in this model is a guess, and may cut off the optimum.")
+
+
+@subcommand(click.Argument(["model"]), flags.FILE, *flags.READING, *flags.PRINTED, flags.CSV)
+def predict(keywords: Keywords, outputs: Outputs) -> None:
+    """Predict new rows with a saved model.
+
+    MODEL is a file that --save wrote. FILE needs only the columns behind the model's terms. The
+    output is CSV with one row for each row of FILE, in order, and NA where a value is missing.
+    """
+    with nothing_to_lose():
+        import pandas as pd
+
+        from bestsubset.report.spreadsheet import as_csv
+
+        model = bs.load(keywords["model"])
+    table = take_table(keywords, levels=model.coding.text_levels)
+    values = pd.Series(model.predict(table), name=f"predicted {model.response}")
+
+    def show() -> None:
+        if outputs.json:
+            predictions = values.astype(object).where(values.abs() < float("inf"), None).tolist()
+            record = {"format": 1, "kind": "predictions", "response": model.response}
+            print_json({**record, "predictions": predictions})
+        elif outputs.output is None:
+            emit(as_csv(values.to_frame()))
+
+    attempt_all([lambda: outputs.write_table(values.to_frame()), show])
+    outputs.note(*table.notes)
+    if model.coding.transformed_response:
+        outputs.note(f"The predictions are of {model.response}, and are not transformed back.")
+    if missing := int(values.isna().sum()):
+        outputs.note(f"No prediction for {counted(missing, 'row')} with a missing value.")
+
+
+@subcommand(
+    question("--direction", "NAME", "forward (the default), backward, both or top_down."),
+    question("--criterion", "NAME", f"{', '.join(flags.CRITERIA)}, cv, or p for p-values."),
+    question("--alpha-enter", "P", "A term enters below this p-value.", type=float),
+    question("--alpha-remove", "P", "A term leaves above this p-value.", type=float),
+    *(flags.LEVEL, flags.SIZE, flags.MAX_SIZE, flags.VARIANCE, flags.CV, flags.ONE_SE),
+    *flags.CANDIDATES,
+    *(flags.SEED, *flags.PARALLEL),
+    *(*flags.TABULATED, flags.SAVE),
+)
+def stepwise(keywords: Keywords, outputs: Outputs) -> int:
+    """Select by forward, backward, two-way or top-down steps."""
+    return _run("stepwise", keywords, outputs)
+
+
+@subcommand(
+    question("--relaxed", "", "The relaxed lasso: undo some or all of the shrinkage."),
+    question("--penalty", "LAMBDA", "Use this penalty, with no validation.", type=float),
+    *(flags.MAX_SIZE, flags.CV, flags.ONE_SE),
+    *flags.CANDIDATES,
+    *(flags.SEED, *flags.PARALLEL),
+    *(*flags.TABULATED, flags.SAVE),
+)
+def lasso(keywords: Keywords, outputs: Outputs) -> int:
+    """Fit the lasso or the relaxed lasso, tuned by validation."""
+    return _run("lasso", keywords, outputs, "progress")
+
+
+@subcommand(
+    _METHODS,
+    flags.CV,
+    question("--inner-cv", "FOLDS", "For tuning, in each training set.", type=flags.NUMBER),
+    question("--criterion", "NAME", "What tunes the size of a subset. Default: cv."),
+    *(flags.ONE_SE, flags.SIZE, flags.MAX_SIZE, flags.VARIANCE),
+    *flags.PROBLEM,
+    *(*flags.solving(10), *flags.PARALLEL),
+    *flags.TABULATED,
+)
+def compare(keywords: Keywords, outputs: Outputs) -> int:
+    """Compare methods by their test error on the same folds."""
+    return _run("compare", keywords, outputs, "progress", "notify")
+
+
+@subcommand(
+    question("--share", "SHARE", "Of the rows, those that select. Default: 0.5.", type=float),
+    *(flags.LEVEL, _METHOD, *flags.QUESTION),
+    *flags.PROBLEM,
+    *flags.solving(60),
+    *flags.TABULATED,
+)
+def infer(keywords: Keywords, outputs: Outputs) -> int:
+    """Select on some rows, and test on the others."""
+    return _run("infer", keywords, outputs, "notify")
+
+
+@subcommand(
+    question("--resamples", "N", "Bootstrap resamples. Default: 100.", type=int),
+    *(_METHOD, *flags.QUESTION),
+    *flags.PROBLEM,
+    *(*flags.solving(5), *flags.PARALLEL),
+    *flags.TABULATED,
+)
+def stability(keywords: Keywords, outputs: Outputs) -> int:
+    """Count how often each term is selected in resamples."""
+    return _run("stability", keywords, outputs, "progress", "notify")
+
+
+@subcommand(
+    question("--settings --setting", "NAME", "low, medium, high-5 or high-10.", multiple=True),
+    question("--rho", "R", "Neighbouring columns' correlation.", type=float, multiple=True),
+    question("--beta-type", "N", "The coefficients: 1, 2, 3 or 5.", type=int, multiple=True),
+    question("--snr", "RATIO", "Signal to noise. Default: ten ratios.", type=float, multiple=True),
+    question("--repetitions", "N", "Default: 10.", type=int),
+    question("--methods --method", "NAME", f"Default: {_SIMULATED}.", multiple=True),
+    flags.MAX_SIZE,
+    *(flags.time_limit(10), flags.THREADS, flags.SEED, *flags.PARALLEL),
+    flags.output("--checkpoint", "FOLDER", "Keeps finished fits. Default: bestsubset-study."),
+    *flags.TABULATED,
+)
+def simulate(keywords: Keywords, outputs: Outputs) -> int:
+    """Rerun a published simulation study of the methods.
+
+    It is that of Hastie, Tibshirani and Tibshirani (2020).
+    Repeat --setting, --rho, --beta-type, --snr or --method for several values. A study that was
+    stopped resumes from its checkpoint folder when it is run again.
+    """
+    folder = keywords.setdefault("checkpoint", "bestsubset-study")
+    code = _run("simulate", keywords, outputs, "progress", "notify")
+    outputs.note(f"The fits are kept in {folder}, and the same command reuses them.")
+    return code

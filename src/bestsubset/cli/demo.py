@@ -1,13 +1,15 @@
-"""demo."""
+"""The demonstration: the diabetes data, solved by both routes."""
 
 from itertools import combinations
 from typing import TYPE_CHECKING, Any
 
+import click
+
 import bestsubset as bs
-from bestsubset.cli.flags import subcommand
+from bestsubset.cli.flags import Command
 from bestsubset.cli.interrupts import nothing_to_lose
 from bestsubset.cli.outputs import Outputs
-from bestsubset.cli.streams import emit
+from bestsubset.cli.terminal import emit, progress_line
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -28,7 +30,7 @@ On your own table:  bestsubset select FILE -y RESPONSE
 """
 
 
-@subcommand()
+@click.command(cls=Command)
 def demo() -> int:
     """Solve the diabetes data by both routes."""
     emit(_FIRST)
@@ -47,10 +49,9 @@ def demo() -> int:
 
 
 def _show(table: "pd.DataFrame", **keywords: Any) -> int:
-    outputs = Outputs()
-    with outputs.progress() as line:
+    with progress_line(quiet=False) as line:
         result = bs.select(table, _RESPONSE, progress=line.search, notify=line.notify, **keywords)
-    return outputs.deliver(result)
+    return Outputs().deliver(result)
 
 
 def _with_squares_and_products(table: "pd.DataFrame") -> "pd.DataFrame":

@@ -7,7 +7,7 @@ from collections.abc import Callable
 import click
 
 from bestsubset.cli.interrupts import INTERRUPTED, MESSAGE, noticing_interrupts
-from bestsubset.cli.streams import tell
+from bestsubset.cli.terminal import tell
 from bestsubset.errors import BestSubsetError, InfeasibleError, InputError, in_flags
 
 FAILED = 1

@@ -1,12 +1,74 @@
-"""The flags that commands share. Each has the name of its keyword, and the API checks its value."""
+"""The commands' flags, and how their text is read. Each has the name of its keyword."""
 
+import csv
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from functools import partial
 from typing import Any
 
 import click
 
-from bestsubset.cli import values
+
+class Parsed(click.ParamType):
+    """A kind of value. `parse` raises ValueError; the API checks what it returns."""
+
+    def __init__(self, name: str, parse: Callable[[str], Any]) -> None:
+        self.name, self._parse = name, parse
+
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
+        try:
+            return self._parse(value)
+        except (ValueError, csv.Error):
+            self.fail(f"{value!r} is not of the form {self.name}.", param, ctx)
+
+
+def _names(text: str) -> list[str]:
+    """Separated by commas; a name that holds one goes in double quotes, as in a CSV file."""
+    return next(csv.reader([text], skipinitialspace=True))
+
+
+def _amounts(text: str) -> dict[str, float]:
+    pairs = [pair.rsplit("=", 1) for pair in _names(text)]
+    if len(dict(pairs)) < len(pairs):
+        raise ValueError("a name is repeated")
+    return {name: float(amount) for name, amount in pairs}
+
+
+def _interval(text: str) -> tuple[float | None, float | None]:
+    low, high = (float(limit) if limit.strip() else None for limit in text.split(":"))
+    return low, high
+
+
+def _bound(text: str) -> tuple[str, tuple[float | None, float | None]]:
+    name, interval = text.rsplit("=", 1)  # a name may hold =, and a number cannot
+    return name, _interval(interval)
+
+
+def _whole_or_real(text: str) -> int | float:
+    with suppress(ValueError):
+        return int(text)
+    return float(text)
+
+
+def _setting(text: str) -> tuple[str, str]:
+    name, value = text.split("=", 1)
+    return name, value
+
+
+def _solver_option(text: str) -> tuple[str, Any]:
+    name, value = _setting(text)
+    with suppress(ValueError):
+        return name, _whole_or_real(value)
+    return name, {"true": True, "false": False}.get(value.lower(), value)
+
+
+NAMES = Parsed("TERM,TERM,...", _names)
+AMOUNTS = Parsed("TERM=NUMBER,...", _amounts)
+INTERVAL = Parsed("LOW:HIGH", _interval)
+BOUND = Parsed("TERM=LOW:HIGH", _bound)
+_REFERENCE = Parsed("FACTOR=LEVEL", _setting)
+NUMBER = Parsed("NUMBER", _whole_or_real)
+SOLVER_OPTION = Parsed("NAME=VALUE", _solver_option)
 
 
 class Flag(click.Option):
@@ -30,14 +92,6 @@ class Command(click.Command):
         for heading, entries in groups.items():
             with formatter.section(heading):
                 formatter.write_dl(entries, col_max=28)
-
-
-def subcommand(*parameters: click.Parameter, name: str | None = None) -> Callable[[Any], Command]:
-    return click.command(name, cls=Command, params=list(parameters))
-
-
-def choice(*names: str) -> dict[str, Any]:
-    return {"type": click.Choice(names)}
 
 
 def _as_dict(ctx: click.Context, flag: click.Parameter, pairs: Sequence[tuple[str, Any]]) -> Any:
@@ -75,12 +129,12 @@ TERMS = (
     _terms("--exclude", "TERM", "Leave a column or term out. Repeatable.", multiple=True),
     _terms("--factors --factor", "COLUMN", "Take a column as a factor. Repeatable.", multiple=True),
     _terms("--split-factors", "", "Make each column of a factor a term of its own."),
-    _terms("--reference", "", "A factor's reference level. Repeatable.", **_pairs(values.LEVEL)),
+    _terms("--reference", "", "A factor's reference level. Repeatable.", **_pairs(_REFERENCE)),
     _terms(
         "--hierarchy",
         "",
         "Which main effects an interaction needs. Default: strong.",
-        **choice("strong", "weak", "none"),
+        type=click.Choice(["strong", "weak", "none"]),
     ),
     _terms("--weights", "COLUMN", "A column of precision weights."),
     _terms("--intercept/--no-intercept", "", "Default: an intercept."),
@@ -96,20 +150,20 @@ TERMS = (
 _rules = partial(Flag, "Rules (those that name terms are repeatable)")
 RULES = (
     _rules("--rules", "FILE", "A TOML file of rules. Repeatable.", multiple=True),
-    _rules("--requires", "A B,C", "A only with B and C.", **_each(str, values.NAMES)),
-    _rules("--together", "A,B", "All of these terms or none.", **_each(values.NAMES)),
-    _rules("--at-most", "N A,B", "At most N of these terms.", **_each(int, values.NAMES)),
-    _rules("--at-least", "N A,B", "At least N of these terms.", **_each(int, values.NAMES)),
+    _rules("--requires", "A B,C", "A only with B and C.", **_each(str, NAMES)),
+    _rules("--together", "A,B", "All of these terms or none.", **_each(NAMES)),
+    _rules("--at-most", "N A,B", "At most N of these terms.", **_each(int, NAMES)),
+    _rules("--at-least", "N A,B", "At least N of these terms.", **_each(int, NAMES)),
     _rules(
         "--budget",
         "LIMIT A=2,B=5",
         "A limit on the terms' total cost.",
-        **_each(float, values.AMOUNTS),
+        **_each(float, AMOUNTS),
     ),
     _rules("--max-correlation", "R", "No two terms correlated above R.", type=float),
     _rules("--min-size", "K", "At least K terms; 1 rules out the intercept alone.", type=int),
 )
-CANDIDATES = (*TERMS, *RULES, *READING)
+CANDIDATES = (FILE, *TERMS, *RULES, *READING)
 
 question = partial(Flag, "Question")
 SIZE = question("--size", "K", "Exactly K terms.", type=int)
@@ -121,7 +175,7 @@ _CRITERION = question(
     f"{', '.join(CRITERIA)} or cv. Default: bic, or ebicc where bic would admit noise.",
 )
 VARIANCE = question("--variance", "S2", "The error variance for Cp.", type=float)
-CV = question("--cv", "FOLDS", "A number of folds, or a share to hold out.", type=values.NUMBER)
+CV = question("--cv", "FOLDS", "A number of folds, or a share to hold out.", type=NUMBER)
 ONE_SE = question("--one-se", "", "Choose the smallest model within one standard error.")
 SAMPLE_SIZE = question("--sample-size", "N", "The criteria's n, if weights count rows.", type=int)
 NBEST = question("--nbest", "N", "Prove the top N models, not only the best.", type=int)
@@ -131,20 +185,22 @@ QUESTION = (SIZE, MAX_SIZE, _CRITERION, VARIANCE, CV, ONE_SE)
 _objective = partial(Flag, "Objective")
 OBJECTIVE = (
     _objective("--ridge", "LAMBDA", "A ridge penalty. Repeat it for cv to choose.", **_each(float)),
-    _objective("--loss", "", "Default: squared.", **choice("squared", "absolute")),
+    _objective("--loss", "", "Default: squared.", type=click.Choice(["squared", "absolute"])),
     _objective(
         "--bounds",
         "",
         "Limit a coefficient; either end may be left out. Repeatable.",
-        **_pairs(values.BOUND),
+        **_pairs(BOUND),
     ),
     _objective(
         "--constraints --constraint",
         "A=1,B=-1 LOW:HIGH",
         "Limit a weighted sum of coefficients. Repeatable.",
-        **_each(values.AMOUNTS, values.INTERVAL),
+        **_each(AMOUNTS, INTERVAL),
     ),
 )
+
+PROBLEM = (*CANDIDATES, *OBJECTIVE)
 
 solver = partial(Flag, "Solver")
 FORMULATION = solver("--formulation", "NAME", "The mixed-integer model, for a Pyomo solver.")
@@ -159,7 +215,7 @@ _TUNING = (
         "--solver-option --solver-options solver_options",
         "",
         "Passed on to the solver. Repeatable.",
-        **_pairs(values.SOLVER_OPTION),
+        **_pairs(SOLVER_OPTION),
     ),
     solver("--warm-start/--no-warm-start", "", "Default: heuristics supply the first models."),
 )
@@ -189,3 +245,4 @@ PLOT = output("--plot", "FILE", "Draw the main plot to a .png, .svg or .pdf file
 CSV = output("-o --output", "FILE", "Write the table to a CSV file.")
 PRINTED = (JSON, QUIET)
 PICTURED = (*PRINTED, REPORT, PLOT)
+TABULATED = (*PICTURED, CSV)

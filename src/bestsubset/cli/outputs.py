@@ -4,7 +4,6 @@ import json
 import shlex
 import sys
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from pathlib import Path
 from shutil import get_terminal_size
@@ -15,8 +14,7 @@ import click
 from bestsubset.cli import flags
 from bestsubset.cli.inputs import Keywords, take
 from bestsubset.cli.interrupts import INTERRUPTED, keeping_the_result
-from bestsubset.cli.progress import ProgressLine, progress_line
-from bestsubset.cli.streams import emit, is_terminal, tell
+from bestsubset.cli.terminal import emit, is_terminal, tell
 from bestsubset.errors import InputError, in_flags
 from bestsubset.files import check_writable, write_text
 
@@ -40,7 +38,7 @@ class Outputs:
     @classmethod
     def take(cls, keywords: Keywords) -> "Outputs":
         """Remove the output flags, and refuse a path that cannot or must not be written."""
-        outputs = cls(**take(keywords, (*flags.PICTURED, flags.SAVE, flags.CSV)))
+        outputs = cls(**take(keywords, (*flags.TABULATED, flags.SAVE)))
         if outputs.plot is not None and Path(outputs.plot).suffix.lower() not in _PICTURES:
             raise InputError("`plot` must end in {}: {}.", " or ".join(_PICTURES), outputs.plot)
         targets = [outputs.save, outputs.report, outputs.plot, outputs.output]
@@ -54,9 +52,6 @@ class Outputs:
                 raise InputError(f"Cannot write {target}: this command has another use for it.")
             used.append(Path(target).expanduser())
         return outputs
-
-    def progress(self) -> AbstractContextManager[ProgressLine]:
-        return progress_line(self.quiet)
 
     def deliver(self, result: Any) -> int:
         """Print a result of the API and write its files. Returns the exit code."""
@@ -78,11 +73,10 @@ class Outputs:
                 width = get_terminal_size().columns if terminal else WIDTH
                 emit(body(document, width, colour=terminal, flagged=True) + "\n")
         finally:
-            for note in document.notes:
-                self.note(note)
+            self.note(*document.notes)
 
-    def note(self, text: str) -> None:
-        if not self.quiet:
+    def note(self, *notes: str) -> None:
+        for text in () if self.quiet else notes:
             tell(f"Note: {in_flags(text)}")
 
     def write_table(self, frame: "pd.DataFrame") -> None:
@@ -110,6 +104,7 @@ class Outputs:
             yield lambda: save_main_plot(record, plot)
 
 
+@keeping_the_result()
 def attempt_all(steps: Iterable[Callable[[], None]]) -> None:
     """Raises only after every step has had its turn."""
     failures = []

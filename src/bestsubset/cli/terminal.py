@@ -1,14 +1,14 @@
-"""One line on a terminal that shows how far the work is."""
+"""Results go to standard output; notes and the line of progress go to standard error."""
 
 import os
 import sys
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager
-from typing import TYPE_CHECKING
+from contextlib import contextmanager, suppress
+from typing import TYPE_CHECKING, TextIO
 
-from bestsubset.cli.streams import is_terminal, tell
-from bestsubset.report.plain import number, percent
+from bestsubset.errors import InputError
+from bestsubset.report.plain import number, percent, visible
 
 if TYPE_CHECKING:
     from rich.text import Text
@@ -17,6 +17,38 @@ if TYPE_CHECKING:
 
 _QUIET_SECONDS = 0.4  # work that ends sooner shows nothing
 _ERASE_LINE = "\r\x1b[2K"
+
+
+def emit(text: str) -> None:
+    """A reader that has left, as `head` does, has had all that it wants: that is no failure."""
+    try:
+        _write(sys.stdout, text)
+    except BrokenPipeError:
+        pass
+    except OSError as error:
+        raise InputError(f"Cannot write to standard output: {error.strerror}.") from error
+
+
+def tell(message: str) -> None:
+    """One line. A message that cannot be shown must not cost the result."""
+    with suppress(OSError):
+        _write(sys.stderr, f"{visible(message)}\n")
+
+
+def is_terminal(stream: TextIO | None) -> bool:
+    return stream is not None and stream.isatty()
+
+
+def _write(stream: TextIO | None, text: str) -> None:
+    if stream is None:  # closed when the process started
+        return
+    try:
+        stream.write(text)
+        stream.flush()
+    except OSError:
+        # Python flushes again at exit, and would report the same failure with a traceback.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())
+        raise
 
 
 class ProgressLine:
