@@ -3,6 +3,8 @@
 import math
 from dataclasses import dataclass
 
+import numpy as np
+
 from bestsubset.losses.criteria import Criterion
 from bestsubset.search.deadline import Deadline, Stop
 from bestsubset.search.goal import Goal
@@ -66,3 +68,9 @@ def check_search(solve, problem, options, criteria=(), nbest=1, sizes=None):
             for model in models
         }
         check_ranking(incumbents.by_criterion, outcome.overall, values, name)
+
+
+def coded_rows(coding, rows):
+    """The matrix by which a model predicts these rows, one column at a time."""
+    units = np.eye(len(coding.column_names))
+    return np.column_stack([coding.combine(rows, unit) for unit in units])

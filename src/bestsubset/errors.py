@@ -3,9 +3,10 @@
 A message is a full sentence, unless it starts with a keyword, and names its cause.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterable
 from typing import Any
 
+_LONGEST_QUOTE = 60
 _READ_OPTIONS = ("sep", "decimal", "encoding", "na", "sheet", "skip_rows", "header")
 
 
@@ -76,8 +77,22 @@ def keyword(name: str) -> Message:
     return name if isinstance(name, Message) else Message(f"`{name}`")
 
 
-def joined(separator: str, parts: Sequence[object]) -> Message:
-    return Message(separator.join(["{}"] * len(parts)), *parts)
+def joined(separator: str, parts: Iterable[str], most: int | None = None) -> Message:
+    """The first few parts, and a count of the rest."""
+    parts = list(parts)
+    shown = parts[:most]
+    rest = f" and {len(parts) - len(shown):,} more" * (len(shown) < len(parts))
+    return Message(separator.join(["{}"] * len(shown)) + rest, *shown)
+
+
+def quoted(text: str) -> str:
+    """A user's text inside a message: short, and with control characters spelt out."""
+    return repr(text if len(text) <= _LONGEST_QUOTE else text[:_LONGEST_QUOTE] + "…")
+
+
+def listed(texts: Iterable[str], most: int = 6) -> str:
+    """The first few of a user's names or values."""
+    return str(joined(", ", map(quoted, texts), most))
 
 
 def message_of(error: BaseException) -> str:

@@ -5,7 +5,7 @@ from collections.abc import Collection
 from numbers import Integral, Real
 from typing import Any
 
-from bestsubset.errors import InputError, keyword
+from bestsubset.errors import InputError, keyword, listed
 
 _SHOWN = 12
 _COMPARED = 20_000
@@ -55,9 +55,7 @@ def unknown(name: str, known: Collection[str], what: str) -> InputError:
     near = near or difflib.get_close_matches(wanted[:200], list(folded)[:_COMPARED], 1)
     if near:
         return InputError(f"There is no {what} {name!r}; did you mean {folded[near[0]]!r}?")
-    shown = ", ".join(repr(other[:60]) for other in list(known)[:_SHOWN])
-    more = f" and {len(known) - _SHOWN:,} more" if len(known) > _SHOWN else ""
-    return InputError(f"There is no {what} {name!r}; the choices are {shown}{more}.")
+    return InputError(f"There is no {what} {name!r}; the choices are {listed(known, _SHOWN)}.")
 
 
 def unused(name: str, taken: set[str]) -> str:

@@ -48,7 +48,7 @@ def messages():
 
 
 def test_messages_are_sentences(messages):
-    python_only = "held_out|measure|rules|statsmodels"
+    python_only = "held_out|measure|statsmodels"
     sentence = re.compile(rf"(?=[A-Z`{{]|({python_only}) ).*[.?}}]", re.DOTALL)
     assert len(messages) > 150
     assert {place: text for place, text in messages.items() if not sentence.fullmatch(text)} == {}

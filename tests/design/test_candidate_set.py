@@ -15,6 +15,7 @@ from bestsubset.design.candidate_set import CandidateSet
 from bestsubset.errors import InputError
 from bestsubset.rules.stated import at_most, max_correlation
 from bestsubset.tables.reading import read_table
+from tests.checks import coded_rows
 from tests.design.tables import flats, notes, rss
 
 TABLE = flats()
@@ -116,7 +117,7 @@ def test_every_kind_of_table_gives_the_same_design(convert):
     assert np.array_equal(candidates.data.x, plain.data.x)
     assert np.array_equal(candidates.data.y, plain.data.y)
     assert np.array_equal(
-        plain.coding.restricted("af").matrix(convert(TABLE)), plain.data.x[:, [0, 2, 3]]
+        coded_rows(plain.coding.restricted("af"), convert(TABLE)), plain.data.x[:, [0, 2, 3]]
     )
 
 
@@ -244,7 +245,7 @@ def test_coded_names_are_unique():
     candidates = CandidateSet(table, "y")
     assert candidates.terms[4:] == ("f[west]", "(Intercept)")
     assert candidates.column_names[3:] == ("f[west] (2)", "g[yes]", "f[west]", "(Intercept) (2)")
-    assert np.array_equal(candidates.coding.matrix(table), candidates.data.x)
+    assert np.array_equal(coded_rows(candidates.coding, table), candidates.data.x)
 
 
 def test_weights_by_name_or_vector():
@@ -320,7 +321,7 @@ def test_a_part_learns_only_from_its_own_rows():
     assert np.allclose(part.data.y, alone.data.y)
     assert part.linear_rules.labels == alone.linear_rules.labels
     held = part.held_out(range(40, 60))
-    assert np.allclose(held.x, alone.coding.matrix(TABLE[40:]))
+    assert np.allclose(held.x, coded_rows(alone.coding, TABLE[40:]))
     seen = TABLE["y"].iloc[[*range(25), 3, 3]]
     assert np.allclose(held.y, (TABLE["y"][40:] - seen.mean()) / seen.std())
 

@@ -8,6 +8,7 @@ import pytest
 from bestsubset.design.candidate_set import CandidateSet
 from bestsubset.design.coding import Coding
 from bestsubset.errors import InputError
+from tests.checks import coded_rows
 from tests.design.tables import flats
 
 TABLE = flats()
@@ -18,21 +19,21 @@ CODING = CANDIDATES.coding
 def test_a_saved_coding_gives_the_fitted_design():
     loaded = Coding.from_dict(json.loads(json.dumps(CODING.to_dict(), allow_nan=False)))
     assert loaded == CODING
-    assert np.array_equal(loaded.matrix(TABLE), CANDIDATES.data.x)
+    assert np.array_equal(coded_rows(loaded, TABLE), CANDIDATES.data.x)
     for row in (0, 7):
-        assert np.allclose(loaded.matrix(TABLE.iloc[row].to_dict()), CANDIDATES.data.x[[row]])
-    assert loaded.matrix(TABLE[:0]).shape == (0, len(CODING.column_names))
+        assert np.allclose(coded_rows(loaded, TABLE.iloc[row].to_dict()), CANDIDATES.data.x[[row]])
+    assert coded_rows(loaded, TABLE[:0]).shape == (0, len(CODING.column_names))
 
 
 def test_only_the_selected_terms_columns_are_needed_in_any_order():
     part = CODING.restricted(["a", "f"])
     new = pd.DataFrame({"junk": [[1], [2]], "f": ["west", "north"], "a": [2, 3], "g": "unseen"})
-    assert part.matrix(new).tolist() == [[2, 0, 1], [3, 0, 0]]
+    assert coded_rows(part, new).tolist() == [[2, 0, 1], [3, 0, 0]]
     assert CODING.restricted([]).combine(new, []).tolist() == [0, 0]
     with pytest.raises(InputError, match="no column 'a'"):
-        part.matrix(new.drop(columns="a"))
+        coded_rows(part, new.drop(columns="a"))
     with pytest.raises(InputError, match=r"need.*'a', 'f'"):
-        part.matrix(new[["g"]])
+        coded_rows(part, new[["g"]])
 
 
 def test_there_is_one_output_row_for_each_input_row():
@@ -41,7 +42,6 @@ def test_there_is_one_output_row_for_each_input_row():
     coefficients = np.arange(len(CODING.column_names), dtype=float)
     combined = CODING.combine(new, coefficients)
     assert np.flatnonzero(np.isnan(combined)).tolist() == [1, 2, 3]
-    assert np.allclose(combined, CODING.matrix(new) @ coefficients, equal_nan=True)
     assert np.allclose(combined[[0, 4, 5]], CANDIDATES.data.x[[0, 4, 5]] @ coefficients)
 
 
@@ -56,13 +56,13 @@ def test_there_is_one_output_row_for_each_input_row():
 )
 def test_a_value_that_cannot_be_coded_is_named(change, message):
     with pytest.raises(InputError, match=message):
-        CODING.matrix(TABLE[:2].assign(**change))
+        coded_rows(CODING, TABLE[:2].assign(**change))
 
 
 def test_an_unseen_combination_of_levels_is_named():
     seen = (TABLE["f"] != "west") | (TABLE["g"] != "yes")
     with pytest.raises(InputError, match="'west', 'yes' in 'f', 'g'"):
-        CandidateSet(TABLE[seen], formula="y ~ f*g").coding.matrix(TABLE)
+        coded_rows(CandidateSet(TABLE[seen], formula="y ~ f*g").coding, TABLE)
 
 
 @pytest.mark.parametrize(
@@ -79,7 +79,7 @@ def test_an_unseen_combination_of_levels_is_named():
 )
 def test_levels_are_recognised_in_another_type_or_spelling(fitted, new):
     coding = CandidateSet({"f": fitted * 3, "y": range(6)}, "y", factors="f").coding
-    assert coding.matrix({"f": new}).tolist() == [[0], [1]]
+    assert coded_rows(coding, {"f": new}).tolist() == [[0], [1]]
 
 
 def test_an_array_is_taken_by_position_only_at_the_fitted_width():
@@ -87,12 +87,12 @@ def test_an_array_is_taken_by_position_only_at_the_fitted_width():
     for fitted in (x, pd.DataFrame(x, columns=list("pqrs"))):
         coding = CandidateSet(fitted, x[:, 0]).coding
         part = Coding.from_dict(coding.restricted(coding.terms[2:3]).to_dict())
-        assert np.array_equal(part.matrix(x), x[:, [2]])
-        assert np.array_equal(part.matrix(pd.DataFrame(x)), x[:, [2]])
+        assert np.array_equal(coded_rows(part, x), x[:, [2]])
+        assert np.array_equal(coded_rows(part, pd.DataFrame(x)), x[:, [2]])
         with pytest.raises(InputError, match="3 columns and no names"):
-            part.matrix(x[:, 1:])
+            coded_rows(part, x[:, 1:])
     with pytest.raises(InputError, match="lack"):
-        CODING.matrix(x)
+        coded_rows(CODING, x)
 
 
 @pytest.mark.parametrize(
@@ -123,7 +123,7 @@ def test_any_damage_is_a_clear_error_or_leaves_a_usable_coding(wrong):
         inner[last] = wrong
         try:
             coding = Coding.from_dict(damaged)
-            assert coding.matrix(TABLE[:3]).shape == (3, len(coding.column_names))
+            assert coded_rows(coding, TABLE[:3]).shape == (3, len(coding.column_names))
         except InputError:
             refused += 1
     assert refused > 50
@@ -134,5 +134,5 @@ def test_a_level_alone_in_a_file_of_new_rows_is_still_that_level(tmp_path, level
     table = {"f": ["1.1", "1", level] * 3, "y": range(9)}
     coding = CandidateSet(table, "y", factors="f", reference={"f": "1"}).coding
     (tmp_path / "new.csv").write_text(f"f,z\n{level},1\n")
-    coded = dict(zip(coding.column_names, coding.matrix(tmp_path / "new.csv")[0], strict=True))
+    coded = dict(zip(coding.column_names, coded_rows(coding, tmp_path / "new.csv")[0], strict=True))
     assert coded == {"f[1.1]": 0, f"f[{level}]": 1}

@@ -12,6 +12,7 @@ import bestsubset as bs
 from bestsubset.design.candidate_set import CandidateSet
 from bestsubset.design.formula import Formula as OurFormula
 from bestsubset.errors import InputError
+from tests.checks import coded_rows
 from tests.design.tables import flats, rss
 
 TABLE = flats()
@@ -94,7 +95,7 @@ def test_transformations_equal_formulaics_on_old_and_new_rows(term):
     theirs = model_matrix(f"0 + {term}", TABLE)
     assert np.allclose(candidates.data.x, theirs)
     new = flats(9, seed=1)
-    assert np.allclose(candidates.coding.matrix(new), theirs.model_spec.get_model_matrix(new))
+    assert np.allclose(coded_rows(candidates.coding, new), theirs.model_spec.get_model_matrix(new))
 
 
 def test_caret_is_a_power_and_whole_numbers_do_not_overflow():
@@ -154,7 +155,7 @@ def test_a_penalty_gets_columns_that_no_reference_level_changes():
     for level in ("north", "west"):
         candidates = CandidateSet(TABLE, formula="y ~ a*f", reference={"f": level}).reference_free()
         block = candidates.data.x[:, candidates.starts[2] :]
-        assert np.array_equal(candidates.coding.matrix(TABLE), candidates.data.x)
+        assert np.array_equal(coded_rows(candidates.coding, TABLE), candidates.data.x)
         spans.append(block @ np.linalg.pinv(block))
     assert np.allclose(*spans)
 

@@ -6,9 +6,10 @@ import numpy as np
 import pandas as pd
 import pytest
 
+from bestsubset.design import restrictions
 from bestsubset.design.candidate_set import CandidateSet
 from bestsubset.errors import InfeasibleError, InputError
-from bestsubset.rules import correlation, counting
+from bestsubset.rules import counting
 from bestsubset.rules.feasibility import Undecided, conflict, permitted_model, permitted_sizes
 from bestsubset.rules.linear_rules import LinearRules, Row
 from bestsubset.rules.stated import (
@@ -174,13 +175,13 @@ def test_the_cap_on_a_factor_uses_its_best_combination_of_levels(monkeypatch):
     table = TABLE.assign(a=TABLE["a"] + 3 * (TABLE["f"] == "north"), h=TABLE["f"] + TABLE["g"])
     means = table.groupby("f")["a"].transform("mean")
     value = np.corrcoef(table["a"], means)[0, 1]
-    monkeypatch.setattr(correlation, "_TERMS_PER_CHUNK", 2)
+    monkeypatch.setattr(restrictions, "_TERMS_PER_CHUNK", 2)
     for cap in (value - 1e-6, value + 1e-6):
         rules = CandidateSet(table, "y", rules=max_correlation(cap)).linear_rules
         assert bool(rules.broken([0, 2])) == (cap < value)
         assert rules.broken([2, 4]) == [f"f and h have correlation 1.000, above the cap of {cap:g}"]
         assert not rules.broken([1, 2, 3])
-    monkeypatch.setattr(correlation, "MOST_PAIRS", 3)
+    monkeypatch.setattr(restrictions, "MOST_PAIRS", 3)
     with pytest.raises(InputError, match="More than 3 pairs"):
         CandidateSet(table, "y", rules=max_correlation(0))
 

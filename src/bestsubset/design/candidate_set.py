@@ -10,20 +10,18 @@ from typing import Any
 import numpy as np
 
 from bestsubset.design.coding import Coding
-from bestsubset.design.matrix import Design, assemble
+from bestsubset.design.model_frame import ModelFrame
+from bestsubset.design.model_matrix import ModelMatrix, assemble
 from bestsubset.design.options import CandidateOptions
-from bestsubset.design.restrictions import TermIndex, stated_rows
-from bestsubset.design.specification import Study
-from bestsubset.errors import InputError
+from bestsubset.design.restrictions import TermIndex, correlation_rows, stated_rows
+from bestsubset.errors import InputError, listed
 from bestsubset.keywords import check_count
 from bestsubset.linalg.observations import Floats, Ints, Observations
 from bestsubset.linalg.weights import check_weights
 from bestsubset.rules import feasibility
-from bestsubset.rules.correlation import correlation_rows
 from bestsubset.rules.counting import Count, count_models
 from bestsubset.rules.linear_rules import LinearRules
 from bestsubset.rules.stated import names_of
-from bestsubset.tables.table import listed
 
 
 class CandidateSet:
@@ -36,30 +34,28 @@ class CandidateSet:
     """
 
     def __init__(self, table: Any, response: Any = None, **keywords: Any) -> None:
-        study = Study(table, response, CandidateOptions.from_keywords(keywords))
-        self.options = options = study.options
-        design = Design(study)
+        model = ModelFrame(table, response, CandidateOptions.from_keywords(keywords))
+        self.options = options = model.options
+        design = ModelMatrix(model)
         self.coding: Coding = design.coding
-        self.data = Observations(design.x, study.y, study.weights, study.intercept)
+        self.data = Observations(design.x, model.y, model.weights, model.intercept)
         check_weights(self.data)
-        self.used_rows: Ints = study.rows.used  # positions in the table
-        self.rows_dropped = study.rows.dropped
-        self.notes = (*study.notes, *set_aside_notes(study.sample.set_aside))
+        self.used_rows: Ints = model.rows.used  # positions in the table
+        self.rows_dropped = model.rows.dropped
+        self.notes = (*model.notes, *set_aside_notes(model.sample.set_aside))
 
         split = {name: list(pieces.values()) for name, pieces in design.pieces.items()}
-        self._index = TermIndex(design.coding, split, study.absent)
+        self._index = TermIndex(design.coding, split, model.absent)
         margins = design.margins()
         self._stated_rows = stated_rows(options, self._index, margins)
         self._variables, self._whole = design.variables, design.whole
-        self._outcome, self._response_recipe = study.outcome, study.response_recipe
+        self._outcome, self._response_recipe = model.outcome, model.response_recipe
         self._parent: CandidateSet | None = None
-        self._facts = {
-            "missing": study.rows.missing,
-            "zero_weight": study.rows.zero_weight,
-            "weights": study.weights_name,
-            "hierarchy": options.hierarchy if margins else None,
-            "set_aside": study.sample.set_aside,
-        }
+        self._rows, self._set_aside = model.rows, model.sample.set_aside
+        self._weights_name, self._hierarchy = (
+            model.weights_name,
+            options.hierarchy if margins else None,
+        )
         feasibility.check_some_model(self.linear_rules)
 
     @property
@@ -178,19 +174,19 @@ class CandidateSet:
 
     def to_dict(self, size: int | None = None, max_size: int | None = None) -> dict[str, Any]:
         """The plain record in which the candidate set states itself."""
-        count, options, facts = self.count(size, max_size), self.options, self._facts
+        count, options = self.count(size, max_size), self.options
         return {
             "response": self.response,
             "rows": {
                 "used": self.data.rows,
                 "dropped": self.rows_dropped,
-                "missing": copy.copy(facts["missing"]),
-                "zero_weight": facts["zero_weight"],
+                "missing": dict(self._rows.missing),
+                "zero_weight": self._rows.zero_weight,
             },
             "intercept": self.data.intercept,
-            "weights": facts["weights"],
+            "weights": self._weights_name,
             "formula": options.formula,
-            "hierarchy": facts["hierarchy"],
+            "hierarchy": self._hierarchy,
             "split_factors": bool(options.split_factors),
             "columns": len(self.column_names),
             "terms": [describe_term(self.coding, term) for term in self.terms],
@@ -201,7 +197,7 @@ class CandidateSet:
                 for name in self.column_names[self.starts[term] : self.starts[term + 1]]
             ],
             "exclude": list(options.exclude),
-            "set_aside": copy.copy(facts["set_aside"]),
+            "set_aside": dict(self._set_aside),
             "rules": [str(rule) for rule in options.rules],
             "min_size": self.min_size,
             "models": {

@@ -11,15 +11,14 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from bestsubset.design.columns import read_quantity
-from bestsubset.design.factors import Factor, as_factor, distinct, label, spelling
-from bestsubset.design.frame import Frame, check_cells
+from bestsubset.design.columns import Factor, as_factor, distinct, label, read_quantity, spelling
+from bestsubset.design.frame import Frame
 from bestsubset.design.recipes import Cell, Factors, Recipe, Variables, checked, has_level
-from bestsubset.errors import InputError
+from bestsubset.errors import InputError, listed, quoted
 from bestsubset.keywords import unknown
 from bestsubset.linalg.compensated import careful_dot
 from bestsubset.linalg.observations import Floats, Ints
-from bestsubset.tables.table import ReadOptions, listed, quoted
+from bestsubset.tables.table import ReadOptions
 
 
 @dataclass(frozen=True)
@@ -89,20 +88,12 @@ class Coding:
         places = {name: self.places[name] for name in part.sources if name in self.places}
         return replace(part, places=places)
 
-    def matrix(self, new_rows: Any) -> Floats:
-        """One coded row for each new row, with NaN where a value that is needed is missing."""
-        frame = self._frame(new_rows)
-        check_cells(frame.rows, len(self.column_names))
-        block, columns, recipes, variables = self._read(frame)
-        matrix = np.zeros((frame.rows, len(self.column_names)), order="F")
-        matrix[:, columns] = block
-        for term, recipe in recipes.items():
-            recipe.fill(matrix[:, self.span(term)], variables, range(frame.rows))
-        return matrix
-
     def combine(self, new_rows: Any, coefficients: Sequence[float] | Floats) -> Floats:
-        """`matrix(new_rows) @ coefficients`, without forming the columns of factors."""
-        frame = self._frame(new_rows)
+        """The coded rows times the coefficients, without forming the columns of factors."""
+        # A Series labelled by the columns' names is one row, as `table.iloc[0]` gives it.
+        if isinstance(new_rows, pd.Series) and new_rows.index.isin(self.sources).any():
+            new_rows = new_rows.to_dict()
+        frame = Frame(new_rows, ReadOptions(levels=self.text_levels), every_row=True)
         values = np.asarray(coefficients, float)
         block, columns, recipes, variables = self._read(frame)
         total = careful_dot(block, values[columns])
@@ -147,12 +138,6 @@ class Coding:
         except (AttributeError, OverflowError, TypeError, ValueError) as error:
             raise InputError(f"The saved coding is damaged: {error}.") from None
         return coding
-
-    def _frame(self, new_rows: Any) -> Frame:
-        """A Series labelled by the columns' names is one row, as `table.iloc[0]` gives it."""
-        if isinstance(new_rows, pd.Series) and new_rows.index.isin(self.sources).any():
-            new_rows = new_rows.to_dict()
-        return Frame(new_rows, ReadOptions(levels=self.text_levels), every_row=True)
 
     def _read(self, frame: Frame) -> tuple[Floats, Ints, dict[str, Recipe], Variables]:
         """The terms that are numeric columns as they stand, their places, and the other terms."""

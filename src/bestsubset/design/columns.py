@@ -1,21 +1,22 @@
-"""What a column is: numbers, a factor, or something to set aside."""
+"""What a column is: numbers, a factor with its levels, or something to set aside."""
 
 import re
+import unicodedata
 from collections import defaultdict
 from collections.abc import Mapping
 from decimal import Decimal
 from numbers import Real
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 import pyarrow as pa
 
-from bestsubset.design.factors import Factor, as_factor, distinct, label, merge_spellings
-from bestsubset.errors import InputError, Message, capital
+from bestsubset.errors import InputError, Message, capital, listed, quoted
 from bestsubset.linalg.observations import Flags, Floats, Ints
 from bestsubset.tables import cells
-from bestsubset.tables.table import listed, quoted
+
+MOST_LEVELS = 10_000
 
 _FEW_CODES = 20
 _PROBE = 200
@@ -26,8 +27,100 @@ _COUNTER = re.compile(
     r"([ _.]?(no|nr|num|number))?\.?",
     re.IGNORECASE,
 )
-_ANY_COUNTER = re.compile(f"{_IDENTIFIER.pattern}|(?i:{_COUNTER.pattern})|{_UNNAMED.pattern}")
+COUNTER_NAME = re.compile(f"{_IDENTIFIER.pattern}|(?i:{_COUNTER.pattern})|{_UNNAMED.pattern}")
 _NINES = [float("9" * whole + "." + "9" * places) for whole in range(2, 11) for places in range(4)]
+_DATES = Message("it holds dates or times; derive a number from it, or name it in `factors`")
+
+
+class Factor(NamedTuple):
+    codes: Ints  # each row's place in `levels`; -1 where missing
+    levels: tuple[str, ...]
+
+    @property
+    def counts(self) -> Ints:
+        return np.bincount(self.codes + 1, minlength=len(self.levels) + 1)[1:]
+
+    def relabelled(self, labels: list[str], order: list[str]) -> "Factor":
+        """With a new label for each level. Labels left out of `order` become missing."""
+        places = {label: place for place, label in enumerate(order)}
+        moves = np.array([*(places.get(label, -1) for label in labels), -1], np.intp)
+        return Factor(moves[self.codes], tuple(order))
+
+    def on_rows(self, rows: Ints | slice) -> "Factor":
+        """Only these rows, and only the levels that they have."""
+        part = Factor(self.codes[rows], self.levels)
+        present = part.counts > 0
+        if present.all():
+            return part
+        return part.relabelled(list(self.levels), [self.levels[i] for i in np.flatnonzero(present)])
+
+
+def label(value: Any) -> str:
+    """A level's name, which is the same for 4, 4.0 and ' 4'."""
+    if isinstance(value, bytes):
+        value = value.decode(errors="replace")
+    if isinstance(value, str):
+        return " ".join(unicodedata.normalize("NFC", value).split())
+    whole = isinstance(value, float | np.floating) and float(value).is_integer()
+    return str(int(value) if whole and abs(float(value)) < 1e16 else value)
+
+
+def spelling(level: str) -> str:
+    """What is left of a level when case, width and a final full stop are set aside."""
+    return re.sub(r"(?<=[^\W\d])\.$", "", unicodedata.normalize("NFKC", level).casefold())
+
+
+def distinct(column: pd.Series, name: str) -> tuple[Ints, list[Any]]:
+    """Each row's place among the column's values, and those values."""
+    if isinstance(column.dtype, pd.CategoricalDtype):
+        return column.cat.codes.to_numpy(np.intp), column.cat.categories.tolist()
+    try:
+        codes, values = column.array.factorize()
+    except (TypeError, NotImplementedError):
+        raise InputError(f"Column {quoted(name)} holds lists or objects; exclude it.") from None
+    return np.asarray(codes, np.intp), values.tolist()
+
+
+def as_factor(codes: Ints, values: list[Any], in_order: bool = False) -> Factor:
+    """Levels are sorted, numbers by value, unless they came in an order. Blanks are missing."""
+    labels = [label(value) for value in values]
+    order = labels
+    if not in_order:
+        by_value = all(isinstance(value, Real) for value in values)
+        order = [label(value) for value in sorted(values)] if by_value else sorted(labels)
+    return Factor(codes, ()).relabelled(labels, list(filter(None, dict.fromkeys(order))))
+
+
+def merge_spellings(factor: Factor, name: str, declared: bool, notes: list[str]) -> Factor:
+    """Join `north` to `North`. Short codes such as `Aa` and `AA` may be meant to differ."""
+    groups = defaultdict(list)
+    for level in factor.levels:
+        groups[spelling(level)].append(level)
+    clashes = [group for group in groups.values() if len(group) > 1]
+    if not clashes:
+        return factor
+    shown = "; ".join(listed(group) for group in clashes[:3])
+    if declared:
+        notes.append(f"In {quoted(name)}, levels that differ only in case are kept apart: {shown}.")
+        return factor
+    if not all(_is_word(level) for group in clashes for level in group):
+        raise InputError(
+            f"Column {quoted(name)} has levels that differ only in case: {shown}; make them the "
+            + Message("same, or keep them apart by naming the column in `factors`.")
+        )
+    notes.append(
+        f"In {quoted(name)}, levels that differ only in case or punctuation were merged: {shown} "
+        + Message("(naming the column in `factors` keeps them apart).")
+    )
+    counts = dict(zip(factor.levels, factor.counts.tolist(), strict=True))
+    labels = [max(groups[spelling(level)], key=counts.__getitem__) for level in factor.levels]
+    return factor.relabelled(labels, sorted(set(labels)))
+
+
+def _is_word(level: str) -> bool:
+    words = re.findall(r"[^\W\d_]+", level)
+    usual = all(word in (word.lower(), word.upper(), word.capitalize()) for word in words)
+    return usual and (len(spelling(level)) > 2 or spelling(level) in ("no", "ok"))
 
 
 class SetAside(Exception):
@@ -50,7 +143,7 @@ def read_column(column: pd.Series, name: str, declared: bool, notes: list[str]) 
     if inferred:
         if values and all(map(_is_number, values)):
             return _spread(np.array(values, float), codes)
-        if are_dates(values):
+        if cells.are_dates(map(label, values[:_PROBE])):
             raise SetAside(_DATES)
         numbers = _numbers_in_text(codes, values, name, notes)
         if numbers is not None:
@@ -58,9 +151,8 @@ def read_column(column: pd.Series, name: str, declared: bool, notes: list[str]) 
     if not declared:
         _check_not_identifier(codes)
     factor = as_factor(codes, values, categorical)
-    if len(factor.levels) < sum(
-        1 for value in values if not isinstance(value, str) or value.strip()
-    ):
+    filled = [value for value in values if not isinstance(value, str) or value.strip()]
+    if len(factor.levels) < len(filled):
         notes.append(f"In {quoted(name)}, levels that differ only in spaces or form were merged.")
     return merge_spellings(factor, name, not inferred, notes)
 
@@ -81,14 +173,6 @@ def read_quantity(column: pd.Series, what: str, notes: list[str]) -> Floats:
     if found:
         notes.append(f"Read {listed(found)} as missing in {what}.")
     return _spread(numbers.values, codes)
-
-
-def are_dates(values: list[Any]) -> bool:
-    return cells.are_dates(label(value) for value in values[:_PROBE])
-
-
-def may_number_rows(name: str) -> bool:
-    return _ANY_COUNTER.fullmatch(name) is not None
 
 
 def numbers_rows(name: str, values: Floats, first: bool) -> bool:
@@ -124,17 +208,11 @@ def check_no_missing_code(columns: Mapping[str, Floats]) -> None:
     for code, counts in found.items():
         if (times := sum(counts.values())) > 1:
             raise InputError(
-                "{} appears {:,} times in {}, far from the other values, and looks like "
-                "a code for a missing value. Give `na={}` to read it as missing (in a "
-                "DataFrame, replace it by NaN), or fit it as data with `keep_codes`.",
-                label(code),
-                times,
-                listed(counts),
-                label(code),
+                f"{label(code)} appears {times:,} times in {listed(counts)}, far from the other "
+                "values, and looks like a code for a missing value. "
+                + Message("Give `na={}` to read it as missing (in a DataFrame, ", label(code))
+                + Message("replace it by NaN), or fit it as data with `keep_codes`.")
             )
-
-
-_DATES = Message("it holds dates or times; derive a number from it, or name it in `factors`")
 
 
 def _is_number(value: Any) -> bool:
@@ -158,11 +236,7 @@ def _texts(values: list[Any]) -> tuple[pa.Array, list[str]]:
 def _parse(texts: pa.Array, what: str) -> cells.Numbers | None:
     numbers = cells.infer_numbers(texts)
     if numbers and cells.contains(texts, ",") and numbers.with_commas():
-        raise InputError(
-            "{} holds text such as '1,234', where the comma could set off decimals or "
-            "thousands; convert it to numbers, or read its file with `decimal`.",
-            capital(what),
-        )
+        raise InputError(f"{capital(what)} " + cells.two_readings(texts) + ".")
     return numbers
 
 
@@ -196,10 +270,10 @@ def _check_not_mostly_numbers(texts: pa.Array, codes: Ints, what: str) -> None:
     counted = numeric if numeric.sum() > _FEW_CODES else numeric & bare
     if counts[counted].sum() > known / 2 or counted.sum() > max(10, len(texts) / 2):
         raise InputError(
-            "{} is mostly numbers, but {}; mend it, give that text to `na` if it means "
-            "missing, or name the column in `factors` or `exclude`.",
-            capital(what),
-            _strays(texts, codes),
+            f"{capital(what)} is mostly numbers, but {_strays(texts, codes)}; mend it, give that "
+            + Message(
+                "text to `na` if it means missing, or name the column in `factors` or `exclude`."
+            )
         )
 
 
@@ -226,10 +300,6 @@ def _check_not_identifier(codes: Ints) -> None:
     levels, rows = np.count_nonzero(counts), counts.sum()
     if levels == rows > 2 or (levels > rows / 2 and levels > 10):
         raise SetAside(
-            Message(
-                "it looks like an identifier, with {:,} values in {:,} rows; name it in "
-                "`factors` to use it",
-                levels,
-                rows,
-            )
+            f"it looks like an identifier, with {levels:,} values in {rows:,} rows; "
+            + Message("name it in `factors` to use it")
         )

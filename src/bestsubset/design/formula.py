@@ -12,11 +12,10 @@ from formulaic.errors import FormulaicError
 from formulaic.parser import DefaultOperatorResolver, types
 from formulaic.parser.types import Factor, Operator, OrderedSet, Term, Token
 
-from bestsubset.design.factors import label
+from bestsubset.design.columns import label
 from bestsubset.design.recipes import MOST_DEGREE, UNARY, Expression, checked
 from bestsubset.design.terms import Part
-from bestsubset.errors import InputError, Message, message_of
-from bestsubset.tables.table import quoted
+from bestsubset.errors import InputError, Message, message_of, quoted
 
 MOST_TERMS = 200_000
 MOST_ORDER = 10  # of an interaction

@@ -10,11 +10,11 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
-from bestsubset.errors import InputError, capital
+from bestsubset.errors import InputError, capital, quoted
 from bestsubset.keywords import unknown
 from bestsubset.linalg.observations import Floats
 from bestsubset.tables.reading import read_table
-from bestsubset.tables.table import Dataset, ReadOptions, quoted
+from bestsubset.tables.table import Dataset, ReadOptions
 
 MOST_COLUMNS = 1_000_000
 MOST_CELLS = 1_000_000_000  # of a design that has to be built; a user's own array may be larger
@@ -71,10 +71,9 @@ class Frame:
         # A slice is a view.
         part = self.data.iloc[:, slice(run.start, run.stop) if places == list(run) else places]
         try:
-            values = part.to_numpy(np.float64)
+            return part.to_numpy(np.float64)
         except (TypeError, ValueError):  # a nullable type that holds pd.NA
-            values = part.astype(np.float64).to_numpy()
-        return values
+            return part.astype(np.float64).to_numpy()
 
     def vector(self, given: Any, what: str) -> pd.Series:
         """A vector given beside the table, row for row."""

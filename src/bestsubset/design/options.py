@@ -67,12 +67,12 @@ def _gather_rules(given: dict[str, Any]) -> None:
             rules.append(entry)
         elif isinstance(entry, str | os.PathLike):
             stated = read_rules(entry)
-            rules += stated.rules
+            rules += stated["rules"]
             for name in ("include", "exclude"):
-                given[name] = names_of(given[name] + getattr(stated, name), name)
-            given["min_size"] = max(given["min_size"], stated.min_size)
+                given[name] = names_of(given[name] + stated[name], name)
+            given["min_size"] = max(given["min_size"], stated["min_size"])
         else:
             raise InputError(
-                f"rules takes rules such as at_most(1, [...]) or a TOML file's path, not {entry!r}."
+                f"Give rules such as at_most(1, [...]), or a TOML path, not {entry!r}."
             )
     given["rules"] = tuple(rules)

@@ -13,9 +13,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from bestsubset.errors import InputError
+from bestsubset.errors import InputError, quoted
 from bestsubset.linalg.observations import Floats, Ints
-from bestsubset.tables.table import quoted
 
 Expression = str | float | tuple[Any, ...]
 Input = str | tuple[Any, ...]  # what is read from the rows: a numeric column, or an "is"
@@ -264,7 +263,6 @@ class Recipe:
         rows = np.flatnonzero(slots >= 0)
         for part in range(product.shape[1]):
             out[rows, slots[rows] * product.shape[1] + part] = product[rows, part]
-        out[(variables.cells[self.factors] < 0) | np.isnan(product[:, 0])] = np.nan
 
     def combine(
         self, coefficients: Floats, variables: Variables, rows: int, shares: Floats | None

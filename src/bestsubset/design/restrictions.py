@@ -1,17 +1,27 @@
-"""Forced terms, hierarchy and the user's rules, written as rows on the indicators."""
+"""Forced terms, hierarchy, the user's rules and the cap on correlation, as rows on indicators."""
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from math import inf
+
+import numpy as np
 
 from bestsubset.design.coding import Coding
 from bestsubset.design.options import CandidateOptions
 from bestsubset.design.terms import loose_name
 from bestsubset.errors import InputError, Message
 from bestsubset.keywords import unknown
+from bestsubset.linalg.observations import Ints, Observations
+from bestsubset.linalg.standard_form import StandardForm
 from bestsubset.rules.linear_rules import Row
 from bestsubset.rules.stated import Rule
+
+MOST_COLUMNS = 20_000  # under a cap on correlation
+MOST_PAIRS = 500_000
+
+_ROUNDING = 1e-10
+_TERMS_PER_CHUNK = 256
 
 
 @dataclass(frozen=True, eq=False)
@@ -65,20 +75,16 @@ def stated_rows(
     if options.hierarchy != "none":
         for name, needed in margins.items():
             for choice in [needed] if options.hierarchy == "weak" else [[one] for one in needed]:
-                label = f"{name} requires {' or '.join(choice)} ({options.hierarchy} hierarchy)"
+                why = f"{name} requires {' or '.join(choice)} ({options.hierarchy} hierarchy)"
                 supports = [term for margin in choice for term in index.find(margin)]
-                rows.append(_only_with(index.coding.index[name], supports, label))
+                rows.append(_only_with(index.coding.index[name], supports, why))
     for rule in options.rules:
         rows += _rule_rows(rule, index)
+    label = Message("`min_size` is {}", options.min_size)
     if options.min_size > len(names):
-        raise InputError(
-            "`min_size` is {}, but there are {:,} terms.", options.min_size, len(names)
-        )
+        raise InputError("{}, but there are {:,} terms.", label, len(names))
     if options.min_size:
-        everything = dict.fromkeys(range(len(names)), 1)
-        rows.append(
-            Row(everything, options.min_size, inf, Message("`min_size` is {}", options.min_size))
-        )
+        rows.append(Row(dict.fromkeys(range(len(names)), 1), options.min_size, inf, label))
     return rows
 
 
@@ -114,3 +120,39 @@ def _rule_rows(rule: Rule, index: TermIndex) -> Iterator[Row]:
         yield from (_only_with(term, (), label) for term in dear)
         if costs := {term: costs[term] for term in sorted(costs.keys() - dear) if costs[term]}:
             yield Row(costs, -inf, rule.limit, label)
+
+
+def correlation_rows(
+    data: Observations, starts: Ints, names: Sequence[str], limit: float
+) -> Iterator[Row]:
+    """For blocks it is the largest canonical correlation, which no coding changes."""
+    if starts[-1] > MOST_COLUMNS:
+        raise InputError(
+            "`max_correlation` takes up to {:,} coded columns, not {:,}.", MOST_COLUMNS, starts[-1]
+        )
+    # Correlations are about the mean, with or without an intercept.
+    units = StandardForm(replace(data, intercept=True), starts).columns(np.arange(starts[-1]))
+    pairs = 0
+    for first in range(0, len(names), _TERMS_PER_CHUNK):
+        edges = starts[first:] - starts[first]
+        rest = units[:, starts[first] :]
+        ends = edges[: _TERMS_PER_CHUNK + 1]
+        products = rest[:, : ends[-1]].T @ rest
+        # A block's sum of squares is at least its largest singular value, squared.
+        squares = products**2
+        if len(edges) - 1 < edges[-1]:
+            squares = np.add.reduceat(np.add.reduceat(squares, ends[:-1]), edges[:-1], axis=1)
+        suspects = np.argwhere(np.triu(squares > (limit + _ROUNDING) ** 2, 1))
+        if (pairs := pairs + len(suspects)) > MOST_PAIRS:
+            raise InputError(
+                f"More than {MOST_PAIRS:,} pairs of terms are correlated above {limit:g}, "
+                + Message("the most that `max_correlation` takes; raise it.")
+            )
+        bounds = edges.tolist()
+        for a, b in suspects.tolist():
+            block = products[bounds[a] : bounds[a + 1], bounds[b] : bounds[b + 1]]
+            value = np.linalg.norm(block, 2) if min(block.shape) > 1 else squares[a, b] ** 0.5
+            if value > limit + _ROUNDING:
+                both = f"{names[first + a]} and {names[first + b]}"
+                label = f"{both} have correlation {value:.3f}, above the cap of {limit:g}"
+                yield Row({first + a: 1, first + b: 1}, -inf, 1, label)

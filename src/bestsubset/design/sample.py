@@ -6,17 +6,17 @@ from typing import NamedTuple
 import numpy as np
 
 from bestsubset.design.columns import (
+    COUNTER_NAME,
+    MOST_LEVELS,
+    Factor,
     SetAside,
     may_be_code,
-    may_number_rows,
     numbers_rows,
     read_column,
 )
-from bestsubset.design.factors import MOST_LEVELS, Factor
 from bestsubset.design.frame import Frame
-from bestsubset.errors import InputError, Message, capital, message_of
+from bestsubset.errors import InputError, Message, capital, joined, message_of, quoted
 from bestsubset.linalg.observations import Flags, Floats, Ints
-from bestsubset.tables.table import listed, quoted
 
 # Beyond these, sums of squares and their products leave the range of a double.
 LARGEST = 1e100
@@ -24,6 +24,7 @@ SMALLEST = 1e-100
 _AS_LEVEL = Message(
     "; if a file's NA means 'none' in a column of text, `na=''` keeps it as a level"
 )
+_COUNTS_ROWS = Message("it only numbers the rows; name it in `include` to use it")
 
 
 class RowCounts(NamedTuple):
@@ -39,7 +40,7 @@ class Sample:
     def __init__(self, frame: Frame, names: Sequence[str], declared: Collection[str]) -> None:
         for name in frame.repeated.intersection(names):
             frame.place(name)
-        self.notes = frame.notes
+
         self.set_aside: dict[str, str] = {}
         self.others: dict[str, Floats | Factor] = {}
         places = np.array([frame.places[name] for name in names], np.intp)
@@ -52,7 +53,7 @@ class Sample:
         for name in (names[order] for order in np.flatnonzero(~plain).tolist()):
             try:
                 self.others[name] = read_column(
-                    frame.column(name), name, name in declared, self.notes
+                    frame.column(name), name, name in declared, frame.notes
                 )
             except SetAside as reason:
                 self.set_aside[name] = message_of(reason)
@@ -75,11 +76,9 @@ class Sample:
         return {name: self.numbers(name) for name in names if name in needed}
 
     def set_aside_counters(self, wanted: Collection[str], first: str) -> None:
-        for name in filter(may_number_rows, (*self.in_block, *self._numeric_others())):
+        for name in filter(COUNTER_NAME.fullmatch, (*self.in_block, *self._numeric_others())):
             if name not in wanted and numbers_rows(name, self.numbers(name), name == first):
-                self.set_aside[name] = Message(
-                    "it only numbers the rows; name it in `include` to use it"
-                )
+                self.set_aside[name] = _COUNTS_ROWS
 
     def set_aside_constants(self, keep_ones: bool) -> None:
         """Without an intercept, a constant other than 0 is a term like any other."""
@@ -100,14 +99,11 @@ class Sample:
         """The rows where each of these columns has no value, for those that have any."""
         suspects = [self._block_names[order] for order in np.flatnonzero(np.isnan(self._squares))]
         found = {}
-        for name in (*suspects, *self.others):
-            if name in needed:
-                values = self.others.get(name)
-                gaps = (
-                    values.codes < 0 if isinstance(values, Factor) else np.isnan(self.numbers(name))
-                )
-                if gaps.any():
-                    found[name] = gaps
+        for name in filter(needed.__contains__, (*suspects, *self.others)):
+            values = self.others.get(name)
+            gaps = values.codes < 0 if isinstance(values, Factor) else np.isnan(self.numbers(name))
+            if gaps.any():
+                found[name] = gaps
         return found
 
     def keep_rows(self, rows: Ints) -> None:
@@ -118,15 +114,12 @@ class Sample:
             self.others[name] = values.on_rows(rows) if isinstance(values, Factor) else values[rows]
 
     def check_ranges(self, needed: Collection[str], row_numbers: Ints) -> None:
-        odd = np.flatnonzero(out_of_range(self._squares))
+        odd = np.flatnonzero(~((self._squares < LARGEST**2) & (self._squares > SMALLEST)))
         for name in (*(self._block_names[order] for order in odd), *self.others):
-            if name not in needed:
-                continue
-            values = self.others.get(name)
-            if not isinstance(values, Factor):
-                check_range(self.numbers(name), f"column {quoted(name)}", row_numbers)
-            else:
+            if name in needed and isinstance(values := self.others.get(name), Factor):
                 check_levels(values, name)
+            elif name in needed:
+                check_range(self.numbers(name), f"column {quoted(name)}", row_numbers)
 
 
 def check_levels(factor: Factor, name: str) -> Factor:
@@ -142,11 +135,6 @@ def sums_of_squares(x: Floats) -> Floats:
     """One pass that shows gaps, infinities and wild scales, with no copy."""
     with np.errstate(all="ignore"):
         return np.einsum("ij,ij->j", x, x)
-
-
-def out_of_range(squares: Floats) -> Flags:
-    """Columns that `check_range` may refuse."""
-    return ~((squares < LARGEST**2) & (squares > SMALLEST))
 
 
 def check_range(values: Floats, what: str, row_numbers: Ints) -> None:
@@ -192,23 +180,17 @@ def fix_rows(
     if len(used) < 2:
         cause = f"; missing values are in {gap_list(missing)}" if missing else ""
         cause += f"; {zero_weight.sum():,} rows have weight 0" if zero_weight.any() else ""
-        cause += (
-            Message(". Leave out the worst columns with `exclude`{}", _AS_LEVEL) if missing else ""
-        )
+        cause += Message(". Give the worst columns to `exclude`{}", _AS_LEVEL) if missing else ""
         raise InputError(f"A fit needs 2 rows or more, and has {len(used)}" + cause + ".")
     if offered - len(used) > max_dropped * offered:
         at_fault = {name: count for name, count in missing.items() if name in predictors}
         raise InputError(
-            "{:,} of {:,} rows would be dropped for missing values in {}; exclude the "
-            "worst of these columns, or allow the loss with `max_dropped=1`{}.",
-            offered - len(used),
-            offered,
-            gap_list(at_fault),
-            _AS_LEVEL,
+            f"{offered - len(used):,} of {offered:,} rows would be dropped for missing values in "
+            f"{gap_list(at_fault)}; exclude the worst of these columns, or allow the loss with "
+            + Message("`max_dropped=1`{}.", _AS_LEVEL)
         )
     return RowCounts(used, len(complete) - len(used), missing, int(zero_weight.sum()))
 
 
-def gap_list(missing: dict[str, int], most: int = 8) -> str:
-    shown = ", ".join(f"{listed([name])} ({missing[name]:,})" for name in list(missing)[:most])
-    return shown + (f" and {len(missing) - most:,} more columns" if len(missing) > most else "")
+def gap_list(missing: dict[str, int]) -> str:
+    return joined(", ", (f"{quoted(name)} ({count:,})" for name, count in missing.items()), 8)

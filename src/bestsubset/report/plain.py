@@ -67,7 +67,4 @@ def counted(count: int, noun: str) -> str:
 
 
 def listed(names: Iterable[str], limit: int | None = None) -> str:
-    names = list(names)
-    if limit is not None and len(names) > limit:
-        return joined(", ", names[:limit]) + f" and {len(names) - limit:,} more"
-    return joined(", ", names)
+    return joined(", ", names, limit)

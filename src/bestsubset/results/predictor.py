@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from bestsubset.design.coding import Coding
-from bestsubset.design.matrix import INTERCEPT
+from bestsubset.design.model_matrix import INTERCEPT
 from bestsubset.errors import InputError
 from bestsubset.files import FilePath, read_record, write_text
 from bestsubset.linalg.observations import Floats

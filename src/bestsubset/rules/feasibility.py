@@ -102,10 +102,10 @@ def _no_model(rules: LinearRules, sizes: Sequence[int]) -> InfeasibleError:
         return InfeasibleError(
             f"There is no model{which}: there are {rules.matrix.shape[1]} terms."
         )
-    more = f"; and {len(labels) - _LABELS_SHOWN:,} more" if len(labels) > _LABELS_SHOWN else ""
+
     what = "these rules together" if len(labels) > 1 else "this rule"
     return InfeasibleError(
-        f"No model{which} meets {what}: " + joined("; ", labels[:_LABELS_SHOWN]) + f"{more}."
+        f"No model{which} meets {what}: " + joined("; ", labels, _LABELS_SHOWN) + "."
     )
 
 
@@ -172,12 +172,11 @@ def _solve(rules: LinearRules, low: int, high: int, deadline: float) -> tuple[in
     dense = len(rules) > max(_MANY_ROWS, 10 * terms) and not rules.broken(rules.forced.tolist())
     if dense or time.monotonic() >= deadline:
         raise undecided
-    scales = abs(rules.matrix).max(axis=1).toarray().ravel()
-    scales[scales == 0] = 1.0
-    scaled = sparse.diags_array(1 / scales) @ rules.matrix[:, ruled]
+
+    scaled = sparse.diags_array(1 / rules.scales) @ rules.matrix[:, ruled]
     matrix = sparse.vstack([scaled, sparse.csr_array(np.ones((1, len(ruled))))], format="csr")
-    lower = np.append(rules.lower / scales, low - len(free))
-    upper = np.append(rules.upper / scales, high)
+    lower = np.append(rules.lower / rules.scales, low - len(free))
+    upper = np.append(rules.upper / rules.scales, high)
 
     zeros, columns = np.zeros(len(ruled)), np.arange(len(ruled), dtype=np.int32)
     highs = load_program(zeros, (zeros, zeros + 1), matrix, (lower, upper))

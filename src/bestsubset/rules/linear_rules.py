@@ -57,9 +57,16 @@ class LinearRules:
         return len(self.labels)
 
     @cached_property
+    def scales(self) -> Floats:
+        """Each row's largest coefficient, or 1 if it has none."""
+        matrix, scales = self.matrix.tocoo(), np.zeros(len(self))
+        np.maximum.at(scales, matrix.row, np.abs(matrix.data))
+        return np.where(scales == 0, 1.0, scales)
+
+    @cached_property
     def limits(self) -> tuple[Floats, Floats]:
         """`lower` and `upper`, widened by the tolerance."""
-        slack = RULE_TOLERANCE * abs(self.matrix).max(axis=1).toarray() if self.matrix.nnz else 0.0
+        slack = RULE_TOLERANCE * self.scales
         return self.lower - slack, self.upper + slack
 
     @cached_property
@@ -86,11 +93,9 @@ class Violations:
         matrix = rules.matrix.tocoo()
         self._terms = matrix.shape[1]
         self._rows, self._owners = matrix.row, matrix.col
-        scales = np.zeros(len(rules))
-        np.maximum.at(scales, matrix.row, np.abs(matrix.data))
-        scales[scales == 0] = 1.0
-        self._values = matrix.data / scales[matrix.row]
-        self._lower, self._upper = (limit / scales for limit in rules.limits)
+
+        self._values = matrix.data / rules.scales[matrix.row]
+        self._lower, self._upper = (limit / rules.scales for limit in rules.limits)
 
     def of(self, terms: Ints) -> float:
         if not len(self._lower):

@@ -1,15 +1,14 @@
 """Rules on which terms may be in a model together, as users state them in Python or in TOML."""
 
 import math
-import os
 import tomllib
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from numbers import Real
-from typing import Any, Literal, NamedTuple
+from typing import Any, Literal
 
-from bestsubset.errors import InputError, Message, keyword
-from bestsubset.files import read_record
+from bestsubset.errors import InputError, Message, joined, keyword
+from bestsubset.files import FilePath, read_record
 from bestsubset.keywords import check_count, unknown
 
 Names = str | Iterable[str]
@@ -28,13 +27,14 @@ class Rule:
     costs: tuple[float, ...] = ()
 
     def __str__(self) -> str:
-        limit = f"{self.limit:.12g}"
+        limit, terms = f"{self.limit:.12g}", joined(", ", self.terms, _NAMES_SHOWN)
+        needed = joined(", ", self.terms[1:], _NAMES_SHOWN)
         return {
-            "requires": f"{_joined(self.terms[:1])} requires {_joined(self.terms[1:])}",
-            "together": f"all or none of {_joined(self.terms)}",
-            "at_most": f"at most {limit} of {_joined(self.terms)}",
-            "at_least": f"at least {limit} of {_joined(self.terms)}",
-            "budget": f"a budget of {limit} for {_joined(self.terms)}",
+            "requires": f"{''.join(self.terms[:1])} requires {needed}",
+            "together": f"all or none of {terms}",
+            "at_most": f"at most {limit} of {terms}",
+            "at_least": f"at least {limit} of {terms}",
+            "budget": f"a budget of {limit} for {terms}",
             "max_correlation": f"no two terms correlated above {limit}",
         }[self.kind]
 
@@ -56,16 +56,12 @@ def together(terms: Names) -> Rule:
 
 def at_most(count: int, terms: Names) -> Rule:
     """A model has no more than `count` of these terms."""
-    return Rule(
-        "at_most", _some(terms, "at_most"), check_count(Message("The count of `at_most`"), count)
-    )
+    return _counting("at_most", count, terms)
 
 
 def at_least(count: int, terms: Names) -> Rule:
     """A model has `count` or more of these terms."""
-    return Rule(
-        "at_least", _some(terms, "at_least"), check_count(Message("The count of `at_least`"), count)
-    )
+    return _counting("at_least", count, terms)
 
 
 def budget(limit: float, costs: Mapping[str, float]) -> Rule:
@@ -100,6 +96,10 @@ def names_of(given: Any, what: str) -> tuple[str, ...]:
     return tuple(dict.fromkeys(map(str, names)))
 
 
+def _counting(kind: Kind, count: int, terms: Names) -> Rule:
+    return Rule(kind, _some(terms, kind), check_count("The count of " + keyword(kind), count))
+
+
 def _some(terms: Names, what: str) -> tuple[str, ...]:
     if not (names := names_of(terms, what)):
         raise InputError(keyword(what) + " names no term.")
@@ -112,11 +112,6 @@ def _amount(value: Any, what: str) -> float:
     return float(value)
 
 
-def _joined(names: tuple[str, ...]) -> str:
-    hidden = len(names) - _NAMES_SHOWN
-    return ", ".join(names[:_NAMES_SHOWN]) + (f" and {hidden:,} more" if hidden > 0 else "")
-
-
 _TABLES: dict[str, tuple[Callable[..., Rule], tuple[str, ...]]] = {
     "requires": (requires, ("term", "needs")),
     "together": (together, ("terms",)),
@@ -127,14 +122,8 @@ _TABLES: dict[str, tuple[Callable[..., Rule], tuple[str, ...]]] = {
 _KEYS = (*_TABLES, "max_correlation", "include", "exclude", "min_size")
 
 
-class RulesFile(NamedTuple):
-    rules: tuple[Rule, ...]
-    include: tuple[str, ...]
-    exclude: tuple[str, ...]
-    min_size: int
-
-
-def read_rules(path: str | os.PathLike[str]) -> RulesFile:
+def read_rules(path: FilePath) -> dict[str, Any]:
+    """The keywords that a TOML file states: rules, include, exclude and min_size."""
     try:
         return _parse(tomllib.loads(read_record(path).decode("utf-8-sig")))
     except (OSError, ValueError, RecursionError) as error:
@@ -142,7 +131,7 @@ def read_rules(path: str | os.PathLike[str]) -> RulesFile:
         raise InputError(f"Cannot use the rules file {str(path)!r}: {cause}.") from None
 
 
-def _parse(document: dict[str, Any]) -> RulesFile:
+def _parse(document: dict[str, Any]) -> dict[str, Any]:
     found = []
     for key, value in document.items():
         if key not in _KEYS:
@@ -155,9 +144,9 @@ def _parse(document: dict[str, Any]) -> RulesFile:
                 if not isinstance(entry, dict) or entry.keys() != set(fields):
                     raise InputError(f"Each [[{key}]] takes exactly {' and '.join(fields)}.")
                 found.append(make(*(entry[field] for field in fields)))
-    return RulesFile(
-        tuple(found),
-        names_of(document.get("include"), "include"),
-        names_of(document.get("exclude"), "exclude"),
-        check_count("min_size", document.get("min_size", 0)),
-    )
+    terms = {key: names_of(document.get(key), key) for key in ("include", "exclude")}
+    return {
+        "rules": found,
+        "min_size": check_count("min_size", document.get("min_size", 0)),
+        **terms,
+    }

@@ -13,10 +13,10 @@ import clevercsv
 import pyarrow as pa
 import pyarrow.csv
 
-from bestsubset.errors import Message
+from bestsubset.errors import Message, quoted
 from bestsubset.tables.cells import Cells
-from bestsubset.tables.layout import HEAD_ROWS, Record, as_dataset, filled, find_header, is_remark
-from bestsubset.tables.table import Dataset, ReadOptions, Unreadable, quoted
+from bestsubset.tables.layout import HEAD_ROWS, Fields, as_dataset, filled, find_header, is_remark
+from bestsubset.tables.table import Dataset, ReadOptions, Unreadable
 
 MOST_FILE_COLUMNS = 500_000
 
@@ -60,15 +60,13 @@ def as_utf8(raw: bytes, encoding: str | None, notes: list[str]) -> bytes:
     name = encoding
     name = name or chardet.detect(raw, max_bytes=len(raw), include_encodings=_ENCODINGS)["encoding"]
     if name is None:
-        raise Unreadable(
-            Message("it is not text, Excel or Parquet; if it is text, give `encoding`")
-        )
+        raise Unreadable(Message("it is not text, Excel or Parquet; for text, give `encoding`"))
     try:
         text = raw.decode(name).encode().removeprefix(codecs.BOM_UTF8)
     except LookupError:
         raise Unreadable(f"there is no text encoding {quoted(name)}") from None
     except UnicodeError:
-        raise Unreadable("it is not {} text; give its encoding with `encoding`", name) from None
+        raise Unreadable("it is not {} text; give its `encoding`", name) from None
     if encoding is None and not name.lower().startswith(("utf", "ascii")):
         notes.append(Message("Read the text as {} (`encoding` sets another).", name))
     return text
@@ -104,7 +102,7 @@ def _end_of_rows(text: bytes, start: int, sep: str, notes: list[str]) -> int:
     return end
 
 
-def _fractions(body: list[Record], options: ReadOptions) -> tuple[set[int], str]:
+def _fractions(body: list[Fields], options: ReadOptions) -> tuple[set[int], str]:
     """Columns that start with fractions beyond doubt, and their decimal mark.
 
     They can be read as numbers straight away, which halves the time and memory of a large file.
@@ -135,7 +133,7 @@ def _lines(text: bytes) -> Iterator[str]:
     return io.TextIOWrapper(io.BytesIO(text), "utf-8", newline="")
 
 
-def _head(text: bytes, sep: str, skipped: int) -> tuple[list[Record], list[int]]:
+def _head(text: bytes, sep: str, skipped: int) -> tuple[list[Fields], list[int]]:
     """The first records, and the bytes at which they start and the last one ends."""
     records, starts = [], [0]
     position = used = 0
@@ -183,7 +181,7 @@ def _split(
         return None
 
 
-def _evened(text: bytes, end: int, sep: str, names: Record, first: int) -> bytes:
+def _evened(text: bytes, end: int, sep: str, names: Fields, first: int) -> bytes:
     """The rows with one field for each name. This is slow, but a bad line is named."""
     width, named, even = len(names), filled(names), io.StringIO()
     writer = csv.writer(even)
@@ -193,13 +191,9 @@ def _evened(text: bytes, end: int, sep: str, names: Record, first: int) -> bytes
             raise Unreadable(f"line {line:,} opens a quote that is never closed")
         if used > width or (used and len(record) < named):
             raise Unreadable(
-                "line {:,} has {:,} fields where the header has {:,}, split at {!r}: {}; "
-                "mend that line, or give `sep` or `skip_rows`",
-                line,
-                len(record),
-                named,
-                sep,
-                quoted(sep.join(record)),
+                f"line {line:,} has {len(record):,} fields where the header has {named:,}, "
+                f"split at {sep!r}: {quoted(sep.join(record))}; "
+                + Message("mend that line, or give `sep` or `skip_rows`")
             )
         if used or len(record) > 1 or width == 1:  # only with one column is an empty line a row
             writer.writerow(record[:used] + [""] * (width - used))
@@ -214,7 +208,7 @@ def _runs_on(cell: object, text: bytes, end: int) -> bool:
     return cell.strip().splitlines()[-1:] == tail.strip().splitlines()[-1:]
 
 
-def _records(lines: Iterable[str], sep: str) -> Iterator[tuple[int, Record]]:
+def _records(lines: Iterable[str], sep: str) -> Iterator[tuple[int, Fields]]:
     """Each record, with the line that it starts on."""
     if sep == " ":
         lines = (line.replace("\t", " ").strip(" \r\n") + "\n" for line in lines)

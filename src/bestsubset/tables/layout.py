@@ -8,12 +8,11 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from bestsubset.errors import Message
-from bestsubset.tables.cells import MISSING, MISSING_NUMBER, Cells, plain_numbers
-from bestsubset.tables.column_types import ColumnReader
-from bestsubset.tables.table import Dataset, ReadOptions, Unreadable, listed, quoted
+from bestsubset.errors import Message, listed, quoted
+from bestsubset.tables.cells import MISSING, MISSING_NUMBER, Cells, ColumnReader, plain_numbers
+from bestsubset.tables.table import Dataset, ReadOptions, Unreadable
 
-Record = list[str]  # the fields of one row
+Fields = list[str]  # the fields of one row
 HEAD_ROWS = 100  # the header is looked for among so many
 
 _NUMBER = re.compile(r"[-+]?[\d.,]*\d[.,]?([eE][-+]?\d+)?")
@@ -21,7 +20,7 @@ _DRESSED = re.compile(r"\W*(\d(?!/)|inf)", re.IGNORECASE)
 _SUMMARY = re.compile(r"(grand )?(totals?|sum|summe|gesamt|totaal|totale):?", re.IGNORECASE)
 
 
-def filled(record: Record) -> int:
+def filled(record: Fields) -> int:
     """The number of fields up to the last one that holds something."""
     end = len(record)
     while end and not record[end - 1].strip():
@@ -35,8 +34,8 @@ def is_remark(text: str) -> bool:
 
 
 def find_header(
-    head: Sequence[Record], options: ReadOptions, notes: list[str]
-) -> tuple[Record, int]:
+    head: Sequence[Fields], options: ReadOptions, notes: list[str]
+) -> tuple[Fields, int]:
     """The columns' names, and the first record below them and their units."""
     skip = options.skip_rows
     rows = {place: [field.strip() for field in record] for place, record in enumerate(head)}
@@ -65,7 +64,7 @@ def find_header(
 
 
 def as_dataset(
-    names: Record, columns: list[Cells], options: ReadOptions, notes: list[str], mark: str = "."
+    names: Fields, columns: list[Cells], options: ReadOptions, notes: list[str], mark: str = "."
 ) -> Dataset:
     """Drop blank rows, columns with neither name nor values, and totals or remarks at the foot."""
     pairs = [
@@ -93,7 +92,7 @@ def as_dataset(
     return Dataset(reader.frame(names, columns, mark), (*notes, *reader.notes()), kept)
 
 
-def _have_row_names(body: list[Record], names: int) -> bool:
+def _have_row_names(body: list[Fields], names: int) -> bool:
     """R's write.table leaves out the name of its column of row names."""
     labels = [row[0] for row in body]
     longer = (
@@ -103,7 +102,7 @@ def _have_row_names(body: list[Record], names: int) -> bool:
     return longer and distinct and (not _count_numbers(labels) or _counts_up(labels))
 
 
-def _check_header(names: Record, below: list[Record], titled: bool) -> list[str]:
+def _check_header(names: Fields, below: list[Fields], titled: bool) -> list[str]:
     """Refuse a header that is like the rows below: numbers wherever they have numbers."""
     numbers, recurs = [], False
     for name, *cells in zip_longest(names, *below[:20], fillvalue=""):
@@ -122,11 +121,8 @@ def _check_header(names: Record, below: list[Record], titled: bool) -> list[str]
             "or `skip_rows`",
             listed(names, 4),
         )
-    return [
-        Message(
-            "Took {} as column names (`header=False` if the header is missing).", listed(names, 4)
-        )
-    ]
+    tip = Message("`header=False` if the header is missing")
+    return [Message("Took {} as column names ({}).", listed(names, 4), tip)]
 
 
 def _text(cells: Cells, row: int) -> str:
@@ -141,7 +137,7 @@ def _used(cells: Cells) -> np.ndarray:
     return has_text.fill_null(False).to_numpy(zero_copy_only=False)
 
 
-def _header(rows: dict[int, Record]) -> int:
+def _header(rows: dict[int, Fields]) -> int:
     """The first row that names more than half of the columns, or a better one above the numbers.
 
     A row of text is better if it has more different names, or if an empty row sets it off.
@@ -160,17 +156,17 @@ def _header(rows: dict[int, Record]) -> int:
     return top
 
 
-def _count_numbers(row: Record) -> int:
+def _count_numbers(row: Fields) -> int:
     return sum(1 for text in row if _NUMBER.fullmatch(text))
 
 
-def _counts_up(texts: Record) -> bool:
+def _counts_up(texts: Fields) -> bool:
     """Years, wavelengths and pandas' own 0, 1, 2 can be names."""
     texts = [text for text in texts if text]
     return all(map(str.isdecimal, texts)) and all(int(a) < int(b) for a, b in pairwise(texts))
 
 
-def _are_units(row: Record, below: list[Record]) -> bool:
+def _are_units(row: Fields, below: list[Fields]) -> bool:
     """Whether a row has some text, and never a number, over two or more columns of numbers."""
     if not below or _count_numbers(row) or not set(row).isdisjoint(MISSING):
         return False

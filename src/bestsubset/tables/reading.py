@@ -17,7 +17,7 @@ import pandas as pd
 import pyarrow as pa
 
 from bestsubset.errors import InputError, Message
-from bestsubset.tables.column_types import ColumnReader
+from bestsubset.tables.cells import ColumnReader
 from bestsubset.tables.table import Dataset, ReadOptions, Unreadable
 
 MOST_BYTES = 4 << 30

@@ -1,6 +1,6 @@
 """What a user can say about a file, and the dataset that comes back."""
 
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -9,7 +9,6 @@ from numpy.typing import NDArray
 
 from bestsubset.errors import InputError
 
-_LONGEST_QUOTE = 60
 _SEPARATOR_NAMES = {"tab": "\t", "\\t": "\t", "space": " ", "comma": ",", "semicolon": ";"}
 
 
@@ -56,15 +55,3 @@ class Dataset:
         if self.kept is None or self.kept.all():
             return self.frame
         return self.frame.set_axis(np.flatnonzero(self.kept)).reindex(range(len(self.kept)))
-
-
-def quoted(text: str) -> str:
-    """A user's text inside a message: short, and with control characters spelt out."""
-    return repr(text if len(text) <= _LONGEST_QUOTE else text[:_LONGEST_QUOTE] + "…")
-
-
-def listed(texts: Iterable[str], most: int = 6) -> str:
-    """The first few of a user's names or values."""
-    texts = list(texts)
-    shown = ", ".join(map(quoted, texts[:most]))
-    return shown if len(texts) <= most else f"{shown} and {len(texts) - most:,} more"

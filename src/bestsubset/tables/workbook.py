@@ -15,9 +15,10 @@ from python_calamine import (
     SheetVisibleEnum,
 )
 
+from bestsubset.errors import listed, quoted
 from bestsubset.tables.cells import SHEET_ERRORS, Cells
 from bestsubset.tables.layout import HEAD_ROWS, as_dataset, find_header
-from bestsubset.tables.table import Dataset, ReadOptions, Unreadable, listed, quoted
+from bestsubset.tables.table import Dataset, ReadOptions, Unreadable
 
 
 def read_workbook(raw: bytes, options: ReadOptions) -> Dataset:

@@ -5,11 +5,11 @@ from collections.abc import Iterator
 import numpy as np
 from scipy.linalg import lapack
 
+from bestsubset.errors import listed
 from bestsubset.linalg.compression import Compressed, compress
 from bestsubset.linalg.least_squares import aliased_shares, fit_compressed, least_squares
 from bestsubset.linalg.observations import ALIASING, Floats, Ints
 from bestsubset.results import Fit
-from bestsubset.tables.table import listed
 from bestsubset.verifier.refit import Verifier
 
 _HIGH_INFLATION = 50.0

@@ -12,13 +12,14 @@ from bestsubset.design.options import CandidateOptions
 from bestsubset.design.recipes import Recipe, Variables, columns_of, inputs_of, width_of
 from bestsubset.design.sample import Sample, check_range, fix_rows, gap_list
 from bestsubset.design.terms import Part, Terms, is_column, loose_name
-from bestsubset.errors import InputError, capital
+from bestsubset.errors import InputError, capital, listed, quoted
 from bestsubset.keywords import unknown
 from bestsubset.linalg.observations import Floats
-from bestsubset.tables.table import listed, quoted
 
 
-class Study:
+class ModelFrame:
+    """As R's model.frame: the variables and rows, before any factor is coded."""
+
     def __init__(self, table: Any, response: Any, options: CandidateOptions) -> None:
         self.frame = frame = Frame(table)
         self.options = options = _as_spelt(options, frame)
@@ -26,7 +27,7 @@ class Study:
         self.intercept = bool(options.intercept)
         self.absent: dict[str, str] = {}  # names that cannot be in a model, and why
         self.unmatched: list[str] = []  # exclusions that may name a column of a split factor
-        self._roles: dict[str, str] = {}  # columns that are not predictors
+        self.roles: dict[str, str] = {}  # columns that are not predictors
         for name in (*options.factors, *map(str, options.reference)):
             frame.place(name)
 
@@ -38,7 +39,7 @@ class Study:
         left = formula.response if formula else None
         self.response, numbers = self._read_response(frame.spelt(response), left)
         self.weights_name, weights = self._read_weights(options.weights)
-        left_out = self._roles.keys() | set(options.exclude)
+        left_out = self.roles.keys() | set(options.exclude)
         columns = [name for name in frame.places if name not in left_out]
         if formula is None:
             self.terms = Terms(columns)
@@ -46,7 +47,7 @@ class Study:
             products, intercept = formula.expand(columns)
             self.terms = Terms(products=products)
             self.intercept &= intercept
-            if self.terms.made_of([self.response]) and self._roles:
+            if self.terms.made_of([self.response]) and self.roles:
                 raise InputError(f"{quoted(self.response.label)} is both the response and a term.")
         self._exclude()
         self._fix_sample(numbers, weights, written=formula.columns.values() if formula else ())
@@ -58,10 +59,6 @@ class Study:
         self.response_recipe = recipe.learned(self.outcome)
         self.y = self.response_recipe.product(self.outcome, used)[:, 0]
         self._check_response()
-
-    @property
-    def predictors_only(self) -> bool:
-        return not self._roles
 
     def _read_response(self, given: Any, left: Part | None) -> tuple[Part, dict[str, Floats]]:
         if isinstance(given, str) and "~" in given and given not in self.frame.places:
@@ -104,7 +101,7 @@ class Study:
     def _read_column(self, name: str, role: str) -> Floats:
         if name in self.options.factors:
             raise InputError(f"{capital(role)} {quoted(name)} cannot be a factor.")
-        self._roles[name] = f"it is {role}"
+        self.roles[name] = f"it is {role}"
         return read_quantity(self.frame.column(name), f"{role} {quoted(name)}", self.notes)
 
     def _read_vector(self, given: Any, role: str) -> tuple[str | None, Floats]:
@@ -113,7 +110,7 @@ class Study:
         if name in self.frame.places:
             column = self.frame.column(name).reset_index(drop=True)
             if column.equals(series.reset_index(drop=True)):
-                self._roles[name] = f"it is {role}"
+                self.roles[name] = f"it is {role}"
                 self.notes.append(f"Column {quoted(name)} is {role}, so it is not a candidate.")
         return name, read_quantity(series, role, self.notes)
 
@@ -140,7 +137,7 @@ class Study:
                 following.add(name)
         if following := following - excluded:
             self.notes.append(f"Excluded with what they are made of: {listed(sorted(following))}.")
-        self.absent |= self._roles | dict.fromkeys(excluded | columns | following, "it is excluded")
+        self.absent |= self.roles | dict.fromkeys(excluded | columns | following, "it is excluded")
         terms.remove(excluded | following)
 
     def _fix_sample(

@@ -9,8 +9,9 @@ import numpy as np
 import pandas as pd
 
 from bestsubset.design.coding import Coding
-from bestsubset.design.factors import Factor, as_factor, distinct, label
+from bestsubset.design.columns import Factor, as_factor, distinct, label
 from bestsubset.design.frame import check_cells
+from bestsubset.design.model_frame import ModelFrame
 from bestsubset.design.recipes import (
     Cell,
     Factors,
@@ -22,30 +23,30 @@ from bestsubset.design.recipes import (
     width_of,
 )
 from bestsubset.design.sample import check_levels, check_range
-from bestsubset.design.specification import Study
 from bestsubset.design.terms import Part, is_column
-from bestsubset.errors import InputError, joined
+from bestsubset.errors import InputError, joined, quoted
 from bestsubset.keywords import unknown, unused
 from bestsubset.linalg.observations import Floats, Ints
-from bestsubset.tables.table import quoted
 
 INTERCEPT = "(Intercept)"
 
 
-class Design:
-    def __init__(self, study: Study) -> None:
-        self._study = study
+class ModelMatrix:
+    """As R's model.matrix: `x`, with the `coding` that makes it again from new rows."""
+
+    def __init__(self, model: ModelFrame) -> None:
+        self._model = model
         self._factors: dict[str, Factor] = {}
         self._known: dict[Factors, tuple[Cell, ...]] = {}
         self._numbers: dict[Input, Floats] = {}
         self._cells: dict[Factors, Ints] = {}
         self._recipes: dict[str, Recipe] = {}
-        self._columns = len(study.terms.names)
+        self._columns = len(model.terms.names)
         self.variables = Variables(self._numbers, self._cells)
         self.whole: dict[str, Recipe] = {}  # interactions coded by contrasts, with all their cells
         self.pieces: dict[str, dict[frozenset[tuple[str, str]], str]] = {}  # of split terms
 
-        terms, in_block = study.terms, study.sample.in_block
+        terms, in_block = model.terms, model.sample.in_block
         special = [name for name in terms.names if name not in in_block or name == INTERCEPT]
         special += [n for n in terms.names if terms.parts and not is_column(terms.parts[n])]
         self._taken = {INTERCEPT, *terms.names} if special else set()
@@ -54,16 +55,21 @@ class Design:
         names = terms.names
         if self.pieces:
             names = [n for name in names for n in self.pieces.get(name, {0: name}).values()]
-            names = self._exclude_pieces(names)
+        for name in model.unmatched:
+            if name not in names and name not in model.absent:
+                raise unknown(name, [*model.frame.places, *names], "column or term")
+        if excluded := set(model.unmatched).intersection(names):
+            model.absent |= dict.fromkeys(excluded, "it is excluded")
+            names = [name for name in names if name not in excluded]
         self.coding = self._coding(names)
         self.x = assemble(
-            self.coding, self.variables, study.sample.block, in_block, study.rows.used
+            self.coding, self.variables, model.sample.block, in_block, model.rows.used
         )
         self._check_computed()
 
     def margins(self) -> dict[str, list[str]]:
         """The terms that each interaction rests on. A split column rests on those of its levels."""
-        terms, found = self._study.terms, {}
+        terms, found = self._model.terms, {}
         for name in terms.names if terms.parts else ():
             margins = terms.margins(name)
             for cell, piece in (
@@ -77,16 +83,16 @@ class Design:
     def _piece_within(self, name: str, cell: frozenset[tuple[str, str]]) -> str | None:
         if name not in self.pieces:
             return name
-        factors = {part.expression for part in self._study.terms.parts_of(name)}
+        factors = {part.expression for part in self._model.terms.parts_of(name)}
         return self.pieces[name].get(frozenset(pair for pair in cell if pair[0] in factors))
 
     def _is_factor(self, part: Part) -> bool:
-        others = self._study.sample.others
+        others = self._model.sample.others
         return part.categorical or isinstance(others.get(part.expression), Factor)  # type: ignore[arg-type]
 
     def _add(self, name: str) -> None:
-        study = self._study
-        parts = study.terms.parts_of(name)
+        model = self._model
+        parts = model.terms.parts_of(name)
         numeric = [part for part in parts if not self._is_factor(part)]
         for read in (read for part in numeric for read in inputs_of(part.expression)):
             if read not in self._numbers:
@@ -97,7 +103,7 @@ class Design:
         width = math.prod(width_of(part.expression) for part in numeric)
         self._columns += width * len(coded) - 1
         advice = f". {quoted(name)} has {width * len(coded):,} of them"
-        check_cells(len(study.y), self._columns, advice if width * len(coded) > 1 else "")
+        check_cells(len(model.y), self._columns, advice if width * len(coded) > 1 else "")
 
         keep_all = bool(factors) and len(parts) > 1
         titles = {
@@ -111,9 +117,9 @@ class Design:
             columns = tuple(title for place in places for title in titles[place])
             return replace(recipe, columns=columns, coded=tuple(places) if factors else ())
 
-        if not (factors and study.options.split_factors):
+        if not (factors and model.options.split_factors):
             self._recipes[name] = over(coded)
-            if keep_all and len(coded) < len(known) - (study.intercept and not numeric):
+            if keep_all and len(coded) < len(known) - (model.intercept and not numeric):
                 self.whole[name] = over(list(titles))
             return
         self.pieces[name] = {}
@@ -123,11 +129,10 @@ class Design:
 
     def _read(self, read: Input) -> Floats:
         if isinstance(read, str):
-            return np.ascontiguousarray(self._study.sample.numbers(read))
+            return np.ascontiguousarray(self._model.sample.numbers(read))
         _, name, level = read
-        if (level,) not in (known := self._cross((name,))):
-            raise unknown(level, self._factor(name).levels, f"level of {quoted(name)} called")
-        return has_level(self._cells[name,], known, level)
+        known = self._cross((name,))
+        return has_level(self._cells[name,], known, _level(level, self._factor(name), name))
 
     def _titles(self, name: str, parts: tuple[Part, ...], cell: Cell) -> list[str]:
         levels, choices = iter(cell), []
@@ -148,13 +153,13 @@ class Design:
 
         That is so when the term without that factor is in every model that has this one.
         """
-        study = self._study
-        sure = study.options.hierarchy == "strong" or study.options.split_factors
+        model = self._model
+        sure = model.options.hierarchy == "strong" or model.options.split_factors
         factors = [part for part in parts if self._is_factor(part)]
         references = {}
         for order, part in enumerate(factors):
-            rest = study.terms.made_of(other for other in parts if other != part)
-            if rest is not None and (sure or rest in study.options.include):
+            rest = model.terms.made_of(other for other in parts if other != part)
+            if rest is not None and (sure or rest in model.options.include):
                 references[order] = self._factor(str(part.expression)).levels[0]
         coded = [
             place
@@ -163,21 +168,19 @@ class Design:
         ]
         if references and coded:
             return coded
-        return list(range(study.intercept and len(factors) == len(parts), len(known)))
+        return list(range(model.intercept and len(factors) == len(parts), len(known)))
 
     def _factor(self, name: str) -> Factor:
         """With its reference level first."""
         if name not in self._factors:
-            sample = self._study.sample
+            sample = self._model.sample
             factor = sample.others.get(name)
             if not isinstance(factor, Factor):
-                column = self._study.frame.column(name).iloc[self._study.rows.used]
+                column = self._model.frame.column(name).iloc[self._model.rows.used]
                 factor = check_levels(as_factor(*distinct(pd.Series(column), name)), name)
-            references = {str(key): level for key, level in self._study.options.reference.items()}
+            references = {str(key): level for key, level in self._model.options.reference.items()}
             if name in references:
-                first = label(references[name])
-                if first not in factor.levels:
-                    raise unknown(first, factor.levels, f"level of {quoted(name)} called")
+                first = _level(label(references[name]), factor, name)
                 order = list(dict.fromkeys([first, *factor.levels]))
                 factor = factor.relabelled(list(factor.levels), order)
             self._factors[name] = factor
@@ -197,18 +200,10 @@ class Design:
             self._cells[names], self._known[names] = places, tuple(known)
         return self._known[names]
 
-    def _exclude_pieces(self, names: list[str]) -> list[str]:
-        excluded = set(self._study.unmatched).intersection(names)
-        self._study.absent |= dict.fromkeys(excluded, "it is excluded")
-        return [name for name in names if name not in excluded]
-
     def _coding(self, names: list[str]) -> Coding:
-        study = self._study
-        for name in study.unmatched:
-            if name not in study.absent:
-                raise unknown(name, [*study.frame.places, *names], "column or term")
+        model = self._model
         if not names:
-            reasons = [f"{quoted(name)}: " + why for name, why in list(study.absent.items())[:6]]
+            reasons = [f"{quoted(name)}: " + why for name, why in list(model.absent.items())[:6]]
             raise InputError(
                 "There is no candidate term ({}).", joined("; ", reasons) or "no column"
             )
@@ -217,30 +212,36 @@ class Design:
             tuple(names),
             recipes,
             {key: self._known[key] for r in recipes.values() for key in r.crossings},
-            study.response.label,
-            not isinstance(study.response.expression, str),
-            study.frame.places if study.predictors_only else {},
-            study.frame.width if study.predictors_only else 0,
+            model.response.label,
+            not isinstance(model.response.expression, str),
+            {} if model.roles else model.frame.places,
+            0 if model.roles else model.frame.width,
         )
 
     def _check_computed(self) -> None:
         """Transformations and products meet the tests that the table's columns met."""
-        study, constant = self._study, {}
+        model, constant = self._model, {}
         for name, recipe in self.coding.recipes.items():
             if recipe.numbers:
                 block = self.x[:, self.coding.span(name)]
-                check_range(np.abs(block).max(axis=1), quoted(name), study.rows.used)
-                if (block == (block[0] if study.intercept else 0)).all():
+                check_range(np.abs(block).max(axis=1), quoted(name), model.rows.used)
+                if (block == (block[0] if model.intercept else 0)).all():
                     constant[name] = "it is constant"
         if constant:
-            study.absent |= constant
-            study.sample.set_aside |= constant
-            study.terms.remove(constant)
+            model.absent |= constant
+            model.sample.set_aside |= constant
+            model.terms.remove(constant)
             kept = np.repeat(
                 [n not in constant for n in self.coding.terms], np.diff(self.coding.starts)
             )
             self.coding = self._coding([n for n in self.coding.terms if n not in constant])
             self.x = self.x[:, kept]
+
+
+def _level(level: str, factor: Factor, name: str) -> str:
+    if level not in factor.levels:
+        raise unknown(level, factor.levels, f"level of {quoted(name)} called")
+    return level
 
 
 def assemble(
