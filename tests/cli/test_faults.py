@@ -157,6 +157,6 @@ def test_an_end_of_file_error_is_not_taken_for_ctrl_c(monkeypatch, capsys):
         raise EOFError("Ran out of input")
 
     monkeypatch.delenv("BESTSUBSET_TRACEBACK", raising=False)
-    monkeypatch.setattr(commands.demo.demo, "callback", fail)
+    monkeypatch.setattr(commands.demo, "callback", fail)
     assert commands.run(["demo"]) == 1
     assert "EOFError: Ran out of input" in capsys.readouterr().err

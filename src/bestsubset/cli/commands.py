@@ -2,20 +2,37 @@
 
 from collections.abc import Callable, Sequence
 from functools import wraps
-from typing import Any
+from itertools import combinations
+from typing import TYPE_CHECKING, Any
 
 import click
 
 import bestsubset as bs
-from bestsubset.cli import demo, flags
+from bestsubset.cli import flags
 from bestsubset.cli.endings import exit_code
-from bestsubset.cli.flags import question
-from bestsubset.cli.inputs import Keywords, given, take_candidates, take_table
+from bestsubset.cli.flags import Keywords, given, question, take_candidates, take_table
 from bestsubset.cli.interrupts import nothing_to_lose
 from bestsubset.cli.outputs import Outputs, attempt_all, print_json
 from bestsubset.cli.terminal import emit, progress_line, tell
 from bestsubset.report.plain import counted, visible
 
+if TYPE_CHECKING:
+    import pandas as pd
+
+_DEMO_RESPONSE = "progression"
+_DEMO_FIRST = """\
+1. The diabetes data of Efron et al. (2004): 10 terms, as a mixed-integer program in Pyomo,
+   solved by HiGHS.
+
+"""
+_DEMO_SECOND = """
+2. The same data with squares and products, as in Bertsimas, King and Mazumder (2016): 64 terms,
+   on the built-in branch and bound.
+
+"""
+_DEMO_NEXT = """
+On your own table:  bestsubset select FILE -y RESPONSE
+"""
 _ALL_SHOWN = 64  # models; of more, the text shows the best few of each size
 _BEST_SHOWN = 3
 _METHOD_NAMES = "best_subset, forward, backward, both, top_down, lasso, relaxed_lasso"
@@ -80,14 +97,43 @@ def _run(name: str, keywords: Keywords, outputs: Outputs, *callbacks: str) -> in
     return outputs.deliver(result)
 
 
-command.add_command(demo.demo)
+@subcommand()
+def demo(_: Keywords, outputs: Outputs) -> int:
+    """Solve the diabetes data by both routes."""
+
+    def show(table: "pd.DataFrame", **keywords: Any) -> int:
+        keywords |= {"data": table, "response": _DEMO_RESPONSE}
+        return _run("select", keywords, outputs, "progress", "notify")
+
+    emit(_DEMO_FIRST)
+    with nothing_to_lose():
+        from sklearn.datasets import load_diabetes
+
+        table = load_diabetes(as_frame=True, scaled=False).frame
+    table = table.rename(columns={"target": _DEMO_RESPONSE})
+    # With warm starts, presolve would prove so small a problem before HiGHS was called.
+    if code := show(table, solver="highs", warm_start=False):
+        return code
+    emit(_DEMO_SECOND)
+    code = show(_with_squares_and_products(table), solver="bnb", max_size=8)
+    emit(_DEMO_NEXT)
+    return code
+
+
+def _with_squares_and_products(table: "pd.DataFrame") -> "pd.DataFrame":
+    """Of the standardised columns. A column with two values has no square of its own."""
+    x = table.drop(columns=_DEMO_RESPONSE)
+    z = (x - x.mean()) / x.std()
+    squares = {f"{name}^2": z[name] ** 2 for name in z if z[name].nunique() > 2}
+    products = {f"{a}:{b}": z[a] * z[b] for a, b in combinations(z, 2)}
+    return z.assign(**squares, **products, **{_DEMO_RESPONSE: table[_DEMO_RESPONSE]})
 
 
 @subcommand(
     *(*flags.QUESTION, flags.SAMPLE_SIZE, flags.NBEST),
     *flags.PROBLEM,
     *(*flags.solving(60), *flags.PARALLEL),
-    *(*flags.PICTURED, flags.SAVE, flags.CSV),
+    *(*flags.TABULATED, flags.SAVE),
 )
 def select(keywords: Keywords, outputs: Outputs) -> int:
     """Find the best subset, and prove it.
@@ -106,8 +152,8 @@ def candidates(keywords: Keywords, outputs: Outputs) -> None:
 
 
 @subcommand(
-    flags.question("-t --terms --term", "TERM", "A term of the model. Repeatable.", multiple=True),
-    flags.question(
+    question("-t --terms --term", "TERM", "A term of the model. Repeatable.", multiple=True),
+    question(
         "--against",
         "A,B",
         "The terms of a smaller, nested model, for an F test.",
@@ -150,7 +196,7 @@ def all_subsets(keywords: Keywords, outputs: Outputs) -> None:
 
 
 @subcommand(
-    flags.question("--size", "K", "Exactly K terms.", type=int, required=True),
+    question("--size", "K", "Exactly K terms.", type=int, required=True),
     *flags.PROBLEM,
     flags.FORMULATION,
     flags.output("-o --output", "FILE", "The .lp or .mps file to write.", required=True),

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from bestsubset.cli import flags
-from bestsubset.cli.inputs import Keywords, take
+from bestsubset.cli.flags import Keywords, take
 from bestsubset.cli.interrupts import INTERRUPTED, keeping_the_result
 from bestsubset.cli.terminal import emit, is_terminal, tell
 from bestsubset.errors import InputError, in_flags

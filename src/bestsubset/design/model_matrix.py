@@ -11,7 +11,7 @@ import pandas as pd
 from bestsubset.design.coding import Coding
 from bestsubset.design.columns import Factor, as_factor, distinct, label
 from bestsubset.design.frame import check_cells
-from bestsubset.design.model_frame import ModelFrame
+from bestsubset.design.model_frame import ModelFrame, check_levels, check_range
 from bestsubset.design.recipes import (
     Cell,
     Factors,
@@ -22,7 +22,6 @@ from bestsubset.design.recipes import (
     inputs_of,
     width_of,
 )
-from bestsubset.design.sample import check_levels, check_range
 from bestsubset.design.terms import Part, is_column
 from bestsubset.errors import InputError, joined, quoted
 from bestsubset.keywords import unknown, unused

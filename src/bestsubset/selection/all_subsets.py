@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from bestsubset.errors import InputError
+from bestsubset.errors import InputError, Message
 from bestsubset.linalg.blas import blas_threads
 from bestsubset.linalg.compression import Compressed, compress
 from bestsubset.linalg.least_squares import ALIASING, fit_compressed
@@ -60,10 +60,9 @@ def all_subsets(
 
 def _too_many() -> InputError:
     return InputError(
-        "There are too many models to list: the limit is {:,}, with {:,} terms in all. "
-        "Lower `max_size`, or ask select for the best few of each size with `nbest`.",
-        MOST_MODELS,
-        MOST_CELLS,
+        f"There are too many models to list: the limit is {MOST_MODELS:,}, with {MOST_CELLS:,} "
+        "terms in all. "
+        + Message("Lower `max_size`, or ask select for the best few of each size with `nbest`.")
     )
 
 

@@ -10,7 +10,7 @@ from typing import Literal
 import numpy as np
 
 from bestsubset.design.candidate_set import CandidateSet
-from bestsubset.errors import InfeasibleError, InputError, SolverError
+from bestsubset.errors import InfeasibleError, InputError, Message, SolverError
 from bestsubset.keywords import check_callback
 from bestsubset.linalg.blas import blas_threads
 from bestsubset.losses.criteria import Criterion
@@ -270,10 +270,9 @@ class _Selection:
     def _why_no_model(self, path: list[Fit]) -> BaseException:
         if path:
             return InputError(
-                "The criterion {} is undefined for every permitted model: {} rows are "
-                "too few. Give `size`, or fewer forced terms.",
-                self.plan.criterion,
-                self.problem.data.rows,
+                f"The criterion {self.plan.criterion} is undefined for every permitted model: "
+                f"{self.problem.data.rows} rows are too few. "
+                + Message("Give `size`, or fewer forced terms.")
             )
         if self.deadline.interrupted.is_set():
             return KeyboardInterrupt()

@@ -30,9 +30,8 @@ def box(candidates: CandidateSet, bounds: Bounds | None) -> tuple[Floats, Floats
         low, high = lower[column], upper[column] = _interval(interval, f"The bounds of {name!r}")
         if not low <= 0 <= high and term not in candidates.linear_rules.forced:
             raise InputError(
-                "The bounds of {!r} leave out 0, its coefficient when it is not "
-                "selected. Allow 0, or force the term in with `include`.",
-                name,
+                f"The bounds of {name!r} leave out 0, its coefficient when it is not selected. "
+                + Message("Allow 0, or force the term in with `include`.")
             )
     return (lower, upper) if np.isfinite([lower, upper]).any() else None
 
@@ -70,10 +69,9 @@ def _numeric_term(candidates: CandidateSet, name: str) -> tuple[int, int]:
     is_split_level = candidates.options.split_factors and end - first == 1
     if len(support) > 1 or not (candidates.is_numeric(support[0]) or is_split_level):
         raise InputError(
-            "Only a numeric term's coefficient can be limited, and {!r} is coded from a "
-            "factor or has several columns. `split_factors` makes each level a term of "
-            "its own.",
-            name,
+            f"Only a numeric term's coefficient can be limited, and {name!r} is coded from a "
+            "factor or has several columns. "
+            + Message("`split_factors` makes each level a term of its own.")
         )
     return support[0], int(first)
 

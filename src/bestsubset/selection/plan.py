@@ -62,10 +62,9 @@ def make_plan(verifier: Verifier, question: Question) -> Plan:
         criterion, most_rank, reasons = _default_criterion(verifier.problem, rows)
     if criterion == "cp" and verifier.variance is None:
         raise InputError(
-            "Cp needs the error variance, and with {} columns and {} rows the model with "
-            "all terms cannot estimate it. Give `variance`, or use another criterion.",
-            width,
-            rows,
+            f"Cp needs the error variance, and with {width} columns and {rows} rows the model "
+            "with all terms cannot estimate it. "
+            + Message("Give `variance`, or use another criterion.")
         )
     lowest, free = _lowest_size(verifier), terms - len(verifier.problem.rules.forced)
     highest = terms if question.max_size is None else min(question.max_size, terms)

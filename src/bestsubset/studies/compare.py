@@ -204,12 +204,8 @@ def _notes(
     searches = trials.get("best_subset", [])
     if unproved := sum(not trial.proved for trial in searches):
         notes.append(
-            Message(
-                "{} of {} best subset selections were not wholly proved. A lower `max_size` "
-                "or a longer `time_limit` would help.",
-                unproved,
-                len(searches),
-            )
+            f"{unproved} of {len(searches)} best subset selections were not wholly proved. "
+            + Message("A lower `max_size` or a longer `time_limit` would help.")
         )
     if any(row["optimum_status"] != "optimal" for row in table):
         notes.append("Where a size's optimum is not proved, the true excess may be larger.")

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import Any
 
-from bestsubset.errors import InputError
+from bestsubset.errors import InputError, Message
 from bestsubset.keywords import check_share
 from bestsubset.selection.question import as_candidates
 from bestsubset.studies.methods import Selector, checked_methods
@@ -50,10 +50,8 @@ def infer(
     (fit,) = verifier.fits([selection.best.support])
     if fit.rank >= len(testing):
         raise InputError(
-            "The {:,} rows left are too few to test the {} selected terms. Give a lower "
-            "`share` or `max_size`.",
-            len(testing),
-            fit.size,
+            f"The {len(testing):,} rows left are too few to test the {fit.size} selected terms. "
+            + Message("Give a lower `share` or `max_size`.")
         )
     tests = model_tests(verifier, fit.support, level)
     # What selection said of its own coefficients is beside the point: they are not used.

@@ -87,12 +87,8 @@ class External(Adapter):
                 raise SolverError(f"The solver {name} failed: {error}") from error
             except OSError as error:
                 raise Refused(
-                    Message(
-                        "The temporary files of {} could not be written: {}. "
-                        "`solver='highs'` needs none.",
-                        name,
-                        error.strerror,
-                    )
+                    f"The temporary files of {name} could not be written: {error.strerror}. "
+                    + Message("`solver='highs'` needs none.")
                 ) from error
             condition = results.solver.termination_condition
             if condition in _EMPTY:

@@ -5,7 +5,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from bestsubset.errors import SolverError, message_of
+from bestsubset.errors import Message, SolverError, message_of
 from bestsubset.formulations.catalogue import FORMULATIONS
 from bestsubset.presolve.coefficient_bounds import coefficient_box
 from bestsubset.presolve.covers import MUCH_LOWER, Covers
@@ -138,9 +138,8 @@ class Prover:
         if verdict.end == "failed":
             if master.box is None:
                 raise SolverError(
-                    "The solver {} gave no usable answer to a problem in binary "
-                    "variables. Check its options, or use `solver='highs'`.",
-                    options.solver,
+                    f"The solver {options.solver} gave no usable answer to a problem in binary "
+                    "variables. " + Message("Check its options, or use `solver='highs'`.")
                 )
             self._formulation = "covers"  # which leaves no arithmetic to the solver
         elif verdict.called:
