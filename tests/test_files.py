@@ -7,7 +7,7 @@ import pytest
 
 from bestsubset.errors import InputError
 from bestsubset.files import check_writable, replacing, write_text
-from bestsubset.studies.checkpoint import Checkpoint
+from bestsubset.studies.simulate import Checkpoint
 
 
 @pytest.fixture

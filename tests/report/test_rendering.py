@@ -3,6 +3,7 @@
 import base64
 import csv
 import io
+from dataclasses import replace
 from html.parser import HTMLParser
 from xml.etree import ElementTree
 
@@ -12,11 +13,11 @@ import pytest
 from matplotlib.figure import Figure
 
 import bestsubset as bs
-from bestsubset.report.describe import describe
 from bestsubset.report.html import as_page
-from bestsubset.report.plots import draw
-from bestsubset.report.spreadsheet import as_csv
-from bestsubset.report.text import as_text, body
+from bestsubset.report.plain import as_csv
+from bestsubset.report.plots import selection as plots
+from bestsubset.report.plots.canvas import draw
+from bestsubset.report.text import body
 
 NAMES = ["=1+1", "[red]", "<b>x</b>", r"$\frac$", "\x1b[2J", ":smile:", "{{ 7 }}", "年齢"]
 SHOWN = [name.replace("\x1b", r"\x1b") for name in NAMES]
@@ -64,7 +65,7 @@ def test_names_stay_text_in_a_terminal(result, monkeypatch):
     monkeypatch.setenv("TERM", "xterm")
     text = str(result)
     assert "\x1b" not in text and all(name in text for name in [*SHOWN, RESPONSE])
-    coloured = body(describe(result.to_dict()), colour=True)
+    coloured = body(result.document(), colour=True)
     assert "\x1b[1m" in coloured and "\x1b[2J" not in coloured and "[red]" in coloured
 
 
@@ -96,18 +97,19 @@ def test_the_page_is_self_contained_and_complete(result, tmp_path):
 @pytest.mark.parametrize("study", [bs.stepwise, bs.infer, bs.stability])
 def test_names_stay_text_in_the_other_results(table, study):
     outcome = study(table, RESPONSE, **({"resamples": 2} if study is bs.stability else {}))
-    page = Page(as_page(outcome.to_dict()))
+    page = Page(as_page(outcome))
     assert not page.tags & {"b", "i"}
     for shown in (str(outcome), page.text, page.pictures()[0]):
         assert all(name in shown for name in SHOWN)
 
 
 def test_what_is_unproved_is_never_called_proved(result):
-    record = result.to_dict()
-    record["best"] |= {"status": "time_limit", "bound": -12.5, "gap": 3.25}
-    for size in (3, 5, 6, 7):
-        record["path"][size] |= {"status": "time_limit", "gap": 0.125}
-    text = " ".join(as_text(record).split())
+    best = replace(result.best, status="time_limit", bound=-12.5, gap=3.25)
+    path = [
+        replace(fit, status="time_limit", gap=0.125) if fit.size in (3, 5, 6, 7) else fit
+        for fit in result.path
+    ]
+    text = " ".join(str(replace(result, best=best, path=path)).split())
     assert "Not proved" in text and "No model has BIC below -12.5: the gap is 3.25" in text
     assert "Unproved sizes: 3, 5 to 7." in text and text.count("12% time_limit") == 4
     assert "Proved" not in text and "is proved" not in text
@@ -121,7 +123,7 @@ def test_a_claim_names_its_cap_and_its_objective(table):
 
 
 def test_a_narrow_terminal_loses_no_digit(result):
-    words = body(describe(result.to_dict()), width=30).split()
+    words = body(result.document(), width=30).split()
     assert all(f"{model.bic:.2f}" in words for model in result.path)
 
 
@@ -150,7 +152,7 @@ def test_many_rows_are_thinned_but_outliers_stay(name):
     values = np.random.default_rng(0).normal(size=100_000)
     values[777] = 40
     diagnostics = {"fitted": values[::-1], "residuals": values, "standardized": values}
-    drawn = draw(name, diagnostics, axes()).lines[-1].get_ydata()
+    drawn = draw(getattr(plots, name), diagnostics, axes()).lines[-1].get_ydata()
     assert len(drawn) < 9000 and (drawn.min(), drawn.max()) == (values.min(), 40)
 
 
@@ -164,6 +166,6 @@ def test_degenerate_results_have_a_page(case):
         "saturated": (x[:, 0], {"max_size": 6}),
     }[case]
     outcome = bs.select(x[:, 1:], y, **question)
-    page = Page(as_page(outcome.to_dict(), outcome.best.diagnostics()))
+    page = Page(as_page(outcome))
     assert outcome.best.equation in page.text
     assert not {"nan", "None", "inf"} & set(page.text.split())

@@ -6,6 +6,7 @@ import statsmodels.formula.api as smf
 from sklearn.model_selection import KFold
 
 import bestsubset as bs
+from bestsubset.results.records import plain
 from tests.tables_for_studies import mixed_table, numeric_table
 
 
@@ -170,3 +171,16 @@ def test_methods_that_choose_the_same_models_tie_exactly(seed):
 def test_only_a_simulations_plot_takes_a_measure():
     with pytest.raises(bs.InputError, match="takes no measure"):
         bs.infer(numeric_table(0), "y").plot(measure="f_score")
+
+
+@pytest.mark.parametrize("name", ["compare", "infer", "stability", "simulate"])
+def test_the_keys_of_a_studys_json_are_its_attributes(name):
+    table = numeric_table(0)
+    study = {
+        "compare": lambda: bs.compare(table, "y", methods="forward", criterion="bic"),
+        "infer": lambda: bs.infer(table, "y"),
+        "stability": lambda: bs.stability(table, "y", resamples=2),
+        "simulate": lambda: bs.simulate(snr=1, repetitions=1, methods="forward"),
+    }[name]()
+    record = study.to_dict()
+    assert {key: plain(getattr(study, key)) for key in record} == record

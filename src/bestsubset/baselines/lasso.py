@@ -1,26 +1,28 @@
-"""bestsubset.lasso."""
+"""bestsubset.lasso: its path on standardised terms, its relaxations, and their tuning."""
 
 import math
 import numbers
 import time
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
-from typing import Any, ClassVar
+from typing import Any
 
 import numpy as np
 
-from bestsubset.baselines.lasso_path import RELAXATIONS, Lasso, penalty_shares
-from bestsubset.baselines.limits import refuse_rules, refuse_search_keywords
+from bestsubset.baselines.group_lasso import group_lasso_path
+from bestsubset.baselines.refusals import refuse_rules, refuse_search_keywords
 from bestsubset.design.candidate_set import CandidateSet
 from bestsubset.errors import InputError, Message
+from bestsubset.heuristics.updating_fit import Basis, Fitter
 from bestsubset.keywords import check_switch
 from bestsubset.linalg.blas import blas_threads
-from bestsubset.linalg.observations import Floats
-from bestsubset.results import Fit, Result
-from bestsubset.results.records import Tuning
+from bestsubset.linalg.observations import Floats, Ints
+from bestsubset.results import Fit
+from bestsubset.results.records import Details, Tuning
+from bestsubset.results.result import LassoResult
 from bestsubset.search.deadline import Deadline
-from bestsubset.search.interface import SolverOptions
+from bestsubset.search.problem import Problem
 from bestsubset.selection import remarks
 from bestsubset.selection.question import Question, as_candidates, make_problem, solver_options
 from bestsubset.validation.cross_validation import Setting, Trained, cross_validate
@@ -30,29 +32,10 @@ from bestsubset.validation.workers import Counted, Workers
 from bestsubset.verifier import Verifier, model_notes, scarcity_notes
 
 _LONGEST_PATH = 100
-
-
-class LassoResult(Result):
-    """`best` has the shrunken coefficients, and their RSS as its `objective`.
-
-    Its other figures, and the other models of `path`, are least-squares refits of their terms.
-    """
-
-    kind: ClassVar[str] = "lasso"
-
-    @property
-    def penalty(self) -> float:
-        return self.details["penalty"]
-
-    @property
-    def relaxation(self) -> float:
-        return self.details["relaxation"]
-
-
-@dataclass(frozen=True)
-class Shrinkage:
-    relaxed: bool = False
-    penalty: float | None = None  # None: chosen by validation
+PENALTIES = 100
+RELAXATIONS = (1.0, 0.9, 0.8, 0.7, 0.6, 0.5, 0.4, 0.3, 0.2, 0.1, 0.0)
+_ROUGH = 1e-5  # a duality gap above this share of the RSS with no terms is worth a note
+_ROUNDING = 1e-9
 
 
 def lasso(
@@ -88,36 +71,21 @@ def lasso(
             raise InputError(
                 Message("Give `penalty`, or `cv` and `one_se` to choose it, not both.")
             )
-    return select_lasso(
-        as_candidates(data, response, candidate_keywords),
-        Shrinkage(check_switch("relaxed", relaxed), penalty),
-        Question(max_size=max_size, cv=cv, one_se=one_se),
-        solver_options(seed=seed),
-        Workers(jobs, scheduler),
-        progress,
-    )
-
-
-def select_lasso(
-    candidates: CandidateSet,
-    shrinkage: Shrinkage,
-    question: Question,
-    options: SolverOptions,
-    workers: Workers,
-    progress: Counted | None = None,
-) -> LassoResult:
-    started = time.monotonic()
+    candidates = as_candidates(data, response, candidate_keywords)
+    relaxed = check_switch("relaxed", relaxed)
+    question, options = Question(max_size=max_size, cv=cv, one_se=one_se), solver_options(seed=seed)
+    workers, started = Workers(jobs, scheduler), time.monotonic()
     refuse_rules("The lasso", candidates)
     # The penalty is on each term's own contribution, which must not depend on reference levels.
     candidates = candidates.reference_free()
-    relaxations = RELAXATIONS if shrinkage.relaxed else (1.0,)
+    relaxations = RELAXATIONS if relaxed else (1.0,)
     with blas_threads(candidates.data):
         verifier = Verifier(candidates)
         fitter = Lasso(verifier.problem)
         largest = fitter.largest_penalty or 1.0
         shares = penalty_shares(verifier.problem)
-        if shrinkage.penalty is not None:
-            share = shrinkage.penalty / largest
+        if penalty is not None:
+            share = penalty / largest
             shares = np.append(shares[shares > share], share)
         models, rough = fitter.models(shares, relaxations)
         rows = {setting: row for row, setting in enumerate(_settings(shares, relaxations))}
@@ -126,45 +94,43 @@ def select_lasso(
             size = len(models.supports[rows[setting]])
             return {"penalty": -setting[0] * largest, "relaxation": -setting[1], "size": size}
 
-        offered = list(rows) if shrinkage.penalty is None else list(rows)[-len(relaxations) :]
-        cap = len(candidates.terms) if question.max_size is None else question.max_size
+        offered = list(rows) if penalty is None else list(rows)[-len(relaxations) :]
+        cap = len(candidates.terms) if max_size is None else max_size
         eligible = [setting for setting in offered if describe(setting)["size"] <= cap]
         if not eligible:
             candidates.permitted_sizes(range(cap + 1))
             raise InputError("At this penalty the lasso has more terms than `max_size` ({}).", cap)
-        chosen, validation = eligible[0], dict[str, Any]()
-        if shrinkage.penalty is None or shrinkage.relaxed:
-            folds = make_folds(candidates, question.cv, options.seed)
+        chosen, validation = eligible[0], Details()
+        if penalty is None or relaxed:
+            folds = make_folds(candidates, cv, options.seed)
             train = partial(_train, shares, relaxations)
             chosen, validation["validation"] = cross_validate(
                 candidates,
                 train,
                 folds,
                 workers,
-                question.one_se,
+                one_se,
                 among=eligible,
                 describe=describe,
                 progress=progress,
             )
-        best, path = _fits(verifier, models, rows[chosen], question.max_size)
+        best, path = _fits(verifier, models, rows[chosen], max_size)
         notes = [*model_notes(verifier, best), *scarcity_notes(verifier)]
     if rough[rows[chosen] // len(relaxations)]:
         notes.append("The terms are so collinear that the lasso's coefficients are approximate.")
     point = describe(chosen)
+    shrinkage = {key: value for key, value in (("relaxed", relaxed), ("penalty", penalty)) if value}
     return LassoResult(
         candidates=candidates,
         best=best,
         path=path,
-        method="relaxed " * shrinkage.relaxed + "group " * fitter.is_grouped + "lasso",
+        method="relaxed " * relaxed + "group " * fitter.is_grouped + "lasso",
         criterion="cv" if validation else None,
         chosen_by="cv" if validation else "path",
         cap=cap if cap < len(candidates.terms) else None,
         notes=notes,
         seconds=time.monotonic() - started,
-        options={
-            **remarks.keywords_used(candidates, question, options),
-            **{name: value for name, value in vars(shrinkage).items() if value},
-        },
+        options=remarks.keywords_used(candidates, question, options) | shrinkage,
         details={"penalty": point["penalty"], "relaxation": point["relaxation"], **validation},
     )
 
@@ -178,7 +144,7 @@ def _train(
     shares: Floats, relaxations: Sequence[float], training: CandidateSet, _: Deadline
 ) -> list[Trained]:
     """The penalties are shares of this fold's own largest, so not even the grid sees other rows."""
-    models = Lasso(make_problem(training, Question())).models(shares, relaxations).models
+    models, _rough = Lasso(make_problem(training, Question())).models(shares, relaxations)
     return [Trained(training, models, _settings(shares, relaxations))]
 
 
@@ -200,3 +166,96 @@ def _fits(
     rss = float(losses.means[0, 0] * losses.weights[0])
     path[place] = replace(shrunken, least_squares=refit.coefficients, objective=rss)
     return path[place], path
+
+
+def penalty_shares(problem: Problem) -> Floats:
+    """Of the least penalty that keeps every term out; glmnet's range."""
+    rows, width = problem.data.x.shape
+    return np.geomspace(1, 1e-4 if rows > width else 1e-2, PENALTIES)
+
+
+class Lasso:
+    """Minimises ½|y − Σ X_t β_t|² + λ Σ √rank_t |β_t| over orthonormal terms X_t.
+
+    Forced terms carry no penalty, so they are projected out of the others and the response.
+    """
+
+    def __init__(self, problem: Problem) -> None:
+        self.problem = problem
+        self.design = design = Fitter(problem)
+        standard = problem.standard
+        self._forced = design.fit(problem.rules.forced)
+        free = standard.live & ~np.isin(problem.owners, problem.rules.forced)
+        self._columns = np.flatnonzero(free)
+        self._terms, self._widths = np.unique(problem.owners[free], return_counts=True)
+        vectors = self._forced.basis.vectors
+        self._x = np.asfortranarray(standard.columns(self._columns))
+        self._y = standard.y - self._forced.explained @ vectors
+        if len(vectors):
+            self._x -= vectors.T @ (vectors @ self._x)
+        pull = np.bincount(problem.owners[free], (self._y @ self._x) ** 2, problem.terms)
+        self._largest = float(np.sqrt(pull[self._terms] / self._widths).max(initial=0.0))
+
+    @property
+    def is_grouped(self) -> bool:
+        return len(self._terms) < len(self._columns)
+
+    @property
+    def largest_penalty(self) -> float:
+        """In the units of glmnet and scikit-learn, for columns of variance 1."""
+        data = self.problem.data
+        return self._largest * float(np.sqrt(data.total / (data.rows * data.mean_weight)))
+
+    def models(self, shares: Floats, relaxations: Sequence[float]) -> tuple[ModelPath, list[bool]]:
+        """A model for each relaxation of each of these falling shares of the largest penalty; and
+        for each penalty, whether the solver stopped short of the optimum.
+
+        A model is relaxation × the lasso + (1 − relaxation) × least squares on the lasso's terms.
+        """
+        problem, forced = self.problem, self._forced
+        shrunken, rough = self._solve(shares)
+        active = shrunken != 0
+        entered = active.any(axis=0)
+        owners = problem.owners[self._columns]
+        supports = [tuple(np.union1d(forced.terms, owners[row]).tolist()) for row in active]
+        union = problem.columns(sorted(set().union(*supports)))
+        lasso = np.zeros((len(shares), len(union)))
+        lasso[:, np.searchsorted(union, self._columns[entered])] = shrunken[:, entered]
+        left = forced.explained - lasso @ forced.products[:, union].T
+        lasso[:, np.searchsorted(union, forced.basis.columns)] = left @ forced.basis.inverse.T
+        blend = np.array(relaxations)[:, None]
+        standard = lasso[:, None] * blend
+        if min(relaxations) < 1:
+            refits = {support: self._refit(support, union) for support in set(supports)}
+            standard += np.array([refits[support] for support in supports])[:, None] * (1 - blend)
+        coefficients = standard.reshape(len(shares) * len(blend), len(union))
+        repeated = [support for support in supports for _ in relaxations]
+        return ModelPath(union, *self._in_users_units(coefficients, union), repeated), rough
+
+    def _solve(self, shares: Floats) -> tuple[Floats, list[bool]]:
+        """(shares, free columns)"""
+        coefficients, rough = np.zeros((len(shares), len(self._columns))), [False] * len(shares)
+        first = int(np.count_nonzero(shares >= 1))
+        if first < len(shares) and self._largest**2 > self.design.exact:
+            penalties = shares[first:] * self._largest
+            path, gaps = group_lasso_path(self._x, self._y, self._widths, penalties)
+            coefficients[first:], rough[first:] = path, (gaps > _ROUGH).tolist()
+        # A column on the point of entering can pick up a coefficient that is only rounding.
+        coefficients[np.abs(coefficients) < _ROUNDING * self._largest] = 0.0
+        return coefficients, rough
+
+    def _refit(self, support: Sequence[int], union: Ints) -> Floats:
+        standard = self.problem.standard
+        basis = self.design.extended(Basis.empty(standard.rows), support)
+        coefficients = np.zeros(len(union))
+        places = np.searchsorted(union, basis.columns)
+        coefficients[places] = basis.inverse @ (basis.vectors @ standard.y)
+        return coefficients
+
+    def _in_users_units(self, coefficients: Floats, union: Ints) -> tuple[Floats, Floats]:
+        """The coefficients and the intercepts."""
+        standard, data = self.problem.standard, self.problem.data
+        coefficients = (standard.transform[:, union][union] @ coefficients.T).T * standard.y_length
+        if not data.intercept:
+            return coefficients, np.zeros(len(coefficients))
+        return coefficients, data.mean(data.y) - coefficients @ data.mean(data.x[:, union])

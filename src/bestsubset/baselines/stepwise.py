@@ -1,17 +1,43 @@
 """bestsubset.stepwise."""
 
+import time
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import partial
 from typing import Any
 
-from bestsubset.baselines.limits import refuse_search_keywords
-from bestsubset.baselines.stepping import Procedure, StepwiseResult, select_stepwise
-from bestsubset.baselines.walk import Levels
+import numpy as np
+
+from bestsubset.baselines.refusals import refuse_rules, refuse_search_keywords
+from bestsubset.baselines.walk import Levels, Step, Walk, run_on, settle, top_down
+from bestsubset.design.candidate_set import CandidateSet
 from bestsubset.errors import InputError, Message
 from bestsubset.keywords import check_share
-from bestsubset.losses.criteria import CRITERIA
+from bestsubset.linalg.blas import blas_threads
+from bestsubset.losses.criteria import CRITERIA, Criterion
+from bestsubset.results import Fit
+from bestsubset.results.records import Details, StepRecord
+from bestsubset.results.result import StepwiseResult
+from bestsubset.search.deadline import Deadline
+from bestsubset.search.problem import TIE, Problem
+from bestsubset.selection import remarks
+from bestsubset.selection.plan import Plan, make_plan
 from bestsubset.selection.question import Question, as_candidates, solver_options
+from bestsubset.validation.cross_validation import Trained, cross_validate
+from bestsubset.validation.folds import make_folds
+from bestsubset.validation.model_path import ModelPath
 from bestsubset.validation.workers import Workers
+from bestsubset.verifier import Verifier, model_notes, scarcity_notes
 
 _DEFAULT_LEVELS = Levels(enter=0.05, remove=0.10)
+METHODS = {
+    "forward": "forward selection",
+    "backward": "backward elimination",
+    "both": "two-way stepwise selection",
+    "top_down": "top-down selection",
+}
+_LONGEST_PATH = 100  # larger models on the way down appear among the steps, but are not refitted
+_NOT_TESTS = "The F tests of the steps guide the search. They are not valid tests of the terms."
 
 
 def stepwise(
@@ -60,12 +86,53 @@ def stepwise(
         )
     levels = _levels(alpha_enter, alpha_remove) if by_p else None
     question = Question(size, max_size, None if by_p else criterion, variance, cv, one_se)
-    return select_stepwise(
-        as_candidates(data, response, candidate_keywords),
-        Procedure(direction, levels, check_share("level", level)),
-        question,
-        solver_options(seed=seed),
-        Workers(jobs, scheduler),
+    candidates = as_candidates(data, response, candidate_keywords)
+    level, options = check_share("level", level), solver_options(seed=seed)
+    workers, started = Workers(jobs, scheduler), time.monotonic()
+    used = remarks.keywords_used(candidates, question, options) | {"direction": direction}
+    with blas_threads(candidates.data):
+        verifier = Verifier(candidates, variance=variance)
+        _check(verifier, direction, levels, question)
+        plan = make_plan(verifier, question)
+        if levels or direction == "top_down":
+            plan = replace(plan, criterion="p", criterion_notes=())
+        elif size is not None:
+            plan = replace(plan, criterion=question.criterion, size_notes=())
+        candidates.permitted_sizes(plan.sizes)
+        if direction == "top_down":
+            walk = top_down(verifier.problem, level)
+            chosen, used["level"] = walk.steps[-1], level
+        else:
+            walk, chosen = _walk(verifier, direction, levels, question, plan)
+        details = Details(direction=direction, steps=_records(walk, plan.scoring(verifier)))
+        if plan.criterion == "cv":
+            train, visited = partial(_train, direction, question, plan), walk.best_by_size()
+            folds, reached = make_folds(candidates, cv, options.seed), [(k, 0) for k in visited]
+            setting, details["validation"] = cross_validate(
+                candidates, train, folds, workers, one_se, among=reached
+            )
+            chosen = visited[int(setting[0])]
+        best, path = _fits(verifier, walk, chosen, plan.cap)
+        notes = [*plan.notes, *model_notes(verifier, best), *scarcity_notes(verifier), _NOT_TESTS]
+    sized = len(plan.sizes) == 1
+    if best.size == plan.cap and not sized:
+        notes.insert(
+            0, f"The chosen model is at the cap of {best.size} terms: a larger one may win."
+        )
+    if levels:
+        used.update(criterion="p", alpha_enter=levels.enter, alpha_remove=levels.remove)
+    return StepwiseResult(
+        candidates=candidates,
+        best=best,
+        path=path,
+        method=METHODS[direction],
+        criterion=plan.criterion,
+        chosen_by="size" if sized else "cv" if plan.criterion == "cv" else "path",
+        cap=plan.cap,
+        notes=notes,
+        seconds=time.monotonic() - started,
+        options=used,
+        details=details,
     )
 
 
@@ -85,3 +152,117 @@ def _levels(enter: float | None, remove: float | None) -> Levels:
             remove,
         )
     return Levels(enter, remove)
+
+
+def stepwise_models(
+    problem: Problem, direction: str, sizes: Sequence[int], ranking: Criterion | None = None
+) -> ModelPath:
+    """The model that the steps reach at each of these sizes; by RSS, unless `ranking` is given."""
+    walk = Walk(problem, ranking, full=direction == "backward")
+    run_on(walk, direction, sizes[0], sizes[-1])
+    visited = walk.best_by_size()
+    return ModelPath.of_supports(problem, [visited[k].support for k in sizes if k in visited])
+
+
+def _check(verifier: Verifier, direction: str, levels: Levels | None, question: Question) -> None:
+    candidates = verifier.candidates
+    if not isinstance(direction, str) or direction not in METHODS:
+        raise InputError("`direction` must be one of {}, not {!r}.", ", ".join(METHODS), direction)
+    method = METHODS[direction].capitalize()
+    if direction in ("backward", "top_down") and verifier.full is None:
+        rows, width = candidates.data.x.shape
+        raise InputError(
+            f"{method} starts from all {width:,} columns, and {rows:,} rows are too few for that. "
+            "Forward selection can be used."
+        )
+    if direction == "top_down":
+        refuse_rules(method, candidates)
+        if levels or question != Question(variance=question.variance):
+            raise InputError(f"{method} goes by level alone: it takes no size and no criterion.")
+    for rule in candidates.options.rules:
+        if rule.kind == "together":
+            raise InputError(f"{method} moves one term at a time, so it cannot honour '{rule}'.")
+
+
+def _ranking(verifier: Verifier, question: Question, plan: Plan) -> Criterion | None:
+    """What ranks the steps, unless p-values do; None is the RSS.
+
+    A wide term lowers the RSS by its width alone. So where widths differ, a path from which a size
+    will be chosen goes by a criterion: under validation AICc, which estimates the same error.
+    """
+    problem = verifier.problem
+    widths = np.delete(problem.widths, problem.rules.forced)
+    weighed = question.size is None and len(np.unique(widths)) > 1
+    if plan.criterion == "cv":
+        return verifier.criterion("aicc") if weighed else None
+    sized = question.size is not None or question.max_size is not None
+    return plan.scoring(verifier) if weighed or question.criterion or not sized else None
+
+
+def _train(
+    direction: str, question: Question, plan: Plan, training: CandidateSet, _: Deadline
+) -> list[Trained]:
+    verifier = Verifier(training)
+    ranking = _ranking(verifier, question, plan)
+    models = stepwise_models(verifier.problem, direction, plan.sizes, ranking)
+    return [Trained(training, models, [(len(support), 0.0) for support in models.supports])]
+
+
+def _walk(
+    verifier: Verifier, direction: str, levels: Levels | None, question: Question, plan: Plan
+) -> tuple[Walk, Step]:
+    """The walk, and the step that it chooses."""
+    sized = question.size is not None or question.max_size is not None
+    criterion = plan.scoring(verifier)
+    judge = levels or _ranking(verifier, question, plan)
+    walk = Walk(verifier.problem, judge, full=direction == "backward")
+    lowest, highest = plan.sizes[0] if direction == "backward" else 0, plan.sizes[-1]
+    validated = plan.criterion == "cv"
+    # Under validation the criterion only ranks the steps, as it does in the folds.
+    rest = walk.steps[-1] if validated and judge else settle(walk, direction, lowest, highest)
+    if sized or validated or judge is None:
+        run_on(walk, direction, lowest, highest)
+    steps = [step for size, step in walk.best_by_size().items() if size in plan.sizes]
+    if not steps:
+        raise InputError(
+            f"{METHODS[direction].capitalize()} reaches no model of the size asked for that meets "
+            "the rules, moving one term at a time. Best subset selection can find one."
+        )
+    if isinstance(judge, Levels) and question.size is None:
+        return walk, rest
+    scores = [walk.score(step, criterion) for step in steps]
+    return walk, next(
+        s for s, score in zip(steps, scores, strict=True) if score <= min(scores) * (1 + TIE)
+    )
+
+
+def _fits(verifier: Verifier, walk: Walk, chosen: Step, cap: int | None) -> tuple[Fit, list[Fit]]:
+    """The chosen model, and the best that the steps visited at each size."""
+    size = len(chosen.support)
+    visited = {**walk.best_by_size(), size: chosen}
+    longest = max(_LONGEST_PATH if cap is None else cap, size)
+    steps = [step for k, step in visited.items() if k <= longest]
+    path = verifier.fits([step.support for step in steps])
+    verifier.confirm(best := path[steps.index(chosen)], chosen.rss)
+    return best, path
+
+
+def _records(walk: Walk, criterion: Criterion | None) -> list[StepRecord]:
+    def value(step: Step) -> float | None:
+        return float(criterion.value(step.rss, step.rank, len(step.support))) if criterion else None
+
+    names = walk.problem.names
+    return [
+        {
+            "step": number,
+            "action": step.action,
+            "terms": [names[term] for term in (step.support if step.term is None else [step.term])],
+            "size": len(step.support),
+            "rss": step.rss,
+            "value": value(step),
+            "f": step.test.f if step.test else None,
+            "df": step.test.df if step.test else None,
+            "p": step.test.p if step.test else None,
+        }
+        for number, step in enumerate(walk.steps)
+    ]

@@ -14,7 +14,7 @@ from bestsubset.cli.flags import Keywords, given, question, take_candidates, tak
 from bestsubset.cli.interrupts import nothing_to_lose
 from bestsubset.cli.outputs import Outputs, attempt_all, print_json
 from bestsubset.cli.terminal import emit, progress_line, tell
-from bestsubset.report.plain import counted, visible
+from bestsubset.report.plain import as_csv, counted, visible
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -148,7 +148,10 @@ def select(keywords: Keywords, outputs: Outputs) -> int:
 def candidates(keywords: Keywords, outputs: Outputs) -> None:
     """State the candidate set, and count its models."""
     stated = take_candidates(keywords)
-    outputs.print({"format": 1, "kind": "candidates", **stated.to_dict(**keywords)})
+    from bestsubset.report.candidate_set import describe_candidates
+
+    record = {"format": 1, "kind": "candidates", **stated.to_dict(**keywords)}
+    outputs.print(record, describe_candidates(stated, record))
 
 
 @subcommand(
@@ -185,14 +188,17 @@ def all_subsets(keywords: Keywords, outputs: Outputs) -> None:
         frame = bs.all_subsets(stated, **keywords)
     whole = outputs.json or len(frame) <= _ALL_SHOWN
     shown = frame if whole else frame.groupby("size").head(_BEST_SHOWN)
-    record = {
+    record: dict[str, Any] = {
         "format": 1,
         "kind": "regressions",
         "count": len(frame),
         "models": shown.astype(object).where(shown.notna(), None).to_dict("records"),
         "candidates": stated.to_dict(),
     }
-    attempt_all([lambda: outputs.write_table(frame), lambda: outputs.print(record)])
+    from bestsubset.report.candidate_set import describe_regressions
+
+    document = describe_regressions(stated, record["models"], len(frame))
+    attempt_all([lambda: outputs.write_table(frame), lambda: outputs.print(record, document)])
 
 
 @subcommand(
@@ -230,8 +236,6 @@ def predict(keywords: Keywords, outputs: Outputs) -> None:
     """
     with nothing_to_lose():
         import pandas as pd
-
-        from bestsubset.report.spreadsheet import as_csv
 
         model = bs.load(keywords["model"])
     table = take_table(keywords, levels=model.coding.text_levels)

@@ -17,11 +17,12 @@ from bestsubset.cli.interrupts import INTERRUPTED, keeping_the_result
 from bestsubset.cli.terminal import emit, is_terminal, tell
 from bestsubset.errors import InputError, in_flags
 from bestsubset.files import check_writable, write_text
+from bestsubset.report.plain import as_csv
 
 if TYPE_CHECKING:
     import pandas as pd
 
-    from bestsubset.report.document import Record
+    from bestsubset.report.document import Document, Record
 
 _PICTURES = (".png", ".svg", ".pdf")
 
@@ -60,11 +61,9 @@ class Outputs:
             attempt_all(self._steps(result, record))
         return INTERRUPTED if record.get("interrupted") else 0
 
-    def print(self, record: "Record") -> None:
-        from bestsubset.report.describe import describe
+    def print(self, record: "Record", document: "Document") -> None:
         from bestsubset.report.text import WIDTH, body
 
-        document = describe(record)
         terminal = is_terminal(sys.stdout)
         try:
             if self.json:
@@ -80,8 +79,6 @@ class Outputs:
             tell(f"Note: {in_flags(text)}")
 
     def write_table(self, frame: "pd.DataFrame") -> None:
-        from bestsubset.report.spreadsheet import as_csv
-
         if self.output is not None:
             write_text(self.output, as_csv(frame))
 
@@ -91,17 +88,16 @@ class Outputs:
             yield lambda: result.save(self.save)
         if self.output is not None:
             yield lambda: self.write_table(result.to_frame())
-        yield lambda: self.print(record)
+        yield lambda: self.print(record, result.document())
         if (report := self.report) is not None:
             from bestsubset.report.html import as_page
 
-            diagnostics = result.best.diagnostics() if hasattr(result, "best") else None
             command = shlex.join(["bestsubset", *click.get_current_context().obj])
-            yield lambda: write_text(report, as_page(record, diagnostics, command))
+            yield lambda: write_text(report, as_page(result, command))
         if (plot := self.plot) is not None:
-            from bestsubset.report.plots import save_main_plot
+            from bestsubset.report.plots.canvas import save
 
-            yield lambda: save_main_plot(record, plot)
+            yield lambda: save(result.main_picture(), plot)
 
 
 @keeping_the_result()

@@ -172,6 +172,15 @@ class CandidateSet:
         other.linear_rules = self.linear_rules
         return other
 
+    @property
+    def included(self) -> list[str]:
+        return [self.terms[term] for term in self.support_of(self.options.include)]
+
+    @property
+    def forced_columns(self) -> list[str]:
+        spans = (slice(*self.starts[term : term + 2]) for term in self.linear_rules.forced.tolist())
+        return [name for span in spans for name in self.column_names[span]]
+
     def to_dict(self, size: int | None = None, max_size: int | None = None) -> dict[str, Any]:
         """The plain record in which the candidate set states itself."""
         count, options = self.count(size, max_size), self.options
@@ -190,12 +199,8 @@ class CandidateSet:
             "split_factors": bool(options.split_factors),
             "columns": len(self.column_names),
             "terms": [describe_term(self.coding, term) for term in self.terms],
-            "include": [self.terms[term] for term in self.support_of(options.include)],
-            "forced_columns": [
-                name
-                for term in self.linear_rules.forced.tolist()
-                for name in self.column_names[self.starts[term] : self.starts[term + 1]]
-            ],
+            "include": self.included,
+            "forced_columns": self.forced_columns,
             "exclude": list(options.exclude),
             "set_aside": dict(self._set_aside),
             "rules": [str(rule) for rule in options.rules],

@@ -1,5 +1,8 @@
 """What is said of a candidate set, and of the list of all its models."""
 
+from collections.abc import Sequence
+
+from bestsubset.design.candidate_set import CandidateSet
 from bestsubset.errors import Message
 from bestsubset.report.document import Column, Document, Paragraph, Record, Section, table_of
 from bestsubset.report.models import figure_column, terms_of
@@ -8,20 +11,15 @@ from bestsubset.report.plain import counted, listed
 _MOST_NAMES = 30
 
 
-def headline(candidates: Record) -> str:
-    rows = candidates["rows"]
-    dropped = f" ({rows['dropped']:,} dropped)" if rows["dropped"] else ""
-    terms = counted(len(candidates["terms"]), "candidate term")
-    return f"{candidates['response']}: {terms}, {counted(rows['used'], 'row')}{dropped}"
+def headline(candidates: CandidateSet) -> str:
+    dropped = f" ({candidates.rows_dropped:,} dropped)" if candidates.rows_dropped else ""
+    terms = counted(len(candidates.terms), "candidate term")
+    return f"{candidates.response}: {terms}, {counted(candidates.data.rows, 'row')}{dropped}"
 
 
-def describe_candidates(candidates: Record) -> Document:
-    return Document(
-        f"Candidate set for {headline(candidates)}",
-        evidence=[term_section(candidates)],
-        answer=[statement(candidates)],
-        notes=candidates["notes"],
-    )
+def describe_candidates(candidates: CandidateSet, record: Record) -> Document:
+    title = f"Candidate set for {headline(candidates)}"
+    return Document(title, [term_section(record)], [statement(record)], candidates.notes)
 
 
 def term_section(candidates: Record) -> Section:
@@ -71,18 +69,22 @@ def statement(candidates: Record) -> Section:
     return Section("The candidate set", parts)
 
 
-def describe_regressions(record: Record) -> Document:
-    models = record["models"]
+def describe_regressions(
+    candidates: CandidateSet, models: Sequence[Record], count: int
+) -> Document:
     table = table_of(
         Column("size", [str(model["size"]) for model in models]),
-        *(figure_column(name, models) for name in ("rss", "r2", "adj_r2", "cp", "aic", "bic")),
-        Column("terms", [terms_of(model) for model in models], words=True),
+        *(
+            figure_column(name, [model[name] for model in models])
+            for name in ("rss", "r2", "adj_r2", "cp", "aic", "bic")
+        ),
+        Column("terms", [terms_of(model["terms"]) for model in models], words=True),
     )
-    summary = f"{counted(record['count'], 'model')}, by size and then by RSS."
-    if len(models) < record["count"]:
+    summary = f"{counted(count, 'model')}, by size and then by RSS."
+    if len(models) < count:
         summary += " These are the best of each size: --output FILE writes them all."
     return Document(
-        f"All possible regressions for {headline(record['candidates'])}",
+        f"All possible regressions for {headline(candidates)}",
         evidence=[Section("The models", [table]), Section("In all", [Paragraph(summary)])],
-        notes=record["candidates"]["notes"],
+        notes=candidates.notes,
     )

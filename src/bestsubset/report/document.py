@@ -7,7 +7,7 @@ from typing import Any, Literal
 from bestsubset.errors import Message
 from bestsubset.report.plain import MISSING, counted
 
-Record = Mapping[str, Any]  # the `to_dict()` of a result
+Record = Mapping[str, Any]  # a row of a table, or a candidate set's `to_dict()`
 
 
 @dataclass(frozen=True)
@@ -49,6 +49,8 @@ class Document:
     evidence: Sequence[Section]
     answer: Sequence[Section] = ()
     notes: Sequence[str] = ()
+    coefficients: Sequence[Section] = ()  # a page always has room for these, and for the caveats
+    caveats: Sequence[str] = ()
 
 
 def table_of(*columns: Column | None, chosen: int | None = None) -> Table:

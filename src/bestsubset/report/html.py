@@ -1,67 +1,51 @@
 """A result as HTML: tables for a notebook, or one self-contained page."""
 
+from __future__ import annotations
+
 import base64
 import json
 from functools import cache
+from typing import TYPE_CHECKING
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup, escape
 
-from bestsubset.errors import Message, in_flags
+from bestsubset.errors import in_flags
 from bestsubset.report.candidate_set import statement, term_section
-from bestsubset.report.describe import describe
-from bestsubset.report.document import Record, abridged
-from bestsubset.report.models import coefficient_section
+from bestsubset.report.document import Document, abridged
 from bestsubset.report.plain import visible
+from bestsubset.report.plots.canvas import as_svg
+
+if TYPE_CHECKING:
+    from bestsubset.results.records import Reported
 
 _ROWS_IN_NOTEBOOK = 100
 _ROWS_ON_PAGE = 2000
-_PROOF = (
-    "A proof covers the search: these rows, this candidate set and this objective. It does not "
-    "show that the model is true, or that its terms cause the response."
-)
-_CAVEATS = [
-    "The terms were chosen because they fit these rows. So R² and the RSS flatter the model, and "
-    "its coefficients tend to lie too far from 0. Validation estimates the error on new rows.",
-    Message(
-        "Ordinary p-values and intervals are not valid after selection, so none is shown. "
-        "`bestsubset.infer|bestsubset infer` selects on some rows and tests on the others."
-    ),
-    Message(
-        "Other subsets may fit nearly as well, above all where terms are correlated. `nbest` "
-        "lists the runners-up, and `bestsubset.stability|bestsubset stability` shows how often "
-        "each term is selected."
-    ),
-]
 
 
-def as_table(record: Record) -> str:
+def as_table(document: Document) -> str:
     template = _templates(False).get_template("notebook.html")
-    return template.render(document=describe(record), most_rows=_ROWS_IN_NOTEBOOK)
+    return template.render(document=document, most_rows=_ROWS_IN_NOTEBOOK)
 
 
-def as_page(record: Record, diagnostics: Record | None = None, command: str | None = None) -> str:
-    """`diagnostics` are the chosen model's, and `command` is the line that gave the result."""
-    from bestsubset.report.plots import as_svg, pictures_of
-
-    document = describe(record)
-    coefficients = (
-        [coefficient_section(record["best"], record["candidates"]["forced_columns"])]
-        if "best" in record
-        else []
-    )
+def as_page(result: Reported, command: str | None = None) -> str:
+    """`command` is the line that gave the result."""
+    document, record = result.document(), result.to_dict()
     stated = record.get("candidates")
     options = record.get("options", {})
     template = _templates(command is not None).get_template("page.html")
     return template.render(
         document=document,
-        evidence=coefficients + [s for s in document.evidence if s not in coefficients],
+        evidence=[
+            *document.coefficients,
+            *(s for s in document.evidence if s not in document.coefficients),
+        ],
         candidate_set=[statement(stated), term_section(stated)] if stated else [],
         pictures={
-            picture.name: base64.b64encode(as_svg(picture)).decode()
-            for picture in pictures_of(record, diagnostics)
+            name: base64.b64encode(as_svg(panels)).decode()
+            for name, panels in result.pictures().items()
         },
-        caveats=[_PROOF] * (record["kind"] == "selection") + _CAVEATS * ("best" in record),
+        caveats=document.caveats,
         command=command,
         options={name: json.dumps(value, ensure_ascii=False) for name, value in options.items()},
         versions=record["versions"],

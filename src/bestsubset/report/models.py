@@ -1,9 +1,25 @@
 """What is said of one fitted model, and of a list of them."""
 
-from collections.abc import Collection, Sequence
+from __future__ import annotations
 
-from bestsubset.report.document import Column, Document, Paragraph, Record, Section, table_of
-from bestsubset.report.plain import aligned, counted, fixed, listed, number, p_value, percent
+from collections.abc import Collection, Sequence
+from typing import TYPE_CHECKING
+
+from bestsubset.report.document import Column, Document, Paragraph, Section, table_of
+from bestsubset.report.plain import (
+    aligned,
+    counted,
+    fixed,
+    is_finite,
+    listed,
+    number,
+    p_value,
+    percent,
+)
+
+if TYPE_CHECKING:
+    from bestsubset.results.fit import Fit
+    from bestsubset.results.records import Tests
 
 LABELS = {
     "rss": "RSS",
@@ -35,42 +51,41 @@ def figure(name: str, value: float | None) -> str:
     return number(value, 7) if name == "rss" else fixed(value, 2)
 
 
-def figure_column(name: str, models: Sequence[Record]) -> Column:
-    values = [model[name] for model in models]
+def figure_column(name: str, values: Sequence[float | None]) -> Column:
     cells = aligned(values, 7) if name == "rss" else [figure(name, value) for value in values]
     return Column("adj R²" if name == "adj_r2" else LABELS[name], cells)
 
 
-def figures(model: Record, names: Sequence[str]) -> Paragraph:
-    known = [name for name in dict.fromkeys(names) if model.get(name) is not None]
-    text = ", ".join(f"{LABELS[name]} {figure(name, model[name])}" for name in known)
+def figures(model: Fit, names: Sequence[str]) -> Paragraph:
+    known = {name: value for name in names if (value := getattr(model, name, None)) is not None}
+    text = ", ".join(f"{LABELS[name]} {figure(name, value)}" for name, value in known.items())
     lead = (
-        "Fit (R² and RSS are of the least-squares refit):" if "least_squares" in model else "Fit:"
+        "Fit (R² and RSS are of the least-squares refit):"
+        if model.least_squares is not None
+        else "Fit:"
     )
     return Paragraph(text, lead, breaks=AFTER_COMMAS)
 
 
-def terms_of(model: Record, forced: Sequence[str] = ()) -> str:
+def terms_of(terms: Sequence[str], forced: Sequence[str] = ()) -> str:
     """Many forced terms are counted, so that they leave room for those that were selected."""
     if len(forced) <= _MOST_FORCED:
-        return listed(model["terms"], _MOST_TERMS) or NO_TERMS
-    selected = _beyond(model["terms"], forced)
+        return listed(terms, _MOST_TERMS) or NO_TERMS
+    selected = _beyond(terms, forced)
     return f"{selected}{', and ' * bool(selected)}{len(forced):,} forced terms"
 
 
 def term_columns(
-    models: Sequence[Record], earlier: Sequence[Record | None], forced: Sequence[str]
+    models: Sequence[Fit], earlier: Sequence[Fit | None], forced: Sequence[str]
 ) -> list[Column]:
     """Each model's terms if they fit on a line, or else how they differ from an earlier model's."""
-    named = [terms_of(model, forced) for model in models]
+    named = [terms_of(model.terms, forced) for model in models]
     if all(len(terms) <= _LONGEST_LIST for terms in named):
         return [Column("terms", named, words=True)]
     added, dropped = [], []
     for model, base, whole in zip(models, earlier, named, strict=True):
-        added.append(
-            _beyond(model["terms"], base["terms"]) if base else whole * (whole != NO_TERMS)
-        )
-        dropped.append(_beyond(base["terms"], model["terms"]) if base else "")
+        added.append(_beyond(model.terms, base.terms) if base else whole * (whole != NO_TERMS))
+        dropped.append(_beyond(base.terms, model.terms) if base else "")
     return [Column("terms added", added, words=True), Column("dropped", dropped, words=True)]
 
 
@@ -79,44 +94,45 @@ def _beyond(terms: Sequence[str], others: Sequence[str]) -> str:
     return listed((term for term in terms if term not in known), _MOST_TERMS)
 
 
-def equation(model: Record) -> list[Paragraph]:
+def equation(model: Fit) -> list[Paragraph]:
     """None for a long model, whose coefficients read better as a table."""
-    short = len(model["coefficients"]) <= _LONGEST_EQUATION
-    return [Paragraph(model["equation"], breaks=r" (?=[+-] \d)")] * short
+    short = len(model.coefficients) <= _LONGEST_EQUATION
+    return [Paragraph(model.equation, breaks=r" (?=[+-] \d)")] * short
 
 
-def coefficient_section(model: Record, forced: Collection[str] = ()) -> Section:
+def coefficient_section(model: Fit, forced: Collection[str] = ()) -> Section:
     """Many `forced` columns go last, since a long table is cut short."""
-    refit = model.get("least_squares", {})
-    names, digits = list(model["coefficients"]), model.get("digits", 7)
+    refit = model.least_squares or {}
+    names, digits = list(model.coefficients), model.digits
     if len(forced) > _MOST_FORCED:
         names.sort(key=set(forced).__contains__)
     table = table_of(
         Column("column", names, words=True),
-        Column("coefficient", [number(model["coefficients"][name], digits) for name in names]),
+        Column("coefficient", [number(model.coefficients[name], digits) for name in names]),
         Column("least squares", [number(refit.get(name), digits) for name in names]),
     )
     return Section("Its coefficients", [table])
 
 
-def beyond_the_equation(model: Record, forced: Collection[str] = ()) -> list[Section]:
+def beyond_the_equation(model: Fit, forced: Collection[str] = ()) -> list[Section]:
     """The table of coefficients, where the equation does not hold all of it."""
     return (
         []
-        if equation(model) and "least_squares" not in model
+        if equation(model) and model.least_squares is None
         else [coefficient_section(model, forced)]
     )
 
 
-def test_sections(tests: Record) -> list[Section]:
+def test_sections(tests: Tests) -> list[Section]:
     """t tests and intervals, then F tests: of the factors, the whole model and a nested one."""
     rows = tests["coefficients"]
     level = f"{100 * tests['level']:.10g}%"
-    titles = {"estimate": "estimate", "std_error": "std error"}
-    titles |= {"low": f"{level} low", "high": f"{level} high"}
     estimates = table_of(
         Column("column", [row["name"] for row in rows], words=True),
-        *(Column(title, [number(row[key]) for row in rows]) for key, title in titles.items()),
+        Column("estimate", [number(row["estimate"]) for row in rows]),
+        Column("std error", [number(row["std_error"]) for row in rows]),
+        Column(f"{level} low", [number(row["low"]) for row in rows]),
+        Column(f"{level} high", [number(row["high"]) for row in rows]),
         Column("t", [fixed(row["t"], 2) for row in rows]),
         Column("p", [p_value(row["p"]) for row in rows]),
     )
@@ -134,36 +150,43 @@ def test_sections(tests: Record) -> list[Section]:
     return [Section("Coefficients", [estimates]), Section("F tests", [joint])]
 
 
-def describe_fit(model: Record) -> Document:
+def describe_fit(model: Fit) -> Document:
     parts = [
-        Paragraph(terms_of(model), lead="Terms:", breaks=AFTER_COMMAS),
+        Paragraph(terms_of(model.terms), lead="Terms:", breaks=AFTER_COMMAS),
         *equation(model),
         figures(model, ("r2", "adj_r2", "rss", "cp", "aic", "aicc", "bic", "ebic", "ebicc")),
     ]
-    if "least_squares" in model:
-        parts.append(Paragraph(number(model["objective"], 7), lead="Objective:"))
-    if model["bound"] is not None:
-        parts.append(Paragraph(model["status"], lead="Status:"))
-    if model["broken_rules"]:
-        broken = "; ".join(model["broken_rules"])
+    if model.least_squares is not None:
+        parts.append(Paragraph(number(model.objective, 7), lead="Objective:"))
+    if is_finite(model.bound):
+        parts.append(Paragraph(model.status, lead="Status:"))
+    if model.broken_rules:
+        broken = "; ".join(model.broken_rules)
         parts.append(Paragraph(broken, lead="Not permitted. It breaks:", tone="warning"))
-    evidence = test_sections(model["tests"]) if "tests" in model else []
-    if not evidence or "least_squares" in model:  # the tests show least squares' coefficients
+    evidence = test_sections(model.tests) if model.tests else []
+    if (
+        not evidence or model.least_squares is not None
+    ):  # the tests show least squares' coefficients
         evidence += beyond_the_equation(model)
     return Document(
         f"A model with {size_of(model)}",
         evidence=evidence,
         answer=[Section("The model", parts)],
-        notes=model["notes"],
+        notes=model.notes,
     )
 
 
-def size_of(model: Record) -> str:
-    coefficients = counted(len(model["coefficients"]), "coefficient")
-    return f"{counted(model['size'], 'term')} and {coefficients}"
+def size_of(model: Fit) -> str:
+    coefficients = counted(len(model.coefficients), "coefficient")
+    return f"{counted(model.size, 'term')} and {coefficients}"
 
 
-def gap_of(model: Record, in_criterion_units: bool = False) -> str:
-    if model["status"] == "optimal":
+def is_open(model: Fit) -> bool:
+    """Searched for a proof, which was not reached."""
+    return model.status != "optimal" and is_finite(model.bound)
+
+
+def gap_of(model: Fit, in_criterion_units: bool = False) -> str:
+    if model.status == "optimal":
         return "0"
-    return number(model["gap"], 3) if in_criterion_units else percent(model["gap"])
+    return number(model.gap, 3) if in_criterion_units else percent(model.gap)

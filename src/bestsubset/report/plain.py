@@ -3,8 +3,12 @@
 import math
 import re
 from collections.abc import Iterable
+from typing import TYPE_CHECKING, Any, TypeGuard
 
 from bestsubset.errors import joined
+
+if TYPE_CHECKING:
+    import pandas as pd
 
 MISSING = "-"
 
@@ -25,9 +29,13 @@ def spreadsheet_text(text: str) -> str:
     return f"'{text}" if text.lstrip().startswith(("=", "+", "-", "@")) else text
 
 
+def is_finite(value: float | None) -> TypeGuard[float]:
+    return value is not None and math.isfinite(value)
+
+
 def number(value: float | None, digits: int = 6) -> str:
     """Rounded to significant digits, but never within the whole part of an everyday number."""
-    if value is None or not math.isfinite(value):
+    if not is_finite(value):
         return MISSING
     if 10**digits - 1 <= abs(value) < 1e12:
         return f"{value:.0f}"
@@ -45,13 +53,13 @@ def aligned(values: Iterable[float | None], digits: int = 6) -> list[str]:
 
 
 def fixed(value: float | None, decimals: int) -> str:
-    if value is None or not math.isfinite(value):
+    if not is_finite(value):
         return MISSING
     return f"{value:z.{decimals}f}" if abs(value) < 1e9 else number(value, 4)
 
 
 def percent(share: float | None) -> str:
-    if share is None or not math.isfinite(share):
+    if not is_finite(share):
         return MISSING
     if 0.99 < share < 1:  # nearly all is not all
         return f"{math.floor(1000 * share) / 10}%"
@@ -68,3 +76,15 @@ def counted(count: int, noun: str) -> str:
 
 def listed(names: Iterable[str], limit: int | None = None) -> str:
     return joined(", ", names, limit)
+
+
+def as_csv(frame: "pd.DataFrame") -> str:
+    worded = [name for name, kind in frame.dtypes.items() if kind.kind not in "biufc"]
+    safe = frame.assign(**{name: frame[name].map(_cell) for name in worded})
+    return safe.rename(columns=_cell).to_csv(index=False, na_rep="NA", lineterminator="\n")
+
+
+def _cell(value: Any) -> Any:
+    if isinstance(value, list | tuple):  # a model's terms
+        value = " + ".join(value)
+    return spreadsheet_text(value) if isinstance(value, str) else value

@@ -1,15 +1,40 @@
-"""What is said of a best subset search: which model, how good, and is it proved."""
+"""What is said of a selection, by any method: which model, how good, and is it proved."""
+
+from __future__ import annotations
 
 from collections.abc import Sequence
 from itertools import groupby
+from typing import TYPE_CHECKING, Literal
 
+from bestsubset.errors import Message
+from bestsubset.losses.criteria import CRITERIA
 from bestsubset.report import models
 from bestsubset.report.candidate_set import headline
-from bestsubset.report.document import Column, Document, Paragraph, Record, Section, Table, table_of
+from bestsubset.report.document import Column, Document, Paragraph, Section, Table, table_of
 from bestsubset.report.models import LABELS
-from bestsubset.report.plain import aligned, number
-from bestsubset.report.validation import validation_sections
+from bestsubset.report.plain import aligned, is_finite, listed, number, p_value, percent
 
+if TYPE_CHECKING:
+    from bestsubset.results import Fit, Result
+    from bestsubset.results.records import StepRecord, Validation
+
+_PROOF = (
+    "A proof covers the search: these rows, this candidate set and this objective. It does not "
+    "show that the model is true, or that its terms cause the response."
+)
+_CAVEATS = [
+    "The terms were chosen because they fit these rows. So R² and the RSS flatter the model, and "
+    "its coefficients tend to lie too far from 0. Validation estimates the error on new rows.",
+    Message(
+        "Ordinary p-values and intervals are not valid after selection, so none is shown. "
+        "`bestsubset.infer|bestsubset infer` selects on some rows and tests on the others."
+    ),
+    Message(
+        "Other subsets may fit nearly as well, above all where terms are correlated. `nbest` "
+        "lists the runners-up, and `bestsubset.stability|bestsubset stability` shows how often "
+        "each term is selected."
+    ),
+]
 _WHY_UNPROVED = {
     "gap_limit": "The search stopped at the gap that was asked for",
     "time_limit": "The time limit was reached",
@@ -17,26 +42,34 @@ _WHY_UNPROVED = {
     "box_optimal": "It is the best only within a guessed box on the coefficients",
     "heuristic": "It comes from a heuristic",
 }
+_HEURISTIC = Paragraph(
+    "This is a heuristic: another subset of the same size may fit better.",
+    lead="Not proved.",
+    tone="warning",
+)
+_TUNED: tuple[Literal["penalty", "relaxation", "ridge"], ...] = ("penalty", "relaxation", "ridge")
 
 
-def describe_selection(record: Record) -> Document:
+def describe_selection(result: Result) -> Document:
+    if result.kind != "selection":
+        return _stepwise(result) if result.kind == "stepwise" else _lasso(result)
     evidence = []
-    if len(record["path"]) > 1:
-        evidence.append(Section("The best model of each size", [_path_table(record)]))
-    if len(top := record.get("top", ())) > 1:
-        evidence.append(Section("The runners-up", [_top_table(record, top)]))
-    return choice_document(record, "Best subset", evidence, _proof(record))
+    if len(result.path) > 1:
+        evidence.append(Section("The best model of each size", [_path_table(result)]))
+    if len(top := result.top) > 1:
+        evidence.append(Section("The runners-up", [_top_table(result, top)]))
+    return _document(result, evidence, _proof(result))
 
 
-def choice_document(
-    record: Record, method: str, evidence: Sequence[Section], remarks: Sequence[Paragraph]
+def _document(
+    result: Result, evidence: Sequence[Section], remarks: Sequence[Paragraph]
 ) -> Document:
     """For any method that ends by choosing one model."""
-    best, criterion = record["best"], record["criterion"]
-    word = "Best" if record["kind"] == "selection" else "Chosen"
-    how = f"by {LABELS[criterion]}" if criterion else f"model of size {best['size']}"
-    forced = record["candidates"]["include"]
-    terms = f"{models.terms_of(best, forced)} ({models.size_of(best)})"
+    best, criterion = result.best, result.criterion
+    word = "Best" if result.kind == "selection" else "Chosen"
+    how = f"by {LABELS[criterion]}" if criterion else f"model of size {best.size}"
+    forced = result.candidates.included
+    terms = f"{models.terms_of(best.terms, forced)} ({models.size_of(best)})"
     parts = [
         Paragraph(terms, lead=f"{word} {how}:", breaks=rf"{models.AFTER_COMMAS}| (?=\(\d)"),
         *models.equation(best),
@@ -44,127 +77,121 @@ def choice_document(
         *remarks,
     ]
     return Document(
-        f"{method} for {headline(record['candidates'])}",
+        f"{result.method.capitalize()} for {headline(result.candidates)}",
         evidence=[
             *evidence,
-            *validation_sections(record),
-            *models.beyond_the_equation(best, record["candidates"]["forced_columns"]),
+            *_validation_sections(result.details.get("validation")),
+            *models.beyond_the_equation(best, result.candidates.forced_columns),
         ],
         answer=[Section("The chosen model", parts)],
-        notes=list(dict.fromkeys([*record["candidates"]["notes"], *record["notes"]])),
+        notes=list(dict.fromkeys([*result.candidates.notes, *result.notes])),
+        coefficients=[models.coefficient_section(best, result.candidates.forced_columns)],
+        caveats=[_PROOF] * (result.kind == "selection") + _CAVEATS,
     )
 
 
-def _path_table(record: Record) -> Table:
+def _path_table(result: Result) -> Table:
     """A size's best model is followed by its runners-up, and by the chosen model if it differs."""
-    best, forced = record["best"], record["candidates"]["include"]
-    listed: list[Record] = []
-    earlier: list[Record | None] = []
-    sizes: list[str] = []
-    for previous, first in zip([None, *record["path"]], record["path"], strict=False):
-        others = first.get("top", ())[1:]
-        if first["size"] == best["size"] and first["terms"] != best["terms"]:
-            # Its gap is to be a share of the objective, as those of the others are.
-            own = (m for m in record.get("contenders", ()) if m["terms"] == best["terms"])
-            if all(model["terms"] != best["terms"] for model in others):
-                others = [*others, next(own, {**best, "bound": None, "gap": None})]
-        listed += [first, *others]
-        earlier += [previous, *[first] * len(others)]
-        sizes += [str(first["size"]), *[""] * len(others)]
-    chosen = (row for row, model in enumerate(listed) if model["terms"] == best["terms"])
+    best, forced = result.best, result.candidates.included
+    firsts = {fit.size: fit for fit in result.path}
+    previous = dict(zip(firsts, [None, *result.path], strict=False))
+    fits = [fit for fit in result.listed_models() if fit.size in firsts]
+    leads = [fit.terms == firsts[fit.size].terms for fit in fits]
+    earlier = [(previous if lead else firsts)[f.size] for f, lead in zip(fits, leads, strict=True)]
+    sizes = [str(fit.size) * lead for fit, lead in zip(fits, leads, strict=True)]
+    chosen = (row for row, model in enumerate(fits) if model.terms == best.terms)
     return table_of(
         Column("size", sizes),
-        *_figure_columns(record, listed, in_criterion_units=False),
-        *models.term_columns(listed, earlier, forced),
+        *_figure_columns(result, fits, in_criterion_units=False),
+        *models.term_columns(fits, earlier, forced),
         chosen=next(chosen, None),
     )
 
 
-def _top_table(record: Record, top: Sequence[Record]) -> Table:
+def _top_table(result: Result, top: Sequence[Fit]) -> Table:
     return table_of(
         Column("place", [str(place + 1) for place in range(len(top))]),
-        Column("size", [str(model["size"]) for model in top]),
-        *_figure_columns(record, top, _by_criterion(record)),
-        *models.term_columns(
-            top, [None, *[top[0]] * (len(top) - 1)], record["candidates"]["include"]
-        ),
+        Column("size", [str(model.size) for model in top]),
+        *_figure_columns(result, top, _by_criterion(result)),
+        *models.term_columns(top, [None, *[top[0]] * (len(top) - 1)], result.candidates.included),
         chosen=0,
     )
 
 
-def _figure_columns(
-    record: Record, listed: Sequence[Record], in_criterion_units: bool
-) -> list[Column]:
+def _figure_columns(result: Result, fits: Sequence[Fit], in_criterion_units: bool) -> list[Column]:
     columns = []
-    counts = [len(model["coefficients"]) for model in listed]
-    if len({count - model["size"] for count, model in zip(counts, listed, strict=True)}) > 1:
+    counts = [len(model.coefficients) for model in fits]
+    if len({count - model.size for count, model in zip(counts, fits, strict=True)}) > 1:
         columns.append(Column("coefs", list(map(str, counts))))
-    if record["objective"] != "rss":
-        values = aligned((model["objective"] for model in listed), 7)
-        columns.append(Column(LABELS[record["objective"]], values))
-    unproved = any(m["status"] != "optimal" and m["bound"] is not None for m in listed)
-    criterion = record["criterion"] if record["criterion"] in listed[0] else "bic"
-    roomy = not unproved and record["objective"] == "rss"
+    if result.objective != "rss":
+        values = aligned((model.objective for model in fits), 7)
+        columns.append(Column(LABELS[result.objective], values))
+    unproved = any(map(models.is_open, fits))
+    criterion = result.criterion if result.criterion in CRITERIA else "bic"
+    roomy = not unproved and result.objective == "rss"
     names = ["rss", "r2", *["adj_r2", "cp"] * roomy, criterion]
-    columns += [models.figure_column(name, listed) for name in dict.fromkeys(names)]
+    columns += [
+        models.figure_column(name, [getattr(m, name) for m in fits])
+        for name in dict.fromkeys(names)
+    ]
     if unproved:
-        columns.append(Column("gap", [models.gap_of(m, in_criterion_units) for m in listed]))
-        columns.append(Column("status", [model["status"] for model in listed]))
+        columns.append(Column("gap", [models.gap_of(m, in_criterion_units) for m in fits]))
+        columns.append(Column("status", [model.status for model in fits]))
     return columns
 
 
-def _by_criterion(record: Record) -> bool:
-    return record["chosen_by"] in ("criterion", "path")
+def _by_criterion(result: Result) -> bool:
+    return result.chosen_by in ("criterion", "path")
 
 
-def _proof(record: Record) -> list[Paragraph]:
-    best, path = record["best"], record["path"]
-    if best["status"] == "optimal":
-        claim = Paragraph(_claim(record), lead="Proved optimal:", tone="good")
+def _proof(result: Result) -> list[Paragraph]:
+    best, path = result.best, result.path
+    if best.status == "optimal":
+        claim = Paragraph(_claim(result), lead="Proved optimal:", tone="good")
     else:
-        text = f"{_WHY_UNPROVED[best['status']]} ({best['status']}).{_what_is_known(record)}"
+        text = f"{_WHY_UNPROVED[best.status]} ({best.status}).{_what_is_known(result)}"
         claim = Paragraph(text, lead="Not proved.", tone="warning")
-    solver = record["solver"]
+    solver = str(result.solver)
     if solver != "bnb":
-        solver += f" ({record['formulation'] or 'presolve only'})"
-    run = f"Solver {solver}, {record['seconds']:.2f} s."
+        solver += f" ({result.formulation or 'presolve only'})"
+    run = f"Solver {solver}, {result.seconds:.2f} s."
     if len(path) < 2:
         sizes = Paragraph(run)
-    elif unproved := [model["size"] for model in path if model["status"] != "optimal"]:
+    elif unproved := [model.size for model in path if model.status != "optimal"]:
         sizes = Paragraph(f"{_ranges(unproved)}. {run}", lead="Unproved sizes:", tone="warning")
     else:
         sizes = Paragraph(f"The best model of each size shown is proved. {run}")
-    return [claim, sizes, *([Paragraph(record["advice"])] if record["advice"] else [])]
+    return [claim, sizes, *([Paragraph(result.advice)] if result.advice else [])]
 
 
-def _claim(record: Record) -> str:
-    objective, criterion = LABELS[record["objective"]], record["criterion"]
-    if record["chosen_by"] == "criterion":
+def _claim(result: Result) -> str:
+    objective, criterion = LABELS[result.objective], result.criterion or ""
+    if result.chosen_by == "criterion":
         models_searched = "permitted model"
-        if record["cap"] is not None:
-            models_searched += f" up to size {record['cap']}"
-        if record["most_coefficients"] is not None:
-            models_searched += f" with up to {record['most_coefficients']:,} coefficients"
+        if result.cap is not None:
+            models_searched += f" up to size {result.cap}"
+        if result.most_coefficients is not None:
+            models_searched += f" with up to {result.most_coefficients:,} coefficients"
         better = "higher" if criterion == "adj_r2" else "lower"
         return f"no {models_searched} has a {better} {LABELS[criterion]}."
-    narrow = " and no more coefficients" * ("contenders" in record)
+    narrow = " and no more coefficients" * bool(result.contenders)
     claim = f"no permitted model of this size{narrow} has a lower {objective}"
-    if record["objective"] != "rss":
-        claim += f" than {number(record['best']['objective'], 7)}"
+    if result.objective != "rss":
+        claim += f" than {number(result.best.objective, 7)}"
     return f"{claim}. The size was chosen by {LABELS[criterion]}." if criterion else f"{claim}."
 
 
-def _what_is_known(record: Record) -> str:
-    best, by_criterion = record["best"], _by_criterion(record)
-    if best["bound"] is None:
+def _what_is_known(result: Result) -> str:
+    best, by_criterion = result.best, _by_criterion(result)
+    if not is_finite(best.bound):
         return ""
-    name = record["criterion"] if by_criterion else record["objective"]
+    name = result.criterion if by_criterion and result.criterion else result.objective
     side = "above" if name == "adj_r2" else "below"
-    scope = {"criterion": "", "path": " on the path"}.get(record["chosen_by"], " of this size")
-    if "contenders" in record and not by_criterion:
+    scope = {"criterion": "", "path": " on the path"}.get(result.chosen_by, " of this size")
+    if result.contenders and not by_criterion:
         scope += " and no more coefficients"
     return (
-        f" No model{scope} has {LABELS[name]} {side} {number(best['bound'], 7)}:"
+        f" No model{scope} has {LABELS[name]} {side} {number(best.bound, 7)}:"
         f" the gap is {models.gap_of(best, by_criterion)}."
     )
 
@@ -176,3 +203,69 @@ def _ranges(sizes: Sequence[int]) -> str:
         for _, run in groupby(enumerate(sizes), key=lambda pair: pair[1] - pair[0])
     ]
     return ", ".join(f"{run[0]} to {run[-1]}" if run[1:] else str(run[0]) for run in runs)
+
+
+def _stepwise(result: Result) -> Document:
+    steps, criterion = result.details["steps"], result.criterion or ""
+    table = table_of(
+        Column("step", [str(step["step"]) for step in steps]),
+        Column("size", [str(step["size"]) for step in steps]),
+        models.figure_column("rss", [step["rss"] for step in steps]),
+        Column(LABELS.get(criterion, ""), [models.figure(criterion, s["value"]) for s in steps]),
+        Column("F", [number(step["f"], 4) for step in steps]),
+        Column("df", [number(step["df"]) for step in steps]),
+        Column("nominal p", [p_value(step["p"]) for step in steps]),
+        Column("change", [_change(step) for step in steps], words=True),
+    )
+    return _document(result, [Section("The steps", [table])], [_HEURISTIC])
+
+
+def _change(step: StepRecord) -> str:
+    return "start" if step["action"] == "start" else f"{step['action']} {listed(step['terms'], 6)}"
+
+
+def _lasso(result: Result) -> Document:
+    tuning = number(result.details["penalty"], 4)
+    if result.options.get("relaxed"):
+        tuning += f", relaxation {number(result.details['relaxation'], 3)}"
+    rss = number(result.best.objective, 7)
+    remark = Paragraph(f"{tuning}. The RSS of the shrunken coefficients is {rss}.", lead="Penalty:")
+    return _document(result, [], [remark])
+
+
+def error_name(validation: Validation) -> str:
+    return f"mean {validation['loss']} error"
+
+
+def _validation_sections(validation: Validation | None) -> list[Section]:
+    """One row for each size: the chosen point, or else that size's best."""
+    if validation is None:
+        return []
+    chosen = validation["chosen"]
+    scored = [point for point in validation["curve"] if is_finite(point["error"])]
+    by_size = {point["size"]: point for point in sorted(scored, key=lambda p: -p["error"])}
+    by_size[chosen["size"]] = chosen
+    points = [by_size[size] for size in sorted(by_size)]
+    tuned = [
+        Column(name, [number(point[name], 4) for point in points])
+        for name in _TUNED
+        if len({point.get(name) for point in validation["curve"]}) > 1
+    ]
+    table = table_of(
+        Column("size", [str(point["size"]) for point in points]),
+        *tuned,
+        Column(error_name(validation), aligned(point["error"] for point in points)),
+        Column("std error", aligned((point["std_error"] for point in points), 3)),
+        chosen=points.index(chosen),
+    )
+    return [Section("Validation", [table, _summary(validation)])]
+
+
+def _summary(validation: Validation) -> Paragraph:
+    rule = "the lowest error"
+    if validation["rule"] == "one_se":
+        rule = "the simplest model within one standard error of the lowest"
+    text = f"{validation['scheme']}; the choice is {rule}."
+    if (proved := validation["share_proved"]) is not None and proved < 1:
+        text += f" Only {percent(proved)} of the folds' models were proved."
+    return Paragraph(text, lead="Validation:")

@@ -1,11 +1,26 @@
 """What is said of a comparison, of inference on held-out rows, of stability and of a simulation."""
 
+from __future__ import annotations
+
 from collections.abc import Sequence
 from itertools import groupby
+from typing import TYPE_CHECKING
 
 from bestsubset.report.document import Column, Document, Paragraph, Record, Section, table_of
 from bestsubset.report.models import terms_of, test_sections
-from bestsubset.report.plain import MISSING, aligned, counted, fixed, listed, number, percent
+from bestsubset.report.plain import (
+    MISSING,
+    aligned,
+    counted,
+    fixed,
+    is_finite,
+    listed,
+    number,
+    percent,
+)
+
+if TYPE_CHECKING:
+    from bestsubset.results.studies import Comparison, Inference, MethodScore, Simulation, Stability
 
 MEASURES = {
     "relative_test_error": "relative test error",
@@ -22,13 +37,13 @@ def method_name(method: str) -> str:
     )
 
 
-def describe_comparison(record: Record) -> Document:
-    rows = record["methods"]
-    scored = [place for place, row in enumerate(rows) if row["error"] is not None]
+def describe_comparison(study: Comparison) -> Document:
+    rows = study.methods
+    scored = [place for place, row in enumerate(rows) if is_finite(row["error"])]
     table = table_of(
         Column("method", [method_name(row["method"]) for row in rows], words=True),
         Column(
-            "test MAE" if record["loss"] == "absolute" else "test MSE",
+            "test MAE" if study.loss == "absolute" else "test MSE",
             aligned(row["error"] for row in rows),
         ),
         Column("std error", aligned((row["std_error"] for row in rows), 3)),
@@ -41,98 +56,102 @@ def describe_comparison(record: Record) -> Document:
         chosen=min(scored, key=lambda place: rows[place]["error"], default=None),
     )
     key = (
-        f"Test error: {record['scheme']}, with all tuning inside the training rows. Size, terms "
+        f"Test error: {study.scheme}, with all tuning inside the training rows. Size, terms "
         "and RSS are of each method's model on all rows, against the best subset of the same size."
     )
     if any(row["optimum_status"] != "optimal" for row in rows):
         key += " ≥ marks a size whose best subset was not proved."
     terms = table_of(
         Column("method", [method_name(row["method"]) for row in rows], words=True),
-        Column("terms", [terms_of(row) for row in rows], words=True),
+        Column("terms", [terms_of(row["terms"]) for row in rows], words=True),
     )
-    skipped = [f"Left out {method_name(name)}: " + why for name, why in record["skipped"].items()]
+    skipped = [f"Left out {method_name(name)}: " + why for name, why in study.skipped.items()]
     return Document(
-        f"Methods compared for {record['response']}: {counted(record['rows']['used'], 'row')}",
+        f"Methods compared for {study.response}: {counted(study.rows['used'], 'row')}",
         evidence=[Section("The terms that each method selects", [terms])],
         answer=[Section("On the same folds", [table, Paragraph(key, tone="quiet")])],
-        notes=[*skipped, *record["notes"]],
+        notes=[*skipped, *study.notes],
     )
 
 
 def _with_error(value: float | None, error: float | None) -> str:
-    return f"{number(value, 4)} ± {number(error, 4)}" if error else number(value, 4)
+    return (
+        f"{number(value, 4)} ± {number(error, 4)}"
+        if error and is_finite(error)
+        else number(value, 4)
+    )
 
 
-def _excess(row: Record) -> str:
-    if row["excess"] is None:
+def _excess(row: MethodScore) -> str:
+    if not is_finite(row["excess"]):
         return MISSING
     return "≥ " * (row["optimum_status"] != "optimal") + percent(round(row["excess"], 7))
 
 
-def describe_inference(record: Record) -> Document:
-    rows = record["rows"]
+def describe_inference(study: Inference) -> Document:
+    rows = study.rows
     parts = [
         Paragraph(
-            f"{terms_of(record)} ({record['status']})",
+            f"{terms_of(study.terms)} ({study.status})",
             lead=f"Selected on {counted(rows['selection'], 'row')}:",
         ),
         Paragraph(f"The tests and intervals use only the other {rows['inference']:,} rows."),
     ]
     return Document(
-        f"Inference after selection for {record['response']}",
-        evidence=test_sections(record["tests"]),
+        f"Inference after selection for {study.response}",
+        evidence=test_sections(study.tests),
         answer=[Section("The split", parts)],
-        notes=record["notes"],
+        notes=study.notes,
     )
 
 
-def describe_stability(record: Record) -> Document:
-    seen = [term for term in record["terms"] if term["frequency"] or term["selected"]]
+def describe_stability(study: Stability) -> Document:
+    seen = [term for term in study.terms if term["frequency"] or term["selected"]]
     terms = table_of(
         Column("term", [term["name"] for term in seen], words=True),
         Column("selected in", [percent(term["frequency"]) for term in seen]),
         Column("std error", [percent(term["std_error"]) for term in seen]),
         Column("on all rows", ["yes" if term["selected"] else "" for term in seen], words=True),
     )
-    never = len(record["terms"]) - len(seen)
+    never = len(study.terms) - len(seen)
     unseen = [Paragraph(f"Never selected: {counted(never, 'term')}.", tone="quiet")] * bool(never)
     models = table_of(
-        Column("selected in", [percent(model["frequency"]) for model in record["models"]]),
-        Column("model", [terms_of(model) for model in record["models"]], words=True),
+        Column("selected in", [percent(model["frequency"]) for model in study.models]),
+        Column("model", [terms_of(model["terms"]) for model in study.models], words=True),
     )
-    sizes = listed(f"{entry['size']} in {percent(entry['frequency'])}" for entry in record["sizes"])
+    sizes = listed(f"{entry['size']} in {percent(entry['frequency'])}" for entry in study.sizes)
     parts = [
-        Paragraph(terms_of({"terms": record["selected"]}), lead="Selected on all rows:"),
+        Paragraph(terms_of(study.selected), lead="Selected on all rows:"),
         Paragraph(sizes, lead="Sizes:"),
     ]
-    if record["share_proved"] is not None:
-        parts.append(Paragraph(f"{percent(record['share_proved'])} of searches", lead="Proved:"))
-    resamples = counted(record["resamples"], "bootstrap resample")
+    if study.share_proved is not None:
+        parts.append(Paragraph(f"{percent(study.share_proved)} of searches", lead="Proved:"))
+    resamples = counted(study.resamples, "bootstrap resample")
     return Document(
-        f"Stability of {method_name(record['method'])} for {record['response']}: {resamples}",
+        f"Stability of {method_name(study.method)} for {study.response}: {resamples}",
         evidence=[
             Section("How often each term is selected", [terms, *unseen]),
             Section("The most frequent models", [models]),
         ],
         answer=[Section("In all", parts)],
-        notes=record["notes"],
+        notes=study.notes,
     )
 
 
-def scenarios(record: Record) -> dict[str, list[Record]]:
+def scenarios(summary: Sequence[Record]) -> dict[str, list[Record]]:
     """The summary's rows, by the setting, correlation and coefficients that they share."""
     groups: dict[str, list[Record]] = {}
-    for row in record["summary"]:
+    for row in summary:
         name = f"{row['setting']}, ρ = {row['rho']:g}, beta type {row['beta_type']}"
         groups.setdefault(name, []).append(row)
     return groups
 
 
-def describe_simulation(record: Record) -> Document:
+def describe_simulation(study: Simulation) -> Document:
     return Document(
         "Simulation: means over the repetitions, by signal-to-noise ratio (SNR)",
-        evidence=[_scenario(name, rows) for name, rows in scenarios(record).items()],
-        notes=record["notes"],
+        evidence=[_scenario(name, rows) for name, rows in scenarios(study.summary).items()],
+        notes=study.notes,
     )
 
 

@@ -10,8 +10,7 @@ from rich.table import Table as RichTable
 from rich.text import Text
 
 from bestsubset.errors import in_flags
-from bestsubset.report.describe import describe
-from bestsubset.report.document import Document, Paragraph, Record, Table, abridged
+from bestsubset.report.document import Document, Paragraph, Table, abridged
 from bestsubset.report.plain import visible
 
 WIDTH = 100
@@ -20,8 +19,7 @@ _LEAST_FOR_WORDS = 12
 _STYLES = {"plain": "", "good": "green", "warning": "yellow", "quiet": "dim"}
 
 
-def as_text(record: Record) -> str:
-    document = describe(record)
+def as_text(document: Document) -> str:
     return "\n".join([body(document), *(f"Note: {visible(note)}" for note in document.notes)])
 
 

@@ -1,6 +1,6 @@
 """One model, with the figures of its verified refit."""
 
-from dataclasses import dataclass, field, fields
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
@@ -14,8 +14,10 @@ from bestsubset.files import FilePath
 from bestsubset.linalg.compensated import careful_dot
 from bestsubset.linalg.least_squares import least_squares
 from bestsubset.linalg.observations import Floats, Ints
+from bestsubset.report.document import Document
+from bestsubset.report.models import describe_fit
 from bestsubset.results.predictor import Predictor
-from bestsubset.results.records import Displayed, Record, plain
+from bestsubset.results.records import Displayed, Record, Tests, entries, plain
 from bestsubset.search.interface import Status
 from bestsubset.search.problem import Support
 
@@ -25,7 +27,6 @@ AFTER_SELECTION = Message(
     "and tests on the others."
 )
 _EQUATION_ERROR = 1e-5  # in a fitted value, as a share of the response's standard deviation
-_NOT_RECORDED = ("candidates", "support", "columns")
 _ONLY_WHERE_THEY_APPLY = ("least_squares", "top", "tests")
 
 
@@ -56,7 +57,7 @@ class Fit(Displayed):
     notes: list[str] = field(default_factory=list)
     least_squares: dict[str, float] | None = None  # the plain refit, under another objective
     top: list["Fit"] | None = None  # with `nbest`: this model, then its runners-up
-    tests: Record | None = None  # only for a model that the user named
+    tests: Tests | None = None  # only for a model that the user named
     candidates: CandidateSet
     support: Support
     columns: Ints
@@ -149,7 +150,7 @@ class Fit(Displayed):
     def to_dict(self) -> Record:
         record = {
             "kind": "fit",
-            **{f.name: getattr(self, f.name) for f in fields(self) if f.name not in _NOT_RECORDED},
+            **entries(self, "candidates", "support", "columns"),
             "n_coefficients": self.n_coefficients,
             "equation": self.equation,
             "digits": self.digits,
@@ -158,6 +159,9 @@ class Fit(Displayed):
             if record[name] is None:
                 del record[name]
         return plain(record)
+
+    def document(self) -> Document:
+        return describe_fit(self)
 
     def __repr__(self) -> str:
         return f"Fit(terms={self.terms!r}, objective={self.objective:.7g}, status={self.status!r})"

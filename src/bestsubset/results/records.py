@@ -1,4 +1,4 @@
-"""Plain records: what `to_dict` returns, and strict JSON can hold."""
+"""The dictionaries that results hold, and how a result becomes JSON, text and HTML."""
 
 import math
 import os
@@ -8,9 +8,13 @@ from collections.abc import Mapping
 from dataclasses import fields, is_dataclass
 from functools import cache
 from importlib import metadata
-from typing import TYPE_CHECKING, Any, Literal, NotRequired, TypedDict
+from typing import Any, Literal, NotRequired, TypedDict
 
 import numpy as np
+
+from bestsubset.files import FilePath, write_text
+from bestsubset.report.document import Document
+from bestsubset.report.plots.canvas import Panels
 
 Record = dict[str, Any]
 
@@ -21,8 +25,6 @@ _USED_BY_SOLVER = {
     "scip": ("pyomo", "pyscipopt"),
     "gurobi": ("pyomo", "gurobipy"),
 }
-if TYPE_CHECKING:
-    from matplotlib.axes import Axes
 
 
 class Tuning(TypedDict):
@@ -49,6 +51,55 @@ class Validation(TypedDict):
     curve: list[CurvePoint]  # the settings that gave a model in every fold, simplest first
 
 
+class StepRecord(TypedDict):
+    step: int
+    action: Literal["start", "add", "drop"]
+    terms: list[str]
+    size: int
+    rss: float
+    value: float | None  # of the criterion
+    f: float | None
+    df: int | None
+    p: float | None
+
+
+class Details(TypedDict, total=False):
+    """What only some methods have to tell."""
+
+    validation: Validation
+    direction: str
+    steps: list[StepRecord]
+    penalty: float
+    relaxation: float
+
+
+class CoefficientTest(TypedDict):
+    name: str
+    estimate: float
+    std_error: float | None  # None, like the rest, if the coefficient is not identifiable
+    t: float | None
+    p: float | None
+    low: float | None
+    high: float | None
+
+
+class JointTest(TypedDict):
+    f: float | None
+    df: int
+    df_residual: int
+    p: float | None
+    name: NotRequired[str]  # the term that is tested
+    against: NotRequired[list[str]]  # the terms of the smaller model
+
+
+class Tests(TypedDict):
+    level: float
+    coefficients: list[CoefficientTest]
+    terms: list[JointTest]
+    overall: JointTest | None
+    nested: NotRequired[JointTest]
+
+
 def plain(value: Any) -> Any:
     """The value in JSON's types; a number that is not finite becomes None."""
     if isinstance(value, np.ndarray | np.generic):
@@ -62,12 +113,17 @@ def plain(value: Any) -> Any:
     if hasattr(value, "_asdict"):
         return plain(value._asdict())
     if is_dataclass(value):
-        return {f.name: plain(getattr(value, f.name)) for f in fields(value)}
+        return plain(entries(value))
     if isinstance(value, Mapping):
         return {str(key): plain(item) for key, item in value.items()}
     if isinstance(value, list | tuple | range):
         return [plain(item) for item in value]
     return os.fspath(value) if isinstance(value, os.PathLike) else repr(value)
+
+
+def entries(result: Any, *left_out: str) -> Record:
+    """A dataclass's fields by name."""
+    return {f.name: getattr(result, f.name) for f in fields(result) if f.name not in left_out}
 
 
 def versions(solver: str | None = None) -> dict[str, str]:
@@ -90,20 +146,34 @@ class Displayed(ABC):
     @abstractmethod
     def to_dict(self) -> Record: ...
 
+    @abstractmethod
+    def document(self) -> Document: ...
+
     def __str__(self) -> str:
         from bestsubset.report.text import as_text
 
-        return as_text(self.to_dict())
+        return as_text(self.document())
 
     __repr__ = __str__
 
     def _repr_html_(self) -> str:
         from bestsubset.report.html import as_table
 
-        return as_table(self.to_dict())
+        return as_table(self.document())
 
 
-def plot(name: str, record: Record, ax: "Axes | None", **choices: Any) -> "Axes":
-    from bestsubset.report.plots import draw
+class Reported(Displayed):
+    """Also a page with plots."""
 
-    return draw(name, record, ax, **choices)
+    @abstractmethod
+    def pictures(self) -> dict[str, Panels]:
+        """The plots that have something to show, the main one first."""
+
+    def main_picture(self) -> Panels:
+        return next(iter(self.pictures().values()))
+
+    def report(self, path: FilePath) -> None:
+        """Write one self-contained HTML page."""
+        from bestsubset.report.html import as_page
+
+        write_text(path, as_page(self))

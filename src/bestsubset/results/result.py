@@ -2,16 +2,28 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import TYPE_CHECKING, Any, ClassVar, Literal
+from typing import TYPE_CHECKING, Any, ClassVar, Literal, NamedTuple
 
 import pandas as pd
 
 from bestsubset.design.candidate_set import CandidateSet
-from bestsubset.files import FilePath, write_text
+from bestsubset.files import FilePath
 from bestsubset.linalg.observations import Floats
 from bestsubset.losses.criteria import CRITERIA
+from bestsubset.report.document import Document
+from bestsubset.report.plots import selection as plots
+from bestsubset.report.plots.canvas import Panels, draw
+from bestsubset.report.selection import describe_selection
 from bestsubset.results.fit import Fit
-from bestsubset.results.records import Displayed, Record, plain, plot, versions
+from bestsubset.results.records import (
+    Details,
+    Record,
+    Reported,
+    StepRecord,
+    entries,
+    plain,
+    versions,
+)
 from bestsubset.search.interface import Status
 
 if TYPE_CHECKING:
@@ -20,8 +32,18 @@ if TYPE_CHECKING:
 _TABLE_COLUMNS = ("size", "n_coefficients", "terms", "objective", "bound", "gap", "status")
 
 
+class Update(NamedTuple):
+    """Of one size, in the objective's units; or, where `size` is None, in the criterion's."""
+
+    seconds: float
+    size: int | None
+    incumbent: float
+    bound: float
+    gap: float  # relative for a size, a difference for a criterion
+
+
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
-class Result(Displayed):
+class Result(Reported):
     """`best.bound` and `best.gap` are in the criterion's units where a criterion chose `best`."""
 
     kind: ClassVar[str] = "selection"
@@ -44,9 +66,9 @@ class Result(Displayed):
     advice: str | None = None  # what would help, when something is unproved
     seconds: float = 0.0
     nodes: int = 0
-    trace: Sequence[Any] = ()  # bound and incumbent over time
+    trace: Sequence[Update] = ()  # bound and incumbent over time
     options: Mapping[str, Any] = field(default_factory=dict)  # keywords to run it again
-    details: Mapping[str, Any] = field(default_factory=dict)  # a method's own entries of the record
+    details: Details = field(default_factory=Details)
 
     @property
     def status(self) -> Status:
@@ -77,15 +99,19 @@ class Result(Displayed):
     def to_statsmodels(self) -> Any:
         return self.best.to_statsmodels()
 
-    def to_frame(self) -> pd.DataFrame:
-        """One row for each model on the path, runners-up included, and for `best`."""
-        names = [*_TABLE_COLUMNS, "rss", "r2", *CRITERIA]
+    def listed_models(self) -> list[Fit]:
+        """The path with its runners-up, and `best`, by size."""
         fits = [fit for first in self.path for fit in first.top or [first]]
         if all(fit.terms != self.best.terms for fit in fits):
             # Its bound and gap are to be in the objective's units, as those of the others are.
             own = (fit for fit in self.contenders or () if fit.terms == self.best.terms)
             fits.append(next(own, replace(self.best, bound=None, gap=None)))
             fits.sort(key=lambda fit: fit.size)
+        return fits
+
+    def to_frame(self) -> pd.DataFrame:
+        """One row for each model on the path, runners-up included, and for `best`."""
+        names, fits = [*_TABLE_COLUMNS, "rss", "r2", *CRITERIA], self.listed_models()
         frame = pd.DataFrame([[getattr(fit, n) for n in names] for fit in fits], columns=names)
         return frame.assign(chosen=[fit.terms == self.best.terms for fit in fits])
 
@@ -95,59 +121,78 @@ class Result(Displayed):
         record = {
             "format": 1,
             "kind": self.kind,
-            "method": self.method,
             "status": self.status,
-            "interrupted": self.interrupted,
-            "solver": self.solver,
-            "formulation": self.formulation,
-            "criterion": self.criterion,
-            "chosen_by": self.chosen_by,
-            "cap": self.cap,
-            "most_coefficients": self.most_coefficients,
             "response": self.candidates.response,
-            "objective": self.objective,
             "rows": candidates["rows"],
-            "best": self.best,
-            "path": self.path,
+            **entries(self, "candidates", "contenders", "details"),
             **({"contenders": self.contenders} if self.contenders else {}),
             **({"top": self.top} if self.best.top else {}),
-            "notes": self.notes,
-            "advice": self.advice,
             **self.details,
-            "seconds": self.seconds,
-            "nodes": self.nodes,
-            "trace": self.trace,
-            "options": self.options,
             "versions": versions(self.solver),
         }
         return {**plain(record), "candidates": candidates}
 
-    def report(self, path: FilePath) -> None:
-        """Write one self-contained HTML page."""
-        from bestsubset.report.html import as_page
+    def document(self) -> Document:
+        return describe_selection(self)
 
-        write_text(path, as_page(self.to_dict(), self.best.diagnostics()))
+    def pictures(self) -> dict[str, Panels]:
+        return plots.pictures_of(self)
+
+    def main_picture(self) -> Panels:
+        name, panels = next(iter(self.pictures().items()))
+        return [self.plot_terms] if name == "residuals" else panels
 
     def plot_criteria(self, ax: "Axes | None" = None) -> "Axes":
         """Criteria against size, with the choice marked."""
-        return plot("criteria", self.to_dict(), ax)
+        return draw(plots.criteria, self, ax)
 
     def plot_terms(self, ax: "Axes | None" = None) -> "Axes":
         """Which terms are in each model."""
-        return plot("terms", self.to_dict(), ax)
+        return draw(plots.terms, self, ax)
 
     def plot_search(self, ax: "Axes | None" = None) -> "Axes":
         """Bound and incumbent over time."""
-        return plot("search", self.to_dict(), ax)
+        return draw(plots.search, self, ax)
 
     def plot_validation(self, ax: "Axes | None" = None) -> "Axes":
         """Validation error against size."""
-        return plot("validation", self.to_dict(), ax)
+        return draw(plots.validation, self, ax)
 
     def plot_residuals(self, ax: "Axes | None" = None) -> "Axes":
         """Residuals against fitted values."""
-        return plot("residuals", self.best.diagnostics(), ax)
+        return draw(plots.residuals, self.best.diagnostics(), ax)
 
     def plot_quantiles(self, ax: "Axes | None" = None) -> "Axes":
         """Residuals against normal quantiles."""
-        return plot("quantiles", self.best.diagnostics(), ax)
+        return draw(plots.quantiles, self.best.diagnostics(), ax)
+
+
+class StepwiseResult(Result):
+    """`path` has the best model that the steps visited at each size."""
+
+    kind: ClassVar[str] = "stepwise"
+
+    @property
+    def steps(self) -> list[StepRecord]:
+        return self.details["steps"]
+
+    def plot_steps(self, ax: "Axes | None" = None) -> "Axes":
+        """The criterion, step by step."""
+        return draw(plots.steps, self, ax)
+
+
+class LassoResult(Result):
+    """`best` has the shrunken coefficients, and their RSS as its `objective`.
+
+    Its other figures, and the other models of `path`, are least-squares refits of their terms.
+    """
+
+    kind: ClassVar[str] = "lasso"
+
+    @property
+    def penalty(self) -> float:
+        return self.details["penalty"]
+
+    @property
+    def relaxation(self) -> float:
+        return self.details["relaxation"]

@@ -10,7 +10,6 @@ from bestsubset.errors import InfeasibleError, InputError
 from bestsubset.linalg.blas import blas_threads
 from bestsubset.results import Fit
 from bestsubset.results.fit import AFTER_SELECTION
-from bestsubset.results.records import plain
 from bestsubset.selection.question import (
     OBJECTIVE_KEYWORDS,
     Question,
@@ -52,9 +51,7 @@ def verify(
             raise InfeasibleError("No coefficients of these terms meet the constraints.")
         tests = model_tests(verifier, support, level)
         if against is not None:
-            smaller = candidates.support_of(against)
-            tests["nested"] = plain(nested_test(verifier, smaller, support))
-            tests["nested"]["against"] = [candidates.terms[term] for term in smaller]
+            tests["nested"] = nested_test(verifier, candidates.support_of(against), support)
         notes = [*model_notes(verifier, fit), AFTER_SELECTION]
     if fit.least_squares is not None:
         notes.append("The tests are those of the least-squares refit.")

@@ -4,22 +4,12 @@ import math
 import threading
 import time
 from collections.abc import Callable
-from typing import NamedTuple
 
 from bestsubset.losses.criteria import Criterion
+from bestsubset.results.result import Update
 from bestsubset.search.deadline import Progress
 
 _MOST_POINTS = 400
-
-
-class Update(NamedTuple):
-    """Of one size, in the objective's units; or, where `size` is None, in the criterion's."""
-
-    seconds: float
-    size: int | None
-    incumbent: float
-    bound: float
-    gap: float  # relative for a size, a difference for a criterion
 
 
 class Trace:

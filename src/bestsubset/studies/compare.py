@@ -12,16 +12,15 @@ import numpy as np
 
 from bestsubset.design.candidate_set import CandidateSet
 from bestsubset.errors import InfeasibleError, InputError, Message, message_of
-from bestsubset.results.records import Record
+from bestsubset.results.studies import Comparison, MethodScore
 from bestsubset.search.deadline import Deadline, catching_interrupts
 from bestsubset.search.problem import TIE
 from bestsubset.selection.answer import answer
 from bestsubset.selection.question import Question, as_candidates
 from bestsubset.studies.methods import Selector, checked_methods
-from bestsubset.studies.outcome import StudyResult, until_interrupted
 from bestsubset.validation.folds import Folds, make_folds
 from bestsubset.validation.model_path import HeldOutLosses, ModelPath
-from bestsubset.validation.workers import Counted, Workers, to_stderr
+from bestsubset.validation.workers import Counted, Workers, to_stderr, until_interrupted
 from bestsubset.verifier import Verifier, scarcity_notes
 
 DEFAULT_METHODS = ("best_subset", "forward", "backward", "both", "lasso", "relaxed_lasso")
@@ -51,7 +50,7 @@ def compare(
     progress: Counted | None = None,
     notify: Callable[[str], None] = to_stderr,
     **keywords: Any,
-) -> StudyResult:
+) -> Comparison:
     """Score selection methods on the same held-out rows, which their tuning never sees.
 
     Args:
@@ -103,21 +102,20 @@ def compare(
     notes = _notes(candidates, selector, trials, table)
     if len(outcomes) < count:
         notes.append(f"Interrupted after {len(rounds) - 1} of {len(folds.held_out)} folds.")
-    record = {
-        "response": candidates.response,
-        "rows": {"used": candidates.data.rows, "dropped": candidates.rows_dropped},
-        "candidates": candidates.to_dict(),
-        "scheme": folds.scheme,
-        "criterion": criterion,
-        "loss": selector.question.loss,
-        "methods": table,
-        "options": selector.keywords(candidates)
-        | {"methods": names, "cv": cv, "inner_cv": inner_cv},
-        "skipped": {name: message_of(error) for name, error in skipped.items()},
-        "interrupted": deadline.interrupted.is_set(),
-        "notes": notes,
-    }
-    return StudyResult("comparison", record, table)
+    return Comparison(
+        table=table,
+        response=candidates.response,
+        rows={"used": candidates.data.rows, "dropped": candidates.rows_dropped},
+        candidates=candidates.to_dict(),
+        scheme=folds.scheme,
+        criterion=criterion,
+        loss=selector.question.loss,
+        methods=table,
+        options=selector.keywords(candidates) | {"methods": names, "cv": cv, "inner_cv": inner_cv},
+        skipped={name: message_of(error) for name, error in skipped.items()},
+        interrupted=deadline.interrupted.is_set(),
+        notes=notes,
+    )
 
 
 def _trial(
@@ -142,7 +140,7 @@ def _trial(
         losses = ModelPath.of_fit(best).losses(
             rows, selector.question.loss_function, len(folds.held_out) == 1
         )
-    share = result.details.get("validation", {}).get("share_proved")
+    share = result.details["validation"]["share_proved"] if "validation" in result.details else None
     proved = best.status == "optimal" and share in (None, 1)
     return _Trial(best.terms, best.rss, seconds, proved, losses)
 
@@ -152,7 +150,7 @@ def _table(
     selector: Selector,
     trials: dict[str, list[_Trial]],
     deadline: Deadline,
-) -> list[Record]:
+) -> list[MethodScore]:
     losses = HeldOutLosses.side_by_side(
         HeldOutLosses.stacked(t.losses for t in own if t.losses) for own in trials.values()
     )
@@ -170,7 +168,7 @@ def _table(
         ).best
         for size in sorted({len(own[0].terms) for own in trials.values()})
     }
-    exact, table = candidates.data.exact_rss, []
+    exact, table = candidates.data.exact_rss, list[MethodScore]()
     for place, (name, own) in enumerate(trials.items()):
         whole, optimum = own[0], optima[len(own[0].terms)]
         lowest = min(optimum.rss, whole.rss)
@@ -198,7 +196,7 @@ def _notes(
     candidates: CandidateSet,
     selector: Selector,
     trials: dict[str, list[_Trial]],
-    table: list[Record],
+    table: list[MethodScore],
 ) -> list[str]:
     notes = [*candidates.notes, *scarcity_notes(Verifier(candidates))]
     searches = trials.get("best_subset", [])

@@ -5,9 +5,9 @@ from typing import Any
 
 from bestsubset.errors import InputError, Message
 from bestsubset.keywords import check_share
+from bestsubset.results.studies import Inference
 from bestsubset.selection.question import as_candidates
 from bestsubset.studies.methods import Selector, checked_methods
-from bestsubset.studies.outcome import StudyResult
 from bestsubset.validation.folds import make_folds
 from bestsubset.validation.workers import Workers, to_stderr
 from bestsubset.verifier import Verifier, model_notes, model_tests
@@ -28,7 +28,7 @@ def infer(
     method: str = "best_subset",
     notify: Callable[[str], None] = to_stderr,
     **keywords: Any,
-) -> StudyResult:
+) -> Inference:
     """Select on some rows and test on the others, so that the tests and intervals are valid.
 
     Args:
@@ -57,24 +57,23 @@ def infer(
     # What selection said of its own coefficients is beside the point: they are not used.
     stale = model_notes(Verifier(selection.candidates), selection.best)
     notes = [note for note in selection.notes if note not in stale]
-    record = {
-        "response": candidates.response,
-        "candidates": candidates.to_dict(),
-        "method": method,
-        "criterion": selection.criterion,
-        "rows": {
+    return Inference(
+        table=tests["coefficients"],
+        response=candidates.response,
+        candidates=candidates.to_dict(),
+        method=method,
+        criterion=selection.criterion,
+        rows={
             "used": candidates.data.rows,
             "dropped": candidates.rows_dropped,
             "selection": len(selecting),
             "inference": len(testing),
         },
-        "terms": fit.terms,
-        "status": selection.status,
-        "level": level,
-        "tests": tests,
-        "options": selector.keywords(candidates)
-        | {"share": share, "level": level, "method": method},
-        "inference_rows": candidates.used_rows[testing],
-        "notes": [*candidates.notes, *notes, *model_notes(verifier, fit), _MEANING, _ONE_SPLIT],
-    }
-    return StudyResult("inference", record, tests["coefficients"])
+        terms=fit.terms,
+        status=selection.status,
+        level=level,
+        tests=tests,
+        options=selector.keywords(candidates) | {"share": share, "level": level, "method": method},
+        inference_rows=candidates.used_rows[testing],
+        notes=[*candidates.notes, *notes, *model_notes(verifier, fit), _MEANING, _ONE_SPLIT],
+    )

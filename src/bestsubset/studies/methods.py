@@ -5,11 +5,14 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, fields, replace
 from typing import Any
 
-from bestsubset.baselines import stepping
+from bestsubset.baselines.lasso import lasso
+from bestsubset.baselines.stepwise import METHODS as DIRECTIONS
+from bestsubset.baselines.stepwise import stepwise
 from bestsubset.design.candidate_set import CandidateSet
 from bestsubset.errors import InputError, Message
 from bestsubset.losses import SQUARED
 from bestsubset.results import Result
+from bestsubset.results.records import Record
 from bestsubset.search.deadline import Deadline
 from bestsubset.search.interface import SolverOptions
 from bestsubset.selection.answer import answer, load_solver
@@ -18,7 +21,7 @@ from bestsubset.selection.remarks import keywords_used
 from bestsubset.selection.validation import select_by_validation
 from bestsubset.validation.workers import Workers
 
-METHODS = ("best_subset", *stepping.METHODS, "lasso", "relaxed_lasso")
+METHODS = ("best_subset", *DIRECTIONS, "lasso", "relaxed_lasso")
 
 
 @dataclass(frozen=True)
@@ -53,26 +56,25 @@ class Selector:
         """The criterion is for subset methods: the lasso validates, and top-down tests."""
         if method == "best_subset":
             return self._best_subset(candidates)
-        question, serial = self.question, Workers()
+        question = self.question
         limited = question.ridge or question.bounds or question.constraints
         if limited or question.loss_function != SQUARED:
             raise InputError(
                 f"The method {method!r} cannot honour ridge, absolute loss or limits on "
                 "coefficients."
             )
-        if method in ("lasso", "relaxed_lasso"):
-            from bestsubset.baselines.lasso import Shrinkage, select_lasso
-
-            if question.size is not None:
-                raise InputError(
-                    Message("The lasso cannot be held to an exact size; it takes `max_size`.")
-                )
-            shrinkage = Shrinkage(relaxed=method == "relaxed_lasso")
-            return select_lasso(candidates, shrinkage, question, self.options, serial)
+        common: Record = {"max_size": question.max_size, "seed": self.options.seed}
         if method == "top_down":
-            question = Question(size=question.size, max_size=question.max_size)
-        procedure = stepping.Procedure(method)
-        return stepping.select_stepwise(candidates, procedure, question, self.options, serial)
+            return stepwise(candidates, direction=method, size=question.size, **common)
+        common |= {"cv": question.cv, "one_se": question.one_se}
+        if method in DIRECTIONS:
+            common |= {"criterion": question.criterion, "variance": question.variance}
+            return stepwise(candidates, direction=method, size=question.size, **common)
+        if question.size is not None:
+            raise InputError(
+                Message("The lasso cannot be held to an exact size; it takes `max_size`.")
+            )
+        return lasso(candidates, relaxed=method == "relaxed_lasso", **common)
 
     def keywords(self, candidates: CandidateSet) -> dict[str, Any]:
         """Those that differ from `select`'s defaults."""

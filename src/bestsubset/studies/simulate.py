@@ -1,24 +1,28 @@
 """bestsubset.simulate."""
 
+import hashlib
 import itertools
+import json
 import math
 import numbers
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import asdict, dataclass
 from functools import partial
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from bestsubset.baselines.lasso_path import RELAXATIONS, Lasso, penalty_shares
-from bestsubset.baselines.stepping import stepwise_models
+from bestsubset.baselines.lasso import RELAXATIONS, Lasso, penalty_shares
+from bestsubset.baselines.stepwise import stepwise_models
 from bestsubset.errors import InputError, keyword
-from bestsubset.files import FilePath
+from bestsubset.files import FilePath, check_writable, write_text
 from bestsubset.keywords import check_whole
 from bestsubset.linalg.blas import blas_threads
-from bestsubset.results.records import Record
+from bestsubset.results.records import Record, plain
+from bestsubset.results.studies import Simulation
 from bestsubset.rules.linear_rules import LinearRules
 from bestsubset.search.deadline import Deadline
 from bestsubset.search.interface import SolverOptions
@@ -26,9 +30,7 @@ from bestsubset.search.problem import Problem
 from bestsubset.selection.answer import load_solver
 from bestsubset.selection.question import solver_options
 from bestsubset.selection.validation import best_subsets
-from bestsubset.studies.checkpoint import Checkpoint
 from bestsubset.studies.methods import checked_methods
-from bestsubset.studies.outcome import StudyResult, until_interrupted
 from bestsubset.studies.population import (
     BETA_TYPES,
     MEASURES,
@@ -37,7 +39,7 @@ from bestsubset.studies.population import (
     Population,
 )
 from bestsubset.validation.model_path import ModelPath
-from bestsubset.validation.workers import Counted, Workers, to_stderr
+from bestsubset.validation.workers import Counted, Workers, to_stderr, until_interrupted
 
 METHODS = ("best_subset", "forward", "lasso", "relaxed_lasso")
 MOST_DATA_SETS = 1_000_000
@@ -59,6 +61,36 @@ class _DataSet:
     seed: int
 
 
+class Checkpoint:
+    """A folder with one small file for each finished task, so that a killed study can resume.
+
+    A file is named after all that its task depends on, so studies can share a folder.
+    """
+
+    def __init__(self, folder: FilePath) -> None:
+        self.folder = Path(folder).expanduser()
+        try:
+            self.folder.mkdir(parents=True, exist_ok=True)
+        except OSError as error:
+            raise InputError(f"Cannot make the folder {self.folder}: {error.strerror}.") from error
+        check_writable(self._path({}))
+
+    def load(self, task: Record) -> list[Record] | None:
+        """None if the task has to be run: it is not finished, or its file is damaged."""
+        try:
+            saved = json.loads(self._path(task).read_bytes())
+            return saved["rows"] if saved["task"] == plain(task) else None
+        except (OSError, ValueError, KeyError, TypeError):
+            return None
+
+    def save(self, task: Record, rows: list[Record]) -> None:
+        write_text(self._path(task), json.dumps(plain({"task": task, "rows": rows})))
+
+    def _path(self, task: Record) -> Path:
+        digest = hashlib.sha256(json.dumps(plain(task), sort_keys=True).encode()).hexdigest()
+        return self.folder / f"{digest[:24]}.json"
+
+
 def simulate(
     settings: str | Iterable[str] = "low",
     *,
@@ -76,7 +108,7 @@ def simulate(
     scheduler: str | None = None,
     progress: Counted | None = None,
     notify: Callable[[str], None] = to_stderr,
-) -> StudyResult:
+) -> Simulation:
     """Rerun the study of Hastie, Tibshirani and Tibshirani (2020), over every combination given.
 
     Args:
@@ -130,13 +162,13 @@ def simulate(
     done = until_interrupted(_finished(data_sets, options, store, workers, progress))
     table = [row for rows in done.values() for row in rows]
     interrupted = len(done) < len(data_sets)
-    record = {
-        "options": {**grid, "repetitions": repetitions, **shared},
-        "interrupted": interrupted,
-        "summary": _summary(table),
-        "notes": _notes(table) + [f"Interrupted after {len(done):,} data sets."] * interrupted,
-    }
-    return StudyResult("simulation", record, table)
+    return Simulation(
+        options={**grid, "repetitions": repetitions, **shared},
+        interrupted=interrupted,
+        summary=_summary(table),
+        notes=_notes(table) + [f"Interrupted after {len(done):,} data sets."] * interrupted,
+        table=table,
+    )
 
 
 def _is_positive(value: float) -> bool:
@@ -210,7 +242,7 @@ def _models(method: str, problem: Problem, sizes: range, options: SolverOptions)
     if method == "forward":
         return stepwise_models(problem, "forward", sizes)
     relaxations = RELAXATIONS if method == "relaxed_lasso" else (1.0,)
-    return Lasso(problem).models(penalty_shares(problem), relaxations).models
+    return Lasso(problem).models(penalty_shares(problem), relaxations)[0]
 
 
 def _summary(table: list[Record]) -> list[Record]:

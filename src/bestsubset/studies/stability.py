@@ -10,11 +10,11 @@ import numpy as np
 
 from bestsubset.design.candidate_set import CandidateSet
 from bestsubset.keywords import check_whole
+from bestsubset.results.studies import Stability, TermFrequency
 from bestsubset.search.problem import Support
 from bestsubset.selection.question import as_candidates
 from bestsubset.studies.methods import Selector, checked_methods
-from bestsubset.studies.outcome import StudyResult, until_interrupted
-from bestsubset.validation.workers import Counted, Workers, to_stderr
+from bestsubset.validation.workers import Counted, Workers, to_stderr, until_interrupted
 
 _MODELS_LISTED = 10
 _MEANING = (
@@ -35,7 +35,7 @@ def stability(
     progress: Counted | None = None,
     notify: Callable[[str], None] = to_stderr,
     **keywords: Any,
-) -> StudyResult:
+) -> Stability:
     """How often each term is selected when the whole selection is repeated on bootstrap samples.
 
     Args:
@@ -62,7 +62,7 @@ def stability(
     models = Counter(support for support, _ in outcomes)
     counts = Counter(term for support, _ in outcomes for term in support)
     sizes = Counter(len(support) for support, _ in outcomes)
-    table = [
+    table: list[TermFrequency] = [
         {
             "name": names[term],
             "frequency": counts[term] / done,
@@ -77,26 +77,26 @@ def stability(
         notes.append(f"{done - proved} of {done} selections are the best found, but not proved.")
     if done < resamples:
         notes.append(f"Interrupted after {done} of {resamples} samples.")
-    record = {
-        "response": candidates.response,
-        "rows": {"used": candidates.data.rows, "dropped": candidates.rows_dropped},
-        "candidates": candidates.to_dict(),
-        "method": method,
-        "criterion": whole.criterion,
-        "resamples": done,
-        "interrupted": done < resamples,
-        "share_proved": None if proved is None else proved / done,
-        "selected": whole.best.terms,
-        "terms": table,
-        "models": [
+    return Stability(
+        table=table,
+        response=candidates.response,
+        rows={"used": candidates.data.rows, "dropped": candidates.rows_dropped},
+        candidates=candidates.to_dict(),
+        method=method,
+        criterion=whole.criterion,
+        resamples=done,
+        interrupted=done < resamples,
+        share_proved=None if proved is None else proved / done,
+        selected=whole.best.terms,
+        terms=table,
+        models=[
             {"terms": [names[term] for term in support], "frequency": count / done}
             for support, count in models.most_common(_MODELS_LISTED)
         ],
-        "sizes": [{"size": size, "frequency": sizes[size] / done} for size in sorted(sizes)],
-        "notes": notes,
-        "options": selector.keywords(candidates) | {"resamples": resamples, "method": method},
-    }
-    return StudyResult("stability", record, table)
+        sizes=[{"size": size, "frequency": sizes[size] / done} for size in sorted(sizes)],
+        notes=notes,
+        options=selector.keywords(candidates) | {"resamples": resamples, "method": method},
+    )
 
 
 def _resample(

@@ -3,7 +3,7 @@
 import signal
 import sys
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from typing import Any, TypeVar
@@ -63,6 +63,18 @@ class Workers:
         for done, outcome in enumerate(finished, 1):
             yield outcome
             tell(done, count)
+
+
+def until_interrupted(finished: Iterable[tuple[int, T]]) -> dict[int, T]:
+    """Ctrl-C keeps the tasks that are done, if there are any."""
+    done: dict[int, T] = {}
+    try:
+        for number, outcome in finished:
+            done[number] = outcome
+    except KeyboardInterrupt:
+        if not done:
+            raise
+    return dict(sorted(done.items()))
 
 
 @contextmanager

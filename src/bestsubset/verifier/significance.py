@@ -12,12 +12,12 @@ from bestsubset.linalg.least_squares import LeastSquares, fit_compressed
 from bestsubset.linalg.observations import Ints
 from bestsubset.losses.significance import FTest, f_test, t_tests
 from bestsubset.results import INTERCEPT
-from bestsubset.results.records import Record, plain
+from bestsubset.results.records import JointTest, Tests, plain
 from bestsubset.search.problem import Support
 from bestsubset.verifier.refit import Verifier
 
 
-def model_tests(verifier: Verifier, support: Support, level: float = 0.95) -> Record:
+def model_tests(verifier: Verifier, support: Support, level: float = 0.95) -> Tests:
     """t tests, intervals, each term's partial F test and the overall F test."""
     level = check_share("level", level)
     columns = verifier.problem.columns(support)
@@ -50,12 +50,13 @@ def model_tests(verifier: Verifier, support: Support, level: float = 0.95) -> Re
     )
 
 
-def nested_test(verifier: Verifier, small: Support, large: Support) -> FTest:
+def nested_test(verifier: Verifier, small: Support, large: Support) -> JointTest:
     """The F test of the terms that `large` adds to `small`."""
     if extra := [verifier.problem.names[term] for term in small if term not in large]:
         raise InputError(f"The models are not nested: only the smaller one has {extra}.")
     less, more = verifier.fits([small, large])
-    return f_test(less.rss, less.rank, more.rss, more.rank, verifier.data)
+    test = f_test(less.rss, less.rank, more.rss, more.rank, verifier.data)
+    return plain({**test._asdict(), "against": less.terms})
 
 
 def _partial_test(

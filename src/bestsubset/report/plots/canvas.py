@@ -1,0 +1,109 @@
+"""What all plots share: axes and files to draw on, colours, and labels that stay text."""
+
+from __future__ import annotations
+
+import io
+import warnings
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import IO, TYPE_CHECKING, Any, TypeVar
+
+import numpy as np
+
+from bestsubset.files import FilePath, replacing
+from bestsubset.report.document import Record
+from bestsubset.report.plain import visible
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+# Okabe and Ito's colours, which colour-blind readers can tell apart.
+COLOURS = ("#0072b2", "#e69f00", "#009e73", "#cc79a7", "#56b4e9", "#d55e00", "#555555")
+MAIN, ACCENT, GREY = COLOURS[0], "#d55e00", "#8a8a8a"
+LITERAL: dict[str, Any] = {"parse_math": False, "usetex": False}  # `$x$` is a name, not a formula
+MOST_NAMES = 40
+_LONGEST_NAME = 32
+_WIDTH, _HEIGHT = 5.6, 4.2  # inches, of one panel
+
+Subject = TypeVar("Subject")
+Panels = list[Callable[..., "Axes"]]  # each draws on the Axes that it is given
+
+
+def draw(
+    plot: Callable[[Subject, Axes], None], subject: Subject, ax: Axes | None, **choices: Any
+) -> Axes:
+    """On `ax`, or on a new pyplot figure."""
+    if ax is None:
+        from matplotlib import pyplot
+
+        ax = pyplot.subplots(layout="constrained")[1]
+    plot(subject, ax, **choices)
+    return ax
+
+
+def as_svg(panels: Panels) -> bytes:
+    """Its text is left to the browser, which has fonts for the scripts that matplotlib lacks."""
+    from matplotlib import rc_context
+
+    image = io.BytesIO()
+    with warnings.catch_warnings(), rc_context({"svg.fonttype": "none"}):
+        warnings.filterwarnings("ignore", "Glyph .* missing")
+        _write(panels, image, "svg", across=1)
+    return image.getvalue()
+
+
+def save(panels: Panels, target: FilePath) -> None:
+    with replacing(target) as temporary, temporary.open("wb") as image:
+        _write(panels, image, Path(target).suffix[1:].lower(), across=3)
+
+
+def _write(panels: Panels, image: IO[bytes], file_format: str, across: int) -> None:
+    from matplotlib.figure import Figure
+
+    across = min(across, len(panels))
+    down = -(-len(panels) // across)
+    figure = Figure((_WIDTH * across, _HEIGHT * down), layout="constrained")
+    for place, panel in enumerate(panels):
+        panel(figure.add_subplot(down, across, place + 1))
+    figure.savefig(image, format=file_format, dpi=150)
+
+
+def finite(values: Sequence[Any]) -> np.ndarray:
+    """With NaN, which is not drawn, for None and infinities."""
+    numbers = np.array(values, float)
+    return np.where(np.isfinite(numbers), numbers, np.nan)
+
+
+def arrays(rows: Sequence[Record], *keys: str) -> list[np.ndarray]:
+    return [finite([row[key] for row in rows]) for key in keys]
+
+
+def short(name: str) -> str:
+    name = visible(name)
+    return name if len(name) <= _LONGEST_NAME else f"{name[: _LONGEST_NAME - 1]}…"
+
+
+def label(ax: Axes, title: str, x: str, y: str = "") -> None:
+    ax.set_title(visible(title), loc="left", fontsize="medium", fontweight="bold", **LITERAL)
+    ax.set_xlabel(visible(x), **LITERAL)
+    ax.set_ylabel(visible(y), **LITERAL)
+    ax.spines[["top", "right"]].set_visible(False)
+
+
+def name_rows(ax: Axes, names: Sequence[str]) -> None:
+    """One name for each of the rows 0, 1, ..., from the top down."""
+    size = "medium" if len(names) <= 16 else "small" if len(names) <= 26 else "x-small"
+    ax.set_yticks(range(len(names)), [short(name) for name in names], fontsize=size, **LITERAL)
+    ax.set_ylim(max(len(names), 1) - 0.5, -0.5)
+
+
+def whole_ticks(ax: Axes) -> None:
+    ax.locator_params("x", nbins=10, integer=True, min_n_ticks=1, steps=[1, 2, 5, 10])
+
+
+def mark_choice(ax: Axes, x: float, y: float, text: str) -> None:
+    ax.plot([x], [y], "o", ms=13, mfc="none", mec=ACCENT, mew=2, label=text, zorder=5)
+
+
+def legend(ax: Axes) -> None:
+    ax.legend(fontsize="small", framealpha=0.85, edgecolor="none")
