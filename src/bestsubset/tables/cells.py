@@ -114,7 +114,7 @@ def two_readings(cells: Cells) -> Message:
     example = cells.filter(pc.match_substring_regex(cells, "[.,]"))[0].as_py()
     return (
         f"holds {quoted(example)}, where the mark could set off decimals or thousands; "
-        + Message("read its file with `decimal='.'` or `decimal=','`, or convert it to numbers")
+        + Message("convert it, or give `decimal='.'` or `decimal=','` to read its file")
     )
 
 
