@@ -7,8 +7,7 @@ import numpy as np
 
 from bestsubset.losses.criteria import Criterion
 from bestsubset.search.deadline import Deadline, Stop
-from bestsubset.search.goal import Goal
-from bestsubset.search.incumbents import Incumbents
+from bestsubset.search.goal import Goal, Incumbents
 from bestsubset.search.interface import Search
 from tests import oracle
 

@@ -9,11 +9,11 @@ import pytest
 from pyomo.core import Binary, ConcreteModel, Constraint, Objective, Var, exp, log
 
 import bestsubset as bs
-from bestsubset.formulations.flat import flatten
 from bestsubset.linalg import compensated
 from bestsubset.search.deadline import Deadline
 from bestsubset.search.interface import SolverOptions
 from bestsubset.solvers.mip.highs import Highs
+from bestsubset.solvers.mip.library import flatten
 from bestsubset.verifier import refit
 from tests import exact
 from tests.selection.samples import mixed_table

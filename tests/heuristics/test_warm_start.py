@@ -10,8 +10,7 @@ from bestsubset.heuristics.warm_start import warm_start
 from bestsubset.losses.criteria import Criterion
 from bestsubset.rules.linear_rules import Row
 from bestsubset.search.deadline import Deadline
-from bestsubset.search.goal import Goal
-from bestsubset.search.incumbents import Incumbents
+from bestsubset.search.goal import Goal, Incumbents
 from bestsubset.search.interface import Search, SolverOptions
 from tests import oracle
 from tests.problems import NASTY, ORDINARY, make_problem, random_problem

@@ -3,15 +3,13 @@
 import numpy as np
 import pytest
 
-from bestsubset.presolve.coefficient_bounds import coefficient_box, to_user_units
+from bestsubset.presolve.coefficient_bounds import coefficient_box
 from bestsubset.presolve.covers import Covers
 from bestsubset.presolve.fixing import reduce
 from bestsubset.presolve.perspective import Relaxation, split_diagonal
-from bestsubset.presolve.quadratic import Quadratic
-from bestsubset.presolve.subproblem import Subproblem
+from bestsubset.presolve.subproblem import Quadratic, Subproblem
 from bestsubset.search.deadline import Deadline
-from bestsubset.search.goal import Goal
-from bestsubset.search.incumbents import Incumbents
+from bestsubset.search.goal import Goal, Incumbents
 from tests import oracle
 from tests.problems import NASTY, ORDINARY, make_problem, random_problem
 from tests.solvers.mip.checks import with_limits
@@ -81,7 +79,7 @@ def test_the_box_holds_the_coefficients_of_every_model_under_the_ceiling(kind, l
     subproblem = subproblem_of(problem, 3)
     box = coefficient_box(subproblem, fits[-1][0].objective, Deadline())
     assert box.proved
-    mixing = to_user_units(subproblem, box).toarray()
+    mixing = box.to_user_units().toarray()
     for fit, columns in fits:
         coefficients = np.zeros(len(mixing))
         coefficients[columns] = fit.coefficients

@@ -11,9 +11,9 @@ from scipy.special import betaln, fdtrc
 from bestsubset.heuristics.updating_fit import Fitter, UpdatingFit
 from bestsubset.linalg.observations import Floats, Ints
 from bestsubset.losses.criteria import Criterion
-from bestsubset.losses.significance import FTest, f_test
 from bestsubset.rules.linear_rules import Violations
 from bestsubset.search.problem import TIE, Problem, Support
+from bestsubset.verifier.significance import FTest, f_test
 
 Action = Literal["start", "add", "drop"]
 

@@ -3,30 +3,26 @@
 import math
 
 import numpy as np
-from pyomo.core import ConcreteModel
 
-from bestsubset.formulations import parts
-from bestsubset.presolve.coefficient_bounds import Box
-from bestsubset.presolve.subproblem import Subproblem
+from bestsubset.formulations.parts import Builder, Expression, dot
 
 
-def formulate(model: ConcreteModel, subproblem: Subproblem, box: Box) -> parts.Expression:
-    beta = parts.link_by_big_m(model, subproblem, box)
-    parts.limit_coefficients(model, subproblem, box, beta)
-    _limit_l1_norm(model, subproblem, box, beta)
-    return parts.quadratic_excess(model, subproblem, box, beta)
+def formulate(builder: Builder) -> Expression:
+    builder.link_by_big_m()
+    builder.limit_coefficients()
+    _limit_l1_norm(builder)
+    return builder.quadratic_excess()
 
 
-def _limit_l1_norm(
-    model: ConcreteModel, subproblem: Subproblem, box: Box, beta: parts.Variables
-) -> None:
+def _limit_l1_norm(builder: Builder) -> None:
     """|β|₁ ≤ √(nonzeros) × |β|₂, where that says more than the intervals do."""
+    subproblem, box, beta = builder.subproblem, builder.box, builder.beta
     largest = np.maximum(np.abs(box.lower), np.abs(box.upper))
     nonzeros = np.sort(subproblem.widths)[::-1][: subproblem.places].sum()
     implied = np.sort(subproblem.by_term(largest))[::-1][: subproblem.places].sum()
     if not box.proved or (limit := math.sqrt(nonzeros) * box.length) >= implied:
         return
-    magnitude = parts.add_variables(model, "magnitude", 0.0, largest)
+    magnitude = builder.add_variables("magnitude", 0.0, largest)
     pairs = zip(magnitude, beta, strict=True)
-    rows = [parts.dot([1, sign], pair) >= 0 for pair in pairs for sign in (1, -1)]
-    parts.add_rows(model, "l1", [*rows, parts.dot(np.ones(len(beta)), magnitude) <= float(limit)])
+    rows = [dot([1, sign], pair) >= 0 for pair in pairs for sign in (1, -1)]
+    builder.add_rows("l1", [*rows, dot(np.ones(len(beta)), magnitude) <= float(limit)])

@@ -14,13 +14,11 @@ from bestsubset.errors import InfeasibleError, InputError
 from bestsubset.formulations import parts
 from bestsubset.formulations.catalogue import check_size, choose_formulation
 from bestsubset.heuristics.warm_start import warm_start
-from bestsubset.presolve.coefficient_bounds import Box, coefficient_box, to_user_units
-from bestsubset.presolve.quadratic import Quadratic
-from bestsubset.presolve.subproblem import Subproblem
+from bestsubset.presolve.coefficient_bounds import Box, coefficient_box
+from bestsubset.presolve.subproblem import Quadratic, Subproblem
 from bestsubset.rules.feasibility import permitted_sizes
 from bestsubset.search.deadline import Deadline
-from bestsubset.search.goal import Goal
-from bestsubset.search.incumbents import Incumbents
+from bestsubset.search.goal import Goal, Incumbents
 from bestsubset.search.interface import Search
 from bestsubset.search.problem import Problem
 
@@ -31,7 +29,6 @@ PYOMO_LOCK = threading.RLock()  # Pyomo keeps global state while it writes or wa
 class Origin:
     """What a user's model was built from."""
 
-    subproblem: Subproblem
     box: Box
     formulation: str
     source: Any
@@ -53,12 +50,10 @@ def indicator_model(subproblem: Subproblem, labels: Sequence[Any]) -> ConcreteMo
     return model
 
 
-def add_loss(
-    model: ConcreteModel, formulation: str, subproblem: Subproblem, box: Box
-) -> parts.Expression:
+def add_loss(model: ConcreteModel, formulation: str, box: Box) -> parts.Expression:
     """Add a formulation's variables and rows, and return its excess."""
     module = importlib.import_module(f"bestsubset.formulations.{formulation}")
-    return module.formulate(model, subproblem, box)
+    return module.formulate(parts.Builder(model, box))
 
 
 def build_model(
@@ -85,14 +80,14 @@ def build_model(
     subproblem = Subproblem.of(problem, Quadratic.of(problem), size)
     box = coefficient_box(subproblem, _ceiling(problem, size, tight), Deadline())
     model = indicator_model(subproblem, problem.names)
-    excess = add_loss(model, name, subproblem, box)
+    excess = add_loss(model, name, box)
     model.objective = Objective(expr=box.offset + box.unit * excess)
-    mixing, beta = to_user_units(subproblem, box), list(model.beta.values())
+    mixing, beta = box.to_user_units(), list(model.beta.values())
     model.coefficient = Expression(column_names or range(mixing.shape[0]))
     for coefficient, body in zip(model.coefficient.values(), parts.dots(mixing, beta), strict=True):
         coefficient.expr = body
     model.proved = box.proved
-    model.origin = Origin(subproblem, box, name, source)
+    model.origin = Origin(box, name, source)
     # So that what the user adds or changes can be told apart.
     own = model.component_data_objects((Constraint, Objective))
     model.as_built = [(part, part.expr) for part in own]

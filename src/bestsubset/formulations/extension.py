@@ -19,7 +19,6 @@ from scipy.linalg import solve_triangular
 
 from bestsubset.errors import InputError
 from bestsubset.formulations.build import PYOMO_LOCK, Origin
-from bestsubset.presolve.coefficient_bounds import to_user_units
 from bestsubset.rules.linear_rules import RULE_TOLERANCE, LinearRules, Row
 from bestsubset.search.problem import Problem
 
@@ -69,7 +68,7 @@ def read_back(model: ConcreteModel) -> Extended:
         if (lower, upper) != (0, 1):
             rules.append(Row({term: 1.0}, lower or -np.inf, upper, f"the limits set on {z.name}"))
 
-    problem = origin.subproblem.problem
+    problem = origin.box.subproblem.problem
     added_rules = LinearRules.from_rows(problem.terms, rules)
     problem = replace(problem, rules=problem.rules.joined(added_rules))
     formulation: str | None = origin.formulation
@@ -79,7 +78,7 @@ def read_back(model: ConcreteModel) -> Extended:
             constraints = problem.objective.constraints.joined(constraints)
         problem = replace(problem, objective=replace(problem.objective, constraints=constraints))
         formulation = None if formulation == "normal_equations" else formulation
-    return Extended(problem, origin.subproblem.places, formulation, origin.source)
+    return Extended(problem, origin.box.subproblem.places, formulation, origin.source)
 
 
 def _additions(model: ConcreteModel) -> Iterator[_Added]:
@@ -157,8 +156,8 @@ def _holds(added: _Added, setting: dict[int, int]) -> bool:
 
 def _in_user_units(origin: Origin, rows: list[Row]) -> LinearRules:
     """Rows on the model's `beta` -> rows on the user's coefficients."""
-    live = origin.subproblem.quadratic.columns
-    mixing = to_user_units(origin.subproblem, origin.box)
+    live = origin.box.subproblem.quadratic.columns
+    mixing = origin.box.to_user_units()
     square = mixing[live].toarray()
     scaled = LinearRules.from_rows(len(live), rows)
     on_beta = scaled.matrix.toarray()

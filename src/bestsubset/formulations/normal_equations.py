@@ -1,41 +1,29 @@
 """The normal-equation MILP: at a least-squares fit, the RSS is linear in the coefficients."""
 
 import numpy as np
-from pyomo.core import Binary, ConcreteModel
+from pyomo.core import Binary
 
-from bestsubset.formulations.parts import (
-    Expression,
-    Variables,
-    add_rows,
-    add_variables,
-    cleaned,
-    dot,
-    indicators,
-    link_by_big_m,
-)
-from bestsubset.presolve.coefficient_bounds import Box, coefficient_rows
-from bestsubset.presolve.quadratic import Quadratic
-from bestsubset.presolve.subproblem import Subproblem
+from bestsubset.formulations.parts import Builder, Expression, Variables, cleaned, dot
 
 
-def formulate(model: ConcreteModel, subproblem: Subproblem, box: Box) -> Expression:
+def formulate(builder: Builder) -> Expression:
     """The slope c − Gβ is 0 for a selected column, unless its coefficient is at a bound."""
-    quadratic = subproblem.quadratic
-    beta = link_by_big_m(model, subproblem, box)
+    quadratic, box = builder.quadratic, builder.box
+    builder.link_by_big_m()
     steepest = np.sqrt(np.square(quadratic.matrix).sum(axis=0) + quadratic.ridge) + 1e-6
-    slope = add_variables(model, "slope", -steepest, steepest)
-    _define_slopes(model, quadratic, box, beta, slope)
+    slope = builder.add_variables("slope", -steepest, steepest)
+    _define_slopes(builder, slope)
 
     # slope = (a part that is 0 when z is 1) − Σ normal × multiplier
     weights, parts = [[1.0] for _ in slope], [[each] for each in slope]
-    z = indicators(model, subproblem)
-    normals, levels = coefficient_rows(subproblem, box)
+    beta, z = builder.beta, builder.z
+    normals, levels = box.coefficient_rows()
     entries = normals.tocoo()
     columns, signs, levels = entries.col, entries.data, levels[entries.row]
     reachable = np.where(signs > 0, box.lower[columns], -box.upper[columns]) < levels
     columns, signs, levels = columns[reachable], signs[reachable], levels[reachable]
-    multiplier = add_variables(model, "multiplier", 0.0, steepest[columns])
-    at_bound = add_variables(model, "at_bound", 0.0, np.ones(len(columns)))
+    multiplier = builder.add_variables("multiplier", 0.0, steepest[columns])
+    at_bound = builder.add_variables("at_bound", 0.0, np.ones(len(columns)))
     rows = []
     for j, sign, level, force, binds in zip(
         columns.tolist(), signs, levels.tolist(), multiplier, at_bound, strict=True
@@ -50,16 +38,13 @@ def formulate(model: ConcreteModel, subproblem: Subproblem, box: Box) -> Express
             dot([1, -steepest[j]], [force, binds]) <= 0,
             dot([1, -1], [binds, z[j]]) <= 0,
         ]
-    add_rows(model, "complementarity", rows)
-    add_rows(
-        model,
-        "stationary",
-        (
-            dot([*(sign * np.array(weights[j])), most], [*parts[j], z[j]]) <= most
-            for j, most in enumerate(steepest.tolist())
-            for sign in (1, -1)
-        ),
+    builder.add_rows("complementarity", rows)
+    stationary = (
+        dot([*(sign * np.array(weights[j])), most], [*parts[j], z[j]]) <= most
+        for j, most in enumerate(steepest.tolist())
+        for sign in (1, -1)
     )
+    builder.add_rows("stationary", stationary)
 
     # RSS = y'y − c'β − β'slope, and β'slope = −Σ level × multiplier.
     binding = dot(levels, multiplier)
@@ -70,23 +55,19 @@ def formulate(model: ConcreteModel, subproblem: Subproblem, box: Box) -> Express
     return float(y @ y - box.offset / box.unit) + dot(-y @ quadratic.matrix, beta) + binding
 
 
-def _define_slopes(
-    model: ConcreteModel, quadratic: Quadratic, box: Box, beta: Variables, slope: Variables
-) -> None:
-    matrix, y = cleaned(quadratic.matrix), quadratic.y / box.scale
+def _define_slopes(builder: Builder, slope: Variables) -> None:
+    quadratic, beta = builder.quadratic, builder.beta
+    matrix, y = cleaned(quadratic.matrix), quadratic.y / builder.box.scale
     if len(beta) <= 2 * len(y):
         rows = zip(cleaned(quadratic.gram), slope, (y @ matrix).tolist(), strict=True)
-        add_rows(model, "normal", (dot([*row, 1], [*beta, own]) == c for row, own, c in rows))
+        builder.add_rows("normal", (dot([*row, 1], [*beta, own]) == c for row, own, c in rows))
         return
     # Through the residuals, so that no columns × columns matrix is formed.
-    residual = add_variables(model, "residual", np.full(len(y), -np.inf), np.inf)
+    residual = builder.add_variables("residual", np.full(len(y), -np.inf), np.inf)
     rows = zip(matrix, residual, y.tolist(), strict=True)
-    add_rows(model, "fit", (dot([*row, 1], [*beta, own]) == value for row, own, value in rows))
-    add_rows(
-        model,
-        "normal",
-        (
-            dot([*column, -quadratic.ridge, -1], [*residual, beta[j], slope[j]]) == 0
-            for j, column in enumerate(matrix.T)
-        ),
+    builder.add_rows("fit", (dot([*row, 1], [*beta, own]) == value for row, own, value in rows))
+    normal = (
+        dot([*column, -quadratic.ridge, -1], [*residual, beta[j], slope[j]]) == 0
+        for j, column in enumerate(matrix.T)
     )
+    builder.add_rows("normal", normal)

@@ -12,8 +12,7 @@ from scipy import sparse
 
 from bestsubset.linalg.compression import triangle
 from bestsubset.linalg.observations import Floats
-from bestsubset.presolve.coefficient_bounds import Box, coefficient_rows
-from bestsubset.presolve.subproblem import Subproblem
+from bestsubset.presolve.coefficient_bounds import Box
 
 Expression = Any  # Pyomo has no common type for variables and expressions
 Variables = Sequence[Any]
@@ -40,10 +39,9 @@ def cleaned(matrix: Floats) -> Floats:
     return np.where(np.abs(matrix) < 1e-14, 0.0, matrix)
 
 
-def add_variables(model: ConcreteModel, name: str, lower: Any, upper: Any) -> Variables:
-    limits = finite_limits(lower, upper)
-    model.add_component(name, Var(range(len(limits)), bounds=lambda _, index: limits[index]))
-    return list(model.component(name).values())
+def squares(weights: Floats | float, variables: Variables) -> Expression:
+    pairs = zip(np.broadcast_to(weights, len(variables)).tolist(), variables, strict=True)
+    return sum(weight * variable * variable for weight, variable in pairs if weight)
 
 
 def add_rows(model: ConcreteModel, name: str, rows: Iterable[Expression]) -> None:
@@ -52,77 +50,73 @@ def add_rows(model: ConcreteModel, name: str, rows: Iterable[Expression]) -> Non
         constraints.add(row)
 
 
-def indicators(model: ConcreteModel, subproblem: Subproblem) -> Variables:
-    """Each column's term's indicator."""
-    z = list(model.z.values())
-    return [z[owner] for owner in subproblem.owners]
+class Builder:
+    """A model that has its indicators, while a formulation adds the coefficients and the loss."""
 
+    def __init__(self, model: ConcreteModel, box: Box) -> None:
+        self.model, self.box = model, box
+        self.subproblem, self.quadratic = box.subproblem, box.subproblem.quadratic
+        by_term = list(model.z.values())
+        self.z = [by_term[owner] for owner in self.subproblem.owners]  # for each column
 
-def add_coefficients(model: ConcreteModel, box: Box) -> Variables:
-    return add_variables(model, "beta", np.minimum(box.lower, 0), np.maximum(box.upper, 0))
+    def add_variables(self, name: str, lower: Any, upper: Any) -> Variables:
+        limits = finite_limits(lower, upper)
+        self.model.add_component(
+            name, Var(range(len(limits)), bounds=lambda _, index: limits[index])
+        )
+        return list(self.model.component(name).values())
 
+    def add_rows(self, name: str, rows: Iterable[Expression]) -> None:
+        add_rows(self.model, name, rows)
 
-def link_by_big_m(model: ConcreteModel, subproblem: Subproblem, box: Box) -> Variables:
-    """β, with lower × z ≤ β ≤ upper × z."""
-    beta = add_coefficients(model, box)
-    pairs = list(zip(beta, indicators(model, subproblem), strict=True))
-    add_rows(model, "above", (dot([1, -box.lower[j]], pair) >= 0 for j, pair in enumerate(pairs)))
-    add_rows(model, "below", (dot([1, -box.upper[j]], pair) <= 0 for j, pair in enumerate(pairs)))
-    return beta
+    def link_by_big_m(self) -> None:
+        """β, with lower × z ≤ β ≤ upper × z."""
+        box = self.box
+        beta = self._add_coefficients(box.lower, box.upper)
+        pairs = list(zip(beta, self.z, strict=True))
+        self.add_rows("above", (dot([1, -box.lower[j]], pair) >= 0 for j, pair in enumerate(pairs)))
+        self.add_rows("below", (dot([1, -box.upper[j]], pair) <= 0 for j, pair in enumerate(pairs)))
 
+    def link_by_sos1(self) -> None:
+        """β, with at most one of β and 1 − z away from 0. A guessed box is left out."""
+        model, subproblem, box = self.model, self.subproblem, self.box
+        free = np.full(len(box.lower), np.inf)
+        beta = self._add_coefficients(*((box.lower, box.upper) if box.proved else (-free, free)))
+        out = self.add_variables("out", np.zeros(len(subproblem.terms)), 1.0)
+        pairs = zip(out, model.z.values(), strict=True)
+        self.add_rows("complement", (dot([1, 1], pair) == 1 for pair in pairs))
+        sets = list(zip(beta, [out[owner] for owner in subproblem.owners], strict=True))
+        model.either = SOSConstraint(range(len(sets)), sos=1, rule=lambda _, j: (sets[j], [1, 2]))
 
-def link_by_sos1(model: ConcreteModel, subproblem: Subproblem, box: Box) -> Variables:
-    """β, with at most one of β and 1 − z away from 0. A guessed box is left out."""
-    if box.proved:
-        beta = add_coefficients(model, box)
-    else:
-        beta = add_variables(model, "beta", np.full(len(box.lower), -np.inf), np.inf)
-    out = add_variables(model, "out", np.zeros(len(subproblem.terms)), 1.0)
-    pairs = zip(out, model.z.values(), strict=True)
-    add_rows(model, "complement", (dot([1, 1], pair) == 1 for pair in pairs))
-    sets = list(zip(beta, [out[owner] for owner in subproblem.owners], strict=True))
-    model.either = SOSConstraint(range(len(sets)), sos=1, rule=lambda _, j: (sets[j], [1, 2]))
-    return beta
+    def limit_coefficients(self) -> None:
+        """The user's bounds and constraints. A row on no column that can be fitted is constant."""
+        normals, levels = self.box.coefficient_rows()
+        rows = zip(dots(normals, self.beta), levels.tolist(), strict=True)
+        self.add_rows("limits", (body >= level for body, level in rows if body.nargs()))
 
+    def residual_squares(self, factor: Floats, target: Floats, constant: float) -> Expression:
+        """|factor @ β − target|² + constant, which is at most the excess, and so at most 1.
 
-def limit_coefficients(
-    model: ConcreteModel, subproblem: Subproblem, box: Box, beta: Variables
-) -> None:
-    """The user's bounds and constraints. A row on no column that can be fitted is a constant."""
-    normals, levels = coefficient_rows(subproblem, box)
-    rows = zip(dots(normals, beta), levels.tolist(), strict=True)
-    add_rows(model, "limits", (body >= level for body, level in rows if body.nargs()))
+        Each entry gets a variable, since solvers do far better with separate squares.
+        """
+        beta, farthest = self.beta, math.sqrt(max(1 - constant, 0.0))
+        residual = self.add_variables("residual", np.full(len(target), -farthest), farthest)
+        rows = zip(cleaned(factor), residual, target.tolist(), strict=True)
+        self.add_rows("fit", (dot([*row, 1], [*beta, left]) == value for row, left, value in rows))
+        return squares(1.0, residual) + constant
 
+    def quadratic_excess(self) -> Expression:
+        """The squared loss and the ridge penalty, through a triangular factor."""
+        quadratic, box, width = self.quadratic, self.box, len(self.beta)
+        both = np.column_stack([quadratic.matrix, quadratic.y / box.scale])
+        apart = quadratic.ridge if quadratic.is_wide else 0.0
+        if quadratic.ridge and not apart:
+            both = np.vstack([both, math.sqrt(quadratic.ridge) * np.eye(width, width + 1)])
+        factor = triangle(both)
+        constant = float(np.square(factor[width:, -1]).sum() - box.offset / box.unit)
+        loss = self.residual_squares(factor[:width, :-1], factor[:width, -1], constant)
+        return loss + squares(apart, self.beta)
 
-def squares(weights: Floats | float, variables: Variables) -> Expression:
-    pairs = zip(np.broadcast_to(weights, len(variables)).tolist(), variables, strict=True)
-    return sum(weight * variable * variable for weight, variable in pairs if weight)
-
-
-def residual_squares(
-    model: ConcreteModel, factor: Floats, target: Floats, constant: float
-) -> Expression:
-    """|factor @ β − target|² + constant, which is at most the excess, and so at most 1.
-
-    Each entry gets a variable, since solvers do far better with separate squares.
-    """
-    beta, farthest = list(model.beta.values()), math.sqrt(max(1 - constant, 0.0))
-    residual = add_variables(model, "residual", np.full(len(target), -farthest), farthest)
-    rows = zip(cleaned(factor), residual, target.tolist(), strict=True)
-    add_rows(model, "fit", (dot([*row, 1], [*beta, left]) == value for row, left, value in rows))
-    return squares(1.0, residual) + constant
-
-
-def quadratic_excess(
-    model: ConcreteModel, subproblem: Subproblem, box: Box, beta: Variables
-) -> Expression:
-    """The squared loss and the ridge penalty, through a triangular factor."""
-    quadratic, width = subproblem.quadratic, len(beta)
-    both = np.column_stack([quadratic.matrix, quadratic.y / box.scale])
-    apart = quadratic.ridge if quadratic.is_wide else 0.0
-    if quadratic.ridge and not apart:
-        both = np.vstack([both, math.sqrt(quadratic.ridge) * np.eye(width, width + 1)])
-    factor = triangle(both)
-    constant = float(np.square(factor[width:, -1]).sum() - box.offset / box.unit)
-    loss = residual_squares(model, factor[:width, :-1], factor[:width, -1], constant)
-    return loss + squares(apart, beta)
+    def _add_coefficients(self, lower: Floats, upper: Floats) -> Variables:
+        self.beta = self.add_variables("beta", np.minimum(lower, 0), np.maximum(upper, 0))
+        return self.beta

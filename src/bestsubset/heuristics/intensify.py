@@ -11,7 +11,7 @@ from bestsubset.heuristics.updating_fit import Fitter, UpdatingFit
 from bestsubset.heuristics.warm_start import warm_start
 from bestsubset.linalg.observations import Floats, Ints
 from bestsubset.search.deadline import Deadline
-from bestsubset.search.incumbents import Incumbents
+from bestsubset.search.goal import Incumbents
 from bestsubset.search.interface import Search
 from bestsubset.search.problem import TIE, Support
 

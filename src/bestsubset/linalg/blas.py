@@ -10,41 +10,26 @@ from threadpoolctl import ThreadpoolController
 from bestsubset.linalg.observations import Observations
 
 _SMALL = 1e9  # rows × columns × the smaller of the two: the work of one factorisation
+_LOCK, _RESTORE = threading.Lock(), ExitStack()
+_holders = 0
+_pools = cache(ThreadpoolController)
 
 
-class _SharedLimit:
+@contextmanager
+def one_blas_thread() -> Iterator[None]:
     """The limit is the whole process's: the first caller sets it, and the last one lifts it."""
-
-    def __init__(self) -> None:
-        self._lock = threading.Lock()
-        self._holders = 0
-        self._restore = ExitStack()
-
-    @contextmanager
-    def held(self) -> Iterator[None]:
-        with self._lock:
-            if not self._holders:
-                self._restore.enter_context(_pools().limit(limits=1, user_api="blas"))
-            self._holders += 1
-        try:
-            yield
-        finally:
-            with self._lock:
-                self._holders -= 1
-                if not self._holders:
-                    self._restore.close()
-
-
-_ONE_THREAD = _SharedLimit()
-
-
-@cache
-def _pools() -> ThreadpoolController:
-    return ThreadpoolController()
-
-
-def one_blas_thread() -> AbstractContextManager[None]:
-    return _ONE_THREAD.held()
+    global _holders
+    with _LOCK:
+        if not _holders:
+            _RESTORE.enter_context(_pools().limit(limits=1, user_api="blas"))
+        _holders += 1
+    try:
+        yield
+    finally:
+        with _LOCK:
+            _holders -= 1
+            if not _holders:
+                _RESTORE.close()
 
 
 def blas_threads(data: Observations, threads: int | None = None) -> AbstractContextManager[None]:

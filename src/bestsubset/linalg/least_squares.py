@@ -2,7 +2,6 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import NamedTuple
 
 import numpy as np
 from scipy.linalg import lapack
@@ -15,28 +14,36 @@ _RSS_ACCURACY = 1e-11
 
 
 @dataclass(frozen=True, eq=False)
-class LeastSquares:
-    """Arrays follow the order of the columns asked for."""
+class Estimate:
+    """Fitted coefficients, in the order of the columns asked for."""
 
-    rss: float
-    rank: int  # the intercept counts
-    coefficients: Floats  # 0 where not `kept`
-    kept: Flags  # a basis: of aliased columns, the earlier ones stay
-    identifiable: Flags  # False for every column that takes part in an exact dependence
-    inverse_factor: Floats  # U, with UU' the inverse of the kept columns' centred cross-products
-    means: Floats
+    objective: float  # infinite if no coefficients meet the constraints
+    coefficients: Floats
     origin: Floats  # a point among the rows, y's last; zeros without an intercept
     level: float  # the intercept, when the columns and y are measured from `origin`
-    remainders: Floats | None  # as in Refined
+    remainders: Floats | None = None  # what rounding took from the coefficients, where it matters
 
     @property
     def intercept(self) -> float:
         """0 when the model has none."""
-        return intercept_from(self.origin, self.level, self.coefficients).high
+        return self.exact_intercept.high
+
+    @property
+    def exact_intercept(self) -> Pair:
+        return exact_dot(self.origin[:-1], -self.coefficients, self.origin[-1], self.level)
 
 
-def intercept_from(origin: Floats, level: float, coefficients: Floats) -> Pair:
-    return exact_dot(origin[:-1], -coefficients, origin[-1], level)
+@dataclass(frozen=True, eq=False, kw_only=True)
+class LeastSquares(Estimate):
+    rank: int  # the intercept counts
+    kept: Flags  # a basis: of aliased columns, the earlier ones stay, and the others get 0
+    identifiable: Flags  # False for every column that takes part in an exact dependence
+    inverse_factor: Floats  # U, with UU' the inverse of the kept columns' centred cross-products
+    means: Floats
+
+    @property
+    def rss(self) -> float:
+        return self.objective
 
 
 def residuals_from(
@@ -45,8 +52,7 @@ def residuals_from(
     """With the columns and y measured from `origin`; right even where large coefficients cancel."""
     weights, residuals = np.append(-coefficients, 1.0), np.empty(data.rows)
     for rows in data.row_chunks(len(columns)):
-        values = np.column_stack([data.x[rows, columns], data.y[rows]])
-        residuals[rows] = shifted_dot(values, origin, weights)
+        residuals[rows] = shifted_dot(data.values(rows, columns), origin, weights)
     return residuals
 
 
@@ -69,29 +75,17 @@ def fit_compressed(compressed: Compressed, columns: Ints) -> LeastSquares:
     coefficients[kept] = solution / lengths[kept]
     rss = float(np.square(factor[rank:, -1]).sum())
     inverse_factor = inverse / lengths[kept, None]
-    rss, coefficients, origin, level, remainders = refined(
+    estimate = refined(
         compressed, places, coefficients, rss, lambda: np.eye(len(kept))[:, kept] @ inverse_factor
     )
     return LeastSquares(
-        rss=rss,
+        **vars(estimate),
         rank=rank + data.intercept,
-        coefficients=coefficients,
         kept=kept,
         identifiable=_identifiable(scaled, kept),
         inverse_factor=inverse_factor,
         means=means,
-        origin=origin,
-        level=level,
-        remainders=remainders,
     )
-
-
-class Refined(NamedTuple):
-    rss: float
-    coefficients: Floats
-    origin: Floats
-    level: float
-    remainders: Floats | None = None  # what rounding took from the coefficients, where it matters
 
 
 def refined(
@@ -100,7 +94,7 @@ def refined(
     coefficients: Floats,
     rss: float,
     free_directions: Callable[[], Floats],
-) -> Refined:
+) -> Estimate:
     """The fit as it is or, where the factor has lost digits, after a step of iterative refinement.
 
     The step is along `free_directions()`, whose fitted values must be orthonormal.
@@ -111,7 +105,7 @@ def refined(
     error, length = compressed.precision * reach, rss**0.5
     if error <= _RSS_ACCURACY * length or (length + error) ** 2 <= data.exact_rss:
         level = compressed.offsets[-1] - compressed.offsets[places] @ coefficients
-        return Refined(rss, coefficients, compressed.origin[np.append(places, -1)], float(level))
+        return Estimate(rss, coefficients, compressed.origin[np.append(places, -1)], float(level))
     columns = compressed.columns[places]
     origin = data.reference_row(columns)
     residuals = residuals_from(data, columns, origin, coefficients)
@@ -125,7 +119,7 @@ def refined(
     left, mean = data.centre(residuals[:, None])
     coefficients, remainders = two_sum(coefficients, step)
     level = mean[0] + (compressed.means[places] - origin[:-1]) @ remainders
-    return Refined(float(np.square(left).sum()), coefficients, origin, float(level), remainders)
+    return Estimate(float(np.square(left).sum()), coefficients, origin, float(level), remainders)
 
 
 def independent_columns(scaled: Floats, y: Floats) -> tuple[Flags, Floats, Floats]:

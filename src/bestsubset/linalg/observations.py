@@ -1,7 +1,7 @@
 """The rows that every model is fitted to."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 
 import numpy as np
@@ -27,6 +27,7 @@ class Observations:
     y: Floats
     weights: Floats | None = None  # positive precision weights
     intercept: bool = True
+    _rounded: dict[int, bool] = field(default_factory=dict, init=False, repr=False)  # by column
 
     @property
     def rows(self) -> int:
@@ -77,6 +78,10 @@ class Observations:
             centred *= np.sqrt(self.weights)[:, None]
         return centred, means
 
+    def values(self, rows: slice, columns: Ints) -> Floats:
+        """A copy of these columns, and then y."""
+        return np.column_stack([self.x[rows, columns], self.y[rows]])
+
     def reference_row(self, columns: Ints) -> Floats:
         """These columns and y in the heaviest row; zeros without an intercept.
 
@@ -107,10 +112,6 @@ class Observations:
         if column not in self._rounded:
             self._rounded[column] = _may_be_rounded(self.x[:, column])
         return self._rounded[column]
-
-    @cached_property
-    def _rounded(self) -> dict[int, bool]:
-        return {}
 
     def row_chunks(self, width: int) -> Iterator[slice]:
         """Slices of rows that keep a working copy of `width` columns small."""

@@ -8,11 +8,11 @@ from scipy import linalg
 from bestsubset.errors import SolverError
 from bestsubset.linalg.compensated import shifted_dot
 from bestsubset.linalg.compression import Compressed, triangle
-from bestsubset.linalg.least_squares import dependence, fit_compressed, residuals_from
+from bestsubset.linalg.least_squares import Estimate, dependence, fit_compressed, residuals_from
 from bestsubset.linalg.observations import Floats, Ints, Observations
 from bestsubset.linalg.weights import check_spread
 from bestsubset.losses.criteria import CRITERIA, Numbers
-from bestsubset.losses.objective import CANCELLED, Loss, Objective, PenalisedFit, unit_rows
+from bestsubset.losses.objective import CANCELLED, Loss, Objective, unit_rows
 
 _MOST_SPREAD = 1e6  # of the weights: a heavy row's rounding error counts in full, and not squared
 
@@ -43,7 +43,7 @@ class AbsoluteLoss(Loss):
 
     def fit(
         self, compressed: Compressed, columns: Ints, owners: Ints, objective: Objective
-    ) -> PenalisedFit | None:
+    ) -> Estimate | None:
         coefficients, least = _coefficients(compressed, columns, *objective.inequalities(columns))
         if coefficients is None:
             return None
@@ -56,7 +56,7 @@ class AbsoluteLoss(Loss):
         # Rounded to doubles, the large coefficients of near-copies fall short of the least loss,
         # and a bound must rest on the least.
         reached = float(weights @ np.abs(residuals - median))
-        return PenalisedFit(min(reached, least), coefficients, origin, median)
+        return Estimate(min(reached, least), coefficients, origin, median)
 
 
 ABSOLUTE = AbsoluteLoss()

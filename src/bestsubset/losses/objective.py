@@ -9,24 +9,12 @@ import numpy as np
 from scipy import sparse
 
 from bestsubset.linalg.compression import Compressed
-from bestsubset.linalg.least_squares import intercept_from
+from bestsubset.linalg.least_squares import Estimate
 from bestsubset.linalg.observations import Floats, Ints, Observations
 from bestsubset.losses.criteria import CRITERIA, Numbers
 from bestsubset.rules.linear_rules import LinearRules
 
 CANCELLED = 1e-10  # of the sizes of a sum's terms: the sum is then 0 but for rounding
-
-
-class PenalisedFit(NamedTuple):
-    objective: float  # infinite if no coefficients meet the constraints
-    coefficients: Floats
-    origin: Floats  # as in LeastSquares
-    level: float
-    remainders: Floats | None = None
-
-    @property
-    def intercept(self) -> float:
-        return intercept_from(self.origin, self.level, self.coefficients).high
 
 
 @dataclass(frozen=True)
@@ -46,7 +34,7 @@ class Loss(ABC):
     @abstractmethod
     def fit(
         self, compressed: Compressed, columns: Ints, owners: Ints, objective: "Objective"
-    ) -> PenalisedFit | None:
+    ) -> Estimate | None:
         """The best coefficients for ascending `columns`; None if none meet the limits."""
 
     @abstractmethod
@@ -87,12 +75,12 @@ class Objective:
     def limits_coefficients(self) -> bool:
         return self.bounds is not None or self.constraints is not None
 
-    def fit(self, compressed: Compressed, columns: Ints, owners: Ints) -> PenalisedFit:
+    def fit(self, compressed: Compressed, columns: Ints, owners: Ints) -> Estimate:
         """`owners` has each column's term."""
         origin, nothing = compressed.data.reference_row(columns), np.full(len(columns), np.nan)
         possible = self.inequalities(columns)[0].any(axis=1).all()
         fit = self.loss.fit(compressed, columns, owners, self) if possible else None
-        return fit or PenalisedFit(math.inf, nothing, origin, math.nan)
+        return fit or Estimate(math.inf, nothing, origin, math.nan)
 
     def within_bounds(self, columns: Ints, coefficients: Floats) -> Floats:
         """Rounding must not show as a broken bound."""

@@ -1,13 +1,16 @@
 """The squared loss, with ridge or limits. Plain least squares is in linalg/."""
 
+from dataclasses import replace
+from functools import partial
+
 import numpy as np
 from scipy import linalg
 
 from bestsubset.linalg.compression import Compressed
-from bestsubset.linalg.least_squares import independent_columns, refined
+from bestsubset.linalg.least_squares import Estimate, independent_columns, refined
 from bestsubset.linalg.observations import ALIASING, Floats, Ints, Observations
 from bestsubset.losses.criteria import Numbers
-from bestsubset.losses.objective import CANCELLED, Loss, Objective, PenalisedFit, Scope, unit_rows
+from bestsubset.losses.objective import CANCELLED, Loss, Objective, Scope, unit_rows
 
 
 class SquaredLoss(Loss):
@@ -38,7 +41,7 @@ class SquaredLoss(Loss):
 
     def fit(
         self, compressed: Compressed, columns: Ints, owners: Ints, objective: Objective
-    ) -> PenalisedFit | None:
+    ) -> Estimate | None:
         normals, levels = objective.inequalities(columns)
         places, ridge = np.searchsorted(compressed.columns, columns), objective.ridge
         coefficients = _coefficients(compressed, places, owners, ridge, normals, levels)
@@ -48,21 +51,15 @@ class SquaredLoss(Loss):
         firsts = np.flatnonzero(np.diff(owners, prepend=-1))
         by_term = np.add.reduceat(compressed.factor[:, places] * coefficients, firsts, axis=1)
         rss = float(np.square(compressed.factor[:, -1] - by_term.sum(axis=1)).sum())
-        met = normals @ coefficients - levels <= CANCELLED * (
-            np.abs(normals) @ np.abs(coefficients)
-        )
+        rounding = CANCELLED * (np.abs(normals) @ np.abs(coefficients))
+        met = normals @ coefficients - levels <= rounding
         # Ridge keeps the coefficients small, and the residuals alone do not say where to step.
         fixed = np.eye(len(columns)) if ridge else normals[met]
-        fit = refined(
-            compressed,
-            places,
-            coefficients,
-            rss,
-            lambda: _free_directions(compressed, places, fixed),
-        )
-        value = fit.rss + ridge * float(np.square(by_term).sum())
+        directions = partial(_free_directions, compressed, places, fixed)
+        fit = refined(compressed, places, coefficients, rss, directions)
+        value = fit.objective + ridge * float(np.square(by_term).sum())
         coefficients = objective.within_bounds(columns, fit.coefficients)
-        return PenalisedFit(value, coefficients, fit.origin, fit.level, fit.remainders)
+        return replace(fit, objective=value, coefficients=coefficients)
 
 
 SQUARED = SquaredLoss()
@@ -117,7 +114,7 @@ def _coefficients(
     coefficients[kept] = linalg.solve_triangular(factor[:rank, :rank], factor[:rank, -1])
     coefficients /= lengths
     if (normals @ coefficients < levels).any():
-        from bestsubset.linalg.constrained import constrained_least_squares
+        from bestsubset.linalg.linear_program import constrained_least_squares
 
         rows = unit_rows(normals / spreads, levels)
         solution = constrained_least_squares(design / spreads, y, *rows)

@@ -12,7 +12,7 @@ from bestsubset.linalg.linear_program import load_program, solve_program
 from bestsubset.linalg.observations import Floats
 from bestsubset.losses import ABSOLUTE, SQUARED
 from bestsubset.losses.objective import Loss, unit_rows
-from bestsubset.presolve.subproblem import Subproblem
+from bestsubset.presolve.subproblem import Subproblem, root_moved
 from bestsubset.search.deadline import Deadline
 
 # Past these, a solver's tolerances of about 1e-7 could hide a model.
@@ -29,6 +29,7 @@ class Box:
     excess of a model under the ceiling is at most 1.
     """
 
+    subproblem: Subproblem
     lower: Floats
     upper: Floats
     length: float  # no β is longer
@@ -41,11 +42,33 @@ class Box:
 
     def excess(self, objective: float) -> float:
         """The highest excess that a model with this objective can show."""
-        return ((math.sqrt(objective) + self.noise) ** 2 - self.offset) / self.unit
+        return (root_moved(objective, self.noise) - self.offset) / self.unit
 
     def objective(self, excess: float) -> float:
         """The lowest objective that a model showing this excess can have."""
-        return max(math.sqrt(max(self.offset + self.unit * excess, 0.0)) - self.noise, 0.0) ** 2
+        return root_moved(self.offset + self.unit * excess, -self.noise)
+
+    def to_user_units(self) -> sparse.csr_array:
+        """The matrix that turns β into the coefficients of all the problem's columns."""
+        standard = self.subproblem.problem.standard
+        mixing = standard.transform[:, self.subproblem.quadratic.columns]
+        return sparse.csr_array(mixing * (standard.y_length * self.scale))
+
+    def coefficient_rows(self) -> tuple[sparse.csr_array, Floats]:
+        """The user's bounds and constraints, as normals @ β ≥ levels."""
+        problem = self.subproblem.problem
+        normals, levels = problem.objective.sparse_inequalities(np.arange(problem.starts[-1]))
+        normals, levels = unit_rows(normals @ self.to_user_units(), levels)
+        return sparse.csr_array(normals), levels
+
+    def absolute_rows(self) -> tuple[Floats, Floats, Floats]:
+        """(design, y, weights), such that the excess is weights @ |y − design @ β − intercept|."""
+        data = self.subproblem.problem.data
+        weights = data.row_weights
+        centred = data.centre(np.column_stack([data.x, data.y]))[0] / np.sqrt(weights)[:, None]
+        centred *= weights.sum() / self.unit  # a typical residual is 1
+        design = centred[:, :-1] @ self.to_user_units()
+        return design, centred[:, -1], weights / weights.sum()
 
 
 def coefficient_box(subproblem: Subproblem, ceiling: float, deadline: Deadline) -> Box:
@@ -68,33 +91,9 @@ def coefficient_box(subproblem: Subproblem, ceiling: float, deadline: Deadline) 
         proved = bool(proved and total <= slack * _LONGEST_RESPONSE**2)
     y_length = subproblem.problem.standard.y_length
     offset, unit = quadratic.floor * y_length**2, slack * y_length**2
-    box = Box(lower, upper, length, scale, offset, unit, proved, centre, quadratic.noise * y_length)
-    return _BOX_FOR_LOSS[objective.loss](subproblem, box, ceiling, deadline)
-
-
-def to_user_units(subproblem: Subproblem, box: Box) -> sparse.csr_array:
-    """The matrix that turns β into the coefficients of all the problem's columns."""
-    standard = subproblem.problem.standard
-    mixing = standard.transform[:, subproblem.quadratic.columns]
-    return sparse.csr_array(mixing * (standard.y_length * box.scale))
-
-
-def coefficient_rows(subproblem: Subproblem, box: Box) -> tuple[sparse.csr_array, Floats]:
-    """The user's bounds and constraints, as normals @ β ≥ levels."""
-    problem = subproblem.problem
-    normals, levels = problem.objective.sparse_inequalities(np.arange(problem.starts[-1]))
-    normals, levels = unit_rows(normals @ to_user_units(subproblem, box), levels)
-    return sparse.csr_array(normals), levels
-
-
-def absolute_rows(subproblem: Subproblem, box: Box) -> tuple[Floats, Floats, Floats]:
-    """(design, y, weights), such that the excess is weights @ |y − design @ β − intercept|."""
-    data = subproblem.problem.data
-    weights = data.row_weights
-    centred = data.centre(np.column_stack([data.x, data.y]))[0] / np.sqrt(weights)[:, None]
-    centred *= weights.sum() / box.unit  # a typical residual is 1
-    design = centred[:, :-1] @ to_user_units(subproblem, box)
-    return design, centred[:, -1], weights / weights.sum()
+    noise = quadratic.noise * y_length
+    box = Box(subproblem, lower, upper, length, scale, offset, unit, proved, centre, noise)
+    return _BOX_FOR_LOSS[objective.loss](box, ceiling, deadline)
 
 
 def _is_one_to_one(subproblem: Subproblem) -> bool:
@@ -119,19 +118,19 @@ def _guess(subproblem: Subproblem) -> float:
     return 2 * largest
 
 
-def _absolute_box(subproblem: Subproblem, box: Box, ceiling: float, deadline: Deadline) -> Box:
+def _absolute_box(box: Box, ceiling: float, deadline: Deadline) -> Box:
     """Two linear programs for each column: its extremes at a loss of at most the ceiling."""
-    problem = subproblem.problem
+    problem = box.subproblem.problem
     unit = max(1.001 * ceiling, 1e3 * problem.exact_objective)
     # Scaled so that the entries of the design are about 1.
     scale = unit / math.sqrt(problem.data.rows * problem.data.mean_weight)
     scale /= problem.standard.y_length
     lower, upper = box.lower * box.scale / scale, box.upper * box.scale / scale
-    box = Box(lower, upper, math.inf, scale, 0.0, unit, box.proved)
+    box = Box(box.subproblem, lower, upper, math.inf, scale, 0.0, unit, box.proved)
     if not box.proved:
         return box
 
-    design, y, weights = absolute_rows(subproblem, box)
+    design, y, weights = box.absolute_rows()
     rows, width = design.shape
     identity, free = sparse.eye_array(rows), np.inf if problem.data.intercept else 0.0
     matrix = sparse.block_array(
@@ -162,7 +161,7 @@ def _absolute_box(subproblem: Subproblem, box: Box, ceiling: float, deadline: De
 
 
 # The ellipsoid holds for any loss that limits the RSS; each loss then states it in its own units.
-_BOX_FOR_LOSS: dict[Loss, Callable[[Subproblem, Box, float, Deadline], Box]] = {
-    SQUARED: lambda subproblem, box, ceiling, deadline: box,
+_BOX_FOR_LOSS: dict[Loss, Callable[[Box, float, Deadline], Box]] = {
+    SQUARED: lambda box, ceiling, deadline: box,
     ABSOLUTE: _absolute_box,
 }

@@ -9,10 +9,9 @@ import numpy as np
 
 from bestsubset.linalg.observations import Flags, Floats
 from bestsubset.presolve.fixing import RULE_SLACK
-from bestsubset.presolve.quadratic import absorb
-from bestsubset.presolve.subproblem import Subproblem
+from bestsubset.presolve.subproblem import Subproblem, absorb
 from bestsubset.search.deadline import Deadline
-from bestsubset.search.incumbents import Incumbents
+from bestsubset.search.goal import Incumbents
 
 MUCH_LOWER = 0.9  # a ceiling that has fallen to this share is worth a new presolve
 _WALKERS = 16
@@ -52,9 +51,8 @@ class Covers:
         if not len(models):
             return
         subproblem = self.subproblem
-        grown, poor = _grow(
-            subproblem, models, subproblem.to_standard(max(self.ceiling(), 0.0)), deadline
-        )
+        limit = subproblem.to_standard(max(self.ceiling(), 0.0))
+        grown, poor = _grow(subproblem, models, limit, deadline)
         for model in models[~poor]:
             self.incumbents.offer(subproblem.support(model))
         self.rows = np.vstack([self.rows, np.unique(~grown, axis=0)])
@@ -73,11 +71,8 @@ class Covers:
         idle, first_ceiling = 0, self.ceiling()
         self._weights = np.ones(0, np.float32)
         while idle < _PATIENCE + min(len(self.rows) // 8, 300):
-            if (
-                len(self.rows) >= most
-                or deadline.stop
-                or self.ceiling() < MUCH_LOWER * first_ceiling
-            ):
+            outdated = self.ceiling() < MUCH_LOWER * first_ceiling
+            if len(self.rows) >= most or deadline.stop or outdated:
                 return False
             open_ = self._step(walkers)
             if open_.any():
@@ -93,9 +88,8 @@ class Covers:
         rows = self.rows.T.astype(np.float32)
         hits = walkers.astype(np.float32) @ rows
         # A row that walkers keep missing weighs more, which drives them out of dead ends.
-        self._weights = np.append(
-            self._weights, np.ones(len(self.rows) - len(self._weights), np.float32)
-        )
+        new = np.ones(len(self.rows) - len(self._weights), np.float32)
+        self._weights = np.append(self._weights, new)
         self._weights += (hits == 0).any(axis=0)
         missed = (hits[:, None, :] == rows[members]).reshape(count * places, len(self.rows))
         broken = (missed @ ((1 - rows) * self._weights).T).reshape(count, places, terms)

@@ -8,8 +8,7 @@ from scipy import sparse
 from bestsubset.linalg.observations import Flags
 from bestsubset.losses.squared import QUADRATIC
 from bestsubset.presolve.perspective import LinearBound, Relaxation, split_diagonal
-from bestsubset.presolve.quadratic import absorb
-from bestsubset.presolve.subproblem import Subproblem
+from bestsubset.presolve.subproblem import Subproblem, absorb
 from bestsubset.rules.linear_rules import RULE_TOLERANCE
 from bestsubset.search.deadline import Deadline
 

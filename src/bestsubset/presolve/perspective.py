@@ -10,8 +10,7 @@ import numpy as np
 from scipy import linalg
 
 from bestsubset.linalg.observations import Floats
-from bestsubset.presolve.quadratic import Quadratic
-from bestsubset.presolve.subproblem import Subproblem
+from bestsubset.presolve.subproblem import Quadratic, Subproblem
 from bestsubset.search.deadline import Deadline
 
 _LEAST_SINGULAR_VALUE = 1e-3  # below this D is too small to help

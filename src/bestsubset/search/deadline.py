@@ -55,6 +55,10 @@ class Deadline:
         """The same deadline for a part of the work, which may take `seconds` at most."""
         return replace(self, end=min(self.end, time.monotonic() + seconds))
 
+    def share(self, share: float) -> "Deadline":
+        """For a part of the work, which may take this share of the time left."""
+        return self.within(share * self.seconds_left)
+
 
 @contextmanager
 def catching_interrupts(deadline: Deadline) -> Iterator[None]:

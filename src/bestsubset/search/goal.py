@@ -1,14 +1,17 @@
-"""Which models are wanted, how they are ranked, and what a newcomer has to beat."""
+"""Which models are wanted, how they are ranked, and the best that are known so far."""
 
 import bisect
 import math
+import threading
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import NamedTuple
 
 from bestsubset.losses.criteria import Criterion, Numbers
-from bestsubset.search.problem import TIE, Support
+from bestsubset.search.problem import TIE, Evaluation, Problem, Support
 
 _TIES_KEPT = 64
+_EVALUATIONS_KEPT = 20_000
 
 
 class Entry(NamedTuple):
@@ -91,3 +94,46 @@ class Goal:
     def tying_objective(self, value: Numbers, rank: Numbers, size: Numbers) -> Numbers:
         """The highest objective at which a model reaches `value`; negative if none does."""
         return value if self.scoring is None else self.scoring.tying_rss(value, rank, size)
+
+
+class Incumbents:
+    """Shared by warm starts, solvers and threads. Checks, refits and ranks each model offered."""
+
+    def __init__(self, problem: Problem, goal: Goal) -> None:
+        self.problem = problem
+        self.criterion, self.weighing = goal.criterion, goal.weighing
+        self.by_size = {size: goal.new_ranking() for size in goal.sizes}
+        self.by_criterion = goal.new_ranking()  # empty without a criterion
+        self.version = 0  # grows whenever a ranking changes
+        self._evaluations: dict[Support, Evaluation] = {}
+        self._lock = threading.Lock()
+
+    def ranking(self, goal: Goal, size: int) -> Ranking:
+        """The one in which this goal's models of this size compete."""
+        return self.by_criterion if goal.criterion else self.by_size[size]
+
+    def offer(self, terms: Iterable[int]) -> Evaluation | None:
+        """The model's true objective, or None if its size or the rules forbid it."""
+        support = tuple(sorted(map(int, terms)))
+        if (known := self._evaluations.get(support)) is not None:
+            return known
+        size = len(support)
+        if size not in self.by_size or self.problem.rules.broken(support):
+            return None
+        objective, rank = evaluation = self.problem.evaluate(support)
+        value = max(objective, self.problem.exact_objective)
+        if self.weighing is not None:
+            if self.problem.objective.ridge:  # the penalty gives an aliased column a part to play
+                live = self.problem.standard.live[self.problem.columns(support)]
+                rank = int(live.sum()) + self.problem.data.intercept
+            value = float(self.weighing.score(objective, rank, size))
+        with self._lock:
+            kept = self.by_size[size].add(Entry(value, support, objective, rank))
+            if self.criterion is not None:
+                score = float(self.criterion.score(objective, rank, size))
+                kept |= self.by_criterion.add(Entry(score, support, objective, rank))
+            self.version += kept
+            if len(self._evaluations) >= _EVALUATIONS_KEPT:
+                self._evaluations.clear()
+            self._evaluations[support] = evaluation
+        return evaluation

@@ -7,8 +7,7 @@ from enum import IntEnum
 from typing import Any, Literal
 
 from bestsubset.search.deadline import Deadline, Stop
-from bestsubset.search.goal import Goal
-from bestsubset.search.incumbents import Incumbents
+from bestsubset.search.goal import Goal, Incumbents
 from bestsubset.search.problem import Problem
 
 

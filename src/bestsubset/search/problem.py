@@ -8,10 +8,10 @@ from typing import NamedTuple
 import numpy as np
 
 from bestsubset.linalg.compression import compress
-from bestsubset.linalg.least_squares import LeastSquares, fit_compressed
+from bestsubset.linalg.least_squares import Estimate, LeastSquares, fit_compressed
 from bestsubset.linalg.observations import Ints, Observations
 from bestsubset.linalg.standard_form import StandardForm
-from bestsubset.losses.objective import Objective, PenalisedFit
+from bestsubset.losses.objective import Objective
 from bestsubset.losses.squared import LEAST_SQUARES, SQUARED
 from bestsubset.rules.linear_rules import LinearRules
 
@@ -94,7 +94,7 @@ class Problem:
         columns = self.columns(support)
         return fit_compressed(self.standard.compressed or compress(self.data, columns), columns)
 
-    def penalised(self, support: Support) -> PenalisedFit:
+    def penalised(self, support: Support) -> Estimate:
         """A model's fit under an objective other than least squares."""
         columns = self.columns(support)
         compressed = self.standard.compressed or compress(self.data, columns)

@@ -168,7 +168,7 @@ class _Selection:
         """The chosen size gets the time first, and the other sizes what is left."""
         deadline, sizes = self.deadline, self.plan.sizes
         share = 1.0 if len(sizes) == 1 else _SHARE_FOR_VALIDATED_SIZE
-        self.choice.searcher.search_sizes([size], deadline.within(share * deadline.seconds_left))
+        self.choice.searcher.search_sizes([size], deadline.share(share))
         self._fill_in(sizes, deadline)
         return next(iter(self.choice.path([size])), None), sizes
 
@@ -177,9 +177,7 @@ class _Selection:
     ) -> None:
         """The path, and the contenders if there are any."""
         if self.choice is not self.certifier:
-            self.choice.searcher.search_sizes(
-                sizes, deadline.within(deadline.seconds_left / 2), late
-            )
+            self.choice.searcher.search_sizes(sizes, deadline.share(0.5), late)
         self.searcher.search_sizes(sizes, deadline, late)
         if self.choice is not self.certifier:
             self.searcher.share_models(self.choice.searcher)
@@ -189,14 +187,12 @@ class _Selection:
         searcher, deadline, sizes = self.searcher, self.deadline, self.plan.sizes
         if self.plan.whole_path:
             if self._path_would_prove_best():
-                searcher.search_sizes(
-                    sizes, deadline.within(min(_GLANCE, deadline.seconds_left / 20))
-                )
-            searcher.search_criterion(deadline.within(_SHARE_FOR_BEST * deadline.seconds_left))
+                searcher.search_sizes(sizes, deadline.share(0.05).within(_GLANCE))
+            searcher.search_criterion(deadline.share(_SHARE_FOR_BEST))
             self._fill_in(sizes, deadline)
         else:
             began = time.monotonic()
-            searcher.search_criterion(deadline.within(_SHARE_WITHOUT_PATH * deadline.seconds_left))
+            searcher.search_criterion(deadline.share(_SHARE_WITHOUT_PATH))
             leaders = searcher.incumbents.by_criterion.top()
             reach = max((len(entry.support) for entry in leaders), default=sizes[0])
             sizes = tuple(size for size in sizes if size <= reach + _SIZES_PAST_BEST)
@@ -223,7 +219,7 @@ class _Selection:
         certifier, searcher, sizes = self.choice, self.choice.searcher, self.plan.sizes
         began, deadline = time.monotonic(), self.deadline
         if certifier is not self.certifier:
-            deadline = deadline.within(_SHARE_FOR_BEST * deadline.seconds_left)
+            deadline = deadline.share(_SHARE_FOR_BEST)
         deviance = self.problem.objective.loss.deviance(searcher.lowest_rss, 0.0, criterion.rows)
         lowest = searcher.lowest_scores(criterion, deviance, sizes)
         done, end = 0, len(sizes) if self.plan.whole_path else self._promising_sizes(criterion)

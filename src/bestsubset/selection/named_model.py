@@ -10,14 +10,7 @@ from bestsubset.errors import InfeasibleError, InputError
 from bestsubset.linalg.blas import blas_threads
 from bestsubset.results import Fit
 from bestsubset.results.fit import AFTER_SELECTION
-from bestsubset.selection.question import (
-    OBJECTIVE_KEYWORDS,
-    Question,
-    as_candidates,
-    coded_for,
-    make_problem,
-    take_keywords,
-)
+from bestsubset.selection.question import posed
 from bestsubset.verifier import Verifier, model_notes, model_tests, nested_test
 
 
@@ -41,9 +34,9 @@ def verify(
         response, terms = None, response
     if terms is None:
         raise InputError("Name the terms to fit: a list, which is empty for the intercept alone.")
-    question = Question(**take_keywords(keywords, ("variance", *OBJECTIVE_KEYWORDS)))
-    candidates = coded_for(as_candidates(data, response, keywords), question)
-    verifier = Verifier(candidates, make_problem(candidates, question), question.variance)
+    variance = keywords.pop("variance", None)
+    candidates, _, problem = posed(data, response, keywords, variance=variance)
+    verifier = Verifier(candidates, problem, variance)
     support = candidates.support_of(terms)
     with blas_threads(candidates.data):
         (fit,) = verifier.fits([support])

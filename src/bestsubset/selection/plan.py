@@ -66,7 +66,8 @@ def make_plan(verifier: Verifier, question: Question) -> Plan:
             "with all terms cannot estimate it. "
             + Message("Give `variance`, or use another criterion.")
         )
-    lowest, free = _lowest_size(verifier), terms - len(verifier.problem.rules.forced)
+    forced = len(verifier.problem.rules.forced)
+    lowest, free = max(verifier.candidates.min_size, forced), terms - forced
     highest = terms if question.max_size is None else min(question.max_size, terms)
     unlimited = question.max_size is None and crowded and most_rank is None
     if unlimited and (question.criterion is None or _is_saturated(verifier)):
@@ -164,10 +165,6 @@ def _distinct_rows(data: Observations, most: int) -> int | None:
         return None
     distinct = len({hash((x.tobytes(), y)) for x, y in zip(data.x, data.y, strict=True)})
     return distinct if distinct <= most else None
-
-
-def _lowest_size(verifier: Verifier) -> int:
-    return max(verifier.candidates.min_size, len(verifier.problem.rules.forced))
 
 
 def _raised_for_rules(rules: LinearRules, cap: int, terms: int) -> int:

@@ -18,14 +18,7 @@ from bestsubset.search.interface import SolverOptions
 from bestsubset.search.problem import Problem
 from bestsubset.selection.answer import Callbacks, answer
 from bestsubset.selection.plan import check_size
-from bestsubset.selection.question import (
-    OBJECTIVE_KEYWORDS,
-    Question,
-    as_candidates,
-    coded_for,
-    make_problem,
-    take_keywords,
-)
+from bestsubset.selection.question import Question, posed
 from bestsubset.solvers.mip import choose_solver
 
 _FORMATS = ("lp", "mps")
@@ -104,8 +97,7 @@ def _stated(
 ) -> tuple[CandidateSet, Question, Problem]:
     if size is None:
         raise InputError(Message("A mixed-integer model is for one size: give `size`."))
-    question = Question(size=size, **take_keywords(keywords, OBJECTIVE_KEYWORDS))
-    candidates = coded_for(as_candidates(data, response, keywords), question)
+    candidates, question, problem = posed(data, response, keywords, size=size)
     check_size(size, len(candidates.terms))
     candidates.permitted_sizes([size])
-    return candidates, question, make_problem(candidates, question)
+    return candidates, question, problem

@@ -6,19 +6,24 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, fields
 from typing import Any
 
+import numpy as np
+
 from bestsubset.design.candidate_set import CandidateSet
 from bestsubset.design.options import CandidateOptions
 from bestsubset.errors import InputError, Message, keyword
 from bestsubset.keywords import check_switch, check_whole, unknown
+from bestsubset.linalg.observations import Floats
 from bestsubset.losses import LOSSES
 from bestsubset.losses.criteria import CRITERIA
 from bestsubset.losses.objective import Loss, Objective
+from bestsubset.rules.linear_rules import LinearRules, Row
 from bestsubset.search.interface import SolverOptions
 from bestsubset.search.problem import Problem
-from bestsubset.selection.coefficient_limits import Bounds, Constraint, box, coefficient_rules
 
 MOST_NBEST = 1000
 OBJECTIVE_KEYWORDS = ("ridge", "loss", "bounds", "constraints")
+Bounds = Mapping[str, tuple[float | None, float | None]]  # None is no limit
+Constraint = tuple[Mapping[str, float], float | None, float | None]  # weights, low, high
 
 
 @dataclass(frozen=True)
@@ -145,12 +150,21 @@ def make_problem(candidates: CandidateSet, question: Question) -> Problem:
     objective = Objective(
         loss=question.loss_function,
         ridge=question.ridge,
-        bounds=box(candidates, question.bounds),
-        constraints=coefficient_rules(candidates, question.constraints),
+        bounds=_coefficient_bounds(candidates, question.bounds),
+        constraints=_coefficient_rules(candidates, question.constraints),
     )
     return Problem(
         candidates.data, candidates.starts, candidates.linear_rules, candidates.terms, objective
     )
+
+
+def posed(
+    data: Any, response: Any, keywords: dict[str, Any], **asked: Any
+) -> tuple[CandidateSet, Question, Problem]:
+    """For a function that takes the objective's keywords among the candidates'."""
+    question = Question(**asked, **take_keywords(keywords, OBJECTIVE_KEYWORDS))
+    candidates = coded_for(as_candidates(data, response, keywords), question)
+    return candidates, question, make_problem(candidates, question)
 
 
 def _is_real(value: Any) -> bool:
@@ -162,3 +176,78 @@ def _check_choice(name: str, value: Any, choices: Sequence[str]) -> None:
         raise InputError(
             "{} must be one of {}, not {!r}.", keyword(name), ", ".join(choices), value
         )
+
+
+def _coefficient_bounds(
+    candidates: CandidateSet, bounds: Bounds | None
+) -> tuple[Floats, Floats] | None:
+    """The lowest and highest coefficient of every column."""
+    if bounds is None:
+        return None
+    if not isinstance(bounds, Mapping):
+        raise InputError(
+            Message("`bounds` must map terms to (low, high), as in {{'age': (0, None)}}.")
+        )
+    upper = np.full(candidates.data.x.shape[1], np.inf)
+    lower = -upper
+    for name, interval in bounds.items():
+        term, column = _numeric_term(candidates, name)
+        low, high = lower[column], upper[column] = _interval(interval, f"The bounds of {name!r}")
+        if not low <= 0 <= high and term not in candidates.linear_rules.forced:
+            raise InputError(
+                f"The bounds of {name!r} leave out 0, its coefficient when it is not selected. "
+                + Message("Allow 0, or force the term in with `include`.")
+            )
+    return (lower, upper) if np.isfinite([lower, upper]).any() else None
+
+
+def _coefficient_rules(
+    candidates: CandidateSet, constraints: Sequence[Constraint] | None
+) -> LinearRules | None:
+    """low ≤ Σ weight × coefficient ≤ high, where a term that is not selected counts as 0."""
+    if not constraints:
+        return None
+    constraints = list(constraints) if isinstance(constraints, Iterable) else [constraints]
+    rows = []
+    for number, constraint in enumerate(constraints, 1):
+        try:
+            named, *interval = constraint
+            weights = {name: float(weight) for name, weight in named.items()}
+        except (TypeError, ValueError, AttributeError):
+            weights = {}
+        if not any(weights.values()) or not all(map(math.isfinite, weights.values())):
+            raise InputError(
+                "`constraints` must be a list of ({{term: weight, ...}}, low, high), "
+                "with finite weights that are not all 0. It holds {!r}.",
+                constraint,
+            )
+        by_column = {_numeric_term(candidates, name)[1]: w for name, w in weights.items()}
+        label = f"constraint {number}"
+        rows.append(Row(by_column, *_interval(interval, f"The limits of {label}"), label))
+    return LinearRules.from_rows(candidates.data.x.shape[1], rows)
+
+
+def _numeric_term(candidates: CandidateSet, name: str) -> tuple[int, int]:
+    """A term's place, and that of its one column."""
+    support = candidates.support_of([name])
+    first, end = candidates.starts[support[0]], candidates.starts[support[-1] + 1]
+    is_split_level = candidates.options.split_factors and end - first == 1
+    if len(support) > 1 or not (candidates.is_numeric(support[0]) or is_split_level):
+        raise InputError(
+            f"Only a numeric term's coefficient can be limited, and {name!r} is coded from a "
+            "factor or has several columns. "
+            + Message("`split_factors` makes each level a term of its own.")
+        )
+    return support[0], int(first)
+
+
+def _interval(interval: Any, what: str) -> tuple[float, float]:
+    try:
+        low, high = interval
+        low = -math.inf if low is None else float(low)
+        high = math.inf if high is None else float(high)
+    except (TypeError, ValueError):
+        raise InputError(f"{what} must be two numbers or None, not {interval!r}.") from None
+    if not (low <= high and low < math.inf and high > -math.inf):
+        raise InputError(f"{what} allow no value: low is {low:g} and high is {high:g}.")
+    return low, high

@@ -19,11 +19,8 @@ def objective_name(problem: Problem) -> str:
     objective = problem.objective
     if objective.ridge:
         return "ridge"
-    return (
-        "bounded"
-        if objective.loss == SQUARED and objective.limits_coefficients
-        else objective.loss.label
-    )
+    bounded = objective.loss == SQUARED and objective.limits_coefficients
+    return "bounded" if bounded else objective.loss.label
 
 
 def choice_notes(plan: Plan, problem: Problem, best: Fit, path: Sequence[Fit]) -> list[str]:
@@ -79,10 +76,8 @@ def advice(problem: Problem, options: SolverOptions, best: Fit, path: Sequence[F
             "What would help a proof: {}, or a longer `time_limit`.", joined(", ", remedies)
         )
     if "box_optimal" in statuses:
-        remedy = (
-            Message("`solver='bnb'`")
-            if built_in_fits
-            else Message("fewer candidates, or `bounds` on every term")
+        remedy = Message(
+            "`solver='bnb'`" if built_in_fits else "fewer candidates, or `bounds` on every term"
         )
         return Message("The coefficient box had to be guessed. For a proof, use {}.", remedy)
     return None

@@ -11,8 +11,7 @@ from bestsubset.errors import SolverError
 from bestsubset.heuristics.warm_start import warm_start
 from bestsubset.losses.criteria import Criterion
 from bestsubset.search.deadline import Deadline, Progress, Stop
-from bestsubset.search.goal import Goal, Ranking
-from bestsubset.search.incumbents import Incumbents
+from bestsubset.search.goal import Goal, Incumbents, Ranking
 from bestsubset.search.interface import Bound, Outcome, Search, SolverOptions
 from bestsubset.search.problem import OPTIMAL_GAP, TIE, Problem
 from bestsubset.solvers import dispatch
@@ -135,9 +134,8 @@ class Searcher:
         if size in self._finished:
             return True
         forced, terms = self.problem.rules.forced, self.problem.terms
-        late = (
-            _SECONDS_PER_CUBED_COLUMN * self.problem.standard.width**3 > deadline.seconds_left + 0.1
-        )
+        seconds = _SECONDS_PER_CUBED_COLUMN * self.problem.standard.width**3
+        late = seconds > deadline.seconds_left + 0.1
         if size == len(forced) or (size == terms and not late):
             self.incumbents.offer(forced if size < terms else range(terms))
             self.by_size[size] = Bound(math.inf, Stop.FINISHED)

@@ -12,9 +12,8 @@ from bestsubset.results import Result
 from bestsubset.search.deadline import Deadline
 from bestsubset.search.interface import SolverOptions
 from bestsubset.selection.answer import Callbacks, answer
-from bestsubset.selection.coefficient_limits import Bounds, Constraint
 from bestsubset.selection.progress import Update
-from bestsubset.selection.question import Question, as_candidates
+from bestsubset.selection.question import Bounds, Constraint, Question, as_candidates, take_keywords
 from bestsubset.selection.question import solver_options as checked_solver_options
 from bestsubset.selection.validation import select_by_validation
 from bestsubset.validation.workers import Workers, to_stderr
@@ -85,31 +84,9 @@ def select(
 
     Ctrl-C during the search returns the best so far, with `interrupted` set.
     """
-    started = time.monotonic()
-    question = Question(
-        size=size,
-        max_size=max_size,
-        criterion=criterion,
-        variance=variance,
-        sample_size=sample_size,
-        cv=cv,
-        one_se=one_se,
-        nbest=nbest,
-        ridge=ridge,
-        loss=loss,
-        bounds=bounds,
-        constraints=constraints,
-    )
-    options = checked_solver_options(
-        solver=solver,
-        formulation=formulation,
-        time_limit=time_limit,
-        gap=gap,
-        threads=threads,
-        seed=seed,
-        solver_options=solver_options,
-        warm_start=warm_start,
-    )
+    stated, started = dict(locals()), time.monotonic()
+    question = Question(**take_keywords(stated, Question.__annotations__))
+    options = checked_solver_options(**take_keywords(stated, SolverOptions.__annotations__))
     deadline = Deadline(started + options.time_limit)
     callbacks = Callbacks(check_callback("progress", progress), notify)
     workers = Workers(jobs, scheduler)

@@ -36,7 +36,7 @@ def losses(data: Observations, equations: Sequence[Equation], loss: Loss) -> Flo
 
     sums, squares = np.zeros((2, len(equations))), np.zeros(len(origin))
     for rows in data.row_chunks(max(len(origin), len(equations))):
-        shifted = _values(data, rows, columns)
+        shifted = data.values(rows, columns)
         shifted -= origin
         residuals, weights = shifted @ slopes.T + constants, data.row_weights[rows]
         sums += [weights @ np.square(residuals), weights @ loss.errors(residuals)]
@@ -57,7 +57,7 @@ def _exact_residuals(data: Observations, equation: Equation, constant: float) ->
     remainders = np.clip(given, -last_bits, last_bits)
     residuals, missed = np.empty((2, data.rows))
     for rows in data.row_chunks(len(columns)):
-        values = _values(data, rows, columns)
+        values = data.values(rows, columns)
         residuals[rows] = shifted_dot(values, origin, slopes, constant)
         missed[rows] = (values - origin)[:, :-1] @ remainders
     return residuals - (missed - data.mean(missed) * data.intercept)
@@ -91,7 +91,3 @@ def _side_by_side(equations: Sequence[Equation]) -> tuple[Ints, Floats]:
     slopes = np.zeros((len(equations), len(columns)))
     slopes[rows, places] = np.concatenate([equation.coefficients for equation in equations])
     return columns, slopes
-
-
-def _values(data: Observations, rows: slice, columns: Ints) -> Floats:
-    return np.column_stack([data.x[rows, columns], data.y[rows]])

@@ -9,15 +9,14 @@ from bestsubset.design.candidate_set import CandidateSet
 from bestsubset.errors import InputError, SolverError
 from bestsubset.linalg.compression import Compressed, compress
 from bestsubset.linalg.least_squares import (
+    Estimate,
     LeastSquares,
     fit_compressed,
     independent_columns,
-    intercept_from,
 )
 from bestsubset.linalg.observations import Floats, Ints
 from bestsubset.losses import SQUARED
 from bestsubset.losses.criteria import CRITERIA, Criterion
-from bestsubset.losses.objective import PenalisedFit
 from bestsubset.results import INTERCEPT, Fit
 from bestsubset.results.records import Record
 from bestsubset.search.problem import OPTIMAL_GAP, Problem, Support
@@ -214,6 +213,5 @@ class Verifier:
         return names if kept.sum() > fit.kept[~fit.identifiable].sum() else names[1:]
 
 
-def _equation(columns: Ints, fit: LeastSquares | PenalisedFit) -> Equation:
-    intercept = intercept_from(fit.origin, fit.level, fit.coefficients)
-    return Equation(columns, intercept, fit.coefficients, fit.remainders)
+def _equation(columns: Ints, fit: Estimate) -> Equation:
+    return Equation(columns, fit.exact_intercept, fit.coefficients, fit.remainders)

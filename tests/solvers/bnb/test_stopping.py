@@ -7,8 +7,7 @@ import pytest
 
 from bestsubset.losses.criteria import Criterion
 from bestsubset.search.deadline import Stop
-from bestsubset.search.goal import Goal
-from bestsubset.search.incumbents import Incumbents
+from bestsubset.search.goal import Goal, Incumbents
 from bestsubset.search.interface import Search, SolverOptions
 from bestsubset.solvers import bnb
 from bestsubset.solvers.bnb import worker

@@ -15,8 +15,7 @@ from bestsubset.losses import ABSOLUTE, LOSSES
 from bestsubset.losses.criteria import Criterion
 from bestsubset.rules.linear_rules import LinearRules
 from bestsubset.search.deadline import Deadline, Stop
-from bestsubset.search.goal import Goal
-from bestsubset.search.incumbents import Incumbents
+from bestsubset.search.goal import Goal, Incumbents
 from bestsubset.search.interface import Search, SolverOptions
 from bestsubset.solvers import mip
 from tests import oracle

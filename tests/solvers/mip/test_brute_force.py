@@ -10,7 +10,7 @@ from bestsubset.losses import SQUARED
 from bestsubset.losses.criteria import CRITERIA
 from bestsubset.losses.objective import Objective
 from bestsubset.search.goal import Goal
-from bestsubset.solvers.mip import tasks
+from bestsubset.solvers.mip import strata
 from bestsubset.solvers.mip.adapter import Adapter
 from tests import oracle
 from tests.problems import NASTY, ORDINARY, make_problem, random_problem
@@ -97,8 +97,8 @@ def test_a_proof_by_presolve_names_no_formulation(monkeypatch):
     assert (result.status, result.best.support, result.formulation) == ("optimal", (0, 1, 2), None)
 
 
-def test_tasks_that_take_several_counts_of_columns(monkeypatch):
-    monkeypatch.setattr(tasks, "_MOST_TASKS", 10)
+def test_strata_that_take_several_counts_of_columns(monkeypatch):
+    monkeypatch.setattr(strata, "_MOST_STRATA", 10)
     for seed in range(4):
         check_criterion(random_problem(seed, "blocks"), "aic", warm_start=False)
 

@@ -18,7 +18,7 @@ from bestsubset.search.deadline import Deadline, Stop
 from bestsubset.search.goal import Goal
 from bestsubset.solvers.mip.adapter import Adapter, Answer
 from bestsubset.solvers.mip.highs import Highs
-from bestsubset.solvers.mip.master import Master, Verdict
+from bestsubset.solvers.mip.prover import Master, Verdict
 from tests.problems import make_problem, random_problem
 from tests.solvers.mip.checks import brute_force, check_sizes, need, run, true_values
 

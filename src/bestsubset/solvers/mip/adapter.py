@@ -20,6 +20,7 @@ from bestsubset.search.interface import SolverOptions
 _POLL_SECONDS = 0.1
 _GRACE_SECONDS = 0.6
 
+Report = Callable[[float], None]  # is given a bound as it rises
 End = Literal["closed", "stopped", "failed"]
 
 
@@ -32,7 +33,7 @@ class Answer(NamedTuple):
 
     end: End
     bound: float = -math.inf  # on the excess
-    solutions: tuple[Floats, ...] = ()  # values of the indicators
+    solutions: Sequence[Floats] = ()  # values of the indicators
     nodes: int = 0
 
 
@@ -72,17 +73,11 @@ class Adapter(ABC):
         """Runs in a thread of its own, and should end soon after `cancelled` is set."""
 
     def run(
-        self,
-        model: ConcreteModel,
-        cutoff: float,
-        deadline: Deadline,
-        report: Callable[[float], None],
+        self, model: ConcreteModel, cutoff: float, deadline: Deadline, report: Report
     ) -> Answer:
         return self.watched(partial(self.optimize, model, cutoff, deadline), deadline, report)
 
-    def watched(
-        self, solve: Callable[[], Answer], deadline: Deadline, report: Callable[[float], None]
-    ) -> Answer:
+    def watched(self, solve: Callable[[], Answer], deadline: Deadline, report: Report) -> Answer:
         """This thread stays free for Ctrl-C and progress."""
         future: Future[Answer] = Future()
 

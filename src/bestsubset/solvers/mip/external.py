@@ -9,15 +9,8 @@ import numpy as np
 from pyomo.common.errors import ApplicationError
 from pyomo.common.log import LoggingIntercept
 from pyomo.common.tempfiles import TempfileManager
-from pyomo.environ import (
-    Binary,
-    ConcreteModel,
-    Constraint,
-    Objective,
-    SolverFactory,
-    TerminationCondition,
-    Var,
-)
+from pyomo.environ import Binary, ConcreteModel, Constraint, Objective, SolverFactory, Var
+from pyomo.opt import TerminationCondition
 
 from bestsubset.errors import InputError, Message, SolverError
 from bestsubset.formulations.build import PYOMO_LOCK

@@ -8,10 +8,9 @@ import numpy as np
 from gurobipy import GRB
 
 from bestsubset.errors import InputError, Message
-from bestsubset.formulations.flat import Flat, Products
 from bestsubset.search.deadline import Deadline
 from bestsubset.solvers.mip.adapter import Answer, End, Refused, like
-from bestsubset.solvers.mip.library import Library
+from bestsubset.solvers.mip.library import Flat, Library, Products
 
 _EMPTY = (GRB.INFEASIBLE, GRB.CUTOFF)
 _FAILED = (GRB.NUMERIC, GRB.SUBOPTIMAL, GRB.UNBOUNDED, GRB.INF_OR_UNBD)
@@ -61,13 +60,12 @@ class Gurobi(Library):
                 return Answer("failed")
             if gurobi.Status in _FAILED:
                 return Answer("failed")
+            nodes = int(gurobi.NodeCount)
             if gurobi.Status in _EMPTY:
-                return Answer("closed", math.inf, (), int(gurobi.NodeCount))
+                return Answer("closed", math.inf, (), nodes)
             solutions = (np.array(gurobi.getAttr("X", z)),) if gurobi.SolCount else ()
             end: End = "closed" if gurobi.Status == GRB.OPTIMAL else "stopped"
-            return Answer(
-                end, getattr(gurobi, "ObjBound", self.bound), solutions, int(gurobi.NodeCount)
-            )
+            return Answer(end, getattr(gurobi, "ObjBound", self.bound), solutions, nodes)
 
 
 def _environment() -> gurobipy.Env:

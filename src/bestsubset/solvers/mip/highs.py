@@ -6,11 +6,10 @@ from typing import Any
 import highspy
 import numpy as np
 
-from bestsubset.formulations.flat import Flat
 from bestsubset.linalg.linear_program import load_program
 from bestsubset.search.deadline import Deadline
 from bestsubset.solvers.mip.adapter import Answer, End
-from bestsubset.solvers.mip.library import Library
+from bestsubset.solvers.mip.library import Flat, Library
 
 # The cutoff is nearly always the optimum already, so time goes to the tree and not to heuristics.
 _TUNING = {
@@ -88,6 +87,4 @@ class Highs(Library):
             solutions.append(np.array(highs.getSolution().col_value[: flat.indicators]))
         bound = info.mip_dual_bound if status in (_Status.kOptimal, *_STOPPED) else math.inf
         end: End = "closed" if status in _CLOSED else "stopped"
-        return Answer(
-            end, (bound - pruned) / _MAGNIFIED, tuple(solutions), max(info.mip_node_count, 0)
-        )
+        return Answer(end, (bound - pruned) / _MAGNIFIED, solutions, max(info.mip_node_count, 0))

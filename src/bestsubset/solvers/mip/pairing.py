@@ -20,12 +20,9 @@ _LIBRARIES = {"highs": "highspy", "scip": "pyscipopt", "gurobi": "gurobipy"}
 
 def choose_solver(problem: Problem, formulation: str | None = None) -> str:
     """HiGHS, unless the problem or the formulation is better off with a quadratic solver."""
-    if formulation in FORMULATIONS:
-        quadratic = not FORMULATIONS[formulation].linear
-    else:
-        quadratic = not able_formulations(problem)[0].linear
+    wanted = FORMULATIONS.get(formulation or "") or able_formulations(problem)[0]
     installed = (name for name in ("scip", "gurobi") if find_spec(_LIBRARIES[name]))
-    return next(installed, "highs") if quadratic else "highs"
+    return "highs" if wanted.linear else next(installed, "highs")
 
 
 def check(problem: Problem, options: SolverOptions) -> None:

@@ -1,26 +1,94 @@
-"""Proves one stratum, in rounds of presolve, cover cuts and a call to the solver."""
+"""Proves one stratum, in rounds of presolve, cover cuts and a checked call to the solver."""
 
 import math
-from collections.abc import Callable
+from typing import NamedTuple
 
 import numpy as np
+from pyomo.core import ConcreteModel, Objective
 
 from bestsubset.errors import Message, SolverError, message_of
-from bestsubset.formulations.catalogue import FORMULATIONS
-from bestsubset.presolve.coefficient_bounds import coefficient_box
+from bestsubset.formulations.build import add_loss, indicator_model
+from bestsubset.formulations.catalogue import FORMULATIONS, MOST_ENTRIES, dense_entries
+from bestsubset.formulations.covers import add_covers
+from bestsubset.presolve.coefficient_bounds import Box, coefficient_box
 from bestsubset.presolve.covers import MUCH_LOWER, Covers
 from bestsubset.presolve.fixing import reduce
 from bestsubset.presolve.subproblem import Subproblem
 from bestsubset.search.deadline import Deadline, Stop
-from bestsubset.search.interface import Bound
+from bestsubset.search.interface import Bound, SolverOptions
 from bestsubset.search.problem import OPTIMAL_GAP
-from bestsubset.solvers.mip.adapter import Refused
-from bestsubset.solvers.mip.master import Master, Verdict
+from bestsubset.solvers.mip.adapter import Answer, End, Refused, Report
+from bestsubset.solvers.mip.pairing import adapter_for
 from bestsubset.solvers.mip.strata import Stratum
 
+_TOLERANCE = 2e-7  # how far a solver's bound on the excess may be too high
+_CUTOFF_MARGIN = 1e-5  # on the excess: better to find a tie than to lose a better model
+_SECONDS_PER_ENTRY = 3e-6  # to build a model and hand it over
 _COVERS_PER_ROUND = 4000
 _MANY_COVERS = 400
 _COURTESY_SECONDS = 0.5  # for a formulation asked for by name, where cuts will give the proof
+
+
+class Verdict(NamedTuple):
+    end: End
+    bound: float = 0.0  # on the objectives that were not yet cut off; infinite past the ceiling
+    nodes: int = 0
+    called: bool = True  # False if the model was too large to build
+
+
+class Master(NamedTuple):
+    """One call to the solver: a formulation within a box or, without one, the cover cuts alone."""
+
+    covers: Covers
+    formulation: str = "covers"
+    box: Box | None = None
+
+    def solve(self, options: SolverOptions, deadline: Deadline, report: Report) -> Verdict:
+        covers, box = self.covers, self.box
+        counts = covers.rows.sum(axis=1)
+        entries = int(np.minimum(counts, covers.rows.shape[1] - counts).sum())
+        dense = 0 if box is None else dense_entries(covers.subproblem.problem, len(box.lower))
+        if entries > MOST_ENTRIES or (entries + dense) * _SECONDS_PER_ENTRY > deadline.seconds_left:
+            return Verdict("stopped", called=False)
+        cutoff = math.inf if box is None else box.excess(covers.ceiling()) + _CUTOFF_MARGIN
+
+        def to_objective(excess: float) -> float:
+            if excess >= cutoff:
+                return math.inf
+            return 0.0 if box is None else box.objective(excess - _TOLERANCE)
+
+        def show(excess: float) -> None:
+            report(to_objective(excess) if box is not None and box.proved else 0.0)
+
+        answer = adapter_for(options).run(self._model(), cutoff, deadline, show)
+        bound = to_objective(answer.bound)
+        if not self._holds(answer, bound, deadline):
+            return Verdict("failed", nodes=answer.nodes)
+        return Verdict(answer.end, bound, answer.nodes)
+
+    def _model(self) -> ConcreteModel:
+        subproblem, box = self.covers.subproblem, self.box
+        model = indicator_model(subproblem, range(len(subproblem.terms)))
+        add_covers(model, self.covers.rows, subproblem.places)
+        excess = 0.0 if box is None else add_loss(model, self.formulation, box)
+        model.objective = Objective(expr=excess)
+        return model
+
+    def _holds(self, answer: Answer, bound: float, deadline: Deadline) -> bool:
+        """Refit and cut off what the solver found. False if its answer cannot be right.
+
+        A refit above the solver's value only costs another round. One below its bound refutes it.
+        """
+        covers, subproblem = self.covers, self.covers.subproblem
+        values = np.array(answer.solutions).reshape(-1, len(subproblem.terms))
+        models = np.unique(values > 0.5, axis=0)
+        new = (models.sum(axis=1) == subproblem.places) & (models @ covers.rows.T).all(axis=1)
+        claimed = min(bound, covers.ceiling()) * (1 - OPTIMAL_GAP / 2)
+        refits = [covers.incumbents.offer(subproblem.support(model)) for model in models[new]]
+        covers.cut(models[new], deadline)
+        refuted = any(refit is not None and refit.objective < claimed for refit in refits)
+        stuck = answer.end == "closed" and not new.any() and bound < math.inf
+        return not (answer.end == "failed" or refuted or stuck)
 
 
 class Prover:
@@ -53,7 +121,7 @@ class Prover:
             return Bound(value, Stop.FINISHED, within_box=not self.finished)
         return Bound(value, stratum.search.deadline.interruption or self._stop)
 
-    def work(self, deadline: Deadline, report: Callable[[float], None]) -> None:
+    def work(self, deadline: Deadline, report: Report) -> None:
         """`report` is given this stratum's bound as it rises."""
         self._report = lambda floor: report(self.stratum.value(max(floor, self._floor)))
         if self._hurried:
@@ -85,9 +153,7 @@ class Prover:
         # Without warm starts, a formulation that can be trusted is left to do the work itself.
         exhausted = False
         if not trusted or (options.warm_start and FORMULATIONS[self._formulation].wants_covers):
-            exhausted = covers.harvest(
-                _COVERS_PER_ROUND, deadline.within(deadline.seconds_left / 3)
-            )
+            exhausted = covers.harvest(_COVERS_PER_ROUND, deadline.share(1 / 3))
             if self.stratum.ceiling() < MUCH_LOWER * ceiling or self.finished:
                 return True
 
@@ -110,7 +176,7 @@ class Prover:
 
     def _presolve(self, ceiling: float, deadline: Deadline) -> Covers | None:
         stratum, search = self.stratum, self.stratum.search
-        part = deadline.within(deadline.seconds_left / 2)
+        part = deadline.share(1 / 2)
         subproblem, floor = reduce(stratum.restrict(self._whole), ceiling, part)
         self._hurried = bool(part.stop)
         self._floor = max(self._floor, floor)

@@ -10,12 +10,11 @@ from scipy import linalg
 from bestsubset.heuristics.intensify import intensify
 from bestsubset.heuristics.warm_start import warm_start
 from bestsubset.linalg.least_squares import ALIASING
-from bestsubset.presolve.quadratic import Quadratic
-from bestsubset.presolve.subproblem import Subproblem
+from bestsubset.presolve.subproblem import Quadratic, Subproblem
 from bestsubset.search.deadline import Deadline, Progress
 from bestsubset.search.goal import Ranking
-from bestsubset.search.incumbents import Incumbents
 from bestsubset.search.interface import Bound, Outcome, Search
+from bestsubset.search.problem import Problem
 from bestsubset.solvers.mip.pairing import formulation_for
 from bestsubset.solvers.mip.prover import Prover
 from bestsubset.solvers.mip.strata import Stratum, list_strata
@@ -41,13 +40,13 @@ def solve(search: Search) -> Outcome:
 
     # A short pass settles what is easy. The rest gets better models first, and then all the time.
     _work_through(provers, deadline, _FIRST_SHARE)
-    _improve(search, provers, deadline.within(_HEURISTIC_SHARE * deadline.seconds_left))
+    _improve(search, provers, deadline.share(_HEURISTIC_SHARE))
     for _ in range(2):  # the second for time that early finishers left over
         _work_through(provers, deadline, 1.0)
     _improve(search, provers, deadline)
 
     for ranking in {prover.stratum.ranking for prover in provers}:
-        settle_ties(whole.quadratic, search.incumbents, ranking, deadline)
+        _settle_ties(search, whole.quadratic, ranking)
     solved = set().union(*(prover.solved for prover in provers))
     return Outcome(
         {k: Bound.lowest(p.bound for p in provers if p.stratum.size == k) for k in goal.sizes},
@@ -66,46 +65,41 @@ def _improve(search: Search, provers: list[Prover], deadline: Deadline) -> None:
 def _work_through(provers: list[Prover], deadline: Deadline, share: float) -> None:
     """One pass. A criterion's bound is the least of those behind, at work and still ahead."""
     provers = [prover for prover in provers if not prover.finished]
-    deadline = deadline.within(share * deadline.seconds_left)
-    ahead = np.minimum.accumulate([math.inf, *(prover.bound.value for prover in provers[::-1])])[
-        ::-1
-    ]
+    deadline = deadline.share(share)
+    bounds = [*(prover.bound.value for prover in provers), math.inf]
+    ahead = np.minimum.accumulate(bounds[::-1])[::-1]
     behind = math.inf
     for done, prover in enumerate(provers):
         if deadline.stop:
             return
         shares = min(len(provers) - done, _MOST_SHARES)
-        part = deadline.within(deadline.seconds_left / shares)
+        part = deadline.share(1 / shares)
         prover.work(part, partial(_report, prover.stratum, min(behind, ahead[done + 1])))
         behind = min(behind, prover.bound.value)
 
 
 def _report(stratum: Stratum, others: float, bound: float) -> None:
+    size = None if stratum.search.goal.criterion else stratum.size
+    bound = min(bound, others) if size is None else bound
     for best in stratum.ranking.top()[:1]:
-        size, bound = (
-            (None, min(bound, others)) if stratum.search.goal.criterion else (stratum.size, bound)
-        )
         stratum.search.deadline.report(Progress(size, best.value, min(bound, best.value)))
 
 
-def settle_ties(
-    whole: Quadratic, incumbents: Incumbents, ranking: Ranking, deadline: Deadline
-) -> None:
+def _settle_ties(search: Search, whole: Quadratic, ranking: Ranking) -> None:
     """Offer each swap of a term for an earlier one that may tie, until the ranking stands."""
     seen = set()
     while fresh := [entry for entry in ranking.top() if entry.support not in seen]:
         support = fresh[0].support
         seen.add(support)
         for term in support:
-            if deadline.stop:
+            if search.deadline.stop:
                 return
             others = [other for other in support if other != term]
-            for earlier in _may_tie(whole, incumbents, others, term):
-                incumbents.offer([*others, earlier])
+            for earlier in _may_tie(search.problem, whole, others, term):
+                search.incumbents.offer([*others, earlier])
 
 
-def _may_tie(whole: Quadratic, incumbents: Incumbents, others: list[int], term: int) -> list[int]:
-    problem = incumbents.problem
+def _may_tie(problem: Problem, whole: Quadratic, others: list[int], term: int) -> list[int]:
     owners = problem.owners[whole.columns]
     fitted = whole.matrix[:, np.isin(owners, others)]
     stacked = np.vstack([fitted, np.sqrt(whole.ridge) * np.eye(fitted.shape[1])])

@@ -7,11 +7,10 @@ import numpy as np
 import pyscipopt
 from pyscipopt import SCIP_EVENTTYPE, SCIP_PARAMSETTING, quicksum
 
-from bestsubset.formulations.flat import Flat, Products
 from bestsubset.linalg.observations import Floats
 from bestsubset.search.deadline import Deadline
 from bestsubset.solvers.mip.adapter import Answer, like
-from bestsubset.solvers.mip.library import Library
+from bestsubset.solvers.mip.library import Flat, Library, Products
 
 _CLOSED = ("optimal", "infeasible", "gaplimit")
 _FAILED = ("unknown", "unbounded", "inforunbd")
