@@ -11,6 +11,7 @@ import pytest
 from bestsubset.errors import InputError
 from bestsubset.formulations.catalogue import FORMULATIONS
 from bestsubset.formulations.export import export_model
+from bestsubset.formulations.user_model import build_model
 from bestsubset.search.problem import Problem
 from tests.problems import make_problem, random_problem
 from tests.solvers.mip.checks import brute_force, need, with_limits
@@ -18,6 +19,10 @@ from tests.solvers.mip.checks import brute_force, need, with_limits
 PAGES = Path(__file__).parents[2] / "formulations"
 WRITTEN = [name for name in FORMULATIONS if name != "covers"]
 NUMBER = re.compile(r"(?<![\w^])[-+]?\d+\.?\d*(?:e[-+]?\d+)?")
+
+
+def exported(problem, size, file_format, formulation=None):
+    return export_model(build_model(problem, size, formulation, tight=True), file_format)
 
 
 def read_with_highs(path):
@@ -65,18 +70,18 @@ def test_solvers_read_the_files_and_reach_the_optimum(solver, formulation, file_
     base = with_loss(random_problem(1, "blocks", terms=5, rules=True), formulation)
     names = ["a b", "a-b", "\\ End\nmin", "é", "a_b"]
     problem = Problem(base.data, base.starts, base.rules, names, base.objective)
-    exported = export_model(problem, 3, file_format, formulation)
+    text, meanings = exported(problem, 3, file_format, formulation)
     path = tmp_path / f"model.{file_format}"
-    path.write_text(exported.text, encoding="ascii")
+    path.write_text(text, encoding="ascii")
     objective, values = READERS[solver](path)
 
     truth = brute_force(problem, 3)[0]
     assert objective == pytest.approx(truth, rel=2e-4)
-    chosen = [term for name, term in exported.names["indicators"].items() if values[name] > 0.5]
+    chosen = [term for name, term in meanings["indicators"].items() if values[name] > 0.5]
     assert problem.evaluate(tuple(map(names.index, chosen))).objective == pytest.approx(truth)
     coefficients = [
         sum(weight * values[name] for name, weight in weights.items())
-        for weights in exported.names["coefficients"].values()
+        for weights in meanings["coefficients"].values()
     ]
     if formulation != "absolute":
         residuals = problem.data.y - problem.data.x @ coefficients
@@ -86,7 +91,7 @@ def test_solvers_read_the_files_and_reach_the_optimum(solver, formulation, file_
 def test_the_perspective_file_when_the_fit_dwarfs_the_differences(tmp_path):
     need("gurobi")
     problem, path = random_problem(20, "dominant", terms=12, extras=True), tmp_path / "model.lp"
-    path.write_text(export_model(problem, 3, "lp", "perspective").text)
+    path.write_text(exported(problem, 3, "lp", "perspective")[0])
     assert read_with_gurobi(path)[0] == pytest.approx(brute_force(problem, 3)[0], rel=2e-4)
 
 
@@ -94,7 +99,7 @@ def test_the_perspective_file_when_the_fit_dwarfs_the_differences(tmp_path):
 def test_command_line_solvers_read_the_milp(solver, flag, tmp_path):
     need(solver)
     problem, path, report = random_problem(1, "correlated"), tmp_path / "m.lp", tmp_path / "out"
-    path.write_text(export_model(problem, 3, "lp").text)
+    path.write_text(exported(problem, 3, "lp")[0])
     command = (
         ["glpsol", flag, path, "-o", report] if flag else ["cbc", path, "solve", "solu", report]
     )
@@ -108,7 +113,7 @@ def test_the_example_beside_each_page_is_current(formulation):
     """Run with BESTSUBSET_UPDATE=1 to write the files again."""
     x = np.array([[1, 2, 0], [2, 1, 1], [3, 4, 0], [4, 3, 2], [5, 7, 1], [6, 5, 4]])
     problem = with_loss(make_problem(x, np.array([2, 3, 5, 4, 9, 7])), formulation)
-    text = export_model(problem, 2, "lp", formulation).text
+    text = exported(problem, 2, "lp", formulation)[0]
     path = PAGES / f"{formulation}.lp"
     if os.environ.get("BESTSUBSET_UPDATE"):
         path.write_text(text)
@@ -125,4 +130,4 @@ def test_a_full_temporary_folder_is_named(monkeypatch):
 
     monkeypatch.setattr("pyomo.core.base.block.BlockData.write", full)
     with pytest.raises(InputError, match=r"Cannot write the model in .*: No space left"):
-        export_model(random_problem(0, "plain"), 2, "lp")
+        exported(random_problem(0, "plain"), 2, "lp")

@@ -30,7 +30,7 @@ def best(search, size):
 
 
 def polish(search, support):
-    local = LocalSearch(search, Fitter(search.problem))
+    local = LocalSearch(search)
     local.descend(local.fitter.fit(support))
     local.submit()
 

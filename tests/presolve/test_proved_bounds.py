@@ -7,7 +7,7 @@ from bestsubset.presolve.coefficient_bounds import coefficient_box
 from bestsubset.presolve.covers import Covers
 from bestsubset.presolve.fixing import reduce
 from bestsubset.presolve.perspective import Relaxation, split_diagonal
-from bestsubset.presolve.subproblem import Quadratic, Subproblem
+from bestsubset.presolve.subproblem import Subproblem
 from bestsubset.search.deadline import Deadline
 from bestsubset.search.goal import Goal, Incumbents
 from tests import oracle
@@ -16,7 +16,7 @@ from tests.solvers.mip.checks import with_limits
 
 
 def subproblem_of(problem, size):
-    return Subproblem.of(problem, Quadratic.of(problem), size)
+    return Subproblem.of(problem, size)
 
 
 def ranked(problem, size):

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from bestsubset.formulations.parts import Builder, Expression, cleaned, dot
+from bestsubset.formulations.builder import Builder, Expression, cleaned, dot
 
 
 def formulate(builder: Builder) -> Expression:

@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from bestsubset.formulations.parts import Builder, Expression, dot
+from bestsubset.formulations.builder import Builder, Expression, dot
 
 
 def formulate(builder: Builder) -> Expression:

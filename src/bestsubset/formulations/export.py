@@ -2,33 +2,18 @@
 
 import re
 import tempfile
-from collections.abc import Sequence
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import pyomo.environ  # noqa: F401  (registers the writers)
+from pyomo.core import ConcreteModel
 
 from bestsubset.errors import InputError
-from bestsubset.formulations.build import PYOMO_LOCK, build_model
-from bestsubset.search.problem import Problem
+from bestsubset.formulations.user_model import PYOMO_LOCK
 
 
-class Exported(NamedTuple):
-    text: str
-    names: dict[str, Any]
-    formulation: str
-    proved: bool  # False if the big-M values are a guess
-
-
-def export_model(
-    problem: Problem,
-    size: int,
-    file_format: str,
-    formulation: str | None = None,
-    column_names: Sequence[str] | None = None,
-) -> Exported:
-    """`names` has each indicator's term, and each coefficient as a sum over the file's `beta`."""
-    model = build_model(problem, size, formulation, column_names, tight=True)
+def export_model(model: ConcreteModel, file_format: str) -> tuple[str, dict[str, Any]]:
+    """The text, and a map: each indicator's term, and each coefficient as a sum over `beta`."""
     places = {id(z): place for place, z in enumerate(model.z.values())}
 
     def label(part: Any) -> str:
@@ -37,11 +22,9 @@ def export_model(
 
     with PYOMO_LOCK, tempfile.TemporaryDirectory() as folder:
         path = Path(folder) / f"model.{file_format}"
-        options = {"labeler": label} | (
-            {"skip_objective_sense": True} if file_format == "mps" else {}
-        )
+        options = {"skip_objective_sense": True} if file_format == "mps" else {}
         try:
-            model.write(str(path), io_options=options)
+            model.write(str(path), io_options={"labeler": label, **options})
         except OSError as error:
             place = tempfile.gettempdir()
             raise InputError(f"Cannot write the model in {place}: {error.strerror}.") from error
@@ -58,4 +41,4 @@ def export_model(
             for column, coefficient in model.coefficient.items()
         },
     }
-    return Exported(text, names, model.origin.formulation, model.proved)
+    return text, names

@@ -18,19 +18,12 @@ from scipy import sparse
 from scipy.linalg import solve_triangular
 
 from bestsubset.errors import InputError
-from bestsubset.formulations.build import PYOMO_LOCK, Origin
+from bestsubset.formulations.user_model import PYOMO_LOCK, Origin
 from bestsubset.rules.linear_rules import RULE_TOLERANCE, LinearRules, Row
 from bestsubset.search.problem import Problem
 
 _READ = (Block, Constraint, Objective, Suffix)
 _MOST_TABULATED = 12  # binary variables in a group of constraints that is not linear in z alone
-
-
-class Extended(NamedTuple):
-    problem: Problem
-    size: int
-    formulation: str | None  # None where the model's own cannot state what was added
-    source: Any
 
 
 class _Added(NamedTuple):
@@ -42,7 +35,8 @@ class _Added(NamedTuple):
     label: str
 
 
-def read_back(model: ConcreteModel) -> Extended:
+def read_back(model: ConcreteModel) -> tuple[Problem, str | None]:
+    """The problem, and the model's own formulation unless that cannot state what was added."""
     origin = getattr(model, "origin", None)
     if not isinstance(origin, Origin):
         raise InputError("Only a model that came from formulate can be handed back.")
@@ -78,7 +72,7 @@ def read_back(model: ConcreteModel) -> Extended:
             constraints = problem.objective.constraints.joined(constraints)
         problem = replace(problem, objective=replace(problem.objective, constraints=constraints))
         formulation = None if formulation == "normal_equations" else formulation
-    return Extended(problem, origin.box.subproblem.places, formulation, origin.source)
+    return problem, formulation
 
 
 def _additions(model: ConcreteModel) -> Iterator[_Added]:

@@ -1,6 +1,6 @@
 """The MIQP for p > n: the fitted values are variables, so the loss has only n squares."""
 
-from bestsubset.formulations.parts import Builder, Expression, squares
+from bestsubset.formulations.builder import Builder, Expression, squares
 
 
 def formulate(builder: Builder) -> Expression:

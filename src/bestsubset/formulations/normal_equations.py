@@ -3,7 +3,7 @@
 import numpy as np
 from pyomo.core import Binary
 
-from bestsubset.formulations.parts import Builder, Expression, Variables, cleaned, dot
+from bestsubset.formulations.builder import Builder, Expression, Variables, cleaned, dot
 
 
 def formulate(builder: Builder) -> Expression:

@@ -3,7 +3,7 @@
 import numpy as np
 from scipy import linalg
 
-from bestsubset.formulations.parts import Builder, Expression, dot
+from bestsubset.formulations.builder import Builder, Expression, dot
 from bestsubset.presolve.perspective import split_diagonal
 
 

@@ -1,6 +1,6 @@
 """The MIQP with special ordered sets, which needs no bound on the coefficients."""
 
-from bestsubset.formulations.parts import Builder, Expression
+from bestsubset.formulations.builder import Builder, Expression
 
 
 def formulate(builder: Builder) -> Expression:

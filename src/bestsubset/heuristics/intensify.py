@@ -6,7 +6,7 @@ from weakref import WeakKeyDictionary
 
 import numpy as np
 
-from bestsubset.heuristics.local_search import LocalSearch
+from bestsubset.heuristics.local_search import LocalSearch, Standing
 from bestsubset.heuristics.updating_fit import Fitter, UpdatingFit
 from bestsubset.heuristics.warm_start import warm_start
 from bestsubset.linalg.observations import Floats, Ints
@@ -28,7 +28,7 @@ class _Walk:
     """A chain of local optima of one size, each found by disturbing the one before."""
 
     support: Support
-    standing: tuple[float, float]
+    standing: Standing
     stale: int = 0
 
 
@@ -52,7 +52,7 @@ def intensify(search: Search) -> None:
     if search.deadline.stop:
         return
     memory = _memories.setdefault(incumbents, _Memory(np.random.default_rng(search.options.seed)))
-    local = LocalSearch(search, Fitter(search.problem))
+    local = LocalSearch(search)
     patience = min(search.problem.terms, _PATIENCE)
     stale: Counter[int] = Counter()
     while not search.deadline.stop:

@@ -24,13 +24,15 @@ _SWAP_CELLS = 1 << 21
 _UNDEFINED = 1e300  # the merit of a model that has no score: last, but not barred
 _LEAST_FOR_RULES = 1.0  # seconds, even when the time is up
 
+Standing = tuple[float, float]  # the violation of the rules, then the loss: lower is better
+
 
 class LocalSearch:
     """Notes the permitted models that it meets; `submit` offers the best of them."""
 
-    def __init__(self, search: Search, fitter: Fitter) -> None:
+    def __init__(self, search: Search) -> None:
         self.search = search
-        self.fitter = fitter
+        self.fitter = fitter = Fitter(search.problem)
         self.violations = Violations(search.problem.rules)
         self.has_rules = len(search.problem.rules) > 0
         self._sizes = frozenset(search.goal.sizes)
@@ -50,8 +52,7 @@ class LocalSearch:
         finally:
             self._seconds_for_rules -= time.monotonic() - began
 
-    def standing(self, fit: UpdatingFit) -> tuple[float, float]:
-        """Lower is better."""
+    def standing(self, fit: UpdatingFit) -> Standing:
         return self.violations.of(fit.terms), self._merit(fit)
 
     def grown(self, fit: UpdatingFit, barred: Collection[int] = ()) -> UpdatingFit:
@@ -94,6 +95,7 @@ class LocalSearch:
         self, fit: UpdatingFit, moves: int = 100, pinned: Collection[int] = ()
     ) -> UpdatingFit:
         """Swap terms while that helps."""
+        goal, size = self.search.goal, len(fit.support)
         self.note(fit)
         for _ in range(moves):
             if fit.support in self._local_optima or self.search.deadline.stop:
@@ -101,7 +103,9 @@ class LocalSearch:
             violation, loss = self.standing(fit)
             target = violation, -1.0 if loss <= self.fitter.exact else loss * (1 - TIE)
             swaps = self.swaps(fit, pinned)
-            self._note_runners_up(swaps)
+            if not goal.may_skip_dominated and size in self._sizes:  # runners-up are wanted
+                for support, merit in swaps.permitted(goal.nbest):
+                    self._noted[size].setdefault(support, merit)
             moved = swaps.best(target)
             if moved is None or self.standing(moved) >= target:
                 if not pinned:
@@ -120,9 +124,8 @@ class LocalSearch:
         while not self.search.deadline.stop:
             size, gains, costs = len(fit.support), fit.gains(), fit.costs()
             scores = self._scores(fit.loss - gains.loss, fit.rank + gains.rank, size + 1)
-            scores[
-                (self.violations.after_adding(fit.terms) > 0) | (size + 1 not in self._sizes)
-            ] = np.inf
+            barred = (self.violations.after_adding(fit.terms) > 0) | (size + 1 not in self._sizes)
+            scores[barred] = np.inf
             dropped = self._scores(fit.loss + costs.loss, fit.rank - costs.rank, size - 1)
             barred = (self.violations.after_dropping(fit.terms) > 0) | (size - 1 not in self._sizes)
             scores[fit.terms] = np.where(barred, np.inf, dropped)
@@ -187,12 +190,6 @@ class LocalSearch:
         size = min(max(size, 0), self.search.problem.terms)
         return criterion.score(losses * self.search.problem.data.total, ranks, size)
 
-    def _note_runners_up(self, swaps: "Swaps") -> None:
-        size, count = len(swaps.fit.support), self.search.goal.nbest
-        if not self.search.goal.may_skip_dominated and size in self._sizes:
-            for support, loss in swaps.permitted(count):
-                self._noted[size].setdefault(support, loss)
-
 
 class Swaps(NamedTuple):
     """The loss and the violation after each exchange of a `leaving` term for any other."""
@@ -202,7 +199,7 @@ class Swaps(NamedTuple):
     losses: Floats
     violations: Floats | None
 
-    def best(self, target: tuple[float, float] = (np.inf, np.inf)) -> UpdatingFit | None:
+    def best(self, target: Standing = (np.inf, np.inf)) -> UpdatingFit | None:
         """The best exchange, if it promises a (violation, loss) under `target`."""
         place = divmod(lowest(self.losses, self.violations), self.losses.shape[1])
         violation = 0.0 if self.violations is None else self.violations[place]

@@ -8,8 +8,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy.linalg import lapack
 
-from bestsubset.linalg.least_squares import ALIASING
-from bestsubset.linalg.observations import Floats, Ints
+from bestsubset.linalg.observations import ALIASING, Floats, Ints
 from bestsubset.linalg.standard_form import StandardForm
 from bestsubset.search.problem import Problem, Support
 

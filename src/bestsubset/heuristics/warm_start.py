@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from bestsubset.heuristics.local_search import LocalSearch
-from bestsubset.heuristics.updating_fit import Fitter, UpdatingFit
+from bestsubset.heuristics.local_search import LocalSearch, Standing
+from bestsubset.heuristics.updating_fit import UpdatingFit
 from bestsubset.search.interface import Search
 
 _OVERSHOOT = 2  # sizes past the largest asked for: terms that help only together then enter
@@ -24,7 +24,7 @@ def warm_start(search: Search) -> None:
     """
     if not search.goal.sizes:
         return
-    local = LocalSearch(search, Fitter(search.problem))
+    local = LocalSearch(search)
     cells = search.problem.standard.rows * search.problem.standard.width * len(search.goal.sizes)
     moves = int(np.clip(_SWAP_CELLS / max(cells, 1), 1, 100))
     if search.options.solver == "bnb" and search.problem.terms <= _FEW and not local.has_rules:
@@ -44,7 +44,7 @@ def warm_start(search: Search) -> None:
         local.submit()
 
 
-def _forward(local: LocalSearch, moves: int) -> tuple[UpdatingFit, dict[int, tuple[float, float]]]:
+def _forward(local: LocalSearch, moves: int) -> tuple[UpdatingFit, dict[int, Standing]]:
     """The last fit, and the standing reached at each size of the goal."""
     search = local.search
     sizes, criterion = search.goal.sizes, search.goal.criterion
@@ -67,9 +67,7 @@ def _forward(local: LocalSearch, moves: int) -> tuple[UpdatingFit, dict[int, tup
         fit = local.grown(fit)
 
 
-def _backward(
-    local: LocalSearch, fit: UpdatingFit, path: dict[int, tuple[float, float]], moves: int
-) -> None:
+def _backward(local: LocalSearch, fit: UpdatingFit, path: dict[int, Standing], moves: int) -> None:
     while path and len(fit.support) > min(path) and not local.search.deadline.stop:
         fit = local.shrunk(fit)
         reached = path.get(len(fit.support))
@@ -79,9 +77,8 @@ def _backward(
 
 def _improved(local: LocalSearch, fit: UpdatingFit, moves: int) -> UpdatingFit:
     slow = len(fit.basis.spare) and len(fit.basis.columns) > _SLOW_TO_SWAP
-    return local.descend(
-        fit, 0 if slow and len(fit.support) < local.search.goal.sizes[-1] else moves
-    )
+    skipped = slow and len(fit.support) < local.search.goal.sizes[-1]
+    return local.descend(fit, 0 if skipped else moves)
 
 
 def _permitted(local: LocalSearch, fit: UpdatingFit, moves: int) -> UpdatingFit:

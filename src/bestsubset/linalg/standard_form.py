@@ -6,8 +6,8 @@ import numpy as np
 from scipy import sparse
 
 from bestsubset.linalg.compression import QR_PRECISION, Compressed, compress_quickly
-from bestsubset.linalg.least_squares import ALIASING, independent_columns
-from bestsubset.linalg.observations import Floats, Ints, Observations
+from bestsubset.linalg.least_squares import independent_columns
+from bestsubset.linalg.observations import ALIASING, Floats, Ints, Observations
 
 _CELLS_PER_CHUNK = 1 << 19
 _SINGLE_PRECISION_CELLS = 1 << 23

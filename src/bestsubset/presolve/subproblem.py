@@ -10,8 +10,7 @@ import numpy as np
 from scipy import sparse
 
 from bestsubset.linalg.compression import triangle
-from bestsubset.linalg.least_squares import ALIASING
-from bestsubset.linalg.observations import Flags, Floats, Ints
+from bestsubset.linalg.observations import ALIASING, Flags, Floats, Ints
 from bestsubset.search.problem import Problem, Support
 
 _NOTHING_LEFT = 1e-14  # of a column of unit length
@@ -163,8 +162,8 @@ class Subproblem:
     chosen: Support = ()
 
     @classmethod
-    def of(cls, problem: Problem, quadratic: Quadratic, size: int) -> "Subproblem":
-        none = sparse.csr_array((0, problem.terms))
+    def of(cls, problem: Problem, size: int) -> "Subproblem":
+        quadratic, none = Quadratic.of(problem), sparse.csr_array((0, problem.terms))
         whole = cls(problem, quadratic, np.arange(problem.terms), size, none, *np.empty((2, 0)))
         return whole.with_rules(problem.rules.matrix, problem.rules.lower, problem.rules.upper)
 

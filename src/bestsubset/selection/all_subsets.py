@@ -9,8 +9,8 @@ import pandas as pd
 from bestsubset.errors import InputError, Message
 from bestsubset.linalg.blas import blas_threads
 from bestsubset.linalg.compression import Compressed, compress
-from bestsubset.linalg.least_squares import ALIASING, fit_compressed
-from bestsubset.linalg.observations import Flags, Floats, Ints
+from bestsubset.linalg.least_squares import fit_compressed
+from bestsubset.linalg.observations import ALIASING, Flags, Floats, Ints
 from bestsubset.rules.linear_rules import LinearRules
 from bestsubset.selection.plan import check_size
 from bestsubset.selection.question import Question, as_candidates

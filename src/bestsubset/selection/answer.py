@@ -23,9 +23,8 @@ from bestsubset.search.problem import Problem
 from bestsubset.selection import remarks
 from bestsubset.selection.claims import Certifier
 from bestsubset.selection.plan import make_plan
-from bestsubset.selection.progress import Trace, Update
 from bestsubset.selection.question import Question, coded_for, make_problem
-from bestsubset.selection.searching import Searcher, weighing_for
+from bestsubset.selection.searching import Searcher, Trace, Update, weighing_for
 from bestsubset.solvers import dispatch
 from bestsubset.verifier import Verifier, model_notes, scarcity_notes
 
@@ -152,7 +151,7 @@ class _Selection:
             notes=[
                 *self.plan.notes,
                 *remarks.choice_notes(self.plan, self.problem, best, path),
-                *remarks.unfilled_notes(self._unfilled(path)),
+                *self._unfilled_notes(path),
                 *model_notes(verifier, best),
                 *scarcity_notes(verifier),
             ],
@@ -204,10 +203,13 @@ class _Selection:
         """For what was not asked for: a tenth of the time that the answer took."""
         return self.deadline.within(max(_CHEAP, (time.monotonic() - began) / 10))
 
-    def _unfilled(self, path: list[Fit]) -> list[int]:
+    def _unfilled_notes(self, path: list[Fit]) -> list[str]:
         """Sizes that were asked for, and have neither a model nor a proof that there is none."""
         missing = set(self.plan.sizes if self.plan.whole_path else ()) - {fit.size for fit in path}
-        return [size for size in sorted(missing) if not self.searcher.proved(size)]
+        if not (sizes := [size for size in sorted(missing) if not self.searcher.proved(size)]):
+            return []
+        which = f"size {sizes[0]}" + f" and {len(sizes) - 1} larger" * (len(sizes) > 1)
+        return [f"The path lacks {which}: no permitted model was found and fitted in time."]
 
     def _path_would_prove_best(self) -> bool:
         """Where a model's rank follows from its size, the criterion's optimum is on the path."""

@@ -18,6 +18,7 @@ class Certifier:
 
     def __init__(self, verifier: Verifier, searcher: Searcher) -> None:
         self.verifier, self.searcher = verifier, searcher
+        self._loss = searcher.problem.objective.loss
         self._fits: dict[Support, Fit] = {}
 
     def verify(self, sizes: Sequence[int]) -> None:
@@ -35,7 +36,7 @@ class Certifier:
         self.verify(sizes)
         rankings = self.searcher.incumbents.by_size
         return [
-            self._with_top([self._at_size(entry) for entry in entries], rankings[size])
+            self._with_top([self._at_size(entry) for entry in entries])
             for size in sizes
             if (entries := rankings[size].top())
         ]
@@ -45,7 +46,7 @@ class Certifier:
         ranking, bound = self.searcher.incumbents.by_criterion, self.searcher.by_criterion
         fits = [self._fits[entry.support] for entry in ranking.top()]
         ranked = [self._scored(fit, criterion, bound) for fit in fits]
-        return self._with_top(ranked, ranking) if ranked else None
+        return self._with_top(ranked) if ranked else None
 
     def along_path(
         self, path: Sequence[Fit], criterion: Criterion, open_sizes: Sequence[int]
@@ -59,7 +60,7 @@ class Certifier:
             # A model that is not known to be the best of its size is not known to be on the path.
             if fit.status == "optimal":
                 ranked[place] = replace(fit, status=fits[fit.support].status)
-        return self._with_top(ranked, ranking) if ranked else None
+        return self._with_top(ranked) if ranked else None
 
     def ranked_on_path(self, path: Sequence[Fit], criterion: Criterion) -> Ranking:
         ranking = Ranking(self.searcher.goal.nbest)
@@ -76,10 +77,9 @@ class Certifier:
     def _score_bound(self, criterion: Criterion, size: int) -> Bound:
         """On the score of the best model of a size that is still open."""
         searcher, bound = self.searcher, self.searcher.by_size[size]
-        loss = searcher.problem.objective.loss
         # A weighed bound has paid the charge for coefficients already.
         weighed, rss = searcher.goal.weighing is not None, searcher.lowest_rss
-        deviances = [loss.deviance(rss, value, criterion.rows) for value in (0.0, bound.value)]
+        deviances = [self._loss.deviance(rss, each, criterion.rows) for each in (0.0, bound.value)]
         score = float(searcher.lowest_scores(criterion, deviances[not weighed], [size])[0])
         return replace(bound, value=max(score, deviances[1]))
 
@@ -107,9 +107,7 @@ class Certifier:
         return replace(fit, bound=limit, gap=abs(value - limit), status=status, top=None)
 
     def _score(self, fit: Fit, criterion: Criterion) -> float:
-        deviance = self.verifier.problem.objective.loss.deviance(
-            fit.rss, fit.objective, criterion.rows
-        )
+        deviance = self._loss.deviance(fit.rss, fit.objective, criterion.rows)
         return float(criterion.score(deviance, fit.rank, fit.size))
 
     def _status(self, gap: float, bound: Bound) -> Status:
@@ -118,6 +116,5 @@ class Certifier:
             proof = Proof.OPTIMAL if gap <= OPTIMAL_GAP else Proof.WITHIN_GAP
         return status_of(proof, bound.stop)
 
-    @staticmethod
-    def _with_top(fits: list[Fit], ranking: Ranking) -> Fit:
-        return replace(fits[0], top=fits) if ranking.capacity > 1 else fits[0]
+    def _with_top(self, fits: list[Fit]) -> Fit:
+        return replace(fits[0], top=fits) if self.searcher.goal.nbest > 1 else fits[0]

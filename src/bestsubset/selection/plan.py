@@ -49,7 +49,10 @@ def make_plan(verifier: Verifier, question: Question) -> Plan:
         check_size(question.size, terms)
         if question.size > MOST_SIZE:
             raise InputError("`size` can be {:,} at most.", MOST_SIZE)
-        return _plan_for_size(question.size, question.criterion)
+        if question.criterion in (None, "cv"):
+            return Plan((question.size,), question.criterion, True, None, ())
+        unused = f"The size is given, so the criterion {question.criterion} plays no part."
+        return Plan((question.size,), None, True, None, (unused,))
     if min(question.max_size or 0, terms) > MOST_MAX_SIZE:
         raise InputError(
             "`max_size` can be {:,} at most. Without it, the criterion chooses a size.",
@@ -136,12 +139,6 @@ def _can_stay_within(problem: Problem, most_rank: int) -> bool:
 def check_size(size: int, terms: int) -> None:
     if size > terms:
         raise InputError(f"Size is {size}, but there are only {terms} candidate terms.")
-
-
-def _plan_for_size(size: int, criterion: str | None) -> Plan:
-    unused = criterion not in (None, "cv")
-    notes = (f"The size is given, so the criterion {criterion} plays no part.",) * unused
-    return Plan((size,), "cv" if criterion == "cv" else None, True, None, notes)
 
 
 def _is_saturated(verifier: Verifier) -> bool:

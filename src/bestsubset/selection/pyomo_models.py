@@ -8,10 +8,10 @@ from typing import Any
 from bestsubset.design.candidate_set import CandidateSet
 from bestsubset.errors import InputError, Message
 from bestsubset.files import FilePath, check_writable, replacing, write_text
-from bestsubset.formulations.build import build_model
 from bestsubset.formulations.catalogue import FORMULATIONS
 from bestsubset.formulations.export import export_model
 from bestsubset.formulations.extension import read_back
+from bestsubset.formulations.user_model import build_model
 from bestsubset.results import Result
 from bestsubset.search.deadline import Deadline
 from bestsubset.search.interface import SolverOptions
@@ -61,32 +61,31 @@ def export(
         raise InputError(f"The file's name must end in .lp or .mps, and {path} does not.")
     check_writable(model_file)
     candidates, _, problem = _stated(data, response, size, keywords)
-    exported = export_model(problem, size, file_format, formulation, candidates.column_names)
+    model = build_model(problem, size, formulation, candidates.column_names, tight=True)
+    text, names = export_model(model, file_format)
     names_file = model_file.with_name(f"{model_file.name}.names.json")
     with replacing(model_file) as temporary:  # neither file changes unless both could be written
-        temporary.write_text(exported.text, encoding="utf-8")
-        write_text(names_file, json.dumps(exported.names, indent=1, allow_nan=False) + "\n")
-    return ExportedFiles(model_file, names_file, exported.formulation, exported.proved)
+        temporary.write_text(text, encoding="utf-8")
+        write_text(names_file, json.dumps(names, indent=1, allow_nan=False) + "\n")
+    return ExportedFiles(model_file, names_file, model.origin.formulation, model.proved)
 
 
 def answer_model(
     model: Any, question: Question, options: SolverOptions, deadline: Deadline, callbacks: Callbacks
 ) -> Result:
     """Bounds in the model came from a warm start that may now be cut off, so it is built anew."""
-    extended = read_back(model)
-    candidates, asked = extended.source
-    if replace(question, nbest=1, variance=None, size=None) != Question() or (
-        question.size not in (None, extended.size)
-    ):
+    problem, own = read_back(model)
+    candidates, asked = model.origin.source
+    others = replace(question, nbest=1, variance=None, size=None)
+    if others != Question() or question.size not in (None, asked.size):
         raise InputError("A Pyomo model has its size and objective: give those to formulate.")
     question = replace(asked, nbest=question.nbest, variance=question.variance)
     if options.formulation is None and options.solver in ("auto", "scip", "gurobi"):
-        options = replace(options, formulation=extended.formulation)  # these take any
+        options = replace(options, formulation=own)  # these take any
     if options.solver == "auto":
-        options = replace(options, solver=choose_solver(extended.problem, options.formulation))
-    result = answer(candidates, question, options, deadline, callbacks, extended.problem)
+        options = replace(options, solver=choose_solver(problem, options.formulation))
+    result = answer(candidates, question, options, deadline, callbacks, problem)
     notes = ["The search also obeyed what was added to the Pyomo model."]
-    own = extended.formulation
     if options.formulation is None and own and not FORMULATIONS[own].linear:
         notes.append(f"The solver {options.solver} cannot take {own}, and stated the problem anew.")
     return replace(result, notes=[*notes, *result.notes])

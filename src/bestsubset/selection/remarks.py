@@ -50,13 +50,6 @@ def choice_notes(plan: Plan, problem: Problem, best: Fit, path: Sequence[Fit]) -
     return notes
 
 
-def unfilled_notes(sizes: Sequence[int]) -> list[str]:
-    if not sizes:
-        return []
-    which = f"size {sizes[0]}" + f" and {len(sizes) - 1} larger" * (len(sizes) > 1)
-    return [f"The path lacks {which}: no permitted model was found and fitted in time."]
-
-
 def advice(problem: Problem, options: SolverOptions, best: Fit, path: Sequence[Fit]) -> str | None:
     """What would help to prove what is unproved."""
     statuses = {fit.status for first in (best, *path) for fit in first.top or [first]}

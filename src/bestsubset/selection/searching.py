@@ -1,6 +1,8 @@
-"""Runs the solver for a criterion or a path, and keeps the best bounds that are known."""
+"""Runs the solver for a criterion or a path, and keeps the best bounds and their history."""
 
 import math
+import threading
+import time
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 from functools import partial
@@ -10,6 +12,7 @@ import numpy as np
 from bestsubset.errors import SolverError
 from bestsubset.heuristics.warm_start import warm_start
 from bestsubset.losses.criteria import Criterion
+from bestsubset.results.result import Update
 from bestsubset.search.deadline import Deadline, Progress, Stop
 from bestsubset.search.goal import Goal, Incumbents, Ranking
 from bestsubset.search.interface import Bound, Outcome, Search, SolverOptions
@@ -18,6 +21,7 @@ from bestsubset.solvers import dispatch
 
 _ROUNDING = 1e-9
 _SECONDS_PER_CUBED_COLUMN = 2e-10  # to fit the model of all terms, and to verify it
+_MOST_POINTS = 400
 
 
 class Searcher:
@@ -198,3 +202,39 @@ def search_path(
     searcher = Searcher(problem, goal, options)
     searcher.search_sizes(goal.sizes, deadline)
     return searcher
+
+
+class Trace:
+    """Passes each report on, and keeps a sample that stays small however long the search runs."""
+
+    def __init__(
+        self, started: float, criterion: Criterion | None, show: Callable[[Update], None] | None
+    ) -> None:
+        self.points: list[Update] = []
+        self._started, self._criterion, self._show = started, criterion, show
+        self._spacing = 0.0
+        self._lock = threading.Lock()
+
+    def report(self, progress: Progress) -> None:
+        if not math.isfinite(progress.incumbent):
+            return
+        incumbent = float(progress.incumbent)
+        bound = min(max(float(progress.bound), 0.0), incumbent)
+        gap = 1 - bound / incumbent if incumbent else 0.0
+        if progress.size is None and self._criterion is not None:
+            incumbent, bound = (
+                float(self._criterion.value_of_score(score)) for score in (incumbent, bound)
+            )
+            gap = abs(incumbent - bound)
+        update = Update(time.monotonic() - self._started, progress.size, incumbent, bound, gap)
+        with self._lock:
+            if not self.points or update.seconds - self.points[-1].seconds >= self._spacing:
+                self.points.append(update)
+            if len(self.points) > _MOST_POINTS:
+                del self.points[1::2]
+                self._spacing = 2 * update.seconds / _MOST_POINTS
+            if self._show is not None:
+                self._show(update)
+
+    def finish(self, size: int | None, incumbent: float, bound: float, gap: float) -> None:
+        self.points.append(Update(time.monotonic() - self._started, size, incumbent, bound, gap))

@@ -12,9 +12,9 @@ from bestsubset.results import Result
 from bestsubset.search.deadline import Deadline
 from bestsubset.search.interface import SolverOptions
 from bestsubset.selection.answer import Callbacks, answer
-from bestsubset.selection.progress import Update
 from bestsubset.selection.question import Bounds, Constraint, Question, as_candidates, take_keywords
 from bestsubset.selection.question import solver_options as checked_solver_options
+from bestsubset.selection.searching import Update
 from bestsubset.selection.validation import select_by_validation
 from bestsubset.validation.workers import Workers, to_stderr
 

@@ -68,11 +68,7 @@ class Verifier:
 
     def fits(self, supports: Sequence[Support]) -> list[Fit]:
         """The refit of each model, in order, with nothing claimed about optimality."""
-        entries = [
-            entry
-            for compressed, members in self._groups(supports)
-            for entry in self._entries(compressed, members)
-        ]
+        entries = [entry for group in self._groups(supports) for entry in self._entries(*group)]
         rss, objective, rank, size = (
             np.array([entry[key] for entry in entries])
             for key in ("rss", "objective", "rank", "size")
@@ -111,36 +107,34 @@ class Verifier:
         moved = float(np.spacing(slopes) @ compress(self.data, fit.columns).lengths)
         return self.problem.objective.loss.highest_loss(moved**2, self.data)
 
-    def _groups(
-        self, supports: Sequence[Support]
-    ) -> Iterator[tuple[Compressed, list[tuple[Support, Ints]]]]:
+    def _groups(self, supports: Sequence[Support]) -> Iterator[tuple[Compressed, list[Support]]]:
         """Neighbouring models with few columns between them, and a factor that covers them."""
-        groups: list[tuple[set[int], list[tuple[Support, Ints]]]] = []
+        groups: list[tuple[set[int], list[Support]]] = []
         widest = 0
         for support in supports:
-            columns = self.problem.columns(support)
-            own = set(columns.tolist())
+            own = set(self.problem.columns(support).tolist())
             widest = max(widest, len(own))
             if not groups or len(groups[-1][0] | own) > max(_SHARED_COLUMNS, 2 * widest):
                 groups.append((set(), []))
                 widest = len(own)
             groups[-1][0].update(own)
-            groups[-1][1].append((support, columns))
+            groups[-1][1].append(support)
         rows, width = self.data.x.shape
         whole = self.problem.standard.compressed if rows > width else None
         for union, members in groups:
             yield whole or compress(self.data, np.array(sorted(union), dtype=np.intp)), members
 
-    def _entries(self, compressed: Compressed, members: list[tuple[Support, Ints]]) -> list[Record]:
+    def _entries(self, compressed: Compressed, members: list[Support]) -> list[Record]:
         """Fitting supplies only the coefficients: each loss is what they reach on the rows."""
         problem = self.problem
-        fits = [fit_compressed(compressed, columns) for _, columns in members]
-        equations = [_equation(own, fit) for (_, own), fit in zip(members, fits, strict=True)]
+        columns = [problem.columns(support) for support in members]
+        fits = [fit_compressed(compressed, own) for own in columns]
+        equations = list(map(_equation, columns, fits))
         squares = losses(self.data, equations, SQUARED).tolist()
         entries: list[Record] = [
             {
                 "support": tuple(support),
-                "columns": columns,
+                "columns": equation.columns,
                 "size": len(support),
                 "terms": [problem.names[term] for term in support],
                 "coefficients": self._named(equation),
@@ -148,12 +142,10 @@ class Verifier:
                 "rss": rss,
                 "rank": fit.rank,
                 "exact": rss <= self.data.exact_rss,
-                "not_identifiable": self.not_identifiable(compressed, columns, fit),
+                "not_identifiable": self.not_identifiable(compressed, equation.columns, fit),
                 "broken_rules": problem.rules.broken(support),
             }
-            for (support, columns), fit, equation, rss in zip(
-                members, fits, equations, squares, strict=True
-            )
+            for support, fit, equation, rss in zip(members, fits, equations, squares, strict=True)
         ]
         if not problem.is_least_squares:
             self._apply_objective(compressed, entries)
@@ -179,8 +171,7 @@ class Verifier:
     def _breaks_limits(self, compressed: Compressed, columns: Ints, coefficients: Floats) -> bool:
         """By more than a small share of the coefficients, or of those that would explain all."""
         normals, levels = self.problem.objective.inequalities(columns)
-        centred = compressed.factor[:, np.searchsorted(compressed.columns, columns)]
-        lengths = np.linalg.norm(centred, axis=0)
+        lengths = compressed.lengths[np.searchsorted(compressed.columns, columns)]
         scales = np.abs(coefficients) + np.sqrt(self.data.total) / np.where(lengths, lengths, 1.0)
         slack = _LIMIT_TOLERANCE * (abs(normals) @ scales)
         return bool((normals @ coefficients + slack < levels).any())

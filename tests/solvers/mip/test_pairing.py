@@ -4,7 +4,7 @@ import pytest
 from bestsubset.errors import InputError
 from bestsubset.search.interface import SolverOptions
 from bestsubset.solvers import mip
-from bestsubset.solvers.mip import pairing
+from bestsubset.solvers.mip import adapter
 from tests.problems import make_problem, random_problem
 from tests.solvers.mip.checks import need, with_limits
 
@@ -55,7 +55,7 @@ def test_solver_options_are_checked(solver, good, bad):
 def test_a_missing_solver_names_its_install_command(monkeypatch):
     with pytest.raises(InputError, match="'hihgs' is not installed"):
         check(solver="hihgs")
-    monkeypatch.setattr(pairing, "find_spec", lambda name: name == "highspy")
+    monkeypatch.setattr(adapter, "find_spec", lambda name: name == "highspy")
     with pytest.raises(InputError, match=r'pip install "\.\[scip\]"'):
         check(solver="scip")
     assert mip.choose_solver(with_limits(PROBLEM, 0, constraints=True)) == "highs"

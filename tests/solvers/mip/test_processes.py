@@ -9,13 +9,12 @@ import numpy as np
 import pytest
 
 from bestsubset.errors import SolverError
-from bestsubset.formulations.build import build_model
+from bestsubset.formulations.user_model import build_model
 from bestsubset.search.deadline import Deadline
 from bestsubset.search.interface import SolverOptions
 from bestsubset.solvers.mip import library
-from bestsubset.solvers.mip.adapter import Answer
+from bestsubset.solvers.mip.adapter import Answer, adapter_for
 from bestsubset.solvers.mip.external import External
-from bestsubset.solvers.mip.pairing import adapter_for
 from tests.problems import make_problem, random_problem
 from tests.solvers.mip.checks import brute_force, need
 

@@ -1,5 +1,6 @@
-"""What every MIP solver is asked, what it answers, and how it is watched."""
+"""What every MIP solver is asked, what it answers, and which formulations it takes."""
 
+import importlib
 import math
 import subprocess
 import threading
@@ -8,20 +9,30 @@ from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future, wait
 from contextlib import contextmanager
 from functools import partial
+from importlib.util import find_spec
 from typing import Any, ClassVar, Literal, NamedTuple
 
 from pyomo.core import ConcreteModel
 
-from bestsubset.errors import InputError
+from bestsubset.errors import InputError, how_to_install
+from bestsubset.formulations.catalogue import (
+    FORMULATIONS,
+    Formulation,
+    able_formulations,
+    check_size,
+    choose_formulation,
+)
 from bestsubset.linalg.observations import Floats
 from bestsubset.search.deadline import Deadline
 from bestsubset.search.interface import SolverOptions
+from bestsubset.search.problem import Problem
 
 _POLL_SECONDS = 0.1
 _GRACE_SECONDS = 0.6
 
 Report = Callable[[float], None]  # is given a bound as it rises
 End = Literal["closed", "stopped", "failed"]
+_LIBRARIES = {"highs": "highspy", "scip": "pyscipopt", "gurobi": "gurobipy"}
 
 
 class Refused(Exception):
@@ -118,3 +129,42 @@ def like(default: Any, value: Any) -> Any:
     if isinstance(default, bool):
         return {"true": True, "1": True, "false": False, "0": False}[str(value).lower()]
     return type(default)(str(value))
+
+
+def choose_solver(problem: Problem, formulation: str | None = None) -> str:
+    """HiGHS, unless the problem or the formulation is better off with a quadratic solver."""
+    wanted = FORMULATIONS.get(formulation or "") or able_formulations(problem)[0]
+    installed = (name for name in ("scip", "gurobi") if find_spec(_LIBRARIES[name]))
+    return "highs" if wanted.linear else next(installed, "highs")
+
+
+def check(problem: Problem, options: SolverOptions) -> None:
+    """Refuse a solver, a formulation, an option or a size of model that cannot work."""
+    formulation_for(problem, options)
+    check_size(problem)
+    adapter_for(options).check()
+
+
+def adapter_for(options: SolverOptions) -> Adapter:
+    name = options.solver if options.solver in _LIBRARIES else "external"
+    if name in _LIBRARIES and not find_spec(_LIBRARIES[name]):
+        raise InputError(f"The solver {name} is not installed. {how_to_install(name)}")
+    importlib.import_module(f"bestsubset.solvers.mip.{name}")  # which registers its adapter
+    return Adapter.by_name[name](options)
+
+
+def formulation_for(problem: Problem, options: SolverOptions) -> Formulation:
+    linear_only = adapter_for(options).linear_only
+    formulation = choose_formulation(problem, options.formulation, linear_only)
+    if linear_only and not formulation.linear:
+        linear = choose_formulation(problem, None, linear=True).name
+        advice = "" if find_spec(_LIBRARIES["scip"]) else f" {how_to_install('scip')}"
+        raise InputError(
+            "The formulation {} is quadratic, and the solver {} is given only linear "
+            "models. Use `formulation={!r}`, or `solver='scip'`.{}",
+            formulation.name,
+            options.solver,
+            linear,
+            advice,
+        )
+    return formulation

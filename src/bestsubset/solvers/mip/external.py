@@ -13,7 +13,7 @@ from pyomo.environ import Binary, ConcreteModel, Constraint, Objective, SolverFa
 from pyomo.opt import TerminationCondition
 
 from bestsubset.errors import InputError, Message, SolverError
-from bestsubset.formulations.build import PYOMO_LOCK
+from bestsubset.formulations.user_model import PYOMO_LOCK
 from bestsubset.search.deadline import Deadline
 from bestsubset.solvers.mip.adapter import Adapter, Answer, Refused
 

@@ -7,7 +7,7 @@ import numpy as np
 from pyomo.core import ConcreteModel, Objective
 
 from bestsubset.errors import Message, SolverError, message_of
-from bestsubset.formulations.build import add_loss, indicator_model
+from bestsubset.formulations.builder import Builder
 from bestsubset.formulations.catalogue import FORMULATIONS, MOST_ENTRIES, dense_entries
 from bestsubset.formulations.covers import add_covers
 from bestsubset.presolve.coefficient_bounds import Box, coefficient_box
@@ -17,8 +17,7 @@ from bestsubset.presolve.subproblem import Subproblem
 from bestsubset.search.deadline import Deadline, Stop
 from bestsubset.search.interface import Bound, SolverOptions
 from bestsubset.search.problem import OPTIMAL_GAP
-from bestsubset.solvers.mip.adapter import Answer, End, Refused, Report
-from bestsubset.solvers.mip.pairing import adapter_for
+from bestsubset.solvers.mip.adapter import Answer, End, Refused, Report, adapter_for
 from bestsubset.solvers.mip.strata import Stratum
 
 _TOLERANCE = 2e-7  # how far a solver's bound on the excess may be too high
@@ -68,11 +67,11 @@ class Master(NamedTuple):
 
     def _model(self) -> ConcreteModel:
         subproblem, box = self.covers.subproblem, self.box
-        model = indicator_model(subproblem, range(len(subproblem.terms)))
-        add_covers(model, self.covers.rows, subproblem.places)
-        excess = 0.0 if box is None else add_loss(model, self.formulation, box)
-        model.objective = Objective(expr=excess)
-        return model
+        builder = Builder(subproblem, range(len(subproblem.terms)))
+        add_covers(builder, self.covers.rows)
+        excess = 0.0 if box is None else builder.add_loss(self.formulation, box)
+        builder.model.objective = Objective(expr=excess)
+        return builder.model
 
     def _holds(self, answer: Answer, bound: float, deadline: Deadline) -> bool:
         """Refit and cut off what the solver found. False if its answer cannot be right.

@@ -9,13 +9,13 @@ from scipy import linalg
 
 from bestsubset.heuristics.intensify import intensify
 from bestsubset.heuristics.warm_start import warm_start
-from bestsubset.linalg.least_squares import ALIASING
+from bestsubset.linalg.observations import ALIASING
 from bestsubset.presolve.subproblem import Quadratic, Subproblem
 from bestsubset.search.deadline import Deadline, Progress
 from bestsubset.search.goal import Ranking
 from bestsubset.search.interface import Bound, Outcome, Search
 from bestsubset.search.problem import Problem
-from bestsubset.solvers.mip.pairing import formulation_for
+from bestsubset.solvers.mip.adapter import formulation_for
 from bestsubset.solvers.mip.prover import Prover
 from bestsubset.solvers.mip.strata import Stratum, list_strata
 
@@ -30,7 +30,7 @@ def solve(search: Search) -> Outcome:
     formulation = formulation_for(problem, search.options).name
     if search.options.warm_start:
         warm_start(search)
-    whole = Subproblem.of(problem, Quadratic.of(problem), 0)
+    whole = Subproblem.of(problem, 0)
     provers = [
         Prover(stratum, replace(whole, places=stratum.size), formulation)
         for stratum in list_strata(search)

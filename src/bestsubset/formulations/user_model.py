@@ -1,21 +1,19 @@
-"""Puts a model together: indicators, rules, and one formulation of the loss."""
+"""The model that users are handed, with its coefficients and objective in their own units."""
 
-import importlib
 import math
 import threading
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-import numpy as np
-from pyomo.core import Binary, ConcreteModel, Constraint, Expression, Objective, SOSConstraint, Var
+from pyomo.core import ConcreteModel, Constraint, Expression, Objective, SOSConstraint, Var
 
 from bestsubset.errors import InfeasibleError, InputError
-from bestsubset.formulations import parts
+from bestsubset.formulations.builder import Builder, dots
 from bestsubset.formulations.catalogue import check_size, choose_formulation
 from bestsubset.heuristics.warm_start import warm_start
 from bestsubset.presolve.coefficient_bounds import Box, coefficient_box
-from bestsubset.presolve.subproblem import Quadratic, Subproblem
+from bestsubset.presolve.subproblem import Subproblem
 from bestsubset.rules.feasibility import permitted_sizes
 from bestsubset.search.deadline import Deadline
 from bestsubset.search.goal import Goal, Incumbents
@@ -35,25 +33,6 @@ class Origin:
 
     def __deepcopy__(self, memo: dict[int, Any]) -> "Origin":
         return self  # a clone of the model shares the data
-
-
-def indicator_model(subproblem: Subproblem, labels: Sequence[Any]) -> ConcreteModel:
-    """The indicators `z`, the size and the rules."""
-    model = ConcreteModel("best_subset")
-    model.z = Var(labels, domain=Binary)
-    z = list(model.z.values())
-    parts.add_rows(model, "cardinality", [parts.dot(np.ones(len(z)), z) == subproblem.places])
-    limits = parts.finite_limits(subproblem.lower, subproblem.upper)
-    rows = zip(parts.dots(subproblem.rules, z), limits, strict=True)
-    ranged = ((low, body, high) for body, (low, high) in rows if (low, high) != (None, None))
-    parts.add_rows(model, "rules", (row for row in ranged if row[1].nargs()))
-    return model
-
-
-def add_loss(model: ConcreteModel, formulation: str, box: Box) -> parts.Expression:
-    """Add a formulation's variables and rows, and return its excess."""
-    module = importlib.import_module(f"bestsubset.formulations.{formulation}")
-    return module.formulate(parts.Builder(model, box))
 
 
 def build_model(
@@ -77,14 +56,14 @@ def build_model(
             raise InputError("The formulation covers grows while it is solved: it has no model.")
         name = "big_m"
     check_size(problem)
-    subproblem = Subproblem.of(problem, Quadratic.of(problem), size)
+    subproblem = Subproblem.of(problem, size)
     box = coefficient_box(subproblem, _ceiling(problem, size, tight), Deadline())
-    model = indicator_model(subproblem, problem.names)
-    excess = add_loss(model, name, box)
+    builder = Builder(subproblem, problem.names)
+    model, excess = builder.model, builder.add_loss(name, box)
     model.objective = Objective(expr=box.offset + box.unit * excess)
-    mixing, beta = box.to_user_units(), list(model.beta.values())
+    mixing, beta = box.to_user_units(), builder.beta
     model.coefficient = Expression(column_names or range(mixing.shape[0]))
-    for coefficient, body in zip(model.coefficient.values(), parts.dots(mixing, beta), strict=True):
+    for coefficient, body in zip(model.coefficient.values(), dots(mixing, beta), strict=True):
         coefficient.expr = body
     model.proved = box.proved
     model.origin = Origin(box, name, source)

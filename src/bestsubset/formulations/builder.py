@@ -1,18 +1,20 @@
-"""Pieces that several formulations share. Rows are built from Python floats, for speed."""
+"""What every formulation is built from. Rows are built from Python floats, for speed."""
 
+import importlib
 import itertools
 import math
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
-from pyomo.core import ConcreteModel, ConstraintList, SOSConstraint, Var
+from pyomo.core import Binary, ConcreteModel, ConstraintList, SOSConstraint, Var
 from pyomo.core.expr import LinearExpression, MonomialTermExpression
 from scipy import sparse
 
 from bestsubset.linalg.compression import triangle
 from bestsubset.linalg.observations import Floats
 from bestsubset.presolve.coefficient_bounds import Box
+from bestsubset.presolve.subproblem import Subproblem
 
 Expression = Any  # Pyomo has no common type for variables and expressions
 Variables = Sequence[Any]
@@ -44,20 +46,25 @@ def squares(weights: Floats | float, variables: Variables) -> Expression:
     return sum(weight * variable * variable for weight, variable in pairs if weight)
 
 
-def add_rows(model: ConcreteModel, name: str, rows: Iterable[Expression]) -> None:
-    model.add_component(name, constraints := ConstraintList())
-    for row in rows:
-        constraints.add(row)
-
-
 class Builder:
-    """A model that has its indicators, while a formulation adds the coefficients and the loss."""
+    """A model of the indicators `z`, the size and the rules, to which a formulation adds a loss."""
 
-    def __init__(self, model: ConcreteModel, box: Box) -> None:
-        self.model, self.box = model, box
-        self.subproblem, self.quadratic = box.subproblem, box.subproblem.quadratic
-        by_term = list(model.z.values())
-        self.z = [by_term[owner] for owner in self.subproblem.owners]  # for each column
+    def __init__(self, subproblem: Subproblem, labels: Sequence[Any]) -> None:
+        self.subproblem, self.quadratic = subproblem, subproblem.quadratic
+        self.model = ConcreteModel("best_subset")
+        self.model.z = Var(labels, domain=Binary)
+        z = list(self.model.z.values())
+        self.z = [z[owner] for owner in subproblem.owners]  # for each column
+        self.add_rows("cardinality", [dot(np.ones(len(z)), z) == subproblem.places])
+        limits = finite_limits(subproblem.lower, subproblem.upper)
+        rows = zip(dots(subproblem.rules, z), limits, strict=True)
+        ranged = ((low, body, high) for body, (low, high) in rows if (low, high) != (None, None))
+        self.add_rows("rules", (row for row in ranged if row[1].nargs()))
+
+    def add_loss(self, formulation: str, box: Box) -> Expression:
+        """Add a formulation's variables and rows, and return its excess."""
+        self.box = box
+        return importlib.import_module(f"bestsubset.formulations.{formulation}").formulate(self)
 
     def add_variables(self, name: str, lower: Any, upper: Any) -> Variables:
         limits = finite_limits(lower, upper)
@@ -67,7 +74,9 @@ class Builder:
         return list(self.model.component(name).values())
 
     def add_rows(self, name: str, rows: Iterable[Expression]) -> None:
-        add_rows(self.model, name, rows)
+        self.model.add_component(name, constraints := ConstraintList())
+        for row in rows:
+            constraints.add(row)
 
     def link_by_big_m(self) -> None:
         """β, with lower × z ≤ β ≤ upper × z."""
