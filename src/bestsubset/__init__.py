@@ -24,8 +24,7 @@ _NAMES_BY_MODULE = {
     "studies.simulate": ("simulate",),
     "studies.stability": ("stability",),
     "results": ("Fit", "Predictor", "Result", "load"),
-    "selection.all_subsets": ("all_subsets",),
-    "selection.named_model": ("verify",),
+    "selection.without_search": ("all_subsets", "verify"),
     "selection.pyomo_models": ("export", "formulate"),
     "selection.select": ("select",),
     "tables.table": ("ReadOptions",),
@@ -50,11 +49,11 @@ if TYPE_CHECKING:
     from bestsubset.rules.stated import max_correlation as max_correlation
     from bestsubset.rules.stated import requires as requires
     from bestsubset.rules.stated import together as together
-    from bestsubset.selection.all_subsets import all_subsets as all_subsets
-    from bestsubset.selection.named_model import verify as verify
     from bestsubset.selection.pyomo_models import export as export
     from bestsubset.selection.pyomo_models import formulate as formulate
     from bestsubset.selection.select import select as select
+    from bestsubset.selection.without_search import all_subsets as all_subsets
+    from bestsubset.selection.without_search import verify as verify
     from bestsubset.studies.compare import compare as compare
     from bestsubset.studies.inference import infer as infer
     from bestsubset.studies.simulate import simulate as simulate

@@ -10,8 +10,7 @@ import pytest
 
 from bestsubset.errors import InputError
 from bestsubset.formulations.catalogue import FORMULATIONS
-from bestsubset.formulations.export import export_model
-from bestsubset.formulations.user_model import build_model
+from bestsubset.formulations.user_model import build_model, export_model
 from bestsubset.search.problem import Problem
 from tests.problems import make_problem, random_problem
 from tests.solvers.mip.checks import brute_force, need, with_limits

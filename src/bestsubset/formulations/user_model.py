@@ -1,11 +1,15 @@
-"""The model that users are handed, with its coefficients and objective in their own units."""
+"""The model that users are handed, in their own units, and its LP and MPS files."""
 
 import math
+import re
+import tempfile
 import threading
 from collections.abc import Sequence
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
+import pyomo.environ  # noqa: F401  (registers the writers)
 from pyomo.core import ConcreteModel, Constraint, Expression, Objective, SOSConstraint, Var
 
 from bestsubset.errors import InfeasibleError, InputError
@@ -88,3 +92,38 @@ def _ceiling(problem: Problem, size: int, tight: bool) -> float:
             f"No model of size {size} was found whose coefficients can meet the constraints."
         )
     return max(ceiling, problem.exact_objective)
+
+
+def export_model(model: ConcreteModel, file_format: str) -> tuple[str, dict[str, Any]]:
+    """The text, and a map of the user's names, which stay out of it.
+
+    The map has each indicator's term, and each coefficient as a sum over the file's `beta`.
+    """
+    places = {id(z): place for place, z in enumerate(model.z.values())}
+
+    def label(part: Any) -> str:
+        index = places.get(id(part), part.index())
+        return part.parent_component().local_name + ("" if index is None else f"_{index}")
+
+    with PYOMO_LOCK, tempfile.TemporaryDirectory() as folder:
+        path = Path(folder) / f"model.{file_format}"
+        options = {"skip_objective_sense": True} if file_format == "mps" else {}
+        try:
+            model.write(str(path), io_options={"labeler": label, **options})
+        except OSError as error:
+            place = tempfile.gettempdir()
+            raise InputError(f"Cannot write the model in {place}: {error.strerror}.") from error
+        text = path.read_text()
+    # SCIP reads neither a space inside a power nor a repeated SOS header.
+    text = text.replace(" ^ 2", "^2")
+    head, header, sets = text.partition("\nSOS\n")
+    text = head + header + re.sub(r"^SOS\n", "", sets, flags=re.MULTILINE)
+
+    names = {
+        "indicators": {label(z): term for term, z in model.z.items()},
+        "coefficients": {
+            column: {label(term.args[1]): term.args[0] for term in coefficient.expr.args}
+            for column, coefficient in model.coefficient.items()
+        },
+    }
+    return text, names

@@ -65,9 +65,8 @@ def fit_compressed(compressed: Compressed, columns: Ints) -> LeastSquares:
     """Fit ascending `columns`, which must be among those compressed."""
     data = compressed.data
     places = np.searchsorted(compressed.columns, columns)
-    centred, means = compressed.factor[:, places], compressed.means[places]
     lengths = compressed.reference_lengths[places]
-    scaled = centred / lengths
+    scaled = compressed.factor[:, places] / lengths
     kept, factor, inverse = independent_columns(scaled, compressed.factor[:, -1])
     rank = len(inverse)
     solution = _solve_triangle(factor[:rank, :rank], factor[:rank, -1])
@@ -84,7 +83,7 @@ def fit_compressed(compressed: Compressed, columns: Ints) -> LeastSquares:
         kept=kept,
         identifiable=_identifiable(scaled, kept),
         inverse_factor=inverse_factor,
-        means=means,
+        means=compressed.means[places],
     )
 
 

@@ -102,6 +102,5 @@ class Problem:
 
     def evaluate(self, support: Support) -> Evaluation:
         fit = self.least_squares(support)
-        if self.is_least_squares:
-            return Evaluation(fit.rss, fit.rank)
-        return Evaluation(self.penalised(support).objective, fit.rank)
+        estimate = fit if self.is_least_squares else self.penalised(support)
+        return Evaluation(estimate.objective, fit.rank)

@@ -24,7 +24,7 @@ from bestsubset.selection import remarks
 from bestsubset.selection.claims import Certifier
 from bestsubset.selection.plan import make_plan
 from bestsubset.selection.question import Question, coded_for, make_problem
-from bestsubset.selection.searching import Searcher, Trace, Update, weighing_for
+from bestsubset.selection.searching import Trace, Update, weighing_for
 from bestsubset.solvers import dispatch
 from bestsubset.verifier import Verifier, model_notes, scarcity_notes
 
@@ -105,14 +105,12 @@ class _Selection:
         goal = Goal(plan.sizes, direct, question.nbest)
         self.options = dispatch.resolve(self.problem, options)
         started += load_solver(self.options, deadline, callbacks.notify)
-        self.searcher = Searcher(self.problem, goal, self.options)
-        self.certifier = Certifier(verifier, self.searcher)
+        self.searcher = Certifier(verifier, goal, self.options)
         # The models that a choice is made among: the path's, unless terms differ in width.
-        self.choice = self.certifier
+        self.choice = self.searcher
         if len(plan.sizes) > 1 and (weighing := weighing_for(self.problem, self.criterion)):
             weighed = Goal(plan.sizes, None, question.nbest, weighing)
-            self.choice = Certifier(verifier, Searcher(self.problem, weighed, self.options))
-        self.started = started
+            self.choice = Certifier(verifier, weighed, self.options)
         self.trace = Trace(started, self.criterion, callbacks.progress)
         unasked = self.criterion is not None and question.max_size is None
         if unasked and self._seconds_to_verify() > max(deadline.seconds_left, _SLOW_PATH):
@@ -129,7 +127,7 @@ class _Selection:
             chosen_by, (best, sizes) = "criterion", self._by_criterion(self.criterion)
         else:
             chosen_by, (best, sizes) = "path", self._along_path(self.criterion)
-        path = self.certifier.path(sizes)
+        path = self.searcher.path(sizes)
         if best is None:
             raise self._why_no_model(path)
         by_size = self.criterion is None
@@ -140,14 +138,14 @@ class _Selection:
             candidates=verifier.candidates,
             best=best,
             path=path,
-            contenders=self.choice.path(sizes) if self.choice is not self.certifier else None,
+            contenders=self.choice.path(sizes) if self.choice is not self.searcher else None,
             criterion=self.plan.criterion,
             chosen_by=chosen_by,
             cap=self.plan.cap,
             most_coefficients=self.plan.most_coefficients,
             objective=remarks.objective_name(self.problem),
             solver=self.options.solver,
-            formulation=self.choice.searcher.formulation or self.searcher.formulation,
+            formulation=self.choice.formulation or self.searcher.formulation,
             notes=[
                 *self.plan.notes,
                 *remarks.choice_notes(self.plan, self.problem, best, path),
@@ -157,8 +155,8 @@ class _Selection:
             ],
             advice=self.searcher.obstacle or remarks.advice(self.problem, self.options, best, path),
             interrupted=self.deadline.interrupted.is_set(),
-            seconds=time.monotonic() - self.started,
-            nodes=sum(certifier.searcher.nodes for certifier in {self.certifier, self.choice}),
+            seconds=time.monotonic() - self.trace.started,
+            nodes=sum(searcher.nodes for searcher in {self.searcher, self.choice}),
             trace=self.trace.points,
             options=remarks.keywords_used(verifier.candidates, self.question, self.options),
         )
@@ -167,7 +165,7 @@ class _Selection:
         """The chosen size gets the time first, and the other sizes what is left."""
         deadline, sizes = self.deadline, self.plan.sizes
         share = 1.0 if len(sizes) == 1 else _SHARE_FOR_VALIDATED_SIZE
-        self.choice.searcher.search_sizes([size], deadline.share(share))
+        self.choice.search_sizes([size], deadline.share(share))
         self._fill_in(sizes, deadline)
         return next(iter(self.choice.path([size])), None), sizes
 
@@ -175,12 +173,12 @@ class _Selection:
         self, sizes: tuple[int, ...], deadline: Deadline, late: Stop = Stop.TIME_LIMIT
     ) -> None:
         """The path, and the contenders if there are any."""
-        if self.choice is not self.certifier:
-            self.choice.searcher.search_sizes(sizes, deadline.share(0.5), late)
+        if self.choice is not self.searcher:
+            self.choice.search_sizes(sizes, deadline.share(0.5), late)
         self.searcher.search_sizes(sizes, deadline, late)
-        if self.choice is not self.certifier:
-            self.searcher.share_models(self.choice.searcher)
-            self.choice.searcher.search_sizes(sizes, deadline, late)
+        if self.choice is not self.searcher:
+            self.searcher.share_models(self.choice)
+            self.choice.search_sizes(sizes, deadline, late)
 
     def _by_criterion(self, criterion: Criterion) -> tuple[Fit | None, tuple[int, ...]]:
         searcher, deadline, sizes = self.searcher, self.deadline, self.plan.sizes
@@ -196,8 +194,8 @@ class _Selection:
             reach = max((len(entry.support) for entry in leaders), default=sizes[0])
             sizes = tuple(size for size in sizes if size <= reach + _SIZES_PAST_BEST)
             self._fill_in(sizes, self._briefly(began), Stop.NOT_TRIED)
-        self.certifier.verify(sizes)
-        return self.certifier.by_criterion(criterion), sizes
+        self.searcher.verify(sizes)
+        return self.searcher.best_by_criterion(criterion), sizes
 
     def _briefly(self, began: float) -> Deadline:
         """For what was not asked for: a tenth of the time that the answer took."""
@@ -218,35 +216,35 @@ class _Selection:
 
     def _along_path(self, criterion: Criterion) -> tuple[Fit | None, tuple[int, ...]]:
         """Search ever larger sizes, until not even the fit of all terms would let them win."""
-        certifier, searcher, sizes = self.choice, self.choice.searcher, self.plan.sizes
+        searcher, sizes = self.choice, self.plan.sizes
         began, deadline = time.monotonic(), self.deadline
-        if certifier is not self.certifier:
+        if searcher is not self.searcher:
             deadline = deadline.share(_SHARE_FOR_BEST)
         deviance = self.problem.objective.loss.deviance(searcher.lowest_rss, 0.0, criterion.rows)
         lowest = searcher.lowest_scores(criterion, deviance, sizes)
         done, end = 0, len(sizes) if self.plan.whole_path else self._promising_sizes(criterion)
         while True:
             searcher.search_sizes(sizes[done:end], deadline)
-            done, end, path = end, end + _SIZES_AT_A_TIME, certifier.path(sizes[:end])
-            cutoff = certifier.ranked_on_path(path, criterion).cutoff
+            done, end, path = end, end + _SIZES_AT_A_TIME, searcher.path(sizes[:end])
+            cutoff = searcher.ranked_on_path(path, criterion).cutoff
             could_win = [sizes[i] for i in np.flatnonzero(lowest < cutoff).tolist() if i >= done]
             if not could_win or (deadline.stop and path):
                 break
         searcher.give_up(could_win, deadline)
-        if certifier is not self.certifier:
+        if searcher is not self.searcher:
             whole = self.plan.whole_path
             rest = self.deadline if whole else self._briefly(began)
             self._fill_in(sizes[:done], rest, Stop.TIME_LIMIT if whole else Stop.NOT_TRIED)
-            path = certifier.path(sizes[:done])
+            path = searcher.path(sizes[:done])
         open_sizes = [size for size in sizes[:done] if not searcher.proved(size)] + could_win
-        return certifier.along_path(path, criterion, open_sizes), sizes[:done]
+        return searcher.along_path(path, criterion, open_sizes), sizes[:done]
 
     def _promising_sizes(self, criterion: Criterion) -> int:
         """How many sizes to search first, so that time does not run out below the winner's size."""
-        certifier, sizes, end = self.choice, self.plan.sizes, _SIZES_AT_A_TIME
+        searcher, sizes, end = self.choice, self.plan.sizes, _SIZES_AT_A_TIME
         while True:
-            certifier.searcher.fill(sizes[:end], self.deadline)
-            leaders = certifier.ranked_on_path(certifier.path(sizes[:end]), criterion).top()
+            searcher.fill(sizes[:end], self.deadline)
+            leaders = searcher.ranked_on_path(searcher.path(sizes[:end]), criterion).top()
             reach = max((len(entry.support) for entry in leaders), default=sizes[-1])
             needed = reach + _SIZES_PAST_BEST + 1 - sizes[0]
             if end >= min(needed, len(sizes)) or (self.deadline.stop and leaders):

@@ -6,25 +6,25 @@ from dataclasses import replace
 
 from bestsubset.losses.criteria import Criterion
 from bestsubset.results import Fit
-from bestsubset.search.goal import Entry, Ranking
-from bestsubset.search.interface import Bound, Proof, Status, status_of
+from bestsubset.search.goal import Entry, Goal, Ranking
+from bestsubset.search.interface import Bound, Proof, SolverOptions, Status, status_of
 from bestsubset.search.problem import OPTIMAL_GAP, TIE, Support
 from bestsubset.selection.searching import Searcher
 from bestsubset.verifier import Verifier
 
 
-class Certifier:
+class Certifier(Searcher):
     """A solver's word is not taken: the gap to the verified figure decides what is optimal."""
 
-    def __init__(self, verifier: Verifier, searcher: Searcher) -> None:
-        self.verifier, self.searcher = verifier, searcher
-        self._loss = searcher.problem.objective.loss
+    def __init__(self, verifier: Verifier, goal: Goal, options: SolverOptions) -> None:
+        super().__init__(verifier.problem, goal, options)
+        self.verifier, self._loss = verifier, verifier.problem.objective.loss
         self._fits: dict[Support, Fit] = {}
 
     def verify(self, sizes: Sequence[int]) -> None:
         """Refit, together, the models of these sizes and the criterion's."""
-        self.searcher.check_claims()
-        incumbents = self.searcher.incumbents
+        self.check_claims()
+        incumbents = self.incumbents
         rankings = [*(incumbents.by_size[size] for size in sizes), incumbents.by_criterion]
         claimed = {e.support: e.objective for ranking in rankings for e in ranking.top()}
         new = sorted(claimed.keys() - self._fits.keys(), key=lambda s: (len(s), s))
@@ -34,18 +34,13 @@ class Certifier:
 
     def path(self, sizes: Sequence[int]) -> list[Fit]:
         self.verify(sizes)
-        rankings = self.searcher.incumbents.by_size
-        return [
-            self._with_top([self._at_size(entry) for entry in entries])
-            for size in sizes
-            if (entries := rankings[size].top())
-        ]
+        tops = (self.incumbents.by_size[size].top() for size in sizes)
+        return [self._with_top([self._at_size(entry) for entry in top]) for top in tops if top]
 
-    def by_criterion(self, criterion: Criterion) -> Fit | None:
+    def best_by_criterion(self, criterion: Criterion) -> Fit | None:
         """The criterion's optimum over all models; None if it is undefined for all of them."""
-        ranking, bound = self.searcher.incumbents.by_criterion, self.searcher.by_criterion
-        fits = [self._fits[entry.support] for entry in ranking.top()]
-        ranked = [self._scored(fit, criterion, bound) for fit in fits]
+        bound, leaders = self.by_criterion, self.incumbents.by_criterion.top()
+        ranked = [self._scored(self._fits[entry.support], criterion, bound) for entry in leaders]
         return self._with_top(ranked) if ranked else None
 
     def along_path(
@@ -63,7 +58,7 @@ class Certifier:
         return self._with_top(ranked) if ranked else None
 
     def ranked_on_path(self, path: Sequence[Fit], criterion: Criterion) -> Ranking:
-        ranking = Ranking(self.searcher.goal.nbest)
+        ranking = Ranking(self.goal.nbest)
         previous = math.inf
         for first in path:
             for fit in first.top or [first]:
@@ -76,19 +71,19 @@ class Certifier:
 
     def _score_bound(self, criterion: Criterion, size: int) -> Bound:
         """On the score of the best model of a size that is still open."""
-        searcher, bound = self.searcher, self.searcher.by_size[size]
+        bound = self.by_size[size]
         # A weighed bound has paid the charge for coefficients already.
-        weighed, rss = searcher.goal.weighing is not None, searcher.lowest_rss
+        weighed, rss = self.goal.weighing is not None, self.lowest_rss
         deviances = [self._loss.deviance(rss, each, criterion.rows) for each in (0.0, bound.value)]
-        score = float(searcher.lowest_scores(criterion, deviances[not weighed], [size])[0])
+        score = float(self.lowest_scores(criterion, deviances[not weighed], [size])[0])
         return replace(bound, value=max(score, deviances[1]))
 
     def _at_size(self, entry: Entry) -> Fit:
-        fit, bound = self._fits[entry.support], self.searcher.by_size[len(entry.support)]
-        if fit.objective <= self.searcher.problem.exact_objective:
+        fit, bound = self._fits[entry.support], self.by_size[len(entry.support)]
+        if fit.objective <= self.problem.exact_objective:
             return replace(fit, bound=0.0, gap=0.0, status="optimal")
         value = float(bound.value)
-        if (weighing := self.searcher.goal.weighing) is not None:
+        if (weighing := self.goal.weighing) is not None:
             tying = float(weighing.tying_rss(value, entry.rank, fit.size))
             value = fit.objective if value >= entry.value else tying
         value = min(max(value, 0.0), fit.objective)
@@ -112,9 +107,9 @@ class Certifier:
 
     def _status(self, gap: float, bound: Bound) -> Status:
         proof = Proof.WITHIN_BOX if bound.within_box else Proof.NONE
-        if gap <= max(OPTIMAL_GAP, self.searcher.options.gap):
+        if gap <= max(OPTIMAL_GAP, self.options.gap):
             proof = Proof.OPTIMAL if gap <= OPTIMAL_GAP else Proof.WITHIN_GAP
         return status_of(proof, bound.stop)
 
     def _with_top(self, fits: list[Fit]) -> Fit:
-        return replace(fits[0], top=fits) if self.searcher.goal.nbest > 1 else fits[0]
+        return replace(fits[0], top=fits) if self.goal.nbest > 1 else fits[0]

@@ -9,9 +9,8 @@ from bestsubset.design.candidate_set import CandidateSet
 from bestsubset.errors import InputError, Message
 from bestsubset.files import FilePath, check_writable, replacing, write_text
 from bestsubset.formulations.catalogue import FORMULATIONS
-from bestsubset.formulations.export import export_model
 from bestsubset.formulations.extension import read_back
-from bestsubset.formulations.user_model import build_model
+from bestsubset.formulations.user_model import build_model, export_model
 from bestsubset.results import Result
 from bestsubset.search.deadline import Deadline
 from bestsubset.search.interface import SolverOptions

@@ -211,7 +211,7 @@ class Trace:
         self, started: float, criterion: Criterion | None, show: Callable[[Update], None] | None
     ) -> None:
         self.points: list[Update] = []
-        self._started, self._criterion, self._show = started, criterion, show
+        self.started, self._criterion, self._show = started, criterion, show
         self._spacing = 0.0
         self._lock = threading.Lock()
 
@@ -226,7 +226,7 @@ class Trace:
                 float(self._criterion.value_of_score(score)) for score in (incumbent, bound)
             )
             gap = abs(incumbent - bound)
-        update = Update(time.monotonic() - self._started, progress.size, incumbent, bound, gap)
+        update = Update(time.monotonic() - self.started, progress.size, incumbent, bound, gap)
         with self._lock:
             if not self.points or update.seconds - self.points[-1].seconds >= self._spacing:
                 self.points.append(update)
@@ -237,4 +237,4 @@ class Trace:
                 self._show(update)
 
     def finish(self, size: int | None, incumbent: float, bound: float, gap: float) -> None:
-        self.points.append(Update(time.monotonic() - self._started, size, incumbent, bound, gap))
+        self.points.append(Update(time.monotonic() - self.started, size, incumbent, bound, gap))

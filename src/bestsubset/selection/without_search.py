@@ -1,25 +1,67 @@
-"""bestsubset.all_subsets: the table of all possible regressions."""
+"""Fits that need no search: `verify` for one named subset, and `all_subsets` for every one."""
 
-from collections.abc import Iterator
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from bestsubset.errors import InputError, Message
+from bestsubset.design.candidate_set import CandidateSet
+from bestsubset.errors import InfeasibleError, InputError, Message
 from bestsubset.linalg.blas import blas_threads
 from bestsubset.linalg.compression import Compressed, compress
 from bestsubset.linalg.least_squares import fit_compressed
 from bestsubset.linalg.observations import ALIASING, Flags, Floats, Ints
+from bestsubset.results import Fit
+from bestsubset.results.fit import AFTER_SELECTION
 from bestsubset.rules.linear_rules import LinearRules
 from bestsubset.selection.plan import check_size
-from bestsubset.selection.question import Question, as_candidates
-from bestsubset.verifier import Verifier
+from bestsubset.selection.question import Question, as_candidates, posed
+from bestsubset.verifier import Verifier, model_notes, model_tests, nested_test
 
 MOST_MODELS = 2**20
 MOST_CELLS = 2**25  # of models × their size, and of terms × rules
 _CELLS_PER_BATCH = 1 << 20
 _NEARLY_EXACT = 1e-8  # of the total sum of squares
+
+
+def verify(
+    data: Any,
+    response: Any = None,
+    terms: Sequence[str] | None = None,
+    *,
+    against: Sequence[str] | None = None,
+    level: float = 0.95,
+    **keywords: Any,
+) -> Fit:
+    """The refit, criteria and tests of any subset, and the rules that it breaks.
+
+    Call it as `verify(table, response, terms)` or `verify(candidates, terms)`. `against` names the
+    terms of a smaller, nested model for an F test; `level` is the intervals' confidence.
+    `keywords` are those of `CandidateSet`, and `variance`, `ridge`, `loss`, `bounds` and
+    `constraints`.
+    """
+    if terms is None and (isinstance(data, CandidateSet) or keywords.get("formula")):
+        response, terms = None, response
+    if terms is None:
+        raise InputError("Name the terms to fit: a list, which is empty for the intercept alone.")
+    variance = keywords.pop("variance", None)
+    candidates, _, problem = posed(data, response, keywords, variance=variance)
+    verifier = Verifier(candidates, problem, variance)
+    support = candidates.support_of(terms)
+    with blas_threads(candidates.data):
+        (fit,) = verifier.fits([support])
+        if math.isinf(fit.objective):
+            raise InfeasibleError("No coefficients of these terms meet the constraints.")
+        tests = model_tests(verifier, support, level)
+        if against is not None:
+            tests["nested"] = nested_test(verifier, candidates.support_of(against), support)
+        notes = [*model_notes(verifier, fit), AFTER_SELECTION]
+    if fit.least_squares is not None:
+        notes.append("The tests are those of the least-squares refit.")
+    return replace(fit, tests=tests, notes=notes)
 
 
 def all_subsets(
