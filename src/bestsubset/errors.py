@@ -4,7 +4,7 @@ A message is a full sentence, unless it starts with a keyword, and names its cau
 """
 
 from collections.abc import Iterable
-from typing import Any
+from typing import Any, Self
 
 _LONGEST_QUOTE = 60
 _READ_OPTIONS = ("sep", "decimal", "encoding", "na", "sheet", "skip_rows", "header")
@@ -15,6 +15,11 @@ class BestSubsetError(Exception):
 
     def __init__(self, text: str = "", *values: Any) -> None:
         super().__init__(Message(text, *values) if values else text)
+
+    @classmethod
+    def of(cls, template: str) -> Self:
+        """For a template that has keywords, but no values."""
+        return cls(Message(template))
 
 
 class InputError(BestSubsetError, ValueError):

@@ -13,7 +13,7 @@ import numpy as np
 from bestsubset.baselines.group_lasso import group_lasso_path
 from bestsubset.baselines.refusals import refuse_rules, refuse_search_keywords
 from bestsubset.design.candidate_set import CandidateSet
-from bestsubset.errors import InputError, Message
+from bestsubset.errors import InputError
 from bestsubset.heuristics.updating_fit import Basis, Fitter
 from bestsubset.keywords import check_switch
 from bestsubset.linalg.blas import blas_threads
@@ -68,9 +68,7 @@ def lasso(
         if not isinstance(penalty, numbers.Real) or not 0 < penalty < math.inf:
             raise InputError("`penalty` must be a positive number, not {!r}.", penalty)
         if not relaxed and (cv is not None or one_se):
-            raise InputError(
-                Message("Give `penalty`, or `cv` and `one_se` to choose it, not both.")
-            )
+            raise InputError.of("Give `penalty`, or `cv` and `one_se` to choose it, not both.")
     candidates = as_candidates(data, response, candidate_keywords)
     relaxed = check_switch("relaxed", relaxed)
     question, options = Question(max_size=max_size, cv=cv, one_se=one_se), solver_options(seed=seed)

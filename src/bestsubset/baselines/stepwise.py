@@ -11,7 +11,7 @@ import numpy as np
 from bestsubset.baselines.refusals import refuse_rules, refuse_search_keywords
 from bestsubset.baselines.walk import Levels, Step, Walk, run_on, settle, top_down
 from bestsubset.design.candidate_set import CandidateSet
-from bestsubset.errors import InputError, Message
+from bestsubset.errors import InputError
 from bestsubset.keywords import check_share
 from bestsubset.linalg.blas import blas_threads
 from bestsubset.losses.criteria import CRITERIA, Criterion
@@ -78,11 +78,9 @@ def stepwise(
         raise InputError("`criterion` must be one of {} or p, not {!r}.", choices, criterion)
     by_p = criterion == "p" or alpha_enter is not None or alpha_remove is not None
     if by_p and (criterion not in (None, "p") or cv is not None or one_se):
-        raise InputError(
-            Message(
-                "`alpha_enter` and `alpha_remove` go with `criterion='p'`, and `cv` with "
-                "`criterion='cv'`."
-            )
+        raise InputError.of(
+            "`alpha_enter` and `alpha_remove` go with `criterion='p'`, and `cv` with "
+            "`criterion='cv'`."
         )
     levels = _levels(alpha_enter, alpha_remove) if by_p else None
     question = Question(size, max_size, None if by_p else criterion, variance, cv, one_se)

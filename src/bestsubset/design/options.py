@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, fields
 from numbers import Real
 from typing import Any, Literal
 
-from bestsubset.errors import InputError, Message
+from bestsubset.errors import InputError
 from bestsubset.keywords import check_count, check_switch, unknown
 from bestsubset.rules.stated import Rule, names_of, read_rules
 
@@ -44,13 +44,13 @@ class CandidateOptions:
 
     def __post_init__(self) -> None:
         if not isinstance(self.formula, str | None):
-            raise InputError(Message("`formula` must be text, such as 'y ~ a + b'."))
+            raise InputError.of("`formula` must be text, such as 'y ~ a + b'.")
         if self.hierarchy not in HIERARCHIES:
             raise unknown(str(self.hierarchy), HIERARCHIES, "hierarchy")
         for name in ("split_factors", "intercept", "keep_codes"):
             check_switch(name, getattr(self, name))
         if not isinstance(self.reference, Mapping):
-            raise InputError(Message("`reference` must map each factor to its reference level."))
+            raise InputError.of("`reference` must map each factor to its reference level.")
         if not isinstance(self.max_dropped, Real) or not 0 <= self.max_dropped <= 1:
             raise InputError("`max_dropped` must be between 0 and 1, not {!r}.", self.max_dropped)
         for name in set(self.include) & set(self.exclude):

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from numbers import Real
 from typing import Any, Literal
 
-from bestsubset.errors import InputError, Message, joined, keyword
+from bestsubset.errors import InputError, joined, keyword
 from bestsubset.files import FilePath, read_record
 from bestsubset.keywords import check_count, unknown
 
@@ -42,7 +42,7 @@ class Rule:
 def requires(term: str, needed: Names) -> Rule:
     """`term` may be in a model only with `needed`: one term, or all of several."""
     if len(names_of(term, "requires")) != 1:
-        raise InputError(Message("`requires` takes one term, and then the terms that it needs."))
+        raise InputError.of("`requires` takes one term, and then the terms that it needs.")
     return Rule("requires", (*names_of(term, "requires"), *_some(needed, "requires")))
 
 
@@ -50,7 +50,7 @@ def together(terms: Names) -> Rule:
     """A model has all of these terms or none."""
     names = _some(terms, "together")
     if len(names) < 2:
-        raise InputError(Message("`together` needs two or more terms."))
+        raise InputError.of("`together` needs two or more terms.")
     return Rule("together", names)
 
 
@@ -67,13 +67,11 @@ def at_least(count: int, terms: Names) -> Rule:
 def budget(limit: float, costs: Mapping[str, float]) -> Rule:
     """The costs of a model's terms add up to no more than `limit`. Terms not named are free."""
     if not hasattr(costs, "items") or not len(costs):
-        raise InputError(
-            Message("`budget` takes a limit, and then a mapping from terms to their costs.")
-        )
+        raise InputError.of("`budget` takes a limit, and then a mapping from terms to their costs.")
     amounts = tuple(_amount(cost, f"The cost of {term!r}") for term, cost in costs.items())
     names = names_of(costs.keys(), "budget")
     if len(names) < len(amounts):
-        raise InputError(Message("`budget` gives a term two costs."))
+        raise InputError.of("`budget` gives a term two costs.")
     return Rule("budget", names, _amount(limit, "A budget"), amounts)
 
 

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from bestsubset.design.candidate_set import CandidateSet
-from bestsubset.errors import InputError, Message
+from bestsubset.errors import InputError
 from bestsubset.files import FilePath, check_writable, replacing, write_text
 from bestsubset.formulations.catalogue import FORMULATIONS
 from bestsubset.formulations.extension import read_back
@@ -94,7 +94,7 @@ def _stated(
     data: Any, response: Any, size: int, keywords: dict[str, Any]
 ) -> tuple[CandidateSet, Question, Problem]:
     if size is None:
-        raise InputError(Message("A mixed-integer model is for one size: give `size`."))
+        raise InputError.of("A mixed-integer model is for one size: give `size`.")
     candidates, question, problem = posed(data, response, keywords, size=size)
     check_size(size, len(candidates.terms))
     candidates.permitted_sizes([size])

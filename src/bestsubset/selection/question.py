@@ -46,9 +46,7 @@ class Question:
             if getattr(self, name) is not None:
                 check_whole(name, getattr(self, name), least)
         if self.size is not None and self.max_size is not None:
-            raise InputError(
-                Message("Give `size` (exactly k terms) or `max_size` (up to k), not both.")
-            )
+            raise InputError.of("Give `size` (exactly k terms) or `max_size` (up to k), not both.")
         check_whole("nbest", self.nbest, 1)
         if self.nbest > MOST_NBEST:
             raise InputError(
@@ -86,9 +84,7 @@ class Question:
         if not values or not all(_is_real(value) and value >= 0 for value in values):
             raise InputError("`ridge` must be a number, 0 or more, not {!r}.", self.ridge)
         if len(values) > 1 and self.criterion != "cv":
-            raise InputError(
-                Message("Only `criterion='cv'` can choose among several values of `ridge`.")
-            )
+            raise InputError.of("Only `criterion='cv'` can choose among several values of `ridge`.")
         if any(values) and not loss.takes_ridge:
             raise InputError(
                 "`ridge` needs squared loss: it cannot go with `loss={!r}`.", loss.name
@@ -116,7 +112,7 @@ def solver_options(**keywords: Any) -> SolverOptions:
     if not isinstance(options.solver, str):
         raise InputError("`solver` must be a name, such as 'highs', not {!r}.", options.solver)
     if not isinstance(options.solver_options, Mapping):
-        raise InputError(Message("`solver_options` must be a dict, such as {{'presolve': 'off'}}."))
+        raise InputError.of("`solver_options` must be a dict, such as {{'presolve': 'off'}}.")
     return options
 
 
@@ -185,9 +181,7 @@ def _coefficient_bounds(
     if bounds is None:
         return None
     if not isinstance(bounds, Mapping):
-        raise InputError(
-            Message("`bounds` must map terms to (low, high), as in {{'age': (0, None)}}.")
-        )
+        raise InputError.of("`bounds` must map terms to (low, high), as in {{'age': (0, None)}}.")
     upper = np.full(candidates.data.x.shape[1], np.inf)
     lower = -upper
     for name, interval in bounds.items():

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from dataclasses import replace
 
-from bestsubset.errors import InputError, Message
+from bestsubset.errors import InputError
 from bestsubset.losses.squared import QUADRATIC
 from bestsubset.search.interface import Outcome, Search, SolverOptions
 from bestsubset.search.problem import Problem
@@ -14,8 +14,8 @@ BUILT_IN = QUADRATIC  # what the built-in search's bounds hold for
 def resolve(problem: Problem, options: SolverOptions) -> SolverOptions:
     """The options with their solver named. A pairing that cannot work is refused here."""
     if options.solver == "auto" and options.solver_options:
-        raise InputError(
-            Message("`solver_options` belong to one solver: name it, as in `solver='highs'`.")
+        raise InputError.of(
+            "`solver_options` belong to one solver: name it, as in `solver='highs'`."
         )
     obstacle = BUILT_IN.obstacle(problem.objective) or (options.formulation and "formulation")
     if options.solver in ("auto", "bnb") and not obstacle:

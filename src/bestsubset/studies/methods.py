@@ -9,7 +9,7 @@ from bestsubset.baselines.lasso import lasso
 from bestsubset.baselines.stepwise import METHODS as DIRECTIONS
 from bestsubset.baselines.stepwise import stepwise
 from bestsubset.design.candidate_set import CandidateSet
-from bestsubset.errors import InputError, Message
+from bestsubset.errors import InputError
 from bestsubset.losses import SQUARED
 from bestsubset.results import Result
 from bestsubset.results.records import Record
@@ -38,12 +38,12 @@ class Selector:
         question = Question(**take_keywords(keywords, (f.name for f in fields(Question))))
         options = solver_options(**take_keywords(keywords, (f.name for f in fields(SolverOptions))))
         if question.nbest > 1:
-            raise InputError(
-                Message("`nbest` belongs to select: a study follows one model of each method.")
+            raise InputError.of(
+                "`nbest` belongs to select: a study follows one model of each method."
             )
         if question.sample_size is not None:
-            raise InputError(
-                Message("`sample_size` is for all rows, and a study selects on parts of them.")
+            raise InputError.of(
+                "`sample_size` is for all rows, and a study selects on parts of them."
             )
         return cls(question, workers.shared(options))
 
@@ -71,9 +71,7 @@ class Selector:
             common |= {"criterion": question.criterion, "variance": question.variance}
             return stepwise(candidates, direction=method, size=question.size, **common)
         if question.size is not None:
-            raise InputError(
-                Message("The lasso cannot be held to an exact size; it takes `max_size`.")
-            )
+            raise InputError.of("The lasso cannot be held to an exact size; it takes `max_size`.")
         return lasso(candidates, relaxed=method == "relaxed_lasso", **common)
 
     def keywords(self, candidates: CandidateSet) -> dict[str, Any]:

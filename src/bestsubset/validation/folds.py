@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from bestsubset.design.candidate_set import CandidateSet
-from bestsubset.errors import InputError, Message
+from bestsubset.errors import InputError
 from bestsubset.linalg.observations import Ints
 
 DEFAULT_FOLDS = 10
@@ -83,10 +83,10 @@ def _users_folds(candidates: CandidateSet, cv: Any) -> Folds:
             error,
         ) from error
     if any(len(np.intersect1d(*split)) for split in splits):
-        raise InputError(Message("`cv` holds out rows that the same split also trains on."))
+        raise InputError.of("`cv` holds out rows that the same split also trains on.")
     splits = [split for split in splits if len(split[1])]
     if not splits:
-        raise InputError(Message("`cv` gave no split that holds out a usable row."))
+        raise InputError.of("`cv` gave no split that holds out a usable row.")
     training, held_out = map(list, zip(*splits, strict=True))
     return Folds(f"the {len(splits)} splits given", len(used), held_out, training)
 

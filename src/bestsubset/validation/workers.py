@@ -8,7 +8,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from typing import Any, TypeVar
 
-from bestsubset.errors import InputError, Message, how_to_install
+from bestsubset.errors import InputError, how_to_install
 from bestsubset.keywords import check_callback, check_whole
 from bestsubset.search.interface import SolverOptions
 
@@ -33,8 +33,8 @@ class Workers:
         if self.scheduler is not None and not isinstance(self.scheduler, str):
             raise InputError("`scheduler` must be an address, not {!r}.", self.scheduler)
         if self.scheduler is not None and self.jobs != 1:
-            raise InputError(
-                Message("Give `jobs` (this machine) or `scheduler` (a Dask cluster), not both.")
+            raise InputError.of(
+                "Give `jobs` (this machine) or `scheduler` (a Dask cluster), not both."
             )
 
     @property

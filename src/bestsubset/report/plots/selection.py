@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Literal
 import numpy as np
 from scipy.special import ndtri
 
-from bestsubset.errors import InputError, Message
+from bestsubset.errors import InputError
 from bestsubset.linalg.observations import Floats
 from bestsubset.losses.criteria import CRITERIA
 from bestsubset.report.models import LABELS, is_open
@@ -188,9 +188,7 @@ def _scatter(ax: Axes, x: np.ndarray, y: np.ndarray) -> None:
 def validation(result: Result, ax: Axes) -> None:
     """One curve for each value of ridge or of the relaxation, with a band on the chosen one."""
     if "validation" not in result.details:
-        raise InputError(
-            Message("This result has no validation curve: select with `criterion='cv'`.")
-        )
+        raise InputError.of("This result has no validation curve: select with `criterion='cv'`.")
     found = result.details["validation"]
     along, chosen, lowest = found["parameter"], found["chosen"], found["minimum"]
     other: Literal["ridge", "relaxation"] = "ridge" if along == "size" else "relaxation"
