@@ -13,10 +13,10 @@ import pytest
 from matplotlib.figure import Figure
 
 import bestsubset as bs
+from bestsubset.report import plots
+from bestsubset.report.canvas import draw
 from bestsubset.report.html import as_page
 from bestsubset.report.plain import as_csv
-from bestsubset.report.plots import selection as plots
-from bestsubset.report.plots.canvas import draw
 from bestsubset.report.text import body
 
 NAMES = ["=1+1", "[red]", "<b>x</b>", r"$\frac$", "\x1b[2J", ":smile:", "{{ 7 }}", "年齢"]

@@ -76,17 +76,14 @@ def lasso(
     refuse_rules("The lasso", candidates)
     # The penalty is on each term's own contribution, which must not depend on reference levels.
     candidates = candidates.reference_free()
-    relaxations = RELAXATIONS if relaxed else (1.0,)
     with blas_threads(candidates.data):
         verifier = Verifier(candidates)
-        fitter = Lasso(verifier.problem)
-        largest = fitter.largest_penalty or 1.0
-        shares = penalty_shares(verifier.problem)
+        fitter = Lasso(verifier.problem, relaxed)
+        largest, shares, relaxations = fitter.largest_penalty, fitter.shares, fitter.relaxations
         if penalty is not None:
-            share = penalty / largest
-            shares = np.append(shares[shares > share], share)
-        models, rough = fitter.models(shares, relaxations)
-        rows = {setting: row for row, setting in enumerate(_settings(shares, relaxations))}
+            shares = np.append(shares[shares > penalty / largest], penalty / largest)
+        models, rough = fitter.models(shares)
+        rows = {setting: row for row, setting in enumerate(fitter.settings(shares))}
 
         def describe(setting: Setting) -> Tuning:
             size = len(models.supports[rows[setting]])
@@ -101,7 +98,7 @@ def lasso(
         chosen, validation = eligible[0], Details()
         if penalty is None or relaxed:
             folds = make_folds(candidates, cv, options.seed)
-            train = partial(_train, shares, relaxations)
+            train = partial(_train, shares, relaxed)
             chosen, validation["validation"] = cross_validate(
                 candidates,
                 train,
@@ -133,17 +130,10 @@ def lasso(
     )
 
 
-def _settings(shares: Floats, relaxations: Sequence[float]) -> list[Setting]:
-    """Negated, so that the most shrunken sorts first."""
-    return [(-share, -relaxation) for share in shares.tolist() for relaxation in relaxations]
-
-
-def _train(
-    shares: Floats, relaxations: Sequence[float], training: CandidateSet, _: Deadline
-) -> list[Trained]:
+def _train(shares: Floats, relaxed: bool, training: CandidateSet, _: Deadline) -> list[Trained]:
     """The penalties are shares of this fold's own largest, so not even the grid sees other rows."""
-    models, _rough = Lasso(make_problem(training, Question())).models(shares, relaxations)
-    return [Trained(training, models, _settings(shares, relaxations))]
+    fitter = Lasso(make_problem(training, Question()), relaxed)
+    return [Trained(training, fitter.models(shares)[0], fitter.settings(shares))]
 
 
 def _fits(
@@ -166,20 +156,14 @@ def _fits(
     return path[place], path
 
 
-def penalty_shares(problem: Problem) -> Floats:
-    """Of the least penalty that keeps every term out; glmnet's range."""
-    rows, width = problem.data.x.shape
-    return np.geomspace(1, 1e-4 if rows > width else 1e-2, PENALTIES)
-
-
 class Lasso:
     """Minimises ½|y − Σ X_t β_t|² + λ Σ √rank_t |β_t| over orthonormal terms X_t.
 
     Forced terms carry no penalty, so they are projected out of the others and the response.
     """
 
-    def __init__(self, problem: Problem) -> None:
-        self.problem = problem
+    def __init__(self, problem: Problem, relaxed: bool) -> None:
+        self.problem, self.relaxations = problem, RELAXATIONS if relaxed else (1.0,)
         self.design = design = Fitter(problem)
         standard = problem.standard
         self._forced = design.fit(problem.rules.forced)
@@ -193,24 +177,24 @@ class Lasso:
             self._x -= vectors.T @ (vectors @ self._x)
         pull = np.bincount(problem.owners[free], (self._y @ self._x) ** 2, problem.terms)
         self._largest = float(np.sqrt(pull[self._terms] / self._widths).max(initial=0.0))
+        self.is_grouped, data = len(self._terms) < len(self._columns), problem.data
+        # In the units of glmnet and scikit-learn, for columns of variance 1.
+        unit = float(np.sqrt(data.total / (data.rows * data.mean_weight)))
+        self.largest_penalty = self._largest * unit or 1.0
+        # Of the least penalty that keeps every term out; glmnet's range.
+        self.shares = np.geomspace(1, 1e-4 if len(data.x) > data.x.shape[1] else 1e-2, PENALTIES)
 
-    @property
-    def is_grouped(self) -> bool:
-        return len(self._terms) < len(self._columns)
+    def settings(self, shares: Floats) -> list[Setting]:
+        """One for each of `models`. Negated, so that the most shrunken sorts first."""
+        return [(-share, -blend) for share in shares.tolist() for blend in self.relaxations]
 
-    @property
-    def largest_penalty(self) -> float:
-        """In the units of glmnet and scikit-learn, for columns of variance 1."""
-        data = self.problem.data
-        return self._largest * float(np.sqrt(data.total / (data.rows * data.mean_weight)))
-
-    def models(self, shares: Floats, relaxations: Sequence[float]) -> tuple[ModelPath, list[bool]]:
+    def models(self, shares: Floats) -> tuple[ModelPath, list[bool]]:
         """A model for each relaxation of each of these falling shares of the largest penalty; and
         for each penalty, whether the solver stopped short of the optimum.
 
         A model is relaxation × the lasso + (1 − relaxation) × least squares on the lasso's terms.
         """
-        problem, forced = self.problem, self._forced
+        problem, forced, relaxations = self.problem, self._forced, self.relaxations
         shrunken, rough = self._solve(shares)
         active = shrunken != 0
         entered = active.any(axis=0)

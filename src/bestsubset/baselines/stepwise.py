@@ -37,6 +37,7 @@ METHODS = {
     "top_down": "top-down selection",
 }
 _LONGEST_PATH = 100  # larger models on the way down appear among the steps, but are not refitted
+_AT_THE_CAP = "The chosen model is at the cap of {} terms: a larger one may win."
 _NOT_TESTS = "The F tests of the steps guide the search. They are not valid tests of the terms."
 
 
@@ -114,9 +115,7 @@ def stepwise(
         notes = [*plan.notes, *model_notes(verifier, best), *scarcity_notes(verifier), _NOT_TESTS]
     sized = len(plan.sizes) == 1
     if best.size == plan.cap and not sized:
-        notes.insert(
-            0, f"The chosen model is at the cap of {best.size} terms: a larger one may win."
-        )
+        notes.insert(0, _AT_THE_CAP.format(best.size))
     if levels:
         used.update(criterion="p", alpha_enter=levels.enter, alpha_remove=levels.remove)
     return StepwiseResult(
@@ -228,10 +227,8 @@ def _walk(
         )
     if isinstance(judge, Levels) and question.size is None:
         return walk, rest
-    scores = [walk.score(step, criterion) for step in steps]
-    return walk, next(
-        s for s, score in zip(steps, scores, strict=True) if score <= min(scores) * (1 + TIE)
-    )
+    lowest_score = min(walk.score(step, criterion) for step in steps)
+    return walk, next(s for s in steps if walk.score(s, criterion) <= lowest_score * (1 + TIE))
 
 
 def _fits(verifier: Verifier, walk: Walk, chosen: Step, cap: int | None) -> tuple[Fit, list[Fit]]:

@@ -80,10 +80,10 @@ class Walk:
         gains = fit.gains()
         rss, rank = self._rss(fit.loss - gains.loss[terms]), fit.rank + gains.rank[terms]
         if isinstance(self.judge, Levels):
-            order = self._log_p(self._rss(fit.loss), fit.rank, rss, rank)
+            order = log_p(rss / self._rss(fit.loss), rank - fit.rank, self.problem.data.rows - rank)
         else:
             order = self._order(rss, rank, self.size + 1)
-        return self.adding(int(terms[_leaders(order, rss)[0]]))
+        return self.moving(int(terms[_leaders(order, rss)[0]]))
 
     def removal(self) -> Move | None:
         """The best term to drop; of equals, the last."""
@@ -95,18 +95,21 @@ class Walk:
         costs = fit.costs()
         rss, rank = self._rss(fit.loss + costs.loss[places]), fit.rank - costs.rank[places]
         if isinstance(self.judge, Levels):
-            order = -self._log_p(rss, rank, self._rss(fit.loss), fit.rank)
+            df_residual = np.asarray(self.problem.data.rows - fit.rank)
+            order = -log_p(self._rss(fit.loss) / rss, fit.rank - rank, df_residual)
         else:
             order = self._order(rss, rank, self.size - 1)
-        return self.dropping(fit.support[places[_leaders(order, rss)[-1]]])
+        return self.moving(fit.support[places[_leaders(order, rss)[-1]]])
 
-    def adding(self, term: int) -> Move:
-        fit = self.fit.plus(term)
-        return Move(fit, self._step("add", term, fit, self._test(self.fit, fit)))
-
-    def dropping(self, term: int) -> Move:
-        fit = self.fit.minus(term)
-        return Move(fit, self._step("drop", term, fit, self._test(fit, self.fit)))
+    def moving(self, term: int) -> Move:
+        """Drops the term if it is in the model, and adds it if not."""
+        data, leaves = self.problem.data, term in self.fit.support
+        fit = self.fit.minus(term) if leaves else self.fit.plus(term)
+        small, large = (fit, self.fit) if leaves else (self.fit, fit)
+        test = f_test(
+            small.loss * data.total, small.rank, large.loss * data.total, large.rank, data
+        )
+        return Move(fit, self._step("drop" if leaves else "add", term, fit, test))
 
     def is_worthwhile(self, move: Move) -> bool:
         """By the judge. A model that was visited before never is, so no walk can loop."""
@@ -154,21 +157,9 @@ class Walk:
     def _rss(self, loss: Floats | float) -> Floats:
         return np.maximum(loss * self.problem.data.total, self.problem.data.exact_rss)
 
-    def _test(self, small: UpdatingFit, large: UpdatingFit) -> FTest:
-        data = self.problem.data
-        return f_test(
-            small.loss * data.total, small.rank, large.loss * data.total, large.rank, data
-        )
-
     def _step(self, action: Action, term: int | None, fit: UpdatingFit, test: FTest | None) -> Step:
         rss, permitted = fit.loss * self.problem.data.total, not self._violations.of(fit.terms)
         return Step(action, term, fit.support, rss, fit.rank, test, permitted)
-
-    def _log_p(
-        self, rss_small: Floats, rank_small: Ints | int, rss_large: Floats, rank_large: Ints | int
-    ) -> Floats:
-        df = np.subtract(rank_large, rank_small)
-        return log_p(rss_large / rss_small, df, self.problem.data.rows - np.asarray(rank_large))
 
 
 def log_p(ratio: Floats, df: Ints, df_residual: Ints) -> Floats:
@@ -245,25 +236,17 @@ def top_down(problem: Problem, level: float) -> Walk:
     alpha, forced = 1 - level, set(problem.rules.forced.tolist())
     walk = Walk(problem, Levels(alpha, alpha), full=True)
     # Terms that stand in for each other have no test, and would all be lost.
-    walk.take_while(_redundant(walk))
+    while spare := set(walk.fit.terms[walk.fit.costs().rank == 0].tolist()) - forced:
+        walk.take(walk.moving(max(spare)))
     full, costs = walk.steps[-1], walk.fit.costs()
     for term, loss, rank in zip(full.support, costs.loss, costs.rank, strict=True):
         rss = full.rss + loss * problem.data.total
         test = f_test(rss, full.rank - rank, full.rss, full.rank, problem.data)
         if term not in forced and not test.p < alpha:
-            move = walk.dropping(term)
+            move = walk.moving(term)
             walk.take(Move(move.fit, move.step._replace(test=test)))
     if walk.size == len(forced) and (alone := walk.addition()) is not None:
         assert alone.step.test is not None
         if alone.step.test.p < alpha:
             walk.take(alone)
     return walk
-
-
-def _redundant(walk: Walk) -> Callable[[], Move | None]:
-    def propose() -> Move | None:
-        ranks, forced = walk.fit.costs().rank, walk.problem.rules.forced
-        spare = [term for term in walk.fit.terms[ranks == 0].tolist() if term not in forced]
-        return walk.dropping(spare[-1]) if spare else None
-
-    return propose

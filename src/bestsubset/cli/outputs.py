@@ -95,7 +95,7 @@ class Outputs:
             command = shlex.join(["bestsubset", *click.get_current_context().obj])
             yield lambda: write_text(report, as_page(result, command))
         if (plot := self.plot) is not None:
-            from bestsubset.report.plots.canvas import save
+            from bestsubset.report.canvas import save
 
             yield lambda: save(result.main_picture(), plot)
 

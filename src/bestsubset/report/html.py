@@ -12,9 +12,9 @@ from markupsafe import Markup, escape
 
 from bestsubset.errors import in_flags
 from bestsubset.report.candidate_set import statement, term_section
+from bestsubset.report.canvas import as_svg
 from bestsubset.report.document import Document, abridged
 from bestsubset.report.plain import visible
-from bestsubset.report.plots.canvas import as_svg
 
 if TYPE_CHECKING:
     from bestsubset.results.records import Reported
@@ -36,16 +36,11 @@ def as_page(result: Reported, command: str | None = None) -> str:
     template = _templates(command is not None).get_template("page.html")
     return template.render(
         document=document,
-        evidence=[
-            *document.coefficients,
-            *(s for s in document.evidence if s not in document.coefficients),
-        ],
         candidate_set=[statement(stated), term_section(stated)] if stated else [],
         pictures={
             name: base64.b64encode(as_svg(panels)).decode()
             for name, panels in result.pictures().items()
         },
-        caveats=document.caveats,
         command=command,
         options={name: json.dumps(value, ensure_ascii=False) for name, value in options.items()},
         versions=record["versions"],

@@ -6,16 +6,7 @@ from collections.abc import Collection, Sequence
 from typing import TYPE_CHECKING
 
 from bestsubset.report.document import Column, Document, Paragraph, Section, table_of
-from bestsubset.report.plain import (
-    aligned,
-    counted,
-    fixed,
-    is_finite,
-    listed,
-    number,
-    p_value,
-    percent,
-)
+from bestsubset.report.plain import aligned, counted, fixed, is_finite, listed, number, percent
 
 if TYPE_CHECKING:
     from bestsubset.results.fit import Fit
@@ -51,6 +42,10 @@ def figure(name: str, value: float | None) -> str:
     return number(value, 7) if name == "rss" else fixed(value, 2)
 
 
+def p_value(value: float | None) -> str:
+    return "<1e-16" if value is not None and value < 1e-16 else number(value, 3)
+
+
 def figure_column(name: str, values: Sequence[float | None]) -> Column:
     cells = aligned(values, 7) if name == "rss" else [figure(name, value) for value in values]
     return Column("adj R²" if name == "adj_r2" else LABELS[name], cells)
@@ -59,12 +54,8 @@ def figure_column(name: str, values: Sequence[float | None]) -> Column:
 def figures(model: Fit, names: Sequence[str]) -> Paragraph:
     known = {name: value for name in names if (value := getattr(model, name, None)) is not None}
     text = ", ".join(f"{LABELS[name]} {figure(name, value)}" for name, value in known.items())
-    lead = (
-        "Fit (R² and RSS are of the least-squares refit):"
-        if model.least_squares is not None
-        else "Fit:"
-    )
-    return Paragraph(text, lead, breaks=AFTER_COMMAS)
+    refit = " (R² and RSS are of the least-squares refit)" * (model.least_squares is not None)
+    return Paragraph(text, f"Fit{refit}:", breaks=AFTER_COMMAS)
 
 
 def terms_of(terms: Sequence[str], forced: Sequence[str] = ()) -> str:
@@ -116,11 +107,8 @@ def coefficient_section(model: Fit, forced: Collection[str] = ()) -> Section:
 
 def beyond_the_equation(model: Fit, forced: Collection[str] = ()) -> list[Section]:
     """The table of coefficients, where the equation does not hold all of it."""
-    return (
-        []
-        if equation(model) and model.least_squares is None
-        else [coefficient_section(model, forced)]
-    )
+    said = equation(model) and model.least_squares is None
+    return [] if said else [coefficient_section(model, forced)]
 
 
 def test_sections(tests: Tests) -> list[Section]:
@@ -164,9 +152,8 @@ def describe_fit(model: Fit) -> Document:
         broken = "; ".join(model.broken_rules)
         parts.append(Paragraph(broken, lead="Not permitted. It breaks:", tone="warning"))
     evidence = test_sections(model.tests) if model.tests else []
-    if (
-        not evidence or model.least_squares is not None
-    ):  # the tests show least squares' coefficients
+    # The tests show least squares' coefficients.
+    if not evidence or model.least_squares is not None:
         evidence += beyond_the_equation(model)
     return Document(
         f"A model with {size_of(model)}",

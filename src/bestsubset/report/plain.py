@@ -66,10 +66,6 @@ def percent(share: float | None) -> str:
     return f"{100 * share:.0f}%" if abs(share) >= 0.1 else f"{100 * share + 0.0:.2g}%"
 
 
-def p_value(value: float | None) -> str:
-    return "<1e-16" if value is not None and value < 1e-16 else number(value, 3)
-
-
 def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
 

@@ -12,7 +12,7 @@ from bestsubset.report import models
 from bestsubset.report.candidate_set import headline
 from bestsubset.report.document import Column, Document, Paragraph, Section, Table, table_of
 from bestsubset.report.models import LABELS
-from bestsubset.report.plain import aligned, is_finite, listed, number, p_value, percent
+from bestsubset.report.plain import aligned, is_finite, listed, number, percent
 
 if TYPE_CHECKING:
     from bestsubset.results import Fit, Result
@@ -50,9 +50,7 @@ _HEURISTIC = Paragraph(
 _TUNED: tuple[Literal["penalty", "relaxation", "ridge"], ...] = ("penalty", "relaxation", "ridge")
 
 
-def describe_selection(result: Result) -> Document:
-    if result.kind != "selection":
-        return _stepwise(result) if result.kind == "stepwise" else _lasso(result)
+def describe_best_subset(result: Result) -> Document:
     evidence = []
     if len(result.path) > 1:
         evidence.append(Section("The best model of each size", [_path_table(result)]))
@@ -130,10 +128,8 @@ def _figure_columns(result: Result, fits: Sequence[Fit], in_criterion_units: boo
     criterion = result.criterion if result.criterion in CRITERIA else "bic"
     roomy = not unproved and result.objective == "rss"
     names = ["rss", "r2", *["adj_r2", "cp"] * roomy, criterion]
-    columns += [
-        models.figure_column(name, [getattr(m, name) for m in fits])
-        for name in dict.fromkeys(names)
-    ]
+    for name in dict.fromkeys(names):
+        columns.append(models.figure_column(name, [getattr(model, name) for model in fits]))
     if unproved:
         columns.append(Column("gap", [models.gap_of(m, in_criterion_units) for m in fits]))
         columns.append(Column("status", [model.status for model in fits]))
@@ -205,7 +201,7 @@ def _ranges(sizes: Sequence[int]) -> str:
     return ", ".join(f"{run[0]} to {run[-1]}" if run[1:] else str(run[0]) for run in runs)
 
 
-def _stepwise(result: Result) -> Document:
+def describe_stepwise(result: Result) -> Document:
     steps, criterion = result.details["steps"], result.criterion or ""
     table = table_of(
         Column("step", [str(step["step"]) for step in steps]),
@@ -214,7 +210,7 @@ def _stepwise(result: Result) -> Document:
         Column(LABELS.get(criterion, ""), [models.figure(criterion, s["value"]) for s in steps]),
         Column("F", [number(step["f"], 4) for step in steps]),
         Column("df", [number(step["df"]) for step in steps]),
-        Column("nominal p", [p_value(step["p"]) for step in steps]),
+        Column("nominal p", [models.p_value(step["p"]) for step in steps]),
         Column("change", [_change(step) for step in steps], words=True),
     )
     return _document(result, [Section("The steps", [table])], [_HEURISTIC])
@@ -224,7 +220,7 @@ def _change(step: StepRecord) -> str:
     return "start" if step["action"] == "start" else f"{step['action']} {listed(step['terms'], 6)}"
 
 
-def _lasso(result: Result) -> Document:
+def describe_lasso(result: Result) -> Document:
     tuning = number(result.details["penalty"], 4)
     if result.options.get("relaxed"):
         tuning += f", relaxation {number(result.details['relaxation'], 3)}"

@@ -3,21 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from itertools import groupby
 from typing import TYPE_CHECKING
 
 from bestsubset.report.document import Column, Document, Paragraph, Record, Section, table_of
 from bestsubset.report.models import terms_of, test_sections
-from bestsubset.report.plain import (
-    MISSING,
-    aligned,
-    counted,
-    fixed,
-    is_finite,
-    listed,
-    number,
-    percent,
-)
+from bestsubset.report.plain import aligned, counted, fixed, is_finite, listed, number, percent
 
 if TYPE_CHECKING:
     from bestsubset.results.studies import Comparison, Inference, MethodScore, Simulation, Stability
@@ -32,24 +22,20 @@ MEASURES = {
 
 
 def method_name(method: str) -> str:
-    return {"both": "two-way stepwise", "top_down": "top-down"}.get(
-        method, method.replace("_", " ")
-    )
+    names = {"both": "two-way stepwise", "top_down": "top-down"}
+    return names.get(method, method.replace("_", " "))
 
 
 def describe_comparison(study: Comparison) -> Document:
     rows = study.methods
+    methods = Column("method", [method_name(row["method"]) for row in rows], words=True)
+    measure = "test MAE" if study.loss == "absolute" else "test MSE"
     scored = [place for place, row in enumerate(rows) if is_finite(row["error"])]
     table = table_of(
-        Column("method", [method_name(row["method"]) for row in rows], words=True),
-        Column(
-            "test MAE" if study.loss == "absolute" else "test MSE",
-            aligned(row["error"] for row in rows),
-        ),
+        methods,
+        Column(measure, aligned(row["error"] for row in rows)),
         Column("std error", aligned((row["std_error"] for row in rows), 3)),
-        Column(
-            "above lowest", [_with_error(r["difference"], r["difference_std_error"]) for r in rows]
-        ),
+        Column("above lowest", [_difference(row) for row in rows]),
         Column("size", [number(row["size"]) for row in rows]),
         Column("RSS over best", [_excess(row) for row in rows]),
         Column("seconds", [fixed(row["seconds"], 2) for row in rows]),
@@ -61,10 +47,7 @@ def describe_comparison(study: Comparison) -> Document:
     )
     if any(row["optimum_status"] != "optimal" for row in rows):
         key += " ≥ marks a size whose best subset was not proved."
-    terms = table_of(
-        Column("method", [method_name(row["method"]) for row in rows], words=True),
-        Column("terms", [terms_of(row["terms"]) for row in rows], words=True),
-    )
+    terms = table_of(methods, Column("terms", [terms_of(r["terms"]) for r in rows], words=True))
     skipped = [f"Left out {method_name(name)}: " + why for name, why in study.skipped.items()]
     return Document(
         f"Methods compared for {study.response}: {counted(study.rows['used'], 'row')}",
@@ -74,28 +57,21 @@ def describe_comparison(study: Comparison) -> Document:
     )
 
 
-def _with_error(value: float | None, error: float | None) -> str:
-    return (
-        f"{number(value, 4)} ± {number(error, 4)}"
-        if error and is_finite(error)
-        else number(value, 4)
-    )
+def _difference(row: MethodScore) -> str:
+    value, error = number(row["difference"], 4), row["difference_std_error"]
+    return f"{value} ± {number(error, 4)}" if error and is_finite(error) else value
 
 
 def _excess(row: MethodScore) -> str:
-    if not is_finite(row["excess"]):
-        return MISSING
-    return "≥ " * (row["optimum_status"] != "optimal") + percent(round(row["excess"], 7))
+    at_least = row["optimum_status"] != "optimal" and is_finite(row["excess"])
+    return "≥ " * at_least + percent(round(row["excess"], 7))
 
 
 def describe_inference(study: Inference) -> Document:
-    rows = study.rows
+    lead = f"Selected on {counted(study.rows['selection'], 'row')}:"
     parts = [
-        Paragraph(
-            f"{terms_of(study.terms)} ({study.status})",
-            lead=f"Selected on {counted(rows['selection'], 'row')}:",
-        ),
-        Paragraph(f"The tests and intervals use only the other {rows['inference']:,} rows."),
+        Paragraph(f"{terms_of(study.terms)} ({study.status})", lead),
+        Paragraph(f"The tests and intervals use only the other {study.rows['inference']:,} rows."),
     ]
     return Document(
         f"Inference after selection for {study.response}",
@@ -156,10 +132,12 @@ def describe_simulation(study: Simulation) -> Document:
 
 
 def _scenario(name: str, rows: Sequence[Record]) -> Section:
-    ratios = [list(run) for _, run in groupby(sorted(rows, key=_snr), key=_snr)]
-    rows = [row for run in ratios for row in run]
+    rows = sorted(rows, key=lambda row: row["snr"])
+    ratios = [row["snr"] for row in rows]
     table = table_of(
-        Column("SNR", [number(r["snr"], 3) * (r is run[0]) for run in ratios for r in run]),
+        Column(
+            "SNR", [number(snr, 3) * (ratios.index(snr) == at) for at, snr in enumerate(ratios)]
+        ),
         Column("method", [method_name(row["method"]) for row in rows], words=True),
         *(
             Column(title.replace("relative", "rel."), [fixed(row[key], 3) for row in rows])
@@ -169,7 +147,3 @@ def _scenario(name: str, rows: Sequence[Record]) -> Section:
     )
     repetitions = counted(min(row["repetitions"] for row in rows), "repetition")
     return Section("Results", [Paragraph(f"{name}; {repetitions}", lead="Setting:"), table])
-
-
-def _snr(row: Record) -> float:
-    return row["snr"]

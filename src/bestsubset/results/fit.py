@@ -14,7 +14,6 @@ from bestsubset.files import FilePath
 from bestsubset.linalg.compensated import careful_dot
 from bestsubset.linalg.least_squares import least_squares
 from bestsubset.linalg.observations import Floats, Ints
-from bestsubset.report.document import Document
 from bestsubset.report.models import describe_fit
 from bestsubset.results.predictor import Predictor
 from bestsubset.results.records import Displayed, Record, Tests, entries, plain
@@ -155,13 +154,10 @@ class Fit(Displayed):
             "equation": self.equation,
             "digits": self.digits,
         }
-        for name in _ONLY_WHERE_THEY_APPLY:
-            if record[name] is None:
-                del record[name]
-        return plain(record)
+        absent = [name for name in _ONLY_WHERE_THEY_APPLY if record[name] is None]
+        return plain({name: value for name, value in record.items() if name not in absent})
 
-    def document(self) -> Document:
-        return describe_fit(self)
+    document = describe_fit
 
     def __repr__(self) -> str:
         return f"Fit(terms={self.terms!r}, objective={self.objective:.7g}, status={self.status!r})"

@@ -8,13 +8,13 @@ from collections.abc import Mapping
 from dataclasses import fields, is_dataclass
 from functools import cache
 from importlib import metadata
-from typing import Any, Literal, NotRequired, TypedDict
+from typing import Any, ClassVar, Literal, NotRequired, TypedDict
 
 import numpy as np
 
 from bestsubset.files import FilePath, write_text
+from bestsubset.report.canvas import Panels
 from bestsubset.report.document import Document
-from bestsubset.report.plots.canvas import Panels
 
 Record = dict[str, Any]
 
@@ -165,6 +165,9 @@ class Displayed(ABC):
 class Reported(Displayed):
     """Also a page with plots."""
 
+    format: ClassVar[int] = 1
+    kind: ClassVar[str]
+
     @abstractmethod
     def pictures(self) -> dict[str, Panels]:
         """The plots that have something to show, the main one first."""
@@ -177,3 +180,8 @@ class Reported(Displayed):
         from bestsubset.report.html import as_page
 
         write_text(path, as_page(self))
+
+    def _record(self, own: Record, solver: str | None) -> Record:
+        return plain(
+            {"format": self.format, "kind": self.kind, **own, "versions": versions(solver)}
+        )

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import TYPE_CHECKING, Any, ClassVar, Literal, NamedTuple
 
 import pandas as pd
@@ -10,20 +11,11 @@ from bestsubset.design.candidate_set import CandidateSet
 from bestsubset.files import FilePath
 from bestsubset.linalg.observations import Floats
 from bestsubset.losses.criteria import CRITERIA
-from bestsubset.report.document import Document
-from bestsubset.report.plots import selection as plots
-from bestsubset.report.plots.canvas import Panels, draw
-from bestsubset.report.selection import describe_selection
+from bestsubset.report import plots
+from bestsubset.report import selection as text
+from bestsubset.report.canvas import Panels, draw
 from bestsubset.results.fit import Fit
-from bestsubset.results.records import (
-    Details,
-    Record,
-    Reported,
-    StepRecord,
-    entries,
-    plain,
-    versions,
-)
+from bestsubset.results.records import Details, Record, Reported, StepRecord, entries, versions
 from bestsubset.search.interface import Status
 
 if TYPE_CHECKING:
@@ -119,8 +111,6 @@ class Result(Reported):
         """What the command prints with --json."""
         candidates = self.candidates.to_dict(self.options.get("size"), self.cap)
         record = {
-            "format": 1,
-            "kind": self.kind,
             "status": self.status,
             "response": self.candidates.response,
             "rows": candidates["rows"],
@@ -128,15 +118,22 @@ class Result(Reported):
             **({"contenders": self.contenders} if self.contenders else {}),
             **({"top": self.top} if self.best.top else {}),
             **self.details,
-            "versions": versions(self.solver),
         }
-        return {**plain(record), "candidates": candidates}
+        return {**self._record(record, self.solver), "candidates": candidates}
 
-    def document(self) -> Document:
-        return describe_selection(self)
+    document = text.describe_best_subset
 
     def pictures(self) -> dict[str, Panels]:
-        return plots.pictures_of(self)
+        wanted = {
+            plots.validation: "validation" in self.details,
+            plots.steps: "steps" in self.details,
+            plots.criteria: self.kind == "selection" and len(self.path) > 1,
+            plots.terms: len(self.path) > 1,
+            plots.search: len(self.trace) > 2,
+        }
+        subjects: dict[Any, Any] = {plot: self for plot in wanted if wanted[plot]}
+        subjects |= dict.fromkeys([plots.residuals, plots.quantiles], self.best.diagnostics())
+        return {plot.__name__: [partial(draw, plot, shown)] for plot, shown in subjects.items()}
 
     def main_picture(self) -> Panels:
         name, panels = next(iter(self.pictures().items()))
@@ -171,6 +168,7 @@ class StepwiseResult(Result):
     """`path` has the best model that the steps visited at each size."""
 
     kind: ClassVar[str] = "stepwise"
+    document = text.describe_stepwise
 
     @property
     def steps(self) -> list[StepRecord]:
@@ -188,6 +186,7 @@ class LassoResult(Result):
     """
 
     kind: ClassVar[str] = "lasso"
+    document = text.describe_lasso
 
     @property
     def penalty(self) -> float:

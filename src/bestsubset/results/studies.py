@@ -9,10 +9,10 @@ import pandas as pd
 
 from bestsubset.errors import InputError
 from bestsubset.linalg.observations import Ints
+from bestsubset.report import plots
 from bestsubset.report import studies as text
-from bestsubset.report.plots import studies as plots
-from bestsubset.report.plots.canvas import Panels, draw
-from bestsubset.results.records import Record, Reported, Tests, entries, plain, versions
+from bestsubset.report.canvas import Panels, draw
+from bestsubset.results.records import Record, Reported, Tests, entries, versions
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -52,8 +52,6 @@ class SizeFrequency(TypedDict):
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class StudyResult(Reported):
-    format: ClassVar[int] = 1
-    kind: ClassVar[str]
     _plot: ClassVar[Callable[..., None]]
 
     options: Record  # keywords to run it again
@@ -72,8 +70,7 @@ class StudyResult(Reported):
 
     def to_dict(self) -> Record:
         """What the command prints with --json."""
-        own = entries(self, "table")
-        return plain({"format": self.format, "kind": self.kind, **own, "versions": self.versions})
+        return self._record(entries(self, "table"), "bnb")
 
     def plot(self, ax: "Axes | None" = None, **choices: Any) -> "Axes":
         """A simulation's plot takes `measure`, such as "f_score"."""

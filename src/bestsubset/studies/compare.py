@@ -3,20 +3,19 @@
 import statistics
 import time
 from collections import Counter
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable
 from dataclasses import replace
 from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from bestsubset.design.candidate_set import CandidateSet
 from bestsubset.errors import InfeasibleError, InputError, Message, message_of
 from bestsubset.results.studies import Comparison, MethodScore
 from bestsubset.search.deadline import Deadline, catching_interrupts
 from bestsubset.search.problem import TIE
 from bestsubset.selection.answer import answer
-from bestsubset.selection.question import Question, as_candidates
+from bestsubset.selection.question import Question
 from bestsubset.studies.methods import Selector, checked_methods
 from bestsubset.validation.folds import Folds, make_folds
 from bestsubset.validation.model_path import HeldOutLosses, ModelPath
@@ -34,6 +33,9 @@ class _Trial(NamedTuple):
     seconds: float
     proved: bool
     losses: HeldOutLosses | None  # on the held-out rows
+
+
+_Trials = dict[str, list[_Trial]]  # each method's: on all rows, then on each fold
 
 
 def compare(
@@ -71,13 +73,11 @@ def compare(
     names, workers = checked_methods(methods), Workers(jobs, scheduler)
     if not isinstance(inner_cv, int | float | None):
         raise InputError("`inner_cv` must be a number of folds or a share, not {!r}.", inner_cv)
-    selector = Selector.taken_from(
-        keywords, workers, criterion=criterion, cv=inner_cv, time_limit=time_limit
-    )
-    candidates = as_candidates(data, response, keywords)
-    folds = make_folds(candidates, cv, selector.options.seed)
+    keywords.update(criterion=criterion, cv=inner_cv, time_limit=time_limit)
+    selector = Selector.of(data, response, workers, **keywords)
+    folds = make_folds(selector.candidates, cv, selector.options.seed)
     selector.prepare(["best_subset"], notify)  # it also proves the optima of the table
-    task = partial(_trial, candidates, selector, folds, names)
+    task = partial(_trial, selector, folds, names)
     count = len(names) * (len(folds.held_out) + 1)
     outcomes = until_interrupted(workers.run(task, count, progress))
     # Only rounds that every method finished can be compared.
@@ -98,32 +98,27 @@ def compare(
     if len(outcomes) < count:
         deadline.interrupted.set()
     with catching_interrupts(deadline):
-        table = _table(candidates, selector, trials, deadline)
-    notes = _notes(candidates, selector, trials, table)
+        table = _table(selector, trials, deadline)
+    notes = _notes(selector, trials, table)
     if len(outcomes) < count:
         notes.append(f"Interrupted after {len(rounds) - 1} of {len(folds.held_out)} folds.")
     return Comparison(
+        **selector.statement({"methods": names, "cv": cv, "inner_cv": inner_cv}),
         table=table,
-        response=candidates.response,
-        rows={"used": candidates.data.rows, "dropped": candidates.rows_dropped},
-        candidates=candidates.to_dict(),
         scheme=folds.scheme,
         criterion=criterion,
         loss=selector.question.loss,
         methods=table,
-        options=selector.keywords(candidates) | {"methods": names, "cv": cv, "inner_cv": inner_cv},
         skipped={name: message_of(error) for name, error in skipped.items()},
         interrupted=deadline.interrupted.is_set(),
         notes=notes,
     )
 
 
-def _trial(
-    candidates: CandidateSet, selector: Selector, folds: Folds, names: Sequence[str], number: int
-) -> _Trial | Exception:
+def _trial(selector: Selector, folds: Folds, names: list[str], number: int) -> _Trial | Exception:
     """The first round of tasks uses all rows; the others one fold each."""
     fold, place = divmod(number, len(names))
-    held_out = None
+    candidates, held_out = selector.candidates, None
     if fold:
         training, held_out = folds.split(fold - 1)
         candidates = candidates.on_rows(training)
@@ -136,21 +131,14 @@ def _trial(
         return refusal
     best, seconds, losses = result.best, time.monotonic() - started, None
     if held_out is not None:
-        rows = best.candidates.held_out(held_out)
-        losses = ModelPath.of_fit(best).losses(
-            rows, selector.question.loss_function, len(folds.held_out) == 1
-        )
+        rows, loss = best.candidates.held_out(held_out), selector.question.loss_function
+        losses = ModelPath.of_fit(best).losses(rows, loss, len(folds.held_out) == 1)
     share = result.details["validation"]["share_proved"] if "validation" in result.details else None
     proved = best.status == "optimal" and share in (None, 1)
     return _Trial(best.terms, best.rss, seconds, proved, losses)
 
 
-def _table(
-    candidates: CandidateSet,
-    selector: Selector,
-    trials: dict[str, list[_Trial]],
-    deadline: Deadline,
-) -> list[MethodScore]:
+def _table(selector: Selector, trials: _Trials, deadline: Deadline) -> list[MethodScore]:
     losses = HeldOutLosses.side_by_side(
         HeldOutLosses.stacked(t.losses for t in own if t.losses) for own in trials.values()
     )
@@ -161,16 +149,14 @@ def _table(
     means = losses.means[:, first_alike]
     paired = losses._replace(means=means - means[:, [errors.argmin()]])
     differences, difference_errors = paired.summary()
-    options = selector.options
+    candidates, options = selector.candidates, selector.options
     optima = {
-        size: answer(
-            candidates, Question(size=size), options, deadline.within(options.time_limit)
-        ).best
+        size: answer(candidates, Question(size=size), options, deadline.within(options.time_limit))
         for size in sorted({len(own[0].terms) for own in trials.values()})
     }
     exact, table = candidates.data.exact_rss, list[MethodScore]()
     for place, (name, own) in enumerate(trials.items()):
-        whole, optimum = own[0], optima[len(own[0].terms)]
+        whole, optimum = own[0], optima[len(own[0].terms)].best
         lowest = min(optimum.rss, whole.rss)
         table.append(
             {
@@ -192,13 +178,8 @@ def _table(
     return table
 
 
-def _notes(
-    candidates: CandidateSet,
-    selector: Selector,
-    trials: dict[str, list[_Trial]],
-    table: list[MethodScore],
-) -> list[str]:
-    notes = [*candidates.notes, *scarcity_notes(Verifier(candidates))]
+def _notes(selector: Selector, trials: _Trials, table: list[MethodScore]) -> list[str]:
+    notes = [*selector.candidates.notes, *scarcity_notes(Verifier(selector.candidates))]
     searches = trials.get("best_subset", [])
     if unproved := sum(not trial.proved for trial in searches):
         notes.append(

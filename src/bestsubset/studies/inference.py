@@ -6,7 +6,6 @@ from typing import Any
 from bestsubset.errors import InputError, Message
 from bestsubset.keywords import check_share
 from bestsubset.results.studies import Inference
-from bestsubset.selection.question import as_candidates
 from bestsubset.studies.methods import Selector, checked_methods
 from bestsubset.validation.folds import make_folds
 from bestsubset.validation.workers import Workers, to_stderr
@@ -41,8 +40,8 @@ def infer(
     """
     share, level = check_share("share", share), check_share("level", level)
     (method,) = checked_methods([method])
-    selector = Selector.taken_from(keywords, Workers())
-    candidates = as_candidates(data, response, keywords)
+    selector = Selector.of(data, response, Workers(), **keywords)
+    candidates = selector.candidates
     selecting, testing = make_folds(candidates, 1 - share, selector.options.seed).split(0)
     selector.prepare([method], notify)
     selection = selector.select(method, candidates.on_rows(selecting))
@@ -57,23 +56,16 @@ def infer(
     # What selection said of its own coefficients is beside the point: they are not used.
     stale = model_notes(Verifier(selection.candidates), selection.best)
     notes = [note for note in selection.notes if note not in stale]
+    options = {"share": share, "level": level, "method": method}
     return Inference(
+        **selector.statement(options, selection=len(selecting), inference=len(testing)),
         table=tests["coefficients"],
-        response=candidates.response,
-        candidates=candidates.to_dict(),
         method=method,
         criterion=selection.criterion,
-        rows={
-            "used": candidates.data.rows,
-            "dropped": candidates.rows_dropped,
-            "selection": len(selecting),
-            "inference": len(testing),
-        },
         terms=fit.terms,
         status=selection.status,
         level=level,
         tests=tests,
-        options=selector.keywords(candidates) | {"share": share, "level": level, "method": method},
         inference_rows=candidates.used_rows[testing],
         notes=[*candidates.notes, *notes, *model_notes(verifier, fit), _MEANING, _ONE_SPLIT],
     )

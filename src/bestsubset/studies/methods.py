@@ -16,7 +16,7 @@ from bestsubset.results.records import Record
 from bestsubset.search.deadline import Deadline
 from bestsubset.search.interface import SolverOptions
 from bestsubset.selection.answer import answer, load_solver
-from bestsubset.selection.question import Question, solver_options, take_keywords
+from bestsubset.selection.question import Question, as_candidates, solver_options, take_keywords
 from bestsubset.selection.remarks import keywords_used
 from bestsubset.selection.validation import select_by_validation
 from bestsubset.validation.workers import Workers
@@ -26,15 +26,15 @@ METHODS = ("best_subset", *DIRECTIONS, "lasso", "relaxed_lasso")
 
 @dataclass(frozen=True)
 class Selector:
-    """The question and the options that every repetition shares."""
+    """The candidates, the question and the options that every repetition shares."""
 
+    candidates: CandidateSet
     question: Question
     options: SolverOptions
 
     @classmethod
-    def taken_from(cls, keywords: dict[str, Any], workers: Workers, **given: Any) -> "Selector":
-        """Removes `select`'s own keywords from `keywords`, which leaves the candidate set's."""
-        keywords.update(given)
+    def of(cls, data: Any, response: Any, workers: Workers, /, **keywords: Any) -> "Selector":
+        """From the keywords of `select`."""
         question = Question(**take_keywords(keywords, (f.name for f in fields(Question))))
         options = solver_options(**take_keywords(keywords, (f.name for f in fields(SolverOptions))))
         if question.nbest > 1:
@@ -45,7 +45,7 @@ class Selector:
             raise InputError.of(
                 "`sample_size` is for all rows, and a study selects on parts of them."
             )
-        return cls(question, workers.shared(options))
+        return cls(as_candidates(data, response, keywords), question, workers.shared(options))
 
     def prepare(self, methods: Iterable[str], notify: Callable[[str], None]) -> None:
         """Compile the search here, if need be, and not once in each worker."""
@@ -74,9 +74,15 @@ class Selector:
             raise InputError.of("The lasso cannot be held to an exact size; it takes `max_size`.")
         return lasso(candidates, relaxed=method == "relaxed_lasso", **common)
 
-    def keywords(self, candidates: CandidateSet) -> dict[str, Any]:
-        """Those that differ from `select`'s defaults."""
-        return keywords_used(candidates, self.question, self.options)
+    def statement(self, own_options: Record, **own_rows: int) -> Record:
+        """The fields that every `TableStudy` has."""
+        candidates = self.candidates
+        return {
+            "response": candidates.response,
+            "rows": {"used": candidates.data.rows, "dropped": candidates.rows_dropped, **own_rows},
+            "candidates": candidates.to_dict(),
+            "options": keywords_used(candidates, self.question, self.options) | own_options,
+        }
 
     def _best_subset(self, candidates: CandidateSet) -> Result:
         deadline = Deadline(time.monotonic() + self.options.time_limit)

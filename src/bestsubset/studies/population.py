@@ -14,7 +14,6 @@ SETTINGS = {
     "high-5": (50, 1000, 5),
     "high-10": (100, 1000, 10),
 }
-BETA_TYPES = (1, 2, 3, 5)  # the paper's numbers
 SIGNAL_TO_NOISE = tuple(np.geomspace(0.05, 6, 10).tolist())
 MEASURES = ("relative_risk", "relative_test_error", "variance_explained", "nonzeros", "f_score")
 

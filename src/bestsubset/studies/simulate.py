@@ -15,7 +15,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from bestsubset.baselines.lasso import RELAXATIONS, Lasso, penalty_shares
+from bestsubset.baselines.lasso import Lasso
 from bestsubset.baselines.stepwise import stepwise_models
 from bestsubset.errors import InputError, keyword
 from bestsubset.files import FilePath, check_writable, write_text
@@ -31,17 +31,12 @@ from bestsubset.selection.answer import load_solver
 from bestsubset.selection.question import solver_options
 from bestsubset.selection.validation import best_subsets
 from bestsubset.studies.methods import checked_methods
-from bestsubset.studies.population import (
-    BETA_TYPES,
-    MEASURES,
-    SETTINGS,
-    SIGNAL_TO_NOISE,
-    Population,
-)
+from bestsubset.studies.population import MEASURES, SETTINGS, SIGNAL_TO_NOISE, Population
 from bestsubset.validation.model_path import ModelPath
 from bestsubset.validation.workers import Counted, Workers, to_stderr, until_interrupted
 
 METHODS = ("best_subset", "forward", "lasso", "relaxed_lasso")
+BETA_TYPES = (1, 2, 3, 5)  # the paper's numbers
 MOST_DATA_SETS = 1_000_000
 _GROUPS = ["setting", "rho", "beta_type", "snr", "method"]
 
@@ -130,13 +125,12 @@ def simulate(
 
     `to_frame()` has a row for each fit. Ctrl-C returns those finished, with `interrupted` set.
     """
+    snr = SIGNAL_TO_NOISE if snr is None else snr
     grid = {
         "settings": _each("settings", settings, str, SETTINGS.__contains__, ", ".join(SETTINGS)),
         "rho": _each("rho", rho, float, lambda value: abs(value) < 1, "between -1 and 1"),
         "beta_type": _each("beta_type", beta_type, int, BETA_TYPES.__contains__, "1, 2, 3 or 5"),
-        "snr": _each(
-            "snr", SIGNAL_TO_NOISE if snr is None else snr, float, _is_positive, "above 0"
-        ),
+        "snr": _each("snr", snr, float, lambda value: 0 < value < math.inf, "above 0"),
     }
     check_whole("repetitions", repetitions, 1)
     check_whole("max_size", max_size, 0)
@@ -169,10 +163,6 @@ def simulate(
         notes=_notes(table) + [f"Interrupted after {len(done):,} data sets."] * interrupted,
         table=table,
     )
-
-
-def _is_positive(value: float) -> bool:
-    return 0 < value < math.inf
 
 
 def _each(name: str, given: Any, kind: type, fits: Callable[[Any], bool], wanted: str) -> list[Any]:
@@ -241,8 +231,8 @@ def _models(method: str, problem: Problem, sizes: range, options: SolverOptions)
         return best_subsets(problem, sizes, options, Deadline().within(options.time_limit))
     if method == "forward":
         return stepwise_models(problem, "forward", sizes)
-    relaxations = RELAXATIONS if method == "relaxed_lasso" else (1.0,)
-    return Lasso(problem).models(penalty_shares(problem), relaxations)[0]
+    lasso = Lasso(problem, relaxed=method == "relaxed_lasso")
+    return lasso.models(lasso.shares)[0]
 
 
 def _summary(table: list[Record]) -> list[Record]:

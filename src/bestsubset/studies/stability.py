@@ -8,11 +8,9 @@ from typing import Any
 
 import numpy as np
 
-from bestsubset.design.candidate_set import CandidateSet
 from bestsubset.keywords import check_whole
 from bestsubset.results.studies import Stability, TermFrequency
 from bestsubset.search.problem import Support
-from bestsubset.selection.question import as_candidates
 from bestsubset.studies.methods import Selector, checked_methods
 from bestsubset.validation.workers import Counted, Workers, to_stderr, until_interrupted
 
@@ -52,11 +50,11 @@ def stability(
     """
     check_whole("resamples", resamples, 1)
     (method,), workers = checked_methods([method]), Workers(jobs, scheduler)
-    selector = Selector.taken_from(keywords, workers, time_limit=time_limit)
-    candidates = as_candidates(data, response, keywords)
+    selector = Selector.of(data, response, workers, time_limit=time_limit, **keywords)
+    candidates = selector.candidates
     selector.prepare([method], notify)
     whole = selector.select(method, candidates)
-    task = partial(_resample, candidates, selector, method)
+    task = partial(_resample, selector, method)
     outcomes = list(until_interrupted(workers.run(task, resamples, progress)).values())
     done, names = len(outcomes), candidates.terms
     models = Counter(support for support, _ in outcomes)
@@ -78,10 +76,8 @@ def stability(
     if done < resamples:
         notes.append(f"Interrupted after {done} of {resamples} samples.")
     return Stability(
+        **selector.statement({"resamples": resamples, "method": method}),
         table=table,
-        response=candidates.response,
-        rows={"used": candidates.data.rows, "dropped": candidates.rows_dropped},
-        candidates=candidates.to_dict(),
         method=method,
         criterion=whole.criterion,
         resamples=done,
@@ -95,14 +91,11 @@ def stability(
         ],
         sizes=[{"size": size, "frequency": sizes[size] / done} for size in sorted(sizes)],
         notes=notes,
-        options=selector.keywords(candidates) | {"resamples": resamples, "method": method},
     )
 
 
-def _resample(
-    candidates: CandidateSet, selector: Selector, method: str, number: int
-) -> tuple[Support, bool]:
-    rows = candidates.data.rows
+def _resample(selector: Selector, method: str, number: int) -> tuple[Support, bool]:
+    rows = selector.candidates.data.rows
     drawn = np.random.default_rng([selector.options.seed, number]).integers(rows, size=rows)
-    best = selector.select(method, candidates.on_rows(np.sort(drawn))).best
+    best = selector.select(method, selector.candidates.on_rows(np.sort(drawn))).best
     return best.support, best.status == "optimal"

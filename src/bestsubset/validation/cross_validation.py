@@ -69,9 +69,21 @@ def cross_validate(
     The folds share most of a `deadline`'s time, and the clock or Ctrl-C leaves the choice to those
     that are done. Without one, every fold is scored and Ctrl-C raises.
     """
-    scores = _scores(
-        partial(_score, candidates, method, folds, loss), folds, workers, deadline, progress
-    )
+
+    def score(seconds: float, interrupted: threading.Event | None, fold: int) -> _Score:
+        (training, held_out), lone = folds.split(fold), len(folds.held_out) == 1
+        with blas_threads(candidates.data):
+            rows = candidates.on_rows(training)
+            clock = Deadline(time.monotonic() + seconds, interrupted or threading.Event())
+            paths = method(rows, clock)
+            losses = HeldOutLosses.side_by_side(
+                path.models.losses(path.candidates.held_out(held_out), loss, lone) for path in paths
+            )
+        settings = (setting for path in paths for setting in path.settings)
+        proved = [proved for path in paths for proved in path.models.proved]
+        return _Score({setting: place for place, setting in enumerate(settings)}, losses, proved)
+
+    scores = _scores(score, len(folds.held_out), workers, deadline, progress)
     common = set(scores[0].places if among is None else among)
     settings = sorted(common.intersection(*(score.places for score in scores)))
     if not settings:
@@ -100,12 +112,12 @@ def cross_validate(
 
 def _scores(
     score: Callable[..., _Score],
-    folds: Folds,
+    count: int,
     workers: Workers,
     deadline: Deadline | None,
     progress: Counted | None,
 ) -> list[_Score]:
-    count, clock = len(folds.held_out), deadline or Deadline()
+    clock = deadline or Deadline()
     seconds = _SHARE_FOR_FOLDS * clock.seconds_left * min(max(workers.jobs, 1), count) / count
     # Only in this process can a fold see Ctrl-C.
     task = partial(score, seconds, clock.interrupted if workers.is_serial else None)
@@ -120,28 +132,6 @@ def _scores(
         with catching_interrupts(clock):
             return [score(seconds, clock.interrupted, 0)]
     return [scores[fold] for fold in sorted(scores)]
-
-
-def _score(
-    candidates: CandidateSet,
-    method: Method,
-    folds: Folds,
-    loss: Loss,
-    seconds: float,
-    interrupted: threading.Event | None,
-    fold: int,
-) -> _Score:
-    training, held_out = folds.split(fold)
-    with blas_threads(candidates.data):
-        rows = candidates.on_rows(training)
-        paths = method(rows, Deadline(time.monotonic() + seconds, interrupted or threading.Event()))
-        losses = HeldOutLosses.side_by_side(
-            path.models.losses(path.candidates.held_out(held_out), loss, len(folds.held_out) == 1)
-            for path in paths
-        )
-    settings = (setting for path in paths for setting in path.settings)
-    proved = [proved for path in paths for proved in path.models.proved]
-    return _Score({setting: place for place, setting in enumerate(settings)}, losses, proved)
 
 
 def _simplest(settings: Sequence[Setting], errors: Floats, margin: float) -> int:

@@ -83,11 +83,13 @@ def short(name: str) -> str:
     return name if len(name) <= _LONGEST_NAME else f"{name[: _LONGEST_NAME - 1]}…"
 
 
-def label(ax: Axes, title: str, x: str, y: str = "") -> None:
+def label(ax: Axes, title: str, x: str, y: str = "", legend: bool = False) -> None:
     ax.set_title(visible(title), loc="left", fontsize="medium", fontweight="bold", **LITERAL)
     ax.set_xlabel(visible(x), **LITERAL)
     ax.set_ylabel(visible(y), **LITERAL)
     ax.spines[["top", "right"]].set_visible(False)
+    if legend:
+        ax.legend(fontsize="small", framealpha=0.85, edgecolor="none")
 
 
 def name_rows(ax: Axes, names: Sequence[str]) -> None:
@@ -103,7 +105,3 @@ def whole_ticks(ax: Axes) -> None:
 
 def mark_choice(ax: Axes, x: float, y: float, text: str) -> None:
     ax.plot([x], [y], "o", ms=13, mfc="none", mec=ACCENT, mew=2, label=text, zorder=5)
-
-
-def legend(ax: Axes) -> None:
-    ax.legend(fontsize="small", framealpha=0.85, edgecolor="none")

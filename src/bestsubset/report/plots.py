@@ -1,9 +1,9 @@
-"""Pictures of a selection: its path, its search, its tuning and its model's residuals."""
+"""Pictures of selections and of studies. Matplotlib is loaded when the first one is drawn."""
 
 from __future__ import annotations
 
 from collections import Counter
-from functools import partial
+from collections.abc import Sequence
 from typing import TYPE_CHECKING, Literal
 
 import numpy as np
@@ -12,47 +12,24 @@ from scipy.special import ndtri
 from bestsubset.errors import InputError
 from bestsubset.linalg.observations import Floats
 from bestsubset.losses.criteria import CRITERIA
+from bestsubset.report import canvas
+from bestsubset.report.canvas import ACCENT, COLOURS, GREY, MAIN, MOST_NAMES, arrays, finite
+from bestsubset.report.document import Record
 from bestsubset.report.models import LABELS, is_open
 from bestsubset.report.plain import is_finite, listed
-from bestsubset.report.plots import canvas
-from bestsubset.report.plots.canvas import (
-    ACCENT,
-    COLOURS,
-    GREY,
-    LITERAL,
-    MAIN,
-    MOST_NAMES,
-    Panels,
-    arrays,
-    draw,
-    finite,
-)
 from bestsubset.report.selection import error_name
+from bestsubset.report.studies import MEASURES, method_name, scenarios
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
     from bestsubset.results import Result
+    from bestsubset.results.studies import Comparison, Inference, Stability
 
 _MOST_NAMED_STEPS = 25
 _EVEN_UP_TO = 10  # differences in a criterion; larger ones are drawn on a log scale
 _MOST_POINTS = 4000
 _EXTREMES = 100
-
-
-def pictures_of(result: Result) -> dict[str, Panels]:
-    wanted = {
-        validation: "validation" in result.details,
-        steps: "steps" in result.details,
-        criteria: result.kind == "selection" and len(result.path) > 1,
-        terms: len(result.path) > 1,
-        search: len(result.trace) > 2,
-    }
-    diagnostics = result.best.diagnostics()
-    return {
-        **{plot.__name__: [partial(draw, plot, result)] for plot in wanted if wanted[plot]},
-        **{plot.__name__: [partial(draw, plot, diagnostics)] for plot in (residuals, quantiles)},
-    }
 
 
 def criteria(result: Result, ax: Axes) -> None:
@@ -79,7 +56,7 @@ def criteria(result: Result, ax: Axes) -> None:
                 open_values = values[:-1][unproved]
                 ax.plot(sizes[unproved], open_values, "o", c=colour, mfc="w", label="not proved")
     if chooser == "adj_r2":
-        canvas.label(ax, "Adjusted R² against size", "terms", LABELS[chooser])
+        title, height = "Adjusted R² against size", LABELS[chooser]
     else:
         top = ax.get_ylim()[1]
         if top > 5 * _EVEN_UP_TO:
@@ -88,9 +65,9 @@ def criteria(result: Result, ax: Axes) -> None:
             ticks = [0, *[5] * (len(powers) < 6), *powers[:: -(-len(powers) // 8)]]
             ax.set_yticks(ticks, [f"{tick:g}" for tick in ticks])
             ax.set_ylim(-len(powers) / 2, 1.3 * top)
-        canvas.label(ax, "Criteria against size", "terms", "above the criterion's lowest value")
+        title, height = "Criteria against size", "above the criterion's lowest value"
     canvas.whole_ticks(ax)
-    canvas.legend(ax)
+    canvas.label(ax, title, "terms", height, legend=True)
 
 
 def terms(result: Result, ax: Axes) -> None:
@@ -148,10 +125,9 @@ def search(result: Result, ax: Axes) -> None:
     ax.step(seconds, bound, where="post", c=ACCENT, marker=marker, ms=3, label="proved bound")
     name = LABELS[result.criterion if size is None and result.criterion else result.objective]
     subject = name if size is None else f"size {size}"
-    canvas.label(ax, f"The search for {subject}", "seconds", name)
+    canvas.label(ax, f"The search for {subject}", "seconds", name, legend=True)
     ax.set_xlim(left=0)
     ax.ticklabel_format(axis="y", useOffset=False)
-    canvas.legend(ax)
 
 
 def residuals(diagnostics: dict[str, Floats], ax: Axes) -> None:
@@ -217,8 +193,8 @@ def validation(result: Result, ax: Axes) -> None:
     elif chosen[along] > 0:
         ax.set_xscale("log")
         ax.invert_xaxis()  # models grow to the right, as they do by size
-    canvas.label(ax, "Validation error", "terms" if along == "size" else along, error_name(found))
-    canvas.legend(ax)
+    across = "terms" if along == "size" else along
+    canvas.label(ax, "Validation error", across, error_name(found), legend=True)
 
 
 def steps(result: Result, ax: Axes) -> None:
@@ -232,10 +208,64 @@ def steps(result: Result, ax: Axes) -> None:
             canvas.short(signs[s["action"]] + listed(s["terms"])) if s["step"] else "start"
             for s in taken
         ]
-        ax.set_xticks(x, names, rotation=45, ha="right", rotation_mode="anchor", **LITERAL)
-    canvas.label(
-        ax,
-        "The steps",
-        "step",
-        LABELS[result.criterion if by_criterion and result.criterion else "rss"],
-    )
+        ax.set_xticks(x, names, rotation=45, ha="right", rotation_mode="anchor", **canvas.LITERAL)
+    name = result.criterion if by_criterion and result.criterion else "rss"
+    canvas.label(ax, "The steps", "step", LABELS[name])
+
+
+def comparison(study: Comparison, ax: Axes) -> None:
+    rows = study.methods
+    error, spread = arrays(rows, "error", "std_error")
+    ax.errorbar(error, range(len(rows)), xerr=spread, fmt="o", c=MAIN, capsize=3)
+    ax.axvline(np.nanmin(error), c=ACCENT, ls=":", lw=1)
+    canvas.name_rows(ax, [f"{method_name(row['method'])} (size {row['size']})" for row in rows])
+    canvas.label(ax, "Test error on the same folds", "test error ± one standard error")
+    ax.locator_params(axis="x", nbins=5)
+
+
+def intervals(study: Inference, ax: Axes) -> None:
+    """In standard errors, because the columns' own units have no common scale."""
+    rows = [row for row in study.tests["coefficients"] if row["name"] != "(Intercept)"]
+    rows = rows[:MOST_NAMES]
+    estimate, high, unit = arrays(rows, "estimate", "high", "std_error")
+    unit[unit == 0] = np.nan
+    reach = (high - estimate) / unit
+    ax.errorbar(estimate / unit, range(len(rows)), xerr=reach, fmt="o", c=MAIN, capsize=3)
+    ax.axvline(0, c=GREY, lw=1)
+    canvas.name_rows(ax, [row["name"] for row in rows])
+    title = f"{100 * study.level:.10g}% intervals on the held-out rows"
+    canvas.label(ax, title, "coefficient, in its standard errors")
+
+
+def stability(study: Stability, ax: Axes) -> None:
+    terms = study.terms[:MOST_NAMES]
+    frequency, spread, selected = arrays(terms, "frequency", "std_error", "selected")
+    for flag, colour, name in ((1, MAIN, "selected on all rows"), (0, "#b9c0c9", "not selected")):
+        if len(rows := np.flatnonzero(selected == flag)):
+            ax.barh(rows, frequency[rows], xerr=spread[rows], color=colour, ecolor=GREY, label=name)
+    canvas.name_rows(ax, [term["name"] for term in terms])
+    ax.set_xlim(0, 1.02)
+    ax.xaxis.set_major_formatter("{x:.0%}")
+    canvas.label(ax, "How often each term is selected", "share of bootstrap resamples", legend=True)
+
+
+def simulation(summary: Sequence[Record], ax: Axes, measure: str = "relative_test_error") -> None:
+    """A measure against the signal-to-noise ratio, in the summary's first scenario."""
+    if measure not in MEASURES:
+        raise InputError(f"measure must be one of {', '.join(MEASURES)}, not {measure!r}.")
+    if not summary:
+        raise InputError("No repetition of this study has finished.")
+    name, rows = next(iter(scenarios(summary).items()))
+    methods = dict.fromkeys(row["method"] for row in rows)
+    # Methods often agree exactly: dashes and hollow markers let the one beneath show through.
+    for method, colour, style in zip(methods, COLOURS, ("o-", "s--", "D-", "^--"), strict=False):
+        own = sorted((row for row in rows if row["method"] == method), key=lambda row: row["snr"])
+        snr, mean, spread = arrays(own, "snr", measure, f"{measure}_se")
+        label = method_name(method)
+        ax.errorbar(snr, mean, spread, fmt=style, c=colour, mfc="none", lw=1.2, label=label)
+    ratios = sorted({row["snr"] for row in rows})
+    ticks = ratios[:: -(-len(ratios) // 10)]
+    ax.set_xscale("log")
+    ax.set_xticks(ticks, [f"{ratio:.2g}" for ratio in ticks])
+    ax.set_xticks([], minor=True)
+    canvas.label(ax, name, "signal-to-noise ratio", MEASURES[measure], legend=True)

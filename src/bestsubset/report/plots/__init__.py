@@ -1,1 +1,0 @@
-"""Pictures of results. Matplotlib is loaded when the first one is drawn."""
