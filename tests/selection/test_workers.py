@@ -79,7 +79,7 @@ def test_a_missing_extra_names_its_install_command(monkeypatch):
 def test_ctrl_c_does_not_wait_for_the_workers_folds(monkeypatch):
     waited = []
 
-    def run(self, task, count, progress):
+    def run(self, task, count):
         signal.raise_signal(signal.SIGINT)
         waited.append(count)
         yield 0, task(0)

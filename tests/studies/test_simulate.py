@@ -5,7 +5,7 @@ import pytest
 from pandas.testing import assert_frame_equal
 
 import bestsubset as bs
-from bestsubset.studies.population import SIGNAL_TO_NOISE, Population
+from bestsubset.studies.simulate import SIGNAL_TO_NOISE, Population
 
 SMALL = {"snr": [0.5, 3], "repetitions": 2, "methods": ["best_subset", "lasso"]}
 

@@ -25,8 +25,7 @@ from bestsubset.search.deadline import Deadline
 from bestsubset.search.problem import Problem
 from bestsubset.selection import remarks
 from bestsubset.selection.question import Question, as_candidates, make_problem, solver_options
-from bestsubset.validation.cross_validation import Setting, Trained, cross_validate
-from bestsubset.validation.folds import make_folds
+from bestsubset.validation.cross_validation import Setting, Trained, cross_validate, make_folds
 from bestsubset.validation.model_path import ModelPath
 from bestsubset.validation.workers import Counted, Workers
 from bestsubset.verifier import Verifier, model_notes, scarcity_notes
@@ -72,7 +71,7 @@ def lasso(
     candidates = as_candidates(data, response, candidate_keywords)
     relaxed = check_switch("relaxed", relaxed)
     question, options = Question(max_size=max_size, cv=cv, one_se=one_se), solver_options(seed=seed)
-    workers, started = Workers(jobs, scheduler), time.monotonic()
+    workers, started = Workers(jobs, scheduler, progress), time.monotonic()
     refuse_rules("The lasso", candidates)
     # The penalty is on each term's own contribution, which must not depend on reference levels.
     candidates = candidates.reference_free()
@@ -100,14 +99,7 @@ def lasso(
             folds = make_folds(candidates, cv, options.seed)
             train = partial(_train, shares, relaxed)
             chosen, validation["validation"] = cross_validate(
-                candidates,
-                train,
-                folds,
-                workers,
-                one_se,
-                among=eligible,
-                describe=describe,
-                progress=progress,
+                candidates, train, folds, workers, one_se, among=eligible, describe=describe
             )
         best, path = _fits(verifier, models, rows[chosen], max_size)
         notes = [*model_notes(verifier, best), *scarcity_notes(verifier)]

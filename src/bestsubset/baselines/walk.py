@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
 import numpy as np
@@ -18,8 +17,7 @@ from bestsubset.verifier.significance import FTest, f_test
 Action = Literal["start", "add", "drop"]
 
 
-@dataclass(frozen=True)
-class Levels:
+class Levels(NamedTuple):
     """A term enters at a p-value under `enter`, and leaves at one over `remove`."""
 
     enter: float
@@ -79,10 +77,7 @@ class Walk:
             return None
         gains = fit.gains()
         rss, rank = self._rss(fit.loss - gains.loss[terms]), fit.rank + gains.rank[terms]
-        if isinstance(self.judge, Levels):
-            order = log_p(rss / self._rss(fit.loss), rank - fit.rank, self.problem.data.rows - rank)
-        else:
-            order = self._order(rss, rank, self.size + 1)
+        order = self._order(rss, rank, self.size + 1)
         return self.moving(int(terms[_leaders(order, rss)[0]]))
 
     def removal(self) -> Move | None:
@@ -94,21 +89,15 @@ class Walk:
             return None
         costs = fit.costs()
         rss, rank = self._rss(fit.loss + costs.loss[places]), fit.rank - costs.rank[places]
-        if isinstance(self.judge, Levels):
-            df_residual = np.asarray(self.problem.data.rows - fit.rank)
-            order = -log_p(self._rss(fit.loss) / rss, fit.rank - rank, df_residual)
-        else:
-            order = self._order(rss, rank, self.size - 1)
+        order = self._order(rss, rank, self.size - 1)
         return self.moving(fit.support[places[_leaders(order, rss)[-1]]])
 
     def moving(self, term: int) -> Move:
         """Drops the term if it is in the model, and adds it if not."""
         data, leaves = self.problem.data, term in self.fit.support
         fit = self.fit.minus(term) if leaves else self.fit.plus(term)
-        small, large = (fit, self.fit) if leaves else (self.fit, fit)
-        test = f_test(
-            small.loss * data.total, small.rank, large.loss * data.total, large.rank, data
-        )
+        small, big = (fit, self.fit) if leaves else (self.fit, fit)
+        test = f_test(small.loss * data.total, small.rank, big.loss * data.total, big.rank, data)
         return Move(fit, self._step("drop" if leaves else "add", term, fit, test))
 
     def is_worthwhile(self, move: Move) -> bool:
@@ -140,14 +129,20 @@ class Walk:
         return {len(step.support): step for step in ranked}
 
     def _order(self, rss: Floats, rank: Ints, size: int) -> Floats:
-        if not isinstance(self.judge, Criterion):
+        """The judge's figure for each move to a model of this size. Lower is better."""
+        fit, rows = self.fit, self.problem.data.rows
+        if self.judge is None:
             return rss
+        if isinstance(self.judge, Levels):
+            if size > self.size:
+                return log_p(rss / self._rss(fit.loss), rank - fit.rank, rows - rank)
+            return -log_p(self._rss(fit.loss) / rss, fit.rank - rank, np.asarray(rows - fit.rank))
         scores = self.judge.score(rss, rank, size)
         if np.isfinite(scores).any():
             return scores
         # Too many coefficients for the criterion. Generalised cross-validation still weighs them.
         with np.errstate(divide="ignore"):
-            return rss / np.maximum(self.problem.data.rows - rank, 0) ** 2
+            return rss / np.maximum(rows - rank, 0) ** 2
 
     def _allowed(self, choices: Ints, violations: Floats) -> Ints:
         """Moves to permitted models or, from a model that is not one, the nearest to that."""

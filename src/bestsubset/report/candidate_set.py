@@ -46,6 +46,7 @@ def statement(candidates: Record) -> Section:
         coding.append("each column of a factor is a term of its own")
     elif any(term["kind"] == "factor" for term in candidates["terms"]):
         coding.append("a factor is in or out whole")
+    set_aside = [f"{name} (" + why + ")" for name, why in candidates["set_aside"].items()]
     facts = {
         "Response": candidates["response"],
         "Formula": candidates["formula"],
@@ -56,9 +57,7 @@ def statement(candidates: Record) -> Section:
         "Hierarchy": candidates["hierarchy"],
         "Forced in": listed(candidates["include"], _MOST_NAMES),
         "Excluded": listed(candidates["exclude"], _MOST_NAMES),
-        "Set aside": listed(
-            (f"{n} (" + why + ")" for n, why in candidates["set_aside"].items()), 10
-        ),
+        "Set aside": listed(set_aside, 10),
         "Smallest size": candidates["min_size"],
     }
     parts = [

@@ -33,14 +33,12 @@ def as_page(result: Reported, command: str | None = None) -> str:
     document, record = result.document(), result.to_dict()
     stated = record.get("candidates")
     options = record.get("options", {})
+    images = {name: as_svg(panels) for name, panels in result.pictures().items()}
     template = _templates(command is not None).get_template("page.html")
     return template.render(
         document=document,
         candidate_set=[statement(stated), term_section(stated)] if stated else [],
-        pictures={
-            name: base64.b64encode(as_svg(panels)).decode()
-            for name, panels in result.pictures().items()
-        },
+        pictures={name: base64.b64encode(image).decode() for name, image in images.items()},
         command=command,
         options={name: json.dumps(value, ensure_ascii=False) for name, value in options.items()},
         versions=record["versions"],

@@ -194,10 +194,7 @@ def _what_is_known(result: Result) -> str:
 
 def _ranges(sizes: Sequence[int]) -> str:
     """3, 5 to 9"""
-    runs = [
-        [size for _, size in run]
-        for _, run in groupby(enumerate(sizes), key=lambda pair: pair[1] - pair[0])
-    ]
+    runs = [list(run) for _, run in groupby(sizes, key=lambda size: size - sizes.index(size))]
     return ", ".join(f"{run[0]} to {run[-1]}" if run[1:] else str(run[0]) for run in runs)
 
 

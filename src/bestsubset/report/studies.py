@@ -135,9 +135,7 @@ def _scenario(name: str, rows: Sequence[Record]) -> Section:
     rows = sorted(rows, key=lambda row: row["snr"])
     ratios = [row["snr"] for row in rows]
     table = table_of(
-        Column(
-            "SNR", [number(snr, 3) * (ratios.index(snr) == at) for at, snr in enumerate(ratios)]
-        ),
+        Column("SNR", [number(snr, 3) * (ratios.index(snr) == i) for i, snr in enumerate(ratios)]),
         Column("method", [method_name(row["method"]) for row in rows], words=True),
         *(
             Column(title.replace("relative", "rel."), [fixed(row[key], 3) for row in rows])

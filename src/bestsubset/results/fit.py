@@ -111,9 +111,8 @@ class Fit(Displayed):
         distance = np.square((x - refit.means)[:, refit.kept] @ refit.inverse_factor).sum(axis=1)
         leverage = np.minimum(weights * (distance + data.intercept / weights.sum()), 1.0)
         residuals = data.y - fitted
-        variance = max(float(weights @ residuals**2), data.exact_rss) / max(
-            data.rows - self.rank, 1
-        )
+        rss = max(float(weights @ residuals**2), data.exact_rss)
+        variance = rss / max(data.rows - self.rank, 1)
         # A row that is fitted by a coefficient of its own has no residual to standardize.
         spread = np.sqrt(variance * np.where(leverage < 1 - 1e-10, 1 - leverage, np.nan) / weights)
         return {

@@ -182,6 +182,5 @@ class Reported(Displayed):
         write_text(path, as_page(self))
 
     def _record(self, own: Record, solver: str | None) -> Record:
-        return plain(
-            {"format": self.format, "kind": self.kind, **own, "versions": versions(solver)}
-        )
+        heading = {"format": self.format, "kind": self.kind}
+        return plain({**heading, **own, "versions": versions(solver)})

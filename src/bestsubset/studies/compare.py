@@ -17,7 +17,7 @@ from bestsubset.search.problem import TIE
 from bestsubset.selection.answer import answer
 from bestsubset.selection.question import Question
 from bestsubset.studies.methods import Selector, checked_methods
-from bestsubset.validation.folds import Folds, make_folds
+from bestsubset.validation.cross_validation import Folds, make_folds
 from bestsubset.validation.model_path import HeldOutLosses, ModelPath
 from bestsubset.validation.workers import Counted, Workers, to_stderr, until_interrupted
 from bestsubset.verifier import Verifier, scarcity_notes
@@ -56,7 +56,7 @@ def compare(
     """Score selection methods on the same held-out rows, which their tuning never sees.
 
     Args:
-        data, response: As for `select`.
+        data, response, notify: As for `select`.
         methods: Among best_subset, forward, backward, both, top_down, lasso and relaxed_lasso.
         cv: The folds that score the methods: a number, a share to hold out, or a splitter.
         criterion: How the subset methods choose their size within the training rows.
@@ -64,13 +64,12 @@ def compare(
         time_limit: Seconds for each best subset selection: one for each fold, and a few more.
         jobs, scheduler: Run in this many processes, or on the Dask cluster at this address.
         progress: Called with the number of selections done, and the number in all.
-        notify: Called with a message before the built-in search is first compiled.
         **keywords: Others of `select`, such as max_size, one_se, seed and the candidate set's.
             `ridge` applies to best subset alone.
 
     Ctrl-C returns the folds that every method finished, with `interrupted` set.
     """
-    names, workers = checked_methods(methods), Workers(jobs, scheduler)
+    names, workers = checked_methods(methods), Workers(jobs, scheduler, progress)
     if not isinstance(inner_cv, int | float | None):
         raise InputError("`inner_cv` must be a number of folds or a share, not {!r}.", inner_cv)
     keywords.update(criterion=criterion, cv=inner_cv, time_limit=time_limit)
@@ -79,7 +78,7 @@ def compare(
     selector.prepare(["best_subset"], notify)  # it also proves the optima of the table
     task = partial(_trial, selector, folds, names)
     count = len(names) * (len(folds.held_out) + 1)
-    outcomes = until_interrupted(workers.run(task, count, progress))
+    outcomes = until_interrupted(workers.run(task, count))
     # Only rounds that every method finished can be compared.
     finished = Counter(number // len(names) for number in outcomes)
     rounds = [fold for fold, done in finished.items() if done == len(names)]

@@ -7,7 +7,7 @@ from bestsubset.errors import InputError, Message
 from bestsubset.keywords import check_share
 from bestsubset.results.studies import Inference
 from bestsubset.studies.methods import Selector, checked_methods
-from bestsubset.validation.folds import make_folds
+from bestsubset.validation.cross_validation import make_folds
 from bestsubset.validation.workers import Workers, to_stderr
 from bestsubset.verifier import Verifier, model_notes, model_tests
 
@@ -31,11 +31,10 @@ def infer(
     """Select on some rows and test on the others, so that the tests and intervals are valid.
 
     Args:
-        data, response: As for `select`.
+        data, response, notify: As for `select`.
         share: The share of the rows, drawn at random, that select.
         level: The confidence of the intervals.
         method: best_subset, forward, backward, both, top_down, lasso or relaxed_lasso.
-        notify: Called with a message before the built-in search is first compiled.
         **keywords: Those of `select`; `seed` also draws the rows.
     """
     share, level = check_share("share", share), check_share("level", level)

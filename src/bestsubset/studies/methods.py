@@ -1,6 +1,5 @@
 """Every selection method behind one call, for studies that repeat it on parts of the rows."""
 
-import time
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, fields, replace
 from typing import Any
@@ -54,16 +53,20 @@ class Selector:
 
     def select(self, method: str, candidates: CandidateSet) -> Result:
         """The criterion is for subset methods: the lasso validates, and top-down tests."""
+        question, options = self.question, self.options
         if method == "best_subset":
-            return self._best_subset(candidates)
-        question = self.question
+            search = select_by_validation if question.criterion == "cv" else answer
+            result = search(candidates, question, options, Deadline().within(options.time_limit))
+            if result.interrupted:
+                raise KeyboardInterrupt  # the whole study is meant, not this one search
+            return result
         limited = question.ridge or question.bounds or question.constraints
         if limited or question.loss_function != SQUARED:
             raise InputError(
                 f"The method {method!r} cannot honour ridge, absolute loss or limits on "
                 "coefficients."
             )
-        common: Record = {"max_size": question.max_size, "seed": self.options.seed}
+        common: Record = {"max_size": question.max_size, "seed": options.seed}
         if method == "top_down":
             return stepwise(candidates, direction=method, size=question.size, **common)
         common |= {"cv": question.cv, "one_se": question.one_se}
@@ -83,14 +86,6 @@ class Selector:
             "candidates": candidates.to_dict(),
             "options": keywords_used(candidates, self.question, self.options) | own_options,
         }
-
-    def _best_subset(self, candidates: CandidateSet) -> Result:
-        deadline = Deadline(time.monotonic() + self.options.time_limit)
-        search = select_by_validation if self.question.criterion == "cv" else answer
-        result = search(candidates, self.question, self.options, deadline)
-        if result.interrupted:
-            raise KeyboardInterrupt  # the whole study is meant, not this one search
-        return result
 
 
 def checked_methods(names: str | Iterable[str], known: Sequence[str] = METHODS) -> list[str]:

@@ -1,4 +1,4 @@
-"""bestsubset.simulate."""
+"""bestsubset.simulate: the study of Hastie, Tibshirani and Tibshirani (2020)."""
 
 import hashlib
 import itertools
@@ -8,7 +8,7 @@ import numbers
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import asdict, dataclass
-from functools import partial
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
 
@@ -21,6 +21,7 @@ from bestsubset.errors import InputError, keyword
 from bestsubset.files import FilePath, check_writable, write_text
 from bestsubset.keywords import check_whole
 from bestsubset.linalg.blas import blas_threads
+from bestsubset.linalg.observations import Floats, Ints, Observations
 from bestsubset.results.records import Record, plain
 from bestsubset.results.studies import Simulation
 from bestsubset.rules.linear_rules import LinearRules
@@ -31,14 +32,78 @@ from bestsubset.selection.answer import load_solver
 from bestsubset.selection.question import solver_options
 from bestsubset.selection.validation import best_subsets
 from bestsubset.studies.methods import checked_methods
-from bestsubset.studies.population import MEASURES, SETTINGS, SIGNAL_TO_NOISE, Population
 from bestsubset.validation.model_path import ModelPath
 from bestsubset.validation.workers import Counted, Workers, to_stderr, until_interrupted
 
 METHODS = ("best_subset", "forward", "lasso", "relaxed_lasso")
+SETTINGS = {
+    "low": (100, 10, 5),
+    "medium": (500, 100, 5),
+    "high-5": (50, 1000, 5),
+    "high-10": (100, 1000, 10),
+}
+SIGNAL_TO_NOISE = tuple(np.geomspace(0.05, 6, 10).tolist())
+MEASURES = ("relative_risk", "relative_test_error", "variance_explained", "nonzeros", "f_score")
 BETA_TYPES = (1, 2, 3, 5)  # the paper's numbers
 MOST_DATA_SETS = 1_000_000
 _GROUPS = ["setting", "rho", "beta_type", "snr", "method"]
+
+
+@dataclass(frozen=True)
+class Population:
+    """Gaussian columns with correlation rho^|i − j|, and noise that gives the ratio `snr`."""
+
+    n: int
+    p: int
+    s: int
+    rho: float
+    beta_type: int
+    snr: float
+
+    @cached_property
+    def beta(self) -> Floats:
+        beta = np.zeros(self.p)
+        if self.beta_type == 1:
+            beta[np.round(np.linspace(0, self.p - 1, self.s)).astype(int)] = 1.0
+        else:
+            beta[: self.s] = np.linspace(10, 0.5, self.s) if self.beta_type == 3 else 1.0
+        if self.beta_type == 5:
+            beta[self.s :] = 0.5 ** np.arange(1, self.p - self.s + 1)
+        return beta
+
+    @cached_property
+    def signal(self) -> float:
+        return self._variance(self.beta)
+
+    def draw(self, rng: np.random.Generator) -> Observations:
+        """n rows. As in the paper, the means are known to be 0, so no intercept is fitted."""
+        columns = rng.standard_normal((self.p, self.n))
+        columns[1:] *= math.sqrt(1 - self.rho**2)
+        for column in range(1, self.p):
+            columns[column] += self.rho * columns[column - 1]
+        noise = math.sqrt(self.signal / self.snr) * rng.standard_normal(self.n)
+        return Observations(columns.T, self.beta @ columns + noise, intercept=False)
+
+    def measures(self, columns: Ints, coefficients: Floats) -> dict[str, float]:
+        """Exact expectations over new rows, and how well the nonzeros match the true ones."""
+        estimate = np.zeros(self.p)
+        estimate[columns] = coefficients
+        risk, noise = self._variance(estimate - self.beta), self.signal / self.snr
+        found, true = estimate != 0, self.beta != 0
+        values = (
+            risk / self.signal,
+            (risk + noise) / noise,
+            1 - (risk + noise) / (self.signal + noise),
+            int(found.sum()),
+            float(2 * (found & true).sum() / (found.sum() + true.sum())),
+        )
+        return dict(zip(MEASURES, values, strict=True))
+
+    def _variance(self, coefficients: Floats) -> float:
+        """b'Σb."""
+        used = np.flatnonzero(coefficients)
+        covariance = self.rho ** np.abs(used[:, None] - used)
+        return float(coefficients[used] @ covariance @ coefficients[used])
 
 
 @dataclass(frozen=True)
@@ -117,11 +182,10 @@ def simulate(
         methods: Among best_subset, forward, lasso and relaxed_lasso.
         max_size: The largest model of best subset and forward selection.
         time_limit: Seconds for best subset on each data set, all sizes together.
-        threads, seed: As for `select`.
+        threads, seed, notify: As for `select`.
         checkpoint: A folder that keeps each finished data set; the same call resumes from it.
         jobs, scheduler: Run in this many processes, or on the Dask cluster at this address.
         progress: Called with the number of data sets done, and the number that were left to do.
-        notify: Called with a message before the built-in search is first compiled.
 
     `to_frame()` has a row for each fit. Ctrl-C returns those finished, with `interrupted` set.
     """
@@ -136,7 +200,7 @@ def simulate(
     check_whole("max_size", max_size, 0)
     if repetitions * math.prod(map(len, grid.values())) > MOST_DATA_SETS:
         raise InputError(f"A study can have {MOST_DATA_SETS:,} data sets at most.")
-    workers = Workers(jobs, scheduler)
+    workers = Workers(jobs, scheduler, progress)
     options = solver_options(solver="bnb", time_limit=time_limit, threads=threads, seed=seed)
     shared: Record = {
         "methods": checked_methods(methods, METHODS),
@@ -153,7 +217,7 @@ def simulate(
     store = None if checkpoint is None else Checkpoint(checkpoint)
     if "best_subset" in shared["methods"]:
         load_solver(options, Deadline(), notify)
-    done = until_interrupted(_finished(data_sets, options, store, workers, progress))
+    done = until_interrupted(_finished(data_sets, options, store, workers))
     table = [row for rows in done.values() for row in rows]
     interrupted = len(done) < len(data_sets)
     return Simulation(
@@ -179,7 +243,6 @@ def _finished(
     options: SolverOptions,
     store: Checkpoint | None,
     workers: Workers,
-    progress: Counted | None,
 ) -> Iterator[tuple[int, list[Record]]]:
     """Each data set's rows: first those that were saved, then the others as they finish."""
     left = []
@@ -189,7 +252,7 @@ def _finished(
         else:
             left.append(number)
     task = partial(_fit_all, [data_sets[number] for number in left], workers.shared(options))
-    for place, rows in workers.run(task, len(left), progress):
+    for place, rows in workers.run(task, len(left)):
         if store is not None:
             store.save(asdict(data_sets[left[place]]), rows)
         yield left[place], rows

@@ -37,25 +37,24 @@ def stability(
     """How often each term is selected when the whole selection is repeated on bootstrap samples.
 
     Args:
-        data, response: As for `select`.
+        data, response, notify: As for `select`.
         resamples: The number of bootstrap samples.
         method: best_subset, forward, backward, both, top_down, lasso or relaxed_lasso.
         time_limit: Seconds for each best subset selection.
         jobs, scheduler: Run in this many processes, or on the Dask cluster at this address.
         progress: Called with the number of samples done, and the number in all.
-        notify: Called with a message before the built-in search is first compiled.
         **keywords: Others of `select`; `seed` also draws the samples.
 
     Ctrl-C returns the frequencies so far, with `interrupted` set.
     """
     check_whole("resamples", resamples, 1)
-    (method,), workers = checked_methods([method]), Workers(jobs, scheduler)
+    (method,), workers = checked_methods([method]), Workers(jobs, scheduler, progress)
     selector = Selector.of(data, response, workers, time_limit=time_limit, **keywords)
     candidates = selector.candidates
     selector.prepare([method], notify)
     whole = selector.select(method, candidates)
     task = partial(_resample, selector, method)
-    outcomes = list(until_interrupted(workers.run(task, resamples, progress)).values())
+    outcomes = list(until_interrupted(workers.run(task, resamples)).values())
     done, names = len(outcomes), candidates.terms
     models = Counter(support for support, _ in outcomes)
     counts = Counter(term for support, _ in outcomes for term in support)

@@ -1,32 +1,115 @@
 """Tunes any method by its error on held-out rows, with the whole method repeated in each fold."""
 
+import numbers
 import threading
 import time
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import nullcontext
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from bestsubset.design.candidate_set import CandidateSet
-from bestsubset.errors import InfeasibleError
+from bestsubset.errors import InfeasibleError, InputError
 from bestsubset.linalg.blas import blas_threads
-from bestsubset.linalg.observations import Floats
+from bestsubset.linalg.observations import Floats, Ints
 from bestsubset.losses import SQUARED
 from bestsubset.losses.objective import Loss
 from bestsubset.results.records import CurvePoint, Tuning, Validation
 from bestsubset.search.deadline import Deadline, catching_interrupts, leaving_at_interrupt
 from bestsubset.search.problem import TIE
-from bestsubset.validation.folds import Folds
 from bestsubset.validation.model_path import HeldOutLosses, ModelPath
-from bestsubset.validation.workers import Counted, Workers
+from bestsubset.validation.workers import Workers
 
 # The first number orders the settings, simplest first; the second is any other tuning value.
 Setting = tuple[float, float]
 
+DEFAULT_FOLDS = 10
 _SHARE_FOR_FOLDS = 0.7  # of the time
 _MOST_FOR_FOLDS = 0.9  # setting up very many folds can overrun; then the rest are left out
+
+
+class Folds(NamedTuple):
+    """Rows are positions among the candidate set's used rows."""
+
+    scheme: str
+    rows: int
+    held_out: list[Ints]
+    training: list[Ints] | None = None  # None: all the other rows
+
+    def split(self, fold: int) -> tuple[Ints, Ints]:
+        """The training rows and the held-out rows."""
+        held_out = self.held_out[fold]
+        if self.training is not None:
+            return self.training[fold], held_out
+        return np.delete(np.arange(self.rows), held_out), held_out
+
+
+def make_folds(candidates: CandidateSet, cv: Any, seed: int) -> Folds:
+    """`cv` is a number of folds, a share to hold out, a splitter, or (training, held-out) pairs."""
+    rows = candidates.data.rows
+    # Copies of one row, as in a bootstrap sample, stay on one side.
+    originals, origin = np.unique(candidates.used_rows, return_inverse=True)
+    distinct = len(originals)
+    places = np.random.default_rng(seed).permutation(distinct)[origin]
+    if cv is None:
+        cv = min(DEFAULT_FOLDS, distinct)
+    if isinstance(cv, numbers.Integral) and 2 <= int(cv) <= distinct:
+        fold = places % int(cv)
+        order = np.argsort(fold, kind="stable")
+        held_out = np.split(order, np.cumsum(np.bincount(fold))[:-1])
+        folds = Folds(f"{cv}-fold cross-validation", rows, held_out)
+    elif isinstance(cv, numbers.Real) and 0 < float(cv) < 1:
+        held = np.flatnonzero(places < round(float(cv) * distinct))
+        folds = Folds(f"a holdout of {len(held):,} rows", rows, [held])
+    elif not isinstance(cv, str | bytes) and (hasattr(cv, "split") or isinstance(cv, Iterable)):
+        folds = _users_folds(candidates, cv)
+    else:
+        raise InputError(
+            "`cv` must be a number of folds from 2 to {}, a share to hold out such as "
+            "0.25, or a splitter, not {!r}.",
+            distinct,
+            cv,
+        )
+    trained = map(len, folds.training) if folds.training else [rows - max(map(len, folds.held_out))]
+    if min(trained) < 2 or min(map(len, folds.held_out)) < 1:
+        raise InputError(
+            f"Each split of the {rows:,} usable rows needs 2 rows to train on and 1 to hold out."
+        )
+    return folds
+
+
+def _users_folds(candidates: CandidateSet, cv: Any) -> Folds:
+    """The user numbers the rows of the table as given; those that were dropped are skipped."""
+    used = candidates.used_rows
+    total = max(len(used) + candidates.rows_dropped, int(used.max()) + 1)
+    response = np.full(total, np.nan)
+    response[used] = candidates.data.y
+    try:
+        pairs = cv.split(np.zeros((total, 1)), response) if hasattr(cv, "split") else cv
+        splits = [(_among(used, total, train), _among(used, total, test)) for train, test in pairs]
+    except (TypeError, ValueError, IndexError) as error:
+        raise InputError(
+            "`cv` must give pairs of (training, held-out) positions among the table's "
+            "{:,} rows; for groups, pass list(splitter.split(table, groups=...)). It "
+            "failed: {}",
+            total,
+            error,
+        ) from error
+    if any(len(np.intersect1d(*split)) for split in splits):
+        raise InputError.of("`cv` holds out rows that the same split also trains on.")
+    splits = [split for split in splits if len(split[1])]
+    if not splits:
+        raise InputError.of("`cv` gave no split that holds out a usable row.")
+    training, held_out = map(list, zip(*splits, strict=True))
+    return Folds(f"the {len(splits)} splits given", len(used), held_out, training)
+
+
+def _among(used: Ints, total: int, positions: Any) -> Ints:
+    chosen = np.zeros(total, dtype=bool)
+    chosen[np.asarray(positions)] = True
+    return np.flatnonzero(chosen[used])
 
 
 class Trained(NamedTuple):
@@ -62,7 +145,6 @@ def cross_validate(
     among: Iterable[Setting] | None = None,
     describe: Callable[[Setting], Tuning] = _subset_tuning,
     deadline: Deadline | None = None,
-    progress: Counted | None = None,
 ) -> tuple[Setting, Validation]:
     """The chosen setting, and the curve.
 
@@ -83,7 +165,7 @@ def cross_validate(
         proved = [proved for path in paths for proved in path.models.proved]
         return _Score({setting: place for place, setting in enumerate(settings)}, losses, proved)
 
-    scores = _scores(score, len(folds.held_out), workers, deadline, progress)
+    scores = _scores(score, len(folds.held_out), workers, deadline)
     common = set(scores[0].places if among is None else among)
     settings = sorted(common.intersection(*(score.places for score in scores)))
     if not settings:
@@ -111,11 +193,7 @@ def cross_validate(
 
 
 def _scores(
-    score: Callable[..., _Score],
-    count: int,
-    workers: Workers,
-    deadline: Deadline | None,
-    progress: Counted | None,
+    score: Callable[..., _Score], count: int, workers: Workers, deadline: Deadline | None
 ) -> list[_Score]:
     clock = deadline or Deadline()
     seconds = _SHARE_FOR_FOLDS * clock.seconds_left * min(max(workers.jobs, 1), count) / count
@@ -124,7 +202,7 @@ def _scores(
     watching = catching_interrupts if workers.is_serial else leaving_at_interrupt
     for_folds, scores = clock.within(_MOST_FOR_FOLDS * clock.seconds_left), {}
     with watching(deadline) if deadline else nullcontext():
-        for fold, outcome in workers.run(task, count, progress):
+        for fold, outcome in workers.run(task, count):
             scores[fold] = outcome
             if for_folds.stop:
                 break

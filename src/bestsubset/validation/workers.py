@@ -26,6 +26,7 @@ def to_stderr(message: str) -> None:
 class Workers:
     jobs: int = 1  # processes; -1 is one for each core
     scheduler: str | None = None  # a Dask scheduler's address
+    progress: Counted | None = None
 
     def __post_init__(self) -> None:
         if self.jobs != -1:
@@ -45,11 +46,9 @@ class Workers:
         """Tasks that run side by side get one thread each, unless the user said otherwise."""
         return options if self.is_serial or options.threads else replace(options, threads=1)
 
-    def run(
-        self, task: Callable[[int], T], count: int, progress: Counted | None = None
-    ) -> Iterator[tuple[int, T]]:
+    def run(self, task: Callable[[int], T], count: int) -> Iterator[tuple[int, T]]:
         """(number, task(number)) for each number under `count`, in the order they finish."""
-        tell = check_callback("progress", progress)
+        tell = check_callback("progress", self.progress)
         if self.is_serial or not count:
             finished = (_numbered(task, number) for number in range(count))
         elif self.scheduler is None:
