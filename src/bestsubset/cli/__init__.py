@@ -2,10 +2,12 @@
 
 import gc
 import io
+import os
+import signal
 import sys
 from typing import NoReturn
 
-from bestsubset.cli.interrupts import leave_on_interrupt, nothing_to_lose
+from bestsubset.cli.interrupts import nothing_to_lose
 
 
 def main() -> NoReturn:
@@ -17,6 +19,6 @@ def main() -> NoReturn:
     with nothing_to_lose():
         from bestsubset.cli.commands import run
     code = run(sys.argv[1:])
-    leave_on_interrupt(code)
+    signal.signal(signal.SIGINT, lambda *_: os._exit(code))  # shutdown would print a traceback
     gc.freeze()  # spares the interpreter a last, slow collection
     sys.exit(code)

@@ -252,8 +252,7 @@ REPORT = output("--report", "FILE", "Write one self-contained HTML page.")
 PLOT = output("--plot", "FILE", "Draw the main plot to a .png, .svg or .pdf file.")
 CSV = output("-o --output", "FILE", "Write the table to a CSV file.")
 PRINTED = (JSON, QUIET)
-PICTURED = (*PRINTED, REPORT, PLOT)
-TABULATED = (*PICTURED, CSV)
+TABULATED = (*PRINTED, REPORT, PLOT, CSV)
 
 
 def given(values: Keywords) -> Keywords:

@@ -67,11 +67,6 @@ def keeping_the_result() -> Iterator[None]:
         yield
 
 
-def leave_on_interrupt(code: int) -> None:
-    """For the interpreter's shutdown, which would print a traceback."""
-    signal.signal(signal.SIGINT, lambda *_: os._exit(code))
-
-
 @contextmanager
 def _handling(handler: Callable[..., None]) -> Iterator[None]:
     previous = signal.getsignal(signal.SIGINT)

@@ -38,6 +38,8 @@ class CandidateSet:
         self.options = options = model.options
         design = ModelMatrix(model)
         self.coding: Coding = design.coding
+        self.response, self.terms = self.coding.response, self.coding.terms
+        self.min_size = options.min_size
         self.data = Observations(design.x, model.y, model.weights, model.intercept)
         check_weights(self.data)
         self.used_rows: Ints = model.rows.used  # positions in the table
@@ -52,19 +54,9 @@ class CandidateSet:
         self._outcome, self._response_recipe = model.outcome, model.response_recipe
         self._parent: CandidateSet | None = None
         self._rows, self._set_aside = model.rows, model.sample.set_aside
-        self._weights_name, self._hierarchy = (
-            model.weights_name,
-            options.hierarchy if margins else None,
-        )
+        self._weights_name = model.weights_name
+        self._hierarchy = options.hierarchy if margins else None
         feasibility.check_some_model(self.linear_rules)
-
-    @property
-    def response(self) -> str:
-        return self.coding.response
-
-    @property
-    def terms(self) -> tuple[str, ...]:
-        return self.coding.terms
 
     @property
     def column_names(self) -> tuple[str, ...]:
@@ -73,10 +65,6 @@ class CandidateSet:
     @property
     def starts(self) -> Ints:
         return self.coding.starts
-
-    @property
-    def min_size(self) -> int:
-        return self.options.min_size
 
     @cached_property
     def linear_rules(self) -> LinearRules:

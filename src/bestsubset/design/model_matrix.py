@@ -6,22 +6,12 @@ from collections.abc import Mapping
 from dataclasses import replace
 
 import numpy as np
-import pandas as pd
 
 from bestsubset.design.coding import Coding
 from bestsubset.design.columns import Factor, as_factor, distinct, label
 from bestsubset.design.frame import check_cells
 from bestsubset.design.model_frame import ModelFrame, check_levels, check_range
-from bestsubset.design.recipes import (
-    Cell,
-    Factors,
-    Input,
-    Recipe,
-    Variables,
-    has_level,
-    inputs_of,
-    width_of,
-)
+from bestsubset.design.recipes import Cell, Factors, Input, Recipe, Variables, has_level, width_of
 from bestsubset.design.terms import Part, is_column
 from bestsubset.errors import InputError, joined, quoted
 from bestsubset.keywords import unknown, unused
@@ -70,10 +60,9 @@ class ModelMatrix:
         """The terms that each interaction rests on. A split column rests on those of its levels."""
         terms, found = self._model.terms, {}
         for name in terms.names if terms.parts else ():
-            margins = terms.margins(name)
-            for cell, piece in (
-                self.pieces.get(name, {frozenset(): name}).items() if margins else ()
-            ):
+            if not (margins := terms.margins(name)):
+                continue
+            for cell, piece in self.pieces.get(name, {frozenset(): name}).items():
                 own = [self._piece_within(margin, cell) for margin in margins]
                 if piece in self.coding.index and any(own):
                     found[piece] = [margin for margin in own if margin]
@@ -92,14 +81,15 @@ class ModelMatrix:
     def _add(self, name: str) -> None:
         model = self._model
         parts = model.terms.parts_of(name)
-        numeric = [part for part in parts if not self._is_factor(part)]
-        for read in (read for part in numeric for read in inputs_of(part.expression)):
+        numbers = tuple(part.expression for part in parts if not self._is_factor(part))
+        factors = tuple(str(part.expression) for part in parts if self._is_factor(part))
+        recipe = Recipe((name,), numbers, factors)
+        for read in recipe.inputs:
             if read not in self._numbers:
                 self._numbers[read] = self._read(read)
-        factors = tuple(str(part.expression) for part in parts if self._is_factor(part))
         known = self._cross(factors) if factors else ((),)
         coded = self._coded_cells(parts, known) if factors else [0]
-        width = math.prod(width_of(part.expression) for part in numeric)
+        width = math.prod(map(width_of, numbers))
         self._columns += width * len(coded) - 1
         advice = f". {quoted(name)} has {width * len(coded):,} of them"
         check_cells(len(model.y), self._columns, advice if width * len(coded) > 1 else "")
@@ -109,8 +99,7 @@ class ModelMatrix:
             place: self._titles(name, parts, known[place])
             for place in (range(len(known)) if keep_all else coded)
         }
-        numbers = tuple(part.expression for part in numeric)
-        recipe = Recipe((name,), numbers, factors).learned(self.variables)
+        recipe = recipe.learned(self.variables)
 
         def over(places: list[int]) -> Recipe:
             columns = tuple(title for place in places for title in titles[place])
@@ -118,7 +107,7 @@ class ModelMatrix:
 
         if not (factors and model.options.split_factors):
             self._recipes[name] = over(coded)
-            if keep_all and len(coded) < len(known) - (model.intercept and not numeric):
+            if keep_all and len(coded) < len(known) - (model.intercept and not numbers):
                 self.whole[name] = over(list(titles))
             return
         self.pieces[name] = {}
@@ -176,7 +165,7 @@ class ModelMatrix:
             factor = sample.others.get(name)
             if not isinstance(factor, Factor):
                 column = self._model.frame.column(name).iloc[self._model.rows.used]
-                factor = check_levels(as_factor(*distinct(pd.Series(column), name)), name)
+                factor = check_levels(as_factor(*distinct(column, name)), name)
             references = {str(key): level for key, level in self._model.options.reference.items()}
             if name in references:
                 first = _level(label(references[name]), factor, name)
@@ -230,11 +219,9 @@ class ModelMatrix:
             model.absent |= constant
             model.sample.set_aside |= constant
             model.terms.remove(constant)
-            kept = np.repeat(
-                [n not in constant for n in self.coding.terms], np.diff(self.coding.starts)
-            )
+            kept = [name not in constant for name in self.coding.terms]
+            self.x = self.x[:, np.repeat(kept, np.diff(self.coding.starts))]
             self.coding = self._coding([n for n in self.coding.terms if n not in constant])
-            self.x = self.x[:, kept]
 
 
 def _level(level: str, factor: Factor, name: str) -> str:

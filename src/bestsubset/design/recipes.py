@@ -103,12 +103,8 @@ def inputs_of(expression: Expression) -> list[Input]:
     return [expression] if isinstance(expression, str | tuple) else []
 
 
-def column_of(read: Input) -> str:
-    return read if isinstance(read, str) else read[1]
-
-
 def columns_of(expression: Expression) -> list[str]:
-    return list(map(column_of, inputs_of(expression)))
+    return [read if isinstance(read, str) else read[1] for read in inputs_of(expression)]
 
 
 def width_of(expression: Expression) -> int:
@@ -203,7 +199,7 @@ class Recipe:
 
     @property
     def sources(self) -> list[str]:
-        return [*map(column_of, self.inputs), *self.factors]
+        return [*(name for each in self.numbers for name in columns_of(each)), *self.factors]
 
     @property
     def crossings(self) -> list[Factors]:

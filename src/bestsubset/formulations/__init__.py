@@ -1,1 +1,1 @@
-"""Problem -> Pyomo model, one formulation to a file; and export."""
+"""Problem -> Pyomo model; and export."""

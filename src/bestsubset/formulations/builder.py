@@ -1,9 +1,8 @@
 """What every formulation is built from. Rows are built from Python floats, for speed."""
 
-import importlib
 import itertools
 import math
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -11,8 +10,7 @@ from pyomo.core import Binary, ConcreteModel, ConstraintList, SOSConstraint, Var
 from pyomo.core.expr import LinearExpression, MonomialTermExpression
 from scipy import sparse
 
-from bestsubset.linalg.compression import triangle
-from bestsubset.linalg.observations import Floats
+from bestsubset.linalg.observations import Flags, Floats
 from bestsubset.presolve.coefficient_bounds import Box
 from bestsubset.presolve.subproblem import Subproblem
 
@@ -41,11 +39,6 @@ def cleaned(matrix: Floats) -> Floats:
     return np.where(np.abs(matrix) < 1e-14, 0.0, matrix)
 
 
-def squares(weights: Floats | float, variables: Variables) -> Expression:
-    pairs = zip(np.broadcast_to(weights, len(variables)).tolist(), variables, strict=True)
-    return sum(weight * variable * variable for weight, variable in pairs if weight)
-
-
 class Builder:
     """A model of the indicators `z`, the size and the rules, to which a formulation adds a loss."""
 
@@ -61,10 +54,10 @@ class Builder:
         ranged = ((low, body, high) for body, (low, high) in rows if (low, high) != (None, None))
         self.add_rows("rules", (row for row in ranged if row[1].nargs()))
 
-    def add_loss(self, formulation: str, box: Box) -> Expression:
+    def add_loss(self, formulate: Callable[["Builder"], Expression], box: Box) -> Expression:
         """Add a formulation's variables and rows, and return its excess."""
         self.box = box
-        return importlib.import_module(f"bestsubset.formulations.{formulation}").formulate(self)
+        return formulate(self)
 
     def add_variables(self, name: str, lower: Any, upper: Any) -> Variables:
         limits = finite_limits(lower, upper)
@@ -78,13 +71,26 @@ class Builder:
         for row in rows:
             constraints.add(row)
 
-    def link_by_big_m(self) -> None:
-        """β, with lower × z ≤ β ≤ upper × z."""
+    def add_covers(self, covers: Flags) -> None:
+        """At least one of each row's terms; or, where that is shorter, not all from the others."""
+        z = np.fromiter(self.model.z.values(), object)
+        rows = (
+            LinearExpression(z[cover].tolist()) >= 1
+            if 2 * cover.sum() <= len(z)
+            else LinearExpression(z[~cover].tolist()) <= self.subproblem.places - 1
+            for cover in covers
+        )
+        self.add_rows("covers", rows)
+
+    def link_by_big_m(self, limited: bool = True) -> None:
+        """β, with lower × z ≤ β ≤ upper × z; if `limited`, within the user's limits too."""
         box = self.box
         beta = self._add_coefficients(box.lower, box.upper)
         pairs = list(zip(beta, self.z, strict=True))
         self.add_rows("above", (dot([1, -box.lower[j]], pair) >= 0 for j, pair in enumerate(pairs)))
         self.add_rows("below", (dot([1, -box.upper[j]], pair) <= 0 for j, pair in enumerate(pairs)))
+        if limited:
+            self._limit_coefficients()
 
     def link_by_sos1(self) -> None:
         """β, with at most one of β and 1 − z away from 0. A guessed box is left out."""
@@ -96,35 +102,13 @@ class Builder:
         self.add_rows("complement", (dot([1, 1], pair) == 1 for pair in pairs))
         sets = list(zip(beta, [out[owner] for owner in subproblem.owners], strict=True))
         model.either = SOSConstraint(range(len(sets)), sos=1, rule=lambda _, j: (sets[j], [1, 2]))
+        self._limit_coefficients()
 
-    def limit_coefficients(self) -> None:
+    def _limit_coefficients(self) -> None:
         """The user's bounds and constraints. A row on no column that can be fitted is constant."""
         normals, levels = self.box.coefficient_rows()
         rows = zip(dots(normals, self.beta), levels.tolist(), strict=True)
         self.add_rows("limits", (body >= level for body, level in rows if body.nargs()))
-
-    def residual_squares(self, factor: Floats, target: Floats, constant: float) -> Expression:
-        """|factor @ β − target|² + constant, which is at most the excess, and so at most 1.
-
-        Each entry gets a variable, since solvers do far better with separate squares.
-        """
-        beta, farthest = self.beta, math.sqrt(max(1 - constant, 0.0))
-        residual = self.add_variables("residual", np.full(len(target), -farthest), farthest)
-        rows = zip(cleaned(factor), residual, target.tolist(), strict=True)
-        self.add_rows("fit", (dot([*row, 1], [*beta, left]) == value for row, left, value in rows))
-        return squares(1.0, residual) + constant
-
-    def quadratic_excess(self) -> Expression:
-        """The squared loss and the ridge penalty, through a triangular factor."""
-        quadratic, box, width = self.quadratic, self.box, len(self.beta)
-        both = np.column_stack([quadratic.matrix, quadratic.y / box.scale])
-        apart = quadratic.ridge if quadratic.is_wide else 0.0
-        if quadratic.ridge and not apart:
-            both = np.vstack([both, math.sqrt(quadratic.ridge) * np.eye(width, width + 1)])
-        factor = triangle(both)
-        constant = float(np.square(factor[width:, -1]).sum() - box.offset / box.unit)
-        loss = self.residual_squares(factor[:width, :-1], factor[:width, -1], constant)
-        return loss + squares(apart, self.beta)
 
     def _add_coefficients(self, lower: Floats, upper: Floats) -> Variables:
         self.beta = self.add_variables("beta", np.minimum(lower, 0), np.maximum(upper, 0))

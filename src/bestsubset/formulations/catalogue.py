@@ -1,8 +1,11 @@
 """The formulations by name, and what each asks of a problem and of a solver."""
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 from bestsubset.errors import InputError, Message
+from bestsubset.formulations import linear, quadratic
+from bestsubset.formulations.builder import Builder, Expression
 from bestsubset.losses import ABSOLUTE, SQUARED
 from bestsubset.losses.objective import Scope
 from bestsubset.losses.squared import QUADRATIC
@@ -13,25 +16,26 @@ MOST_ENTRIES = 2_000_000  # of the dense matrix in a model
 
 
 class Formulation(NamedTuple):
-    """Its model is built by the module of the same name."""
-
     name: str
+    formulate: Callable[[Builder], Expression]  # adds its rows, and returns the excess
     scope: Scope = Scope((SQUARED,), bounds=True, constraints=True)
     linear: bool = False  # otherwise the solver must take a quadratic objective and SOS1 sets
     wants_covers: bool = True  # whether cover cuts speed it up
 
 
-_ANY_LIMITS = {"bounds": True, "constraints": True}
+_BOUNDED = Scope((SQUARED,), bounds=True)
+_ABSOLUTE = Scope((ABSOLUTE,), bounds=True, constraints=True)
+_EITHER = Scope((SQUARED, ABSOLUTE), bounds=True, constraints=True)
 FORMULATIONS = {
     formulation.name: formulation
     for formulation in (
-        Formulation("normal_equations", Scope((SQUARED,), bounds=True), linear=True),
-        Formulation("big_m"),
-        Formulation("sos1"),
-        Formulation("fitted_values"),
-        Formulation("perspective"),
-        Formulation("absolute", Scope((ABSOLUTE,), **_ANY_LIMITS), True, wants_covers=False),
-        Formulation("covers", Scope((SQUARED, ABSOLUTE), **_ANY_LIMITS), linear=True),
+        Formulation("normal_equations", linear.normal_equations, _BOUNDED, linear=True),
+        Formulation("big_m", quadratic.big_m),
+        Formulation("sos1", quadratic.sos1),
+        Formulation("fitted_values", quadratic.fitted_values),
+        Formulation("perspective", quadratic.perspective),
+        Formulation("absolute", linear.absolute, _ABSOLUTE, linear=True, wants_covers=False),
+        Formulation("covers", lambda _: 0.0, _EITHER, linear=True),  # the cuts alone
     )
 }
 

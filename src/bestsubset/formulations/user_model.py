@@ -14,7 +14,7 @@ from pyomo.core import ConcreteModel, Constraint, Expression, Objective, SOSCons
 
 from bestsubset.errors import InfeasibleError, InputError
 from bestsubset.formulations.builder import Builder, dots
-from bestsubset.formulations.catalogue import check_size, choose_formulation
+from bestsubset.formulations.catalogue import FORMULATIONS, check_size, choose_formulation
 from bestsubset.heuristics.warm_start import warm_start
 from bestsubset.presolve.coefficient_bounds import Box, coefficient_box
 from bestsubset.presolve.subproblem import Subproblem
@@ -63,7 +63,7 @@ def build_model(
     subproblem = Subproblem.of(problem, size)
     box = coefficient_box(subproblem, _ceiling(problem, size, tight), Deadline())
     builder = Builder(subproblem, problem.names)
-    model, excess = builder.model, builder.add_loss(name, box)
+    model, excess = builder.model, builder.add_loss(FORMULATIONS[name].formulate, box)
     model.objective = Objective(expr=box.offset + box.unit * excess)
     mixing, beta = box.to_user_units(), builder.beta
     model.coefficient = Expression(column_names or range(mixing.shape[0]))

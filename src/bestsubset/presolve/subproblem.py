@@ -163,9 +163,10 @@ class Subproblem:
 
     @classmethod
     def of(cls, problem: Problem, size: int) -> "Subproblem":
-        quadratic, none = Quadratic.of(problem), sparse.csr_array((0, problem.terms))
-        whole = cls(problem, quadratic, np.arange(problem.terms), size, none, *np.empty((2, 0)))
-        return whole.with_rules(problem.rules.matrix, problem.rules.lower, problem.rules.upper)
+        rules, scales = problem.rules, 1 / problem.rules.scales
+        matrix = sparse.csr_array(sparse.diags_array(scales) @ rules.matrix)
+        limits = scales * rules.lower, scales * rules.upper
+        return cls(problem, Quadratic.of(problem), np.arange(problem.terms), size, matrix, *limits)
 
     @cached_property
     def owners(self) -> Ints:
@@ -193,21 +194,15 @@ class Subproblem:
         squares = root_moved(value, -self.quadratic.noise) * self.problem.standard.y_length**2
         return self.problem.objective.loss.lowest_loss(squares, self.problem.data)
 
-    def with_rules(self, matrix: sparse.sparray, lower: Floats, upper: Floats) -> "Subproblem":
-        if not len(lower):
-            return self
-        largest = abs(matrix).max(axis=1).toarray() if matrix.nnz else np.zeros(len(lower))
-        scales = 1 / np.where(largest > 0, largest, 1.0)
+    def with_rule(self, weights: Floats | Ints | Flags, lower: float, upper: float) -> "Subproblem":
+        row = weights[None].astype(float)
+        scale = 1 / (np.abs(row).max(initial=0.0) or 1.0)
         return replace(
             self,
-            rules=sparse.vstack([self.rules, sparse.diags_array(scales) @ matrix], format="csr"),
-            lower=np.append(self.lower, scales * lower),
-            upper=np.append(self.upper, scales * upper),
+            rules=sparse.vstack([self.rules, sparse.csr_array(scale * row)], format="csr"),
+            lower=np.append(self.lower, scale * lower),
+            upper=np.append(self.upper, scale * upper),
         )
-
-    def with_rule(self, weights: Floats | Ints | Flags, lower: float, upper: float) -> "Subproblem":
-        row = sparse.csr_array(weights[None].astype(float))
-        return self.with_rules(row, np.array([lower]), np.array([upper]))
 
     def fixed(self, inside: Flags, outside: Flags) -> "Subproblem":
         """With these open terms settled. Only for a quadratic with no limits on coefficients."""

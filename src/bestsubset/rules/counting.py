@@ -9,6 +9,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
 from decimal import Decimal
 from functools import lru_cache
+from itertools import chain, repeat
 
 import numpy as np
 
@@ -92,12 +93,7 @@ def _binomials(n: int, low: int, high: int) -> Iterator[int]:
 
 def _descending(n: int, k: int) -> Iterator[int]:
     """C(n, k), C(n, k − 1) and so on, without end."""
-    value = 0
-    while True:
-        if 0 <= k <= n:
-            value = value * (k + 1) // (n - k) if value else math.comb(n, k)
-        yield value if k >= 0 else 0
-        k -= 1
+    return chain(repeat(0, k - n), _binomials(n, max(n - k, 0), n), repeat(0))
 
 
 def _whole_rows(rules: LinearRules) -> Iterator[Constraint]:
@@ -112,12 +108,8 @@ def _whole_rows(rules: LinearRules) -> Iterator[Constraint]:
         lower, upper = (min(max(limit * scale, -reach), reach) for limit in (lower, upper))
         unit = math.gcd(*weights) or 1
         weights = tuple(weight // unit for weight in weights)
-        yield (
-            tuple(members[entries]),
-            weights,
-            -(-math.ceil(lower) // unit),
-            math.floor(upper) // unit,
-        )
+        least, most = -(-math.ceil(lower) // unit), math.floor(upper) // unit
+        yield tuple(members[entries]), weights, least, most
 
 
 class _Counter:

@@ -93,16 +93,13 @@ def _ruled_out(rules: LinearRules, runs: list[tuple[int, int]], deadline: float)
 
 
 def _no_model(rules: LinearRules, sizes: Sequence[int]) -> InfeasibleError:
-    labels = conflict(rules, sizes)
+    labels, terms = conflict(rules, sizes), rules.matrix.shape[1]
     low, high = sizes[0], sizes[-1]
     which = f" of size {low}" if low == high else f" of size {low} to {high}"
-    if (low, high) == (0, rules.matrix.shape[1]):
+    if (low, high) == (0, terms):
         which = ""
     if not labels:
-        return InfeasibleError(
-            f"There is no model{which}: there are {rules.matrix.shape[1]} terms."
-        )
-
+        return InfeasibleError(f"There is no model{which}: there are {terms} terms.")
     what = "these rules together" if len(labels) > 1 else "this rule"
     return InfeasibleError(
         f"No model{which} meets {what}: " + joined("; ", labels, _LABELS_SHOWN) + "."

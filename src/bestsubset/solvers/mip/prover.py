@@ -9,7 +9,6 @@ from pyomo.core import ConcreteModel, Objective
 from bestsubset.errors import Message, SolverError, message_of
 from bestsubset.formulations.builder import Builder
 from bestsubset.formulations.catalogue import FORMULATIONS, MOST_ENTRIES, dense_entries
-from bestsubset.formulations.covers import add_covers
 from bestsubset.presolve.coefficient_bounds import Box, coefficient_box
 from bestsubset.presolve.covers import MUCH_LOWER, Covers
 from bestsubset.presolve.fixing import reduce
@@ -68,8 +67,9 @@ class Master(NamedTuple):
     def _model(self) -> ConcreteModel:
         subproblem, box = self.covers.subproblem, self.box
         builder = Builder(subproblem, range(len(subproblem.terms)))
-        add_covers(builder, self.covers.rows)
-        excess = 0.0 if box is None else builder.add_loss(self.formulation, box)
+        builder.add_covers(self.covers.rows)
+        formulate = FORMULATIONS[self.formulation].formulate
+        excess = 0.0 if box is None else builder.add_loss(formulate, box)
         builder.model.objective = Objective(expr=excess)
         return builder.model
 

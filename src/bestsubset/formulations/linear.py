@@ -1,4 +1,4 @@
-"""The normal-equation MILP: at a least-squares fit, the RSS is linear in the coefficients."""
+"""The formulations that are mixed-integer linear programs."""
 
 import numpy as np
 from pyomo.core import Binary
@@ -6,10 +6,13 @@ from pyomo.core import Binary
 from bestsubset.formulations.builder import Builder, Expression, Variables, cleaned, dot
 
 
-def formulate(builder: Builder) -> Expression:
-    """The slope c − Gβ is 0 for a selected column, unless its coefficient is at a bound."""
+def normal_equations(builder: Builder) -> Expression:
+    """At a least-squares fit, the RSS is linear in the coefficients.
+
+    The slope c − Gβ is 0 for a selected column, unless its coefficient is at a bound.
+    """
     quadratic, box = builder.quadratic, builder.box
-    builder.link_by_big_m()
+    builder.link_by_big_m(limited=False)
     steepest = np.sqrt(np.square(quadratic.matrix).sum(axis=0) + quadratic.ridge) + 1e-6
     slope = builder.add_variables("slope", -steepest, steepest)
     _define_slopes(builder, slope)
@@ -71,3 +74,19 @@ def _define_slopes(builder: Builder, slope: Variables) -> None:
         for j, column in enumerate(matrix.T)
     )
     builder.add_rows("normal", normal)
+
+
+def absolute(builder: Builder) -> Expression:
+    """Least absolute deviation."""
+    design, y, weights = builder.box.absolute_rows()
+    builder.link_by_big_m()
+    free = np.array([np.inf if builder.subproblem.problem.data.intercept else 0.0])
+    (intercept,) = builder.add_variables("intercept", -free, free)
+    over = builder.add_variables("over", np.zeros(len(y)), np.inf)
+    under = builder.add_variables("under", np.zeros(len(y)), np.inf)
+    rows = (
+        dot([*row, 1, 1, -1], [*builder.beta, intercept, over[i], under[i]]) == float(y[i])
+        for i, row in enumerate(cleaned(design))
+    )
+    builder.add_rows("fit", rows)
+    return dot(np.append(weights, weights), [*over, *under])
