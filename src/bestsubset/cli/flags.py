@@ -280,14 +280,9 @@ def take_candidates(keywords: Keywords) -> "bs.CandidateSet":
     if not stated.keys() & {"response", "formula"}:
         raise click.UsageError("Name the response with -y, or give --formula.")
     with nothing_to_lose():
-        stated["rules"] = _take_rules(stated)
-        return bs.CandidateSet(take_table(keywords), **stated)
-
-
-def _take_rules(stated: Keywords) -> list[Any]:
-    rules = [*stated.pop("rules", ()), *map(bs.together, stated.pop("together", ()))]
-    for make in (bs.requires, bs.at_most, bs.at_least, bs.budget):
-        rules += [make(*arguments) for arguments in stated.pop(make.__name__, ())]
-    if "max_correlation" in stated:
-        rules.append(bs.max_correlation(stated.pop("max_correlation")))
-    return rules
+        rules = [*stated.pop("rules", ()), *map(bs.together, stated.pop("together", ()))]
+        for make in (bs.requires, bs.at_most, bs.at_least, bs.budget):
+            rules += [make(*arguments) for arguments in stated.pop(make.__name__, ())]
+        if "max_correlation" in stated:
+            rules.append(bs.max_correlation(stated.pop("max_correlation")))
+        return bs.CandidateSet(take_table(keywords), rules=rules, **stated)

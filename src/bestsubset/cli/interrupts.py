@@ -5,7 +5,7 @@ import signal
 import socket
 import sys
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, suppress
 from itertools import count
 from typing import Any, NoReturn
 
@@ -47,11 +47,9 @@ def noticing_interrupts() -> Iterator[Callable[[], bool]]:
             signal.set_wakeup_fd(previous)
 
 
-@contextmanager
-def nothing_to_lose() -> Iterator[None]:
+def nothing_to_lose() -> AbstractContextManager[None]:
     """While libraries load and files are read, Ctrl-C ends the process where it stands."""
-    with _handling(lambda *_: _leave()):
-        yield
+    return _handling(lambda *_: _leave())
 
 
 @contextmanager

@@ -166,8 +166,7 @@ def read_quantity(column: pd.Series, what: str, notes: list[str]) -> Floats:
     codes, values = distinct(column, what)
     if all(map(_is_number, values)):
         return _spread(np.array(values, float), codes)
-    texts, found = _texts(values)
-    numbers = _parse(texts, what)
+    numbers, texts, found = _parse(values, what)
     if numbers is None:
         raise InputError(f"{capital(what)} is not numeric: {_strays(texts, codes)}.")
     if found:
@@ -228,25 +227,22 @@ def _spread(values: Floats, codes: Ints) -> Floats:
     return np.append(values, np.nan)[codes]
 
 
-def _texts(values: list[Any]) -> tuple[pa.Array, list[str]]:
-    texts = [label(value).encode(errors="replace") for value in values]
-    return cells.without(pa.array(texts, pa.string()), cells.MISSING_NUMBER)
-
-
-def _parse(texts: pa.Array, what: str) -> cells.Numbers | None:
+def _parse(values: list[Any], what: str) -> tuple[cells.Numbers | None, pa.Array, list[str]]:
+    """The numbers if the values spell any, their text, and the markers of missing among them."""
+    labels = pa.array([label(value).encode(errors="replace") for value in values], pa.string())
+    texts, found = cells.without(labels, cells.MISSING_NUMBER)
     numbers = cells.infer_numbers(texts)
     if numbers and cells.contains(texts, ",") and numbers.with_commas():
         raise InputError(f"{capital(what)} " + cells.two_readings(texts) + ".")
-    return numbers
+    return numbers, texts, found
 
 
 def _numbers_in_text(codes: Ints, values: list[Any], name: str, notes: list[str]) -> Floats | None:
     """The numbers that a column of text spells, or None if it is a factor."""
     if not any(cells.NUMBER_START.match(str(value)) for value in values[:_PROBE]):
         return None
-    texts, found = _texts(values)
     what = f"column {quoted(name)}"
-    numbers = _parse(texts, what)
+    numbers, texts, found = _parse(values, what)
     if numbers is None:
         _check_not_mostly_numbers(texts, codes, what)
         return None

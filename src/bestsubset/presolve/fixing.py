@@ -7,14 +7,13 @@ from scipy import sparse
 
 from bestsubset.linalg.observations import Flags
 from bestsubset.losses.squared import QUADRATIC
-from bestsubset.presolve.perspective import LinearBound, Relaxation, split_diagonal
+from bestsubset.presolve.perspective import Relaxation, split_diagonal
 from bestsubset.presolve.subproblem import Subproblem, absorb
 from bestsubset.rules.linear_rules import RULE_TOLERANCE
 from bestsubset.search.deadline import Deadline
 
 RULE_SLACK = 10 * RULE_TOLERANCE  # presolve errs on the side of keeping a model
 _HOLDS_FOR = QUADRATIC  # a chosen term is projected out, which limits on it would forbid
-_FAILED_PROBES = 6  # in a row
 
 
 def reduce(
@@ -44,7 +43,7 @@ def reduce(
                 floor = max(floor, bound.floor(subproblem.places))
                 if floor > limit:
                     return None, math.inf
-                inside, outside = _probe(relaxation, bound, deadline)
+                inside, outside = relaxation.probe(bound, deadline)
                 if not (inside | outside).any():
                     subproblem = subproblem.with_rule(bound.gains, bound.constant - limit, np.inf)
         if not (inside | outside).any():
@@ -53,23 +52,6 @@ def reduce(
         if not 0 <= subproblem.places <= len(subproblem.terms):
             return None, math.inf
     return subproblem, subproblem.to_objective(floor)
-
-
-def _probe(relaxation: Relaxation, bound: LinearBound, deadline: Deadline) -> tuple[Flags, Flags]:
-    """Terms that cannot be left out, and terms that cannot be put in, by the perspective bound."""
-    places = relaxation.subproblem.places
-    floors = [bound.floors(places, state) for state in (0, 1)]
-    inside, outside = (each > relaxation.limit for each in floors)
-    # Solve the relaxation again for the likeliest terms, until that keeps failing.
-    for state, settled in enumerate((inside, outside)):
-        failures = 0
-        for term in np.argsort(bound.gains if state else -bound.gains).tolist():
-            if (state and inside.any()) or failures == _FAILED_PROBES or deadline.stop:
-                break
-            if not settled[term]:
-                settled[term] = relaxation.rules_out(term, state, deadline)
-                failures = 0 if settled[term] else failures + 1
-    return inside, outside
 
 
 def _implied_by_rules(subproblem: Subproblem) -> tuple[Flags, Flags]:

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy import linalg
 
-from bestsubset.linalg.observations import Floats
+from bestsubset.linalg.observations import Flags, Floats
 from bestsubset.presolve.subproblem import Quadratic, Subproblem
 from bestsubset.search.deadline import Deadline
 
@@ -17,6 +17,7 @@ _LEAST_SINGULAR_VALUE = 1e-3  # below this D is too small to help
 _NEWTON_COLUMNS = 400
 _WORKING_COLUMNS = 300
 _RELAXATION_STEPS, _PROBING_STEPS = 40, 20
+_FAILED_PROBES = 6  # in a row
 _LEAST_SHARE, _LEAST_RETURN = 1e-6, 1e-2
 
 
@@ -74,10 +75,22 @@ class Relaxation:
         bound, self._shares = self._descend(None, 0, _RELAXATION_STEPS, deadline)
         return bound
 
-    def rules_out(self, term: int, state: int, deadline: Deadline) -> bool:
-        """Whether the bound passes the limit once this term's indicator is `state`."""
-        bound, _ = self._descend(term, state, _PROBING_STEPS, deadline)
-        return bool(bound.floors(self.subproblem.places, state)[term] > self.limit)
+    def probe(self, bound: LinearBound, deadline: Deadline) -> tuple[Flags, Flags]:
+        """Terms that cannot be left out, and terms that cannot be put in."""
+        places = self.subproblem.places
+        floors = [bound.floors(places, state) for state in (0, 1)]
+        inside, outside = (each > self.limit for each in floors)
+        # Solve the relaxation again for the likeliest terms, until that keeps failing.
+        for state, settled in enumerate((inside, outside)):
+            failures = 0
+            for term in np.argsort(bound.gains if state else -bound.gains).tolist():
+                if (state and inside.any()) or failures == _FAILED_PROBES or deadline.stop:
+                    break
+                if not settled[term]:
+                    own, _ = self._descend(term, state, _PROBING_STEPS, deadline)
+                    settled[term] = own.floors(places, state)[term] > self.limit
+                    failures = 0 if settled[term] else failures + 1
+        return inside, outside
 
     def _descend(
         self, term: int | None, state: int, steps: int, deadline: Deadline

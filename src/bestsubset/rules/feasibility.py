@@ -7,7 +7,7 @@ import numpy as np
 from scipy import sparse
 
 from bestsubset.errors import InfeasibleError, InputError, joined
-from bestsubset.linalg.observations import Flags, Floats, Ints
+from bestsubset.linalg.observations import Flags, Ints
 from bestsubset.rules.linear_rules import LinearRules
 
 _SECONDS = 3.0  # rules can state problems as hard as the search itself
@@ -120,8 +120,8 @@ def _chain(rules: LinearRules, longest: int) -> tuple[Ints, Flags]:
         return np.arange(longest), np.ones(longest + 1, bool)
     by_term = rules.matrix.tocsc()
     lower, upper = rules.limits
-    activity = np.zeros(len(rules))
-    broken = int(np.count_nonzero((lower > 0) | (upper < 0)))
+    activity, unmet = np.zeros(len(rules)), (lower > 0) | (upper < 0)
+    broken = np.count_nonzero(unmet)
     order: list[int] = []
     permitted = [not broken]
     forced = set(rules.forced.tolist())
@@ -135,19 +135,15 @@ def _chain(rules: LinearRules, longest: int) -> tuple[Ints, Flags]:
         if entries.start < entries.stop:
             rows = by_term.indices[entries]
             after = activity[rows] + by_term.data[entries]
-            change = _outside(after, lower[rows], upper[rows])
-            change -= _outside(activity[rows], lower[rows], upper[rows])
+            outside = (after < lower[rows]) | (after > upper[rows])
+            change = np.count_nonzero(outside) - np.count_nonzero(unmet[rows])
             if change > 0 and term not in forced:
                 continue
-            activity[rows] = after
+            activity[rows], unmet[rows] = after, outside
             broken += change
         order.append(term)
         permitted.append(not broken)
     return np.array(order, np.intp), np.array(permitted)
-
-
-def _outside(activity: Floats, lower: Floats, upper: Floats) -> int:
-    return int(np.count_nonzero((activity < lower) | (activity > upper)))
 
 
 def _solve(rules: LinearRules, low: int, high: int, deadline: float) -> tuple[int, ...] | None:

@@ -7,13 +7,7 @@ from itertools import islice
 from typing import Any
 
 import pyarrow as pa
-from python_calamine import (
-    CalamineError,
-    CalamineSheet,
-    CalamineWorkbook,
-    CellError,
-    SheetVisibleEnum,
-)
+import python_calamine as calamine
 
 from bestsubset.errors import listed, quoted
 from bestsubset.tables.cells import SHEET_ERRORS, Cells
@@ -23,10 +17,10 @@ from bestsubset.tables.table import Dataset, ReadOptions, Unreadable
 
 def read_workbook(raw: bytes, options: ReadOptions) -> Dataset:
     try:
-        book = CalamineWorkbook.from_filelike(io.BytesIO(raw))
+        book = calamine.CalamineWorkbook.from_filelike(io.BytesIO(raw))
         sheet = _sheet(book, options.sheet)
         rows = sheet.to_python(skip_empty_area=options.skip_rows is None, preserve_errors=True)
-    except CalamineError as error:
+    except calamine.CalamineError as error:
         raise Unreadable(f"it is not a workbook that can be opened ({error})") from None
     decimal = options.decimal or "."
     used = (
@@ -54,7 +48,7 @@ def _column(cells: list[Any], decimal: str, as_text: bool) -> Cells:
 
 
 def _text(cell: object, decimal: str) -> str:
-    if isinstance(cell, CellError):
+    if isinstance(cell, calamine.CellError):
         return cell.value if cell.value in SHEET_ERRORS else "#N/A"
     if not isinstance(cell, float):
         return str(cell)
@@ -65,9 +59,10 @@ def _text(cell: object, decimal: str) -> str:
     return (text + "e0" if text[-4:-3] == "." else text).replace(".", decimal)
 
 
-def _sheet(book: CalamineWorkbook, wanted: str | int | None) -> CalamineSheet:
+def _sheet(book: calamine.CalamineWorkbook, wanted: str | int | None) -> calamine.CalamineSheet:
     names = book.sheet_names
-    shown = [tab.name for tab in book.sheets_metadata if tab.visible == SheetVisibleEnum.Visible]
+    visible = calamine.SheetVisibleEnum.Visible
+    shown = [tab.name for tab in book.sheets_metadata if tab.visible == visible]
     load = partial(book.get_sheet_by_name, load_merged_cells=False)
     if wanted is None:
         used = {name: sheet for name in shown if (sheet := load(name)).height}

@@ -18,7 +18,7 @@ from bestsubset.search.deadline import Deadline, Stop
 from bestsubset.search.goal import Goal
 from bestsubset.solvers.mip.adapter import Adapter, Answer
 from bestsubset.solvers.mip.highs import Highs
-from bestsubset.solvers.mip.prover import Master, Verdict
+from bestsubset.solvers.mip.prover import Prover
 from tests.problems import make_problem, random_problem
 from tests.solvers.mip.checks import brute_force, check_sizes, need, run, true_values
 
@@ -111,14 +111,14 @@ def test_a_guessed_box_gives_no_bound(monkeypatch):
     assert incumbents.by_size[3].cutoff == pytest.approx(truth, rel=1e-6)
 
     # As on a problem too large for cover cuts.
-    solve = Master.solve
+    solve = Prover._solve
 
-    def no_covers(self, *arguments):
-        helpless = self.box is None and self.covers.ceiling() < math.inf
-        return Verdict("stopped") if helpless else solve(self, *arguments)
+    def no_covers(self, covers, box, deadline):
+        helpless = box is None and covers.ceiling() < math.inf
+        return ("stopped", 0.0) if helpless else solve(self, covers, box, deadline)
 
     monkeypatch.setattr(Covers, "harvest", lambda *_: False)
-    monkeypatch.setattr(Master, "solve", no_covers)
+    monkeypatch.setattr(Prover, "_solve", no_covers)
     incumbents, outcome = run(problem, Goal((3,)), warm_start=False)
     assert outcome.by_size[3].within_box
     assert outcome.by_size[3].value <= truth < incumbents.by_size[3].cutoff

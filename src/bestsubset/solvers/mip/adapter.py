@@ -15,13 +15,7 @@ from typing import Any, ClassVar, Literal, NamedTuple
 from pyomo.core import ConcreteModel
 
 from bestsubset.errors import InputError, how_to_install
-from bestsubset.formulations.catalogue import (
-    FORMULATIONS,
-    Formulation,
-    able_formulations,
-    check_size,
-    choose_formulation,
-)
+from bestsubset.formulations import catalogue
 from bestsubset.linalg.observations import Floats
 from bestsubset.search.deadline import Deadline
 from bestsubset.search.interface import SolverOptions
@@ -133,7 +127,9 @@ def like(default: Any, value: Any) -> Any:
 
 def choose_solver(problem: Problem, formulation: str | None = None) -> str:
     """HiGHS, unless the problem or the formulation is better off with a quadratic solver."""
-    wanted = FORMULATIONS.get(formulation or "") or able_formulations(problem)[0]
+    wanted = (
+        catalogue.FORMULATIONS.get(formulation or "") or catalogue.able_formulations(problem)[0]
+    )
     installed = (name for name in ("scip", "gurobi") if find_spec(_LIBRARIES[name]))
     return "highs" if wanted.linear else next(installed, "highs")
 
@@ -141,7 +137,7 @@ def choose_solver(problem: Problem, formulation: str | None = None) -> str:
 def check(problem: Problem, options: SolverOptions) -> None:
     """Refuse a solver, a formulation, an option or a size of model that cannot work."""
     formulation_for(problem, options)
-    check_size(problem)
+    catalogue.check_size(problem)
     adapter_for(options).check()
 
 
@@ -153,11 +149,11 @@ def adapter_for(options: SolverOptions) -> Adapter:
     return Adapter.by_name[name](options)
 
 
-def formulation_for(problem: Problem, options: SolverOptions) -> Formulation:
+def formulation_for(problem: Problem, options: SolverOptions) -> catalogue.Formulation:
     linear_only = adapter_for(options).linear_only
-    formulation = choose_formulation(problem, options.formulation, linear_only)
+    formulation = catalogue.choose_formulation(problem, options.formulation, linear_only)
     if linear_only and not formulation.linear:
-        linear = choose_formulation(problem, None, linear=True).name
+        linear = catalogue.choose_formulation(problem, None, linear=True).name
         advice = "" if find_spec(_LIBRARIES["scip"]) else f" {how_to_install('scip')}"
         raise InputError(
             "The formulation {} is quadratic, and the solver {} is given only linear "

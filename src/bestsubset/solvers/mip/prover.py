@@ -1,10 +1,9 @@
 """Proves one stratum, in rounds of presolve, cover cuts and a checked call to the solver."""
 
 import math
-from typing import NamedTuple
 
 import numpy as np
-from pyomo.core import ConcreteModel, Objective
+from pyomo.core import Objective
 
 from bestsubset.errors import Message, SolverError, message_of
 from bestsubset.formulations.builder import Builder
@@ -14,7 +13,7 @@ from bestsubset.presolve.covers import MUCH_LOWER, Covers
 from bestsubset.presolve.fixing import reduce
 from bestsubset.presolve.subproblem import Subproblem
 from bestsubset.search.deadline import Deadline, Stop
-from bestsubset.search.interface import Bound, SolverOptions
+from bestsubset.search.interface import Bound
 from bestsubset.search.problem import OPTIMAL_GAP
 from bestsubset.solvers.mip.adapter import Answer, End, Refused, Report, adapter_for
 from bestsubset.solvers.mip.strata import Stratum
@@ -25,69 +24,6 @@ _SECONDS_PER_ENTRY = 3e-6  # to build a model and hand it over
 _COVERS_PER_ROUND = 4000
 _MANY_COVERS = 400
 _COURTESY_SECONDS = 0.5  # for a formulation asked for by name, where cuts will give the proof
-
-
-class Verdict(NamedTuple):
-    end: End
-    bound: float = 0.0  # on the objectives that were not yet cut off; infinite past the ceiling
-    nodes: int = 0
-    called: bool = True  # False if the model was too large to build
-
-
-class Master(NamedTuple):
-    """One call to the solver: a formulation within a box or, without one, the cover cuts alone."""
-
-    covers: Covers
-    formulation: str = "covers"
-    box: Box | None = None
-
-    def solve(self, options: SolverOptions, deadline: Deadline, report: Report) -> Verdict:
-        covers, box = self.covers, self.box
-        counts = covers.rows.sum(axis=1)
-        entries = int(np.minimum(counts, covers.rows.shape[1] - counts).sum())
-        dense = 0 if box is None else dense_entries(covers.subproblem.problem, len(box.lower))
-        if entries > MOST_ENTRIES or (entries + dense) * _SECONDS_PER_ENTRY > deadline.seconds_left:
-            return Verdict("stopped", called=False)
-        cutoff = math.inf if box is None else box.excess(covers.ceiling()) + _CUTOFF_MARGIN
-
-        def to_objective(excess: float) -> float:
-            if excess >= cutoff:
-                return math.inf
-            return 0.0 if box is None else box.objective(excess - _TOLERANCE)
-
-        def show(excess: float) -> None:
-            report(to_objective(excess) if box is not None and box.proved else 0.0)
-
-        answer = adapter_for(options).run(self._model(), cutoff, deadline, show)
-        bound = to_objective(answer.bound)
-        if not self._holds(answer, bound, deadline):
-            return Verdict("failed", nodes=answer.nodes)
-        return Verdict(answer.end, bound, answer.nodes)
-
-    def _model(self) -> ConcreteModel:
-        subproblem, box = self.covers.subproblem, self.box
-        builder = Builder(subproblem, range(len(subproblem.terms)))
-        builder.add_covers(self.covers.rows)
-        formulate = FORMULATIONS[self.formulation].formulate
-        excess = 0.0 if box is None else builder.add_loss(formulate, box)
-        builder.model.objective = Objective(expr=excess)
-        return builder.model
-
-    def _holds(self, answer: Answer, bound: float, deadline: Deadline) -> bool:
-        """Refit and cut off what the solver found. False if its answer cannot be right.
-
-        A refit above the solver's value only costs another round. One below its bound refutes it.
-        """
-        covers, subproblem = self.covers, self.covers.subproblem
-        values = np.array(answer.solutions).reshape(-1, len(subproblem.terms))
-        models = np.unique(values > 0.5, axis=0)
-        new = (models.sum(axis=1) == subproblem.places) & (models @ covers.rows.T).all(axis=1)
-        claimed = min(bound, covers.ceiling()) * (1 - OPTIMAL_GAP / 2)
-        refits = [covers.incumbents.offer(subproblem.support(model)) for model in models[new]]
-        covers.cut(models[new], deadline)
-        refuted = any(refit is not None and refit.objective < claimed for refit in refits)
-        stuck = answer.end == "closed" and not new.any() and bound < math.inf
-        return not (answer.end == "failed" or refuted or stuck)
 
 
 class Prover:
@@ -156,22 +92,20 @@ class Prover:
             if self.stratum.ceiling() < MUCH_LOWER * ceiling or self.finished:
                 return True
 
-        master = Master(covers, self._formulation, box)
         hopeless = subproblem.quadratic.is_wide and not exhausted
         if box and not trusted and not self._boxed and (hopeless or options.formulation):
             seconds = min(deadline.seconds_left / 2, _COURTESY_SECONDS if exhausted else math.inf)
-            verdict = self._solve(master, deadline.within(seconds))
-            if verdict.end == "closed":
-                self._boxed = self._proves(verdict.bound)
+            end, bound = self._solve(covers, box, deadline.within(seconds))
+            if end == "closed":
+                self._boxed = self._proves(bound)
                 return True
         # Where many cuts seem to do all the work, dense rows beside them only slow each node.
         suffice = exhausted and len(covers.rows) > _MANY_COVERS and options.formulation is None
-        master = master if trusted and not suffice else Master(covers)
-        verdict = self._solve(master, deadline)
-        self._floor = max(self._floor, verdict.bound)
-        if verdict.end == "stopped" and options.solver_options and deadline.seconds_left > 1:
+        end, bound = self._solve(covers, box if trusted and not suffice else None, deadline)
+        self._floor = max(self._floor, bound)
+        if end == "stopped" and options.solver_options and deadline.seconds_left > 1:
             self._stop = Stop.NOT_TRIED  # a limit of the user's, such as one on nodes
-        return verdict.end != "stopped"
+        return end != "stopped"
 
     def _presolve(self, ceiling: float, deadline: Deadline) -> Covers | None:
         stratum, search = self.stratum, self.stratum.search
@@ -190,23 +124,65 @@ class Prover:
         covers.cut(covers.known(), deadline)
         return covers
 
-    def _solve(self, master: Master, deadline: Deadline) -> Verdict:
-        options = self.stratum.search.options
+    def _solve(self, covers: Covers, box: Box | None, deadline: Deadline) -> tuple[End, float]:
+        """One call to the solver: the formulation within a box or, without one, the cuts alone.
+
+        The bound is on the objectives that were not yet cut off, and infinite past the ceiling.
+        """
+        options, subproblem = self.stratum.search.options, covers.subproblem
+        counts = covers.rows.sum(axis=1)
+        entries = int(np.minimum(counts, covers.rows.shape[1] - counts).sum())
+        dense = 0 if box is None else dense_entries(subproblem.problem, len(box.lower))
+        if entries > MOST_ENTRIES or (entries + dense) * _SECONDS_PER_ENTRY > deadline.seconds_left:
+            return "stopped", 0.0
+        cutoff = math.inf if box is None else box.excess(covers.ceiling()) + _CUTOFF_MARGIN
+
+        def to_objective(excess: float) -> float:
+            if excess >= cutoff:
+                return math.inf
+            return 0.0 if box is None else box.objective(excess - _TOLERANCE)
+
+        def show(excess: float) -> None:
+            self._report(to_objective(excess) if box is not None and box.proved else 0.0)
+
+        builder = Builder(subproblem, range(len(subproblem.terms)))
+        builder.add_covers(covers.rows)
+        formulation = FORMULATIONS["covers" if box is None else self._formulation]
+        excess = 0.0 if box is None else builder.add_loss(formulation.formulate, box)
+        builder.model.objective = Objective(expr=excess)
         try:
-            verdict = master.solve(options, deadline, self._report)
+            answer = adapter_for(options).run(builder.model, cutoff, deadline, show)
         except Refused as refusal:
-            if master.box is None:
+            if box is None:
                 self.obstacle, self._stop = message_of(refusal), Stop.NOT_TRIED
-                return Verdict("stopped")
-            verdict = Verdict("failed")  # the cuts alone make a smaller model
-        self.nodes += verdict.nodes
-        if verdict.end == "failed":
-            if master.box is None:
-                raise SolverError(
-                    f"The solver {options.solver} gave no usable answer to a problem in binary "
-                    "variables. " + Message("Check its options, or use `solver='highs'`.")
-                )
-            self._formulation = "covers"  # which leaves no arithmetic to the solver
-        elif verdict.called:
-            self.solved.add(master.formulation)
-        return verdict
+                return "stopped", 0.0
+            answer = Answer("failed")  # the cuts alone make a smaller model
+        self.nodes += answer.nodes
+        bound = to_objective(answer.bound)
+        if _holds(covers, answer, bound, deadline):
+            self.solved.add(formulation.name)
+            return answer.end, bound
+        if box is None:
+            raise SolverError(
+                f"The solver {options.solver} gave no usable answer to a problem in binary "
+                "variables. " + Message("Check its options, or use `solver='highs'`.")
+            )
+        self._formulation = "covers"  # which leaves no arithmetic to the solver
+        return "failed", 0.0
+
+
+def _holds(covers: Covers, answer: Answer, bound: float, deadline: Deadline) -> bool:
+    """Refit and cut off what the solver found. False if its answer cannot be right.
+
+    A refit above the solver's value only costs another round. One below its bound refutes it.
+    """
+    subproblem = covers.subproblem
+    values = np.array(answer.solutions).reshape(-1, len(subproblem.terms))
+    models = np.unique(values > 0.5, axis=0)
+    new = (models.sum(axis=1) == subproblem.places) & (models @ covers.rows.T).all(axis=1)
+    claimed = min(bound, covers.ceiling()) * (1 - OPTIMAL_GAP / 2)
+    refits = [covers.incumbents.offer(subproblem.support(model)) for model in models[new]]
+    covers.cut(models[new], deadline)
+    refuted = any(refit is not None and refit.objective < claimed for refit in refits)
+    stuck = answer.end == "closed" and not new.any() and bound < math.inf
+    return not (answer.end == "failed" or refuted or stuck)
