@@ -1,7 +1,6 @@
 """What every formulation is built from. Rows are built from Python floats, for speed."""
 
 import itertools
-import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
@@ -28,12 +27,6 @@ def dots(matrix: sparse.csr_array, variables: Variables) -> Iterator[Expression]
         yield dot(matrix.data[first:last], [variables[j] for j in matrix.indices[first:last]])
 
 
-def finite_limits(lower: Any, upper: Any) -> list[tuple[float | None, ...]]:
-    """Pairs as Pyomo takes them. At least one side must be an array."""
-    pairs = np.column_stack(np.broadcast_arrays(lower, upper)).tolist()
-    return [tuple(side if math.isfinite(side) else None for side in pair) for pair in pairs]
-
-
 def cleaned(matrix: Floats) -> Floats:
     """Without the rounding errors that stand where a matrix of entries up to about 1 has zeros."""
     return np.where(np.abs(matrix) < 1e-14, 0.0, matrix)
@@ -49,10 +42,10 @@ class Builder:
         z = list(self.model.z.values())
         self.z = [z[owner] for owner in subproblem.owners]  # for each column
         self.add_rows("cardinality", [dot(np.ones(len(z)), z) == subproblem.places])
-        limits = finite_limits(subproblem.lower, subproblem.upper)
-        rows = zip(dots(subproblem.rules, z), limits, strict=True)
-        ranged = ((low, body, high) for body, (low, high) in rows if (low, high) != (None, None))
-        self.add_rows("rules", (row for row in ranged if row[1].nargs()))
+        lower, upper = subproblem.lower.tolist(), subproblem.upper.tolist()
+        rows = zip(lower, dots(subproblem.rules, z), upper, strict=True)
+        binding = (row for row in rows if row[1].nargs() and row[::2] != (-np.inf, np.inf))
+        self.add_rows("rules", binding)
 
     def add_loss(self, formulate: Callable[["Builder"], Expression], box: Box) -> Expression:
         """Add a formulation's variables and rows, and return its excess."""
@@ -60,11 +53,11 @@ class Builder:
         return formulate(self)
 
     def add_variables(self, name: str, lower: Any, upper: Any) -> Variables:
-        limits = finite_limits(lower, upper)
-        self.model.add_component(
-            name, Var(range(len(limits)), bounds=lambda _, index: limits[index])
-        )
-        return list(self.model.component(name).values())
+        """At least one of the limits must be an array."""
+        limits = list(map(tuple, np.column_stack(np.broadcast_arrays(lower, upper)).tolist()))
+        variables = Var(range(len(limits)), bounds=lambda _, index: limits[index])
+        self.model.add_component(name, variables)
+        return list(variables.values())
 
     def add_rows(self, name: str, rows: Iterable[Expression]) -> None:
         self.model.add_component(name, constraints := ConstraintList())

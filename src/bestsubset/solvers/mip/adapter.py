@@ -127,9 +127,8 @@ def like(default: Any, value: Any) -> Any:
 
 def choose_solver(problem: Problem, formulation: str | None = None) -> str:
     """HiGHS, unless the problem or the formulation is better off with a quadratic solver."""
-    wanted = (
-        catalogue.FORMULATIONS.get(formulation or "") or catalogue.able_formulations(problem)[0]
-    )
+    named = catalogue.FORMULATIONS.get(formulation or "")
+    wanted = named or catalogue.able_formulations(problem)[0]
     installed = (name for name in ("scip", "gurobi") if find_spec(_LIBRARIES[name]))
     return "highs" if wanted.linear else next(installed, "highs")
 
