@@ -2,6 +2,7 @@
 
 import itertools
 from fractions import Fraction
+from types import SimpleNamespace
 
 import numpy as np
 import pandas as pd
@@ -178,15 +179,19 @@ def test_what_rounded_coefficients_cost_the_absolute_loss_shows_as_a_gap():
 )
 def test_the_verifier_does_not_take_the_fitting_codes_word(keywords, spoilt, monkeypatch):
     """The fit reports the right objective with the wrong coefficients."""
-    equation = refit._equation
+    losses = refit.losses
 
-    def wrong(columns, fit):
-        right = equation(columns, fit)
+    def wrong(fit):
+        high, given = fit.intercept, SimpleNamespace(**vars(fit))
         if spoilt == "level":
-            return right._replace(intercept=compensated.Pair(right.intercept.high + 0.1, -0.1))
-        return right._replace(coefficients=1.1 * right.coefficients)
+            given.exact_intercept = compensated.Pair(high + 0.1, -0.1)
+        else:
+            given.coefficients = 1.1 * fit.coefficients
+        return given
 
-    monkeypatch.setattr(refit, "_equation", wrong)
+    monkeypatch.setattr(
+        refit, "losses", lambda data, fits, loss: losses(data, list(map(wrong, fits)), loss)
+    )
     with pytest.raises(bs.SolverError, match="the refit gives"):
         bs.select(mixed_table(), "y", size=2, **keywords)
 

@@ -9,7 +9,7 @@ import numpy as np
 from sklearn.base import BaseEstimator, RegressorMixin
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.feature_selection import SelectorMixin
-from sklearn.utils import Tags, check_array, check_consistent_length, column_or_1d
+from sklearn.utils import check_array, check_consistent_length, column_or_1d
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from bestsubset.design.frame import Frame
@@ -125,11 +125,6 @@ class BestSubsetRegressor(RegressorMixin, SelectorMixin, BaseEstimator):
                 "Impute them in a Pipeline, or drop those rows."
             )
         return table
-
-    def __sklearn_tags__(self) -> Tags:
-        tags = super().__sklearn_tags__()
-        tags.target_tags.required = True
-        return tags
 
 
 def _vector(values: Any, name: str) -> Floats:

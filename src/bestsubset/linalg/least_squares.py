@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 from scipy.linalg import lapack
@@ -15,20 +16,21 @@ _RSS_ACCURACY = 1e-11
 
 @dataclass(frozen=True, eq=False)
 class Estimate:
-    """Fitted coefficients, in the order of the columns asked for."""
+    """Fitted coefficients, in the order of `columns`."""
 
+    columns: Ints
     objective: float  # infinite if no coefficients meet the constraints
     coefficients: Floats
     origin: Floats  # a point among the rows, y's last; zeros without an intercept
     level: float  # the intercept, when the columns and y are measured from `origin`
-    remainders: Floats | None = None  # what rounding took from the coefficients, where it matters
+    remainders: Floats | float = 0.0  # what rounding took from the coefficients, where it matters
 
     @property
     def intercept(self) -> float:
         """0 when the model has none."""
         return self.exact_intercept.high
 
-    @property
+    @cached_property
     def exact_intercept(self) -> Pair:
         return exact_dot(self.origin[:-1], -self.coefficients, self.origin[-1], self.level)
 
@@ -77,11 +79,14 @@ def fit_compressed(compressed: Compressed, columns: Ints) -> LeastSquares:
     estimate = refined(
         compressed, places, coefficients, rss, lambda: np.eye(len(kept))[:, kept] @ inverse_factor
     )
+    identifiable = kept.copy()
+    if kept.any() and not kept.all():
+        identifiable[kept] = np.abs(aliased_shares(scaled, kept)[0]).max(axis=1) < np.sqrt(ALIASING)
     return LeastSquares(
         **vars(estimate),
         rank=rank + data.intercept,
         kept=kept,
-        identifiable=_identifiable(scaled, kept),
+        identifiable=identifiable,
         inverse_factor=inverse_factor,
         means=compressed.means[places],
     )
@@ -98,14 +103,14 @@ def refined(
 
     The step is along `free_directions()`, whose fitted values must be orthonormal.
     """
-    data = compressed.data
+    data, columns = compressed.data, compressed.columns[places]
     # Rounding moves the residual by about precision × (|y| + Σ|β||x|).
     reach = np.abs(coefficients) @ compressed.lengths[places] + data.total**0.5
     error, length = compressed.precision * reach, rss**0.5
     if error <= _RSS_ACCURACY * length or (length + error) ** 2 <= data.exact_rss:
         level = compressed.offsets[-1] - compressed.offsets[places] @ coefficients
-        return Estimate(rss, coefficients, compressed.origin[np.append(places, -1)], float(level))
-    columns = compressed.columns[places]
+        origin = compressed.origin[np.append(places, -1)]
+        return Estimate(columns, rss, coefficients, origin, float(level))
     origin = data.reference_row(columns)
     residuals = residuals_from(data, columns, origin, coefficients)
     weighted = residuals - data.mean(residuals) * data.intercept
@@ -118,7 +123,8 @@ def refined(
     left, mean = data.centre(residuals[:, None])
     coefficients, remainders = two_sum(coefficients, step)
     level = mean[0] + (compressed.means[places] - origin[:-1]) @ remainders
-    return Estimate(float(np.square(left).sum()), coefficients, origin, float(level), remainders)
+    rss = float(np.square(left).sum())
+    return Estimate(columns, rss, coefficients, origin, float(level), remainders)
 
 
 def independent_columns(scaled: Floats, y: Floats) -> tuple[Flags, Floats, Floats]:
@@ -165,13 +171,6 @@ def aliased_shares(scaled: Floats, kept: Flags) -> tuple[Floats, Floats]:
     factor = triangle(np.column_stack([scaled[:, kept], scaled[:, ~kept]]))
     shares = _solve_triangle(factor[:rank, :rank], factor[:rank, rank:])
     return shares, np.linalg.norm(factor[rank:, rank:], axis=0)
-
-
-def _identifiable(scaled: Floats, kept: Flags) -> Flags:
-    identifiable = kept.copy()
-    if kept.any() and not kept.all():
-        identifiable[kept] = np.abs(aliased_shares(scaled, kept)[0]).max(axis=1) < np.sqrt(ALIASING)
-    return identifiable
 
 
 def dependence(scaled: Floats, kept: Flags, aliased: int) -> Floats:

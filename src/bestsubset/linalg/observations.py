@@ -41,10 +41,11 @@ class Observations:
     @cached_property
     def exact_rss(self) -> float:
         """A fit with an RSS this low is exact: what is left is rounding."""
-        length, mean = np.sqrt([self.total]), self.mean(self.y[:, None]) * self.intercept
-        if self._is_far(length, mean)[0] and _may_be_rounded(self.y):
-            length = self._rounding_lengths(mean)
-        return max(float(ALIASING * length[0]) ** 2, 1e-300)
+        length = np.sqrt(self.total)
+        rounding = self._rounding_lengths(self.mean(self.y[:, None]) * self.intercept)[0]
+        if rounding > length and _may_be_rounded(self.y):
+            length = rounding
+        return max(float(ALIASING * length) ** 2, 1e-300)
 
     @cached_property
     def heaviest(self) -> int:
@@ -96,14 +97,10 @@ class Observations:
         Exact values have none, so adding a constant to them changes nothing.
         """
         lengths = np.where(centred_lengths > 0, centred_lengths, 1.0)
-        far = self._is_far(centred_lengths, means)
-        if far.any():
-            far[far] = [self._is_rounded(column) for column in columns[far].tolist()]
-            lengths[far] = self._rounding_lengths(means[far])
-        return lengths
-
-    def _is_far(self, centred_lengths: Floats, means: Floats) -> Flags:
-        return self._rounding_lengths(means) > centred_lengths
+        rounding = self._rounding_lengths(means)
+        far = rounding > centred_lengths
+        far[far] = [self._is_rounded(column) for column in columns[far].tolist()]
+        return np.where(far, rounding, lengths)
 
     def _rounding_lengths(self, means: Floats) -> Floats:
         return _STORED_ROUNDING / ALIASING * (self.rows * self.mean_weight) ** 0.5 * np.abs(means)

@@ -56,7 +56,7 @@ class AbsoluteLoss(Loss):
         # Rounded to doubles, the large coefficients of near-copies fall short of the least loss,
         # and a bound must rest on the least.
         reached = float(weights @ np.abs(residuals - median))
-        return Estimate(min(reached, least), coefficients, origin, median)
+        return Estimate(columns, min(reached, least), coefficients, origin, median)
 
 
 ABSOLUTE = AbsoluteLoss()

@@ -80,7 +80,7 @@ class Objective:
         origin, nothing = compressed.data.reference_row(columns), np.full(len(columns), np.nan)
         possible = self.inequalities(columns)[0].any(axis=1).all()
         fit = self.loss.fit(compressed, columns, owners, self) if possible else None
-        return fit or Estimate(math.inf, nothing, origin, math.nan)
+        return fit or Estimate(columns, math.inf, nothing, origin, math.nan)
 
     def within_bounds(self, columns: Ints, coefficients: Floats) -> Floats:
         """Rounding must not show as a broken bound."""

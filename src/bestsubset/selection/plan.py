@@ -125,8 +125,6 @@ def _default_criterion(problem: Problem, rows: int) -> tuple[str, int | None, li
 def _can_stay_within(problem: Problem, most_rank: int) -> bool:
     """The limit on coefficients gives way to rules that need more."""
     rules = problem.rules
-    if not rules.broken(rules.forced.tolist()):
-        return True
     widths = dict(enumerate(problem.widths.astype(float).tolist()))
     limit = Row(widths, -math.inf, most_rank - problem.data.intercept, "the coefficients")
     try:

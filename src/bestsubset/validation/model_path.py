@@ -67,7 +67,7 @@ class ModelPath:
         for row, support in enumerate(supports):
             fit = fitted(support)
             intercepts[row] = fit.intercept
-            coefficients[row, np.searchsorted(union, problem.columns(support))] = fit.coefficients
+            coefficients[row, np.searchsorted(union, fit.columns)] = fit.coefficients
         return cls(union, coefficients, intercepts, supports)
 
     def losses(

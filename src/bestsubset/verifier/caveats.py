@@ -7,7 +7,7 @@ from scipy.linalg import lapack
 
 from bestsubset.errors import listed
 from bestsubset.linalg.compression import Compressed, compress
-from bestsubset.linalg.least_squares import aliased_shares, fit_compressed, least_squares
+from bestsubset.linalg.least_squares import aliased_shares, fit_compressed
 from bestsubset.linalg.observations import ALIASING, Floats, Ints
 from bestsubset.results import Fit
 from bestsubset.verifier.refit import Verifier
@@ -89,11 +89,7 @@ def _suspects(verifier: Verifier, fit: Fit) -> Iterator[Compressed]:
 
 def _inflation(verifier: Verifier, fit: Fit) -> Floats:
     """Each term's variance inflation, in its worst direction, whatever its coding."""
-    rows, width = verifier.data.x.shape
-    if rows > width:  # the rows have been compressed already, for `full`
-        refit = verifier.problem.least_squares(fit.support)
-    else:
-        refit = least_squares(verifier.data, fit.columns)
+    refit = verifier.problem.least_squares(fit.support)
     inverse, owners = refit.inverse_factor, verifier.problem.owners[fit.columns][refit.kept]
     inflation = np.ones(fit.size)
     if len(inverse):

@@ -2,11 +2,11 @@
 
 import math
 from collections.abc import Sequence
-from typing import NamedTuple
 
 import numpy as np
 
-from bestsubset.linalg.compensated import Pair, shifted_dot
+from bestsubset.linalg.compensated import shifted_dot
+from bestsubset.linalg.least_squares import Estimate
 from bestsubset.linalg.observations import Floats, Ints, Observations
 from bestsubset.losses.objective import Loss
 from bestsubset.search.problem import Problem
@@ -15,20 +15,13 @@ _ACCURACY = 1e-11  # of a loss
 _ROUNDING = 4e-16  # of a residual, relative to the sizes of its terms
 
 
-class Equation(NamedTuple):
-    columns: Ints
-    intercept: Pair
-    coefficients: Floats
-    remainders: Floats | None = None  # what rounding took from them; at most a last bit counts
-
-
-def losses(data: Observations, equations: Sequence[Equation], loss: Loss) -> Floats:
+def losses(data: Observations, equations: Sequence[Estimate], loss: Loss) -> Floats:
     """One matrix product serves all equations; only those that it leaves in doubt are redone."""
     columns, slopes = _side_by_side(equations)
     # Residuals are [x, y] @ slopes + constants, with everything measured from one of the rows.
     slopes = np.column_stack([-slopes, np.ones(len(equations))])
     origin = data.reference_row(columns)
-    high, low = np.array([equation.intercept for equation in equations]).T
+    high, low = np.array([equation.exact_intercept for equation in equations]).T
     # Far from 0, a double cannot hold the intercept. Only that rounding is made good.
     low = np.clip(low, -np.spacing(np.abs(high)), np.spacing(np.abs(high)))
     point = np.append(origin, [-1.0, -1.0])
@@ -50,11 +43,10 @@ def losses(data: Observations, equations: Sequence[Equation], loss: Loss) -> Flo
     return sums[1]
 
 
-def _exact_residuals(data: Observations, equation: Equation, constant: float) -> Floats:
+def _exact_residuals(data: Observations, equation: Estimate, constant: float) -> Floats:
     columns, slopes = equation.columns, np.append(-equation.coefficients, 1.0)
     origin, last_bits = data.reference_row(columns), np.spacing(np.abs(equation.coefficients))
-    given = 0.0 if equation.remainders is None else equation.remainders
-    remainders = np.clip(given, -last_bits, last_bits)
+    remainders = np.clip(equation.remainders, -last_bits, last_bits)  # at most a last bit counts
     residuals, missed = np.empty((2, data.rows))
     for rows in data.row_chunks(len(columns)):
         values = data.values(rows, columns)
@@ -63,7 +55,7 @@ def _exact_residuals(data: Observations, equation: Equation, constant: float) ->
     return residuals - (missed - data.mean(missed) * data.intercept)
 
 
-def ridge_penalties(problem: Problem, equations: Sequence[Equation]) -> Floats:
+def ridge_penalties(problem: Problem, equations: Sequence[Estimate]) -> Floats:
     """`ridge` times the squared lengths of the terms' centred contributions, for each equation."""
     data = problem.data
     columns, slopes = _side_by_side(equations)
@@ -83,7 +75,7 @@ def ridge_penalties(problem: Problem, equations: Sequence[Equation]) -> Floats:
     return problem.objective.ridge * penalties
 
 
-def _side_by_side(equations: Sequence[Equation]) -> tuple[Ints, Floats]:
+def _side_by_side(equations: Sequence[Estimate]) -> tuple[Ints, Floats]:
     """The columns that any equation uses, and each equation's coefficients on them."""
     used = np.concatenate([equation.columns for equation in equations])
     columns, places = np.unique(used, return_inverse=True)

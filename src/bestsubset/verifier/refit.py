@@ -20,7 +20,7 @@ from bestsubset.losses.criteria import CRITERIA, Criterion
 from bestsubset.results import INTERCEPT, Fit
 from bestsubset.results.records import Record
 from bestsubset.search.problem import OPTIMAL_GAP, Problem, Support
-from bestsubset.verifier.evaluation import Equation, losses, ridge_penalties
+from bestsubset.verifier.evaluation import losses, ridge_penalties
 
 _SHARED_COLUMNS = 128  # models share one pass over the rows while they use no more than this
 _LIMIT_TOLERANCE = 1e-6
@@ -127,25 +127,23 @@ class Verifier:
     def _entries(self, compressed: Compressed, members: list[Support]) -> list[Record]:
         """Fitting supplies only the coefficients: each loss is what they reach on the rows."""
         problem = self.problem
-        columns = [problem.columns(support) for support in members]
-        fits = [fit_compressed(compressed, own) for own in columns]
-        equations = list(map(_equation, columns, fits))
-        squares = losses(self.data, equations, SQUARED).tolist()
+        fits = [fit_compressed(compressed, problem.columns(support)) for support in members]
+        squares = losses(self.data, fits, SQUARED).tolist()
         entries: list[Record] = [
             {
                 "support": tuple(support),
-                "columns": equation.columns,
+                "columns": fit.columns,
                 "size": len(support),
                 "terms": [problem.names[term] for term in support],
-                "coefficients": self._named(equation),
+                "coefficients": self._named(fit),
                 "objective": rss,
                 "rss": rss,
                 "rank": fit.rank,
                 "exact": rss <= self.data.exact_rss,
-                "not_identifiable": self.not_identifiable(compressed, equation.columns, fit),
+                "not_identifiable": self.not_identifiable(compressed, fit),
                 "broken_rules": problem.rules.broken(support),
             }
-            for support, fit, equation, rss in zip(members, fits, equations, squares, strict=True)
+            for support, fit, rss in zip(members, fits, squares, strict=True)
         ]
         if not problem.is_least_squares:
             self._apply_objective(compressed, entries)
@@ -153,10 +151,8 @@ class Verifier:
 
     def _apply_objective(self, compressed: Compressed, entries: list[Record]) -> None:
         problem, objective = self.problem, self.problem.objective
-        equations = [
-            _equation(own, objective.fit(compressed, own, problem.owners[own]))
-            for own in (entry["columns"] for entry in entries)
-        ]
+        columns = (entry["columns"] for entry in entries)
+        equations = [objective.fit(compressed, own, problem.owners[own]) for own in columns]
         values = losses(self.data, equations, objective.loss)
         if objective.ridge:
             values = values + ridge_penalties(problem, equations)
@@ -164,12 +160,12 @@ class Verifier:
             entry["least_squares"] = entry["coefficients"]
             entry["coefficients"] = self._named(equation)
             entry["objective"] = math.inf if math.isnan(value) else value  # no coefficients fit
-            limited = objective.limits_coefficients
-            if limited and self._breaks_limits(compressed, equation.columns, equation.coefficients):
+            if objective.limits_coefficients and self._breaks_limits(compressed, equation):
                 entry["broken_rules"] = [*entry["broken_rules"], "the limits on coefficients"]
 
-    def _breaks_limits(self, compressed: Compressed, columns: Ints, coefficients: Floats) -> bool:
+    def _breaks_limits(self, compressed: Compressed, fit: Estimate) -> bool:
         """By more than a small share of the coefficients, or of those that would explain all."""
+        columns, coefficients = fit.columns, fit.coefficients
         normals, levels = self.problem.objective.inequalities(columns)
         lengths = compressed.lengths[np.searchsorted(compressed.columns, columns)]
         scales = np.abs(coefficients) + np.sqrt(self.data.total) / np.where(lengths, lengths, 1.0)
@@ -180,20 +176,18 @@ class Verifier:
         names = self.candidates.column_names
         return [INTERCEPT] * self.data.intercept + [names[column] for column in columns.tolist()]
 
-    def _named(self, equation: Equation) -> dict[str, float]:
-        numbers = [equation.intercept.high] * self.data.intercept + equation.coefficients.tolist()
+    def _named(self, equation: Estimate) -> dict[str, float]:
+        numbers = [equation.intercept] * self.data.intercept + equation.coefficients.tolist()
         return dict(zip(self.names(equation.columns), numbers, strict=True))
 
-    def not_identifiable(
-        self, compressed: Compressed, columns: Ints, fit: LeastSquares
-    ) -> list[str]:
+    def not_identifiable(self, compressed: Compressed, fit: LeastSquares) -> list[str]:
         if fit.identifiable.all():
             return []
-        names = self.names(columns[~fit.identifiable])
+        names = self.names(fit.columns[~fit.identifiable])
         if not self.data.intercept:
             return names
         # The intercept is lost too if the columns have the model's whole rank without it.
-        places = np.searchsorted(compressed.columns, columns)
+        places = np.searchsorted(compressed.columns, fit.columns)
         scaled = compressed.factor[:, places] / compressed.reference_lengths[places]
         levels = math.sqrt(self.data.rows * self.data.mean_weight) * fit.means
         levels /= compressed.reference_lengths[places]
@@ -202,7 +196,3 @@ class Verifier:
         involved = uncentred[:, ~fit.identifiable]
         kept = independent_columns(involved, np.zeros(len(involved)))[0]
         return names if kept.sum() > fit.kept[~fit.identifiable].sum() else names[1:]
-
-
-def _equation(columns: Ints, fit: Estimate) -> Equation:
-    return Equation(columns, fit.exact_intercept, fit.coefficients, fit.remainders)

@@ -11,9 +11,9 @@ from bestsubset.errors import InputError
 from bestsubset.keywords import check_share
 from bestsubset.linalg.compression import Compressed, compress
 from bestsubset.linalg.least_squares import LeastSquares, fit_compressed
-from bestsubset.linalg.observations import Floats, Ints, Observations
+from bestsubset.linalg.observations import Flags, Observations
 from bestsubset.results import INTERCEPT
-from bestsubset.results.records import JointTest, Tests, plain
+from bestsubset.results.records import JointTest, Record, Tests, plain
 from bestsubset.search.problem import Support
 from bestsubset.verifier.refit import Verifier
 
@@ -25,17 +25,6 @@ class FTest(NamedTuple):
     df: int
     df_residual: int
     p: float
-
-
-class TTests(NamedTuple):
-    """The intercept, if there is one, and then each column; NaN where not identifiable."""
-
-    estimate: Floats
-    std_error: Floats
-    t: Floats
-    p: Floats
-    low: Floats
-    high: Floats
 
 
 def f_test(
@@ -50,9 +39,11 @@ def f_test(
     return FTest(f, df, df_residual, float(fdtrc(df, df_residual, f)))
 
 
-def t_tests(fit: LeastSquares, data: Observations, level: float = 0.95) -> TTests:
-    """Two-sided tests of each coefficient against 0, and intervals of confidence `level`."""
-    estimate = fit.coefficients
+def _t_tests(
+    verifier: Verifier, compressed: Compressed, fit: LeastSquares, level: float
+) -> list[Record]:
+    """Two-sided tests of each coefficient against 0, and intervals; NaN where not identifiable."""
+    data, estimate = verifier.data, fit.coefficients
     spread = np.full(len(estimate), np.nan)  # variances, for errors of variance 1
     spread[fit.kept] = np.square(fit.inverse_factor).sum(axis=1)
     spread[~fit.identifiable] = np.nan
@@ -60,13 +51,18 @@ def t_tests(fit: LeastSquares, data: Observations, level: float = 0.95) -> TTest
         at_origin = np.square(fit.means[fit.kept] @ fit.inverse_factor).sum()
         estimate = np.append(fit.intercept, estimate)
         spread = np.append(1 / (data.rows * data.mean_weight) + at_origin, spread)
+        if INTERCEPT in verifier.not_identifiable(compressed, fit):
+            spread[0] = np.nan
     freedom = data.rows - fit.rank
     variance = max(fit.rss, data.exact_rss) / freedom if freedom > 0 else np.nan
     std_error = np.sqrt(variance * spread)
     t = estimate / std_error
     reach = stdtrit(freedom, (1 + level) / 2) * std_error
     p = 2 * stdtr(freedom, -np.abs(t))
-    return TTests(estimate, std_error, t, p, estimate - reach, estimate + reach)
+    names = verifier.names(fit.columns)
+    table = names, estimate, std_error, t, p, estimate - reach, estimate + reach
+    keys = "name", "estimate", "std_error", "t", "p", "low", "high"
+    return [dict(zip(keys, row, strict=True)) for row in zip(*table, strict=True)]
 
 
 def model_tests(verifier: Verifier, support: Support, level: float = 0.95) -> Tests:
@@ -75,27 +71,16 @@ def model_tests(verifier: Verifier, support: Support, level: float = 0.95) -> Te
     columns = verifier.problem.columns(support)
     compressed = compress(verifier.data, columns)
     fit = fit_compressed(compressed, columns)
-    table = t_tests(fit, verifier.data, level)
-    names, unknown = verifier.names(columns), verifier.not_identifiable(compressed, columns, fit)
-    coefficients = [
-        {"name": name, **dict(zip(table._fields, row, strict=True))}
-        for name, *row in zip(names, *table, strict=True)
-    ]
-    if INTERCEPT in unknown:
-        coefficients[0].update(dict.fromkeys(table._fields[1:]))
-    owners = verifier.problem.owners[columns]
+    owners, names = verifier.problem.owners[columns], verifier.problem.names
     terms = [
-        {
-            "name": verifier.problem.names[term],
-            **_partial_test(verifier, compressed, columns, fit, owners == term)._asdict(),
-        }
+        {"name": names[term], **_partial_test(compressed, fit, owners == term)._asdict()}
         for term in support
     ]
     overall = f_test(verifier.data.total, verifier.data.intercept, fit.rss, fit.rank, verifier.data)
     return plain(
         {
             "level": level,
-            "coefficients": coefficients,
+            "coefficients": _t_tests(verifier, compressed, fit, level),
             "terms": terms,
             "overall": overall if math.isfinite(overall.f) else None,
         }
@@ -111,14 +96,12 @@ def nested_test(verifier: Verifier, small: Support, large: Support) -> JointTest
     return plain({**test._asdict(), "against": less.terms})
 
 
-def _partial_test(
-    verifier: Verifier, compressed: Compressed, columns: Ints, fit: LeastSquares, own: np.ndarray
-) -> FTest:
+def _partial_test(compressed: Compressed, fit: LeastSquares, own: Flags) -> FTest:
     if not fit.identifiable[own].all():
         # The other columns span a lone aliased one.
-        without = fit if own.sum() == 1 else fit_compressed(compressed, columns[~own])
-        return f_test(without.rss, without.rank, fit.rss, fit.rank, verifier.data)
+        without = fit if own.sum() == 1 else fit_compressed(compressed, fit.columns[~own])
+        return f_test(without.rss, without.rank, fit.rss, fit.rank, compressed.data)
     # Dropping the columns costs b'(UU')⁻¹b, over their own rows of U: no refit is needed.
     factor = np.linalg.qr(fit.inverse_factor[own[fit.kept]].T, mode="r")
     cost = np.square(lapack.dtrtrs(factor, fit.coefficients[own], trans=1)[0]).sum()
-    return f_test(fit.rss + cost, fit.rank - int(own.sum()), fit.rss, fit.rank, verifier.data)
+    return f_test(fit.rss + cost, fit.rank - int(own.sum()), fit.rss, fit.rank, compressed.data)
