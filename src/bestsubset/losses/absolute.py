@@ -50,9 +50,8 @@ class AbsoluteLoss(Loss):
         data, coefficients = compressed.data, objective.within_bounds(columns, coefficients)
         origin, weights = data.reference_row(columns), data.row_weights
         residuals = residuals_from(data, columns, origin, coefficients)
-        order = np.argsort(residuals)
-        running = np.cumsum(weights[order])
-        median = float(residuals[order[np.searchsorted(running, running[-1] / 2)]]) * data.intercept
+        median = float(np.quantile(residuals, 0.5, weights=weights, method="inverted_cdf"))
+        median *= data.intercept
         # Rounded to doubles, the large coefficients of near-copies fall short of the least loss,
         # and a bound must rest on the least.
         reached = float(weights @ np.abs(residuals - median))

@@ -63,9 +63,8 @@ def _inexactly_aliased(verifier: Verifier, fit: Fit) -> list[str]:
     for compressed in _suspects(verifier, fit):
         kept = fit_compressed(compressed, compressed.columns).kept
         if not kept.all():
-            centred = compressed.factor[:, :-1]
-            shares, left = aliased_shares(centred, kept)
-            lengths = np.linalg.norm(centred, axis=0)
+            shares, left = aliased_shares(compressed.factor[:, :-1], kept)
+            lengths = compressed.lengths
             noise = 10 * compressed.precision * (lengths[~kept] + lengths[kept] @ np.abs(shares))
             found.update(compressed.columns[~kept][left > noise].tolist())
     return [verifier.candidates.column_names[column] for column in sorted(found)]
