@@ -7,52 +7,74 @@ from unittest import mock
 import numpy as np
 
 from bestsubset.linalg import standard_form
-from bestsubset.solvers.bnb import scheduler, tree, wide, worker
+from bestsubset.solvers.bnb import division, engines, scheduler, stack, state, worker
+from bestsubset.solvers.bnb.descent import diagonal, engine, projection
 
-SHORT_SLICES = ((worker, "_SLICE", 1.0),)
+SHORT_SLICES = ((stack, "_SLICE", 1.0),)
 SHARING = (*SHORT_SLICES, (scheduler, "_ALONE_SECONDS", 0.0))
 SMALL_ARENA = ((worker, "_ARENA_LENGTH", 0),)
 SINGLE_PRECISION = ((standard_form, "_SINGLE_PRECISION_CELLS", 0),)
+# Small problems are treated as large ones.
+DESCENT = ((engines, "_NARROW", 1), (engines, "_SCANNED_PLACES", 0), (engines, "_WEAK_BOUND", 1e-9))
+RENEWING = (
+    *DESCENT,
+    (engines, "_RENEWAL", 0.0),
+    (engines, "_RESTART", 0.0),
+    (diagonal, "_BLOCK", 3),
+)
+WORKING_SET = (
+    *DESCENT,
+    (engine, "_FEW_COLUMNS", 0),
+    (engine, "_BATCH", 1),
+    (projection, "_LARGEST_MATRIX", 0),
+    (engine, "_MOST_SLOTS", 0),
+)
+SCREENING = ((engines, "_SCREENED", 2), (division, "_BLOCK", 4), (division, "_LEAST_BLOCK", 2))
 
 
 @contextmanager
 def watching(settings=()):
     """Yields the set of paths seen so far. `settings` has (module, constant, value) to patch."""
     seen, caller = set(), threading.current_thread()
-    advance, run, divide = worker.Worker.advance, worker.run, wide.Wide.divide
-    correlate = standard_form.StandardForm.correlate
-
-    def watched_run(address, work):
-        event = run(address, work)
-        if event == tree.NO_ROOM:
-            seen.add("a full arena")
-        return event
-
-    def watched_advance(self):
-        more = advance(self)
-        if threading.current_thread() is not caller:
-            seen.add("shared work")
+    paths = [
+        (worker.Worker, "_explore", "a full arena", lambda event, *_: event == state.NO_ROOM),
+        (
+            stack.Stack,
+            "advance",
+            "shared work",
+            lambda *_: threading.current_thread() is not caller,
+        ),
         # A root's coefficients start at 0, and only the relaxation moves them.
-        if self._node(0)[1]["relaxed"].any():
-            seen.add("the perspective bound")
-        return more
-
-    def watched_divide(self, task):
-        seen.add("the wide search")
-        return divide(self, task)
-
-    def watched_correlate(self, vectors):
-        if self._stored.dtype == np.float32:
-            seen.add("single precision")
-        return correlate(self, vectors)
-
-    spies = [
-        (worker, "run", watched_run),
-        (worker.Worker, "advance", watched_advance),
-        (wide.Wide, "divide", watched_divide),
-        (standard_form.StandardForm, "correlate", watched_correlate),
+        (worker.Worker, "advance", "the perspective bound", _is_relaxed),
+        (engine.Descent, "_explore", "coordinate descent", None),
+        (engine.Descent, "_extend", "a growing working set", None),
+        (engine.Descent, "_evict", "a full working set", None),
+        (diagonal, "_fitted_diagonal", "a fitted diagonal", lambda found, *_: found is not None),
+        (division, "screened", "screening", None),
+        (division, "in_groups", "overlapping parts", None),
+        (standard_form.StandardForm, "correlate", "single precision", _is_single),
     ]
-    with ExitStack() as stack:
-        for patch in (*spies, *settings):
-            stack.enter_context(mock.patch.object(*patch))
+
+    def spy(function, path, condition):
+        def watched(*arguments):
+            result = function(*arguments)
+            if condition is None or condition(result, *arguments):
+                seen.add(path)
+            return result
+
+        return watched
+
+    with ExitStack() as patches:
+        for owner, name, *path in paths:
+            patches.enter_context(mock.patch.object(owner, name, spy(getattr(owner, name), *path)))
+        for patch in settings:
+            patches.enter_context(mock.patch.object(*patch))
         yield seen
+
+
+def _is_relaxed(result, self):
+    return self._vectors(0)["relaxed"].any()
+
+
+def _is_single(result, self, vectors):
+    return self._stored.dtype == np.float32

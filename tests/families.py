@@ -9,8 +9,10 @@ from importlib.util import find_spec
 from typing import NamedTuple
 
 import numpy as np
+from scipy.optimize import lsq_linear
 
 import bestsubset as bs
+from bestsubset.losses.criteria import CRITERIA
 from tests import code_paths, exact, oracle
 from tests.problems import NASTY, ORDINARY
 from tests.selection.samples import every_model, random_candidates
@@ -114,6 +116,8 @@ def _in_fractions(family, seed):
     solver = "highs" if absolute or keywords or rng.random() < 0.2 else "bnb"
     if solver == "highs" and rng.random() < 0.1 and find_spec("pyscipopt"):
         solver = "scip"
+    if "bounds" in keywords and not absolute and "constraints" not in keywords and seed % 3:
+        solver = "bnb"
     keywords |= {
         "solver": solver,
         "size": int(rng.choice([1, 2, 3, 3, 4, 4, 4, 5])),
@@ -226,12 +230,84 @@ def _many_columns(single, seed):
     return Case(candidates, keywords, models, code_paths.SINGLE_PRECISION * single)
 
 
+_AS_IF_LARGE = (
+    code_paths.DESCENT,
+    code_paths.RENEWING,
+    code_paths.WORKING_SET,
+    code_paths.SCREENING,
+)
+
+
+def as_if_large(seed):
+    """Small problems of every kind, sent down the paths that hundreds of columns take."""
+    rng, kinds = np.random.default_rng([seed, 4]), ORDINARY * 2 + NASTY
+    kind = kinds[seed % len(kinds)]
+    candidates = random_candidates(seed, kind, rng.random() < 0.4, terms=int(rng.integers(6, 10)))
+    terms, ridge = len(candidates.terms), float(rng.choice([0, 0, 1e-4, 0.1]))
+    keywords = {"solver": "bnb", "ridge": ridge, "nbest": int(rng.choice([1, 1, 3]))}
+    keywords |= {"warm_start": bool(rng.random() < 0.2), "threads": int(rng.choice([1, 1, 2]))}
+    if ridge or rng.random() < 0.3:
+        keywords["size"] = int(rng.integers(1, terms))
+    else:
+        keywords |= {"max_size": terms, "criterion": str(rng.choice(CRITERIA))}
+        keywords["variance"] = float(np.var(candidates.data.y)) / 10
+    settings = _AS_IF_LARGE[rng.integers(len(_AS_IF_LARGE))]
+    settings += code_paths.SHARING * (keywords["threads"] > 1)
+    settings += code_paths.SINGLE_PRECISION * (rng.random() < 0.5)
+    return Case(candidates, keywords, every_model(candidates, ridge), settings)
+
+
+def bounded_objective(candidates, support, lower, upper, ridge=0.0):
+    """By SciPy's bounded-variable least squares. The limits are by column."""
+    data, starts = candidates.data, candidates.starts
+    weights = np.ones(data.rows) if data.weights is None else data.weights
+    both = np.column_stack([data.x, data.y])
+    both = (both - data.intercept * np.average(both, 0, weights)) * np.sqrt(weights)[:, None]
+    columns = [j for term in support for j in range(starts[term], starts[term + 1])]
+    x, owners = both[:, columns], np.searchsorted(starts, columns, "right")
+    design = np.vstack([x, *(math.sqrt(ridge) * x * (owners == each) for each in set(owners))])
+    y = np.append(both[:, -1], np.zeros(len(design) - len(x)))
+    if not columns:
+        return float(y @ y)
+    return 2 * lsq_linear(design, y, (lower[columns], upper[columns]), "bvls", 1e-14).cost
+
+
+def boxes(seed):
+    """Signs and boxes in the built-in search, with more columns than rows too."""
+    rng = np.random.default_rng([seed, 5])
+    kind = str(rng.choice(["plain", "correlated", "blocks", "collinear", "wide", "square", "ties"]))
+    candidates = random_candidates(seed, kind, rng.random() < 0.4, terms=int(rng.integers(6, 10)))
+    terms, width = len(candidates.terms), candidates.data.x.shape[1]
+    reach = float(rng.choice([0.05, 0.3, 1, 5]))
+    choices = [(-reach, reach), (-reach, 2 * reach), (0, reach), (0, math.inf), (-math.inf, 0)]
+    picked = [choices[place] for place in rng.integers(rng.choice([1, 3, 5]), size=terms)]
+    picked = [choices[3]] * terms if rng.random() < 0.15 else picked
+    limited = [t for t in range(terms) if candidates.is_numeric(t) and (seed % 4 or t % 3)]
+    lower, upper = np.full((2, width), [[-np.inf], [np.inf]])
+    for term in limited:
+        lower[candidates.starts[term]], upper[candidates.starts[term]] = picked[term]
+    size, ridge = int(rng.integers(1, terms)), float(rng.choice([0, 0, 0.01, 0.5]))
+    keywords = {"solver": "bnb", "size": size, "ridge": ridge, "nbest": int(rng.choice([1, 1, 3]))}
+    keywords |= {"warm_start": bool(rng.random() < 0.2), "threads": 1}
+    keywords["bounds"] = {candidates.terms[term]: picked[term] for term in limited}
+    models = [
+        oracle.Model(support, bounded_objective(candidates, support, lower, upper, ridge), None)
+        for support in itertools.combinations(range(terms), size)
+        if not candidates.linear_rules.broken(support)
+    ]
+    models.sort(key=lambda model: model.objective)
+    settings = _AS_IF_LARGE[rng.integers(3)] + code_paths.SINGLE_PRECISION * (seed % 2)
+    return Case(candidates, keywords, {size: models} if models else {}, settings)
+
+
 FAMILIES = {
     **{
         name: partial(_in_fractions, name)
         for name in ("absolute", "bounds", "constraints", "offsets", "weights")
     },
     "threads": threads,
+    "large": as_if_large,
+    "boxes": boxes,
     "columns": partial(_many_columns, False),
     "single": partial(_many_columns, True),
 }

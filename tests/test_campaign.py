@@ -31,7 +31,7 @@ def test_copies_that_differ_only_by_rounding_are_not_interchangeable(seed, kind)
         *((name, "optimal") for name in ("absolute", "bounds", "constraints", "offsets")),
         ("weights", "weights refused"),
         ("threads", "ran shared work"),
-        ("columns", "ran the wide search"),
+        ("columns", "ran coordinate descent"),
         ("single", "ran single precision"),
     ],
 )
@@ -39,6 +39,19 @@ def test_a_slice_of_each_family(family, path):
     attempts = [campaign.attempt(seed, family) for seed in range(6 if "ran" in path else 25)]
     assert [line for _, _, wrong in attempts for line in wrong] == []
     assert any(path in outcomes for _, outcomes, _ in attempts)
+
+
+@pytest.mark.parametrize(
+    ("family", "paths"),
+    [
+        ("large", ["a fitted diagonal", "a growing working set", "screening", "shared work"]),
+        ("boxes", ["a fitted diagonal", "a growing working set", "single precision"]),
+    ],
+)
+def test_the_engine_for_many_columns_and_for_bounds(family, paths):
+    attempts = [campaign.attempt(seed, family) for seed in range(100)]
+    assert [line for _, _, wrong in attempts for line in wrong] == []
+    assert {f"ran {path}" for path in paths} <= {each for _, own, _ in attempts for each in own}
 
 
 @pytest.mark.parametrize("seed", [45, 81, 103, 343, 365, 381])

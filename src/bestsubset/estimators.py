@@ -16,6 +16,8 @@ from bestsubset.design.frame import Frame
 from bestsubset.errors import InputError
 from bestsubset.linalg.observations import Flags, Floats
 from bestsubset.results import INTERCEPT
+from bestsubset.search.interface import DEFAULT_TIME_LIMIT
+from bestsubset.selection.question import Bounds
 from bestsubset.selection.select import select
 
 
@@ -43,7 +45,7 @@ class BestSubsetRegressor(RegressorMixin, SelectorMixin, BaseEstimator):
     one_se: bool = False
     ridge: float | Sequence[float] = 0.0
     loss: str = "squared"
-    bounds: Mapping[str, Any] | None = None
+    bounds: Bounds | None = None
     constraints: Sequence[Any] | None = None
     include: Sequence[str] | None = None
     exclude: Sequence[str] | None = None
@@ -57,7 +59,7 @@ class BestSubsetRegressor(RegressorMixin, SelectorMixin, BaseEstimator):
     weights_as_counts: bool = True
     solver: str = "auto"
     formulation: str | None = None
-    time_limit: float | None = 60.0
+    time_limit: float | None = DEFAULT_TIME_LIMIT
     gap: float = 0.0
     threads: int | None = None
     seed: int = 0

@@ -86,7 +86,7 @@ def test_a_constraint_on_a_sum_of_coefficients(table):
         ({"bounds": {"a": (np.nan, 1)}}, "allow no value"),
         ({"bounds": {"a": 1}}, "two numbers"),
         ({"bounds": {"aa": (0, 1)}}, "did you mean 'a'"),
-        ({"bounds": (0, 1)}, "must map terms"),
+        ({"bounds": (0, 1, 2)}, "or map terms"),
         ({"constraints": [({"a": 0}, 0, 1)]}, "not all 0"),
         ({"constraints": ({"a": 1}, 0, 1)}, "must be a list of"),
     ],

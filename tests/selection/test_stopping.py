@@ -100,13 +100,13 @@ def test_a_later_ctrl_c_aborts_a_search_that_does_not_stop(monkeypatch):
 
 
 def test_compiling_is_announced_and_costs_none_of_the_time_limit(monkeypatch):
-    def compiling(options, notify):
+    def compiling(problem, options, notify):
         notify()
         time.sleep(0.05)
 
     monkeypatch.setattr(dispatch, "prepare", compiling)
     deadline, messages = Deadline(end=100.0), []
-    load_solver(SolverOptions("bnb"), deadline, messages.append)
+    load_solver(None, SolverOptions("bnb"), deadline, messages.append)
     assert deadline.end >= 100.04
     assert messages == [COMPILING]
 
@@ -127,7 +127,11 @@ def test_a_false_proof_that_a_later_search_exposes_is_an_error(monkeypatch):
         if search.goal.criterion is None:
             return solve(search)
         search.incumbents.offer([0])
-        return Outcome({1: Bound(search.incumbents.by_criterion.cutoff, Stop.FINISHED)})
+        return Outcome(
+            dict.fromkeys(
+                search.goal.sizes, Bound(search.incumbents.by_criterion.cutoff, Stop.FINISHED)
+            )
+        )
 
     monkeypatch.setattr(dispatch, "solve", hasty)
     with pytest.raises(bs.SolverError, match="proved a bound of"):
@@ -178,7 +182,7 @@ def test_results_come_back_from_joblib_workers():
 def test_seconds_leave_out_compilation(monkeypatch, criterion):
     clock, skipped = time.monotonic, []
 
-    def compile_for_an_hour(options, notify):
+    def compile_for_an_hour(problem, options, notify):
         if not skipped:
             notify()
             skipped.append(3600)
@@ -194,13 +198,13 @@ def test_a_thread_that_waits_for_compilation_gets_its_time_back(monkeypatch):
     deadline = Deadline(0.0)
     with ThreadPoolExecutor() as pool:
 
-        def compile_while_another_waits(options, notify):
+        def compile_while_another_waits(problem, options, notify):
             monkeypatch.setattr(dispatch, "prepare", lambda *_: None)
-            pool.submit(load_solver, options, deadline, print)
+            pool.submit(load_solver, None, options, deadline, print)
             time.sleep(0.3)
 
         monkeypatch.setattr(dispatch, "prepare", compile_while_another_waits)
-        load_solver(SolverOptions("bnb"), Deadline(), print)
+        load_solver(None, SolverOptions("bnb"), Deadline(), print)
     assert deadline.end > 0.01
 
 

@@ -48,7 +48,7 @@ def _interval(text: str) -> tuple[float | None, float | None]:
 
 
 def _bound(text: str) -> tuple[str, tuple[float | None, float | None]]:
-    name, interval = text.rsplit("=", 1)  # a name may hold =, and a number cannot
+    name, _, interval = text.rpartition("=")  # a name may hold =, and a number cannot
     return name, _interval(interval)
 
 
@@ -73,7 +73,7 @@ def _solver_option(text: str) -> tuple[str, Any]:
 NAMES = Parsed("TERM,TERM,...", _names)
 AMOUNTS = Parsed("TERM=NUMBER,...", _amounts)
 INTERVAL = Parsed("LOW:HIGH", _interval)
-BOUND = Parsed("TERM=LOW:HIGH", _bound)
+BOUND = Parsed("[TERM=]LOW:HIGH", _bound)
 _REFERENCE = Parsed("FACTOR=LEVEL", _setting)
 NUMBER = Parsed("NUMBER", _whole_or_real)
 SOLVER_OPTION = Parsed("NAME=VALUE", _solver_option)
@@ -108,8 +108,15 @@ def _as_dict(ctx: click.Context, flag: click.Parameter, pairs: Sequence[tuple[st
     return dict(pairs)
 
 
-def _pairs(kind: click.ParamType) -> dict[str, Any]:
-    return {"type": kind, "multiple": True, "callback": _as_dict}
+def _as_bounds(ctx: click.Context, flag: click.Parameter, pairs: Sequence[tuple[str, Any]]) -> Any:
+    bounds = _as_dict(ctx, flag, pairs)
+    if "" in bounds and len(bounds) > 1:
+        raise click.BadParameter("give one LOW:HIGH for all terms, or name a term in each.")
+    return bounds.get("", bounds)
+
+
+def _pairs(kind: click.ParamType, callback: Any = _as_dict) -> dict[str, Any]:
+    return {"type": kind, "multiple": True, "callback": callback}
 
 
 def _each(*kinds: Any) -> dict[str, Any]:
@@ -197,8 +204,8 @@ OBJECTIVE = (
     _objective(
         "--bounds",
         "",
-        "Limit a coefficient; either end may be left out. Repeatable.",
-        **_pairs(BOUND),
+        "Limit one coefficient, or all numeric terms'; either end may be left out. Repeatable.",
+        **_pairs(BOUND, _as_bounds),
     ),
     _objective(
         "--constraints --constraint",

@@ -79,8 +79,8 @@ class CandidateSet:
 
     def is_numeric(self, term: int) -> bool:
         """Whether a term is one column that no factor takes part in."""
-        recipe = self.coding.recipe(self.terms[term])
-        return len(recipe.columns) == 1 and not recipe.factors
+        recipe = self.coding.recipes.get(self.terms[term])
+        return recipe is None or (len(recipe.columns) == 1 and not recipe.factors)
 
     def count(self, size: int | None = None, max_size: int | None = None) -> Count:
         """The number of permitted models: an int, which is an upper bound if `.exact` is false."""

@@ -1,5 +1,7 @@
 """The strong heuristic: many different starts, each followed by swaps."""
 
+import math
+import time
 from collections import Counter
 from dataclasses import dataclass, field
 from weakref import WeakKeyDictionary
@@ -33,38 +35,51 @@ class _Walk:
 
 
 @dataclass
-class _Memory:
+class Effort:
     """What one call leaves for the next, so that short calls add up to a long one."""
 
     rng: np.random.Generator
     walks: dict[int, _Walk] = field(default_factory=dict)
     rounds: Counter[int] = field(default_factory=Counter)
+    seconds: float = 0.0
+    last_gain: float = 0.0  # `seconds` when the goal last got a better model
 
 
-_memories: WeakKeyDictionary[Incumbents, _Memory] = WeakKeyDictionary()
+_efforts: WeakKeyDictionary[Incumbents, dict[bool, Effort]] = WeakKeyDictionary()
 
 
-def intensify(search: Search) -> None:
-    """Improve the incumbents until the deadline, or until nothing better turns up for long."""
-    incumbents = search.incumbents
-    if not any(incumbents.by_size[size].top() for size in search.goal.sizes):
+def effort_so_far(search: Search) -> Effort:
+    efforts, pooled = _efforts.setdefault(search.incumbents, {}), bool(search.goal.criterion)
+    return efforts.setdefault(pooled, Effort(np.random.default_rng(search.options.seed)))
+
+
+def intensify(search: Search, seconds: float = math.inf) -> None:
+    """Improve the incumbents for about `seconds`, or until nothing better turns up for long.
+
+    Only the deadline cuts a round short, so the rounds are the same however the time is sliced.
+    """
+    incumbents, goal, effort = search.incumbents, search.goal, effort_so_far(search)
+    if not any(incumbents.by_size[size].top() for size in goal.sizes):
         warm_start(search)
     if search.deadline.stop:
         return
-    memory = _memories.setdefault(incumbents, _Memory(np.random.default_rng(search.options.seed)))
-    local = LocalSearch(search)
-    patience = min(search.problem.terms, _PATIENCE)
-    stale: Counter[int] = Counter()
-    while not search.deadline.stop:
-        sizes = [size for size in _open_sizes(local) if stale[size] < patience]
-        if not sizes:
-            return
-        size = min(sizes, key=memory.rounds.__getitem__)
-        memory.rounds[size] += 1
-        version = incumbents.version
-        _round(local, memory, size)
+    began, before = time.monotonic(), effort.seconds
+    local, patience = LocalSearch(search), min(search.problem.terms, _PATIENCE)
+    stale: Counter[int] = Counter()  # rounds since the size last improved
+    while not search.deadline.stop and effort.seconds < before + seconds:
+        sizes = _open_sizes(local)
+        if not sizes or (seconds == math.inf and min(stale[k] for k in sizes) >= patience):
+            break
+        size = min(sizes, key=effort.rounds.__getitem__)
+        ranking = incumbents.ranking(goal, size)
+        cutoff, version = ranking.cutoff, incumbents.version
+        _round(local, effort, size)
         local.submit()
+        effort.rounds[size] += 1
         stale[size] = stale[size] + 1 if incumbents.version == version else 0
+        effort.seconds = before + time.monotonic() - began
+        if ranking.cutoff < cutoff * (1 - TIE):
+            effort.last_gain = effort.seconds
 
 
 def _open_sizes(local: LocalSearch) -> list[int]:
@@ -83,9 +98,9 @@ def _open_sizes(local: LocalSearch) -> list[int]:
     ]
 
 
-def _round(local: LocalSearch, memory: _Memory, size: int) -> None:
-    fitter, rng = local.fitter, memory.rng
-    walk = memory.walks.get(size)
+def _round(local: LocalSearch, effort: Effort, size: int) -> None:
+    fitter, rng = local.fitter, effort.rng
+    walk = effort.walks.get(size)
     if walk is None or walk.stale >= _RESTART_AFTER:
         fit = local.descend(_start(local, size, rng))
         walk = None
@@ -95,7 +110,7 @@ def _round(local: LocalSearch, memory: _Memory, size: int) -> None:
         return
     violation, loss = local.standing(fit)
     if walk is None or (violation, loss * (1 + TIE)) < walk.standing:
-        memory.walks[size] = _Walk(fit.support, (violation, loss))
+        effort.walks[size] = _Walk(fit.support, (violation, loss))
         if local.search.goal.criterion is not None and not violation:
             local.descend_by_criterion(fit)
     else:

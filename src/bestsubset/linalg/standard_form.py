@@ -39,7 +39,7 @@ class StandardForm:
         # Very wide data is scanned in single precision, to halve both memory and time.
         self._single = data.rows <= width and data.x.size > _SINGLE_PRECISION_CELLS
         self._stored = np.empty((width, self.rows), np.float32 if self._single else np.float64)
-        self._scales = np.zeros(width)
+        self.scales = np.zeros(width)
         self._blocks: dict[int, Floats] = {}
         # How much standardising magnified a change relative to the reference length.
         self.amplification = np.ones(width)
@@ -48,7 +48,7 @@ class StandardForm:
             self._scale_columns(slice(first, first + step))
         for term in np.flatnonzero(np.diff(starts) > 1):
             self._orthonormalise(int(term))
-        self.live = self._scales > 0
+        self.live = self.scales > 0
         # `correlate` is right to within this share of the vector's length.
         self.correlation_error = 6e-8 * (self.rows + 2) if self._single else 1e-14
 
@@ -65,6 +65,22 @@ class StandardForm:
         product = self._stored @ vectors.astype(self._stored.dtype, copy=False)
         return product.astype(np.float64, copy=False)
 
+    def products(self, vectors: Floats, columns: Ints) -> Floats:
+        """As `correlate`, for some columns and to full precision."""
+        if not self._single:
+            few = 4 * len(columns) < self.width
+            return self._stored[columns] @ vectors if few else (self._stored @ vectors)[columns]
+        if len(self._blocks) or 8 * len(columns) < self.width:
+            parts = np.split(columns, range(0, len(columns), _CELLS_PER_CHUNK // self.rows + 1))
+            return np.concatenate([self.columns(part).T @ vectors for part in parts[1:] or parts])
+        return self._from_the_data(vectors)[columns]
+
+    def _from_the_data(self, vectors: Floats) -> Floats:
+        step = _CELLS_PER_CHUNK // self.rows + 1
+        parts = (slice(first, first + step) for first in range(0, self.width, step))
+        products = np.concatenate([self._centred(part)[0].T @ vectors for part in parts])
+        return (products.T * self.scales).T
+
     @cached_property
     def gram(self) -> Floats:
         """All cross-products, columns × columns: not for very wide data."""
@@ -75,7 +91,7 @@ class StandardForm:
     def transform(self) -> sparse.csc_array:
         """The user's coefficients are `transform @ standard coefficients * y_length`."""
         alone = np.repeat(np.diff(self.starts) == 1, np.diff(self.starts))
-        matrix = sparse.diags_array(self._scales * alone, format="coo")
+        matrix = sparse.diags_array(self.scales * alone, format="coo")
         rows, columns, values = [matrix.row], [matrix.col], [matrix.data]
         for term, block in self._blocks.items():
             row, column = np.nonzero(block)
@@ -100,7 +116,7 @@ class StandardForm:
     def _scale_columns(self, columns: slice) -> None:
         centred, lengths, reference = self._measure(columns)
         live = lengths >= ALIASING * reference
-        self._scales[columns] = scales = live / np.where(lengths > 0, lengths, np.inf)
+        self.scales[columns] = scales = live / np.where(lengths > 0, lengths, np.inf)
         self.amplification[columns] = np.maximum(reference * scales, 1.0)
         self._stored[columns] = (centred * scales).T
 
@@ -111,6 +127,6 @@ class StandardForm:
         block = np.zeros((len(kept), len(kept)))
         block[np.ix_(kept, kept)] = inverse / reference[kept, None]
         self._blocks[term] = block
-        self._scales[columns] *= kept
+        self.scales[columns] *= kept
         self.amplification[columns] = np.maximum(np.abs(block.T * reference).max(axis=1), 1.0)
         self._stored[columns] = (centred @ block).T

@@ -12,7 +12,7 @@ from bestsubset.report import models
 from bestsubset.report.candidate_set import headline
 from bestsubset.report.document import Column, Document, Paragraph, Section, Table, table_of
 from bestsubset.report.models import LABELS
-from bestsubset.report.plain import aligned, is_finite, listed, number, percent
+from bestsubset.report.plain import aligned, counted, is_finite, listed, number, percent
 
 if TYPE_CHECKING:
     from bestsubset.results import Fit, Result
@@ -37,10 +37,10 @@ _CAVEATS = [
 ]
 _WHY_UNPROVED = {
     "gap_limit": "The search stopped at the gap that was asked for",
-    "time_limit": "The time limit was reached",
-    "interrupted": "The search was interrupted",
-    "box_optimal": "It is the best only within a guessed box on the coefficients",
-    "heuristic": "It comes from a heuristic",
+    "time_limit": "This is the best model found within the time limit",
+    "interrupted": "This is the best model found before the search was interrupted",
+    "box_optimal": "This is the best model of its size whose coefficients lie in a box",
+    "heuristic": "This is the best model found",
 }
 _HEURISTIC = Paragraph(
     "This is a heuristic: another subset of the same size may fit better.",
@@ -178,8 +178,25 @@ def _claim(result: Result) -> str:
 
 
 def _what_is_known(result: Result) -> str:
+    known = ""
+    if result.box is not None:
+        known += (
+            f" No term's contribution in that box has a standard deviation over {result.box:g} "
+            "times the response's."
+        )
+    if result.proved_up_to:
+        known += (
+            f" No model of up to {counted(result.proved_up_to, 'term')} is better; larger ones "
+            "were not all ruled out."
+        )
+    return known + _bound_in_words(result)
+
+
+def _bound_in_words(result: Result) -> str:
     best, by_criterion = result.best, _by_criterion(result)
-    if not is_finite(best.bound):
+    # With more columns than rows, all that is known may be that the RSS is not negative.
+    useless = 10 * result.candidates.data.rows if by_criterion else 1 - 1e-4
+    if not is_finite(best.bound) or (best.gap or 0) > useless:
         return ""
     name = result.criterion if by_criterion and result.criterion else result.objective
     side = "above" if name == "adj_r2" else "below"

@@ -17,8 +17,9 @@ class Stop(IntEnum):
 
     INTERRUPTED = 1
     TIME_LIMIT = 2
-    NOT_TRIED = 3  # no method was left, or no time was set aside for it
-    FINISHED = 4
+    OUT_OF_REACH = 3  # it would plainly need far more time than there is
+    NOT_TRIED = 4  # no method was left, or no time was set aside for it
+    FINISHED = 5
 
 
 @dataclass(frozen=True)

@@ -11,16 +11,28 @@ from bestsubset.search.goal import Goal, Incumbents
 from bestsubset.search.problem import Problem
 
 
+class _Default(float):
+    """A number that the user did not give."""
+
+
+DEFAULT_TIME_LIMIT: float = _Default(60.0)
+
+
 @dataclass(frozen=True)
 class SolverOptions:
     solver: str = "auto"
     formulation: str | None = None
-    time_limit: float = 60.0  # seconds, for the whole call
+    time_limit: float = DEFAULT_TIME_LIMIT  # seconds, for the whole call
     gap: float = 0.0  # stop at this relative gap; 0 asks for a proof
     threads: int | None = None  # None: every core
     seed: int = 0
     solver_options: Mapping[str, Any] = field(default_factory=dict)
     warm_start: bool = True
+
+    @property
+    def may_end_early(self) -> bool:
+        """A limit that the user gives is used in full."""
+        return isinstance(self.time_limit, _Default)
 
 
 @dataclass(frozen=True)
@@ -32,6 +44,10 @@ class Search:
     incumbents: Incumbents
     options: SolverOptions = field(default_factory=SolverOptions)
     deadline: Deadline = field(default_factory=Deadline)
+    # Only models in which no term's standard coefficients are longer than this have to be searched.
+    box: float | None = None
+    may_give_up: bool = False  # once a proof is plainly out of reach, and no better model turns up
+    remainder: Any = None  # of an earlier search for this goal, to go on from
 
 
 class Proof(IntEnum):
@@ -83,6 +99,8 @@ class Outcome:
     nodes: int = 0
     formulation: str | None = None
     obstacle: str | None = None  # what stopped a proof, other than time, and what would help
+    is_hopeless: bool = False  # a proof would plainly need far more time than was left
+    remainder: Any = None  # the open part of the search, if its solver can go on from there
 
     @property
     def overall(self) -> Bound:

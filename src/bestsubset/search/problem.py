@@ -9,7 +9,7 @@ import numpy as np
 
 from bestsubset.linalg.compression import compress
 from bestsubset.linalg.least_squares import Estimate, LeastSquares, fit_compressed
-from bestsubset.linalg.observations import Ints, Observations
+from bestsubset.linalg.observations import Floats, Ints, Observations
 from bestsubset.linalg.standard_form import StandardForm
 from bestsubset.losses.objective import Objective
 from bestsubset.losses.squared import LEAST_SQUARES, SQUARED
@@ -79,6 +79,23 @@ class Problem:
         """If so, no subset has an aliased column, or less RSS than `full`."""
         rank = self.data.x.shape[1] + self.data.intercept
         return rank < self.data.rows and self.full is not None and self.full.rank == rank
+
+    @property
+    def lowest_rss(self) -> float:
+        """No model has less. Where columns are aliased, rounding leaves that too uncertain."""
+        return self.full.rss * (1 - 1e-9) if self.is_full_rank and self.full else 0.0
+
+    @cached_property
+    def standard_bounds(self) -> tuple[Floats, Floats]:
+        """By term, the bounds on its standard coefficient, a little widened for rounding."""
+        if self.objective.bounds is None:
+            return np.full(self.terms, -np.inf), np.full(self.terms, np.inf)
+        firsts = self.starts[:-1]
+        scales = self.standard.scales[firsts] * self.standard.y_length
+        lower, upper = (
+            side[firsts] / np.where(scales, scales, 1.0) for side in self.objective.bounds
+        )
+        return lower - 1e-12 * np.abs(lower), upper + 1e-12 * np.abs(upper)
 
     def columns(self, terms: Sequence[int] | Ints) -> Ints:
         """The columns of these terms, in their order."""

@@ -5,7 +5,7 @@ import time
 from collections.abc import Callable
 from contextlib import nullcontext
 from dataclasses import dataclass, replace
-from typing import Literal
+from typing import Literal, NamedTuple
 
 import numpy as np
 
@@ -19,7 +19,7 @@ from bestsubset.rules.feasibility import permitted_sizes
 from bestsubset.search.deadline import Deadline, Stop, catching_interrupts
 from bestsubset.search.goal import Goal
 from bestsubset.search.interface import SolverOptions
-from bestsubset.search.problem import Problem
+from bestsubset.search.problem import Problem, Support
 from bestsubset.selection import remarks
 from bestsubset.selection.claims import Certifier
 from bestsubset.selection.plan import make_plan
@@ -35,7 +35,10 @@ _SHARE_FOR_VALIDATED_SIZE = 0.8  # of what the folds leave
 _SIZES_PAST_BEST = 2  # on a path that holds only what comes cheaply
 _SIZES_AT_A_TIME = 8
 _GLANCE = 0.25  # seconds in which an easy path may make the search for `best` needless
-_CHEAP = 0.05  # seconds
+_CHEAP, _MOST_CHEAP = 0.05, 1.0  # seconds
+# Seconds for the stages of a long search. They do not grow with the limit, so that more time
+# repeats what less time did, and then goes on.
+_FIRST_STAGE, _SMALL_SIZES, _BOX = 2.5, 2.5, 2.5
 _SLOW_PATH = 1.0  # seconds to verify, past which a path that nobody asked for must fit the limit
 _LOADING = threading.Lock()
 
@@ -46,6 +49,13 @@ class Callbacks:
 
     progress: Callable[[Update], None] | None = None
     notify: Callable[[str], None] = lambda message: None
+
+
+class _Box(NamedTuple):
+    """This model is the best of its size among those with no larger standardised coefficient."""
+
+    limit: float
+    support: Support
 
 
 def answer(
@@ -69,19 +79,25 @@ def answer(
             return selection.run(validated_size)
 
 
-def load_solver(options: SolverOptions, deadline: Deadline, notify: Callable[[str], None]) -> float:
+def load_solver(
+    problem: Problem | None,
+    options: SolverOptions,
+    deadline: Deadline,
+    notify: Callable[[str], None],
+) -> float:
     """The seconds spent compiling, or waiting for a thread that is. The deadline gets them back."""
     notify = check_callback("notify", notify)
     began: list[float] = []
 
     def announce() -> None:
-        began.append(time.monotonic())
-        notify(COMPILING)
+        if not began:
+            began.append(time.monotonic())
+            notify(COMPILING)
 
     arrived = time.monotonic()
     with _LOADING if options.solver == "bnb" else nullcontext():
         seconds = time.monotonic() - arrived
-        dispatch.prepare(options, announce)
+        dispatch.prepare(problem, options, announce)
     if began:
         seconds += time.monotonic() - began[0]
     deadline.end += seconds
@@ -104,13 +120,14 @@ class _Selection:
         direct = self.criterion if self.problem.is_least_squares else None
         goal = Goal(plan.sizes, direct, question.nbest)
         self.options = dispatch.resolve(self.problem, options)
-        started += load_solver(self.options, deadline, callbacks.notify)
+        started += load_solver(self.problem, self.options, deadline, callbacks.notify)
         self.searcher = Certifier(verifier, goal, self.options)
         # The models that a choice is made among: the path's, unless terms differ in width.
         self.choice = self.searcher
         if len(plan.sizes) > 1 and (weighing := weighing_for(self.problem, self.criterion)):
             weighed = Goal(plan.sizes, None, question.nbest, weighing)
             self.choice = Certifier(verifier, weighed, self.options)
+        self.box: _Box | None = None
         self.trace = Trace(started, self.criterion, callbacks.progress)
         unasked = self.criterion is not None and question.max_size is None
         if unasked and self._seconds_to_verify() > max(deadline.seconds_left, _SLOW_PATH):
@@ -130,10 +147,15 @@ class _Selection:
         path = self.searcher.path(sizes)
         if best is None:
             raise self._why_no_model(path)
+        box = self.box if self.box and self.box.support == best.support else None
+        if box and best.status in ("heuristic", "time_limit"):
+            best, path = _boxed(best), [_boxed(f) if f.support == box.support else f for f in path]
         by_size = self.criterion is None
         value = best.objective if by_size else getattr(best, str(self.plan.criterion))
         self.trace.finish(best.size if by_size else None, value, best.bound or 0, best.gap or 0)
         verifier = self.verifier
+        gave_up = self.searcher.gave_up() or self.choice.gave_up()
+        gave_up |= best.status == "box_optimal" and self._resumes
         return Result(
             candidates=verifier.candidates,
             best=best,
@@ -142,6 +164,8 @@ class _Selection:
             criterion=self.plan.criterion,
             chosen_by=chosen_by,
             cap=self.plan.cap,
+            proved_up_to=self._proved_up_to(best),
+            box=box.limit if box and best.status == "box_optimal" else None,
             most_coefficients=self.plan.most_coefficients,
             objective=remarks.objective_name(self.problem),
             solver=self.options.solver,
@@ -153,7 +177,8 @@ class _Selection:
                 *model_notes(verifier, best),
                 *scarcity_notes(verifier),
             ],
-            advice=self.searcher.obstacle or remarks.advice(self.problem, self.options, best, path),
+            advice=self.searcher.obstacle
+            or remarks.advice(self.problem, self.options, best, path, gave_up),
             interrupted=self.deadline.interrupted.is_set(),
             seconds=time.monotonic() - self.trace.started,
             nodes=sum(searcher.nodes for searcher in {self.searcher, self.choice}),
@@ -163,43 +188,105 @@ class _Selection:
 
     def _at_size(self, size: int) -> tuple[Fit | None, tuple[int, ...]]:
         """The chosen size gets the time first, and the other sizes what is left."""
-        deadline, sizes = self.deadline, self.plan.sizes
-        share = 1.0 if len(sizes) == 1 else _SHARE_FOR_VALIDATED_SIZE
-        self.choice.search_sizes([size], deadline.share(share))
-        self._fill_in(sizes, deadline)
-        return next(iter(self.choice.path([size])), None), sizes
+        deadline, sizes, choice = self.deadline, self.plan.sizes, self.choice
+        own = deadline if len(sizes) == 1 else deadline.share(_SHARE_FOR_VALIDATED_SIZE)
+        if self._needs_box():
+            choice.search_sizes([size], own.share(0.1).within(_GLANCE))
+            if not choice.is_hopeless:
+                choice.search_sizes([size], own.share(_SHARE_FOR_BEST))
+            self._try_box(choice, size, own.share(0.5))
+        if not (self.box and choice.is_hopeless and self.options.may_end_early):
+            choice.search_sizes([size], own)
+        if len(sizes) > 1:
+            self._fill_in(sizes, deadline)
+        return next(iter(choice.path([size])), None), sizes
+
+    def _needs_box(self) -> bool:
+        """With more columns than rows, nothing else gives a bound. The Pyomo route has its own."""
+        rows, columns = self.problem.data.x.shape
+        return self.problem.is_least_squares and columns >= rows and self._resumes
+
+    @property
+    def _resumes(self) -> bool:
+        """Only the built-in search can be paused for other work without loss."""
+        return self.options.solver == "bnb"
+
+    def _try_box(self, searcher: Certifier, size: int, deadline: Deadline) -> None:
+        if not searcher.proved(size) and (limit := searcher.search_in_box(size, deadline)):
+            self.box = _Box(limit, searcher.incumbents.by_size[size].top()[0].support)
 
     def _fill_in(
         self, sizes: tuple[int, ...], deadline: Deadline, late: Stop = Stop.TIME_LIMIT
     ) -> None:
         """The path, and the contenders if there are any."""
-        if self.choice is not self.searcher:
+        searcher, weighed = self.searcher, self.choice is not self.searcher
+        if weighed:
             self.choice.search_sizes(sizes, deadline.share(0.5), late)
-        self.searcher.search_sizes(sizes, deadline, late)
-        if self.choice is not self.searcher:
-            self.searcher.share_models(self.choice)
+        if self._resumes and deadline.seconds_left > 2 * _FIRST_STAGE:
+            searcher.search_sizes(sizes, deadline.within(2 * _FIRST_STAGE), late)
+            searcher.climb(sizes, deadline.share(0.25).within(_SMALL_SIZES), late)
+        searcher.search_sizes(sizes, deadline, late)
+        if weighed:
+            searcher.share_models(self.choice)
             self.choice.search_sizes(sizes, deadline, late)
 
     def _by_criterion(self, criterion: Criterion) -> tuple[Fit | None, tuple[int, ...]]:
         searcher, deadline, sizes = self.searcher, self.deadline, self.plan.sizes
-        if self.plan.whole_path:
-            if self._path_would_prove_best():
-                searcher.search_sizes(sizes, deadline.share(0.05).within(_GLANCE))
-            searcher.search_criterion(deadline.share(_SHARE_FOR_BEST))
+        began, whole = time.monotonic(), self.plan.whole_path
+        if whole and self._path_would_prove_best():
+            searcher.search_sizes(sizes, deadline.share(0.05).within(_GLANCE))
+        own = deadline.share(_SHARE_FOR_BEST if whole else _SHARE_WITHOUT_PATH)
+        if self._resumes:
+            self._in_stages(own)
+        else:
+            searcher.search_criterion(own)
+        if whole:
             self._fill_in(sizes, deadline)
         else:
-            began = time.monotonic()
-            searcher.search_criterion(deadline.share(_SHARE_WITHOUT_PATH))
-            leaders = searcher.incumbents.by_criterion.top()
-            reach = max((len(entry.support) for entry in leaders), default=sizes[0])
-            sizes = tuple(size for size in sizes if size <= reach + _SIZES_PAST_BEST)
+            reach = max(self._leading_size() + _SIZES_PAST_BEST, searcher.proved_path_end)
+            sizes = tuple(size for size in sizes if size <= reach)
             self._fill_in(sizes, self._briefly(began), Stop.NOT_TRIED)
-        self.searcher.verify(sizes)
-        return self.searcher.best_by_criterion(criterion), sizes
+        searcher.verify(sizes)
+        return searcher.best_by_criterion(criterion), sizes
+
+    def _in_stages(self, deadline: Deadline) -> None:
+        """If the criterion is not proved soon, first prove what can be: small sizes, and a box."""
+        searcher, sizes, early = self.searcher, self.plan.sizes, self.options.may_end_early
+        searcher.search_criterion(deadline.share(0.3).within(_FIRST_STAGE), may_give_up=True)
+        if searcher.is_criterion_proved:
+            return
+        searcher.climb(sizes, deadline.share(0.35).within(_SMALL_SIZES), Stop.NOT_TRIED)
+        if self._needs_box():
+            self._try_box(searcher, self._leading_size(), deadline.share(0.3).within(_BOX))
+        searcher.search_criterion(deadline, may_give_up=True)
+        if not early and not searcher.is_criterion_proved:
+            if self._needs_box() and not self._is_boxed():
+                self._try_box(searcher, self._leading_size(), deadline.share(0.3))
+            searcher.climb(sizes, deadline.share(0.5), Stop.NOT_TRIED)
+            searcher.search_criterion(deadline)
+
+    def _leading_size(self) -> int:
+        leaders = self.searcher.incumbents.by_criterion.top()
+        return max((len(entry.support) for entry in leaders), default=self.plan.sizes[0])
+
+    def _is_boxed(self) -> bool:
+        leaders = self.searcher.incumbents.by_criterion.top()[:1]
+        return any(self.box and entry.support == self.box.support for entry in leaders)
+
+    def _proved_up_to(self, best: Fit) -> int | None:
+        """No model of up to this many terms beats `best` by the criterion."""
+        if self.criterion is None:
+            return None
+        sizes = self.plan.sizes
+        if best.status == "optimal":
+            return sizes[-1]
+        searcher = self.searcher if self.searcher.goal.criterion else self.choice
+        settled = searcher.cannot_beat(best, self.criterion)
+        return next((k - 1 for k, done in zip(sizes, settled, strict=True) if not done), sizes[-1])
 
     def _briefly(self, began: float) -> Deadline:
         """For what was not asked for: a tenth of the time that the answer took."""
-        return self.deadline.within(max(_CHEAP, (time.monotonic() - began) / 10))
+        return self.deadline.within(min(max(_CHEAP, (time.monotonic() - began) / 10), _MOST_CHEAP))
 
     def _unfilled_notes(self, path: list[Fit]) -> list[str]:
         """Sizes that were asked for, and have neither a model nor a proof that there is none."""
@@ -278,3 +365,10 @@ class _Selection:
         return SolverError(
             "No model that meets the rules and constraints was found within the time limit."
         )
+
+
+def _boxed(fit: Fit) -> Fit:
+    if fit.status == "optimal":
+        return fit
+    fit = replace(fit, status="box_optimal")
+    return replace(fit, top=[replace(fit, top=None), *fit.top[1:]]) if fit.top else fit

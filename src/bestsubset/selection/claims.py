@@ -69,6 +69,14 @@ class Certifier(Searcher):
             previous = first.objective
         return ranking
 
+    def cannot_beat(self, best: Fit, criterion: Criterion) -> list[bool]:
+        """By size, whether it is proved to hold no better choice."""
+        score = self._score(best, criterion) * (1 - OPTIMAL_GAP)
+        if self.goal.criterion is not None:
+            return (self.score_bounds >= score).tolist()
+        bounds = (self._score_bound(criterion, size).value for size in self.goal.sizes)
+        return [self.proved(k) or b >= score for k, b in zip(self.goal.sizes, bounds, strict=True)]
+
     def _score_bound(self, criterion: Criterion, size: int) -> Bound:
         """On the score of the best model of a size that is still open."""
         bound = self.by_size[size]

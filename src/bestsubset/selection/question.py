@@ -2,7 +2,7 @@
 
 import math
 import numbers
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence, Sized
 from dataclasses import dataclass, fields
 from typing import Any
 
@@ -22,7 +22,8 @@ from bestsubset.search.problem import Problem
 
 MOST_NBEST = 1000
 OBJECTIVE_KEYWORDS = ("ridge", "loss", "bounds", "constraints")
-Bounds = Mapping[str, tuple[float | None, float | None]]  # None is no limit
+Interval = tuple[float | None, float | None]  # None is no limit
+Bounds = Mapping[str, Interval] | Interval  # by term, or for all numeric terms
 Constraint = tuple[Mapping[str, float], float | None, float | None]  # weights, low, high
 
 
@@ -180,10 +181,20 @@ def _coefficient_bounds(
     """The lowest and highest coefficient of every column."""
     if bounds is None:
         return None
-    if not isinstance(bounds, Mapping):
-        raise InputError.of("`bounds` must map terms to (low, high), as in {{'age': (0, None)}}.")
     upper = np.full(candidates.data.x.shape[1], np.inf)
     lower = -upper
+    if not isinstance(bounds, Mapping):
+        if isinstance(bounds, str) or not isinstance(bounds, Sized) or len(bounds) != 2:
+            raise InputError.of("`bounds` must be (low, high), or map terms to such pairs.")
+        low, high = _interval(bounds, "The bounds")
+        if not low <= 0 <= high:
+            raise InputError.of("`bounds` for all terms must allow 0, which those left out have.")
+        columns = candidates.starts[:-1][
+            list(map(candidates.is_numeric, range(len(candidates.terms))))
+        ]
+        if not len(columns):
+            raise InputError.of("`bounds` limit numeric terms, and every term is a factor.")
+        lower[columns], upper[columns], bounds = low, high, {}
     for name, interval in bounds.items():
         term, column = _numeric_term(candidates, name)
         low, high = lower[column], upper[column] = _interval(interval, f"The bounds of {name!r}")

@@ -50,11 +50,13 @@ def choice_notes(plan: Plan, problem: Problem, best: Fit, path: Sequence[Fit]) -
     return notes
 
 
-def advice(problem: Problem, options: SolverOptions, best: Fit, path: Sequence[Fit]) -> str | None:
+def advice(
+    problem: Problem, options: SolverOptions, best: Fit, path: Sequence[Fit], gave_up: bool
+) -> str | None:
     """What would help to prove what is unproved."""
     statuses = {fit.status for first in (best, *path) for fit in first.top or [first]}
     built_in_fits = BUILT_IN.holds(problem.objective) and options.solver != "bnb"
-    if "time_limit" in statuses:
+    if "time_limit" in statuses or gave_up:
         remedies: list[str] = [Message("`solver='bnb'` (much faster)")] * built_in_fits
         proved = [fit.size for fit in path if fit.status == "optimal"]
         first_open = min((fit.size for fit in path if fit.status != "optimal"), default=None)
@@ -65,9 +67,18 @@ def advice(problem: Problem, options: SolverOptions, best: Fit, path: Sequence[F
         )
         if problem.objective.loss.takes_ridge:
             remedies.append("more ridge" if problem.objective.ridge else "a ridge penalty")
-        return Message(
-            "What would help a proof: {}, or a longer `time_limit`.", joined(", ", remedies)
-        )
+        if problem.data.x.shape[1] >= problem.data.rows and not problem.objective.bounds:
+            remedies.append(Message("`bounds` on the coefficients"))
+        if not gave_up:
+            remedies.append(Message("a longer `time_limit`"))
+        advice = Message("What would help a proof: {}.", joined(", ", remedies))
+        if gave_up and options.may_end_early:
+            return Message(
+                "The search ended early, because a proof was out of reach. Give `time_limit` to "
+                "search for longer. {}",
+                advice,
+            )
+        return advice
     if "box_optimal" in statuses:
         remedy = Message(
             "`solver='bnb'`" if built_in_fits else "fewer candidates, or `bounds` on every term"

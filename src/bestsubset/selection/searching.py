@@ -5,7 +5,8 @@ import threading
 import time
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
-from functools import partial
+from functools import cached_property, partial
+from typing import Any
 
 import numpy as np
 
@@ -14,14 +15,16 @@ from bestsubset.heuristics.warm_start import warm_start
 from bestsubset.losses.criteria import Criterion
 from bestsubset.results.result import Update
 from bestsubset.search.deadline import Deadline, Progress, Stop
+from bestsubset.search.dominance import terms_add_rank_up_to
 from bestsubset.search.goal import Goal, Incumbents, Ranking
 from bestsubset.search.interface import Bound, Outcome, Search, SolverOptions
 from bestsubset.search.problem import OPTIMAL_GAP, TIE, Problem
 from bestsubset.solvers import dispatch
 
-_ROUNDING = 1e-9
 _SECONDS_PER_CUBED_COLUMN = 2e-10  # to fit the model of all terms, and to verify it
 _MOST_POINTS = 400
+_TELLING_SECONDS = 0.05  # a search this long says something of the next size's
+_ROOM, _LEAST_ROOM = 2.0, 1.5  # a box, as a multiple of the best model's largest coefficient
 
 
 class Searcher:
@@ -31,32 +34,39 @@ class Searcher:
         self.problem, self.goal, self.options = problem, goal, options
         self.incumbents = Incumbents(problem, goal)
         self.nodes = 0
+        self.is_hopeless = False  # what the last search found of its own goal
         self.formulation: str | None = None
         self.obstacle: str | None = None
-        full = problem.full if problem.is_full_rank else None
-        self.lowest_rss = full.rss * (1 - _ROUNDING) if full else 0.0
+        self.lowest_rss = problem.lowest_rss
         floor = problem.objective.loss.lowest_loss(self.lowest_rss, problem.data)
         self.by_size = dict.fromkeys(goal.sizes, Bound(floor, Stop.NOT_TRIED))
         self._by_criterion = Bound(0.0, Stop.NOT_TRIED)
+        self._scores = np.zeros(len(goal.sizes))  # bounds from the search of all sizes at once
+        self._remainders: dict[bool, tuple[set[int], Any]] = {}  # of a path, and of a criterion
         self._finished: set[int] = set()
         self._claims: list[tuple[Ranking, float]] = []
 
-    def search_criterion(self, deadline: Deadline) -> None:
-        """Search all sizes at once. What that proves about each size is kept."""
-        sizes = np.array(self.goal.sizes)
-        if self.by_criterion.value >= self.incumbents.by_criterion.cutoff * (1 - OPTIMAL_GAP):
-            return  # the sizes already searched have proved it
-        self._by_criterion = bound = self._solve(self.goal, deadline).overall
-        self._record_claim(self.incumbents.by_criterion, bound.value)
+    def search_criterion(self, deadline: Deadline, may_give_up: bool = False) -> None:
+        """Search all sizes at once, or go on with that. What it proves about each size is kept."""
+        if self.is_criterion_proved:
+            return
+        outcome, sizes = self._solve(self.goal, deadline, may_give_up), np.array(self.goal.sizes)
+        self._by_criterion = outcome.overall
+        self._record_claim(self.incumbents.by_criterion, self._by_criterion.value)
+        self._scores = np.maximum(self._scores, [outcome.by_size[k].value for k in sizes.tolist()])
         # A model with less RSS than this would beat the bound even at the highest rank of its size.
         widest = np.cumsum(np.append(self.problem.data.intercept, -np.sort(-self.problem.widths)))
-        tying = self.goal.tying_objective(bound.value, widest[sizes], sizes)
+        tying = self.goal.tying_objective(self._scores, widest[sizes], sizes)
         for size, rss in zip(sizes.tolist(), tying.tolist(), strict=True):
             if rss > max(self.problem.exact_objective, self.by_size[size].value):
-                self.by_size[size] = Bound(rss, Stop.NOT_TRIED)
+                self.by_size[size] = replace(self.by_size[size], value=rss)
 
     def search_sizes(
-        self, sizes: Iterable[int], deadline: Deadline, late: Stop = Stop.TIME_LIMIT
+        self,
+        sizes: Iterable[int],
+        deadline: Deadline,
+        late: Stop = Stop.TIME_LIMIT,
+        may_give_up: bool = False,
     ) -> None:
         """Prove what is still open. Every size gets a model, however little time is left.
 
@@ -67,16 +77,53 @@ class Searcher:
             return
         self.give_up(sizes, deadline)
         goal = replace(self.goal, sizes=sizes, criterion=None)
-        bounds = self.by_size if deadline.stop else self._solve(goal, deadline).by_size
+        may_give_up |= self.options.may_end_early
+        bounds = self.by_size if deadline.stop else self._solve(goal, deadline, may_give_up).by_size
         for size in sizes:
             bound = bounds[size]
             value = max(bound.value, self.by_size[size].value)
-            stop = late if bound.stop == Stop.TIME_LIMIT else bound.stop
+            unasked = late == Stop.NOT_TRIED and bound.stop == Stop.OUT_OF_REACH
+            stop = late if bound.stop == Stop.TIME_LIMIT or unasked else bound.stop
             self.by_size[size] = replace(bound, value=value, stop=stop)
             self._record_claim(self.incumbents.by_size[size], value)
-            if bound.stop > Stop.TIME_LIMIT:
+            if bound.stop > Stop.OUT_OF_REACH:
                 self._finished.add(size)
         self.fill(sizes, deadline)
+
+    def climb(self, sizes: Iterable[int], deadline: Deadline, late: Stop) -> None:
+        """Prove one size after another, until the next would not be done by the deadline."""
+        seconds = [math.inf, 0.0]
+        for size in (size for size in sizes if not self.proved(size)):
+            growth = seconds[-1] / seconds[-2] if seconds[-1] > _TELLING_SECONDS else 1.0
+            if deadline.stop or seconds[-1] * growth > 2 * deadline.seconds_left:
+                return
+            began = time.monotonic()
+            self.search_sizes([size], deadline, late, may_give_up=True)
+            seconds.append(max(time.monotonic() - began, _TELLING_SECONDS / 10))
+            if not self.proved(size):
+                return
+
+    def search_in_box(self, size: int, deadline: Deadline) -> float | None:
+        """A limit on the standardised coefficients, if this size's best is proved within it."""
+        ranking, problem = self.incumbents.by_size[size], self.problem
+        box, goal = 0.0, replace(self.goal, sizes=(size,), criterion=None)
+
+        def report(state: Progress) -> None:  # a bound within the box does not hold outside it
+            best = ranking.top()[0].objective
+            deadline.report(Progress(size, best, min(self.by_size[size].value, best)))
+
+        search = Search(
+            problem, goal, self.incumbents, self.options, replace(deadline, report=report)
+        )
+        search = replace(search, may_give_up=True)
+        # A better model that comes near the edge calls for a larger box.
+        while ranking.top() and (longest := _longest(problem, ranking)) > box / _LEAST_ROOM:
+            box = float(f"{_ROOM * longest:.2g}")
+            outcome = dispatch.solve(replace(search, box=box))
+            self.nodes += outcome.nodes
+            if outcome.overall.stop != Stop.FINISHED:
+                return None
+        return box or None
 
     def fill(self, sizes: Iterable[int], deadline: Deadline) -> None:
         """Find a model, by heuristics, for each size that has none and may have one."""
@@ -99,12 +146,22 @@ class Searcher:
             self.by_size[size] = Bound(self.by_size[size].value, deadline.stop or Stop.TIME_LIMIT)
 
     @property
-    def by_criterion(self) -> Bound:
-        """The direct search's bound on the score, or the one that the sizes' bounds imply."""
+    def score_bounds(self) -> np.ndarray:
+        """By size: the direct search's bound on the score, or the one that the path's implies."""
         assert self.goal.criterion is not None
         rss = np.array([bound.value for bound in self.by_size.values()])
-        implied = self.lowest_scores(self.goal.criterion, rss, self.goal.sizes).min()
-        return replace(self._by_criterion, value=max(self._by_criterion.value, float(implied)))
+        return np.maximum(
+            self._scores, self.lowest_scores(self.goal.criterion, rss, self.goal.sizes)
+        )
+
+    @property
+    def by_criterion(self) -> Bound:
+        return replace(self._by_criterion, value=float(self.score_bounds.min()))
+
+    @property
+    def is_criterion_proved(self) -> bool:
+        cutoff = self.incumbents.by_criterion.cutoff
+        return self.by_criterion.value >= cutoff * (1 - max(OPTIMAL_GAP, self.options.gap))
 
     def lowest_scores(
         self, criterion: Criterion, rss: np.ndarray | float, sizes: Sequence[int]
@@ -112,8 +169,14 @@ class Searcher:
         """No model of these sizes, with at least this RSS, scores lower."""
         size = np.array(sizes)
         return criterion.score(
-            rss, self.problem.data.intercept + size * self.problem.is_full_rank, size
+            rss, self.problem.data.intercept + size * (size <= self._ranked), size
         )
+
+    @cached_property
+    def _ranked(self) -> int:
+        """Up to this size, the models that matter have a rank for each term."""
+        problem = self.problem
+        return problem.terms if problem.is_full_rank else terms_add_rank_up_to(problem, self.goal)
 
     def proved(self, size: int) -> bool:
         """Whether the best model of this size is known, or that there is none."""
@@ -121,6 +184,18 @@ class Searcher:
         value = best[0].value if best else math.inf
         exact = value <= self.problem.exact_objective
         return exact or self.by_size[size].value >= value * (1 - OPTIMAL_GAP)
+
+    def gave_up(self) -> bool:
+        """Whether the search for the criterion, or for some size, was left as out of reach."""
+        if self.goal.criterion is not None and not self.is_criterion_proved:
+            return self._by_criterion.stop == Stop.OUT_OF_REACH
+        return any(bound.stop == Stop.OUT_OF_REACH for bound in self.by_size.values())
+
+    @property
+    def proved_path_end(self) -> int:
+        """The best model of every size up to this one is known."""
+        open_sizes = (size for size in self.goal.sizes if not self.proved(size))
+        return next(open_sizes, self.goal.sizes[-1] + 1) - 1
 
     def check_claims(self) -> None:
         """A model found later must not beat what an earlier search said it had proved."""
@@ -157,16 +232,32 @@ class Searcher:
             share = min(state.bound / best.value, 1.0)
             report(Progress(state.size, best.objective, best.objective * share))
 
-    def _solve(self, goal: Goal, deadline: Deadline) -> Outcome:
+    def _solve(self, goal: Goal, deadline: Deadline, may_give_up: bool) -> Outcome:
         if goal.weighing is not None:
             deadline = replace(deadline, report=partial(self._in_objective_units, deadline.report))
-        outcome = dispatch.solve(
-            Search(self.problem, goal, self.incumbents, self.options, deadline)
-        )
+        covered, remainder = self._remainders.get(bool(goal.criterion), (set(), None))
+        search = Search(self.problem, goal, self.incumbents, self.options, deadline)
+        # One size alone starts afresh, and leaves the path's remainder for later.
+        is_whole = len(goal.sizes) > 1 or len(covered) <= 1
+        resumed = remainder if is_whole and covered.issuperset(goal.sizes) else None
+        outcome = dispatch.solve(replace(search, may_give_up=may_give_up, remainder=resumed))
+        self.is_hopeless = outcome.is_hopeless
+        if is_whole:
+            self._remainders[bool(goal.criterion)] = set(goal.sizes), outcome.remainder
         self.nodes += outcome.nodes
         self.formulation = outcome.formulation or self.formulation
         self.obstacle = outcome.obstacle or self.obstacle
         return outcome
+
+
+def _longest(problem: Problem, ranking: Ranking) -> float:
+    """The largest standard deviation of one term's contribution, over the response's."""
+    standard, longest = problem.standard, 0.0
+    for entry in ranking.top():
+        columns = problem.columns(entry.support)
+        slopes = np.linalg.lstsq(standard.columns(columns), standard.y)[0]
+        longest = max(longest, np.bincount(problem.owners[columns], slopes**2).max(initial=0.0))
+    return math.sqrt(longest)
 
 
 def weighing_for(problem: Problem, criterion: Criterion | None = None) -> Criterion | None:
@@ -198,7 +289,7 @@ def search_path(
     sizes = tuple(sizes)
     goal = Goal(sizes, weighing=weighing_for(problem) if len(sizes) > 1 else None)
     options = dispatch.resolve(problem, options)
-    dispatch.prepare(options, lambda: None)
+    dispatch.prepare(problem, options, lambda: None)
     searcher = Searcher(problem, goal, options)
     searcher.search_sizes(goal.sizes, deadline)
     return searcher

@@ -66,11 +66,12 @@ def select(
         nbest: Also prove the runners-up, this many models in all, for each size and for `best`.
         ridge: A penalty on the squared length of each term's contribution; for cv, a list.
         loss: squared or absolute.
-        bounds: {term: (low, high)} on coefficients; None is no limit.
+        bounds: {term: (low, high)} on coefficients, or (low, high) for all numeric terms.
         constraints: [({term: weight, ...}, low, high), ...] on weighted sums of coefficients.
         solver: auto, bnb, highs, scip, gurobi, or the name of another Pyomo solver.
         formulation: The mixed-integer model to build for a Pyomo solver.
-        time_limit: Seconds for the whole call; None is no limit.
+        time_limit: Seconds for the whole call; None is no limit. Without it the limit is 60, and
+            the search ends sooner if a proof is plainly out of reach.
         gap: Stop at this relative gap. 0 asks for a proof.
         threads: The default is every core.
         seed: For heuristics and folds.

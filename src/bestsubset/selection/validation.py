@@ -40,8 +40,8 @@ def select_by_validation(
     folds = make_folds(candidates, question.cv, options.seed)
     ridges = question.ridge if isinstance(question.ridge, tuple) else (question.ridge,)
     questions = [replace(question, ridge=ridge, cv=None) for ridge in dict.fromkeys(ridges)]
-    plan, resolved = _prepare(candidates, questions[0], options)
-    started += load_solver(resolved, deadline, callbacks.notify)
+    plan, problem = _prepare(candidates, questions[0], options)
+    started += load_solver(problem, dispatch.resolve(problem, options), deadline, callbacks.notify)
     method = partial(_train, questions, plan.sizes, workers.shared(options))
     (size, negated_ridge), validation = cross_validate(
         candidates,
@@ -88,7 +88,7 @@ def _train(
     for place, question in enumerate(questions):
         coded = coded_for(training, question)
         problem = make_problem(coded, question)
-        load_solver(dispatch.resolve(problem, options), deadline, lambda message: None)
+        load_solver(problem, dispatch.resolve(problem, options), deadline, lambda message: None)
         share = deadline.within(deadline.seconds_left / (len(questions) - place))
         models = best_subsets(problem, sizes, options, share)
         paths.append(Trained(coded, models, [(len(s), -question.ridge) for s in models.supports]))
@@ -97,14 +97,14 @@ def _train(
 
 def _prepare(
     candidates: CandidateSet, question: Question, options: SolverOptions
-) -> tuple[Plan, SolverOptions]:
-    """The sizes to try, and the solver. What cannot work is refused before any fold."""
+) -> tuple[Plan, Problem]:
+    """The sizes to try, and the problem on all rows, which is checked before any fold."""
     coded = coded_for(candidates, question)
     problem = make_problem(coded, question)
     with blas_threads(problem.data, options.threads):
         plan = make_plan(Verifier(coded, problem), question)
     plan = replace(plan, sizes=candidates.permitted_sizes(plan.sizes))
-    return plan, dispatch.resolve(problem, options)
+    return plan, problem
 
 
 def _notes(plan: Plan, folds: Folds, validation: Validation) -> list[str]:

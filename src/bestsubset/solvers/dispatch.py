@@ -8,7 +8,7 @@ from bestsubset.losses.squared import QUADRATIC
 from bestsubset.search.interface import Outcome, Search, SolverOptions
 from bestsubset.search.problem import Problem
 
-BUILT_IN = QUADRATIC  # what the built-in search's bounds hold for
+BUILT_IN = QUADRATIC._replace(bounds=True)  # what the built-in search's bounds hold for
 
 
 def resolve(problem: Problem, options: SolverOptions) -> SolverOptions:
@@ -37,12 +37,12 @@ def resolve(problem: Problem, options: SolverOptions) -> SolverOptions:
     return options
 
 
-def prepare(options: SolverOptions, notify: Callable[[], None]) -> None:
+def prepare(problem: Problem | None, options: SolverOptions, notify: Callable[[], None]) -> None:
     """Load the solver's compiled code. `notify` is called first if it has to be compiled."""
     if options.solver == "bnb":
         from bestsubset.solvers import bnb
 
-        bnb.prepare(notify)
+        bnb.prepare(problem, notify)
 
 
 def solve(search: Search) -> Outcome:

@@ -49,7 +49,7 @@ class Selector:
     def prepare(self, methods: Iterable[str], notify: Callable[[str], None]) -> None:
         """Compile the search here, if need be, and not once in each worker."""
         if "best_subset" in methods and self.options.solver in ("auto", "bnb"):
-            load_solver(replace(self.options, solver="bnb"), Deadline(), notify)
+            load_solver(None, replace(self.options, solver="bnb"), Deadline(), notify)
 
     def select(self, method: str, candidates: CandidateSet) -> Result:
         """The criterion is for subset methods: the lasso validates, and top-down tests."""

@@ -216,7 +216,7 @@ def simulate(
     ]
     store = None if checkpoint is None else Checkpoint(checkpoint)
     if "best_subset" in shared["methods"]:
-        load_solver(options, Deadline(), notify)
+        load_solver(None, options, Deadline(), notify)
     done = until_interrupted(_finished(data_sets, options, store, workers))
     table = [row for rows in done.values() for row in rows]
     interrupted = len(done) < len(data_sets)
@@ -269,7 +269,7 @@ def _fit_all(data_sets: Sequence[_DataSet], options: SolverOptions, number: int)
     sizes = range(min(own.max_size, n, p) + 1)
     labels = {name: getattr(own, name) for name in (*_GROUPS[:-1], "repetition")}
     if "best_subset" in own.methods:
-        load_solver(options, Deadline(), lambda message: None)
+        load_solver(None, options, Deadline(), lambda message: None)
     rows = []
     with blas_threads(training):
         for method in own.methods:

@@ -9,7 +9,7 @@ from bestsubset.losses.criteria import CRITERIA
 from bestsubset.search.goal import Goal
 from bestsubset.search.interface import SolverOptions
 from bestsubset.solvers import bnb
-from bestsubset.solvers.bnb import wide
+from bestsubset.solvers.bnb import engines
 from bestsubset.solvers.bnb.state import LARGEST_INVERSE
 from tests import code_paths
 from tests.checks import check_search, run
@@ -43,25 +43,21 @@ def test_the_perspective_bound(kind, ridge):
 
 
 @pytest.mark.parametrize("kind", ORDINARY + NASTY)
-def test_the_search_for_very_wide_data(kind, monkeypatch):
-    monkeypatch.setattr(wide, "_NARROW", 2)
-    monkeypatch.setattr(wide, "_WIDE_TERM", 3)
-    monkeypatch.setattr(wide, "LARGEST_INVERSE", 3)
-    for seed, ridge in enumerate([0.0, 0.0, 0.02, 0.5]):
-        problem = random_problem(seed, kind, terms=7, rules=seed == 1)
-        objective = dataclasses.replace(problem.objective, ridge=ridge)
-        problem = dataclasses.replace(problem, objective=objective)
-        with code_paths.watching() as paths:
-            check_search(bnb.solve, problem, COLD, ["bic"], nbest=1 + seed % 2)
-        assert "the wide search" in paths
+def test_the_last_two_places_by_matrix_products(kind):
+    with code_paths.watching((*code_paths.SCREENING, (engines, "_WIDE_TERM", 3))) as paths:
+        for seed, ridge in enumerate([0.0, 0.0, 0.001]):
+            problem = random_problem(seed, kind, terms=8, rules=seed == 1)
+            objective = dataclasses.replace(problem.objective, ridge=ridge)
+            problem = dataclasses.replace(problem, objective=objective)
+            check_search(bnb.solve, problem, COLD, ["bic"], nbest=1 + seed % 2, sizes=range(4))
+    assert "screening" in paths or kind in ("blocks", "rare_levels")
 
 
 @pytest.mark.parametrize("kind", ["wide", "collinear", "blocks"])
-def test_too_many_columns_are_searched_in_overlapping_parts(kind, monkeypatch):
-    monkeypatch.setattr(wide, "_NARROW", 4)
-    monkeypatch.setattr(wide, "_DENSE", 6)
-    problem = random_problem(1, kind, terms=10)
-    check_search(bnb.solve, problem, COLD, ["bic"], sizes=range(4))
+def test_too_many_columns_are_searched_in_overlapping_parts(kind):
+    with code_paths.watching([(engines, "_DENSE", 6)]) as paths:
+        check_search(bnb.solve, random_problem(1, kind, terms=10), COLD, ["bic"], sizes=range(4))
+    assert "overlapping parts" in paths
 
 
 def test_a_full_arena_loses_no_subtree():

@@ -8,7 +8,7 @@ from bestsubset.rules.linear_rules import Row
 from bestsubset.search.goal import Goal, Incumbents
 from bestsubset.search.interface import Search, SolverOptions
 from bestsubset.solvers import bnb
-from bestsubset.solvers.bnb import state, worker
+from bestsubset.solvers.bnb import stack, state, worker
 from tests import oracle
 from tests.checks import Countdown, check_search, run
 from tests.problems import make_problem, random_problem
@@ -31,7 +31,7 @@ def test_a_copy_with_a_smaller_mean_is_not_left_out():
 
 @pytest.mark.parametrize("seed", range(6))
 def test_the_bound_on_a_criterion_allows_for_forced_terms_that_add_no_rank(seed, monkeypatch):
-    monkeypatch.setattr(worker, "_SLICE", 1.0)
+    monkeypatch.setattr(stack, "_SLICE", 1.0)
     rng = np.random.default_rng(seed)
     x = rng.normal(size=(200, 14))
     x[:, 0:6:2] = rng.integers(0, 2, (200, 3))
@@ -53,8 +53,8 @@ def test_the_diagonal_stays_valid_when_factors_share_a_level_and_nodes_move(monk
 
     def checked(self):
         event = explore(self)
-        for depth in self.open_depths()[-1:]:
-            node, vectors = self._node(depth)
+        for depth in self._open_depths()[-1:]:
+            node, vectors = self._header(depth), self._vectors(depth)
             count, stride = node["columns"], node["stride"]
             if node["has_diagonal"] and not node["stale"] and count:
                 start = self._arrays["offsets"][depth] + state.HEADER_LENGTH + self._tree["sizes"]
@@ -65,7 +65,7 @@ def test_the_diagonal_stays_valid_when_factors_share_a_level_and_nodes_move(monk
 
     monkeypatch.setattr(worker.Worker, "advance", checked)
     monkeypatch.setattr(worker, "_ARENA_LENGTH", 0)
-    monkeypatch.setattr(worker, "_SLICE", 3000.0)
+    monkeypatch.setattr(stack, "_SLICE", 3000.0)
     for seed in range(8):
         rng = np.random.default_rng(seed)
         absent = rng.random(150) < 0.3

@@ -10,7 +10,7 @@ from bestsubset.search.deadline import Stop
 from bestsubset.search.goal import Goal, Incumbents
 from bestsubset.search.interface import Search, SolverOptions
 from bestsubset.solvers import bnb
-from bestsubset.solvers.bnb import worker
+from bestsubset.solvers.bnb import stack
 from tests import code_paths, oracle
 from tests.checks import Countdown, check_search, run
 from tests.problems import make_problem, random_problem
@@ -20,7 +20,7 @@ COLD = SolverOptions(warm_start=False, threads=1)
 
 @pytest.mark.parametrize("kind", ["correlated", "blocks", "near_copies", "wide"])
 def test_the_bound_holds_wherever_the_search_stops(kind, monkeypatch):
-    monkeypatch.setattr(worker, "_SLICE", 1.0)
+    monkeypatch.setattr(stack, "_SLICE", 1.0)
     problem = random_problem(4, kind, terms=10)
     data, sizes = problem.data, tuple(range(1, 7))
     models = oracle.all_models(problem, sizes)
@@ -73,9 +73,9 @@ def test_of_very_many_tied_models_the_earliest_wins(threads, exact):
 
 
 def test_a_second_process_runs_from_the_cache():
-    bnb.prepare()
+    bnb.prepare(None, print)
     script = (
-        "from bestsubset.solvers import bnb; bnb.prepare(lambda: print('compiled'));"
+        "from bestsubset.solvers import bnb; bnb.prepare(None, lambda: print('compiled'));"
         "import numpy as np, bestsubset as bs; x = np.random.default_rng(0).normal(size=(50, 9));"
         "print(*bs.select(x, x[:, 2] + x[:, 7] + 0.01 * x[::-1, 0], size=2).best.terms)"
     )

@@ -1,48 +1,138 @@
-"""The built-in branch and bound, for squared loss with or without ridge."""
+"""The built-in branch and bound, for the squared loss, with any ridge and bounds."""
 
+import math
 import os
 from collections import deque
+from collections.abc import Callable
 from dataclasses import replace
 
+import numpy as np
+
+from bestsubset.heuristics.intensify import effort_so_far, intensify
 from bestsubset.heuristics.warm_start import warm_start
 from bestsubset.linalg.blas import one_blas_thread
 from bestsubset.search.deadline import Stop
 from bestsubset.search.interface import Bound, Outcome, Search
+from bestsubset.search.problem import Problem
+from bestsubset.solvers.bnb import worker
 from bestsubset.solvers.bnb.cutoffs import Cutoffs
-from bestsubset.solvers.bnb.entry import prepare
-from bestsubset.solvers.bnb.frontier import Frontier, root_subtrees
-from bestsubset.solvers.bnb.scheduler import Scheduler
-from bestsubset.solvers.bnb.wide import Wide
-
-__all__ = ["prepare", "solve"]
+from bestsubset.solvers.bnb.descent import diagonal, engine
+from bestsubset.solvers.bnb.effort import has_no_bound, is_out_of_reach
+from bestsubset.solvers.bnb.engines import Engines, may_use_descent
+from bestsubset.solvers.bnb.frontier import Frontier, Subtree, root_subtrees
+from bestsubset.solvers.bnb.scheduler import REPORT_SECONDS, Scheduler
 
 _WARM_SHARE = 0.5  # of the time, at most
+_FLOOR_SECONDS = 1.0  # a search that lasts this long gets the bounds of its root's relaxation
+_MOST_FOR_FLOORS = 1.0
+_FIRST_LOOK = 3.0  # seconds, after which the rest of the work is estimated; then twice that, ...
+_LEAST_QUIET = 1.5  # seconds in which the heuristics find nothing, before they are given up
+
+
+def prepare(problem: Problem | None, notify: Callable[[], None]) -> None:
+    """Load the engines that the problem may need; `notify` is called before each is compiled."""
+    worker.run.prepare(notify)
+    if problem is not None and may_use_descent(problem):
+        engine.run.prepare(notify)
+        diagonal.improve.prepare(notify)
 
 
 def solve(search: Search) -> Outcome:
-    prepare()
-    if search.options.warm_start and not _has_incumbents(search):
-        deadline = search.deadline.within(_WARM_SHARE * search.deadline.seconds_left)
-        warm_start(replace(search, deadline=deadline))
-    cutoffs = Cutoffs(search)
-    frontier = Frontier(deque(root_subtrees(search, cutoffs.terms_add_rank)))
-    threads = search.options.threads or _cores()
-    scheduler = Scheduler(search, cutoffs, frontier, Wide(search, cutoffs).start, threads)
+    goal = search.goal
+    started = all(search.incumbents.ranking(goal, size).top() for size in goal.sizes)
+    if search.options.warm_start and not started:
+        warm_start(replace(search, deadline=search.deadline.share(_WARM_SHARE)))
     with one_blas_thread():
-        scheduler.run()
-
-    obstacles = [part.obstacle for part in frontier if part.obstacle]
-    stop = search.deadline.stop or min(obstacles, default=Stop.FINISHED)
-    bounds = {}
-    for size, lower in scheduler.lower_bounds().items():
-        proved = cutoffs.proved[None if search.goal.criterion else size]
-        bounds[size] = Bound(lower, stop) if lower < proved else Bound(proved, Stop.FINISHED)
-    return Outcome(bounds, scheduler.nodes)
+        return _Run(search).finish()
 
 
-def _has_incumbents(search: Search) -> bool:
-    """From an earlier search of the same problem."""
-    return all(search.incumbents.ranking(search.goal, size).top() for size in search.goal.sizes)
+class _Run:
+    """The search in stretches of doubling length, between which it takes stock."""
+
+    def __init__(self, search: Search) -> None:
+        self.search, self.nodes = search, 0
+        self.cutoffs = Cutoffs(search)
+        self.start = Engines(search, self.cutoffs).start
+        self.threads = search.options.threads or _cores()
+        if search.remainder is None:
+            self.frontier = Frontier(deque(self._roots()), np.zeros(self.cutoffs.sizes))
+        else:
+            self.frontier = search.remainder.for_sizes(search.goal.sizes)
+
+    def finish(self) -> Outcome:
+        search, frontier, deadline = self.search, self.frontier, self.search.deadline
+        stretch = 0.0 if frontier.seconds else min(_FLOOR_SECONDS, deadline.seconds_left / 3)
+        if has_no_bound(search):
+            frontier.is_hopeless = self._is_out_of_reach(self._smallest_open())
+        while True:
+            scheduler = Scheduler(search, self.cutoffs, frontier, self.start, self.threads)
+            scheduler.run(stretch)
+            self.nodes += scheduler.nodes
+            if not frontier.waiting or deadline.stop:
+                break
+            if not frontier.floors.any():
+                self._raise_floors()
+            if frontier.seconds >= _FIRST_LOOK or has_no_bound(search):
+                frontier.is_hopeless = self._is_out_of_reach(self._smallest_open())
+            if frontier.is_hopeless and search.may_give_up:
+                break
+            stretch = max(frontier.seconds, _FIRST_LOOK - frontier.seconds)
+        if list(frontier) and search.options.warm_start and search.box is None:
+            self._exhaust_heuristics(scheduler)
+
+        obstacles = [part.obstacle or Stop.OUT_OF_REACH for part in frontier]
+        stop = deadline.stop or min(obstacles, default=Stop.FINISHED)
+        self.cutoffs.refresh()
+        bounds = {}
+        for size, lower in scheduler.lower_bounds().items():
+            proved = self.cutoffs.proved[None if search.goal.criterion else size]
+            bounds[size] = Bound(lower, stop) if lower < proved else Bound(proved, Stop.FINISHED)
+        return Outcome(bounds, self.nodes, is_hopeless=frontier.is_hopeless, remainder=frontier)
+
+    def _roots(self) -> list[Subtree]:
+        return root_subtrees(self.search, self.cutoffs.terms_add_rank)
+
+    def _smallest_open(self) -> list[Subtree]:
+        """On a path, the next size is worth proving whatever comes after it."""
+        parts = [part.within(self.cutoffs.limits_of(part)) for part in self.frontier.waiting]
+        parts = [part for part in parts if len(part.lower)]
+        if self.search.goal.criterion is None and parts:
+            size = min(part.smallest for part in parts)
+            return [part.with_sizes(size, size) for part in parts if part.smallest == size]
+        return parts
+
+    def _is_out_of_reach(self, parts: list[Subtree]) -> bool:
+        search = self.search  # its deadline may be for one stage of the call only
+        seconds = self.threads * (search.options.time_limit - self.frontier.seconds)
+        return seconds < math.inf and is_out_of_reach(self.search, parts, self.start, seconds)
+
+    def _raise_floors(self) -> None:
+        """Sizes that are still waiting have no relaxation yet, and a box's is solved roughly."""
+        search, floors = self.search, self.frontier.floors
+        floors[:] = np.finfo(float).tiny
+        roots, deadline = self._roots(), search.deadline.share(0.2).within(_MOST_FOR_FLOORS)
+        limited = search.problem.objective.bounds is not None and search.box is None
+        for root in roots if limited or (len(roots) > 1 and not has_no_bound(search)) else ():
+            engine = self.start(root._replace(renew=True))
+            while not (deadline.stop or engine.nodes) and engine.advance():
+                pass
+            lower = np.full(len(floors), math.inf)
+            for smallest, bounds in engine.open_bounds():
+                sizes = slice(smallest, smallest + len(bounds))
+                lower[sizes] = np.minimum(lower[sizes], bounds)
+            floors[root.smallest : root.largest + 1] = lower[root.smallest : root.largest + 1]
+            if deadline.stop:
+                break
+
+    def _exhaust_heuristics(self, scheduler: Scheduler) -> None:
+        """Where no more can be proved, the time goes to better models."""
+        search, effort, before = self.search, effort_so_far(self.search), -1.0
+        while effort.seconds > before and not search.deadline.stop:
+            if search.may_give_up and effort.seconds >= max(2 * effort.last_gain, _LEAST_QUIET):
+                return
+            search.deadline.report(scheduler.progress())
+            before = effort.seconds
+            intensify(search, REPORT_SECONDS)
 
 
 def _cores() -> int:

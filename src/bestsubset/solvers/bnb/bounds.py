@@ -97,8 +97,8 @@ def fix_by_drop_costs(tree: Tree, node: Node) -> bool:
 
 
 @kernel
-def relax_node(tree: Tree, node: Node) -> float:
-    """The perspective bound for adding nothing; each term, or column, takes τ² off it."""
+def open_range(tree: Tree, node: Node) -> tuple[int, int, float, float]:
+    """The fewest and the most terms, or columns, that can be added, and the limit at each."""
     fewest, most = node.smallest - node.size, node.largest - node.size
     low_limit = tree.limit[node.largest]
     if tree.by_columns:
@@ -108,21 +108,26 @@ def relax_node(tree: Tree, node: Node) -> float:
             most -= 1
         node.most_columns = most
         low_limit = _cutoff(tree, node, node.smallest, most)
-    return relax(tree, node, fewest, most, tree.limit[node.smallest], low_limit)
+    return fewest, most, tree.limit[node.smallest], low_limit
 
 
 @kernel
 def apply_perspective_bound(tree: Tree, node: Node) -> bool:
+    """Whether any term was fixed."""
+    fewest, most, high_limit, low_limit = open_range(tree, node)
+    base = relax(tree, node, fewest, most, high_limit, low_limit)
+    node.is_relaxed, node.has_diagonal = True, math.isfinite(base + node.price)
+    return node.has_diagonal and apply_scores(tree, node, base)
+
+
+@kernel
+def apply_scores(tree: Tree, node: Node, base: float) -> bool:
     """Raise the lower bounds, and fix terms; whether any was fixed.
 
-    Forcing a term in raises the bound by τ² − score, and forcing it out by score − τ².
+    `base` is the bound for adding nothing, and each term, or column, takes τ² off it. Forcing a
+    term in raises the bound by τ² − score, and forcing it out by score − τ².
     """
-    base = relax_node(tree, node)
-    node.is_relaxed = True
     price, slack = node.price**2, 0.0
-    if not math.isfinite(base + price):
-        node.has_diagonal = False
-        return False
     if tree.by_columns:
         most = 0
         for columns in range(node.smallest - node.size, node.most_columns + 1):
@@ -131,6 +136,8 @@ def apply_perspective_bound(tree: Tree, node: Node) -> bool:
                 most, slack = columns, max(slack, room)
         node.most_columns = most
         node.largest = min(node.largest, node.size + most)
+        for size in range(node.smallest, node.largest + 1):
+            node.lower[size] = max(node.lower[size], base - most * price)
     else:
         for size in range(node.smallest, node.largest + 1):
             lower = base - (size - node.size) * price

@@ -12,6 +12,7 @@ from bestsubset.search.dominance import terms_add_rank_up_to
 from bestsubset.search.goal import Ranking
 from bestsubset.search.interface import Search
 from bestsubset.search.problem import OPTIMAL_GAP, TIE
+from bestsubset.solvers.bnb.frontier import Subtree
 
 # `table[size, k]` is for models whose rank is at least size + LOWEST_EXCESS + k; k = 0, any rank.
 LOWEST_EXCESS = -8
@@ -29,7 +30,10 @@ class Cutoffs:
     def __init__(self, search: Search) -> None:
         self._search = search
         problem, goal = search.problem, search.goal
-        self.terms_add_rank = terms_add_rank_up_to(problem, goal) >= goal.sizes[-1]
+        self.terms_add_rank = (
+            bool(goal.scoring and problem.is_full_rank)
+            or terms_add_rank_up_to(problem, goal) >= goal.sizes[-1]
+        )
         self.unit = problem.standard.y_length**2
         self.sizes = (goal.sizes[-1] + 8) // 8 * 8
         excess = min(int(problem.starts[-1]) - problem.terms, _HIGHEST_EXCESS)
@@ -46,8 +50,9 @@ class Cutoffs:
         self._lock = threading.Lock()
         self.refresh()
 
-    def limits(self, sizes: Ints) -> Floats:
-        """The highest objective of interest at each size, whatever the rank."""
+    def limits_of(self, subtree: Subtree) -> Floats:
+        """The highest objective of interest at each of its sizes, whatever the rank."""
+        sizes = slice(subtree.smallest, subtree.largest + 1)
         return self.table[sizes, -LOWEST_EXCESS * self.terms_add_rank]
 
     def rank_decides(self) -> bool:

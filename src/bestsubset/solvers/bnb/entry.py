@@ -1,4 +1,4 @@
-"""The one compiled function that Python calls, and its cache."""
+"""The compiled functions that Python calls, and their cache."""
 
 import contextlib
 import hashlib
@@ -8,24 +8,35 @@ from pathlib import Path
 from typing import Any
 
 import numba
-from numba import types
 from numba.core import event
 
-from bestsubset.solvers.bnb.state import as_node, as_tree, lay_out
-from bestsubset.solvers.bnb.tree import explore, relax_root
 
+class Compiled:
+    """It is loaded from Numba's cache, or compiled, on first use."""
 
-def _run(address: int, work: float) -> int:
-    tree = as_tree(address)
-    lay_out(tree, tree.arena, as_node(tree.arena).stride)
-    return explore(tree, work) if work else relax_root(tree)
+    _lock = threading.Lock()
 
+    def __init__(self, function: Callable[..., Any], signature: str) -> None:
+        # Numba's cache is named after the function, and misses edits to kernels in other files.
+        folders = {Path(__file__).parent, Path(function.__code__.co_filename).parent}
+        sources = (
+            path.read_bytes() for each in sorted(folders) for path in sorted(each.glob("*.py"))
+        )
+        kernels = b"".join(text for text in sources if b"@kernel" in text or b"llvmlite" in text)
+        function.__qualname__ += hashlib.sha256(kernels).hexdigest()[:16]
+        self._function = numba.njit(function, nogil=True, error_model="numpy")
+        self._signature = signature
 
-# Numba's cache is named after the function, and misses edits to kernels in other files.
-_sources = b"".join(path.read_bytes() for path in sorted(Path(__file__).parent.glob("*.py")))
-_run.__qualname__ += hashlib.sha256(_sources).hexdigest()[:16]
-run = numba.njit(_run, nogil=True)
-_lock = threading.Lock()
+    def prepare(self, notify: Callable[[], None] = lambda: None) -> None:
+        """If it has to be compiled, `notify` is called first."""
+        with self._lock:
+            if not self._function.signatures:
+                load_or_compile(self._function, self._signature, notify)
+
+    def __call__(self, *arguments: Any) -> Any:
+        if not self._function.signatures:
+            self.prepare()
+        return self._function(*arguments)
 
 
 class _Announcer(event.Listener):
@@ -40,14 +51,7 @@ class _Announcer(event.Listener):
         pass
 
 
-def prepare(notify: Callable[[], None] = lambda: None) -> None:
-    """Load the compiled search; if it has to be compiled, call `notify` first."""
-    with _lock:
-        if not run.signatures:
-            load_or_compile(run, (types.int64, types.float64), notify)
-
-
-def load_or_compile(function: Any, signature: tuple[Any, ...], notify: Callable[[], None]) -> None:
+def load_or_compile(function: Any, signature: Any, notify: Callable[[], None]) -> None:
     """Numba runs whatever its cache holds, so files that fail their checksum are deleted first."""
     with contextlib.suppress(RuntimeError, OSError):  # no folder is writable: compile every time
         function.enable_caching()

@@ -1,9 +1,10 @@
 """The open part of a search, as plain data that can be saved or sent."""
 
 import itertools
+import math
 from collections import deque
-from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, field
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 import numpy as np
@@ -25,6 +26,9 @@ class Relaxed(NamedTuple):
     diagonal: Floats
     coefficients: Floats
     price: float
+    gap: float = math.inf  # in prices, when D was last renewed
+    is_improving: bool = False  # that gap was far below the one before
+    nodes: int = 0  # searched on the way to it
 
 
 class Subtree(NamedTuple):
@@ -35,7 +39,8 @@ class Subtree(NamedTuple):
     smallest: int
     lower: Floats  # a bound for each of its sizes, in standard units
     relaxation: Relaxed | None = None
-    dense: bool = False  # it is for the compiled search, however wide
+    dense: bool = False  # each of its nodes is to have its own cross-products, however wide
+    renew: bool = False  # enough work has gone into it to pay for a better D
     obstacle: Stop | None = None  # why no engine can search it
 
     @property
@@ -45,6 +50,11 @@ class Subtree(NamedTuple):
     @property
     def places(self) -> int:
         return self.largest - len(self.chosen)
+
+    def within(self, limits: Floats) -> "Subtree":
+        """Without the sizes at either end whose bounds are past these limits."""
+        still_open = self.smallest + np.flatnonzero(self.lower <= limits)
+        return self.with_sizes(*(still_open[[0, -1]].tolist() if len(still_open) else (0, -1)))
 
     def with_sizes(self, smallest: int, largest: int) -> "Subtree":
         """Only those of its sizes that are in this range, and that its terms can make."""
@@ -60,7 +70,8 @@ def root_subtrees(search: Search, terms_add_rank: bool) -> list[Subtree]:
     problem, sizes = search.problem, search.goal.sizes
     chosen, copies = problem.rules.forced, needless_copies(problem, search.goal, terms_add_rank)
     free = np.delete(np.arange(problem.terms), np.append(chosen, copies))
-    whole = Subtree(chosen, free, sizes[0], np.zeros(sizes[-1] + 1 - sizes[0]))
+    floor = problem.lowest_rss / problem.standard.y_length**2
+    whole = Subtree(chosen, free, sizes[0], np.full(sizes[-1] + 1 - sizes[0], floor))
     ends = [-1, len(free)]
     if search.goal.criterion is None and len(free) > _ONE_TREE_TERMS:
         most = min(whole.places, len(free))
@@ -80,10 +91,18 @@ class Frontier:
     """Between slices of work, every model that is not ruled out lies in one of its subtrees."""
 
     waiting: deque[Subtree]
+    floors: Floats  # by size: bounds that hold for all its models, found apart from the tree
     set_aside: list[Subtree] = field(default_factory=list)
+    seconds: float = 0.0  # spent on it so far
+    is_hopeless: bool = False  # it has been judged out of reach
 
     def __iter__(self) -> Iterator[Subtree]:
         return itertools.chain(self.waiting, self.set_aside)
+
+    def for_sizes(self, sizes: Sequence[int]) -> "Frontier":
+        """To be taken up again."""
+        parts = (part.with_sizes(sizes[0], sizes[-1])._replace(obstacle=None) for part in self)
+        return replace(self, waiting=deque(p for p in parts if len(p.lower)), set_aside=[])
 
     def add(self, subtrees: Iterable[Subtree]) -> None:
         """The last one is taken up first."""

@@ -5,12 +5,11 @@ import threading
 import time
 from collections.abc import Callable, Iterable
 from concurrent.futures import Future, ThreadPoolExecutor
-from dataclasses import replace
 from typing import Protocol
 
 import numpy as np
 
-from bestsubset.heuristics.intensify import intensify
+from bestsubset.heuristics.intensify import effort_so_far, intensify
 from bestsubset.linalg.observations import Floats
 from bestsubset.search.deadline import Progress
 from bestsubset.search.interface import Search
@@ -18,11 +17,9 @@ from bestsubset.solvers.bnb.cutoffs import Cutoffs
 from bestsubset.solvers.bnb.frontier import Frontier, Subtree
 
 _ALONE_SECONDS = 0.004  # an easy search is over before a thread would pay
-_REPORT_SECONDS = 0.1
-_FIRST_SECONDS = 0.2
-_SHARE = 0.04
-_LAST_SHARE, _LAST_SECONDS = 0.2, 2.0
-_HOPELESS_MODELS = 1e13
+REPORT_SECONDS = 0.1
+_FIRST_TURN = 0.2  # seconds, before which the heuristics get none
+_SHARE, _SHARE_WHILE_GAINING, _SHARE_IF_HOPELESS = 0.04, 0.25, 0.6  # of one thread's time
 
 
 class Engine(Protocol):
@@ -37,8 +34,8 @@ class Engine(Protocol):
     def open_bounds(self) -> Iterable[tuple[int, Floats]]:
         """For each open part, its smallest size and its bounds from that size on."""
 
-    def spare(self) -> Subtree | None:
-        """Give up a large part, for an idle thread."""
+    def shed(self, wanted: bool) -> list[Subtree]:
+        """Give up the parts that are better started afresh; and a large one if one is `wanted`."""
 
     def rest(self) -> list[Subtree]:
         """Give up all that is still open, the most urgent last."""
@@ -63,24 +60,26 @@ class Scheduler:
         self._abandoned = False
         self._changed = threading.Condition()
         self._started = time.monotonic()
-        self._next_report = self._started + _REPORT_SECONDS
-        self._heuristics = HeuristicTurns(search)
+        self._next_report = self._started + REPORT_SECONDS
+        self._next_turn = self._started + max(_FIRST_TURN - frontier.seconds, 0.0)
         self._pool = ThreadPoolExecutor(max(threads - 1, 1))
         self._helpers: list[Future[None]] = []
 
-    def run(self) -> None:
+    def run(self, seconds: float = math.inf) -> None:
+        """Until nothing is open, or the deadline, or for `seconds`."""
+        self._pause = self._started + seconds
         with self._pool:
             self._serve(0)
         for helper in self._helpers:
             helper.result()
-        if self._frontier.set_aside and self._search.options.warm_start:
-            intensify(self._search)
+        self._frontier.seconds += time.monotonic() - self._started
 
     def lower_bounds(self) -> dict[int, float]:
         """By size, on the value that the goal ranks by, over the models still to be searched."""
         with self._changed:
             waiting = self._by_size((part.smallest, part.lower) for part in self._frontier)
-            return self._cutoffs.lowest_values(np.minimum.reduce([waiting, *self._busy.values()]))
+            lower = np.minimum.reduce([waiting, *self._busy.values()])
+        return self._cutoffs.lowest_values(np.maximum(lower, self._frontier.floors[: len(lower)]))
 
     def _by_size(self, parts: Iterable[tuple[int, Floats]]) -> Floats:
         bounds = np.full(self._cutoffs.sizes, math.inf)
@@ -90,7 +89,8 @@ class Scheduler:
         return bounds
 
     def _stopped(self) -> bool:
-        return self._abandoned or self._search.deadline.stop is not None
+        paused = self._abandoned or time.monotonic() > self._pause
+        return paused or self._search.deadline.stop is not None
 
     def _serve(self, thread: int) -> None:
         try:
@@ -112,7 +112,7 @@ class Scheduler:
             waiting = self._frontier.waiting
             self._idle += 1
             while self._busy and not waiting and not self._stopped():
-                self._changed.wait(_REPORT_SECONDS)
+                self._changed.wait(REPORT_SECONDS)
             self._idle -= 1
             if self._stopped() or not waiting:
                 return None
@@ -121,18 +121,18 @@ class Scheduler:
             return subtree
 
     def _drive(self, thread: int, engine: Engine) -> None:
-        publish, more = time.monotonic() + _REPORT_SECONDS, True
+        publish, more = time.monotonic() + REPORT_SECONDS, True
         while more and not self._stopped():
             self._cutoffs.refresh()
             more = engine.advance()
             if thread == 0:
                 self._lead()
-            if self._idle and not self._frontier.waiting and (part := engine.spare()):
+            if more and (parts := engine.shed(bool(self._idle) and not self._frontier.waiting)):
                 with self._changed:
-                    self._frontier.add([part])
-                    self._changed.notify()
+                    self._frontier.add(parts)
+                    self._changed.notify_all()
             if time.monotonic() > publish:
-                publish = time.monotonic() + _REPORT_SECONDS
+                publish = time.monotonic() + REPORT_SECONDS
                 self._busy[thread] = self._by_size(engine.open_bounds())
 
     def _lead(self) -> None:
@@ -141,47 +141,25 @@ class Scheduler:
         if now > self._started + _ALONE_SECONDS and not self._helpers:
             self._helpers = [self._pool.submit(self._serve, t) for t in range(1, self._threads)]
         if now > self._next_report:
-            self._next_report = now + _REPORT_SECONDS
-            search.deadline.report(self._progress())
-        self._heuristics.take_if_due()
+            self._next_report = now + REPORT_SECONDS
+            search.deadline.report(self.progress())
+        if now > self._next_turn and search.options.warm_start:
+            self._give_heuristics_a_turn()
 
-    def _progress(self) -> Progress:
+    def _give_heuristics_a_turn(self) -> None:
+        """Their share never depends on the time limit, so a longer search repeats a shorter one."""
+        effort = effort_so_far(self._search)
+        share = _SHARE_WHILE_GAINING if effort.seconds < 2 * effort.last_gain else _SHARE
+        share = _SHARE_IF_HOPELESS if self._frontier.is_hopeless else share
+        began = time.monotonic()
+        intensify(self._search, share * min(self._frontier.seconds + began - self._started, 1.0))
+        now = time.monotonic()
+        self._next_turn = now + max((now - began) * (1 / share - 1), REPORT_SECONDS)
+
+    def progress(self) -> Progress:
         goal, lower = self._search.goal, self.lower_bounds()
         size = next((size for size in goal.sizes if lower[size] < math.inf), goal.sizes[-1])
         best = self._search.incumbents.ranking(goal, size).cutoff
         if goal.criterion is not None:
             return Progress(None, best, min(best, *lower.values()))
         return Progress(size, best, min(best, lower[size]))
-
-
-class HeuristicTurns:
-    """Ever rarer short turns, and a last one when the time is about to run out."""
-
-    def __init__(self, search: Search) -> None:
-        self._search = search
-        self._started = time.monotonic()
-        deadline = search.deadline
-        self._last = deadline.end - min(_LAST_SECONDS, _LAST_SHARE * deadline.seconds_left)
-        self._next = self._started + _FIRST_SECONDS if search.options.warm_start else math.inf
-        self._go_first = _is_hopeless(search)
-
-    def take_if_due(self) -> None:
-        now, search = time.monotonic(), self._search
-        if now < self._next:
-            return
-        elapsed = now - self._started
-        if now >= self._last:
-            seconds = self._next = math.inf
-        else:
-            seconds = self._last - now if self._go_first else _SHARE * elapsed
-            self._next, self._go_first = min(now + elapsed, self._last), False
-        intensify(replace(search, deadline=search.deadline.within(seconds)))
-
-
-def _is_hopeless(search: Search) -> bool:
-    """With more columns than rows and no ridge, nearly every model has to be tried."""
-    problem = search.problem
-    if problem.objective.ridge or problem.standard.width < problem.standard.rows:
-        return False
-    hardest = min(search.goal.sizes[-1], problem.terms // 2)
-    return math.comb(problem.terms, hardest) > _HOPELESS_MODELS

@@ -4,6 +4,8 @@ from bestsubset.solvers.bnb.machine import at, kernel
 from bestsubset.solvers.bnb.structs import IntPointer, Pointer, Struct, as_integers, reinterpret
 
 FREE, IN, OUT = 0, 1, 2  # verdicts on terms
+# Why a search returned to Python, and what became of a node. Negative, unlike a term to branch on.
+DONE, PAUSED, FOUND, NO_ROOM, NEEDS_TERMS, DUE, CLOSED, FIXED, AGAIN = range(-11, -2)
 LARGEST_INVERSE = 1200  # columns; inverting more would keep Ctrl-C and the clock waiting
 
 

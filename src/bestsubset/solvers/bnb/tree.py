@@ -7,23 +7,29 @@ from bestsubset.solvers.bnb.bounds import (
     apply_perspective_bound,
     close_sizes,
     fix_by_drop_costs,
-    relax_node,
     set_limits,
 )
 from bestsubset.solvers.bnb.machine import at, copy_row, kernel
 from bestsubset.solvers.bnb.perspective import contribution
 from bestsubset.solvers.bnb.propagation import propagate
-from bestsubset.solvers.bnb.refactor import refactor
 from bestsubset.solvers.bnb.renewal import is_nearly_done, maintain, start_child
 from bestsubset.solvers.bnb.scans import CLEAR, UNFINISHED, scan_columns, scan_terms
 from bestsubset.solvers.bnb.state import (
+    AGAIN,
+    CLOSED,
+    DONE,
+    FIXED,
+    FOUND,
     FREE,
     HEADER_LENGTH,
     IN,
+    NO_ROOM,
     OUT,
+    PAUSED,
     Node,
     Tree,
     as_node,
+    as_tree,
     compiled_node_length,
     compiled_stride_for,
     lay_out,
@@ -32,25 +38,11 @@ from bestsubset.solvers.bnb.state import (
 )
 from bestsubset.solvers.bnb.sweeps import exclude, include, inherit, move_to_end
 
-# Why `explore` returned. Negative, so that a step can return one of these or a term.
-DONE, PAUSED, FOUND, NO_ROOM, _CLOSED, _FIXED, _AGAIN = range(-9, -2)
 
-
-@kernel
-def relax_root(tree: Tree) -> int:
-    """Only solve the first node's relaxation."""
-    node = as_node(tree.arena)
-    list_free_terms(tree, node)
-    refactor(tree, node, node.has_inverse)
-    set_limits(tree, node)
-    if node.has_diagonal:
-        relax_node(tree, node)
-    return DONE
-
-
-@kernel
-def explore(tree: Tree, work: float) -> int:
+def explore(address: int, work: float) -> int:
     """Search until `work` more is done, or a model is found that Python should look at."""
+    tree = as_tree(address)
+    lay_out(tree, tree.arena, as_node(tree.arena).stride)
     tree.pause_at = tree.work + work
     while tree.depth >= 0:
         if tree.work > tree.pause_at:
@@ -59,9 +51,9 @@ def explore(tree: Tree, work: float) -> int:
         step = _examine(tree, node)
         if step == FOUND:
             return FOUND
-        if step == _CLOSED:
+        if step == CLOSED:
             tree.depth -= 1
-        elif step == _FIXED:
+        elif step == FIXED:
             _apply_verdicts(tree, node)
         elif step >= 0 and not _branch(tree, node, step):
             return NO_ROOM
@@ -72,7 +64,7 @@ def explore(tree: Tree, work: float) -> int:
 def _examine(tree: Tree, node: Node) -> int:
     """Cheap tests first; if none settles the node, the term to branch on."""
     if node.smallest > node.largest:
-        return _CLOSED
+        return CLOSED
     list_free_terms(tree, node)
     tree.work += 100 + 10 * node.columns
     untangle = maintain(tree, node)
@@ -80,30 +72,30 @@ def _examine(tree: Tree, node: Node) -> int:
     if node.has_inverse:
         apply_drop_bound(tree, node)
     if not close_sizes(tree, node):
-        return _CLOSED
+        return CLOSED
 
     if node.smallest == node.size:
         node.smallest += 1
         tree.found_size = node.size
         if node.rss <= tree.limit[node.size]:
-            return FOUND if propagate(tree, node, 0) else _AGAIN
+            return FOUND if propagate(tree, node, 0) else AGAIN
         if not close_sizes(tree, node):
-            return _CLOSED
+            return CLOSED
     places = node.largest - node.size
     if tree.rules:
         if not propagate(tree, node, places):
-            return _CLOSED
+            return CLOSED
         for t in range(tree.free_terms):
             if tree.verdict[tree.free[t]] != FREE:
-                return _FIXED
+                return FIXED
     if node.has_inverse and places > 1 and fix_by_drop_costs(tree, node):
-        return _FIXED
+        return FIXED
     if node.has_diagonal and not node.is_relaxed and not is_nearly_done(tree, node):
         fixed = apply_perspective_bound(tree, node)
         if not close_sizes(tree, node):
-            return _CLOSED
+            return CLOSED
         if fixed:
-            return _FIXED
+            return FIXED
 
     fewest = node.smallest - node.size
     needed = node.rss - tree.limit[node.smallest]
@@ -114,7 +106,7 @@ def _examine(tree: Tree, node: Node) -> int:
     else:
         return _choose_term(tree, node, untangle)
     node.smallest += term == CLEAR
-    return _AGAIN if term in (CLEAR, UNFINISHED) else term
+    return AGAIN if term in (CLEAR, UNFINISHED) else term
 
 
 @kernel

@@ -1,0 +1,163 @@
+"""Where a relaxation starts, and a diagonal D for a large matrix that raises the bound itself.
+
+Most terms are far from entering and need hardly any of D, which leaves much more for the few that
+are close. A barrier on A − D keeps it positive definite, and one on D keeps some for every term.
+"""
+
+import math
+
+import numpy as np
+from scipy.linalg import blas, lapack
+
+from bestsubset.linalg.observations import Floats
+from bestsubset.search.interface import Search
+from bestsubset.solvers.bnb.descent.projection import Projection
+from bestsubset.solvers.bnb.entry import Compiled
+from bestsubset.solvers.bnb.frontier import FIRST_PRICE, Relaxed, Subtree
+
+_BLOCK = 64  # columns, whose changes reach the whole inverse in one matrix product
+_PASSES = 8
+_RESTART = 0.8  # of the old D, which lies too near the boundary to move
+_BARRIER = 3.0  # the barriers cost the bound about this many times the gap that is left
+_IMPROVING = 0.6  # of the last gap
+
+
+def first_relaxation(search: Search, subtree: Subtree, projection: Projection) -> Relaxed:
+    """At the incumbent, where the optimum is usually near."""
+    problem, standard = search.problem, search.problem.standard
+    ridge, point, price = problem.objective.ridge, np.zeros(standard.width), FIRST_PRICE
+    for best in search.incumbents.ranking(search.goal, subtree.largest).top()[:1]:
+        if len(own := problem.columns(best.support)):
+            x = standard.columns(own)
+            penalty = (ridge + 1e-9) * np.eye(len(own))
+            point[own] = np.linalg.solve(x.T @ x + penalty, standard.y @ x)
+            explained = max(1 - best.objective / standard.y_length**2, 1e-6)
+            price = math.sqrt(explained / len(best.support)) / 2
+    diagonal = np.full(standard.width, ridge)
+    if projection.is_tall and (found := _even_diagonal(projection)) is not None:
+        diagonal[projection.columns] = found
+    return Relaxed(diagonal, point, price)
+
+
+def renewed(search: Search, subtree: Subtree, projection: Projection, limits: Floats) -> Relaxed:
+    """With a D that suits the subtree's terms, and the point that its relaxation has reached."""
+    relaxed, columns = subtree.relaxation, projection.columns
+    assert relaxed is not None
+    price = relaxed.price**2
+    gap = float((limits - subtree.lower).max()) / price
+    found = None
+    if not (relaxed.diagonal[columns] > search.problem.objective.ridge).any():
+        found = _even_diagonal(projection)
+    elif 0 < gap < math.inf:
+        places = np.arange(subtree.smallest, subtree.largest + 1) - len(subtree.chosen)
+        allowed = projection.total - float((limits + price * places).max())
+        is_chosen = np.isin(search.problem.owners[columns], subtree.chosen)
+        prices = np.where(is_chosen, 1e-9 * price, price)
+        found = _fitted_diagonal(search, projection, relaxed, prices, allowed, gap)
+    diagonal = relaxed.diagonal.copy()
+    diagonal[columns] = diagonal[columns] if found is None else found
+    improving = found is not None and gap < _IMPROVING * relaxed.gap
+    return relaxed._replace(diagonal=diagonal, gap=gap, is_improving=improving)
+
+
+def _even_diagonal(projection: Projection) -> Floats | None:
+    """d = α / diag(H), with α from the largest eigenvalue of H scaled to a unit diagonal."""
+    factor, failed = lapack.dpotrf(projection.matrix)
+    if failed or not len(factor):
+        return None
+    root = lapack.dtrtri(factor, overwrite_c=True)[0]
+    variances = np.einsum("ij,ij->i", root, root)
+    root /= np.sqrt(variances)[:, None]
+    vector = np.random.default_rng(0).normal(size=len(root))
+    for _ in range(20):
+        vector = root @ (vector / np.linalg.norm(vector) @ root)
+    diagonal = 1 / (np.linalg.norm(vector) * variances)
+    tried = (_proved(projection, share * diagonal) for share in (0.9, 0.7))
+    return next((found for found in tried if found is not None), None)
+
+
+def _proved(projection: Projection, diagonal: Floats) -> Floats | None:
+    """Less a margin for rounding, if a Cholesky factor shows that it leaves A − D definite."""
+    margin = (projection.precision + 1e-15) * len(diagonal)
+    valid = diagonal.min() > 10 * margin and not _factor(projection.matrix, diagonal)[1]
+    return diagonal - margin if valid else None
+
+
+def _factor(matrix: Floats, diagonal: Floats) -> tuple[Floats, int]:
+    rest = matrix.T.copy("F")
+    rest[np.diag_indices(len(rest))] -= diagonal
+    return lapack.dpotrf(rest, overwrite_a=True)
+
+
+def _fitted_diagonal(
+    search: Search,
+    projection: Projection,
+    relaxed: Relaxed,
+    prices: Floats,
+    allowed: float,
+    gap: float,
+) -> Floats | None:
+    """Passes over the columns, until the relaxation gains less than is `allowed`, or stalls."""
+    matrix, products, count = projection.matrix, projection.products, len(prices)
+    diagonal = _RESTART * relaxed.diagonal[projection.columns]
+    point = relaxed.coefficients[projection.columns]
+    factor, failed = _factor(matrix, diagonal)
+    if failed:
+        return None
+    inverse = lapack.dpotri(factor, overwrite_c=True)[0]
+    inverse += np.triu(inverse, 1).T
+    slopes, left = products - matrix @ point + diagonal * point, math.inf
+    for turn in range(_PASSES):
+        gained = point @ (products - slopes) + np.maximum(slopes**2 / diagonal - prices, 0).sum()
+        before, left = left, (gained - allowed) / relaxed.price**2
+        if left < 0 or (turn > 2 and left > 0.97 * before) or search.deadline.stop:
+            break
+        gap = min(gap, left)
+        barrier = min(max(_BARRIER * gap / count, 5e-4), 0.3)
+        for own in (slice(first, first + _BLOCK) for first in range(0, count, _BLOCK)):
+            panel, old, was = inverse[:, own].copy("F"), diagonal[own].copy(), slopes[own].copy()
+            corner = panel[own].copy("C")
+            improve(corner, point[own].copy(), slopes[own], diagonal[own], prices[own], barrier)
+            # Woodbury's identity, for W = (A − D)⁻¹ and for γ = W(c − u).
+            change = np.diag(diagonal[own] - old)
+            scaled = panel @ np.linalg.solve(np.eye(len(old)) - change @ panel[own], change)
+            point = point + panel @ (was - slopes[own])
+            point += scaled @ point[own]
+            inverse = blas.dgemm(1.0, scaled, panel, 1.0, inverse, trans_b=True, overwrite_c=True)
+    return _proved(projection, diagonal)
+
+
+def _improve(
+    inverse: Floats, point: Floats, slopes: Floats, diagonal: Floats, prices: Floats, barrier: float
+) -> None:
+    # @kernel
+    count = len(point)
+    for i in range(count):
+        w = inverse[i, i]
+        room, pull = 1 / w + diagonal[i], slopes[i] + point[i] / w
+        full = math.sqrt(prices[i] * room)
+        strength = math.sqrt((pull / full) ** 2 + 0.05)
+        low, high = 0.0, 1.0
+        for _ in range(12):
+            s = (low + high) / 2
+            left = 1 - s * s
+            wanted = max(strength - s, 0.0) * max(1 - strength * s, 0.0) * s
+            if wanted + 0.7 * barrier * left * left > barrier * s * s * left:
+                low = s
+            else:
+                high = s
+        s = (low + high) / 2
+        slope = math.copysign(max(min(abs(pull), full * s), abs(pull) * s * s), pull)
+        change = room * s * s - diagonal[i]
+        diagonal[i] += change
+        slopes[i] = slope
+        move = ((pull - slope) / (room - diagonal[i]) - point[i]) / w
+        scale = change / (1 - change * w)
+        for a in range(i + 1, count):
+            point[a] += move * inverse[i, a]
+            factor = scale * inverse[i, a]
+            for b in range(count):
+                inverse[a, b] += factor * inverse[i, b]
+
+
+improve = Compiled(_improve, "(f8[:, ::1], f8[::1], f8[::1], f8[::1], f8[::1], f8)")

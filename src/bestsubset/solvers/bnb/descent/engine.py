@@ -1,0 +1,240 @@
+"""Sets a subtree up for the compiled search, and supplies the cross-products that it asks for."""
+
+import math
+
+import numpy as np
+
+from bestsubset.linalg.observations import Floats, Ints
+from bestsubset.search.interface import Search
+from bestsubset.solvers.bnb.cutoffs import Cutoffs
+from bestsubset.solvers.bnb.descent.projection import Projection
+from bestsubset.solvers.bnb.descent.relaxation import LARGEST_SYSTEM, WORKING_SET
+from bestsubset.solvers.bnb.descent.tree import explore
+from bestsubset.solvers.bnb.entry import Compiled
+from bestsubset.solvers.bnb.frontier import Subtree
+from bestsubset.solvers.bnb.machine import LANES
+from bestsubset.solvers.bnb.stack import Memory, Stack, aligned
+from bestsubset.solvers.bnb.state import DUE, HEADER_LENGTH, NEEDS_TERMS, stride_for
+
+_FEW_COLUMNS = 256  # all of these get slots at once
+_MOST_SLOTS, _LEAST_CELLS = 2000, 1 << 22
+_FEW_NODES = 60
+_BATCH = 24  # terms that join together, since one pass over the data serves them all
+run = Compiled(explore, "(int64, int64, float64)")
+
+
+class Descent(Stack):
+    """A node that has had its `patience` of work is handed back; `at_once`, the first one is."""
+
+    def __init__(
+        self,
+        search: Search,
+        cutoffs: Cutoffs,
+        subtree: Subtree,
+        projection: Projection,
+        patience: Floats,
+        at_once: bool,
+    ) -> None:
+        relaxed = subtree.relaxation
+        assert relaxed is not None
+        subtree = subtree._replace(chosen=projection.chosen)
+        super().__init__(search, cutoffs, subtree, projection.columns)
+        problem, count = search.problem, len(projection.columns)
+        self._projection, self._relaxed = projection, relaxed
+        self._crowd = 30 + 2 * np.sort(problem.widths[subtree.free])[: subtree.places].sum()
+        self._crowd += count - problem.widths[subtree.free].sum()
+        self._due: list[Subtree] = []
+        terms = projection.terms
+        whole = count <= _FEW_COLUMNS or projection.is_tall
+        self._capacity = count if whole else self._most_slots(subtree)
+        stride, outer_stride = stride_for(self._capacity), 0 if whole else stride_for(count)
+
+        diagonal = np.zeros(problem.terms)
+        firsts = self._arrays["first"][terms]
+        if count:
+            diagonal[terms] = np.minimum.reduceat(self._relaxed.diagonal[self._columns], firsts)
+        independent = projection.is_well_scaled and bool(diagonal[terms].all())
+        position = np.full(problem.terms, problem.terms)
+        position[subtree.free] = np.arange(len(subtree.free))
+        depth, self._length = subtree.places + 3, HEADER_LENGTH + cutoffs.sizes + stride
+        system = LARGEST_SYSTEM + LANES
+        self._memory.update(
+            precision=projection.precision,
+            rounds=30,
+            progress=0.3,
+            arena=np.zeros(depth * self._length),
+            offsets=np.arange(depth) * self._length,
+            free=subtree.free.astype(np.int64),
+            scratch=aligned(max(stride, 5 * system)),
+            panel=aligned(system * (system + LANES)),
+        )
+        self._work = Memory(WORKING_SET)
+        self._work.update(
+            total=projection.total,
+            patience=patience,
+            trims=True,
+            projected=projection.count,
+            independent=independent,
+            boxed=not projection.is_tall and projection.is_boxed().all(),
+            thorough=subtree.renew,
+            slot=np.full(problem.terms, -1),
+            position=position,
+            diagonal=diagonal,
+            curvature=np.full(problem.terms, 1 + problem.objective.ridge),
+            lowest=projection.lowest,
+            highest=projection.highest,
+            products=np.append(projection.products, np.zeros(2 * LANES)),
+            slopes=aligned(outer_stride),
+            outer=np.zeros((self._capacity, outer_stride)),
+            outer_stride=outer_stride,
+            outer_error=projection.row_error,
+            stride=stride,
+            members=np.zeros(self._capacity + 1, np.int64),
+            cross=np.zeros(stride),
+            residual=aligned(stride),
+            inner=_zeros(self._capacity, stride),
+            active=np.zeros(self._capacity + 2, np.int64),
+            free_counts=np.full(depth, len(subtree.free)),
+            system=aligned(system * system),
+            unknowns=np.zeros(system, np.int64),
+        )
+        node = self._start(subtree, stride)
+        node["price"], node["strengthened"] = self._relaxed.price, -1e18 * at_once
+        if independent:
+            node["rank"], node["nullity"] = problem.widths[subtree.chosen].sum(), 0
+
+        self._slots = np.zeros(0, np.intp)  # the column in each slot
+        point = self._relaxed.coefficients[self._columns]
+        if whole:
+            self._admit(terms)
+        else:
+            merits = np.add.reduceat(point**2 + 1e-9 * projection.products**2, firsts)
+            merits[: len(subtree.chosen) - projection.count] = np.inf
+            self._admit(self._best(terms, merits, int(np.count_nonzero(point)) + 2 * _BATCH))
+        self._points[0, : len(self._slots)] = point[self._slots]
+
+    def shed(self, wanted: bool) -> list[Subtree]:
+        return [self._due.pop()] if self._due else super().shed(wanted)
+
+    def rest(self) -> list[Subtree]:
+        return super().rest() + self._due
+
+    def open_bounds(self) -> list[tuple[int, Floats]]:
+        return super().open_bounds() + [(part.smallest, part.lower) for part in self._due]
+
+    def _explore(self, work: float) -> int:
+        # The larger the tree has grown, the more a node's bound is worth.
+        self._work.fields["crowd"] = self._crowd * math.sqrt(1 + self._all_nodes / _FEW_NODES)
+        event = run(self._memory.address, self._work.address, work)
+        if event == NEEDS_TERMS:
+            self._extend()
+        elif event == DUE:
+            self._due.append(self._take(self._tree["depth"])._replace(renew=True))
+        return event
+
+    def _subtree(self, depth: int) -> Subtree:
+        coefficients = np.zeros(len(self._relaxed.coefficients))
+        coefficients[self._columns[self._slots]] = self._points[depth, : len(self._slots)]
+        relaxed = self._relaxed._replace(
+            coefficients=coefficients, price=self._header(depth)["price"], nodes=self._all_nodes
+        )
+        return Subtree(self._chosen(depth), self._free(depth), *self._bounds(depth), relaxed)
+
+    @property
+    def _all_nodes(self) -> int:
+        return self._relaxed.nodes + self.nodes
+
+    def _free(self, depth: int) -> Ints:
+        return np.sort(self._arrays["free"][: self._work.arrays["free_counts"][depth]])
+
+    @property
+    def _points(self) -> Floats:
+        """γ, by depth and slot."""
+        frames = self._arrays["arena"].reshape(-1, self._length)
+        return frames[: self._tree["depth"] + 1, HEADER_LENGTH + self._tree["sizes"] :]
+
+    def _most_slots(self, subtree: Subtree) -> int:
+        """Their rows take a quarter of the data's memory, unless the models need more."""
+        problem, count = self._search.problem, len(self._columns)
+        needed = 2 * np.sort(self._arrays["width"])[::-1][: subtree.largest + 1].sum() + 4 * _BATCH
+        affordable = max(problem.data.x.size // 4, _LEAST_CELLS) // count
+        return int(min(max(needed, min(affordable, _MOST_SLOTS)), count))
+
+    def _best(self, terms: Ints, merits: Floats, count: int) -> Ints:
+        """Up to `count` of them, in half of the slots at most, unless there are slots for all."""
+        if count < len(terms):
+            kept = np.argpartition(-merits, count)[:count]
+            terms, merits = terms[kept], merits[kept]
+        terms = terms[np.argsort(-merits)]
+        room = self._capacity // (1 if self._capacity == len(self._columns) else 2)
+        return terms[np.cumsum(self._arrays["width"][terms]) <= room]
+
+    def _extend(self) -> None:
+        """Give slots to the terms with the highest scores."""
+        depth, slot = int(self._tree["depth"]), self._work.arrays["slot"]
+        chosen = self._chosen(depth)[self._projection.count :]
+        free = self._arrays["free"][: self._work.arrays["free_counts"][depth]]
+        terms = np.concatenate([chosen[slot[chosen] < 0], free[slot[free] < 0]])
+        merits = self._arrays["score"][terms]
+        merits[: np.count_nonzero(slot[chosen] < 0)] = np.inf
+        wanted = int((merits > self._header(depth)["price"] ** 2).sum())
+        terms = self._best(terms, merits, max(_BATCH, min(wanted, len(self._slots) // 2)))
+        if len(self._slots) + self._arrays["width"][terms].sum() > self._capacity:
+            self._evict(chosen)
+        self._admit(terms)
+
+    def _evict(self, chosen: Ints) -> None:
+        """Keep the half of the slots that matters most. Any γ gives a valid bound."""
+        work, points = self._work.arrays, self._points
+        members = work["members"][: self._work.fields["member_count"]].copy()
+        use = np.abs(points[:-1]).max(axis=0, initial=0.0) + 10 * np.abs(points[-1])
+        merits = np.add.reduceat(use[: len(self._slots)], work["slot"][members])
+        merits[np.isin(members, chosen)] = np.inf
+        kept = self._best(members, merits, len(members))
+        slots = _ranges(work["slot"][kept], self._arrays["width"][kept])
+        old_points, count = points[:, slots], len(slots)
+        points[:] = 0.0
+        points[:, :count] = old_points
+        inner = work["inner"][np.ix_(slots, slots)]
+        work["inner"][:], work["cross"][:] = 0.0, 0.0
+        work["inner"][:count, :count] = inner
+        work["outer"][:count] = work["outer"][slots]
+        work["slot"][members], columns, self._slots = -1, self._slots[slots], self._slots[:0]
+        self._work.fields["member_count"] = 0
+        self._number(kept, columns)
+
+    def _admit(self, terms: Ints) -> None:
+        work, first, width = self._work.arrays, self._arrays["first"], self._arrays["width"]
+        new, start = _ranges(first[terms], width[terms]), len(self._slots)
+        self._number(terms, new)
+        end = len(self._slots)
+        if self._work.fields["outer_stride"]:
+            rows, block = self._projection.rows(new, self._slots)
+            work["outer"][start:end, : rows.shape[1]] = rows
+            work["inner"][:end, start:end] = block.T
+        else:
+            block = self._projection.matrix
+        work["inner"][start:end, :end] = block
+        alone = terms[width[terms] == 1]
+        work["curvature"][alone] = np.maximum(work["inner"].diagonal()[work["slot"][alone]], 1e-12)
+        # A node that was copied before these slots were used has stale numbers in them.
+        self._points[:, start:] = 0.0
+
+    def _number(self, terms: Ints, columns: Ints) -> None:
+        work, widths = self._work.arrays, self._arrays["width"][terms]
+        start, members = len(self._slots), self._work.fields["member_count"]
+        work["slot"][terms] = start + np.cumsum(widths) - widths
+        work["members"][members : members + len(terms)] = terms
+        work["cross"][start : start + len(columns)] = self._projection.products[columns]
+        self._slots = np.append(self._slots, columns)
+        self._work.update(slots=len(self._slots), member_count=members + len(terms))
+
+
+def _ranges(firsts: Ints, widths: Ints) -> Ints:
+    return np.repeat(firsts - (np.cumsum(widths) - widths), widths) + np.arange(widths.sum())
+
+
+def _zeros(rows: int, stride: int) -> Floats:
+    """Each row starts on a cache line."""
+    memory = np.zeros(rows * stride + LANES)
+    return memory[-memory.ctypes.data // 8 % LANES :][: rows * stride].reshape(rows, stride)
