@@ -2,8 +2,8 @@
 
     python benchmarks/cases.py [CASE ...] [--peer-limit SECONDS] [--no-peers] [--threads N]
 
-Cases on real data need BESTSUBSET_DATA to name the folder of reference data. OKRidge and L0BnB
-need an environment of their own: set PEER_PYTHON to its interpreter.
+Cases on real data need BESTSUBSET_DATA to name the folder of reference data. OKRidge, L0BnB and
+El0ps need an environment of their own: set PEER_PYTHON to its interpreter.
 """
 
 import argparse
@@ -36,7 +36,7 @@ CASES = {
     "3": Case(("ozone44", "Ozone"), {"max_size": 44}, 0.1, EXACT),
     "4": Case(DIABETES, {"criterion": "bic"}, 0.4, EXACT),
     "5": Case((500, 100, 5, 0.35, 1.22), {"max_size": 50}, 20, EXACT),
-    "6": Case(DIABETES, {"max_size": 64}, 45, EXACT),
+    "6": Case(DIABETES, {"max_size": 64}, 3, EXACT),
     "7": Case(CRIME, {"max_size": 12}, 10, EXACT),
     "8": Case(CRIME, {"criterion": "bic"}, 60, EXACT),
     "9": Case(("ames", "Sale_Price"), {"size": 8}, 10),
@@ -44,8 +44,22 @@ CASES = {
     "11": Case((500, 2000, 10, 0.3, 5), {"size": 10, "ridge": 0.05}, 0.3, ("l0bnb",)),
     "12": Case(("riboflavin", "y"), {"size": 5, "ridge": 0.5}, 1, ("l0bnb",)),
     "13": Case(("eyedata", "y"), {"max_size": 5}, 1),
-    "14": Case((1000, 100_000, 10, 0.1, 5), {"size": 10, "ridge": 0.05}, 20),
+    "14": Case((1000, 100_000, 10, 0.1, 5), {"size": 10, "ridge": 0.05}, 2.4),
     "15": Case((1_000_000, 100, 10, 0.5, 1), {"max_size": 15}, 4),
+    "16": Case((2000, 500, 10, 0.5, 2), {}, 2),
+    "17": Case((5000, 1000, 20, 0.5, 2), {}, 10),
+    "18": Case((1000, 300, 10, 0.5, 1), {"criterion": "bic"}, 10),
+    "19": Case((2000, 500, 10, 0.5, 2), {"criterion": "bic"}, 60),
+    "20": Case(("alzheimer", "tau"), {"criterion": "bic"}, 30),
+    "21": Case(("german_credit", "y"), {"criterion": "bic"}, 2),
+    "22": Case(("automobile", "y"), {"criterion": "aic"}, 5),
+    "23": Case((500, 2000, 10, 0.3, 5), {"size": 10, "bounds": (-1.5, 1.5)}, 0.11, ("el0ps",)),
+    "24": Case((500, 2000, 10, 0.3, 5), {"size": 10, "bounds": (-2, 2)}, 0.4, ("el0ps",)),
+    "25": Case((2000, 2000, 10, 0.5, 5), {"size": 10, "bounds": (-2, 2)}, 0.5, ("el0ps",)),
+    "26": Case((16_000, 16_000, 10, 0.5, 5), {"size": 10, "bounds": (-2, 2)}, 30),
+    "27": Case(DIABETES, {"size": 8, "bounds": (0, None)}, 0.2),
+    "28": Case((100, 20_000, 5, 0.1, 5), {"max_size": 2, "ridge": 0.001}, 1),
+    "28, no ridge": Case((100, 20_000, 5, 0.1, 5), {"max_size": 2}, 1),
     "nbest": Case(DIABETES, {"max_size": 8, "nbest": 10}, 0.5),
     "hierarchy": Case(("diabetes10", "y"), {"max_size": 10}, 2),
     "factors": Case(("ames", "Sale_Price"), {"criterion": "bic"}, 60),
@@ -63,6 +77,7 @@ def inputs(name, seed):
         squares = " + ".join(f"I({column}**2)" for column in columns.drop("sex"))
         formula = f"{response} ~ ({' + '.join(columns)})**2 + {squares}"
         return (table,), question | {"formula": formula}
+    table = table.drop(columns="Class") if source[0] == "alzheimer" else table
     y = table.pop(response).to_numpy(float)
     return (table, np.log(y) if source[0] == "ames" else y), question
 
@@ -70,14 +85,14 @@ def inputs(name, seed):
 def ours(name, seed, threads):
     """Seconds, peak megabytes, whether all was proved, and the objective of each proved size."""
     arguments, question = inputs(name, seed)
-    bs.select(*simulated(50, 8, 2, 0.5, 1))  # loads the compiled code
+    bs.select(*simulated(50, 8, 2, 0.5, 1), bounds=(-9, 9))  # loads the compiled code
     if "formula" in question:
         bs.CandidateSet(*arguments, formula=question["formula"])  # loads the formula parser
     gc.collect()  # or the imports' garbage is collected on the case's time
     started = time.perf_counter()
     result = bs.select(*arguments, **question, threads=threads)
     seconds = time.perf_counter() - started
-    wanted = [result.best] if "criterion" in question else [result.best, *result.path]
+    wanted = [result.best] if "max_size" not in question else [result.best, *result.path]
     return (
         seconds,
         resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024,
@@ -98,7 +113,8 @@ def beside(peer, name, seed, seconds, proved, limit):
     x = np.asarray(x, float)
     largest = question.get("size") or question.get("max_size") or x.shape[1]
     sizes = range(question.get("size", 1), largest + 1)
-    answer = peers.run(peer, x, y, sizes, question.get("ridge", 0.0), limit)
+    box = question.get("bounds", (None, None))[1]
+    answer = peers.run(peer, x, y, sizes, question.get("ridge", 0.0), limit, box)
     if answer is None:
         return f"{peer} not installed"
     excess = {

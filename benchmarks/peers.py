@@ -25,7 +25,13 @@ models <- apply(s, 1, function(row) paste0("[", paste(which(row) - 1, collapse =
 models <- paste(models, collapse = ",")
 cat(sprintf('{"seconds": %f, "finished": true, "models": [%s]}', t[3], models))
 """
-_START_UP = {"leaps": 1.0, "gurobi": 10.0, "okridge": 60.0, "l0bnb": 90.0}  # seconds allowed
+_START_UP = {
+    "leaps": 1.0,
+    "gurobi": 10.0,
+    "okridge": 60.0,
+    "l0bnb": 90.0,
+    "el0ps": 90.0,
+}  # seconds allowed
 
 
 class Answer(NamedTuple):
@@ -34,10 +40,10 @@ class Answer(NamedTuple):
     objectives: dict  # by size, for the models that the peer proved; in the data's units
 
 
-def run(peer, x, y, sizes, ridge, limit):
-    """None if the peer is not installed."""
+def run(peer, x, y, sizes, ridge, limit, box=None):
+    """None if the peer is not installed. With a `box`, the data keeps its units."""
     x, y = x - x.mean(axis=0), y - y.mean()
-    x, total = x / np.linalg.norm(x, axis=0), y @ y
+    x, total = (x, 1.0) if box else (x / np.linalg.norm(x, axis=0), y @ y)
     both = np.column_stack([x, y / np.sqrt(total)])
     python = sys.executable if peer == "gurobi" else os.environ.get("PEER_PYTHON")
     installed = {"leaps": shutil.which("Rscript"), "gurobi": find_spec("gurobipy")}
@@ -49,7 +55,7 @@ def run(peer, x, y, sizes, ridge, limit):
             command = ["Rscript", "-e", _LEAPS.strip().replace("\n", ";"), path, sizes[-1]]
         else:
             np.save(path := Path(folder) / "data.npy", both)
-            command = [python, __file__, peer, path, sizes[0], sizes[-1], ridge, limit]
+            command = [python, __file__, peer, path, sizes[0], sizes[-1], box or ridge, limit]
         try:
             output = subprocess.check_output(
                 list(map(str, command)), timeout=limit + _START_UP[peer]
@@ -129,12 +135,31 @@ def l0bnb(x, y, size, ridge):
     return solve
 
 
+def el0ps(x, y, size, box):
+    """It prices terms too, and gets the same price as L0BnB. Its optimum then proves this size."""
+    from el0ps.datafit import Leastsquares
+    from el0ps.penalty import Bigm
+    from el0ps.solver import BnbSolver
+
+    path = _forward(x, y, size + 1, 0.0)
+    before, after = (_fit(x, y, path[: size + k], 0.0)[0] for k in (-1, 1))
+    loss, limits, price = Leastsquares(y), Bigm(box), (before - after) / 4
+    x = np.asfortranarray(x)
+    BnbSolver().solve(loss, limits, np.asfortranarray(x[:, path]), price)  # compiles
+
+    def solve(limit):
+        found = BnbSolver(time_limit=limit).solve(loss, limits, x, price)
+        return np.flatnonzero(found.x) if "optimal" in str(found.status).lower() else None
+
+    return solve
+
+
 def main(peer, path, smallest, largest, ridge, limit):
     both = np.load(path)
     x, y = np.ascontiguousarray(both[:, :-1]), both[:, -1].copy()
     models, seconds, sizes = [], 0.0, range(int(smallest), int(largest) + 1)
     for size in sizes:
-        solve = {"gurobi": gurobi, "okridge": okridge, "l0bnb": l0bnb}[peer](
+        solve = {"gurobi": gurobi, "okridge": okridge, "l0bnb": l0bnb, "el0ps": el0ps}[peer](
             x, y, size, float(ridge)
         )
         started = time.perf_counter()
