@@ -47,6 +47,7 @@ def watching(settings=()):
         # A root's coefficients start at 0, and only the relaxation moves them.
         (worker.Worker, "advance", "the perspective bound", _is_relaxed),
         (engine.Descent, "_explore", "coordinate descent", None),
+        (engine.Descent, "_explore", "a focus", lambda _, self, work: self._focus.fields["slots"]),
         (engine.Descent, "_extend", "a growing working set", None),
         (engine.Descent, "_evict", "a full working set", None),
         (diagonal, "_fitted_diagonal", "a fitted diagonal", lambda found, *_: found is not None),

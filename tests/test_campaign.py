@@ -45,7 +45,7 @@ def test_a_slice_of_each_family(family, path):
     ("family", "paths"),
     [
         ("large", ["a fitted diagonal", "a growing working set", "screening", "shared work"]),
-        ("boxes", ["a fitted diagonal", "a growing working set", "single precision"]),
+        ("boxes", ["a focus", "a fitted diagonal", "a growing working set", "single precision"]),
     ],
 )
 def test_the_engine_for_many_columns_and_for_bounds(family, paths):

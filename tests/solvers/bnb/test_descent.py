@@ -96,7 +96,7 @@ def test_a_criterion_over_hundreds_of_columns_agrees_with_the_other_engine(monke
     x, y = noisy(1, 900, 230)
     with code_paths.watching() as paths:
         result = bs.select(x, y, warm_start=False)
-    assert {"coordinate descent", "a fitted diagonal"} <= paths
+    assert {"coordinate descent", "a fitted diagonal", "a focus"} <= paths
     monkeypatch.setattr(engines, "_NARROW", math.inf)
     other = bs.select(x, y)
     assert (result.status, other.status, result.best.terms) == ("optimal",) * 2 + (

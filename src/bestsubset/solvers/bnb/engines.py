@@ -82,6 +82,7 @@ class Engines:
             patience = _RENEWAL * (1e7 + columns**3 / 2)
         elif self._limited:  # starting again helps only by leaving columns behind
             patience[width // 4 :] = np.inf
+            patience *= 10
         if not self._limited:
             patience[: _NARROW + 1] = 2e6 + columns[: _NARROW + 1] ** 2 * rows / 4
         return patience

@@ -25,6 +25,12 @@ class Memory:
         self.address, self.fields = block.ctypes.data, block[0]
         self.arrays: dict[str, Any] = {}
 
+    def copy(self) -> "Memory":
+        """It points to the same arrays."""
+        other = Memory(self.fields.dtype)
+        other.update(**{name: self.fields[name] for name in self.fields.dtype.names} | self.arrays)
+        return other
+
     def update(self, **values: Any) -> None:
         for name, value in values.items():
             if isinstance(value, np.ndarray):

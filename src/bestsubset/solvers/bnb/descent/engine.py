@@ -7,6 +7,7 @@ import numpy as np
 from bestsubset.linalg.observations import Floats, Ints
 from bestsubset.search.interface import Search
 from bestsubset.solvers.bnb.cutoffs import Cutoffs
+from bestsubset.solvers.bnb.descent.focus import FOCUS_SLOTS
 from bestsubset.solvers.bnb.descent.projection import Projection
 from bestsubset.solvers.bnb.descent.relaxation import LARGEST_SYSTEM, WORKING_SET
 from bestsubset.solvers.bnb.descent.tree import explore
@@ -18,9 +19,9 @@ from bestsubset.solvers.bnb.state import DUE, HEADER_LENGTH, NEEDS_TERMS, stride
 
 _FEW_COLUMNS = 256  # all of these get slots at once
 _MOST_SLOTS, _LEAST_CELLS = 2000, 1 << 22
-_FEW_NODES = 60
+_FEW_NODES = 30
 _BATCH = 24  # terms that join together, since one pass over the data serves them all
-run = Compiled(explore, "(int64, int64, float64)")
+run = Compiled(explore, "(int64, int64, int64, float64)")
 
 
 class Descent(Stack):
@@ -85,19 +86,20 @@ class Descent(Stack):
             highest=projection.highest,
             products=np.append(projection.products, np.zeros(2 * LANES)),
             slopes=aligned(outer_stride),
-            outer=np.zeros((self._capacity, outer_stride)),
+            outer=_matrix(self._capacity, outer_stride),
             outer_stride=outer_stride,
             outer_error=projection.row_error,
             stride=stride,
             members=np.zeros(self._capacity + 1, np.int64),
             cross=np.zeros(stride),
             residual=aligned(stride),
-            inner=_zeros(self._capacity, stride),
+            inner=_matrix(self._capacity, stride),
             active=np.zeros(self._capacity + 2, np.int64),
             free_counts=np.full(depth, len(subtree.free)),
             system=aligned(system * system),
             unknowns=np.zeros(system, np.int64),
         )
+        self._focus = self._focus_within(self._work)
         node = self._start(subtree, stride)
         node["price"], node["strengthened"] = self._relaxed.price, -1e18 * at_once
         if independent:
@@ -125,7 +127,7 @@ class Descent(Stack):
     def _explore(self, work: float) -> int:
         # The larger the tree has grown, the more a node's bound is worth.
         self._work.fields["crowd"] = self._crowd * math.sqrt(1 + self._all_nodes / _FEW_NODES)
-        event = run(self._memory.address, self._work.address, work)
+        event = run(self._memory.address, self._work.address, self._focus.address, work)
         if event == NEEDS_TERMS:
             self._extend()
         elif event == DUE:
@@ -152,6 +154,19 @@ class Descent(Stack):
         """γ, by depth and slot."""
         frames = self._arrays["arena"].reshape(-1, self._length)
         return frames[: self._tree["depth"] + 1, HEADER_LENGTH + self._tree["sizes"] :]
+
+    @staticmethod
+    def _focus_within(work: Memory) -> Memory:
+        """It shares what is kept by term, and has slots of its own."""
+        focus, stride = work.copy(), stride_for(FOCUS_SLOTS) + LANES
+        focus.update(
+            is_focus=True,
+            slot=work.arrays["slot"].copy(),
+            inner=_matrix(FOCUS_SLOTS, stride),
+            **{name: np.zeros(stride) for name in ("cross", "residual", "point")},
+            **{name: np.zeros(stride, np.int64) for name in ("members", "active", "origin")},
+        )
+        return focus
 
     def _most_slots(self, subtree: Subtree) -> int:
         """Their rows take a quarter of the data's memory, unless the models need more."""
@@ -196,7 +211,7 @@ class Descent(Stack):
         points[:] = 0.0
         points[:, :count] = old_points
         inner = work["inner"][np.ix_(slots, slots)]
-        work["inner"][:], work["cross"][:] = 0.0, 0.0
+        work["cross"][:] = 0.0
         work["inner"][:count, :count] = inner
         work["outer"][:count] = work["outer"][slots]
         work["slot"][members], columns, self._slots = -1, self._slots[slots], self._slots[:0]
@@ -216,7 +231,7 @@ class Descent(Stack):
             block = self._projection.matrix
         work["inner"][start:end, :end] = block
         alone = terms[width[terms] == 1]
-        work["curvature"][alone] = np.maximum(work["inner"].diagonal()[work["slot"][alone]], 1e-12)
+        work["curvature"][alone] = np.maximum(work["inner"][(work["slot"][alone],) * 2], 1e-12)
         # A node that was copied before these slots were used has stale numbers in them.
         self._points[:, start:] = 0.0
 
@@ -234,7 +249,6 @@ def _ranges(firsts: Ints, widths: Ints) -> Ints:
     return np.repeat(firsts - (np.cumsum(widths) - widths), widths) + np.arange(widths.sum())
 
 
-def _zeros(rows: int, stride: int) -> Floats:
-    """Each row starts on a cache line."""
-    memory = np.zeros(rows * stride + LANES)
-    return memory[-memory.ctypes.data // 8 % LANES :][: rows * stride].reshape(rows, stride)
+def _matrix(rows: int, stride: int) -> Floats:
+    """Not cleared: an entry is written before its value is used."""
+    return aligned(rows * stride)[: rows * stride].reshape(rows, stride)

@@ -27,8 +27,8 @@ from bestsubset.solvers.bnb.sweeps import factor_panel
 
 LARGEST_SYSTEM = 400  # columns in a step of Newton's method
 _NEWTON_STEPS = 6
-_SWEEPS_PER_NEWTON = 3.0  # in work
-_OVERSHOOT = 0.5  # of a step: over-relaxation, which speeds sweeps over correlated columns
+_SWEEPS_PER_NEWTON = 1.5  # in work
+_OVERSHOOT = 0.25  # of a step: over-relaxation, which speeds sweeps over correlated columns
 _CROWDED = 0.2  # a logarithm
 _LEAST_PRICE = 1e-14
 _LONGEST_SOLVE = 2e8  # units of work, which the clock and Ctrl-C have to wait for
@@ -66,6 +66,9 @@ class WorkingSet:
     cross: Pointer  # c
     residual: Pointer  # c − Aγ
     inner: Pointer  # A
+    is_focus: bool  # it is a part of another working set; see focus.py
+    origin: IntPointer  # if so, the other one's slots
+    point: Pointer  # and γ
     # About the node in hand.
     active: IntPointer  # its members: first the chosen, then the free
     chosen_count: int
@@ -114,7 +117,7 @@ def _signed_length(vector: Pointer, width: int) -> float:
 
 
 @kernel
-def _list_active(tree: Tree, node: Node, work: WorkingSet) -> None:
+def list_active(tree: Tree, node: Node, work: WorkingSet) -> None:
     """Also clears γ for terms that are out, and computes the residual afresh."""
     count, point, kept = 0, node.relaxed, tree.scratch
     for s in range(work.projected, node.size):
@@ -233,7 +236,7 @@ def _newton_work(count: int) -> float:
 
 
 @kernel
-def _inner_bound(tree: Tree, node: Node, work: WorkingSet) -> tuple[float, int]:
+def inner_bound(tree: Tree, node: Node, work: WorkingSet) -> tuple[float, int]:
     """The bound for r = 0 were there no other terms, and the number of columns in use.
 
     Fills the members' scores, and what `work` says about γ.
@@ -281,11 +284,13 @@ def relax_members(
     r runs from `fewest`, whose limit is `high`, to `most`, whose limit is `low`. It stops once the
     bound passes those, or cannot get much nearer to them.
     """
-    _list_active(tree, node, work)
+    list_active(tree, node, work)
     # Over several sizes, the best price is the rate at which their limits fall.
     natural = (high - low) / max(most - fewest, 1) if math.inf > high > low else 0.0
     started = polished = tree.work
-    bound, change, count = 0.0, 0.0, work.chosen_count
+    bound, change, count = 0.0, 0.0, 0
+    for i in range(work.slots):
+        count += node.relaxed[i] != 0
     for _ in range(tree.rounds * (20 if work.thorough else 1)):
         node.price = max(node.price * math.exp(change / 2), math.sqrt(_LEAST_PRICE))
         _sweep(tree, node, work)
@@ -295,7 +300,7 @@ def relax_members(
                     break
             polished = tree.work
         _sweep(tree, node, work)
-        bound, count = _inner_bound(tree, node, work)
+        bound, count = inner_bound(tree, node, work)
         price = node.price**2
         slack = max(low + most * price, high + fewest * price) - bound
         if not slack >= 0 or tree.work > started + _LONGEST_SOLVE:

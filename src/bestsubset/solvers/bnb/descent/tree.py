@@ -3,11 +3,11 @@
 import math
 
 from bestsubset.solvers.bnb.bounds import apply_scores, close_sizes, open_range, set_limits
+from bestsubset.solvers.bnb.descent.focus import relax
 from bestsubset.solvers.bnb.descent.relaxation import (
     WorkingSet,
     as_working_set,
     outer_excess,
-    relax_members,
 )
 from bestsubset.solvers.bnb.machine import at, copy_row, kernel
 from bestsubset.solvers.bnb.propagation import propagate
@@ -34,7 +34,7 @@ _TRIM = 0.25
 _MOST_REQUESTS = 12  # for more terms, by one node
 
 
-def explore(tree_address: int, work_address: int, amount: float) -> int:
+def explore(tree_address: int, work_address: int, focus_address: int, amount: float) -> int:
     """Search until `amount` more work is done, or Python has a model or terms to see to."""
     tree, work = as_tree(tree_address), as_working_set(work_address)
     tree.pause_at = tree.work + amount
@@ -43,7 +43,7 @@ def explore(tree_address: int, work_address: int, amount: float) -> int:
             return PAUSED
         node = _node_at(tree, tree.depth)
         tree.free_terms = work.free_counts[tree.depth]
-        step = _examine(tree, node, work)
+        step = _examine(tree, node, work, as_working_set(focus_address))
         if step in (FOUND, NEEDS_TERMS, DUE):
             return step
         if step == CLOSED:
@@ -66,7 +66,7 @@ def _node_at(tree: Tree, depth: int) -> Node:
 
 
 @kernel
-def _examine(tree: Tree, node: Node, work: WorkingSet) -> int:
+def _examine(tree: Tree, node: Node, work: WorkingSet, focus: WorkingSet) -> int:
     """Bounds first; if none settles the node, the term to branch on."""
     if node.smallest > node.largest:
         return CLOSED
@@ -86,7 +86,7 @@ def _examine(tree: Tree, node: Node, work: WorkingSet) -> int:
             if tree.verdict[tree.free[t]] != FREE:
                 return FIXED
     if not node.is_relaxed:
-        return _bound(tree, node, work)
+        return _bound(tree, node, work, focus)
     if not places:
         node.smallest += 1
         tree.found_size = node.size
@@ -103,12 +103,12 @@ def _examine(tree: Tree, node: Node, work: WorkingSet) -> int:
 
 
 @kernel
-def _bound(tree: Tree, node: Node, work: WorkingSet) -> int:
+def _bound(tree: Tree, node: Node, work: WorkingSet, focus: WorkingSet) -> int:
     fewest, most, high, low = open_range(tree, node)
     trims = work.trims and most > fewest + 2 and math.inf > high > low
     if trims:  # a price a little under the rate at which the limits fall rules out large sizes
         low += _TRIM * (high - low)
-    bound = relax_members(tree, node, work, fewest, most, high, low)
+    bound = relax(tree, node, work, focus, fewest, most, high + node.slop, low + node.slop)
     price = node.price**2
     slack = max(low + most * price, high + fewest * price) - bound
     excess = outer_excess(tree, node, work) if work.outer_stride else 0.0
@@ -122,9 +122,15 @@ def _bound(tree: Tree, node: Node, work: WorkingSet) -> int:
     work.trims = trims and not settled
     if fixed:
         _apply_verdicts(tree, node, work)
-    if excess > max(_WORTH_ADDING * slack, 0.0) and node.scan_row < _MOST_REQUESTS:
-        node.scan_row += 1
+    margin, node.slop = node.slop, 0.0
+    # Within a box, a node that cannot be closed gains little from a better bound.
+    worth = math.inf if work.boxed and slack > 0 and not work.thorough else _WORTH_ADDING * slack
+    if excess > max(worth, 0.0) and node.scan_row < _MOST_REQUESTS:
         node.is_relaxed = False
+        if slack < 0 and not margin:  # a few more sweeps may cover what the others take off
+            node.slop = excess
+            return AGAIN
+        node.scan_row += 1
         return NEEDS_TERMS
     return AGAIN
 
