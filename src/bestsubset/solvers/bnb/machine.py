@@ -7,12 +7,13 @@ whatever the processor has.
 
 import operator
 from collections.abc import Callable
+from types import SimpleNamespace
 from typing import Any, TypeVar
 
 import numba
 from llvmlite import ir
 from numba import types
-from numba.core import cgutils
+from numba.core import cgutils, codegen, compiler
 from numba.extending import lower_builtin, models, register_model, type_callable
 
 from bestsubset.solvers.bnb.structs import Pointer
@@ -25,9 +26,32 @@ _VECTOR = ir.VectorType(ir.DoubleType(), LANES)
 _INT32 = ir.IntType(32)
 
 
+class _Fragment(codegen.JITCodeLibrary):
+    """A kernel's code, which is only ever linked into its callers.
+
+    Numba would optimise it and make machine code of it, with all that it calls, at every level of
+    calls. Leaving both to the entry point saves most of the time that compiling takes.
+    """
+
+    codegen: Any = SimpleNamespace(set_env=lambda name, environment: None)
+
+    def _optimize_final_module(self) -> None:
+        pass
+
+    def _finalize_final_module(self) -> None:
+        self._finalized = True
+
+
+class _FragmentCompiler(compiler.Compiler):
+    def compile_extra(self, function: Any) -> Any:
+        self.state.library = _Fragment(self.state.targetctx.codegen(), function.__qualname__)
+        return super().compile_extra(function)
+
+
 def kernel(function: Function) -> Function:
     """Compile a function that only other kernels call."""
     options: Any = {"no_cpython_wrapper": True, "no_cfunc_wrapper": True, "no_rewrites": True}
+    options["pipeline_class"] = _FragmentCompiler
     compiled: Any = numba.njit(function, error_model="numpy", fastmath={"contract"}, **options)
     return compiled
 
