@@ -12,6 +12,7 @@ from bestsubset.solvers.bnb.descent import diagonal, engine, projection
 
 SHORT_SLICES = ((stack, "_SLICE", 1.0),)
 SHARING = (*SHORT_SLICES, (scheduler, "_ALONE_SECONDS", 0.0))
+EAGER_RENEWAL = ((worker, "_PATIENCE", 0.0),)
 SMALL_ARENA = ((worker, "_ARENA_LENGTH", 0),)
 SINGLE_PRECISION = ((standard_form, "_SINGLE_PRECISION_CELLS", 0),)
 # Small problems are treated as large ones.
@@ -32,6 +33,25 @@ WORKING_SET = (
 SCREENING = ((engines, "_SCREENED", 2), (division, "_BLOCK", 4), (division, "_LEAST_BLOCK", 2))
 
 
+def matrices(searcher, depth):
+    """G and D, at one node of a worker's stack."""
+    node, vectors = searcher._header(depth), searcher._vectors(depth)
+    count, stride = node["columns"], node["stride"]
+    start = searcher._arrays["offsets"][depth] + state.HEADER_LENGTH + searcher._tree["sizes"]
+    memory = searcher._arrays["arena"][start + state.VECTORS * stride :]
+    part = np.diag(vectors["diagonal"])
+    for label in set(vectors["group"][vectors["group"] > 0]):
+        members = vectors["group"] == label
+        pull = np.where(members, vectors["diagonal"] * vectors["direction"], 0.0)
+        total = vectors["anchor"][members][0] + pull[members] @ vectors["direction"][members]
+        part -= np.outer(pull, pull / total)
+    return memory[: count * stride].reshape(count, stride)[:, :count], part
+
+
+def lowest_eigenvalue(searcher, depth):
+    return np.linalg.eigvalsh(np.subtract(*matrices(searcher, depth)))[0]
+
+
 @contextmanager
 def watching(settings=()):
     """Yields the set of paths seen so far. `settings` has (module, constant, value) to patch."""
@@ -46,6 +66,8 @@ def watching(settings=()):
         ),
         # A root's coefficients start at 0, and only the relaxation moves them.
         (worker.Worker, "advance", "the perspective bound", _is_relaxed),
+        (worker.Worker, "advance", "an exact group", lambda _, self: -1 in _anchor_signs(self)),
+        (worker.Worker, "advance", "a near group", lambda _, self: 1 in _anchor_signs(self)),
         (engine.Descent, "_explore", "coordinate descent", None),
         (engine.Descent, "_explore", "a focus", lambda _, self, work: self._focus.fields["slots"]),
         (engine.Descent, "_extend", "a growing working set", None),
@@ -75,6 +97,13 @@ def watching(settings=()):
 
 def _is_relaxed(result, self):
     return self._vectors(0)["relaxed"].any()
+
+
+def _anchor_signs(self):
+    for depth in self._open_depths():
+        vectors = self._vectors(depth)
+        if self._header(depth)["has_diagonal"] and vectors["relaxed"].any():
+            yield from np.sign(vectors["anchor"][vectors["group"] > 0])
 
 
 def _is_single(result, self, vectors):

@@ -14,8 +14,8 @@ from scipy.optimize import lsq_linear
 import bestsubset as bs
 from bestsubset.losses.criteria import CRITERIA
 from tests import code_paths, exact, oracle
-from tests.problems import NASTY, ORDINARY
-from tests.selection.samples import every_model, random_candidates
+from tests.problems import NASTY, ORDINARY, dependent_data
+from tests.selection.samples import as_table, every_model, random_candidates
 
 
 class Case(NamedTuple):
@@ -179,6 +179,26 @@ def threads(seed):
     return Case(candidates, keywords, every_model(candidates), code_paths.SHARING)
 
 
+def dependences(seed):
+    """D is renewed at every step, so that even these small trees come to group their columns."""
+    rng = np.random.default_rng([seed, 4])
+    x, y, widths = dependent_data(rng, int(rng.integers(8, 10)))
+    weights = rng.uniform(0.2, 5, len(y)) if rng.random() < 0.2 else None
+    intercept = bool(rng.random() < 0.9)
+    candidates = bs.CandidateSet(as_table(x, widths), y, weights=weights, intercept=intercept)
+    keywords = {
+        "solver": "bnb",
+        "max_size": len(candidates.terms),
+        "criterion": str(rng.choice(["aic", "bic", "ebic", "ebicc", "adj_r2"])),
+        "variance": 1.0,
+        "nbest": int(rng.choice([1, 1, 4])),
+        "warm_start": False,
+        "threads": 1,
+    }
+    settings = code_paths.SHORT_SLICES + code_paths.EAGER_RENEWAL * (seed % 4 > 0)
+    return Case(candidates, keywords, every_model(candidates), settings)
+
+
 def _leading_supports(products, size, count, first=0):
     """The best `count` of all (RSS, support), by eliminating one column at a time."""
     if size == 2:
@@ -308,6 +328,7 @@ FAMILIES = {
     "threads": threads,
     "large": as_if_large,
     "boxes": boxes,
+    "dependences": dependences,
     "columns": partial(_many_columns, False),
     "single": partial(_many_columns, True),
 }

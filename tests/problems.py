@@ -124,6 +124,37 @@ def random_data(rng, kind, terms):
     return x, y, widths
 
 
+def dependent_data(rng, terms):
+    """(x, y, widths): full sets of dummies, near dependences, and now and then two that overlap."""
+    rows, blocks = int(rng.integers(6, 20)) * terms, []
+
+    def dummies(levels):
+        codes = rng.choice(levels, rows, p=rng.dirichlet(np.full(levels, rng.choice([1, 20]))))
+        codes[rng.choice(rows, levels, replace=False)] = range(levels)
+        return np.eye(levels)[codes]
+
+    while len(blocks) < terms:
+        kind, size = rng.choice(6, p=[0.4, 0.1, 0.2, 0.1, 0.1, 0.1]), int(rng.integers(2, 6))
+        new = rng.normal(size=(rows, size))
+        if kind < 2:
+            new = dummies(size)[:, kind:]  # a full set, or one without its reference level
+        if kind == 2:
+            distance = rng.choice([0, 0.5, 0.2, 0.05, 1e-3, 1e-6, 1e-9])
+            multiples = rng.choice([1, -1, 3, 1e-4, 1e-8], size - 1, p=[0.4, 0.3, 0.2, 0.05, 0.05])
+            new[:, 0] = new[:, 1:] @ multiples + distance * new[:, 0]
+        if kind == 3 and len(blocks) > 1:
+            first, second = (blocks[k][:, 0] for k in rng.choice(len(blocks), 2, replace=False))
+            new = (first + rng.integers(2) * second)[:, None]
+        if kind == 5:
+            new = new[:, :1]
+        blocks += [dummies(3)[:, 1:]] if kind == 4 else np.hsplit(new, new.shape[1])
+    blocks = [blocks[k] for k in rng.permutation(terms)]
+    x = np.hstack(blocks)
+    effects = rng.normal(size=x.shape[1]) * (rng.random(x.shape[1]) < rng.choice([0.4, 1]))
+    y = x @ effects + rng.choice([0.3, 1, 3]) * rng.normal(size=rows)
+    return x, y, np.array([block.shape[1] for block in blocks])
+
+
 def random_problem(seed, kind, terms=None, rules=False, extras=False):
     """With `extras`, weights, ridge and a missing intercept each turn up at random."""
     rng = np.random.default_rng([seed, (ORDINARY + NASTY).index(kind)])

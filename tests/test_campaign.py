@@ -31,6 +31,7 @@ def test_copies_that_differ_only_by_rounding_are_not_interchangeable(seed, kind)
         *((name, "optimal") for name in ("absolute", "bounds", "constraints", "offsets")),
         ("weights", "weights refused"),
         ("threads", "ran shared work"),
+        ("dependences", "ran an exact group"),
         ("columns", "ran coordinate descent"),
         ("single", "ran single precision"),
     ],

@@ -31,8 +31,7 @@ def random_candidates(seed, kind, extras=False, terms=None):
     """One of the shared kinds of problem as a table; `extras` adds rules and weights at random."""
     rng = np.random.default_rng([seed, len(kind)])
     x, y, widths = random_data(rng, kind, terms or int(rng.integers(5, 8)))
-    blocks = np.split(x, np.cumsum(widths)[:-1], axis=1)
-    table = pd.DataFrame({f"t{term}": _column(block) for term, block in enumerate(blocks)})
+    table = as_table(x, widths)
     keywords = {}
     if extras:
         a, b, c = rng.choice(bs.CandidateSet(table, y).terms, 3, replace=False)
@@ -48,6 +47,11 @@ def random_candidates(seed, kind, extras=False, terms=None):
             "min_size": int(rng.integers(0, 3)),
         }
     return bs.CandidateSet(table, y, **keywords)
+
+
+def as_table(x, widths):
+    blocks = np.split(x, np.cumsum(widths)[:-1], axis=1)
+    return pd.DataFrame({f"t{term}": _column(block) for term, block in enumerate(blocks)})
 
 
 def _column(block):

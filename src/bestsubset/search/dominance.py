@@ -34,7 +34,7 @@ def terms_add_rank_up_to(problem: Problem, goal: Goal) -> int:
 
 
 def needless_copies(problem: Problem, goal: Goal, terms_add_rank: bool) -> Ints:
-    """Terms that repeat an earlier one's column, where no model that is wanted needs them."""
+    """Terms that repeat an earlier column, or 1 − a dummy, where no wanted model needs them."""
     standard = problem.standard
     eligible = (problem.widths == 1) & standard.live[problem.starts[:-1]]
     eligible[problem.rules.forced] = False
@@ -52,7 +52,10 @@ def needless_copies(problem: Problem, goal: Goal, terms_add_rank: bool) -> Ints:
         first, *others = np.sort(terms[group])
         # Only to the last bit: beside a near-copy, even a rounding error changes the fit.
         columns = problem.data.x[:, problem.starts[[first, *others]]]
-        copies += list(np.compress((columns[:, 1:] == columns[:, :1]).all(axis=0), others))
+        same = (columns[:, 1:] == columns[:, :1]).all(axis=0)
+        if problem.data.intercept and np.isin(columns[:, 0], (0, 1)).all():
+            same |= (columns[:, 1:] == 1 - columns[:, :1]).all(axis=0)
+        copies += list(np.compress(same, others))
     # Past the number of distinct terms, a size can only be filled with copies.
     if goal.sizes[-1] > problem.terms - len(copies) and goal.criterion is None:
         return terms[:0]

@@ -9,7 +9,7 @@ from bestsubset.losses.criteria import CRITERIA
 from bestsubset.search.goal import Goal
 from bestsubset.search.interface import SolverOptions
 from bestsubset.solvers import bnb
-from bestsubset.solvers.bnb import engines
+from bestsubset.solvers.bnb import engines, worker
 from bestsubset.solvers.bnb.state import LARGEST_INVERSE
 from tests import code_paths
 from tests.checks import check_search, run
@@ -26,7 +26,8 @@ def test_paths_single_sizes_and_criteria(kind):
 
 
 @pytest.mark.parametrize("kind", ORDINARY + NASTY)
-def test_deeper_trees(kind):
+def test_deeper_trees(kind, monkeypatch):
+    monkeypatch.setattr(worker, "_PATIENCE", 0.0)  # D is renewed at every step
     problem = random_problem(20, kind, terms=11)
     check_search(bnb.solve, problem, COLD, ["bic", "aic"])
 

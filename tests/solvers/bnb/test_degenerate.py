@@ -8,9 +8,10 @@ from bestsubset.rules.linear_rules import Row
 from bestsubset.search.goal import Goal, Incumbents
 from bestsubset.search.interface import Search, SolverOptions
 from bestsubset.solvers import bnb
-from bestsubset.solvers.bnb import stack, state, worker
+from bestsubset.solvers.bnb import stack, worker
 from tests import oracle
 from tests.checks import Countdown, check_search, run
+from tests.code_paths import lowest_eigenvalue
 from tests.problems import make_problem, random_problem
 
 COLD = SolverOptions(warm_start=False, threads=1)
@@ -54,13 +55,9 @@ def test_the_diagonal_stays_valid_when_factors_share_a_level_and_nodes_move(monk
     def checked(self):
         event = explore(self)
         for depth in self._open_depths()[-1:]:
-            node, vectors = self._header(depth), self._vectors(depth)
-            count, stride = node["columns"], node["stride"]
-            if node["has_diagonal"] and not node["stale"] and count:
-                start = self._arrays["offsets"][depth] + state.HEADER_LENGTH + self._tree["sizes"]
-                memory = self._arrays["arena"][start + state.VECTORS * stride :]
-                gram = memory[: count * stride].reshape(count, stride)[:, :count]
-                lowest.append(np.linalg.eigvalsh(gram - np.diag(vectors["diagonal"]))[0])
+            node = self._header(depth)
+            if node["has_diagonal"] and not node["stale"] and node["columns"]:
+                lowest.append(lowest_eigenvalue(self, depth))
         return event
 
     monkeypatch.setattr(worker.Worker, "advance", checked)

@@ -90,7 +90,7 @@ class _Run:
         return Outcome(bounds, self.nodes, is_hopeless=frontier.is_hopeless, remainder=frontier)
 
     def _roots(self) -> list[Subtree]:
-        return root_subtrees(self.search, self.cutoffs.terms_add_rank)
+        return root_subtrees(self.search, self.cutoffs.add_rank_up_to)
 
     def _smallest_open(self) -> list[Subtree]:
         """On a path, the next size is worth proving whatever comes after it."""

@@ -2,18 +2,33 @@
 
 import math
 
-from bestsubset.solvers.bnb.cutoffs import LOWEST_EXCESS
 from bestsubset.solvers.bnb.machine import at, kernel
 from bestsubset.solvers.bnb.perspective import relax, weight
 from bestsubset.solvers.bnb.state import IN, OUT, Node, Tree, lead
 
 
 @kernel
-def _cutoff(tree: Tree, node: Node, size: int, columns: int) -> float:
-    """The highest objective of interest for a model of this size that adds so many columns."""
-    rank = node.rank + max(columns - node.nullity, (size - node.size) * tree.terms_add_rank)
-    excess = min(max(rank - size - LOWEST_EXCESS, 0), tree.excess_ranks - 1)
+def _cutoff(tree: Tree, node: Node, size: int, columns: int, terms: int) -> float:
+    """The highest objective of interest at this size, for a model that adds at least so many
+    columns, and so many terms that are sure to add rank."""
+    rank = node.rank + max(columns - node.nullity, terms)
+    excess = min(max(rank - size - tree.lowest_excess, 0), tree.excess_ranks - 1)
     return tree.cutoffs[size * tree.excess_ranks + excess]
+
+
+@kernel
+def _cutoff_by_columns(tree: Tree, node: Node, columns: int) -> float:
+    """The same over the open sizes that so many columns can make.
+
+    At one rank the penalty is concave in the size, so it is lowest at one end.
+    """
+    smallest = node.size + columns - (node.columns - tree.free_terms)
+    smallest = min(max(smallest, node.smallest), node.largest)
+    largest = max(min(node.size + columns, node.largest), smallest)
+    terms = (smallest - node.size) * (largest <= tree.add_rank_up_to)
+    return max(
+        _cutoff(tree, node, smallest, columns, terms), _cutoff(tree, node, largest, columns, terms)
+    )
 
 
 @kernel
@@ -29,7 +44,8 @@ def set_limits(tree: Tree, node: Node) -> None:
             narrowest = min(narrowest, width)
     for size in range(node.smallest, node.largest + 1):
         more = size - node.size
-        tree.limit[size] = _cutoff(tree, node, size, more * narrowest + max(more - narrow_terms, 0))
+        columns = more * narrowest + max(more - narrow_terms, 0)
+        tree.limit[size] = _cutoff(tree, node, size, columns, more * (size <= tree.add_rank_up_to))
         if (
             tree.tie_shares[size] < 1
             and tree.limit[size] > 0
@@ -103,11 +119,11 @@ def open_range(tree: Tree, node: Node) -> tuple[int, int, float, float]:
     low_limit = tree.limit[node.largest]
     if tree.by_columns:
         lowest = _drop_bound(node)
-        most = min(node.most_columns, node.columns)
-        while most > fewest and _cutoff(tree, node, node.smallest, most) < lowest:
+        most = min(node.most_columns, most + node.columns - tree.free_terms)
+        while most > fewest and _cutoff_by_columns(tree, node, most) < lowest:
             most -= 1
         node.most_columns = most
-        low_limit = _cutoff(tree, node, node.smallest, most)
+        low_limit = _cutoff_by_columns(tree, node, most)
     return fewest, most, tree.limit[node.smallest], low_limit
 
 
@@ -131,13 +147,14 @@ def apply_scores(tree: Tree, node: Node, base: float) -> bool:
     if tree.by_columns:
         most = 0
         for columns in range(node.smallest - node.size, node.most_columns + 1):
-            room = _cutoff(tree, node, node.smallest, columns) - (base - columns * price)
+            room = _cutoff_by_columns(tree, node, columns) - (base - columns * price)
             if room >= 0:
                 most, slack = columns, max(slack, room)
         node.most_columns = most
         node.largest = min(node.largest, node.size + most)
         for size in range(node.smallest, node.largest + 1):
-            node.lower[size] = max(node.lower[size], base - most * price)
+            columns = min(size - node.size + node.columns - tree.free_terms, most)
+            node.lower[size] = max(node.lower[size], base - columns * price)
     else:
         for size in range(node.smallest, node.largest + 1):
             lower = base - (size - node.size) * price

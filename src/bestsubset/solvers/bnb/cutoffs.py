@@ -14,8 +14,7 @@ from bestsubset.search.interface import Search
 from bestsubset.search.problem import OPTIMAL_GAP, TIE
 from bestsubset.solvers.bnb.frontier import Subtree
 
-# `table[size, k]` is for models whose rank is at least size + LOWEST_EXCESS + k; k = 0, any rank.
-LOWEST_EXCESS = -8
+_SPARE_RANKS = 8
 _HIGHEST_EXCESS = 300
 # Tied models are compared one by one, until they prove to be many. From then on a node that can
 # at best tie is searched only if it could hold earlier terms, and in the end not at all.
@@ -30,14 +29,19 @@ class Cutoffs:
     def __init__(self, search: Search) -> None:
         self._search = search
         problem, goal = search.problem, search.goal
-        self.terms_add_rank = (
-            bool(goal.scoring and problem.is_full_rank)
-            or terms_add_rank_up_to(problem, goal) >= goal.sizes[-1]
-        )
+        # Up to this size, every term of a model that is wanted adds to its rank.
+        self.add_rank_up_to, lost = terms_add_rank_up_to(problem, goal), 0
+        if goal.scoring and self.add_rank_up_to < goal.sizes[-1]:
+            if problem.is_full_rank:
+                self.add_rank_up_to = goal.sizes[-1]
+            elif problem.standard.width < problem.standard.rows and problem.full is not None:
+                lost = problem.standard.width + problem.data.intercept - problem.full.rank
+        # `table[size, k]` is for ranks of at least size + lowest_excess + k; k = 0, for any rank.
+        self.lowest_excess = -min(lost + _SPARE_RANKS, _HIGHEST_EXCESS)
         self.unit = problem.standard.y_length**2
         self.sizes = (goal.sizes[-1] + 8) // 8 * 8
         excess = min(int(problem.starts[-1]) - problem.terms, _HIGHEST_EXCESS)
-        ranks = excess + 1 - LOWEST_EXCESS if goal.scoring else 1
+        ranks = excess + 1 - self.lowest_excess if goal.scoring else 1
         self.table = np.full((self.sizes, ranks), -1.0)
         # A node that cannot hold earlier terms than `rivals` has to beat this share of the cutoff.
         self.tie_shares = np.ones(self.sizes)
@@ -52,21 +56,22 @@ class Cutoffs:
 
     def limits_of(self, subtree: Subtree) -> Floats:
         """The highest objective of interest at each of its sizes, whatever the rank."""
-        sizes = slice(subtree.smallest, subtree.largest + 1)
-        return self.table[sizes, -LOWEST_EXCESS * self.terms_add_rank]
+        sizes = np.arange(subtree.smallest, subtree.largest + 1)
+        excess = min(-self.lowest_excess, self.table.shape[1] - 1)
+        return self.table[sizes, excess * (sizes <= self.add_rank_up_to)]
 
     def rank_decides(self) -> bool:
-        """Whether the criterion's charge for coefficients limits models, and not the size cap."""
+        """Whether the criterion's charge for coefficients limits models, and not their size."""
         goal, best = self._search.goal, self._search.incumbents.by_criterion.top()
-        if goal.criterion is None or not goal.criterion.charges_every_term(goal.sizes[-1]):
+        if goal.criterion is None or goal.sizes[-1] - goal.sizes[0] >= len(goal.sizes):
             return False
-        return self.terms_add_rank and all(len(entry.support) < goal.sizes[-1] for entry in best)
+        return all(len(entry.support) < goal.sizes[-1] for entry in best)
 
     def lowest_values(self, lower: Floats) -> dict[int, float]:
         """By size: what the goal's models rank as at best, with these bounds on their objective."""
         problem, goal = self._search.problem, self._search.goal
         sizes = np.array(goal.sizes)
-        ranks = problem.data.intercept + sizes * self.terms_add_rank
+        ranks = problem.data.intercept + sizes * (sizes <= self.add_rank_up_to)
         values = goal.value(lower[sizes] * self.unit, ranks, sizes)
         return dict(zip(goal.sizes, values.tolist(), strict=True))
 
@@ -92,7 +97,7 @@ class Cutoffs:
                 else:
                     values = [self._limit(None, incumbents.by_criterion)]
                 sizes, limits = np.array(goal.sizes)[:, None], np.array(values)[:, None]
-                ranks = np.maximum(sizes + LOWEST_EXCESS + np.arange(self.table.shape[1]), 0)
+                ranks = np.maximum(sizes + self.lowest_excess + np.arange(self.table.shape[1]), 0)
                 ranks[:, 0] = 0
                 ranks += self._search.problem.data.intercept
                 self.table[sizes[:, 0]] = goal.tying_objective(limits, ranks, sizes) / self.unit

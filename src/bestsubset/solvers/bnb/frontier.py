@@ -64,12 +64,24 @@ class Subtree(NamedTuple):
         return self._replace(smallest=smallest, lower=lower)
 
 
-def root_subtrees(search: Search, terms_add_rank: bool) -> list[Subtree]:
+def root_subtrees(search: Search, add_rank_up_to: int) -> list[Subtree]:
+    """Copies are left out up to the size at which a criterion could gain by them."""
+    problem, goal = search.problem, search.goal
+    largest = add_rank_up_to if goal.scoring else goal.sizes[-1]
+    copies = needless_copies(problem, goal, largest >= 0)
+    if not len(copies) or largest >= goal.sizes[-1]:
+        return _bands(search, copies)
+    parts = [band.with_sizes(0, largest) for band in _bands(search, copies)]
+    parts += [band.with_sizes(largest + 1, band.largest) for band in _bands(search, copies[:0])]
+    return [part for part in parts if len(part.lower)]
+
+
+def _bands(search: Search, left_out: Ints) -> list[Subtree]:
     """One tree serves many sizes for little more than the hardest costs. A long path is still cut
     into bands, easiest first, so that a search that runs out of time has proved what it could."""
     problem, sizes = search.problem, search.goal.sizes
-    chosen, copies = problem.rules.forced, needless_copies(problem, search.goal, terms_add_rank)
-    free = np.delete(np.arange(problem.terms), np.append(chosen, copies))
+    chosen = problem.rules.forced
+    free = np.delete(np.arange(problem.terms), np.append(chosen, left_out))
     floor = problem.lowest_rss / problem.standard.y_length**2
     whole = Subtree(chosen, free, sizes[0], np.full(sizes[-1] + 1 - sizes[0], floor))
     ends = [-1, len(free)]

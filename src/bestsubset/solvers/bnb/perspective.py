@@ -8,17 +8,19 @@ So γ and τ need not be optimal: some sweeps of coordinate descent on the relax
 γ'Qγ − 2c'γ + Σ_terms (Σ_columns d_j γ_j² / z + τ²z), with 0 ≤ z ≤ 1, are enough.
 
 Where a criterion charges for coefficients, r may count columns instead, and a term's τ² is then
-multiplied by its width.
+multiplied by its width. Terms that share a dependence are scored together; see groups.py.
 """
 
 import math
 
+from bestsubset.solvers.bnb.groups import list_groups, score_group
 from bestsubset.solvers.bnb.machine import LANES, at, copy_row, kernel, subtract_row
-from bestsubset.solvers.bnb.state import Node, Tree
+from bestsubset.solvers.bnb.state import Node, Tree, lead
 from bestsubset.solvers.bnb.structs import IntPointer, Pointer
 
 _SWEEPS = 4  # between looks at the bound
 _CONSTANTS = 4  # for each column: √d, g, 1/q and 1/g
+_SOFTENING = 0.6  # of a group member's d; with all of it, γ settles on whole terms too soon
 
 
 @kernel
@@ -38,6 +40,9 @@ def relax(
     """
     stride, count = node.stride, node.columns
     residual, constants = tree.panel, at(tree.panel, stride)  # the residual is c − Gγ
+    list_groups(tree, node)
+    if not node.has_diagonal:
+        return -math.inf
     copy_row(residual, node.cross, count)
     for i in range(count):
         d, g, own = node.diagonal[i], node.gram[i * stride + i], at(constants, _CONSTANTS * i)
@@ -49,10 +54,11 @@ def relax(
     natural = math.sqrt(fall / max(most - fewest, 1))
     slack, used, sensitivity = math.inf, 0.0, 0.0
     for _ in range(tree.rounds):
+        _soften_groups(tree, node, constants)
         for _ in range(_SWEEPS):
             if sensitivity:
-                low = 1 + 0.7 * (used - most) / sensitivity
-                high = 1 + 0.7 * (used - fewest) / sensitivity
+                low = 1 + 0.9 * (used - most) / sensitivity
+                high = 1 + 0.9 * (used - fewest) / sensitivity
                 node.price *= min(max(min(max(natural / node.price, low), high), 0.7), 1.4)
             used, sensitivity = _sweep(tree, node, residual, constants)
         base = node.rss - _most_gained(tree, node, residual)
@@ -64,10 +70,36 @@ def relax(
 
 
 @kernel
+def _soften_groups(tree: Tree, node: Node, constants: Pointer) -> None:
+    """Sweeps know only a diagonal, so a member gets about the d that it would have alone, once the
+    members that γ uses are in and the others out. This steers γ, and is no part of the proof."""
+    members, held = tree.members, tree.scratch
+    while members[0]:
+        size = members[0]
+        total = max(node.anchor[members[1]], 0.0)
+        for k in range(1, size + 1):
+            i = members[k]
+            share = min(abs(node.relaxed[i]) * constants[_CONSTANTS * i] / node.price, 1.0)
+            held[k] = (1 - 0.8 * share) * node.diagonal[i] * node.direction[i] * node.direction[i]
+            total += held[k]
+        for k in range(1, size + 1):
+            i = members[k]
+            own, others, d = at(constants, _CONSTANTS * i), abs(total - held[k]), node.diagonal[i]
+            d *= _SOFTENING * others / (others + d * node.direction[i] * node.direction[i])
+            own[0], own[2] = math.sqrt(d), 1 / max(own[1] - d, 1e-300)
+        members = at(members, size + 1)
+
+
+@kernel
 def _most_gained(tree: Tree, node: Node, residual: Pointer) -> float:
-    gained, price = 0.0, node.price**2
+    gained, price, members = 0.0, node.price**2, tree.members
+    while members[0]:
+        gained += score_group(tree, node, at(members, 1), members[0], residual)
+        members = at(members, members[0] + 1)
     for t in range(tree.free_terms):
         term = tree.free[t]
+        if node.group[lead(tree, term)] > 0:
+            continue
         score = 0.0
         for column in range(tree.first[term], tree.first[term] + tree.width[term]):
             i = tree.place[column]

@@ -8,6 +8,7 @@ rounding was magnified; under ridge they are also the penalty's rows.
 import math
 
 from bestsubset.linalg.least_squares import ALIASING
+from bestsubset.solvers.bnb.groups import group_exact_dependence, lower_diagonal
 from bestsubset.solvers.bnb.machine import (
     LANES,
     at,
@@ -29,6 +30,7 @@ FLOOR = 1e4  # a pivot must be this many times its error
 # in, even where the aliasing rule gives it no rank.
 _NEGLIGIBLE = 1e3 * ALIASING
 _TAKES_PART = 0.1 * ALIASING
+_STRAY = 1e-7
 
 
 @kernel
@@ -142,8 +144,7 @@ def _renew_gram(tree: Tree, node: Node, step: int, chosen: int, count: int) -> N
         node.gram[i * stride + i] = 1.0 if square < 0 else square * (1 - shift)
         if square > 0:
             node.floor[i] = square * max(min(FLOOR * shift, math.sqrt(shift)), 9 * aliasing**2)
-            node.diagonal[i] -= 2 * shift * square
-        node.has_diagonal &= node.diagonal[i] > 0
+            lower_diagonal(node, i, 2 * shift * square)
     node.rss = 0.0 if exact else rss * (1 - shift)
     node.rss_floor = -1.0 if exact else rss * min(FLOOR * shift, 0.01)
     tree.work += node.columns * node.columns * (step / LANES + 8) / 2
@@ -175,7 +176,9 @@ def _renew_inverse(
     for i in range(node.columns):
         clear_row(at(node.inverse, i * stride), stride)
         node.inverse_floor[i] = 0.0
-    node.nullity, node.tangled = 0, False
+        if not node.has_diagonal:
+            node.group[i] = 0
+    node.nullity, node.tangled, node.obstacles = 0, False, 0
     for i in range(chosen, count):
         square, adds_rank, growth = _project_out(tree, step, i, count)
         node.nullity += not adds_rank
@@ -213,9 +216,25 @@ def _note_dependence(tree: Tree, node: Node, recipe: Pointer, i: int) -> None:
         for j in range(i + 1):
             if abs(recipe[j]) > _TAKES_PART:
                 node.inverse_floor[j] = math.inf
+        if not node.has_diagonal:  # or its groups already allow for this
+            group_exact_dependence(tree, node, recipe, i, _largest_stray(node, recipe, i))
     else:
         # Its own term does as well without it.
         for j in range(node.columns):
             node.gram[i * stride + j] = node.gram[j * stride + i] = 0.0
         node.gram[i * stride + i] = node.inverse[i * stride + i] = 1.0
         node.cross[i], node.floor[i] = 0.0, -1.0
+
+
+@kernel
+def _largest_stray(node: Node, recipe: Pointer, count: int) -> float:
+    """The largest multiple in a dependence that may be rounding.
+
+    Near-copies that take no part in it get small multiples all the same, but those cancel.
+    """
+    square = 0.0
+    for i in range(count):
+        for j in range(count if abs(recipe[i]) <= _STRAY else 0):
+            if abs(recipe[j]) <= _STRAY:
+                square += recipe[i] * recipe[j] * node.gram[i * node.stride + j]
+    return _STRAY if abs(square) <= _TAKES_PART * _TAKES_PART else _TAKES_PART

@@ -7,8 +7,7 @@ from bestsubset.solvers.bnb.machine import LANES, kernel
 from bestsubset.solvers.bnb.refactor import refactor
 from bestsubset.solvers.bnb.state import LARGEST_INVERSE, Node, Tree
 
-_RENEWAL = 8
-_FEW_DEPENDENCES = 6
+_FEW_OBSTACLES = 6
 _QUICK_TRIPLES = 200  # columns; with fewer, scanning triples is quicker than any bound
 
 
@@ -26,14 +25,14 @@ def _is_due(tree: Tree, node: Node) -> bool:
     that is a few times the price of renewing spends a fixed share of the time on it.
     """
     price = (node.columns + node.rank) ** 2 * (node.columns + tree.rows) / LANES
-    return tree.work - node.strengthened > _RENEWAL * price and not is_nearly_done(tree, node)
+    return tree.work - node.strengthened > tree.patience * price and not is_nearly_done(tree, node)
 
 
 @kernel
 def maintain(tree: Tree, node: Node) -> bool:
     """Refactor a node that has lost digits, and renew its bounds when that is due.
 
-    Returns whether an exact dependence stands in the way of the perspective bound.
+    Returns whether a dependence that fits no group stands in the way of the perspective bound.
     """
     count = node.columns
     places = node.largest - node.size
@@ -49,17 +48,18 @@ def maintain(tree: Tree, node: Node) -> bool:
         invert |= node.inverse[i * node.stride + i] <= node.inverse_floor[i] < math.inf
     if drifted or invert:
         refactor(tree, node, invert or (invertible and far))
-    if due and not (node.has_inverse and node.tangled):
+    blocked = node.has_inverse and node.obstacles > 0
+    if due and not blocked:
         if node.has_diagonal or node.has_inverse:
             renew_diagonal(tree, node)
         node.strengthened = tree.work
-    return due and node.has_inverse and node.tangled
+    return due and blocked
 
 
 @kernel
 def start_child(tree: Tree, node: Node, child: Node) -> None:
-    """Few dependences are undone in both branches; many would take too many refactorings."""
-    untangling = node.has_inverse and node.tangled and _is_due(tree, node)
-    if not untangling or node.nullity > _FEW_DEPENDENCES:
+    """Few obstacles are removed in both branches; many would take too many refactorings."""
+    untangling = node.has_inverse and node.obstacles > 0 and _is_due(tree, node)
+    if not untangling or node.obstacles > _FEW_OBSTACLES:
         child.strengthened = tree.work
     child.has_inverse &= not is_nearly_done(tree, child)

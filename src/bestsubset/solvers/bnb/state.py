@@ -36,6 +36,7 @@ class Node:
     fresh: bool  # doing that again would change nothing
     has_inverse: bool
     tangled: bool  # when H was computed, some free terms shared an exact dependence
+    obstacles: int  # how many of those dependences fit no group
     has_diagonal: bool
     is_relaxed: bool  # the relaxation is up to date
 
@@ -49,6 +50,9 @@ class Node:
     cost: Pointer  # likewise, the RSS that excluding it adds to the full fit
     floor: Pointer  # a pivot of G under this has lost too many digits; negative if aliased
     inverse_floor: Pointer  # the same for H
+    group: Pointer  # a label that the columns of one dependence share, or 0; see groups.py
+    direction: Pointer  # v
+    anchor: Pointer  # its group's A
     gram: Pointer  # G: cross-products, given the chosen terms
     inverse: Pointer  # H = G⁻¹
 
@@ -70,7 +74,7 @@ class Tree:
     has_blocks: bool
     ridge: float
     exact_rss: float
-    terms_add_rank: bool  # a model with a term that adds no rank is never the answer
+    add_rank_up_to: int  # up to this size, a model with a term that adds no rank is not wanted
     by_columns: bool  # the relaxation puts its price on columns, and not on terms
     rules: int  # Σ values × z ≤ limit, as compressed sparse rows over terms
     rule_starts: IntPointer
@@ -80,12 +84,14 @@ class Tree:
     # What has to be beaten; see cutoffs.py.
     sizes: int  # the length of arrays indexed by size
     excess_ranks: int
+    lowest_excess: int
     cutoffs: Pointer
     tie_shares: Pointer
     rivals: IntPointer
     # How hard the relaxation is solved; see perspective.relax.
     rounds: int
     progress: float
+    patience: float  # a node is renewed when the work below it is this many times the price
     # The stack.
     arena: Pointer
     arena_length: int
@@ -100,6 +106,7 @@ class Tree:
     place: IntPointer  # by column
     free: IntPointer  # its free terms
     free_terms: int
+    members: IntPointer  # its groups; see groups.list_groups
     verdict: IntPointer  # by term
     score: Pointer  # by term
     limit: Pointer  # by size: the highest objective that is still of interest
@@ -113,7 +120,7 @@ as_node, as_tree = reinterpret(Struct(Node)), reinterpret(Struct(Tree))
 
 # In the arena, a node is its fields, `lower`, these vectors, and then G and H.
 HEADER_LENGTH = -(-NODE.itemsize // 64) * 8
-VECTOR_NAMES = list(Node.__annotations__)[-11:-2]
+VECTOR_NAMES = list(Node.__annotations__)[-14:-2]
 VECTORS = len(VECTOR_NAMES)
 
 
@@ -132,6 +139,9 @@ def lay_out(tree: Tree, base: Pointer, stride: int) -> None:
     node.cost = at(vectors, 6 * stride)
     node.floor = at(vectors, 7 * stride)
     node.inverse_floor = at(vectors, 8 * stride)
+    node.group = at(vectors, 9 * stride)
+    node.direction = at(vectors, 10 * stride)
+    node.anchor = at(vectors, 11 * stride)
     node.gram = at(vectors, VECTORS * stride)
     node.inverse = at(node.gram, stride * stride)
 

@@ -7,6 +7,7 @@ positive, a sweep of G overstates what a term gains and a sweep of H understates
 
 import math
 
+from bestsubset.solvers.bnb.groups import move_anchor
 from bestsubset.solvers.bnb.machine import (
     LANES,
     at,
@@ -164,9 +165,11 @@ def include(tree: Tree, node: Node, child: Node, keep: int) -> None:
 def exclude(tree: Tree, node: Node, keep: int) -> None:
     """Remove the columns from `keep` on."""
     stride, count = node.stride, node.columns
-    node.columns = keep
     for i in range(keep, count):
-        node.is_relaxed &= node.relaxed[i] == 0
+        node.is_relaxed &= node.relaxed[i] == 0 and node.group[i] <= 0
+        if node.group[i] > 0:
+            move_anchor(node, i, node.diagonal[i], False)
+    node.columns = keep
     if node.has_inverse:
         inverse, coefficient = node.inverse, node.coefficient
         cost, skipped = factor_panel(

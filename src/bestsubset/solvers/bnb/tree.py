@@ -1,7 +1,5 @@
 """The depth-first search. Every node on the stack is a whole subproblem that is still to do."""
 
-import math
-
 from bestsubset.solvers.bnb.bounds import (
     apply_drop_bound,
     apply_perspective_bound,
@@ -9,6 +7,7 @@ from bestsubset.solvers.bnb.bounds import (
     fix_by_drop_costs,
     set_limits,
 )
+from bestsubset.solvers.bnb.groups import OBSTACLE
 from bestsubset.solvers.bnb.machine import at, copy_row, kernel
 from bestsubset.solvers.bnb.perspective import contribution
 from bestsubset.solvers.bnb.propagation import propagate
@@ -37,6 +36,8 @@ from bestsubset.solvers.bnb.state import (
     list_free_terms,
 )
 from bestsubset.solvers.bnb.sweeps import exclude, include, inherit, move_to_end
+
+_FEW_NEARLY_SPANNED = 8
 
 
 def explore(address: int, work: float) -> int:
@@ -111,23 +112,35 @@ def _examine(tree: Tree, node: Node) -> int:
 
 @kernel
 def _choose_term(tree: Tree, node: Node, untangle: bool) -> int:
-    """The term that matters most; with `untangle`, of those that share a dependence."""
-    best, highest = tree.free[0], -1.0
+    """The term that matters most, of those that are an obstacle to D if they are to go first."""
+    best, highest, close = tree.free[0], -1.0, 0
+    for i in range(node.columns if node.has_inverse and not node.has_diagonal else 0):
+        close += _is_nearly_spanned(node, i)
     for t in range(tree.free_terms):
         term = tree.free[t]
         i = lead(tree, term)
         merit = 0.2 * node.gain[i]
         if node.has_inverse:
-            merit += 0.7 * node.cost[i]
+            merit += 0.55 * node.cost[i]
         if node.has_diagonal and node.is_relaxed:
-            merit += contribution(tree, node, term, node.gram, node.stride + 1)
+            merit += 0.3 * contribution(tree, node, term, node.gram, node.stride + 1)
+            if node.group[i] > 0:
+                merit += 0.7 * max(tree.score[term], 0.0)
         for column in range(tree.first[term], tree.first[term] + tree.width[term] * untangle):
-            if node.inverse_floor[tree.place[column]] == math.inf:
+            if node.group[tree.place[column]] == OBSTACLE:
                 merit += 10.0
                 break
+        if 0 < close <= _FEW_NEARLY_SPANNED and _is_nearly_spanned(node, i):
+            merit += 5.0
         if merit > highest:
             best, highest = term, merit
     return best
+
+
+@kernel
+def _is_nearly_spanned(node: Node, i: int) -> bool:
+    """Whether the others leave so little of a column that no D can be proved while it is free."""
+    return 10 * node.inverse[i * node.stride + i] * node.floor[i] > 1
 
 
 @kernel

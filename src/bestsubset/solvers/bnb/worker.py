@@ -22,7 +22,8 @@ from bestsubset.solvers.bnb.state import (
 from bestsubset.solvers.bnb.tree import explore
 
 _ARENA_LENGTH = 1 << 25
-_RENEW_AT_ONCE = 300  # columns; a larger root waits until the search has cost as much
+_PATIENCE = 8.0
+_RENEW_AT_ONCE = 600  # columns; a larger root waits until the search has cost as much
 run = Compiled(explore, "(int64, float64)")
 
 
@@ -51,12 +52,14 @@ class Worker(Stack):
             exact_rss=problem.data.exact_rss / cutoffs.unit,
             rounds=16,
             progress=0.2,
+            patience=_PATIENCE,
             arena=aligned(arena_length),
             arena_length=arena_length,
             offsets=np.zeros(depth + 1, np.int64),
             place=np.zeros(count, np.int64),
             free=np.zeros(count + 1, np.int64),
-            scratch=aligned((count + 8) * (rows + stride + LANES)),
+            members=np.zeros(2 * count + 2, np.int64),
+            scratch=aligned((count + 12) * (rows + stride + LANES)),
             panel=aligned((count + 5) * (stride + LANES)),
         )
         self._push_root(subtree)
@@ -70,7 +73,8 @@ class Worker(Stack):
         relaxation = None
         # Another worker may blank out a different column of a block, and D would not fit that.
         in_block = self._arrays["width"][self._arrays["owner"][local]] > 1
-        if node["has_diagonal"] and (vectors["floor"][in_block] >= 0).all():
+        is_plain = node["has_diagonal"] and not (vectors["group"] > 0).any()
+        if is_plain and (vectors["floor"][in_block] >= 0).all():
             relaxation = Relaxed(np.ones(width), np.zeros(width), node["price"])
             relaxation.diagonal[self._columns[local]] = vectors["diagonal"]
             relaxation.coefficients[self._columns[local]] = vectors["relaxed"]
