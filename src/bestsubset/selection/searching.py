@@ -92,9 +92,10 @@ class Searcher:
 
     def climb(self, sizes: Iterable[int], deadline: Deadline, late: Stop) -> None:
         """Prove one size after another, until the next would not be done by the deadline."""
-        seconds = [math.inf, 0.0]
+        seconds = [0.0]
         for size in (size for size in sizes if not self.proved(size)):
-            growth = seconds[-1] / seconds[-2] if seconds[-1] > _TELLING_SECONDS else 1.0
+            is_telling = len(seconds) > 2 and seconds[-1] > _TELLING_SECONDS
+            growth = seconds[-1] / seconds[-2] if is_telling else 1.0
             if deadline.stop or seconds[-1] * growth > 2 * deadline.seconds_left:
                 return
             began = time.monotonic()
