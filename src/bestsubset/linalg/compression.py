@@ -13,6 +13,7 @@ QR_PRECISION = 2e-15
 _SMALL_FOR_QR = 1e7  # rows × columns²
 _WIDE_STAIRCASE = 200  # columns
 _CHOLESKY_CONDITION = 1e5
+_UPPER = np.triu(np.ones((64, 64), bool))  # np.triu takes longer than a small QR
 
 
 @dataclass(frozen=True, eq=False)
@@ -78,6 +79,9 @@ def triangle(matrix: Floats) -> Floats:
         last = rows - 1 - (matrix[::-1] != 0).argmax(axis=0)
         if (np.diff(last) > 0).all():
             return lapack.dtpqrt(0, 32, matrix[last], np.delete(matrix, last, axis=0))[0]
+    if max(rows, width) <= len(_UPPER):
+        packed = lapack.dgeqrf(matrix)[0][:width]
+        return np.where(_UPPER[: len(packed), :width], packed, 0.0)
     if min(rows, width) < 8:
         packed = lapack.dgeqrf(matrix)[0]
     else:

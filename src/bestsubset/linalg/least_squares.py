@@ -66,21 +66,20 @@ def least_squares(data: Observations, columns: Ints) -> LeastSquares:
 def fit_compressed(compressed: Compressed, columns: Ints) -> LeastSquares:
     """Fit ascending `columns`, which must be among those compressed."""
     data = compressed.data
-    places = np.searchsorted(compressed.columns, columns)
+    places = compressed.columns.searchsorted(columns)
     lengths = compressed.reference_lengths[places]
-    scaled = compressed.factor[:, places] / lengths
+    scaled = compressed.factor.take(places, axis=1) / lengths
     kept, factor, inverse = independent_columns(scaled, compressed.factor[:, -1])
-    rank = len(inverse)
-    solution = _solve_triangle(factor[:rank, :rank], factor[:rank, -1])
+    rank, lengths, left = len(inverse), lengths[kept], factor[len(inverse) :, -1]
+    solution = solve_triangle(factor[:rank, :rank], factor[:rank, -1])
     coefficients = np.zeros(len(columns))
-    coefficients[kept] = solution / lengths[kept]
-    rss = float(np.square(factor[rank:, -1]).sum())
-    inverse_factor = inverse / lengths[kept, None]
+    coefficients[kept] = solution / lengths
+    rss, inverse_factor = float(left @ left), inverse / lengths[:, None]
     estimate = refined(
         compressed, places, coefficients, rss, lambda: np.eye(len(kept))[:, kept] @ inverse_factor
     )
     identifiable = kept.copy()
-    if kept.any() and not kept.all():
+    if 0 < rank < len(kept):
         identifiable[kept] = np.abs(aliased_shares(scaled, kept)[0]).max(axis=1) < np.sqrt(ALIASING)
     return LeastSquares(
         **vars(estimate),
@@ -90,6 +89,13 @@ def fit_compressed(compressed: Compressed, columns: Ints) -> LeastSquares:
         inverse_factor=inverse_factor,
         means=compressed.means[places],
     )
+
+
+def keeps_its_digits(compressed: Compressed, reach: float, rss: float) -> bool:
+    """Whether the factor can be trusted for a fit with this RSS, and this Σ|β||x|."""
+    # Rounding moves the residual by about precision × (|y| + Σ|β||x|).
+    error, length = compressed.precision * (reach + compressed.data.total**0.5), rss**0.5
+    return error <= _RSS_ACCURACY * length or (length + error) ** 2 <= compressed.data.exact_rss
 
 
 def refined(
@@ -104,12 +110,9 @@ def refined(
     The step is along `free_directions()`, whose fitted values must be orthonormal.
     """
     data, columns = compressed.data, compressed.columns[places]
-    # Rounding moves the residual by about precision × (|y| + Σ|β||x|).
-    reach = np.abs(coefficients) @ compressed.lengths[places] + data.total**0.5
-    error, length = compressed.precision * reach, rss**0.5
-    if error <= _RSS_ACCURACY * length or (length + error) ** 2 <= data.exact_rss:
+    if keeps_its_digits(compressed, float(np.abs(coefficients) @ compressed.lengths[places]), rss):
         level = compressed.offsets[-1] - compressed.offsets[places] @ coefficients
-        origin = compressed.origin[np.append(places, -1)]
+        origin = np.concatenate([compressed.origin[places], compressed.origin[-1:]])
         return Estimate(columns, rss, coefficients, origin, float(level))
     origin = data.reference_row(columns)
     residuals = residuals_from(data, columns, origin, coefficients)
@@ -133,27 +136,25 @@ def independent_columns(scaled: Floats, y: Floats) -> tuple[Flags, Floats, Float
     Returns the columns kept, R of [kept columns, y], and the inverse of the kept columns' R.
     """
     kept = np.ones(scaled.shape[1], dtype=bool)
-    factor = triangle(np.column_stack([scaled, y]))
+    factor = triangle(np.concatenate([scaled, y[:, None]], axis=1))
     while True:
-        places = np.flatnonzero(kept)
-        rank = len(places)
-        pivots = np.zeros(rank)
-        pivots[: len(factor)] = np.abs(factor.diagonal()[:rank])
-        if (pivots < ALIASING).any():
+        rank = factor.shape[1] - 1
+        sound = np.abs(factor.diagonal()[:rank]) >= ALIASING
+        if np.count_nonzero(sound) < rank:
             # Pivots after the first tiny one mean nothing, but a column that the columns
             # before that one already span can go in the same step.
-            first = int(np.argmax(pivots < ALIASING))
+            first = int(np.append(sound, False).argmin())
             gone = np.linalg.norm(factor[first:, :rank], axis=0) < ALIASING
             gone[:first] = False
         else:
             inverse = lapack.dtrtri(factor[:rank, :rank])[0] if rank else np.empty((0, 0))
             # What is left of a column after all the others is 1 / |its row of the inverse|.
-            spanned = np.flatnonzero(np.linalg.norm(inverse, axis=1) * ALIASING > 1)
+            spanned = (np.square(inverse).sum(axis=1) > ALIASING**-2).nonzero()[0]
             if not len(spanned):
                 return kept, factor, inverse
             first = spanned[-1]
             gone = np.arange(rank) == first
-        kept[places[gone]] = False
+        kept[kept] = ~gone
         factor = factor[:, np.append(~gone, True)]
         if first < len(factor):
             tail = triangle(factor[first:, first:])
@@ -161,7 +162,7 @@ def independent_columns(scaled: Floats, y: Floats) -> tuple[Flags, Floats, Float
             factor[first:, first:] = tail
 
 
-def _solve_triangle(factor: Floats, right: Floats) -> Floats:
+def solve_triangle(factor: Floats, right: Floats) -> Floats:
     return lapack.dtrtrs(factor, right)[0] if len(factor) else right
 
 
@@ -169,7 +170,7 @@ def aliased_shares(scaled: Floats, kept: Flags) -> tuple[Floats, Floats]:
     """Each aliased column as multiples of the kept ones, and the length that they leave of it."""
     rank = int(kept.sum())
     factor = triangle(np.column_stack([scaled[:, kept], scaled[:, ~kept]]))
-    shares = _solve_triangle(factor[:rank, :rank], factor[:rank, rank:])
+    shares = solve_triangle(factor[:rank, :rank], factor[:rank, rank:])
     return shares, np.linalg.norm(factor[rank:, rank:], axis=0)
 
 
@@ -182,7 +183,7 @@ def dependence(scaled: Floats, kept: Flags, aliased: int) -> Floats:
     def fitted(members: Ints) -> tuple[Floats, Floats, float]:
         """The shares, what would be left without each, and what is left."""
         factor, rank = triangle(scaled[:, np.append(members, aliased)]), len(members)
-        shares = _solve_triangle(factor[:rank, :rank], factor[:rank, -1])
+        shares = solve_triangle(factor[:rank, :rank], factor[:rank, -1])
         inverse = lapack.dtrtri(factor[:rank, :rank])[0] if rank else np.empty((0, 0))
         needs = np.abs(shares) / np.linalg.norm(inverse, axis=1)
         return shares, needs, float(np.linalg.norm(factor[rank:, -1]))

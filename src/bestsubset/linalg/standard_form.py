@@ -5,7 +5,7 @@ from functools import cached_property
 import numpy as np
 from scipy import sparse
 
-from bestsubset.linalg.compression import QR_PRECISION, Compressed, compress_quickly
+from bestsubset.linalg.compression import QR_PRECISION, Compressed, compress_quickly, triangle
 from bestsubset.linalg.least_squares import independent_columns
 from bestsubset.linalg.observations import ALIASING, Floats, Ints, Observations
 
@@ -59,6 +59,15 @@ class StandardForm:
         mixing = self.transform[:, columns]
         sources = np.unique(mixing.indices)
         return self._centred(sources)[0] @ mixing[sources]
+
+    def lowest_loss(self, columns: Ints, ridge: float) -> float:
+        """The RSS plus the ridge penalty, of columns that are far from aliased."""
+        count = len(columns)
+        system = np.zeros((self.rows + count * (ridge > 0), count + 1), order="F")
+        system[: self.rows, :count], system[: self.rows, count] = self.columns(columns), self.y
+        if ridge:
+            np.fill_diagonal(system[self.rows :], ridge**0.5)
+        return float(triangle(system)[count, count]) ** 2
 
     def correlate(self, vectors: Floats) -> Floats:
         """Every column's product with a vector (rows,), or with several (rows, k)."""

@@ -3,6 +3,7 @@
 import math
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
@@ -78,7 +79,7 @@ class Objective:
     def fit(self, compressed: Compressed, columns: Ints, owners: Ints) -> Estimate:
         """`owners` has each column's term."""
         origin, nothing = compressed.data.reference_row(columns), np.full(len(columns), np.nan)
-        possible = self.inequalities(columns)[0].any(axis=1).all()
+        possible = self.constraints is None or self.inequalities(columns)[0].any(axis=1).all()
         fit = self.loss.fit(compressed, columns, owners, self) if possible else None
         return fit or Estimate(columns, math.inf, nothing, origin, math.nan)
 
@@ -92,23 +93,29 @@ class Objective:
         """Bounds and constraints as normals @ β ≥ levels, when only these columns are in."""
         if not self.limits_coefficients:
             return np.empty((0, len(columns))), np.empty(0)
-        normals, levels = self.sparse_inequalities(columns)
-        return normals.toarray(), levels
+        return self._inequalities(columns, np.eye, np.vstack, sparse.csr_array.toarray)
 
     def sparse_inequalities(self, columns: Ints) -> tuple[sparse.csr_array, Floats]:
-        rows, lower, upper = [sparse.csr_array((0, len(columns)))], [np.empty(0)], [np.empty(0)]
+        """The same, for very many columns."""
+        stack = partial(sparse.vstack, format="csr")
+        return self._inequalities(columns, sparse.eye_array, stack, sparse.csr_array)
+
+    def _inequalities(
+        self, columns: Ints, eye: Any, stack: Any, convert: Any
+    ) -> tuple[Any, Floats]:
+        """The three functions make matrices of one kind, dense or sparse."""
+        rows, lower, upper = [eye(0, len(columns))], [np.empty(0)], [np.empty(0)]
         if self.bounds is not None:
-            rows.append(sparse.eye_array(len(columns), format="csr"))
+            rows.append(eye(len(columns)))
             lower.append(self.bounds[0][columns])
             upper.append(self.bounds[1][columns])
         if self.constraints is not None:
-            rows.append(self.constraints.matrix[:, columns])
+            rows.append(convert(self.constraints.matrix[:, columns]))
             lower.append(self.constraints.lower)
             upper.append(self.constraints.upper)
-        normals = sparse.vstack([*rows, *(-part for part in rows)], format="csr")
-        normals.eliminate_zeros()
+        normals = stack([*rows, *(-part for part in rows)])
         levels = np.concatenate([*lower, -np.concatenate(upper)])
-        binding = np.where(np.diff(normals.indptr) > 0, np.isfinite(levels), levels > 0)
+        binding = np.where(abs(normals).sum(axis=1) > 0, np.isfinite(levels), levels > 0)
         return normals[np.flatnonzero(binding)], levels[binding]
 
 

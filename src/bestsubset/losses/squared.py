@@ -7,7 +7,7 @@ import numpy as np
 from scipy import linalg
 
 from bestsubset.linalg.compression import Compressed
-from bestsubset.linalg.least_squares import Estimate, independent_columns, refined
+from bestsubset.linalg.least_squares import Estimate, independent_columns, refined, solve_triangle
 from bestsubset.linalg.observations import ALIASING, Floats, Ints, Observations
 from bestsubset.losses.criteria import Numbers
 from bestsubset.losses.objective import CANCELLED, Loss, Objective, Scope, unit_rows
@@ -83,15 +83,19 @@ def _with_ridge(centred: Floats, lengths: Floats, owners: Ints, ridge: float) ->
 
     The penalty tells apart columns of different terms, so only a column's own term can alias it.
     """
-    centred, penalty = centred.copy(), np.zeros((len(owners), len(owners)))
-    for members in np.split(np.arange(len(owners)), np.flatnonzero(np.diff(owners)) + 1):
-        if len(members) and ridge:
-            own = centred[:, members] / lengths[members]
-            kept, factor, inverse = independent_columns(own, np.zeros(len(own)))
-            centred[:, members[~kept]] = 0.0
-            block = factor[: len(inverse), :-1] * lengths[members[kept]]
-            penalty[np.ix_(members[kept], members[kept])] = np.sqrt(ridge) * block
-    return np.vstack([centred, penalty])
+    if not ridge:
+        return np.vstack([centred, np.zeros((len(owners), len(owners)))])
+    spreads = np.linalg.norm(centred, axis=0)
+    live = spreads >= ALIASING * lengths
+    centred, penalty = centred * live, np.diag(spreads * live)
+    for term in set(owners[1:][owners[1:] == owners[:-1]].tolist()):
+        members = np.flatnonzero(owners == term)
+        own = centred[:, members] / lengths[members]
+        kept, factor, inverse = independent_columns(own, np.zeros(len(own)))
+        centred[:, members[~kept]] = penalty[members] = 0.0
+        block = factor[: len(inverse), :-1] * lengths[members[kept]]
+        penalty[np.ix_(members[kept], members[kept])] = block
+    return np.vstack([centred, np.sqrt(ridge) * penalty])
 
 
 def _coefficients(
@@ -111,7 +115,7 @@ def _coefficients(
     kept, factor, inverse = independent_columns(design / lengths, y)
     coefficients = np.zeros(len(places))
     rank = len(inverse)  # a product with it would lose the fit between near-copies
-    coefficients[kept] = linalg.solve_triangular(factor[:rank, :rank], factor[:rank, -1])
+    coefficients[kept] = solve_triangle(factor[:rank, :rank], factor[:rank, -1])
     coefficients /= lengths
     if (normals @ coefficients < levels).any():
         from bestsubset.linalg.linear_program import constrained_least_squares

@@ -51,6 +51,8 @@ class Ranking:
     def top(self) -> list[Entry]:
         """Best first; among ties the smaller model, then the earlier columns."""
         entries = self._entries
+        if len(entries) < 2:
+            return entries[:]
         ordered: list[Entry] = []
         while len(ordered) < min(self.capacity, len(entries)):
             first = len(ordered)

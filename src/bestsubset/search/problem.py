@@ -8,11 +8,11 @@ from typing import NamedTuple
 import numpy as np
 
 from bestsubset.linalg.compression import compress
-from bestsubset.linalg.least_squares import Estimate, LeastSquares, fit_compressed
+from bestsubset.linalg.least_squares import Estimate, LeastSquares, fit_compressed, keeps_its_digits
 from bestsubset.linalg.observations import Floats, Ints, Observations
 from bestsubset.linalg.standard_form import StandardForm
 from bestsubset.losses.objective import Objective
-from bestsubset.losses.squared import LEAST_SQUARES, SQUARED
+from bestsubset.losses.squared import LEAST_SQUARES, QUADRATIC, SQUARED
 from bestsubset.rules.linear_rules import LinearRules
 
 Support = tuple[int, ...]  # the selected terms, ascending
@@ -80,6 +80,18 @@ class Problem:
         rank = self.data.x.shape[1] + self.data.intercept
         return rank < self.data.rows and self.full is not None and self.full.rank == rank
 
+    @cached_property
+    def is_well_conditioned(self) -> bool:
+        """If so, the compressed rows give every model's RSS accurately, with no refinement."""
+        compressed, full = self.standard.compressed, self.full
+        if compressed is None or full is None or not self.is_full_rank:
+            return False
+        # In any subset, |β| is at most |y| times the length of its row of the full inverse factor.
+        largest = np.linalg.norm(full.inverse_factor, axis=1) * self.data.total**0.5
+        return self.lowest_rss > 4 * self.data.exact_rss and keeps_its_digits(
+            compressed, float(largest @ compressed.lengths), full.rss
+        )
+
     @property
     def lowest_rss(self) -> float:
         """No model has less. Where columns are aliased, rounding leaves that too uncertain."""
@@ -103,8 +115,8 @@ class Problem:
         if self.starts[-1] == self.terms:
             return terms
         widths = self.widths[terms]
-        offsets = self.starts[terms] - (np.cumsum(widths) - widths)
-        return np.repeat(offsets, widths) + np.arange(widths.sum())
+        offsets = (self.starts[terms] + widths - widths.cumsum()).repeat(widths)
+        return offsets + np.arange(len(offsets))
 
     def least_squares(self, support: Support) -> LeastSquares:
         """A model's fit, at a cost that does not depend on the number of rows."""
@@ -117,7 +129,16 @@ class Problem:
         compressed = self.standard.compressed or compress(self.data, columns)
         return self.objective.fit(compressed, columns, self.owners[columns])
 
+    @cached_property
+    def _has_plain_values(self) -> bool:
+        """Whether a model can be ranked without its coefficients."""
+        return QUADRATIC.holds(self.objective) and self.is_well_conditioned
+
     def evaluate(self, support: Support) -> Evaluation:
+        if self._has_plain_values:
+            columns = self.columns(support)
+            value = self.standard.lowest_loss(columns, self.objective.ridge) * self.data.total
+            return Evaluation(value, len(columns) + self.data.intercept)
         fit = self.least_squares(support)
         estimate = fit if self.is_least_squares else self.penalised(support)
         return Evaluation(estimate.objective, fit.rank)
