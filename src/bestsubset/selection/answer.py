@@ -66,8 +66,12 @@ def answer(
     callbacks: Callbacks | None = None,
     problem: Problem | None = None,
     validated_size: int | None = None,
+    only_best: bool = False,
 ) -> Result:
-    """With the criterion "cv", `validated_size` is the size that the folds chose."""
+    """With the criterion "cv", `validated_size` is the size that the folds chose.
+
+    With `only_best`, no time goes to a path that the choice does not need.
+    """
     if problem is None:
         candidates = coded_for(candidates, question)
         problem = make_problem(candidates, question)
@@ -76,7 +80,7 @@ def answer(
         selection = _Selection(verifier, question, options, deadline, callbacks or Callbacks())
         # Until here nothing has been found, so Ctrl-C had nothing to keep.
         with catching_interrupts(deadline):
-            return selection.run(validated_size)
+            return selection.run(validated_size, only_best)
 
 
 def load_solver(
@@ -128,6 +132,7 @@ class _Selection:
             weighed = Goal(plan.sizes, None, question.nbest, weighing)
             self.choice = Certifier(verifier, weighed, self.options)
         self.box: _Box | None = None
+        self.only_best = False
         self.trace = Trace(started, self.criterion, callbacks.progress)
         unasked = self.criterion is not None and question.max_size is None
         if unasked and self._seconds_to_verify() > max(deadline.seconds_left, _SLOW_PATH):
@@ -135,7 +140,10 @@ class _Selection:
         reserve = min(self._seconds_to_verify(), deadline.seconds_left / 2)
         self.deadline = replace(deadline, end=deadline.end - reserve, report=self.trace.report)
 
-    def run(self, validated_size: int | None) -> Result:
+    def run(self, validated_size: int | None, only_best: bool) -> Result:
+        self.only_best = only_best
+        if only_best:
+            self.plan = replace(self.plan, whole_path=False)
         chosen_by: Literal["size", "criterion", "path"]
         if self.criterion is None:
             size = self.plan.sizes[-1] if validated_size is None else validated_size
@@ -197,6 +205,8 @@ class _Selection:
             self._try_box(choice, size, own.share(0.5))
         if not (self.box and choice.is_hopeless and self.options.may_end_early):
             choice.search_sizes([size], own)
+        if self.only_best and (found := choice.path([size])):
+            return found[0], ()
         if len(sizes) > 1:
             self._fill_in(sizes, deadline)
         return next(iter(choice.path([size])), None), sizes
@@ -242,6 +252,8 @@ class _Selection:
             searcher.search_criterion(own)
         if whole:
             self._fill_in(sizes, deadline)
+        elif self.only_best and searcher.incumbents.by_criterion.top():
+            sizes = ()
         else:
             reach = max(self._leading_size() + _SIZES_PAST_BEST, searcher.proved_path_end)
             sizes = tuple(size for size in sizes if size <= reach)
@@ -318,7 +330,7 @@ class _Selection:
             if not could_win or (deadline.stop and path):
                 break
         searcher.give_up(could_win, deadline)
-        if searcher is not self.searcher:
+        if searcher is not self.searcher and not (self.only_best and cutoff < np.inf):
             whole = self.plan.whole_path
             rest = self.deadline if whole else self._briefly(began)
             self._fill_in(sizes[:done], rest, Stop.TIME_LIMIT if whole else Stop.NOT_TRIED)

@@ -33,6 +33,7 @@ def select_by_validation(
     deadline: Deadline,
     callbacks: Callbacks | None = None,
     workers: Workers | None = None,
+    only_best: bool = False,
 ) -> Result:
     """Search every size in each fold, then prove the size with the least held-out loss."""
     started = time.monotonic()
@@ -54,7 +55,9 @@ def select_by_validation(
     )
     with catching_interrupts(deadline):
         chosen = replace(question, ridge=abs(negated_ridge))
-        result = answer(candidates, chosen, options, deadline, callbacks, validated_size=int(size))
+        result = answer(
+            candidates, chosen, options, deadline, callbacks, None, int(size), only_best
+        )
     return replace(
         result,
         chosen_by="cv",

@@ -125,7 +125,7 @@ def _trial(selector: Selector, folds: Folds, names: list[str], number: int) -> _
         selector = replace(selector, question=replace(selector.question, ridge=0.0))
     started = time.monotonic()
     try:
-        result = selector.select(names[place], candidates)
+        result = selector.select(names[place], candidates, only_best=True)
     except (InputError, InfeasibleError) as refusal:
         return refusal
     best, seconds, losses = result.best, time.monotonic() - started, None

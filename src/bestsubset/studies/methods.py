@@ -51,12 +51,13 @@ class Selector:
         if "best_subset" in methods and self.options.solver in ("auto", "bnb"):
             load_solver(None, replace(self.options, solver="bnb"), Deadline(), notify)
 
-    def select(self, method: str, candidates: CandidateSet) -> Result:
+    def select(self, method: str, candidates: CandidateSet, only_best: bool = False) -> Result:
         """The criterion is for subset methods: the lasso validates, and top-down tests."""
         question, options = self.question, self.options
         if method == "best_subset":
             search = select_by_validation if question.criterion == "cv" else answer
-            result = search(candidates, question, options, Deadline().within(options.time_limit))
+            deadline = Deadline().within(options.time_limit)
+            result = search(candidates, question, options, deadline, only_best=only_best)
             if result.interrupted:
                 raise KeyboardInterrupt  # the whole study is meant, not this one search
             return result

@@ -96,5 +96,5 @@ def stability(
 def _resample(selector: Selector, method: str, number: int) -> tuple[Support, bool]:
     rows = selector.candidates.data.rows
     drawn = np.random.default_rng([selector.options.seed, number]).integers(rows, size=rows)
-    best = selector.select(method, selector.candidates.on_rows(np.sort(drawn))).best
+    best = selector.select(method, selector.candidates.on_rows(np.sort(drawn)), only_best=True).best
     return best.support, best.status == "optimal"
