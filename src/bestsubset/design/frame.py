@@ -69,7 +69,8 @@ class Frame:
         first = places[0] if places else 0
         run = range(first, first + len(places))
         # A slice is a view.
-        part = self.data.iloc[:, slice(run.start, run.stop) if places == list(run) else places]
+        is_run = places == list(run)
+        part = self.data.iloc[:, run.start : run.stop] if is_run else self.data.take(places, axis=1)
         try:
             return part.to_numpy(np.float64)
         except (TypeError, ValueError):  # a nullable type that holds pd.NA

@@ -4,16 +4,26 @@ import numpy as np
 
 from bestsubset.heuristics.local_search import LocalSearch, Standing
 from bestsubset.heuristics.updating_fit import UpdatingFit
+from bestsubset.losses.squared import QUADRATIC
 from bestsubset.search.interface import Search
 
 _OVERSHOOT = 2  # sizes past the largest asked for: terms that help only together then enter
 _PATIENCE = 6  # sizes tried past the criterion's best so far
 _SWAP_CELLS = 4e8  # each swap reads the data once; large data gets this many cells of reading
 _FEW = 25  # terms, which the built-in search proves sooner than swaps improve them
+_FEWER, _AMPLE = 20, 0.1  # terms, which it proves sooner than they are ordered; seconds for that
 _SLOW_TO_FIT = 500  # columns: once the time is up, a term this wide enters last
 # Once the time is up, the path ends at this many columns, or this sum of rows × columns².
 _LATE_COLUMNS, _LATE_WORK = 300, 3e9
 _SLOW_TO_SWAP = 100  # columns, in a model where some are aliased: each swap then refits
+
+
+def is_needless(search: Search) -> bool:
+    """Whether the built-in search will be done sooner without a start, and well within its time."""
+    problem = search.problem
+    small = problem.terms <= _FEWER and problem.standard.width <= 2 * _FEWER
+    free = len(problem.rules) == len(problem.rules.forced) and QUADRATIC.holds(problem.objective)
+    return small and free and search.deadline.seconds_left > _AMPLE and problem.is_full_rank
 
 
 def warm_start(search: Search) -> None:

@@ -79,14 +79,13 @@ def triangle(matrix: Floats) -> Floats:
         last = rows - 1 - (matrix[::-1] != 0).argmax(axis=0)
         if (np.diff(last) > 0).all():
             return lapack.dtpqrt(0, 32, matrix[last], np.delete(matrix, last, axis=0))[0]
-    if max(rows, width) <= len(_UPPER):
-        packed = lapack.dgeqrf(matrix)[0][:width]
-        return np.where(_UPPER[: len(packed), :width], packed, 0.0)
     if min(rows, width) < 8:
         packed = lapack.dgeqrf(matrix)[0]
     else:
         packed = lapack.dgeqrt(min(rows, width, 32), matrix)[0]
-    return np.triu(packed[:width])
+    if width > len(_UPPER):
+        return np.triu(packed[:width])
+    return np.where(_UPPER[: min(rows, width), :width], packed[:width], 0.0)
 
 
 def _origin(data: Observations, columns: Ints) -> Floats:

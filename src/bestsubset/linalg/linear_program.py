@@ -57,7 +57,7 @@ def constrained_least_squares(
     active: list[int] = []
     visited = set()
     while True:
-        directions = linalg.null_space(normals[active]) if active else np.eye(len(x))
+        directions = _unchanging(normals[active])
         step = directions @ _shortest_fit(design @ directions, y - design @ x)
         rates = normals @ step
         rates[active] = 0.0
@@ -79,6 +79,13 @@ def constrained_least_squares(
             return x
         visited.add((frozenset(active), active[releases[0]]))
         del active[releases[0]]
+
+
+def _unchanging(normals: Floats) -> Floats:
+    """Orthonormal directions in which these rows stay as they are."""
+    if np.count_nonzero(normals) > len(normals):
+        return linalg.null_space(normals)
+    return np.eye(normals.shape[1])[:, ~normals.any(axis=0)]  # each is a bound on one coefficient
 
 
 def _shortest_fit(design: Floats, y: Floats) -> Floats:

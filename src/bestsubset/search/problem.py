@@ -17,6 +17,7 @@ from bestsubset.rules.linear_rules import LinearRules
 
 Support = tuple[int, ...]  # the selected terms, ascending
 _WIDE_FULL_FIT = 3e6  # rows² × columns, up to which a wide model with all terms is fitted
+_ESTIMATES_KEPT = 256
 _LEAST_SQUARES = Objective(SQUARED)
 OPTIMAL_GAP = 1e-6  # a model is optimal when proved to this relative gap
 TIE = 1e-10  # among models this close the smaller wins, then the earlier columns
@@ -125,19 +126,31 @@ class Problem:
 
     def penalised(self, support: Support) -> Estimate:
         """A model's fit under an objective other than least squares."""
-        columns = self.columns(support)
-        compressed = self.standard.compressed or compress(self.data, columns)
-        return self.objective.fit(compressed, columns, self.owners[columns])
+        if (fit := self._estimates.get(support)) is None:
+            columns = self.columns(support)
+            compressed = self.standard.compressed or compress(self.data, columns)
+            fit = self.objective.fit(compressed, columns, self.owners[columns])
+            if len(self._estimates) >= _ESTIMATES_KEPT:
+                self._estimates.clear()
+            self._estimates[support] = fit
+        return fit
 
     @cached_property
-    def _has_plain_values(self) -> bool:
-        """Whether a model can be ranked without its coefficients."""
-        return QUADRATIC.holds(self.objective) and self.is_well_conditioned
+    def _estimates(self) -> dict[Support, Estimate]:
+        """The models that a search has fitted are wanted again, to be verified or scored."""
+        return {}
+
+    @cached_property
+    def _is_quadratic(self) -> bool:
+        return QUADRATIC.holds(self.objective)
 
     def evaluate(self, support: Support) -> Evaluation:
-        if self._has_plain_values:
+        if self.is_well_conditioned:
             columns = self.columns(support)
-            value = self.standard.lowest_loss(columns, self.objective.ridge) * self.data.total
+            if self._is_quadratic:
+                value = self.standard.lowest_loss(columns, self.objective.ridge) * self.data.total
+            else:
+                value = self.penalised(support).objective
             return Evaluation(value, len(columns) + self.data.intercept)
         fit = self.least_squares(support)
         estimate = fit if self.is_least_squares else self.penalised(support)

@@ -151,8 +151,7 @@ class Verifier:
 
     def _apply_objective(self, compressed: Compressed, entries: list[Record]) -> None:
         problem, objective = self.problem, self.problem.objective
-        columns = (entry["columns"] for entry in entries)
-        equations = [objective.fit(compressed, own, problem.owners[own]) for own in columns]
+        equations = [problem.penalised(entry["support"]) for entry in entries]
         values = losses(self.data, equations, objective.loss)
         if objective.ridge:
             values = values + ridge_penalties(problem, equations)

@@ -9,7 +9,7 @@ from dataclasses import replace
 import numpy as np
 
 from bestsubset.heuristics.intensify import effort_so_far, intensify
-from bestsubset.heuristics.warm_start import warm_start
+from bestsubset.heuristics.warm_start import is_needless, warm_start
 from bestsubset.linalg.blas import one_blas_thread
 from bestsubset.search.deadline import Stop
 from bestsubset.search.interface import Bound, Outcome, Search
@@ -40,7 +40,7 @@ def prepare(problem: Problem | None, notify: Callable[[], None]) -> None:
 def solve(search: Search) -> Outcome:
     goal = search.goal
     started = all(search.incumbents.ranking(goal, size).top() for size in goal.sizes)
-    if search.options.warm_start and not started:
+    if search.options.warm_start and not started and not is_needless(search):
         warm_start(replace(search, deadline=search.deadline.share(_WARM_SHARE)))
     with one_blas_thread():
         return _Run(search).finish()

@@ -43,6 +43,10 @@ class Cutoffs:
         excess = min(int(problem.starts[-1]) - problem.terms, _HIGHEST_EXCESS)
         ranks = excess + 1 - self.lowest_excess if goal.scoring else 1
         self.table = np.full((self.sizes, ranks), -1.0)
+        self._sizes = np.array(goal.sizes)[:, None]
+        self._ranks = np.maximum(self._sizes + self.lowest_excess + np.arange(ranks), 0)
+        self._ranks[:, 0] = 0
+        self._ranks += problem.data.intercept
         # A node that cannot hold earlier terms than `rivals` has to beat this share of the cutoff.
         self.tie_shares = np.ones(self.sizes)
         self.rivals = np.zeros((self.sizes, self.sizes), np.int64)
@@ -96,11 +100,9 @@ class Cutoffs:
                     values = [self._limit(size, incumbents.by_size[size]) for size in goal.sizes]
                 else:
                     values = [self._limit(None, incumbents.by_criterion)]
-                sizes, limits = np.array(goal.sizes)[:, None], np.array(values)[:, None]
-                ranks = np.maximum(sizes + self.lowest_excess + np.arange(self.table.shape[1]), 0)
-                ranks[:, 0] = 0
-                ranks += self._search.problem.data.intercept
-                self.table[sizes[:, 0]] = goal.tying_objective(limits, ranks, sizes) / self.unit
+                sizes, limits = self._sizes, np.array(values)[:, None]
+                tying = goal.tying_objective(limits, self._ranks, sizes)
+                self.table[sizes[:, 0]] = tying / self.unit
             for size, since in self._exact_since.items():
                 if now > since + _TIE_SECONDS:
                     self.table[size] = -1.0
