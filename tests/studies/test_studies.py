@@ -10,6 +10,22 @@ from bestsubset.results.records import plain
 from tests.tables_for_studies import mixed_table, numeric_table
 
 
+@pytest.mark.parametrize(
+    "keywords", [{}, {"ridge": 0.1}, {"cv": 3}, {"size": 2}, {"bounds": (0, None), "max_size": 3}]
+)
+def test_stability_selects_in_each_sample_what_select_does(keywords):
+    candidates = bs.CandidateSet(mixed_table(0, 60), "y")
+    result = bs.stability(candidates, resamples=4, seed=5, **keywords)
+    samples = (np.sort(np.random.default_rng([5, k]).integers(60, size=60)) for k in range(4))
+    chosen = [
+        bs.select(candidates.on_rows(rows), seed=5, **keywords).best.terms for rows in samples
+    ]
+    assert result.share_proved == 1
+    assert {tuple(model["terms"]): model["frequency"] for model in result.models} == {
+        tuple(terms): chosen.count(terms) / 4 for terms in chosen
+    }
+
+
 def test_compare_scores_what_each_method_makes_of_the_training_rows_alone():
     table = numeric_table(0, 60)
     calls = {
