@@ -3,7 +3,8 @@
     python benchmarks/cases.py [CASE ...] [--peer-limit SECONDS] [--no-peers] [--threads N]
 
 Cases on real data need BESTSUBSET_DATA to name the folder of reference data. OKRidge, L0BnB and
-El0ps need an environment of their own: set PEER_PYTHON to its interpreter.
+El0ps need an environment of their own: set PEER_PYTHON to its interpreter. R looks for leaps and
+lmSubsets in its own libraries, and in R_LIBS.
 """
 
 import argparse
@@ -15,6 +16,7 @@ from multiprocessing import get_context
 from typing import NamedTuple
 
 import numpy as np
+import pandas as pd
 import peers
 from data import SEEDS, reference_table, simulated
 
@@ -60,6 +62,7 @@ CASES = {
     "27": Case(DIABETES, {"size": 8, "bounds": (0, None)}, 0.2),
     "28": Case((100, 20_000, 5, 0.1, 5), {"max_size": 2, "ridge": 0.001}, 1),
     "28, no ridge": Case((100, 20_000, 5, 0.1, 5), {"max_size": 2}, 1),
+    "29": Case(("hitters", "Salary"), {"max_size": 19}, 0.003, ("leaps", "lmsubsets")),
     "nbest": Case(DIABETES, {"max_size": 8, "nbest": 10}, 0.5),
     "hierarchy": Case(("diabetes10", "y"), {"max_size": 10}, 2),
     "factors": Case(("ames", "Sale_Price"), {"criterion": "bic"}, 60),
@@ -90,9 +93,12 @@ def ours(name, seed, threads):
     if "formula" in question:
         bs.CandidateSet(*arguments, formula=question["formula"])  # loads the formula parser
     gc.collect()  # or the imports' garbage is collected on the case's time
-    started = time.perf_counter()
-    result = bs.select(*arguments, **question, threads=threads)
-    seconds = time.perf_counter() - started
+    times = []
+    for _ in range(peers.REPEATS if CASES[name].target < peers.BRIEF else 1):
+        started = time.perf_counter()
+        result = bs.select(*arguments, **question, threads=threads)
+        times.append(time.perf_counter() - started)
+    seconds = sum(times) / len(times)
     wanted = [result.best] if "max_size" not in question else [result.best, *result.path]
     return (
         seconds,
@@ -111,7 +117,7 @@ def in_new_process(function, *arguments):
 def beside(peer, name, seed, seconds, proved, limit):
     """One peer's time and its ratio to ours. Stops the run if it beats one of our proofs."""
     (x, y), question = inputs(name, seed)
-    x = np.asarray(x, float)
+    x = np.asarray(pd.get_dummies(x, drop_first=True) if hasattr(x, "columns") else x, float)
     largest = question.get("size") or question.get("max_size") or x.shape[1]
     sizes = range(question.get("size", 1), largest + 1)
     box = question.get("bounds", (None, None))[1]
@@ -125,7 +131,7 @@ def beside(peer, name, seed, seconds, proved, limit):
         raise SystemExit(f"Case {name}: {peer} beats a proof, by size: {excess}")
     missed = [size for size, share in excess.items() if share > 1e-6]
     sign = "" if answer.finished else ">"
-    text = f"{peer} {sign}{answer.seconds:.3g} s ({sign}{answer.seconds / seconds:.0f}x)"
+    text = f"{peer} {sign}{answer.seconds:.3g} s ({sign}{answer.seconds / seconds:.3g}x)"
     return text + (f", MISSED the optimum at sizes {missed}" if missed else "")
 
 
@@ -146,7 +152,7 @@ def main():
             for peer in (() if options.no_peers else case.peers)
         ]
         peak, all_proved = max(run[1] for run in runs), all(run[2] for run in runs)
-        times = f"{seconds:>8.3f}{runs[-1][0]:>8.3f}{case.target:>8}"
+        times = f"{seconds:>8.4f}{runs[-1][0]:>8.4f}{case.target:>8}"
         verdict = "yes" if all_proved else "NO"
         print(f"{name:<10}{times}{peak:>9.0f}  {verdict:<8}{'; '.join(others)}", flush=True)
 

@@ -16,17 +16,31 @@ from typing import NamedTuple
 
 import numpy as np
 
-_LEAPS = """
-a <- commandArgs(TRUE); d <- as.matrix(read.csv(a[1], header = FALSE)); p <- ncol(d) - 1
-library(leaps)
-t <- system.time(f <- regsubsets(d[, 1:p], d[, p + 1], nvmax = as.integer(a[2]), really.big = TRUE))
-s <- summary(f)$which[, -1, drop = FALSE]
-models <- apply(s, 1, function(row) paste0("[", paste(which(row) - 1, collapse = ","), "]"))
-models <- paste(models, collapse = ",")
-cat(sprintf('{"seconds": %f, "finished": true, "models": [%s]}', t[3], models))
+BRIEF, REPEATS = 0.01, 200  # a call of under this many seconds is timed by the mean of many
+# For each of R's packages: its name, its search, and which columns its best models have.
+_IN_R = {
+    "leaps": (
+        "leaps",
+        "regsubsets(x, y, nvmax = k, really.big = TRUE)",
+        "summary(f)$which[, -1, drop = FALSE]",
+    ),
+    "lmsubsets": (
+        "lmSubsets",
+        "lmSubsets(x, y, nmax = k + 1)",
+        "as.matrix(f$subset[!is.na(f$submodel$RSS), -1, drop = FALSE])",
+    ),
+}
+_SCRIPT = """
+a <- commandArgs(TRUE); d <- as.matrix(read.csv(a[1], header = FALSE)); k <- as.integer(a[2])
+x <- d[, -ncol(d)]; y <- d[, ncol(d)]; library(%s); search <- function() %s
+t <- system.time(f <- search())[3]
+if (t < as.numeric(a[3])) t <- system.time(for (i in 1:a[4]) search())[3] / as.integer(a[4])
+models <- apply(%s, 1, function(row) paste0("[", paste(which(row) - 1, collapse = ","), "]"))
+cat('{"seconds":', t, ', "finished": true, "models": [', paste(models, collapse = ","), "]}")
 """
 _START_UP = {
     "leaps": 1.0,
+    "lmsubsets": 1.0,
     "gurobi": 10.0,
     "okridge": 60.0,
     "l0bnb": 90.0,
@@ -46,13 +60,14 @@ def run(peer, x, y, sizes, ridge, limit, box=None):
     x, total = (x, 1.0) if box else (x / np.linalg.norm(x, axis=0), y @ y)
     both = np.column_stack([x, y / np.sqrt(total)])
     python = sys.executable if peer == "gurobi" else os.environ.get("PEER_PYTHON")
-    installed = {"leaps": shutil.which("Rscript"), "gurobi": find_spec("gurobipy")}
-    if not installed.get(peer, python):
+    installed = find_spec("gurobipy") if peer == "gurobi" else python
+    if not (_r_has(_IN_R[peer][0]) if peer in _IN_R else installed):
         return None
     with tempfile.TemporaryDirectory() as folder:
-        if peer == "leaps":
+        if peer in _IN_R:
             np.savetxt(path := Path(folder) / "data.csv", both, delimiter=",")
-            command = ["Rscript", "-e", _LEAPS.strip().replace("\n", ";"), path, sizes[-1]]
+            script = (_SCRIPT % _IN_R[peer]).strip().replace("\n", ";")
+            command = ["Rscript", "-e", script, path, sizes[-1], BRIEF, REPEATS]
         else:
             np.save(path := Path(folder) / "data.npy", both)
             command = [python, __file__, peer, path, sizes[0], sizes[-1], box or ridge, limit]
@@ -65,6 +80,11 @@ def run(peer, x, y, sizes, ridge, limit, box=None):
     found = json.loads(output.splitlines()[-1])
     objectives = {len(m): total * _fit(x, both[:, -1], m, ridge)[0] for m in found["models"]}
     return Answer(found["seconds"], found["finished"], objectives)
+
+
+def _r_has(package):
+    command = ["Rscript", "-e", f"library({package})"]
+    return shutil.which("Rscript") and not subprocess.run(command, capture_output=True).returncode
 
 
 def _fit(x, y, model, ridge):
