@@ -56,7 +56,9 @@ class Searcher:
         self._scores = np.maximum(self._scores, [outcome.by_size[k].value for k in sizes.tolist()])
         # A model with less RSS than this would beat the bound even at the highest rank of its size.
         widest = np.cumsum(np.append(self.problem.data.intercept, -np.sort(-self.problem.widths)))
-        tying = self.goal.tying_objective(self._scores, widest[sizes], sizes)
+        # A model with a term that adds no rank may have been passed over for a smaller one.
+        scores = self._scores if self.problem.is_full_rank else np.minimum.accumulate(self._scores)
+        tying = self.goal.tying_objective(scores, widest[sizes], sizes)
         for size, rss in zip(sizes.tolist(), tying.tolist(), strict=True):
             if rss > max(self.problem.exact_objective, self.by_size[size].value):
                 self.by_size[size] = replace(self.by_size[size], value=rss)
@@ -113,9 +115,8 @@ class Searcher:
             best = ranking.top()[0].objective
             deadline.report(Progress(size, best, min(self.by_size[size].value, best)))
 
-        search = Search(
-            problem, goal, self.incumbents, self.options, replace(deadline, report=report)
-        )
+        options = replace(self.options, gap=0.0)  # the claim has no gap to go with it
+        search = Search(problem, goal, self.incumbents, options, replace(deadline, report=report))
         search = replace(search, may_give_up=True)
         # A better model that comes near the edge calls for a larger box.
         while ranking.top() and (longest := _longest(problem, ranking)) > box / _LEAST_ROOM:
