@@ -155,9 +155,11 @@ class _Selection:
         path = self.searcher.path(sizes)
         if best is None:
             raise self._why_no_model(path)
+        contenders = self.choice.path(sizes) if self.choice is not self.searcher else None
         box = self.box if self.box and self.box.support == best.support else None
         if box and best.status in ("heuristic", "time_limit"):
-            best, path = _boxed(best), [_boxed(f) if f.support == box.support else f for f in path]
+            best, ranked = _boxed(best), path if contenders is None else contenders
+            ranked[:] = [_boxed(fit) if fit.support == box.support else fit for fit in ranked]
         by_size = self.criterion is None
         value = best.objective if by_size else getattr(best, str(self.plan.criterion))
         self.trace.finish(best.size if by_size else None, value, best.bound or 0, best.gap or 0)
@@ -168,7 +170,7 @@ class _Selection:
             candidates=verifier.candidates,
             best=best,
             path=path,
-            contenders=self.choice.path(sizes) if self.choice is not self.searcher else None,
+            contenders=contenders,
             criterion=self.plan.criterion,
             chosen_by=chosen_by,
             cap=self.plan.cap,
@@ -202,7 +204,7 @@ class _Selection:
             choice.search_sizes([size], own.share(0.1).within(_GLANCE))
             if not choice.is_hopeless:
                 choice.search_sizes([size], own.share(_SHARE_FOR_BEST))
-            self._try_box(choice, size, own.share(0.5))
+            self._try_box(size, own.share(0.5))
         if not (self.box and choice.is_hopeless and self.options.may_end_early):
             choice.search_sizes([size], own)
         if self.only_best and (found := choice.path([size])):
@@ -221,9 +223,13 @@ class _Selection:
         """Only the built-in search can be paused for other work without loss."""
         return self.options.solver == "bnb"
 
-    def _try_box(self, searcher: Certifier, size: int, deadline: Deadline) -> None:
-        if not searcher.proved(size) and (limit := searcher.search_in_box(size, deadline)):
-            self.box = _Box(limit, searcher.incumbents.by_size[size].top()[0].support)
+    def _try_box(self, size: int, deadline: Deadline) -> None:
+        """Where terms differ in width, the lowest RSS of a size need not be its best choice."""
+        choice = self.choice
+        choice.share_models(self.searcher)
+        if not choice.proved(size) and (limit := choice.search_in_box(size, deadline)):
+            self.box = _Box(limit, choice.incumbents.by_size[size].top()[0].support)
+        choice.share_models(self.searcher)
 
     def _fill_in(
         self, sizes: tuple[int, ...], deadline: Deadline, late: Stop = Stop.TIME_LIMIT
@@ -269,11 +275,11 @@ class _Selection:
             return
         searcher.climb(sizes, deadline.share(0.35).within(_SMALL_SIZES), Stop.NOT_TRIED)
         if self._needs_box():
-            self._try_box(searcher, self._leading_size(), deadline.share(0.3).within(_BOX))
+            self._try_box(self._leading_size(), deadline.share(0.3).within(_BOX))
         searcher.search_criterion(deadline, may_give_up=True)
         if not early and not searcher.is_criterion_proved:
             if self._needs_box() and not self._is_boxed():
-                self._try_box(searcher, self._leading_size(), deadline.share(0.3))
+                self._try_box(self._leading_size(), deadline.share(0.3))
             searcher.climb(sizes, deadline.share(0.5), Stop.NOT_TRIED)
             searcher.search_criterion(deadline)
 

@@ -1,0 +1,100 @@
+"""What is claimed short of a proof, against brute force."""
+
+import itertools
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import bestsubset as bs
+from bestsubset.losses.criteria import Criterion
+from bestsubset.search.deadline import Deadline
+from bestsubset.search.goal import Goal, Incumbents
+from bestsubset.search.interface import Search, SolverOptions
+from bestsubset.selection.searching import Searcher
+from bestsubset.solvers.bnb import division, engines
+from bestsubset.solvers.bnb.frontier import root_subtrees
+from tests import code_paths, oracle
+from tests.checks import Countdown
+from tests.families import bounded_objective
+from tests.problems import make_problem
+
+# Without a box, the search gives up at once.
+ONLY_IN_A_BOX = ((engines, "_DENSE", -1), (division, "_MOST_PLACES_IN_GROUPS", -1))
+
+
+def cold(gap=0.0):
+    return SolverOptions(solver="bnb", warm_start=False, threads=1, gap=gap)
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_a_gap_does_not_weaken_the_proof_in_a_box(seed):
+    rng = np.random.default_rng(seed)
+    x, y = rng.normal(size=(10, 11)), rng.normal(size=10)
+    searcher = Searcher(make_problem(x, y), Goal((3,)), cold(gap=0.9))
+    searcher.incumbents.offer((0, 1, 2))
+    limit = searcher.search_in_box(3, Deadline()) * y.std() / x.std(axis=0)
+    candidates, supports = bs.CandidateSet(x, y), itertools.combinations(range(11), 3)
+    least = min(bounded_objective(candidates, support, -limit, limit) for support in supports)
+    assert searcher.incumbents.by_size[3].cutoff <= least * (1 + 1e-6)
+
+
+def with_copies():
+    rng = np.random.default_rng(0)
+    x = rng.normal(size=(40, 5))
+    return make_problem(np.column_stack([x, x[:, :2]]), x.sum(axis=1) + 0.1 * rng.normal(size=40))
+
+
+@pytest.mark.parametrize(("box", "searched"), [(None, 5), (0.5, 7)])
+def test_copies_are_searched_in_a_box_since_they_can_share_a_large_coefficient(box, searched):
+    problem, goal = with_copies(), Goal((3,))
+    (root,) = root_subtrees(Search(problem, goal, Incumbents(problem, goal), box=box), -1)
+    assert len(root.free) == searched
+
+
+@pytest.mark.parametrize("looks", [1, 5, 10])
+def test_a_criterion_that_skips_copies_gives_true_bounds_for_the_sizes_that_need_them(looks):
+    problem = with_copies()
+    goal = Goal(
+        tuple(range(8)), Criterion("bic", 40, 7, problem.data.total, problem.data.exact_rss)
+    )
+    searcher = Searcher(problem, goal, cold())
+    searcher.incumbents.offer((0,))
+    searcher.search_criterion(Countdown(looks=looks))
+    for model in oracle.all_models(problem, goal.sizes):
+        size = len(model.support)
+        bound = min(searcher.by_size[size].value, searcher.incumbents.by_size[size].cutoff)
+        assert bound <= model.objective * (1 + 1e-6)
+
+
+def narrow_and_wide():
+    """The factor has the lowest RSS of any one term, and the column `a` the lowest criterion."""
+    rng = np.random.default_rng(0)
+    levels = np.arange(40) % 5
+    y = levels + 0.5 * rng.normal(size=40)
+    means = np.bincount(levels, y)[levels] / 8
+    noise = rng.normal(size=40)
+    noise *= 1.07 * (y - means).std() / noise.std()
+    noise -= (y - y.mean()) * np.cov(noise, y)[0, 1] / np.cov(y)
+    table = pd.DataFrame(rng.normal(size=(40, 40))).add_prefix("z")
+    return table.assign(a=y + 1.07 * noise, g=[f"l{level}" for level in levels], y=y)
+
+
+@pytest.mark.parametrize(("criterion", "found"), [("bic", "g"), ("cv", "a")])
+def test_a_proof_in_a_box_is_by_the_measure_that_the_model_is_ranked_by(
+    criterion, found, monkeypatch
+):
+    table = narrow_and_wide()
+    wide, narrow = (bs.select(table[[name, "y"]], "y", size=1).best for name in "ga")
+    assert wide.rss < narrow.rss
+    assert narrow.bic < wide.bic
+
+    def fill(self, sizes, deadline):
+        self.incumbents.offer([self.problem.names.index(found)])
+
+    monkeypatch.setattr(Searcher, "fill", fill)
+    with code_paths.watching(ONLY_IN_A_BOX):
+        result = bs.select(table, "y", criterion=criterion, max_size=1, warm_start=False)
+    assert (result.status, result.best.terms) == ("box_optimal", ["a"])
+    assert result.contenders[1].status == "box_optimal"
+    assert result.path[1].terms == ["g"] or result.path[1].status == "heuristic"
