@@ -49,6 +49,7 @@ class Walk:
         """Starts from all terms if `full`, and otherwise from the forced ones."""
         self.problem, self.judge = problem, judge
         self._violations = Violations(problem.rules)
+        self._is_free = ~np.isin(np.arange(problem.terms), problem.rules.forced)
         self.fit = Fitter(problem).fit(range(problem.terms) if full else problem.rules.forced)
         self.steps = [self._step("start", None, self.fit, None)]
         self._visited = {self.fit.support}
@@ -69,10 +70,8 @@ class Walk:
     def addition(self) -> Move | None:
         """The best term to add, whether or not it is worthwhile."""
         fit = self.fit
-        terms = self._allowed(
-            np.delete(np.arange(self.problem.terms), fit.terms),
-            np.delete(self._violations.after_adding(fit.terms), fit.terms),
-        )
+        terms = fit.outside.nonzero()[0]
+        terms = self._allowed(terms, self._violations.after_adding(fit.terms)[terms])
         if not len(terms):
             return None
         gains = fit.gains()
@@ -83,7 +82,7 @@ class Walk:
     def removal(self) -> Move | None:
         """The best term to drop; of equals, the last."""
         fit = self.fit
-        free = np.flatnonzero(~np.isin(fit.terms, self.problem.rules.forced))
+        free = self._is_free[fit.terms].nonzero()[0]
         places = self._allowed(free, self._violations.after_dropping(fit.terms)[free])
         if not len(places):
             return None

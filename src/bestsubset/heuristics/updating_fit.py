@@ -194,12 +194,12 @@ class UpdatingFit:
         gains = correlations**2 / np.maximum(lengths, fitter.doubt)
         doubtful = lengths < fitter.doubt
         for terms in fitter.blocks:
-            terms = terms[self._outside[terms]]
+            terms = terms[self.outside[terms]]
             if len(terms):
                 gains[terms], doubtful[terms] = self._block_gains(terms)
-        ranks = fitter.ranks * self._outside
-        gains *= self._outside
-        for term in np.flatnonzero(doubtful & self._outside).tolist():
+        ranks = fitter.ranks * self.outside
+        gains *= self.outside
+        for term in np.flatnonzero(doubtful & self.outside).tolist():
             added = fitter.extended(self.basis, [term]).vectors[len(self.products) :]
             gains[term], ranks[term] = np.square(added @ fitter.standard.y).sum(), len(added)
         return Changes(np.minimum(gains, self.loss), ranks)
@@ -257,7 +257,7 @@ class UpdatingFit:
         return UpdatingFit(self.fitter, support, basis, products)
 
     @cached_property
-    def _outside(self) -> np.ndarray:
+    def outside(self) -> np.ndarray:
         outside = np.ones(self.fitter.problem.terms, dtype=bool)
         outside[self.terms] = False
         return outside
