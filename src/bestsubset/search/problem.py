@@ -140,14 +140,10 @@ class Problem:
         """The models that a search has fitted are wanted again, to be verified or scored."""
         return {}
 
-    @cached_property
-    def _is_quadratic(self) -> bool:
-        return QUADRATIC.holds(self.objective)
-
     def evaluate(self, support: Support) -> Evaluation:
         if self.is_well_conditioned:
             columns = self.columns(support)
-            if self._is_quadratic:
+            if self.is_least_squares or QUADRATIC.holds(self.objective):
                 value = self.standard.lowest_loss(columns, self.objective.ridge) * self.data.total
             else:
                 value = self.penalised(support).objective

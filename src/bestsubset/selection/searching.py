@@ -281,22 +281,6 @@ def weighing_for(problem: Problem, criterion: Criterion | None = None) -> Criter
     return replace(criterion, exact_rss=problem.exact_objective, penalty_share=share)
 
 
-def search_path(
-    problem: Problem, sizes: Iterable[int], options: SolverOptions, deadline: Deadline
-) -> Searcher:
-    """The model of each size that validation scores, without the verifier.
-
-    Where there is only one size, the objective alone decides.
-    """
-    sizes = tuple(sizes)
-    goal = Goal(sizes, weighing=weighing_for(problem) if len(sizes) > 1 else None)
-    options = dispatch.resolve(problem, options)
-    dispatch.prepare(problem, options, lambda: None)
-    searcher = Searcher(problem, goal, options)
-    searcher.search_sizes(goal.sizes, deadline)
-    return searcher
-
-
 class Trace:
     """Passes each report on, and keeps a sample that stays small however long the search runs."""
 

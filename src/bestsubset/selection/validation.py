@@ -12,13 +12,14 @@ from bestsubset.linalg.blas import blas_threads
 from bestsubset.results import Result
 from bestsubset.results.records import Validation
 from bestsubset.search.deadline import Deadline, catching_interrupts
+from bestsubset.search.goal import Goal
 from bestsubset.search.interface import SolverOptions
 from bestsubset.search.problem import Problem
 from bestsubset.selection import remarks
 from bestsubset.selection.answer import Callbacks, answer, load_solver
 from bestsubset.selection.plan import Plan, make_plan
 from bestsubset.selection.question import Question, coded_for, make_problem
-from bestsubset.selection.searching import search_path
+from bestsubset.selection.searching import Searcher, weighing_for
 from bestsubset.solvers import dispatch
 from bestsubset.validation.cross_validation import Folds, Trained, cross_validate, make_folds
 from bestsubset.validation.model_path import ModelPath
@@ -72,8 +73,11 @@ def select_by_validation(
 def best_subsets(
     problem: Problem, sizes: Sequence[int], options: SolverOptions, deadline: Deadline
 ) -> ModelPath:
-    """The best model of each size that has one, and which are proved."""
-    searcher = search_path(problem, sizes, options, deadline)
+    """The best model of each size that has one, and which are proved. None is verified."""
+    goal = Goal(tuple(sizes), weighing=weighing_for(problem) if len(sizes) > 1 else None)
+    searcher = Searcher(problem, goal, options := dispatch.resolve(problem, options))
+    dispatch.prepare(problem, options, lambda: None)
+    searcher.search_sizes(sizes, deadline)
     found = [entry for size in sizes for entry in searcher.incumbents.by_size[size].top()]
     models = ModelPath.of_supports(problem, [entry.support for entry in found])
     return replace(models, proved=[searcher.proved(len(entry.support)) for entry in found])
