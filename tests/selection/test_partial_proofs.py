@@ -1,6 +1,7 @@
 """What is claimed short of a proof, against brute force."""
 
 import itertools
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
@@ -12,6 +13,7 @@ from bestsubset.search.deadline import Deadline
 from bestsubset.search.goal import Goal, Incumbents
 from bestsubset.search.interface import Search, SolverOptions
 from bestsubset.selection.searching import Searcher
+from bestsubset.solvers import bnb
 from bestsubset.solvers.bnb import division, engines
 from bestsubset.solvers.bnb.frontier import root_subtrees
 from tests import code_paths, oracle
@@ -25,6 +27,13 @@ ONLY_IN_A_BOX = ((engines, "_DENSE", -1), (division, "_MOST_PLACES_IN_GROUPS", -
 
 def cold(gap=0.0):
     return SolverOptions(solver="bnb", warm_start=False, threads=1, gap=gap)
+
+
+def assert_bounds_hold(searcher):
+    for model in oracle.all_models(searcher.problem, searcher.goal.sizes):
+        size = len(model.support)
+        bound = min(searcher.by_size[size].value, searcher.incumbents.by_size[size].cutoff)
+        assert bound <= model.objective * (1 + 1e-6)
 
 
 @pytest.mark.parametrize("seed", range(4))
@@ -61,10 +70,7 @@ def test_a_criterion_that_skips_copies_gives_true_bounds_for_the_sizes_that_need
     searcher = Searcher(problem, goal, cold())
     searcher.incumbents.offer((0,))
     searcher.search_criterion(Countdown(looks=looks))
-    for model in oracle.all_models(problem, goal.sizes):
-        size = len(model.support)
-        bound = min(searcher.by_size[size].value, searcher.incumbents.by_size[size].cutoff)
-        assert bound <= model.objective * (1 + 1e-6)
+    assert_bounds_hold(searcher)
 
 
 def narrow_and_wide():
@@ -98,3 +104,53 @@ def test_a_proof_in_a_box_is_by_the_measure_that_the_model_is_ranked_by(
     assert (result.status, result.best.terms) == ("box_optimal", ["a"])
     assert result.contenders[1].status == "box_optimal"
     assert result.path[1].terms == ["g"] or result.path[1].status == "heuristic"
+
+
+def with_factors(seed):
+    rng, widths = np.random.default_rng(seed), [1, 4, 1, 3, 1, 4, 1]
+    x = rng.normal(size=(40, sum(widths)))
+    return make_problem(x, x[:, :6].sum(axis=1) + rng.normal(size=40), widths)
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_a_criterion_bounds_the_rss_of_each_size_at_its_highest_rank(seed):
+    problem = with_factors(seed)
+    bic = Criterion("bic", 40, 7, problem.data.total, problem.data.exact_rss)
+    searcher = Searcher(problem, Goal(tuple(range(8)), bic), cold())
+    searcher.search_criterion(Deadline())
+    assert searcher.is_criterion_proved
+    assert_bounds_hold(searcher)
+
+
+def test_what_is_left_of_some_sizes_is_not_taken_for_the_search_of_others():
+    searcher = Searcher(with_factors(0), Goal(tuple(range(1, 7))), cold())
+    searcher.search_sizes([1, 2], Deadline())
+    searcher.search_sizes([3, 4, 5], Deadline())
+    assert all(map(searcher.proved, range(1, 6)))
+    assert_bounds_hold(searcher)
+    assert all(searcher.incumbents.by_size[size].top() for size in range(1, 6))
+
+
+def test_the_bounds_that_are_found_apart_from_the_tree_hold():
+    problem, goal = with_factors(0), Goal((2, 3, 4))
+    problem = replace(problem, objective=replace(problem.objective, bounds=wide_limits(problem)))
+    run = bnb._Run(Search(problem, goal, Incumbents(problem, goal), cold()))
+    run._raise_floors()
+    models = oracle.all_models(with_factors(0), goal.sizes)
+    shares = [run.frontier.floors[len(m.support)] / m.objective for m in models]
+    assert 0.8 < max(shares) * problem.data.total <= 1
+
+
+def wide_limits(problem):
+    """They hold no coefficient back."""
+    limits = np.where(problem.widths[problem.owners] == 1, 100.0, np.inf)
+    return -limits, limits
+
+
+def test_a_size_that_holds_a_better_model_is_not_said_to_be_proved(monkeypatch):
+    monkeypatch.setattr(Searcher, "fill", lambda self, *_: self.incumbents.offer([1]))
+    x = np.random.default_rng(0).normal(size=(30, 6))
+    with code_paths.watching(ONLY_IN_A_BOX):
+        result = bs.select(x[:, :5], x[:, 0] + 0.1 * x[:, 5], max_size=2, warm_start=False)
+    assert "x0" not in result.best.terms
+    assert result.proved_up_to == 0
