@@ -107,4 +107,4 @@ def _anchor_signs(self):
 
 
 def _is_single(result, self, vectors):
-    return self._stored.dtype == np.float32
+    return self.stored.dtype == np.float32

@@ -38,9 +38,10 @@ class StandardForm:
 
         # Very wide data is scanned in single precision, to halve both memory and time.
         self._single = data.rows <= width and data.x.size > _SINGLE_PRECISION_CELLS
-        self._stored = np.empty((width, self.rows), np.float32 if self._single else np.float64)
+        self.stored = np.empty((width, self.rows), np.float32 if self._single else np.float64)
         self.scales = np.zeros(width)
         self._blocks: dict[int, Floats] = {}
+        self._cross_rows: dict[int, Floats] = {}
         # How much standardising magnified a change relative to the reference length.
         self.amplification = np.ones(width)
         step = max(1, _CELLS_PER_CHUNK // self.rows)
@@ -55,7 +56,7 @@ class StandardForm:
     def columns(self, columns: Ints) -> Floats:
         """(rows, len(columns)), to full precision."""
         if not self._single:
-            return self._stored[columns].T
+            return self.stored[columns].T
         mixing = self.transform[:, columns]
         sources = np.unique(mixing.indices)
         return self._centred(sources)[0] @ mixing[sources]
@@ -71,14 +72,24 @@ class StandardForm:
 
     def correlate(self, vectors: Floats) -> Floats:
         """Every column's product with a vector (rows,), or with several (rows, k)."""
-        product = self._stored @ vectors.astype(self._stored.dtype, copy=False)
+        product = self.stored @ vectors.astype(self.stored.dtype, copy=False)
         return product.astype(np.float64, copy=False)
+
+    def cross_rows(self, columns: Ints) -> Floats:
+        """As `correlate`, a row for each of these columns. The first ones are remembered."""
+        known = dict(self._cross_rows)
+        if new := [column for column in columns.tolist() if column not in known]:
+            rows = dict(zip(new, self.stored[new] @ self.stored.T, strict=True))
+            if 8 * (len(known) + len(new)) <= self.rows:
+                self._cross_rows.update(rows)
+            known.update(rows)
+        return np.array([known[column] for column in columns.tolist()]).reshape(-1, self.width)
 
     def products(self, vectors: Floats, columns: Ints) -> Floats:
         """As `correlate`, for some columns and to full precision."""
         if not self._single:
             few = 4 * len(columns) < self.width
-            return self._stored[columns] @ vectors if few else (self._stored @ vectors)[columns]
+            return self.stored[columns] @ vectors if few else (self.stored @ vectors)[columns]
         if len(self._blocks) or 8 * len(columns) < self.width:
             parts = np.split(columns, range(0, len(columns), _CELLS_PER_CHUNK // self.rows + 1))
             return np.concatenate([self.columns(part).T @ vectors for part in parts[1:] or parts])
@@ -127,7 +138,7 @@ class StandardForm:
         live = lengths >= ALIASING * reference
         self.scales[columns] = scales = live / np.where(lengths > 0, lengths, np.inf)
         self.amplification[columns] = np.maximum(reference * scales, 1.0)
-        self._stored[columns] = (centred * scales).T
+        self.stored[columns] = (centred * scales).T
 
     def _orthonormalise(self, term: int) -> None:
         columns = slice(self.starts[term], self.starts[term + 1])
@@ -138,4 +149,4 @@ class StandardForm:
         self._blocks[term] = block
         self.scales[columns] *= kept
         self.amplification[columns] = np.maximum(np.abs(block.T * reference).max(axis=1), 1.0)
-        self._stored[columns] = (centred @ block).T
+        self.stored[columns] = (centred @ block).T

@@ -165,7 +165,7 @@ def test_the_working_set_keeps_true_cross_products_as_terms_come_and_go(precisio
         work, slots = engine._work.arrays, engine._slots
         rows, count = correlations[engine._columns[slots]][:, engine._columns], len(slots)
         assert np.abs(work["inner"][:count, :count] - rows[:, slots]).max() < 1e-13
-        if engine._work.fields["outer_stride"]:
+        if engine._work.fields["has_outer"]:
             error = np.abs(work["outer"][:count, : rows.shape[1]] - rows).max()
             assert error < 1e-13 + engine._work.fields["outer_error"]
 

@@ -25,6 +25,7 @@ from bestsubset.solvers.bnb.scheduler import REPORT_SECONDS, Scheduler
 _WARM_SHARE = 0.5  # of the time, at most
 _FLOOR_SECONDS = 1.0  # a search that lasts this long gets the bounds of its root's relaxation
 _MOST_FOR_FLOORS = 1.0
+_CELLS_PER_SECOND = 2e7
 _FIRST_LOOK = 3.0  # seconds, after which the rest of the work is estimated; then twice that, ...
 _LEAST_QUIET = 1.5  # seconds in which the heuristics find nothing, before they are given up
 
@@ -61,7 +62,9 @@ class _Run:
 
     def finish(self) -> Outcome:
         search, frontier, deadline = self.search, self.frontier, self.search.deadline
-        stretch = 0.0 if frontier.seconds else min(_FLOOR_SECONDS, deadline.seconds_left / 3)
+        # A pause costs the engines their working sets, which take passes over the data to build.
+        first = _FLOOR_SECONDS * max(search.problem.standard.stored.size / _CELLS_PER_SECOND, 1)
+        stretch = 0.0 if frontier.seconds else min(first, deadline.seconds_left / 3)
         if has_no_bound(search):
             frontier.is_hopeless = self._is_out_of_reach(self._smallest_open())
         while True:

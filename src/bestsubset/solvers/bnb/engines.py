@@ -83,6 +83,8 @@ class Engines:
         elif self._limited:  # starting again helps only by leaving columns behind
             patience[width // 4 :] = np.inf
             patience *= 10
+        else:  # or by handing over to a scan
+            patience[max(width // 4, _DENSE) :] *= 20
         if not self._limited:
             patience[: _NARROW + 1] = 2e6 + columns[: _NARROW + 1] ** 2 * rows / 4
         return patience

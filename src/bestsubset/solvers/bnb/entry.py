@@ -2,6 +2,7 @@
 
 import contextlib
 import hashlib
+import re
 import threading
 from collections.abc import Callable
 from pathlib import Path
@@ -9,6 +10,8 @@ from typing import Any
 
 import numba
 from numba.core import event
+
+_KERNEL_MARKS = rb"@kernel|llvmlite|= Compiled\("
 
 
 class Compiled:
@@ -22,7 +25,7 @@ class Compiled:
         sources = (
             path.read_bytes() for each in sorted(folders) for path in sorted(each.glob("*.py"))
         )
-        kernels = b"".join(text for text in sources if b"@kernel" in text or b"llvmlite" in text)
+        kernels = b"".join(text for text in sources if re.search(_KERNEL_MARKS, text))
         function.__qualname__ += hashlib.sha256(kernels).hexdigest()[:16]
         self._function = numba.njit(function, nogil=True, error_model="numpy")
         self._signature = signature

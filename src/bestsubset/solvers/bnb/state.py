@@ -5,7 +5,7 @@ from bestsubset.solvers.bnb.structs import IntPointer, Pointer, Struct, as_integ
 
 FREE, IN, OUT = 0, 1, 2  # verdicts on terms
 # Why a search returned to Python, and what became of a node. Negative, unlike a term to branch on.
-DONE, PAUSED, FOUND, NO_ROOM, NEEDS_TERMS, DUE, CLOSED, FIXED, AGAIN = range(-11, -2)
+DONE, PAUSED, FOUND, NO_ROOM, NEEDS_TERMS, NEEDS_SLOPES, DUE, CLOSED, FIXED, AGAIN = range(-12, -2)
 LARGEST_INVERSE = 1200  # columns; inverting more would keep Ctrl-C and the clock waiting
 
 

@@ -91,3 +91,4 @@ def reinterpret(kind: types.Type) -> Any:
 
 
 as_integers = reinterpret(types.CPointer(types.int64))
+as_floats = reinterpret(types.CPointer(types.float64))

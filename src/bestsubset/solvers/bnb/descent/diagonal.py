@@ -12,13 +12,18 @@ from scipy.linalg import blas, lapack
 from bestsubset.linalg.observations import Floats
 from bestsubset.search.interface import Search
 from bestsubset.solvers.bnb.descent.projection import Projection
+from bestsubset.solvers.bnb.diagonal import improve_entry
 from bestsubset.solvers.bnb.entry import Compiled
 from bestsubset.solvers.bnb.frontier import FIRST_PRICE, Relaxed, Subtree
+from bestsubset.solvers.bnb.machine import at
+from bestsubset.solvers.bnb.state import stride_for
+from bestsubset.solvers.bnb.structs import as_floats
 
 _BLOCK = 64  # columns, whose changes reach the whole inverse in one matrix product
 _PASSES = 8
 _RESTART = 0.8  # of the old D, which lies too near the boundary to move
 _BARRIER = 3.0  # the barriers cost the bound about this many times the gap that is left
+_LOG_WEIGHT = 0.7  # of the barrier on D, beside that on A − D
 _IMPROVING = 0.6  # of the last gap
 
 
@@ -116,48 +121,28 @@ def _fitted_diagonal(
         barrier = min(max(_BARRIER * gap / count, 5e-4), 0.3)
         for own in (slice(first, first + _BLOCK) for first in range(0, count, _BLOCK)):
             panel, old, was = inverse[:, own].copy("F"), diagonal[own].copy(), slopes[own].copy()
-            corner = panel[own].copy("C")
-            improve(corner, point[own].copy(), slopes[own], diagonal[own], prices[own], barrier)
+            size = len(old)
+            rows = np.zeros((size + 5, stride_for(size)))
+            rows[:-1, :size] = np.vstack([panel[own], old, was, point[own], prices[own]])
+            improve(rows.ctypes.data, size, rows.shape[1], barrier)
+            diagonal[own], slopes[own] = rows[size : size + 2, :size]
             # Woodbury's identity, for W = (A − D)⁻¹ and for γ = W(c − u).
             change = np.diag(diagonal[own] - old)
-            scaled = panel @ np.linalg.solve(np.eye(len(old)) - change @ panel[own], change)
+            scaled = panel @ np.linalg.solve(np.eye(size) - change @ panel[own], change)
             point = point + panel @ (was - slopes[own])
             point += scaled @ point[own]
             inverse = blas.dgemm(1.0, scaled, panel, 1.0, inverse, trans_b=True, overwrite_c=True)
     return _proved(projection, diagonal)
 
 
-def _improve(
-    inverse: Floats, point: Floats, slopes: Floats, diagonal: Floats, prices: Floats, barrier: float
-) -> None:
-    # @kernel
-    count = len(point)
+def _improve(rows: int, count: int, stride: int, barrier: float) -> None:
+    """At that address: the block's own part of W, then its d, u, γ and prices, and a spare row."""
+    inverse = as_floats(rows)
+    diagonal, slopes = at(inverse, count * stride), at(inverse, (count + 1) * stride)
+    point, prices, spare = at(slopes, stride), at(slopes, 2 * stride), at(slopes, 3 * stride)
     for i in range(count):
-        w = inverse[i, i]
-        room, pull = 1 / w + diagonal[i], slopes[i] + point[i] / w
-        full = math.sqrt(prices[i] * room)
-        strength = math.sqrt((pull / full) ** 2 + 0.05)
-        low, high = 0.0, 1.0
-        for _ in range(12):
-            s = (low + high) / 2
-            left = 1 - s * s
-            wanted = max(strength - s, 0.0) * max(1 - strength * s, 0.0) * s
-            if wanted + 0.7 * barrier * left * left > barrier * s * s * left:
-                low = s
-            else:
-                high = s
-        s = (low + high) / 2
-        slope = math.copysign(max(min(abs(pull), full * s), abs(pull) * s * s), pull)
-        change = room * s * s - diagonal[i]
-        diagonal[i] += change
-        slopes[i] = slope
-        move = ((pull - slope) / (room - diagonal[i]) - point[i]) / w
-        scale = change / (1 - change * w)
-        for a in range(i + 1, count):
-            point[a] += move * inverse[i, a]
-            factor = scale * inverse[i, a]
-            for b in range(count):
-                inverse[a, b] += factor * inverse[i, b]
+        weights = prices[i], 1.0, _LOG_WEIGHT * barrier, barrier
+        improve_entry(inverse, stride, count, i, diagonal, slopes, point, spare, *weights)
 
 
-improve = Compiled(_improve, "(f8[:, ::1], f8[::1], f8[::1], f8[::1], f8[::1], f8)")
+improve = Compiled(_improve, "(int64, int64, int64, float64)")

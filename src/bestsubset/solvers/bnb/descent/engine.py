@@ -15,7 +15,7 @@ from bestsubset.solvers.bnb.entry import Compiled
 from bestsubset.solvers.bnb.frontier import Subtree
 from bestsubset.solvers.bnb.machine import LANES
 from bestsubset.solvers.bnb.stack import Memory, Stack, aligned
-from bestsubset.solvers.bnb.state import DUE, HEADER_LENGTH, NEEDS_TERMS, stride_for
+from bestsubset.solvers.bnb.state import DUE, HEADER_LENGTH, NEEDS_SLOPES, NEEDS_TERMS, stride_for
 
 _FEW_COLUMNS = 256  # all of these get slots at once
 _MOST_SLOTS, _LEAST_CELLS = 2000, 1 << 22
@@ -47,7 +47,9 @@ class Descent(Stack):
         self._due: list[Subtree] = []
         terms = projection.terms
         whole = count <= _FEW_COLUMNS or projection.is_tall
-        self._capacity = count if whole else self._most_slots(subtree)
+        self._capacity, has_outer = (count, False) if whole else self._slots_and_rows(subtree)
+        self._values = np.empty((0 if whole else self._capacity, len(projection.y)))  # by slot
+        products = projection.products if whole else projection.correlate(projection.y)
         stride, outer_stride = stride_for(self._capacity), 0 if whole else stride_for(count)
 
         diagonal = np.zeros(problem.terms)
@@ -84,14 +86,16 @@ class Descent(Stack):
             curvature=np.full(problem.terms, 1 + problem.objective.ridge),
             lowest=projection.lowest,
             highest=projection.highest,
-            products=np.append(projection.products, np.zeros(2 * LANES)),
+            products=np.append(products, np.zeros(2 * LANES)),
             slopes=aligned(outer_stride),
-            outer=_matrix(self._capacity, outer_stride),
+            outer=_matrix(self._capacity * has_outer, outer_stride),
+            has_outer=has_outer,
             outer_stride=outer_stride,
             outer_error=projection.row_error,
             stride=stride,
             members=np.zeros(self._capacity + 1, np.int64),
             cross=np.zeros(stride),
+            anchor=np.zeros(stride),
             residual=aligned(stride),
             inner=_matrix(self._capacity, stride),
             active=np.zeros(self._capacity + 2, np.int64),
@@ -110,7 +114,7 @@ class Descent(Stack):
         if whole:
             self._admit(terms)
         else:
-            merits = np.add.reduceat(point**2 + 1e-9 * projection.products**2, firsts)
+            merits = np.add.reduceat(point**2 + 1e-9 * products**2, firsts)
             merits[: len(subtree.chosen) - projection.count] = np.inf
             self._admit(self._best(terms, merits, int(np.count_nonzero(point)) + 2 * _BATCH))
         self._points[0, : len(self._slots)] = point[self._slots]
@@ -130,6 +134,8 @@ class Descent(Stack):
         event = run(self._memory.address, self._work.address, self._focus.address, work)
         if event == NEEDS_TERMS:
             self._extend()
+        elif event == NEEDS_SLOPES:
+            self._anchor()
         elif event == DUE:
             self._due.append(self._take(self._tree["depth"])._replace(renew=True))
         return event
@@ -168,12 +174,27 @@ class Descent(Stack):
         )
         return focus
 
-    def _most_slots(self, subtree: Subtree) -> int:
-        """Their rows take a quarter of the data's memory, unless the models need more."""
+    def _slots_and_rows(self, subtree: Subtree) -> tuple[int, bool]:
+        """How many slots, and whether each has a row of cross-products with all the columns.
+
+        Such rows may take a quarter of the data's memory. Only a box keeps the columns in use far
+        fewer than the observations; otherwise a pass over the data for each node is cheaper.
+        """
         problem, count = self._search.problem, len(self._columns)
         needed = 2 * np.sort(self._arrays["width"])[::-1][: subtree.largest + 1].sum() + 4 * _BATCH
         affordable = max(problem.data.x.size // 4, _LEAST_CELLS) // count
-        return int(min(max(needed, min(affordable, _MOST_SLOTS)), count))
+        wanted = min(problem.standard.rows, count, _MOST_SLOTS)
+        has_rows = affordable >= wanted or bool(self._projection.is_boxed().all())
+        slots = min(affordable if has_rows else 2 * wanted, _MOST_SLOTS)
+        return int(min(max(needed, slots), count)), has_rows
+
+    def _anchor(self) -> None:
+        """Find every column's slope at the node's γ, from its residuals."""
+        work, count = self._work.arrays, len(self._slots)
+        work["anchor"][:count] = point = self._points[-1, :count]
+        slopes = self._projection.correlate(self._projection.y - point @ self._values[:count])
+        work["products"][: len(slopes)] = slopes
+        self._tree["work"] += len(slopes) * len(self._projection.y) / 2
 
     def _best(self, terms: Ints, merits: Floats, count: int) -> Ints:
         """Up to `count` of them, in half of the slots at most, unless there are slots for all."""
@@ -211,9 +232,10 @@ class Descent(Stack):
         points[:] = 0.0
         points[:, :count] = old_points
         inner = work["inner"][np.ix_(slots, slots)]
-        work["cross"][:] = 0.0
         work["inner"][:count, :count] = inner
-        work["outer"][:count] = work["outer"][slots]
+        for by_slot in filter(len, (work["outer"], work["cross"], self._values)):
+            by_slot[:count] = by_slot[slots]
+        work["cross"][count:], work["anchor"][:] = 0.0, np.nan
         work["slot"][members], columns, self._slots = -1, self._slots[slots], self._slots[:0]
         self._work.fields["member_count"] = 0
         self._number(kept, columns)
@@ -223,13 +245,18 @@ class Descent(Stack):
         new, start = _ranges(first[terms], width[terms]), len(self._slots)
         self._number(terms, new)
         end = len(self._slots)
+        projection, standard = self._projection, self._search.problem.standard
         if self._work.fields["outer_stride"]:
-            rows, block = self._projection.rows(new, self._slots)
-            work["outer"][start:end, : rows.shape[1]] = rows
-            work["inner"][:end, start:end] = block.T
+            self._values[start:end] = (values := projection.values(new)).T
+            if self._work.fields["has_outer"]:
+                work["outer"][start:end, : len(self._columns)] = projection.rows(new, values)
+            block = self._values[:end] @ values
+            extra = self._search.problem.objective.ridge + ~standard.live[self._columns[new]]
+            block[start:] += np.diag(extra)
+            work["inner"][:end, start:end], work["inner"][start:end, :end] = block, block.T
+            work["cross"][start:end] = projection.y @ values
         else:
-            block = self._projection.matrix
-        work["inner"][start:end, :end] = block
+            work["inner"][:end, :end], work["cross"][:end] = projection.matrix, projection.products
         alone = terms[width[terms] == 1]
         work["curvature"][alone] = np.maximum(work["inner"][(work["slot"][alone],) * 2], 1e-12)
         # A node that was copied before these slots were used has stale numbers in them.
@@ -240,7 +267,6 @@ class Descent(Stack):
         start, members = len(self._slots), self._work.fields["member_count"]
         work["slot"][terms] = start + np.cumsum(widths) - widths
         work["members"][members : members + len(terms)] = terms
-        work["cross"][start : start + len(columns)] = self._projection.products[columns]
         self._slots = np.append(self._slots, columns)
         self._work.update(slots=len(self._slots), member_count=members + len(terms))
 

@@ -45,14 +45,14 @@ class Projection:
             condition = 1 / max(lapack.dtrcon(triangle)[0], 1e-300) if square else np.inf
         self.is_accurate = condition < _WORST_CONDITION
         self.precision = (1e-13 + standard.precision) * condition
-        self._y = self._without_chosen(standard.y)
-        self.total = float(self._y @ self._y)
+        self.y = self._without_chosen(standard.y)
+        self.total = float(self.y @ self.y)
         self.is_tall = len(self.columns) < min(standard.rows - len(triangle), _LARGEST_MATRIX)
         every = problem.columns(np.append(subtree.chosen, subtree.free))
         safe = standard.amplification[every] < _SAFE_AMPLIFICATION
         self.is_well_scaled = bool((standard.live[every] & safe).all())
-        self._is_small_part = 8 * len(self.columns) < standard.width
-        self.row_error = 0.0 if self._is_small_part else standard.correlation_error
+        self._is_small_part = 6 * len(self.columns) < standard.width
+        self.row_error = standard.correlation_error
 
     def is_boxed(self, terms: Ints | None = None) -> Flags:
         terms = self.terms if terms is None else terms
@@ -61,7 +61,7 @@ class Projection:
     @cached_property
     def products(self) -> Floats:
         """With y, to full precision."""
-        return self._standard.products(self._y, self.columns)
+        return self._standard.products(self.y, self.columns)
 
     @property
     def squares(self) -> Floats:
@@ -83,16 +83,17 @@ class Projection:
         matrix[np.diag_indices(len(columns))] += self._ridge + ~standard.live[columns]
         return matrix
 
-    def rows(self, places: Ints, exact: Ints) -> tuple[Floats, Floats]:
-        """Rows of `matrix`, right to `row_error` off its diagonal; and their entries at `exact`."""
-        own, standard = self.values(places), self._standard
-        rows = (
-            own.T @ self._part if self._is_small_part else standard.correlate(own)[self.columns].T
-        )
-        rough = self.row_error > self.precision
-        block = own.T @ standard.columns(self.columns[exact]) if rough else rows[:, exact]
-        extra = self._ridge + ~standard.live[self.columns[places]]
-        return rows, block + (places[:, None] == exact) * extra[:, None]
+    def correlate(self, vectors: Floats) -> Floats:
+        """With vectors that the chosen terms are out of, to within `row_error` of their length."""
+        if self._is_small_part:
+            return (self._part @ vectors.astype(self._part.dtype)).astype(float)
+        return self._standard.correlate(vectors)[self.columns]
+
+    def rows(self, places: Ints, values: Floats) -> Floats:
+        """Those of `matrix` for some columns and their `values`; not its diagonal."""
+        if self.count or self._is_small_part:
+            return self.correlate(values).T
+        return self._standard.cross_rows(self.columns[places])[:, self.columns]
 
     def values(self, places: Ints) -> Floats:
         """(rows, len(places))"""
@@ -100,7 +101,7 @@ class Projection:
 
     @cached_property
     def _part(self) -> Floats:
-        return self._standard.columns(self.columns)
+        return self._standard.stored[self.columns]
 
     def _without_chosen(self, values: Floats) -> Floats:
         for _ in range(2 if self.count else 0):  # twice is as accurate as Householder's QR

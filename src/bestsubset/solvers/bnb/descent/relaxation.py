@@ -53,9 +53,10 @@ class WorkingSet:
     lowest: Pointer
     highest: Pointer  # for a term of several columns, the limit on their length
     # By column.
-    products: Pointer  # c
+    products: Pointer  # c; or, without `outer`, c − Aγ at the `anchor`
     slopes: Pointer  # u
     outer: Pointer  # for each slot, a row of A
+    has_outer: bool
     outer_stride: int  # 0 if every term has slots
     outer_error: float  # of an entry
     # By slot.
@@ -66,6 +67,8 @@ class WorkingSet:
     cross: Pointer  # c
     residual: Pointer  # c − Aγ
     inner: Pointer  # A
+    anchor: Pointer
+    is_solved: bool  # γ is as good as it will get, and has been waiting for `products`
     is_focus: bool  # it is a part of another working set; see focus.py
     origin: IntPointer  # if so, the other one's slots
     point: Pointer  # and γ
@@ -333,7 +336,7 @@ def outer_excess(tree: Tree, node: Node, work: WorkingSet) -> float:
     """What the terms without slots take off the bound. Fills their scores."""
     count, slopes, price = work.outer_stride, work.slopes, node.price**2
     copy_row(slopes, work.products, count)
-    for i in range(work.slots):
+    for i in range(work.slots * work.has_outer):
         if node.relaxed[i]:
             subtract_row(slopes, slopes, node.relaxed[i], at(work.outer, i * count), count)
             tree.work += count / 3

@@ -7,6 +7,8 @@ from bestsubset.solvers.bnb.descent.focus import relax
 from bestsubset.solvers.bnb.descent.relaxation import (
     WorkingSet,
     as_working_set,
+    inner_bound,
+    list_active,
     outer_excess,
 )
 from bestsubset.solvers.bnb.machine import at, copy_row, kernel
@@ -21,6 +23,7 @@ from bestsubset.solvers.bnb.state import (
     FREE,
     HEADER_LENGTH,
     IN,
+    NEEDS_SLOPES,
     NEEDS_TERMS,
     PAUSED,
     Node,
@@ -44,7 +47,7 @@ def explore(tree_address: int, work_address: int, focus_address: int, amount: fl
         node = _node_at(tree, tree.depth)
         tree.free_terms = work.free_counts[tree.depth]
         step = _examine(tree, node, work, as_working_set(focus_address))
-        if step in (FOUND, NEEDS_TERMS, DUE):
+        if step in (FOUND, NEEDS_TERMS, NEEDS_SLOPES, DUE):
             return step
         if step == CLOSED:
             tree.depth -= 1
@@ -108,7 +111,15 @@ def _bound(tree: Tree, node: Node, work: WorkingSet, focus: WorkingSet) -> int:
     trims = work.trims and most > fewest + 2 and math.inf > high > low
     if trims:  # a price a little under the rate at which the limits fall rules out large sizes
         low += _TRIM * (high - low)
-    bound = relax(tree, node, work, focus, fewest, most, high + node.slop, low + node.slop)
+    if work.is_solved:
+        list_active(tree, node, work)
+        bound, work.is_solved = inner_bound(tree, node, work)[0], False
+    else:
+        bound = relax(tree, node, work, focus, fewest, most, high + node.slop, low + node.slop)
+    for i in range(work.slots if work.outer_stride and not work.has_outer else 0):
+        if node.relaxed[i] != work.anchor[i]:
+            work.is_solved = True
+            return NEEDS_SLOPES
     price = node.price**2
     slack = max(low + most * price, high + fewest * price) - bound
     excess = outer_excess(tree, node, work) if work.outer_stride else 0.0
