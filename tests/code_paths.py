@@ -30,6 +30,7 @@ WORKING_SET = (
     (projection, "_LARGEST_MATRIX", 0),
     (engine, "_MOST_SLOTS", 0),
 )
+FROM_THE_DATA = (*WORKING_SET, (engine, "_MOST_SLOTS", 8), (engine, "_LEAST_CELLS", 0))
 SCREENING = ((engines, "_SCREENED", 2), (division, "_BLOCK", 4), (division, "_LEAST_BLOCK", 2))
 
 
@@ -71,6 +72,7 @@ def watching(settings=()):
         (engine.Descent, "_explore", "coordinate descent", None),
         (engine.Descent, "_explore", "a focus", lambda _, self, work: self._focus.fields["slots"]),
         (engine.Descent, "_extend", "a growing working set", None),
+        (engine.Descent, "_anchor", "slopes from the data", None),
         (engine.Descent, "_evict", "a full working set", None),
         (diagonal, "_fitted_diagonal", "a fitted diagonal", lambda found, *_: found is not None),
         (division, "screened", "screening", None),

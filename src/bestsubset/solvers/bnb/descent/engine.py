@@ -18,7 +18,7 @@ from bestsubset.solvers.bnb.stack import Memory, Stack, aligned
 from bestsubset.solvers.bnb.state import DUE, HEADER_LENGTH, NEEDS_SLOPES, NEEDS_TERMS, stride_for
 
 _FEW_COLUMNS = 256  # all of these get slots at once
-_MOST_SLOTS, _LEAST_CELLS = 2000, 1 << 22
+_MOST_SLOTS, _LEAST_CELLS = 2000, 1 << 24
 _FEW_NODES = 30
 _BATCH = 24  # terms that join together, since one pass over the data serves them all
 run = Compiled(explore, "(int64, int64, int64, float64)")
@@ -177,12 +177,12 @@ class Descent(Stack):
     def _slots_and_rows(self, subtree: Subtree) -> tuple[int, bool]:
         """How many slots, and whether each has a row of cross-products with all the columns.
 
-        Such rows may take a quarter of the data's memory. Only a box keeps the columns in use far
+        Such rows may take an eighth of the data's memory. Only a box keeps the columns in use far
         fewer than the observations; otherwise a pass over the data for each node is cheaper.
         """
         problem, count = self._search.problem, len(self._columns)
         needed = 2 * np.sort(self._arrays["width"])[::-1][: subtree.largest + 1].sum() + 4 * _BATCH
-        affordable = max(problem.data.x.size // 4, _LEAST_CELLS) // count
+        affordable = max(problem.data.x.size // 8, _LEAST_CELLS) // (count + problem.standard.rows)
         wanted = min(problem.standard.rows, count, _MOST_SLOTS)
         has_rows = affordable >= wanted or bool(self._projection.is_boxed().all())
         slots = min(affordable if has_rows else 2 * wanted, _MOST_SLOTS)
@@ -214,7 +214,8 @@ class Descent(Stack):
         merits = self._arrays["score"][terms]
         merits[: np.count_nonzero(slot[chosen] < 0)] = np.inf
         wanted = int((merits > self._header(depth)["price"] ** 2).sum())
-        terms = self._best(terms, merits, max(_BATCH, min(wanted, len(self._slots) // 2)))
+        most = _BATCH * (2 if self._work.fields["has_outer"] else 6)
+        terms = self._best(terms, merits, max(_BATCH, min(wanted, len(self._slots) // 2, most)))
         if len(self._slots) + self._arrays["width"][terms].sum() > self._capacity:
             self._evict(chosen)
         self._admit(terms)
