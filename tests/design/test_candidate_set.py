@@ -262,7 +262,7 @@ def test_weights_by_name_or_vector():
     [
         (TABLE, "yy", {}, "did you mean 'y'"),
         (TABLE, None, {}, "no response"),
-        (TABLE, "f", {}, "'f' is not numeric"),
+        (TABLE, "f", {}, "'f' has 3 classes"),
         (TABLE, [1, 2], {}, "2 values for 60 rows"),
         (TABLE, np.ones((60, 2)), {}, "one vector"),
         (TABLE.assign(y=2), "y", {}, "nothing to explain"),

@@ -225,7 +225,6 @@ def test_a_formula_runs_no_code(tmp_path, code):
         ("y ~ lg(a)", "lg is not among"),
         ("y ~ I(f == 'wets')", "did you mean 'west'"),
         ("y ~ I(f > 'west')", "cannot be in a formula"),
-        ("I(f == 'west') ~ a", "one numeric column"),
         ("y ~ a^2", r"write I\(a\^2\)"),
         ("y ~ (a + b)^0.5", "whole number"),
         ("y ~ poly(a, 99)", "degree"),

@@ -18,6 +18,8 @@ from bestsubset.errors import InputError, listed
 from bestsubset.keywords import check_count
 from bestsubset.linalg.observations import Floats, Ints, Observations
 from bestsubset.linalg.weights import check_weights
+from bestsubset.losses.family import Family
+from bestsubset.losses.objective import Loss
 from bestsubset.rules import feasibility
 from bestsubset.rules.counting import Count, count_models
 from bestsubset.rules.linear_rules import LinearRules
@@ -40,7 +42,12 @@ class CandidateSet:
         self.coding: Coding = design.coding
         self.response, self.terms = self.coding.response, self.coding.terms
         self.min_size = options.min_size
-        self.data = Observations(design.x, model.y, model.weights, model.intercept)
+        self.loss: Loss = model.loss  # the family's own
+        self.family = model.loss.family
+        self.offset: Floats | None = model.offset
+        self.data = self._observations(
+            design.x, model.y, model.weights, model.offset, model.intercept
+        )
         check_weights(self.data)
         self.used_rows: Ints = model.rows.used  # positions in the table
         self.rows_dropped = model.rows.dropped
@@ -104,6 +111,7 @@ class CandidateSet:
         part = copy.copy(self)
         part._parent = self
         part.used_rows = self.used_rows[positions]
+        part.offset = None if self.offset is None else self.offset[positions]
         part._variables = self._variables.on_rows(positions)
         part._outcome = self._outcome.on_rows(positions)
         part._response_recipe = self._response_recipe.learned(part._outcome)
@@ -174,6 +182,10 @@ class CandidateSet:
         count, options = self.count(size, max_size), self.options
         return {
             "response": self.response,
+            "family": self.family,
+            "link": self.loss.link_name,
+            "classes": list(self.coding.classes) or None,
+            "offset": self.coding.offset_name,
             "rows": {
                 "used": self.data.rows,
                 "dropped": self.rows_dropped,
@@ -218,10 +230,18 @@ class CandidateSet:
                 if recipe is not parent.coding.recipes[term]:
                     recipe.fill(x[:, self.coding.span(term)], variables, numbers)
         y = self._response_recipe.product(parent._outcome.on_rows(positions), numbers)[:, 0]
-        weights = parent.data.weights
-        return replace(
-            parent.data, x=x, y=y, weights=None if weights is None else weights[positions]
+        weights, offset = (
+            None if values is None else values[positions]
+            for values in (parent.data.weights, parent.offset)
         )
+        return self._observations(x, y, weights, offset, parent.data.intercept)
+
+    def _observations(
+        self, x: Floats, y: Floats, weights: Floats | None, offset: Floats | None, intercept: bool
+    ) -> Observations:
+        if offset is None or isinstance(self.loss, Family):
+            return Observations(x, y, weights, intercept, offset)
+        return Observations(x, y - offset, weights, intercept)
 
 
 def describe_term(coding: Coding, term: str) -> dict[str, Any]:

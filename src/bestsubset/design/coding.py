@@ -35,6 +35,10 @@ class Coding:
     table_width: int
     # Each known cell's share of the fitted rows. With them, `combine` accepts unknown cells.
     shares: Mapping[Factors, Floats] = field(default_factory=dict, compare=False)
+    family: str = "gaussian"
+    classes: tuple[str, ...] = ()  # of a response that was not numbers; the event is last
+    offset_name: str | None = None
+    offset: Recipe | None = None  # None also for a vector, which new rows cannot supply
 
     @cached_property
     def column_names(self) -> tuple[str, ...]:
@@ -106,7 +110,8 @@ class Coding:
         """With lists for tuples, as JSON gives it back."""
         record = asdict(self)
         record["cells"] = [{"factors": key, "known": known} for key, known in self.cells.items()]
-        del record["shares"]
+        for name in ("shares", "family", "classes", "offset_name", "offset"):
+            del record[name]
         return json.loads(json.dumps(record))
 
     @classmethod

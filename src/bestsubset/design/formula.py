@@ -64,6 +64,9 @@ class Formula:
         terms: Any = tree.to_terms()
         return sorted(map(_parts, terms), key=len), _has_intercept(tree)
 
+    def mentions(self, name: str) -> bool:
+        return name in self._written
+
     def _stand_in(self, match: re.Match[str]) -> str:
         if match["syntax"]:
             return match[0]
@@ -111,6 +114,10 @@ class Formula:
                         Message("C() takes one column; `reference` sets its reference level")
                     )
                 return Part(name, self._expression(node.args[0]), categorical=True)
+            if isinstance(node, ast.Call) and self._function(node) == "offset":
+                if len(node.args) != 1 or node.keywords:
+                    raise ValueError("offset() takes one column or expression")
+                return Part(name, checked(self._expression(node.args[0])), is_offset=True)
             return Part(name, checked(self._expression(node)))
         except (SyntaxError, ValueError, OverflowError, RecursionError, MemoryError) as error:
             cause = getattr(error, "msg", None) or message_of(error) or "it is too deeply nested"

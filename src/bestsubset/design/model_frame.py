@@ -6,6 +6,7 @@ from numbers import Integral
 from typing import Any, NamedTuple
 
 import numpy as np
+import pandas as pd
 
 from bestsubset.design.columns import (
     COUNTER_NAME,
@@ -19,12 +20,28 @@ from bestsubset.design.columns import (
     read_quantity,
 )
 from bestsubset.design.frame import Frame
+from bestsubset.design.offset import Offset
 from bestsubset.design.options import CandidateOptions
-from bestsubset.design.recipes import Recipe, Variables, columns_of, inputs_of, width_of
+from bestsubset.design.recipes import (
+    Input,
+    Recipe,
+    Variables,
+    columns_of,
+    inputs_of,
+    width_of,
+)
+from bestsubset.design.response import (
+    check_response,
+    family_notes,
+    indicator,
+    read_levels,
+    read_response,
+)
 from bestsubset.design.terms import Part, Terms, is_column, loose_name
 from bestsubset.errors import InputError, Message, capital, joined, listed, message_of, quoted
 from bestsubset.keywords import unknown
 from bestsubset.linalg.observations import Flags, Floats, Ints
+from bestsubset.losses import BINOMIAL, FAMILIES, SQUARED
 
 # Beyond these, sums of squares and their products leave the range of a double.
 LARGEST = 1e100
@@ -224,7 +241,12 @@ class ModelFrame:
 
             formula = Formula(options.formula, frame.place)
         left = formula.response if formula else None
+        self._asked = FAMILIES[options.family] if options.family else None
+        self.classes: tuple[str, ...] = ()  # of a response that is not numbers; the event is last
         self.response, numbers = self._read_response(frame.spelt(response), left)
+        self.loss = self._asked or (BINOMIAL if self.classes else SQUARED)
+        offset = Offset(frame, options.offset, formula)
+        self.roles = dict.fromkeys(offset.columns, "it is the offset") | self.roles
         self.weights_name, weights = self._read_weights(options.weights)
         left_out = self.roles.keys() | set(options.exclude)
         columns = [name for name in frame.places if name not in left_out]
@@ -232,12 +254,13 @@ class ModelFrame:
             self.terms = Terms(columns)
         else:
             products, intercept = formula.expand(columns)
-            self.terms = Terms(products=products)
+            self.terms = Terms(products=[parts for parts in products if not parts[0].is_offset])
             self.intercept &= intercept
             if self.terms.made_of([self.response]) and self.roles:
                 raise InputError(f"{quoted(self.response.label)} is both the response and a term.")
         self._exclude()
-        self._fix_sample(numbers, weights, written=formula.columns.values() if formula else ())
+        by_column = {columns_of(read)[0]: values for read, values in numbers.items()}
+        self._fix_sample(by_column, weights, written=formula.columns.values() if formula else ())
 
         used = self.rows.used
         self.weights = None if weights is None else weights[used]
@@ -245,9 +268,11 @@ class ModelFrame:
         recipe = Recipe((self.response.label,), (self.response.expression,))
         self.response_recipe = recipe.learned(self.outcome)
         self.y = self.response_recipe.product(self.outcome, used)[:, 0]
+        self.offset_name, self.offset_recipe = offset.name, offset.recipe(used)
+        self.offset = offset.values(used)
         self._check_response()
 
-    def _read_response(self, given: Any, left: Part | None) -> tuple[Part, dict[str, Floats]]:
+    def _read_response(self, given: Any, left: Part | None) -> tuple[Part, dict[Input, Floats]]:
         if isinstance(given, str) and "~" in given and given not in self.frame.places:
             raise InputError(f"{quoted(given)} is not a column; give it as the formula instead.")
         if isinstance(given, str | Integral):
@@ -259,17 +284,41 @@ class ModelFrame:
         elif given is not None:
             if left is not None:
                 raise InputError("The response is given twice: as a vector, and in the formula.")
-            name, values = self._read_vector(given, "the response")
+            name, series = self._read_vector(given, "the response")
             name = name or "y"
-            return Part(name, name), {name: values}
+            return Part(name, name), {name: self._read_outcome(series, name)}
         elif left is None:
             raise InputError("There is no response: name its column, or write it before the ~.")
         else:
             part = left
-        names = columns_of(part.expression)
-        if part.categorical or width_of(part.expression) > 1 or names != inputs_of(part.expression):
+        if width_of(part.expression) > 1 or part.is_offset:
             raise InputError(f"The response {quoted(part.label)} must be one numeric column.")
-        return part, {name: self._read_column(name, "the response") for name in names}
+        self.roles |= dict.fromkeys(columns_of(part.expression), "it is the response")
+        if isinstance(own := part.expression, str):
+            values = self._read_outcome(self.frame.column(own), own, part.categorical)
+            return Part(own, own) if part.categorical else part, {own: values}
+        reads = inputs_of(part.expression)
+        numbers = {read: self._read_input(read) for read in reads}
+        if len(reads) == 1 and part.expression in (reads[0], ("-", 1.0, reads[0])):
+            self.classes = ("False", "True") if self._asked in (None, BINOMIAL) else ()
+        return part, numbers
+
+    def _read_outcome(self, column: pd.Series, name: str, declared: bool = False) -> Floats:
+        reference = self.options.reference.get(name)
+        declared |= name in self.options.factors or reference is not None
+        values, self.classes = read_response(
+            column, name, self._asked, declared, reference, self.notes
+        )
+        return values
+
+    def _read_input(self, read: Input) -> Floats:
+        if isinstance(read, str):
+            return self._read_column(read, "the response")
+        _, name, level = read
+        levels = read_levels(
+            self.frame.column(name), name, name in self.options.factors, self.notes
+        )
+        return indicator(levels, level, name)
 
     def _read_weights(self, given: Any) -> tuple[str | None, Floats | None]:
         if given is None:
@@ -278,7 +327,8 @@ class ModelFrame:
             name: str | None = str(given)
             weights = self._read_column(str(given), "the weights column")
         else:
-            name, weights = self._read_vector(given, "the weights vector")
+            name, series = self._read_vector(given, "the weights vector")
+            weights = read_quantity(series, "the weights vector", self.notes)
         for row in np.flatnonzero(weights < 0)[:1]:
             raise InputError(
                 "`weights` cannot be negative, but row {:,} has {:g}.", row + 1, weights[row]
@@ -291,7 +341,7 @@ class ModelFrame:
         self.roles[name] = f"it is {role}"
         return read_quantity(self.frame.column(name), f"{role} {quoted(name)}", self.notes)
 
-    def _read_vector(self, given: Any, role: str) -> tuple[str | None, Floats]:
+    def _read_vector(self, given: Any, role: str) -> tuple[str | None, pd.Series]:
         series = self.frame.vector(given, role)
         name = None if series.name is None else str(series.name)
         if name in self.frame.places:
@@ -299,7 +349,7 @@ class ModelFrame:
             if column.equals(series.reset_index(drop=True)):
                 self.roles[name] = f"it is {role}"
                 self.notes.append(f"Column {quoted(name)} is {role}, so it is not a candidate.")
-        return name, read_quantity(series, role, self.notes)
+        return name, series
 
     def _exclude(self) -> None:
         """A term goes with those that need it; any other column, with all terms that use it."""
@@ -379,9 +429,22 @@ class ModelFrame:
         check_range(self.y, what, self.rows.used)
         if self.weights is not None:
             check_range(self.weights, "the weight", self.rows.used)
-        if (self.y == (self.y[0] if self.intercept else 0)).all():
+        check_response(self.y, self.weights, self.loss, what, self.rows.used)
+        self.notes += family_notes(self.y, self.weights, self._asked, self.loss)
+        y = self.y
+        if self.offset is not None and self.loss == SQUARED:
+            y, what = y - self.offset, what + ", less the offset,"
+            check_range(y, what, self.rows.used)
+        # A constant count still says something about rates, given an offset.
+        varies = (
+            self.offset is not None
+            and self.loss != SQUARED
+            and y[0] not in (0, self.loss == BINOMIAL)
+        )
+        if (y == (y[0] if self.intercept or self.loss == BINOMIAL else 0)).all() and not varies:
+            value = quoted(self.classes[int(y[0])]) if self.classes else f"{y[0]:g}"
             raise InputError(
-                f"{capital(what)} is {self.y[0]:g} in every row, so there is nothing to explain."
+                f"{capital(what)} is {value} in every row, so there is nothing to explain."
             )
 
 
@@ -394,4 +457,5 @@ def _as_spelt(options: CandidateOptions, frame: Frame) -> CandidateOptions:
         factors=tuple(map(frame.spelt, options.factors)),
         reference={frame.spelt(name): level for name, level in options.reference.items()},
         weights=frame.spelt(options.weights),
+        offset=frame.spelt(options.offset),
     )

@@ -201,9 +201,13 @@ class ModelMatrix:
             recipes,
             {key: self._known[key] for r in recipes.values() for key in r.crossings},
             model.response.label,
-            not isinstance(model.response.expression, str),
+            not (isinstance(model.response.expression, str) or model.classes),
             {} if model.roles else model.frame.places,
             0 if model.roles else model.frame.width,
+            family=model.loss.family,
+            classes=model.classes,
+            offset_name=model.offset_name,
+            offset=model.offset_recipe,
         )
 
     def _check_computed(self) -> None:

@@ -8,6 +8,7 @@ from typing import Any, Literal
 
 from bestsubset.errors import InputError
 from bestsubset.keywords import check_count, check_switch, unknown
+from bestsubset.losses import FAMILIES
 from bestsubset.rules.stated import Rule, names_of, read_rules
 
 HIERARCHIES = ("strong", "weak", "none")
@@ -25,6 +26,8 @@ class CandidateOptions:
     rules: tuple[Rule, ...] = ()
     min_size: int = 0
     weights: Any = None  # a column's name, or a vector
+    family: str | None = None  # unset: binomial for a response of two classes, or else gaussian
+    offset: Any = None  # a column's name, an expression such as 'log(years)', or a vector
     intercept: bool = True
     max_dropped: float = 0.5  # the share of rows that missing predictors may cost
     keep_codes: bool = False  # fit far-off values such as -999 as data
@@ -45,6 +48,8 @@ class CandidateOptions:
     def __post_init__(self) -> None:
         if not isinstance(self.formula, str | None):
             raise InputError.of("`formula` must be text, such as 'y ~ a + b'.")
+        if self.family is not None and self.family not in tuple(FAMILIES):
+            raise unknown(str(self.family), FAMILIES, "family")
         if self.hierarchy not in HIERARCHIES:
             raise unknown(str(self.hierarchy), HIERARCHIES, "hierarchy")
         for name in ("split_factors", "intercept", "keep_codes"):

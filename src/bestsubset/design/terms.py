@@ -15,10 +15,12 @@ class Part(NamedTuple):
     label: str
     expression: Expression
     categorical: bool = False  # written C(column)
+    is_offset: bool = False  # written offset(...)
 
     @property
     def identity(self) -> tuple[Expression, bool]:
-        return self.expression, self.categorical
+        expression = ("offset", self.expression) if self.is_offset else self.expression
+        return expression, self.categorical
 
 
 class Terms:

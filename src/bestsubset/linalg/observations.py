@@ -25,8 +25,10 @@ class Observations:
 
     x: Floats  # (rows, columns), without the intercept
     y: Floats
-    weights: Floats | None = None  # positive precision weights
+    weights: Floats | None = None  # positive precision weights, or a proportion's trials
     intercept: bool = True
+    # Added to a family's linear predictor. Least squares has it taken from `y` instead.
+    offset: Floats | None = None
     _rounded: dict[int, bool] = field(default_factory=dict, init=False, repr=False)  # by column
 
     @property
@@ -54,6 +56,10 @@ class Observations:
     @cached_property
     def row_weights(self) -> Floats:
         return np.ones(self.rows) if self.weights is None else self.weights
+
+    @cached_property
+    def row_offsets(self) -> Floats:
+        return np.zeros(self.rows) if self.offset is None else self.offset
 
     @cached_property
     def mean_weight(self) -> float:

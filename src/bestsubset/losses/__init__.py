@@ -1,6 +1,13 @@
 """What is minimised: the losses, ridge and limits on coefficients, and the criteria."""
 
 from bestsubset.losses.absolute import ABSOLUTE
+from bestsubset.losses.binomial import BINOMIAL
+from bestsubset.losses.objective import Scope
+from bestsubset.losses.poisson import POISSON
 from bestsubset.losses.squared import SQUARED
 
-LOSSES = {loss.name: loss for loss in (SQUARED, ABSOLUTE)}
+LOSSES = {loss.name: loss for loss in (SQUARED, ABSOLUTE)}  # those of the Gaussian family
+FAMILIES = {loss.family: loss for loss in (SQUARED, BINOMIAL, POISSON)}
+
+# The objective is the deviance that the criteria read, so a criterion can be searched directly.
+MAXIMUM_LIKELIHOOD = Scope(tuple(FAMILIES.values()), ridge=False)

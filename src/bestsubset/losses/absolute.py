@@ -11,7 +11,7 @@ from bestsubset.linalg.compression import Compressed, triangle
 from bestsubset.linalg.least_squares import Estimate, dependence, fit_compressed, residuals_from
 from bestsubset.linalg.observations import Floats, Ints, Observations
 from bestsubset.linalg.weights import check_spread
-from bestsubset.losses.criteria import CRITERIA, Numbers
+from bestsubset.losses.criteria import LIKELIHOOD_CRITERIA, Numbers
 from bestsubset.losses.objective import CANCELLED, Loss, Objective, unit_rows
 
 _MOST_SPREAD = 1e6  # of the weights: a heavy row's rounding error counts in full, and not squared
@@ -21,10 +21,10 @@ class AbsoluteLoss(Loss):
     """Σ weight × |residual|: the likelihood of Laplace errors."""
 
     name, label, power = "absolute", "absolute", 2.0
-    criteria = tuple(name for name in CRITERIA if name not in ("cp", "adj_r2"))
+    criteria = LIKELIHOOD_CRITERIA
 
-    def errors(self, residuals: Floats) -> Floats:
-        return np.abs(residuals)
+    def errors(self, y: Floats, predictor: Numbers = 0.0) -> Floats:
+        return np.abs(y - predictor)
 
     def deviance(self, rss: Numbers, objective: Numbers, rows: int) -> Numbers:
         return objective**2 / rows

@@ -6,7 +6,8 @@ from typing import Any
 import numpy as np
 from scipy.special import gammaln
 
-CRITERIA = ("bic", "aic", "aicc", "ebic", "ebicc", "cp", "adj_r2")
+LIKELIHOOD_CRITERIA = ("bic", "aic", "aicc", "ebic", "ebicc")
+CRITERIA = (*LIKELIHOOD_CRITERIA, "cp", "adj_r2")
 
 Numbers = Any  # a number, or an array of them
 
@@ -29,6 +30,11 @@ class Criterion:
     most_rank: float = np.inf  # a model with more coefficients is never chosen
     # The part of the penalty that a score pays, where it is given a loss other than the RSS.
     penalty_share: float = 1.0
+
+    @property
+    def figure(self) -> str:
+        """The attribute of a `Fit` that holds its value."""
+        return self.name
 
     def charges_every_term(self, largest: int) -> bool:
         """Up to this size. Past half of the candidates, EBIC charges less for each term more."""
@@ -80,15 +86,51 @@ class Criterion:
                 factor = np.exp(self._penalty(rank, size) * (share / self.rows))
         return factor * barred, 0.0
 
-    def _penalty(self, rank: Numbers, size: Numbers) -> Numbers:
+    def _penalty(self, rank: Numbers, size: Numbers, scales: int = 1) -> Numbers:
+        """`scales` counts the variances that are estimated beside the coefficients."""
         rows, rank = self.rows, np.asarray(rank)
         penalty = rank * (2.0 if self.name in ("aic", "aicc") else np.log(rows))
         if self.name.startswith("ebic"):
             subsets = gammaln(self.terms + 1) - gammaln(size + 1) - gammaln(self.terms - size + 1)
             penalty = penalty + 2 * np.maximum(subsets, 0.0)
-        freedom = rows - rank - 2 * (self.name in ("aicc", "ebicc"))
+        freedom = rows - rank - {"aicc": 1 + scales, "ebicc": 2}.get(self.name, scales - 1)
         if self.name == "aicc":
-            penalty = penalty + 2 * (rank + 1) * (rank + 2) / np.maximum(freedom, 1)
+            penalty = penalty + 2 * (rank + scales) * (rank + scales + 1) / np.maximum(freedom, 1)
         if self.name == "ebicc":
             penalty = penalty * rows / np.maximum(freedom, 1)
         return np.where(freedom > 0, penalty, np.inf)
+
+
+@dataclass(frozen=True)
+class DevianceCriterion(Criterion):
+    """For a family whose variance follows from its mean. `rss` stands for the deviance.
+
+    The score is the deviance plus `dispersion` times the penalty. No logarithm is taken, so a
+    deviance of 0 is charged for its coefficients like any other.
+    """
+
+    dispersion: float = 1.0
+    constant: float = 0.0  # −2 ln(likelihood) of the saturated model
+
+    @property
+    def figure(self) -> str:
+        return "q" * (self.dispersion != 1) + self.name
+
+    def value(self, rss: Numbers, rank: Numbers, size: Numbers) -> Numbers:
+        return self.value_of_score(rss) + self._penalty(rank, size, scales=0)
+
+    def value_of_score(self, score: Numbers) -> Numbers:
+        return (score + self.constant) / self.dispersion
+
+    def score(self, rss: Numbers, rank: Numbers, size: Numbers) -> Numbers:
+        return np.maximum(rss, self.exact_rss) + self.charge(rank, size)
+
+    def tying_rss(self, score: Numbers, rank: Numbers, size: Numbers) -> Numbers:
+        with np.errstate(invalid="ignore"):
+            deviance = score - self.charge(rank, size)
+        return np.where(deviance >= 0, np.maximum(deviance, self.exact_rss), -1.0)
+
+    def charge(self, rank: Numbers, size: Numbers) -> Numbers:
+        """What the score adds to the deviance; infinite for a model that cannot be chosen."""
+        charge = self.dispersion * self.penalty_share * self._penalty(rank, size, scales=0)
+        return np.where(np.asarray(rank) <= self.most_rank, charge, np.inf)

@@ -24,12 +24,14 @@ class Loss(ABC):
     name: ClassVar[str]
     label: ClassVar[str]  # for the value that it sums to, when nothing is added to it
     criteria: ClassVar[tuple[str, ...]] = CRITERIA  # those that can choose under it
+    family: ClassVar[str] = "gaussian"
+    link_name: ClassVar[str] = "identity"
     takes_ridge: ClassVar[bool] = False
     power: ClassVar[float] = 1.0  # −2 ln(likelihood) is n × power × ln(loss), up to a constant
 
     @abstractmethod
-    def errors(self, residuals: Floats) -> Floats:
-        """Each row's loss."""
+    def errors(self, y: Floats, predictor: Numbers = 0.0) -> Floats:
+        """Each row's loss at its linear predictor, before its weight."""
 
     @abstractmethod
     def fit(
@@ -39,7 +41,7 @@ class Loss(ABC):
 
     @abstractmethod
     def deviance(self, rss: Numbers, objective: Numbers, rows: int) -> Numbers:
-        """What stands for the RSS in AIC and its kin; `rss` is the least-squares refit's."""
+        """What stands for the RSS in AIC and its kin; `rss` is the plain refit's deviance."""
 
     @abstractmethod
     def highest_loss(self, rss: float, data: Observations) -> float:
@@ -48,6 +50,14 @@ class Loss(ABC):
     @abstractmethod
     def check(self, data: Observations) -> None:
         """Refuse a response or weights that it cannot take."""
+
+    def mean(self, predictor: Floats) -> Floats:
+        """The prediction at this linear predictor."""
+        return predictor
+
+    def exact_loss(self, data: Observations) -> float:
+        """A fit with a loss this low is exact: what is left is rounding."""
+        return self.highest_loss(data.exact_rss, data)
 
     def highest_rss(self, loss: float, data: Observations) -> float:
         """Of coefficients with this loss. It lets bounds on the RSS serve other losses."""

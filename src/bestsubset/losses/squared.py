@@ -18,8 +18,8 @@ class SquaredLoss(Loss):
 
     name, label, takes_ridge = "squared", "rss", True
 
-    def errors(self, residuals: Floats) -> Floats:
-        return np.square(residuals)
+    def errors(self, y: Floats, predictor: Numbers = 0.0) -> Floats:
+        return np.square(y - predictor)
 
     def deviance(self, rss: Numbers, objective: Numbers, rows: int) -> Numbers:
         return rss

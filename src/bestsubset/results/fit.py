@@ -40,6 +40,7 @@ class Fit(Displayed):
     bound: float | None = None
     gap: float | None = None
     status: Status = "heuristic"
+    deviance: float  # of the plain refit; in the Gaussian family it is the RSS
     rss: float
     r2: float | None
     adj_r2: float | None

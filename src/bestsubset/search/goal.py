@@ -69,7 +69,7 @@ class Goal:
     """The `nbest` best models of each size or, given a criterion, over all these sizes at once."""
 
     sizes: tuple[int, ...]  # ascending
-    criterion: Criterion | None = None  # only for a least-squares objective
+    criterion: Criterion | None = None  # only for an objective that is the RSS or a deviance
     nbest: int = 1
     # Where terms differ in width: ranks each size's models, in place of their objective.
     weighing: Criterion | None = None

@@ -11,6 +11,10 @@ from bestsubset.linalg.compression import compress
 from bestsubset.linalg.least_squares import Estimate, LeastSquares, fit_compressed
 from bestsubset.linalg.observations import Ints, Observations
 from bestsubset.linalg.standard_form import StandardForm
+from bestsubset.losses import MAXIMUM_LIKELIHOOD
+from bestsubset.losses.criteria import Criterion, DevianceCriterion
+from bestsubset.losses.family import Family
+from bestsubset.losses.newton import FamilyEstimate
 from bestsubset.losses.objective import Objective
 from bestsubset.losses.squared import LEAST_SQUARES, SQUARED
 from bestsubset.rules.linear_rules import LinearRules
@@ -18,6 +22,7 @@ from bestsubset.rules.linear_rules import LinearRules
 Support = tuple[int, ...]  # the selected terms, ascending
 _WIDE_FULL_FIT = 3e6  # rows² × columns, up to which a wide model with all terms is fitted
 _LEAST_SQUARES = Objective(SQUARED)
+_ROUNDING = 1e-9
 OPTIMAL_GAP = 1e-6  # a model is optimal when proved to this relative gap
 TIE = 1e-10  # among models this close the smaller wins, then the earlier columns
 
@@ -60,11 +65,63 @@ class Problem:
     @cached_property
     def exact_objective(self) -> float:
         """Objectives up to this are exact fits, and tie with each other."""
-        return self.objective.loss.highest_loss(self.data.exact_rss, self.data)
+        return self.objective.loss.exact_loss(self.data)
 
     @cached_property
     def is_least_squares(self) -> bool:
         return LEAST_SQUARES.holds(self.objective)
+
+    @cached_property
+    def is_maximum_likelihood(self) -> bool:
+        """Whether the objective is the RSS or the deviance itself, which criteria read."""
+        return MAXIMUM_LIKELIHOOD.holds(self.objective)
+
+    @property
+    def family(self) -> Family | None:
+        """The loss, if it is a deviance. Nothing known of the RSS then bounds it."""
+        loss = self.objective.loss
+        return loss if isinstance(loss, Family) else None
+
+    @cached_property
+    def full_likelihood(self) -> FamilyEstimate | None:
+        """A family's plain fit of all terms; None if it is saturated."""
+        if self.family is None or self.full is None or self.full.rank >= self.data.rows:
+            return None
+        return self.maximum_likelihood(tuple(range(self.terms)))
+
+    @cached_property
+    def lowest_deviance(self) -> float:
+        """No model's plain refit has a lower RSS or, in a family, a lower deviance."""
+        if not self.is_full_rank:
+            return 0.0
+        full = self.full_likelihood or self.full
+        return full.objective * (1 - _ROUNDING) if full else 0.0
+
+    @property
+    def lowest_objective(self) -> float:
+        lowest = self.lowest_deviance
+        return lowest if self.family else self.objective.loss.lowest_loss(lowest, self.data)
+
+    def criterion(
+        self, name: str, rows: int, variance: float | None = None, dispersion: float = 1.0
+    ) -> Criterion:
+        """`rows` is its n. The variance is for Cp, and the dispersion for a family."""
+        data = self.data
+        if self.family is None:
+            total = max(data.total, data.exact_rss)
+            return Criterion(
+                name, rows, self.terms, total, data.exact_rss, data.intercept, variance
+            )
+        null, constant = self._deviance_scale
+        shared = (name, rows, self.terms, null, self.exact_objective, data.intercept)
+        return DevianceCriterion(*shared, dispersion=dispersion, constant=constant)
+
+    @cached_property
+    def _deviance_scale(self) -> tuple[float, float]:
+        """The deviance with no terms, and what −2 ln(likelihood) adds to every deviance."""
+        assert self.family is not None
+        saturated = self.family.saturated_log_likelihood(self.data)
+        return self.maximum_likelihood(()).objective, -2 * saturated
 
     @cached_property
     def full(self) -> LeastSquares | None:
@@ -99,6 +156,15 @@ class Problem:
         columns = self.columns(support)
         compressed = self.standard.compressed or compress(self.data, columns)
         return self.objective.fit(compressed, columns, self.owners[columns])
+
+    def maximum_likelihood(self, support: Support) -> FamilyEstimate:
+        """A model's fit in its family, without ridge or limits."""
+        assert self.family is not None
+        columns = self.columns(support)
+        compressed = self.standard.compressed or compress(self.data, columns)
+        fit = self.family.fit(compressed, columns, self.owners[columns], Objective(self.family))
+        assert fit is not None
+        return fit
 
     def evaluate(self, support: Support) -> Evaluation:
         fit = self.least_squares(support)

@@ -101,7 +101,7 @@ class _Selection:
         self.verifier, self.problem, self.question = verifier, verifier.problem, question
         self.plan = plan = make_plan(verifier, question)
         self.criterion = plan.scoring(verifier)
-        direct = self.criterion if self.problem.is_least_squares else None
+        direct = self.criterion if self.problem.is_maximum_likelihood else None
         goal = Goal(plan.sizes, direct, question.nbest)
         self.options = dispatch.resolve(self.problem, options)
         started += load_solver(self.options, deadline, callbacks.notify)
@@ -131,7 +131,7 @@ class _Selection:
         if best is None:
             raise self._why_no_model(path)
         by_size = self.criterion is None
-        value = best.objective if by_size else getattr(best, str(self.plan.criterion))
+        value = getattr(best, self.criterion.figure) if self.criterion else best.objective
         self.trace.finish(best.size if by_size else None, value, best.bound or 0, best.gap or 0)
         verifier = self.verifier
         return Result(
@@ -220,7 +220,8 @@ class _Selection:
         began, deadline = time.monotonic(), self.deadline
         if searcher is not self.searcher:
             deadline = deadline.share(_SHARE_FOR_BEST)
-        deviance = self.problem.objective.loss.deviance(searcher.lowest_rss, 0.0, criterion.rows)
+        loss = self.problem.objective.loss
+        deviance = loss.deviance(self.problem.lowest_deviance, 0.0, criterion.rows)
         lowest = searcher.lowest_scores(criterion, deviance, sizes)
         done, end = 0, len(sizes) if self.plan.whole_path else self._promising_sizes(criterion)
         while True:

@@ -73,7 +73,7 @@ class Certifier(Searcher):
         """On the score of the best model of a size that is still open."""
         bound = self.by_size[size]
         # A weighed bound has paid the charge for coefficients already.
-        weighed, rss = self.goal.weighing is not None, self.lowest_rss
+        weighed, rss = self.goal.weighing is not None, self.problem.lowest_deviance
         deviances = [self._loss.deviance(rss, each, criterion.rows) for each in (0.0, bound.value)]
         score = float(self.lowest_scores(criterion, deviances[not weighed], [size])[0])
         return replace(bound, value=max(score, deviances[1]))
@@ -93,7 +93,7 @@ class Certifier(Searcher):
         return replace(fit, bound=value, gap=gap, status=self._status(gap, bound))
 
     def _scored(self, fit: Fit, criterion: Criterion, bound: Bound) -> Fit:
-        score, value = self._score(fit, criterion), getattr(fit, criterion.name)
+        score, value = self._score(fit, criterion), getattr(fit, criterion.figure)
         status = self._status(1 - bound.value / score, bound)
         if bound.value >= score or (status == "optimal" and score <= criterion.exact_rss):
             return replace(fit, bound=value, gap=0.0, status=status, top=None)
@@ -102,7 +102,7 @@ class Certifier(Searcher):
         return replace(fit, bound=limit, gap=abs(value - limit), status=status, top=None)
 
     def _score(self, fit: Fit, criterion: Criterion) -> float:
-        deviance = self._loss.deviance(fit.rss, fit.objective, criterion.rows)
+        deviance = self._loss.deviance(fit.deviance, fit.objective, criterion.rows)
         return float(criterion.score(deviance, fit.rank, fit.size))
 
     def _status(self, gap: float, bound: Bound) -> Status:

@@ -62,6 +62,25 @@ class Question:
     def loss_function(self) -> Loss:
         return LOSSES[self.loss]
 
+    def loss_for(self, candidates: CandidateSet) -> Loss:
+        """That of the candidates' family, unless the question names another."""
+        loss = candidates.loss
+        if self.loss_function.family == loss.family:
+            return self.loss_function
+        if self.loss != Question.loss:
+            raise InputError(
+                "`loss={!r}` cannot go with the {} family, which is fitted by its deviance.",
+                *(self.loss, loss.family),
+            )
+        if self.criterion not in (None, "cv", *loss.criteria):
+            raise InputError(
+                f"{self.criterion} is a criterion for least squares. "
+                f"With the {loss.family} family use {', '.join(loss.criteria)} or cv."
+            )
+        if self.variance is not None:
+            raise InputError("`variance` is for Cp. The {} family takes `dispersion`.", loss.family)
+        return loss
+
     def _check_criterion(self) -> None:
         validates = check_switch("one_se", self.one_se) or self.cv is not None
         if self.criterion is None and validates:
@@ -144,7 +163,7 @@ def coded_for(candidates: CandidateSet, question: Question) -> CandidateSet:
 
 def make_problem(candidates: CandidateSet, question: Question) -> Problem:
     objective = Objective(
-        loss=question.loss_function,
+        loss=question.loss_for(candidates),
         ridge=question.ridge,
         bounds=_coefficient_bounds(candidates, question.bounds),
         constraints=_coefficient_rules(candidates, question.constraints),

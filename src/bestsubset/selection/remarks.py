@@ -6,7 +6,7 @@ from typing import Any
 
 from bestsubset.design.candidate_set import CandidateSet
 from bestsubset.errors import Message, joined, keyword
-from bestsubset.losses import SQUARED
+from bestsubset.losses import FAMILIES, SQUARED
 from bestsubset.results import Fit
 from bestsubset.search.interface import SolverOptions
 from bestsubset.search.problem import Problem
@@ -19,7 +19,7 @@ def objective_name(problem: Problem) -> str:
     objective = problem.objective
     if objective.ridge:
         return "ridge"
-    bounded = objective.loss == SQUARED and objective.limits_coefficients
+    bounded = objective.loss in FAMILIES.values() and objective.limits_coefficients
     return "bounded" if bounded else objective.loss.label
 
 
@@ -40,9 +40,10 @@ def choice_notes(plan: Plan, problem: Problem, best: Fit, path: Sequence[Fit]) -
         notes.append("The fit is exact, so the smallest exact model is chosen.")
     elif best.size == plan.cap:
         notes.append(f"The best model is at the cap of {plan.cap} terms: a larger one may win.")
-    if not problem.is_least_squares:
+    if not problem.is_maximum_likelihood:
         loss = problem.objective.loss
         basis = "least-squares refit" if loss == SQUARED else f"{loss.name} loss"
+        basis = "maximum-likelihood refit" if problem.family else basis
         notes.append(
             f"The criterion chose among one model of each size, by its {basis}, and not among "
             "all models."
@@ -85,8 +86,8 @@ def keywords_used(
         for entry in fields(group):
             value = getattr(group, entry.name)
             default = entry.default if entry.default_factory is MISSING else entry.default_factory()
-            if entry.name == "weights" and not isinstance(value, str | None):
-                used["weights"] = "(a vector)"
+            if entry.name in ("weights", "offset") and not isinstance(value, str | None):
+                used[entry.name] = "(a vector)"
             elif type(value) is not type(default) or value != default:
                 used[entry.name] = value
     return {**used, "seed": options.seed}

@@ -19,7 +19,6 @@ from bestsubset.search.interface import Bound, Outcome, Search, SolverOptions
 from bestsubset.search.problem import OPTIMAL_GAP, TIE, Problem
 from bestsubset.solvers import dispatch
 
-_ROUNDING = 1e-9
 _SECONDS_PER_CUBED_COLUMN = 2e-10  # to fit the model of all terms, and to verify it
 _MOST_POINTS = 400
 
@@ -33,10 +32,7 @@ class Searcher:
         self.nodes = 0
         self.formulation: str | None = None
         self.obstacle: str | None = None
-        full = problem.full if problem.is_full_rank else None
-        self.lowest_rss = full.rss * (1 - _ROUNDING) if full else 0.0
-        floor = problem.objective.loss.lowest_loss(self.lowest_rss, problem.data)
-        self.by_size = dict.fromkeys(goal.sizes, Bound(floor, Stop.NOT_TRIED))
+        self.by_size = dict.fromkeys(goal.sizes, Bound(problem.lowest_objective, Stop.NOT_TRIED))
         self._by_criterion = Bound(0.0, Stop.NOT_TRIED)
         self._finished: set[int] = set()
         self._claims: list[tuple[Ranking, float]] = []
@@ -182,7 +178,7 @@ def weighing_for(problem: Problem, criterion: Criterion | None = None) -> Criter
     if problem.widths[forced].sum() + data.intercept + 3 >= data.rows:
         return None  # no criterion is defined
     if criterion is None:
-        criterion = Criterion("aicc", data.rows, problem.terms, data.total, 0.0, data.intercept)
+        criterion = problem.criterion("aicc", data.rows)
     # Ridge leaves each coefficient only a share of a degree of freedom.
     share = 1 / (problem.objective.loss.power * (1 + problem.objective.ridge))
     return replace(criterion, exact_rss=problem.exact_objective, penalty_share=share)

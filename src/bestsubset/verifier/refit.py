@@ -17,6 +17,7 @@ from bestsubset.linalg.least_squares import (
 from bestsubset.linalg.observations import Floats, Ints
 from bestsubset.losses import SQUARED
 from bestsubset.losses.criteria import CRITERIA, Criterion
+from bestsubset.losses.objective import Objective
 from bestsubset.results import INTERCEPT, Fit
 from bestsubset.results.records import Record
 from bestsubset.search.problem import OPTIMAL_GAP, Problem, Support
@@ -39,7 +40,11 @@ class Verifier:
         self.candidates = candidates
         self.data = candidates.data
         self.problem = problem or Problem(
-            candidates.data, candidates.starts, candidates.linear_rules, candidates.terms
+            candidates.data,
+            candidates.starts,
+            candidates.linear_rules,
+            candidates.terms,
+            Objective(candidates.loss),
         )
         self._given_variance = variance
         self.rows = sample_size or self.data.rows  # the n of the criteria
@@ -60,18 +65,14 @@ class Verifier:
         return max(self.full.rss, self.data.exact_rss) / (self.rows - self.full.rank)
 
     def criterion(self, name: str) -> Criterion:
-        data, terms = self.data, self.problem.terms
-        total = max(data.total, data.exact_rss)
-        return Criterion(
-            name, self.rows, terms, total, data.exact_rss, data.intercept, self.variance
-        )
+        return self.problem.criterion(name, self.rows, self.variance)
 
     def fits(self, supports: Sequence[Support]) -> list[Fit]:
         """The refit of each model, in order, with nothing claimed about optimality."""
         entries = [entry for group in self._groups(supports) for entry in self._entries(*group)]
         rss, objective, rank, size = (
             np.array([entry[key] for entry in entries])
-            for key in ("rss", "objective", "rank", "size")
+            for key in ("deviance", "objective", "rank", "size")
         )
         for name, values in self.figures(rss, objective, rank, size).items():
             for entry, value in zip(entries, values.tolist(), strict=True):
@@ -80,8 +81,11 @@ class Verifier:
 
     def figures(self, rss: Floats, objective: Floats, rank: Ints, size: Ints) -> dict[str, Floats]:
         """R² and every criterion, for many models at once; not finite where undefined."""
-        figures = {"r2": 1 - rss / (self.data.total or np.nan)}
         loss = self.problem.objective.loss
+        if self.problem.family:
+            figures = dict.fromkeys(("r2", *CRITERIA), np.full(len(rss), np.nan))
+            return figures | {n: self.criterion(n).value(rss, rank, size) for n in loss.criteria}
+        figures = {"r2": 1 - rss / (self.data.total or np.nan)}
         deviance = loss.deviance(rss, objective, self.rows)
         for name in CRITERIA:
             fit = deviance if name in loss.criteria else rss  # the others describe the refit
@@ -103,6 +107,8 @@ class Verifier:
 
     def _rounding_cost(self, fit: Fit) -> float:
         """The most that storing the slopes as doubles adds to the loss."""
+        if self.problem.family:
+            return 0.0
         slopes = np.abs(list(fit.coefficients.values()))[self.data.intercept :]
         moved = float(np.spacing(slopes) @ compress(self.data, fit.columns).lengths)
         return self.problem.objective.loss.highest_loss(moved**2, self.data)
@@ -139,6 +145,7 @@ class Verifier:
                 "terms": [problem.names[term] for term in support],
                 "coefficients": self._named(equation),
                 "objective": rss,
+                "deviance": rss,
                 "rss": rss,
                 "rank": fit.rank,
                 "exact": rss <= self.data.exact_rss,
@@ -147,7 +154,14 @@ class Verifier:
             }
             for support, fit, equation, rss in zip(members, fits, equations, squares, strict=True)
         ]
-        if not problem.is_least_squares:
+        if problem.family:
+            for entry in entries:
+                estimate = problem.penalised(entry["support"])
+                entry["coefficients"] = self._named(_equation(entry["columns"], estimate))
+                entry["objective"] = estimate.objective
+                entry["deviance"] = problem.maximum_likelihood(entry["support"]).objective
+                entry["exact"] = entry["deviance"] <= problem.exact_objective
+        elif not problem.is_least_squares:
             self._apply_objective(compressed, entries)
         return entries
 

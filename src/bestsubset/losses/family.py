@@ -1,0 +1,89 @@
+"""A generalised linear model with its canonical link. The loss is the deviance."""
+
+import math
+from abc import abstractmethod
+from typing import TYPE_CHECKING, ClassVar
+
+import numpy as np
+
+from bestsubset.linalg.compression import Compressed
+from bestsubset.linalg.observations import Floats, Ints, Observations
+from bestsubset.losses.criteria import LIKELIHOOD_CRITERIA, Numbers
+from bestsubset.losses.objective import Loss, Objective
+
+if TYPE_CHECKING:
+    from bestsubset.losses.newton import FamilyEstimate
+
+_EXACT = 1e-13  # of the total of the trials and the responses
+
+
+class Family(Loss):
+    """With b the cumulant and b* its conjugate, a row's deviance is 2 [b(η) − yη + b*(y)].
+
+    The mean is b′(η) and the variance b″(η) (McCullagh and Nelder 1989, chapter 2).
+    """
+
+    label, criteria, takes_ridge = "deviance", LIKELIHOOD_CRITERIA, True
+    highest_mean: ClassVar[float]  # the lowest is 0
+    ratio: ClassVar[str]  # what exp(coefficient) is called
+
+    @abstractmethod
+    def link(self, mean: Floats) -> Floats:
+        """The linear predictor that gives this mean."""
+
+    @abstractmethod
+    def variance(self, predictor: Floats) -> Floats:
+        """Of a response of weight 1, at this linear predictor."""
+
+    @abstractmethod
+    def skewness(self, predictor: Floats) -> Floats:
+        """b‴ / b″: the rate at which the log of the variance grows with the linear predictor."""
+
+    @abstractmethod
+    def cumulant(self, predictor: Floats) -> Floats:
+        """b(η)."""
+
+    @abstractmethod
+    def conjugate(self, mean: Floats) -> Floats:
+        """b*(q), the largest qη − b(η)."""
+
+    @abstractmethod
+    def starting_mean(self, data: Observations) -> Floats:
+        """Near each response, but with a finite link."""
+
+    @abstractmethod
+    def saturated_log_likelihood(self, data: Observations) -> float:
+        """A model's log-likelihood is this, less half of its deviance."""
+
+    def residuals(self, y: Floats, predictor: Floats) -> Floats:
+        return y - self.mean(predictor)
+
+    def pulls(self, y: Floats) -> Floats:
+        """+1 or −1 where a row's deviance goes to 0 as η goes to that infinity; otherwise 0."""
+        return (y == self.highest_mean) - (y == 0).astype(float)
+
+    def dual_bound(self, data: Observations, means: Floats) -> float:
+        """Under the deviance of every model whose columns X have X′ weights (y − means) = 0."""
+        if means.min() < 0 or means.max() > self.highest_mean:
+            return 0.0
+        gaps = self.conjugate(data.y) - self.conjugate(means) - (data.y - means) * data.row_offsets
+        return 2 * float(data.row_weights @ gaps)
+
+    def fit(
+        self, compressed: Compressed, columns: Ints, owners: Ints, objective: Objective
+    ) -> "FamilyEstimate | None":
+        from bestsubset.losses.newton import fit_family
+
+        return fit_family(self, compressed, columns, owners, objective)
+
+    def deviance(self, rss: Numbers, objective: Numbers, rows: int) -> Numbers:
+        return rss
+
+    def highest_loss(self, rss: float, data: Observations) -> float:
+        return math.inf
+
+    def exact_loss(self, data: Observations) -> float:
+        return _EXACT * float(data.row_weights @ (1 + np.abs(data.y)))
+
+    def check(self, data: Observations) -> None:
+        """A candidate set has checked its response, and can name the row at fault."""

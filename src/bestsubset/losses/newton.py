@@ -1,0 +1,198 @@
+"""A family's fit by Newton's method, with ridge or limits, down to the infimum of its deviance."""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+from scipy import linalg
+from scipy.linalg import lapack
+
+from bestsubset.errors import SolverError
+from bestsubset.linalg.compression import Compressed, triangle
+from bestsubset.linalg.least_squares import Estimate, independent_columns
+from bestsubset.linalg.observations import Flags, Floats, Ints
+from bestsubset.losses.family import Family
+from bestsubset.losses.objective import Objective, unit_rows
+from bestsubset.losses.separation import separate
+
+_CONVERGED = 1e-12  # what a step still promises, as a share of the objective
+_STALLED = 1e-7  # the same, where rounding keeps a step from gaining anything
+_MOST_STEPS = 1000
+_SMALLEST_PIVOT = 1e-5  # of the largest: under it, a Cholesky factor has lost too many digits
+_LEAST_DAMPING, _FIRST_DAMPING = 1e-12, 1e-3
+_FITTED_EXACTLY = 1e-6  # a row with this share of the deviance may be on its way to none
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class FamilyEstimate(Estimate):
+    """Under separation the objective is an infimum, and the coefficients only come close to it."""
+
+    separated_rows: Flags  # those that are fitted exactly in the limit
+    separated: Flags  # with no finite estimate: the intercept, if there is one, and the columns
+
+
+class Coordinates:
+    """A model's columns, centred and recombined: `design` @ point is the linear predictor.
+
+    The intercept comes first. The other columns are orthonormal, all together or, where ridge or
+    limits can tell aliased terms apart, within each term. Ridge is then a plain sum of squares.
+    """
+
+    def __init__(
+        self, compressed: Compressed, columns: Ints, owners: Ints, objective: Objective
+    ) -> None:
+        self.data = data = compressed.data
+        self.first = first = int(data.intercept)
+        places = np.searchsorted(compressed.columns, columns)
+        lengths = compressed.reference_lengths[places]
+        by_term = bool(objective.ridge) or objective.limits_coefficients
+        cuts = np.flatnonzero(np.diff(owners)) + 1 if by_term else owners[:0]
+        blocks, live = [], [np.ones(first, bool)]
+        for own in np.split(np.arange(len(columns)), cuts):
+            scaled = compressed.factor[:, places[own]] / lengths[own]
+            kept, _, inverse = independent_columns(scaled, np.zeros(len(scaled)))
+            # A constant column changes no fit, but can help to meet a constraint.
+            idle = objective.limits_coefficients and kept.tolist() == [False]
+            blocks.append(np.eye(1) if idle else np.eye(len(own))[:, kept] @ inverse)
+            live.append(np.full(blocks[-1].shape[1], not idle))
+        self.basis = linalg.block_diag(*blocks) / lengths[:, None]  # coefficients, from a point
+        self.origin, self.centre = compressed.origin[places], compressed.offsets[places]
+        self.height = (data.rows * data.mean_weight) ** -0.5  # of the intercept's column
+        self.design = np.full((data.rows, first + self.basis.shape[1]), self.height)
+        for rows in data.row_chunks(len(columns)):
+            centred = data.x[rows, columns] - self.origin - self.centre
+            self.design[rows, first:] = centred @ self.basis
+        self.design[:, ~np.concatenate(live)] = 0.0
+        self.ridge = objective.ridge * np.concatenate(live).astype(float)
+        self.ridge[:first] = 0.0
+        normals, levels = objective.inequalities(columns)
+        normals = np.hstack([np.zeros((len(levels), first)), normals @ self.basis])
+        self.normals, self.levels = unit_rows(normals, levels)
+
+    @property
+    def to_coefficients(self) -> Floats:
+        """The matrix that turns a point into the intercept, if any, and the coefficients."""
+        slopes = np.hstack([np.zeros((len(self.basis), self.first)), self.basis])
+        intercept = -(self.origin + self.centre) @ slopes
+        intercept[: self.first] = self.height
+        return np.vstack([intercept, slopes]) if self.first else slopes
+
+    def estimate(self, point: Floats, objective: float) -> Estimate:
+        coefficients = self.basis @ point[self.first :]
+        level = self.height * point[: self.first].sum() - self.centre @ coefficients
+        return Estimate(objective, coefficients, np.append(self.origin, 0.0), float(level))
+
+    def factor(self, weights: Floats, scores: Floats, point: Floats) -> tuple[Floats, Floats]:
+        """R and c, such that Newton's step from `point` minimises |c − R step|.
+
+        `weights` is each row's curvature, and `scores` the downward slope of its loss.
+        """
+        design, roots = self.design, np.sqrt(weights)
+        chunks = list(self.data.row_chunks(len(point)))
+        curvature = np.diag(self.ridge)
+        for rows in chunks:
+            weighted = design[rows] * roots[rows, None]
+            curvature += weighted.T @ weighted
+        factor, failed = lapack.dpotrf(curvature)
+        if not failed and factor.diagonal().min() > _SMALLEST_PIVOT * factor.diagonal().max():
+            slope = scores @ design - self.ridge * point
+            return factor, lapack.dtrtrs(factor, slope, trans=1)[0]
+        targets = np.divide(scores, roots, out=np.zeros(len(roots)), where=roots > 0)
+        factor = np.sqrt(self.ridge)[:, None] * np.column_stack([np.eye(len(point)), -point])
+        for rows in chunks:
+            weighted = np.column_stack([design[rows] * roots[rows, None], targets[rows]])
+            factor = triangle(np.vstack([factor, weighted]))
+        return factor[: len(point), :-1], factor[: len(point), -1]
+
+    def step(self, weights: Floats, scores: Floats, point: Floats) -> tuple[Floats, float] | None:
+        """Newton's step within the limits, and the gain that it promises; None if none is."""
+        if not len(point):
+            return point, 0.0
+        factor, target = self.factor(weights, scores, point)
+        pivots = np.abs(factor.diagonal())
+        if pivots.min() > _SMALLEST_PIVOT * pivots.max():
+            step = lapack.dtrtrs(factor, target)[0]
+        else:
+            step = np.linalg.lstsq(factor, target, rcond=1e-12)[0]
+        slack = self.levels - self.normals @ point
+        if (self.normals @ step < slack).any():
+            from bestsubset.linalg.linear_program import constrained_least_squares
+
+            size = np.abs(factor).max() or 1.0
+            # A point that has been stepped to meets the limits, but for rounding.
+            slack = np.minimum(slack, 0.0) if point.any() else slack
+            step = constrained_least_squares(factor / size, target / size, self.normals, slack)
+            if step is None:
+                return None
+        moved = factor @ step
+        return step, float(moved @ (2 * target - moved))
+
+
+def fit_family(
+    family: Family, compressed: Compressed, columns: Ints, owners: Ints, objective: Objective
+) -> FamilyEstimate | None:
+    """None if no coefficients meet the limits."""
+    space, data = Coordinates(compressed, columns, owners, objective), compressed.data
+    point = _minimise(family, space)
+    if point is None:
+        return None
+    deviances = data.row_weights * family.errors(data.y, space.design @ point + data.row_offsets)
+    suspects = deviances < _FITTED_EXACTLY * (deviances.sum() + data.mean_weight)
+    pulls = family.pulls(data.y) * suspects
+    rows, directions = separate(space.design, pulls, space.normals, space.ridge > 0, point)
+    to_coefficients = space.to_coefficients
+    reach = np.linalg.norm(to_coefficients @ directions, axis=1)
+    value = float(deviances[~rows].sum() + space.ridge @ np.square(point))
+    estimate = vars(space.estimate(point, value))
+    estimate["coefficients"] = objective.within_bounds(columns, estimate["coefficients"])
+    separated = reach > 1e-7 * np.linalg.norm(to_coefficients, axis=1)
+    return FamilyEstimate(**estimate, separated_rows=rows, separated=separated)
+
+
+def first_point(family: Family, space: Coordinates) -> Floats | None:
+    """The weighted least-squares fit to the link of the responses, within the limits."""
+    data = space.data
+    predictor = family.link(family.starting_mean(data))
+    weights = data.row_weights * family.variance(predictor)
+    scores = weights * (predictor - data.row_offsets)
+    step = space.step(weights, scores, np.zeros(space.design.shape[1]))
+    return None if step is None else step[0]
+
+
+def _minimise(family: Family, space: Coordinates) -> Floats | None:
+    data, point = space.data, first_point(family, space)
+    if point is None:
+        return None
+
+    def evaluated(point: Floats) -> tuple[Floats, float]:
+        predictor = space.design @ point + data.row_offsets
+        deviance = data.row_weights @ family.errors(data.y, predictor)
+        return predictor, float(deviance + space.ridge @ np.square(point))
+
+    predictor, value = evaluated(point)
+    exact, damping = family.exact_loss(data), _FIRST_DAMPING
+    for _ in range(_MOST_STEPS if math.isfinite(value) else 0):
+        residuals = family.residuals(data.y, predictor)
+        # Far from its response a row's loss is almost straight, and would invite a huge step.
+        curvatures = np.maximum(family.variance(predictor), damping * np.abs(residuals))
+        found = space.step(data.row_weights * curvatures, data.row_weights * residuals, point)
+        assert found is not None
+        (step, gain), share = found, 1.0
+        done = gain <= _CONVERGED * value + exact / 100
+        if done and damping < _STALLED:
+            # The last step gains less than rounding shows, but doubles the coefficients' digits.
+            return point + step if evaluated(point + step)[1] <= value + 100 * abs(gain) else point
+        while share > 1e-15:
+            trial = evaluated(point + share * step)
+            if trial[1] <= value - 1e-4 * share * gain:
+                point, (predictor, value) = point + share * step, trial
+                break
+            share = 0.0 if done else share / 4
+        if share <= 1e-15 and not done and gain <= _STALLED * value + exact:
+            return point
+        eased = _LEAST_DAMPING if done else max(damping / 30, _LEAST_DAMPING)
+        damping = eased if share == 1 or done else min(max(damping / share, 1e-6), 0.1)
+    raise SolverError(
+        f"A {family.name} fit did not converge. Look for extreme values in the offset or the "
+        "bounds: both are on the scale of the linear predictor."
+    )

@@ -1,0 +1,50 @@
+"""Poisson regression: counts, with the log link."""
+
+import math
+
+import numpy as np
+from scipy.special import gammaln, xlogy
+
+from bestsubset.linalg.observations import Floats, Observations
+from bestsubset.losses.criteria import Numbers
+from bestsubset.losses.family import Family
+
+
+class PoissonLoss(Family):
+    name = family = "poisson"
+    link_name, ratio, highest_mean = "log", "rate ratio", math.inf
+
+    def link(self, mean: Floats) -> Floats:
+        return np.log(mean)
+
+    def mean(self, predictor: Floats) -> Floats:
+        with np.errstate(over="ignore"):
+            return np.exp(predictor)
+
+    def variance(self, predictor: Floats) -> Floats:
+        return self.mean(predictor)
+
+    def skewness(self, predictor: Floats) -> Floats:
+        return np.ones_like(predictor)
+
+    def cumulant(self, predictor: Floats) -> Floats:
+        return self.mean(predictor)
+
+    def conjugate(self, mean: Floats) -> Floats:
+        return xlogy(mean, mean) - mean
+
+    def errors(self, y: Floats, predictor: Numbers = 0.0) -> Floats:
+        # In terms of ln(mean / y), large counts lose no digits.
+        counted = y > 0
+        excess = predictor - np.log(np.where(counted, y, 1.0))
+        with np.errstate(over="ignore", invalid="ignore"):
+            return 2 * np.where(counted, y * (np.expm1(excess) - excess), np.exp(excess))
+
+    def starting_mean(self, data: Observations) -> Floats:
+        return data.y + 0.1 * min(float(data.mean(data.y)) or 1.0, 1.0)
+
+    def saturated_log_likelihood(self, data: Observations) -> float:
+        return float(data.row_weights @ (self.conjugate(data.y) - gammaln(data.y + 1)))
+
+
+POISSON = PoissonLoss()
