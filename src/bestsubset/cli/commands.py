@@ -54,7 +54,7 @@ class _InOrder(click.Group):
 )
 @click.version_option(package_name="bestsubset")
 def command() -> None:
-    """Find the best subset of terms for a linear regression, and prove that it is the best.
+    """Find the best subset of terms for a linear, logistic or Poisson regression, and prove it.
 
     \b
       bestsubset demo
@@ -159,10 +159,10 @@ def candidates(keywords: Keywords, outputs: Outputs) -> None:
     question(
         "--against",
         "A,B",
-        "The terms of a smaller, nested model, for an F test.",
+        "The terms of a smaller, nested model, to test against.",
         type=flags.NAMES,
     ),
-    *(flags.LEVEL, flags.VARIANCE),
+    *(flags.LEVEL, *flags.SCALES),
     *flags.PROBLEM,
     *(*flags.PRINTED, flags.SAVE),
 )
@@ -177,7 +177,7 @@ def verify(keywords: Keywords, outputs: Outputs) -> int:
 
 
 @subcommand(
-    *(flags.SIZE, flags.MAX_SIZE, flags.VARIANCE),
+    *(flags.SIZE, flags.MAX_SIZE, *flags.SCALES),
     *flags.CANDIDATES,
     *(*flags.PRINTED, flags.CSV),
 )
@@ -227,19 +227,27 @@ def export(keywords: Keywords, outputs: Outputs) -> None:
         tell("Warning: The coefficient box in this model is a guess, and may cut off the optimum.")
 
 
-@subcommand(click.Argument(["model"]), flags.FILE, *flags.READING, *flags.PRINTED, flags.CSV)
+@subcommand(
+    *(click.Argument(["model"]), flags.FILE),
+    question("--offset", "COLUMN", "The rows' offset, in place of the model's own."),
+    question("--scale", "NAME", "response (the default), or link for the linear predictor."),
+    *(*flags.READING, *flags.PRINTED, flags.CSV),
+)
 def predict(keywords: Keywords, outputs: Outputs) -> None:
     """Predict new rows with a saved model.
 
     MODEL is a file that --save wrote. FILE needs only the columns behind the model's terms. The
     output is CSV with one row for each row of FILE, in order, and NA where a value is missing.
+    A logistic model gives probabilities, and a Poisson model means.
     """
     with nothing_to_lose():
         import pandas as pd
 
-        model = bs.load(keywords["model"])
+        model = bs.load(keywords.pop("model"))
     table = take_table(keywords, levels=model.coding.text_levels)
-    values = pd.Series(model.predict(table), name=f"predicted {model.response}")
+    on_link = keywords.get("scale") == "link"
+    name = "linear predictor" if on_link else f"predicted {model.coding.mean_name}"
+    values = pd.Series(model.predict(table, **keywords), name=name)
 
     def show() -> None:
         if outputs.json:
@@ -262,7 +270,7 @@ def predict(keywords: Keywords, outputs: Outputs) -> None:
     question("--criterion", "NAME", f"{', '.join(flags.CRITERIA)}, cv, or p for p-values."),
     question("--alpha-enter", "P", "A term enters below this p-value.", type=float),
     question("--alpha-remove", "P", "A term leaves above this p-value.", type=float),
-    *(flags.LEVEL, flags.SIZE, flags.MAX_SIZE, flags.VARIANCE, flags.CV, flags.ONE_SE),
+    *(flags.LEVEL, flags.SIZE, flags.MAX_SIZE, *flags.SCALES, flags.CV, flags.ONE_SE),
     *flags.CANDIDATES,
     *(flags.SEED, *flags.PARALLEL),
     *(*flags.TABULATED, flags.SAVE),
@@ -290,7 +298,7 @@ def lasso(keywords: Keywords, outputs: Outputs) -> int:
     flags.CV,
     question("--inner-cv", "FOLDS", "For tuning, in each training set.", type=flags.NUMBER),
     question("--criterion", "NAME", "What tunes the size of a subset. Default: cv."),
-    *(flags.ONE_SE, flags.SIZE, flags.MAX_SIZE, flags.VARIANCE),
+    *(flags.ONE_SE, flags.SIZE, flags.MAX_SIZE, *flags.SCALES),
     *flags.PROBLEM,
     *(*flags.solving(10), *flags.PARALLEL),
     *flags.TABULATED,

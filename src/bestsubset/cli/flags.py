@@ -144,7 +144,14 @@ TERMS = (
         "Which main effects an interaction needs. Default: strong.",
         type=click.Choice(["strong", "weak", "none"]),
     ),
-    _terms("--weights", "COLUMN", "A column of precision weights."),
+    _terms(
+        "--family",
+        "",
+        "Default: binomial for a response of two text levels, otherwise gaussian.",
+        type=click.Choice(["gaussian", "binomial", "poisson"]),
+    ),
+    _terms("--offset", "COLUMN", "Added to the linear predictor; may be such as 'log(years)'."),
+    _terms("--weights", "COLUMN", "A column of precision weights, or of a proportion's trials."),
     _terms("--intercept/--no-intercept", "", "Default: an intercept."),
     _terms("--keep-codes", "", "Fit far-off values such as -999 as data."),
     _terms(
@@ -183,12 +190,19 @@ _CRITERION = question(
     f"{', '.join(CRITERIA)} or cv. Default: bic, or ebicc where bic would admit noise.",
 )
 VARIANCE = question("--variance", "S2", "The error variance for Cp.", type=float)
+DISPERSION = question(
+    "--dispersion",
+    "PHI",
+    "Divides the deviance in criteria and tests. Default: estimated if clearly above 1.",
+    type=float,
+)
+SCALES = (VARIANCE, DISPERSION)
 CV = question("--cv", "FOLDS", "A number of folds, or a share to hold out.", type=NUMBER)
 ONE_SE = question("--one-se", "", "Choose the smallest model within one standard error.")
 SAMPLE_SIZE = question("--sample-size", "N", "The criteria's n, if weights count rows.", type=int)
 NBEST = question("--nbest", "N", "Prove the top N models, not only the best.", type=int)
 LEVEL = question("--level", "P", "The confidence of the intervals. Default: 0.95.", type=float)
-QUESTION = (SIZE, MAX_SIZE, _CRITERION, VARIANCE, CV, ONE_SE)
+QUESTION = (SIZE, MAX_SIZE, _CRITERION, *SCALES, CV, ONE_SE)
 
 _objective = partial(Flag, "Objective")
 OBJECTIVE = (

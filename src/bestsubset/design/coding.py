@@ -18,7 +18,11 @@ from bestsubset.errors import InputError, listed, quoted
 from bestsubset.keywords import unknown
 from bestsubset.linalg.compensated import careful_dot
 from bestsubset.linalg.observations import Floats, Ints
+from bestsubset.losses import BINOMIAL, FAMILIES
 from bestsubset.tables.table import ReadOptions
+
+TRUTH = ("False", "True")  # the classes of a comparison
+_GENERALISED = ("family", "classes", "offset_name", "offset")
 
 
 @dataclass(frozen=True)
@@ -61,8 +65,15 @@ class Coding:
     @property
     def sources(self) -> list[str]:
         """The columns that new rows must have."""
-        recipes = map(self.recipe, self.terms)
+        recipes = [*map(self.recipe, self.terms), *filter(None, [self.offset])]
         return list(dict.fromkeys(n for r in recipes for n in r.sources))
+
+    @property
+    def mean_name(self) -> str:
+        """What a model predicts: the response, or the probability of its event."""
+        if self.classes and self.classes != TRUTH:
+            return f"P({self.response} = {self.classes[1]})"
+        return f"P({self.response})" if self.family == BINOMIAL.family else self.response
 
     @cached_property
     def text_levels(self) -> dict[str, set[str]]:
@@ -92,25 +103,61 @@ class Coding:
         places = {name: self.places[name] for name in part.sources if name in self.places}
         return replace(part, places=places)
 
-    def combine(self, new_rows: Any, coefficients: Sequence[float] | Floats) -> Floats:
-        """The coded rows times the coefficients, without forming the columns of factors."""
+    def combine(
+        self, new_rows: Any, coefficients: Sequence[float] | Floats, offset: Any = None
+    ) -> Floats:
+        """The coded rows times the coefficients, and their offset, which may be given beside them.
+
+        The columns of factors are not formed.
+        """
         # A Series labelled by the columns' names is one row, as `table.iloc[0]` gives it.
         if isinstance(new_rows, pd.Series) and new_rows.index.isin(self.sources).any():
             new_rows = new_rows.to_dict()
         frame = Frame(new_rows, ReadOptions(levels=self.text_levels), every_row=True)
         values = np.asarray(coefficients, float)
-        block, columns, recipes, variables = self._read(frame)
-        total = careful_dot(block, values[columns])
+        coding = self if offset is None else replace(self, offset=None)
+        offsets = self._offsets(frame, offset)
+        block, columns, recipes, variables = coding._read(frame)
+        total = careful_dot(block, values[columns]) + offsets
         for term, recipe in recipes.items():
             shares = self.shares.get(recipe.factors)
             total += recipe.combine(values[self.span(term)], variables, frame.rows, shares)
         return total
 
+    def _offsets(self, frame: Frame, given: Any) -> Floats | float:
+        if self.offset_name is None:
+            if given is not None:
+                raise InputError.of("The model was fitted with no offset, so it takes no `offset`.")
+            return 0.0
+        if given is not None:
+            named = isinstance(given, str)
+            series = (
+                frame.column(frame.spelt(given)) if named else frame.vector(given, "the offset")
+            )
+            return read_quantity(series, "the offset", [])
+        if self.offset is None:
+            raise InputError.of(
+                "The model's offset was given as a vector, so give that of the new rows as `offset`."
+            )
+        absent = [name for name in self.offset.sources if frame.spelt(name) not in frame.places]
+        if absent:
+            raise InputError(f"The new rows lack {listed(absent)}, which the offset needs.")
+        numbers = {
+            name: read_quantity(frame.column(frame.spelt(name)), f"column {quoted(name)}", [])
+            for name in self.offset.sources
+        }
+        return self.offset.product(Variables(numbers, {}), range(frame.rows))[:, 0]
+
+    @property
+    def is_linear_model(self) -> bool:
+        """Whether the coded rows times the coefficients are the predictions."""
+        return self.family == Coding.family and self.offset_name is None
+
     def to_dict(self) -> dict[str, Any]:
         """With lists for tuples, as JSON gives it back."""
         record = asdict(self)
         record["cells"] = [{"factors": key, "known": known} for key, known in self.cells.items()]
-        for name in ("shares", "family", "classes", "offset_name", "offset"):
+        for name in ("shares", *_GENERALISED * self.is_linear_model):
             del record[name]
         return json.loads(json.dumps(record))
 
@@ -129,6 +176,7 @@ class Coding:
                 bool(record["transformed_response"]),
                 {name: int(place) for name, place in record["places"].items()},
                 int(record["table_width"]),
+                **(_generalised(record) if "family" in record else {}),
             )
             if any(len(cell) != len(key) for key, known in cells.items() for cell in known):
                 raise ValueError("a cell does not fit its factors")
@@ -194,6 +242,20 @@ def _texts(record: Any) -> tuple[str, ...]:
     if not isinstance(record, list) or not all(isinstance(text, str) for text in record):
         raise TypeError("names must be text")
     return tuple(record)
+
+
+def _generalised(record: Any) -> dict[str, Any]:
+    family, classes, name, offset = (record[key] for key in _GENERALISED)
+    if family not in FAMILIES:
+        raise ValueError(f"{family!r} is not a family")
+    if len(_texts(classes)) not in (0, 2 * (family == BINOMIAL.family)):
+        raise ValueError("its classes do not fit its family")
+    if offset is not None:
+        offset = _recipe(offset, {})
+        if name is None or offset.width != 1:
+            raise ValueError("its offset is not one named column")
+    name = None if name is None else _texts([name])[0]
+    return dict(zip(_GENERALISED, (family, tuple(classes), name, offset), strict=True))
 
 
 def _recipe(record: Any, cells: Mapping[Factors, tuple[Cell, ...]]) -> Recipe:

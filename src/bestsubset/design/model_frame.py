@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
+from bestsubset.design.coding import TRUTH
 from bestsubset.design.columns import (
     COUNTER_NAME,
     MOST_LEVELS,
@@ -300,7 +301,7 @@ class ModelFrame:
         reads = inputs_of(part.expression)
         numbers = {read: self._read_input(read) for read in reads}
         if len(reads) == 1 and part.expression in (reads[0], ("-", 1.0, reads[0])):
-            self.classes = ("False", "True") if self._asked in (None, BINOMIAL) else ()
+            self.classes = TRUTH if self._asked in (None, BINOMIAL) else ()
         return part, numbers
 
     def _read_outcome(self, column: pd.Series, name: str, declared: bool = False) -> Floats:

@@ -32,6 +32,13 @@ class Estimate:
     def exact_intercept(self) -> Pair:
         return exact_dot(self.origin[:-1], -self.coefficients, self.origin[-1], self.level)
 
+    def linear_predictor(self, data: Observations, columns: Ints) -> Floats:
+        """On these rows, with their offset."""
+        values = data.row_offsets + (self.origin[-1] + self.level)
+        for rows in data.row_chunks(len(columns)):
+            values[rows] += shifted_dot(data.x[rows, columns], self.origin[:-1], self.coefficients)
+        return values
+
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class LeastSquares(Estimate):

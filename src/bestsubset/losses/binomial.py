@@ -11,6 +11,7 @@ from bestsubset.losses.family import Family
 class BinomialLoss(Family):
     name = family = "binomial"
     link_name, ratio, highest_mean = "logit", "odds ratio", 1.0
+    events_name = "cases of the rarer class"
 
     def link(self, mean: Floats) -> Floats:
         return logit(mean)
@@ -51,3 +52,16 @@ class BinomialLoss(Family):
 
 
 BINOMIAL = BinomialLoss()
+
+
+def roc_curve(y: Floats, weights: Floats, predictor: Floats) -> tuple[Floats, Floats]:
+    """The weight of non-events and of events at or above each value of the predictor, from 0."""
+    places = np.unique(-predictor, return_inverse=True)[1] + 1
+    return np.bincount(places, weights * (1 - y)).cumsum(), np.bincount(
+        places, weights * y
+    ).cumsum()
+
+
+def area_under(false: Floats, true: Floats) -> float:
+    """The weight of the pairs of an event and a non-event that are in order; a tie counts half."""
+    return float(np.trapezoid(true, false))

@@ -12,6 +12,11 @@ CRITERIA = (*LIKELIHOOD_CRITERIA, "cp", "adj_r2")
 Numbers = Any  # a number, or an array of them
 
 
+def figure_of(name: str, dispersion: float | None) -> str:
+    """A criterion's name once the deviance is divided by this dispersion: qaic for aic."""
+    return f"q{name}" if name in LIKELIHOOD_CRITERIA and dispersion not in (None, 1) else name
+
+
 @dataclass(frozen=True)
 class Criterion:
     """A criterion on one candidate set.
@@ -114,7 +119,7 @@ class DevianceCriterion(Criterion):
 
     @property
     def figure(self) -> str:
-        return "q" * (self.dispersion != 1) + self.name
+        return figure_of(self.name, self.dispersion)
 
     def value(self, rss: Numbers, rank: Numbers, size: Numbers) -> Numbers:
         return self.value_of_score(rss) + self._penalty(rank, size, scales=0)

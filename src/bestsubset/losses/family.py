@@ -24,8 +24,10 @@ class Family(Loss):
     """
 
     label, criteria, takes_ridge = "deviance", LIKELIHOOD_CRITERIA, True
+    fitting = "maximum-likelihood"
     highest_mean: ClassVar[float]  # the lowest is 0
     ratio: ClassVar[str]  # what exp(coefficient) is called
+    events_name: ClassVar[str]
 
     @abstractmethod
     def link(self, mean: Floats) -> Floats:
@@ -58,6 +60,11 @@ class Family(Loss):
     def residuals(self, y: Floats, predictor: Floats) -> Floats:
         return y - self.mean(predictor)
 
+    def events(self, data: Observations) -> float:
+        """The total count, or that of the rarer class. Few of them make many rows say little."""
+        mean = float(data.mean(data.y))
+        return min(mean, self.highest_mean - mean) * data.rows * data.mean_weight
+
     def pulls(self, y: Floats) -> Floats:
         """+1 or −1 where a row's deviance goes to 0 as η goes to that infinity; otherwise 0."""
         return (y == self.highest_mean) - (y == 0).astype(float)
@@ -78,6 +85,9 @@ class Family(Loss):
 
     def deviance(self, rss: Numbers, objective: Numbers, rows: int) -> Numbers:
         return rss
+
+    def log_likelihood(self, deviance: Floats, data: Observations) -> Floats:
+        return self.saturated_log_likelihood(data) - deviance / 2
 
     def highest_loss(self, rss: float, data: Observations) -> float:
         return math.inf

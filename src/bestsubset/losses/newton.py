@@ -104,6 +104,19 @@ class Coordinates:
             factor = triangle(np.vstack([factor, weighted]))
         return factor[: len(point), :-1], factor[: len(point), -1]
 
+    def inverse_factor(self, weights: Floats) -> Floats:
+        """U, with UU′ the inverse of the information. The columns must be orthonormal together."""
+        origin = np.zeros(self.design.shape[1])
+        if not len(origin):
+            return np.empty((0, 0))
+        factor = self.factor(np.maximum(weights, 1e-100), np.zeros(len(weights)), origin)[0]
+        return lapack.dtrtri(factor)[0]
+
+    def leverages(self, weights: Floats, inverse_factor: Floats) -> Floats:
+        chunks = self.data.row_chunks(len(inverse_factor))
+        squares = [np.square(self.design[rows] @ inverse_factor).sum(axis=1) for rows in chunks]
+        return weights * np.concatenate(squares)
+
     def step(self, weights: Floats, scores: Floats, point: Floats) -> tuple[Floats, float] | None:
         """Newton's step within the limits, and the gain that it promises; None if none is."""
         if not len(point):

@@ -26,6 +26,7 @@ class Loss(ABC):
     criteria: ClassVar[tuple[str, ...]] = CRITERIA  # those that can choose under it
     family: ClassVar[str] = "gaussian"
     link_name: ClassVar[str] = "identity"
+    fitting: ClassVar[str] = "least-squares"  # how the family's plain fit is made
     takes_ridge: ClassVar[bool] = False
     power: ClassVar[float] = 1.0  # −2 ln(likelihood) is n × power × ln(loss), up to a constant
 
@@ -54,6 +55,12 @@ class Loss(ABC):
     def mean(self, predictor: Floats) -> Floats:
         """The prediction at this linear predictor."""
         return predictor
+
+    def log_likelihood(self, deviance: Floats, data: Observations) -> Floats:
+        """Of the family's own fit with this deviance, as R's logLik gives it."""
+        variance = np.maximum(deviance, data.exact_rss) / data.rows
+        spread = 0.0 if data.weights is None else np.log(data.weights).sum()
+        return (spread - data.rows * (np.log(2 * math.pi * variance) + 1)) / 2
 
     def exact_loss(self, data: Observations) -> float:
         """A fit with a loss this low is exact: what is left is rounding."""

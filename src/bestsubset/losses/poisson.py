@@ -13,6 +13,7 @@ from bestsubset.losses.family import Family
 class PoissonLoss(Family):
     name = family = "poisson"
     link_name, ratio, highest_mean = "log", "rate ratio", math.inf
+    events_name = "events"
 
     def link(self, mean: Floats) -> Floats:
         return np.log(mean)

@@ -4,17 +4,24 @@ from collections.abc import Sequence
 
 from bestsubset.design.candidate_set import CandidateSet
 from bestsubset.errors import Message
+from bestsubset.losses import FAMILIES
+from bestsubset.losses.family import Family
 from bestsubset.report.document import Column, Document, Paragraph, Record, Section, table_of
-from bestsubset.report.models import figure_column, terms_of
+from bestsubset.report.models import LABELS, figure_column, fit_figures, terms_of
 from bestsubset.report.plain import counted, listed
 
 _MOST_NAMES = 30
 
 
+def subject(response: str, family: str) -> str:
+    loss = FAMILIES[family]
+    return f"{response} ({family}, {loss.link_name} link)" if isinstance(loss, Family) else response
+
+
 def headline(candidates: CandidateSet) -> str:
     dropped = f" ({candidates.rows_dropped:,} dropped)" if candidates.rows_dropped else ""
     terms = counted(len(candidates.terms), "candidate term")
-    return f"{candidates.response}: {terms}, {counted(candidates.data.rows, 'row')}{dropped}"
+    return f"{subject(candidates.response, candidates.family)}: {terms}, {counted(candidates.data.rows, 'row')}{dropped}"
 
 
 def describe_candidates(candidates: CandidateSet, record: Record) -> Document:
@@ -47,8 +54,11 @@ def statement(candidates: Record) -> Section:
     elif any(term["kind"] == "factor" for term in candidates["terms"]):
         coding.append("a factor is in or out whole")
     set_aside = [f"{name} (" + why + ")" for name, why in candidates["set_aside"].items()]
+    classes = candidates["classes"]
     facts = {
-        "Response": candidates["response"],
+        "Response": subject(candidates["response"], candidates["family"]),
+        "Event": classes and f"{classes[1]}, against {classes[0]}",
+        "Offset": candidates["offset"],
         "Formula": candidates["formula"],
         "Rows": f"{rows['used']:,} used, {rows['dropped']:,} dropped"
         + f" ({listed(causes, _MOST_NAMES)})" * bool(causes),
@@ -71,15 +81,15 @@ def statement(candidates: Record) -> Section:
 def describe_regressions(
     candidates: CandidateSet, models: Sequence[Record], count: int
 ) -> Document:
+    deviance, explained = fit_figures(candidates)
+    names = (deviance, explained, "adj_r2", "cp", "aic", "bic", "qaic", "qbic")
     table = table_of(
         Column("size", [str(model["size"]) for model in models]),
-        *(
-            figure_column(name, [model[name] for model in models])
-            for name in ("rss", "r2", "adj_r2", "cp", "aic", "bic")
-        ),
+        *(figure_column(name, [model.get(name) for model in models]) for name in names),
+        Column("separated", ["yes" * model.get("separated", 0) for model in models], words=True),
         Column("terms", [terms_of(model["terms"]) for model in models], words=True),
     )
-    summary = f"{counted(count, 'model')}, by size and then by RSS."
+    summary = f"{counted(count, 'model')}, by size and then by {LABELS[deviance]}."
     if len(models) < count:
         summary += " These are the best of each size: --output FILE writes them all."
     return Document(

@@ -5,12 +5,18 @@ from __future__ import annotations
 from collections.abc import Collection, Sequence
 from typing import TYPE_CHECKING
 
+from bestsubset.design.model_matrix import INTERCEPT
+from bestsubset.errors import capital
+from bestsubset.losses.criteria import LIKELIHOOD_CRITERIA, figure_of
+from bestsubset.losses.family import Family
 from bestsubset.report.document import Column, Document, Paragraph, Section, table_of
 from bestsubset.report.plain import aligned, counted, fixed, is_finite, listed, number, percent
 
 if TYPE_CHECKING:
+    from bestsubset.design.candidate_set import CandidateSet
+    from bestsubset.losses.objective import Loss
     from bestsubset.results.fit import Fit
-    from bestsubset.results.records import Tests
+    from bestsubset.results.records import JointTest, Tests
 
 LABELS = {
     "rss": "RSS",
@@ -27,7 +33,13 @@ LABELS = {
     "ridge": "penalised RSS",
     "bounded": "bounded RSS",
     "absolute": "absolute loss",
+    "deviance": "deviance",
+    "ridge_deviance": "penalised deviance",
+    "bounded_deviance": "bounded deviance",
+    "deviance_explained": "deviance explained",
 }
+LABELS |= {f"q{name}": f"Q{LABELS[name]}" for name in LIKELIHOOD_CRITERIA}
+_HEADINGS = {"adj_r2": "adj R²", "deviance_explained": "explained"}
 NO_TERMS = "(none)"
 AFTER_COMMAS = "(?<=,) "
 _LONGEST_EQUATION = 12  # coefficients
@@ -36,8 +48,14 @@ _MOST_FORCED = 12
 _LONGEST_LIST = 44  # characters of terms in a table's row
 
 
+def fit_figures(candidates: CandidateSet) -> tuple[str, str]:
+    """The names of a model's deviance, and of the share that it explains."""
+    in_family = isinstance(candidates.loss, Family)
+    return ("deviance", "deviance_explained") if in_family else ("rss", "r2")
+
+
 def figure(name: str, value: float | None) -> str:
-    if name in ("r2", "adj_r2"):
+    if name in ("r2", "adj_r2", "deviance_explained"):
         return fixed(value, 4)
     return number(value, 7) if name == "rss" else fixed(value, 2)
 
@@ -48,13 +66,17 @@ def p_value(value: float | None) -> str:
 
 def figure_column(name: str, values: Sequence[float | None]) -> Column:
     cells = aligned(values, 7) if name == "rss" else [figure(name, value) for value in values]
-    return Column("adj R²" if name == "adj_r2" else LABELS[name], cells)
+    return Column(_HEADINGS.get(name, LABELS[name]), cells)
 
 
-def figures(model: Fit, names: Sequence[str]) -> Paragraph:
+def figures(model: Fit, criteria: Sequence[str]) -> Paragraph:
+    """Those that apply to its family, and then these."""
+    deviance, explained = fit_figures(model.candidates)
+    names = (explained, "adj_r2", deviance, "cp", *criteria)
     known = {name: value for name in names if (value := getattr(model, name, None)) is not None}
     text = ", ".join(f"{LABELS[name]} {figure(name, value)}" for name, value in known.items())
-    refit = " (R² and RSS are of the least-squares refit)" * (model.least_squares is not None)
+    which = "R² and RSS are " * (model.r2 is not None)
+    refit = f" ({which}of the {model.candidates.loss.fitting} refit)" * (model.refit is not None)
     return Paragraph(text, f"Fit{refit}:", breaks=AFTER_COMMAS)
 
 
@@ -93,26 +115,35 @@ def equation(model: Fit) -> list[Paragraph]:
 
 def coefficient_section(model: Fit, forced: Collection[str] = ()) -> Section:
     """Many `forced` columns go last, since a long table is cut short."""
-    refit = model.least_squares or {}
+    refit, loss = model.refit or {}, model.candidates.loss
     names, digits = list(model.coefficients), model.digits
     if len(forced) > _MOST_FORCED:
         names.sort(key=set(forced).__contains__)
+    ratios = getattr(model, "ratios", {})
     table = table_of(
         Column("column", names, words=True),
-        Column("coefficient", [number(model.coefficients[name], digits) for name in names]),
-        Column("least squares", [number(refit.get(name), digits) for name in names]),
+        Column(
+            "Firth's estimate" if model.separated else "coefficient",
+            [number(model.coefficients[name], digits) for name in names],
+        ),
+        Column(ratio_name(loss), [number(ratios.get(name), 4) for name in names]),
+        Column(loss.fitting.replace("-", " "), [number(refit.get(name), digits) for name in names]),
     )
     return Section("Its coefficients", [table])
 
 
+def ratio_name(loss: Loss) -> str:
+    return loss.ratio if isinstance(loss, Family) else ""
+
+
 def beyond_the_equation(model: Fit, forced: Collection[str] = ()) -> list[Section]:
     """The table of coefficients, where the equation does not hold all of it."""
-    said = equation(model) and model.least_squares is None
+    said = equation(model) and model.refit is None and not getattr(model, "ratios", None)
     return [] if said else [coefficient_section(model, forced)]
 
 
-def test_sections(tests: Tests) -> list[Section]:
-    """t tests and intervals, then F tests: of the factors, the whole model and a nested one."""
+def test_sections(tests: Tests, loss: Loss) -> list[Section]:
+    """Each column's test and interval, then tests of terms, the whole model and a nested one."""
     rows = tests["coefficients"]
     level = f"{100 * tests['level']:.10g}%"
     estimates = table_of(
@@ -121,39 +152,60 @@ def test_sections(tests: Tests) -> list[Section]:
         Column("std error", [number(row["std_error"]) for row in rows]),
         Column(f"{level} low", [number(row["low"]) for row in rows]),
         Column(f"{level} high", [number(row["high"]) for row in rows]),
-        Column("t", [fixed(row["t"], 2) for row in rows]),
+        Column("t", [fixed(row.get("t"), 2) for row in rows]),
+        Column("z", [fixed(row.get("z"), 2) for row in rows]),
         Column("p", [p_value(row["p"]) for row in rows]),
     )
-    f_tests = [(test["name"], test) for test in tests["terms"] if test["df"] > 1]
+    slopes = [row for row in rows if "ratio" in row and row["name"] != INTERCEPT]
+    ratios = table_of(
+        Column("column", [row["name"] for row in slopes], words=True),
+        Column(ratio_name(loss), [number(row["ratio"], 4) for row in slopes]),
+        Column(f"{level} low", [number(row["ratio_low"], 4) for row in slopes]),
+        Column(f"{level} high", [number(row["ratio_high"], 4) for row in slopes]),
+    )
+    # One column's F test is its t test. Its likelihood-ratio test is not its Wald test.
+    by_ratio = isinstance(loss, Family)
+    kind = "likelihood-ratio test" if by_ratio else "F test"
+    f_tests = [(test["name"], test) for test in tests["terms"] if test["df"] > 1 - by_ratio]
     if tests["overall"]:
         f_tests.append(("all terms", tests["overall"]))
     if nested := tests.get("nested"):
         f_tests.append((f"terms beyond {listed(nested['against']) or 'the intercept'}", nested))
     joint = table_of(
-        Column("F test of", [name for name, _ in f_tests], words=True),
-        Column("F", [number(test["f"], 5) for _, test in f_tests]),
-        Column("df", [f"{test['df']}, {test['df_residual']}" for _, test in f_tests]),
+        Column(f"{kind} of", [name for name, _ in f_tests], words=True),
+        Column("F", [number(test.get("f"), 5) for _, test in f_tests]),
+        Column("χ²", [number(test.get("chi2"), 5) for _, test in f_tests]),
+        Column("df", [_freedom(test) for _, test in f_tests]),
         Column("p", [p_value(test["p"]) for _, test in f_tests]),
     )
-    return [Section("Coefficients", [estimates]), Section("F tests", [joint])]
+    return [
+        Section("Coefficients", [estimates]),
+        *[Section(f"{capital(ratio_name(loss))}s", [ratios])] * bool(slopes),
+        Section(f"{capital(kind)}s", [joint]),
+    ]
+
+
+def _freedom(test: JointTest) -> str:
+    return f"{test['df']}, {test['df_residual']}" if "df_residual" in test else str(test["df"])
 
 
 def describe_fit(model: Fit) -> Document:
+    quasi = [figure_of(name, model.dispersion) for name in ("aic", "bic")]
     parts = [
         Paragraph(terms_of(model.terms), lead="Terms:", breaks=AFTER_COMMAS),
         *equation(model),
-        figures(model, ("r2", "adj_r2", "rss", "cp", "aic", "aicc", "bic", "ebic", "ebicc")),
+        figures(model, ("aic", "aicc", "bic", "ebic", "ebicc", *quasi)),
     ]
-    if model.least_squares is not None:
+    if model.refit is not None:
         parts.append(Paragraph(number(model.objective, 7), lead="Objective:"))
     if is_finite(model.bound):
         parts.append(Paragraph(model.status, lead="Status:"))
     if model.broken_rules:
         broken = "; ".join(model.broken_rules)
         parts.append(Paragraph(broken, lead="Not permitted. It breaks:", tone="warning"))
-    evidence = test_sections(model.tests) if model.tests else []
-    # The tests show least squares' coefficients.
-    if not evidence or model.least_squares is not None:
+    evidence = test_sections(model.tests, model.candidates.loss) if model.tests else []
+    # The tests show the plain refit's coefficients.
+    if not evidence or model.refit is not None:
         evidence += beyond_the_equation(model)
     return Document(
         f"A model with {size_of(model)}",

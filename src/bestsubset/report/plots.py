@@ -11,13 +11,14 @@ from scipy.special import ndtri
 
 from bestsubset.errors import InputError
 from bestsubset.linalg.observations import Floats
-from bestsubset.losses.criteria import CRITERIA
+from bestsubset.losses.binomial import area_under, roc_curve
+from bestsubset.losses.criteria import figure_of
 from bestsubset.report import canvas
 from bestsubset.report.canvas import ACCENT, COLOURS, GREY, MAIN, MOST_NAMES, arrays, finite
 from bestsubset.report.document import Record
 from bestsubset.report.models import LABELS, is_open
 from bestsubset.report.plain import is_finite, listed
-from bestsubset.report.selection import error_name
+from bestsubset.report.selection import error_name, shown_criterion
 from bestsubset.report.studies import MEASURES, method_name, scenarios
 
 if TYPE_CHECKING:
@@ -30,16 +31,18 @@ _MOST_NAMED_STEPS = 25
 _EVEN_UP_TO = 10  # differences in a criterion; larger ones are drawn on a log scale
 _MOST_POINTS = 4000
 _EXTREMES = 100
+_GROUPS = 10
 
 
 def criteria(result: Result, ax: Axes) -> None:
     """AIC, BIC and Cp are on one scale, so each is drawn as its height above its own lowest."""
     best, contenders = result.best, result.contenders
     path = sorted(contenders or result.path, key=lambda model: model.size)
-    chooser = result.criterion if result.criterion in CRITERIA else "aicc" if contenders else "bic"
+    chooser = shown_criterion(result, "aicc" if contenders else "bic")
     # A contender is the best of its size by one criterion, and says nothing of the others.
     alone = contenders or chooser == "adj_r2"
-    names = [chooser] if alone else list(dict.fromkeys([chooser, "bic", "aic", "cp"]))
+    others = [figure_of(name, result.dispersion) for name in ("bic", "aic", "cp")]
+    names = [chooser] if alone else list(dict.fromkeys([chooser, *others]))
     sizes = np.array([model.size for model in path])
     unproved = np.array([is_open(model) for model in path])
     for name, colour in zip(names, COLOURS, strict=False):
@@ -141,7 +144,7 @@ def residuals(diagnostics: dict[str, Floats], ax: Axes) -> None:
         title = f"Residuals: a sample, and the {_EXTREMES} largest"
     ax.axhline(0, c=GREY, lw=1)
     _scatter(ax, fitted, left)
-    canvas.label(ax, title, "fitted value", "residual")
+    canvas.label(ax, title, "fitted value", "deviance " * ("observed" in diagnostics) + "residual")
 
 
 def quantiles(diagnostics: dict[str, Floats], ax: Axes) -> None:
@@ -154,6 +157,37 @@ def quantiles(diagnostics: dict[str, Floats], ax: Axes) -> None:
     ax.axline((0, 0), slope=1, c=GREY, lw=1)
     _scatter(ax, ndtri((places + 0.5) / max(len(values), 1)), values[places])
     canvas.label(ax, "Residuals against the normal", "normal quantile", "standardized residual")
+
+
+def calibration(diagnostics: dict[str, Floats], ax: Axes) -> None:
+    """Rows are grouped by their fitted means, and equal means stay together."""
+    fitted, observed, weights = (diagnostics[key] for key in ("fitted", "observed", "weights"))
+    edges = np.quantile(fitted, np.linspace(0, 1, _GROUPS + 1)[1:-1])
+    groups = np.unique(np.searchsorted(edges, fitted), return_inverse=True)[1]
+    totals = np.bincount(groups, weights)
+    x, y = (np.bincount(groups, weights * values) / totals for values in (fitted, observed))
+    spread = np.sqrt(np.bincount(groups, np.square(weights * (observed - fitted)))) / totals
+    ax.axline((x.mean(), x.mean()), slope=1, c=GREY, lw=1, label="perfect calibration")
+    ax.errorbar(x, y, spread, fmt="o", c=MAIN, capsize=3, label="a group, ± one standard error")
+    canvas.label(ax, "Calibration on the fitted rows", "fitted mean", "observed mean", legend=True)
+
+
+def roc(diagnostics: dict[str, Floats], ax: Axes) -> None:
+    keys = ("observed", "weights", "linear_predictor")
+    false, true = roc_curve(*(diagnostics[key] for key in keys))
+    area = area_under(false, true) / (false[-1] * true[-1])
+    shown = np.unique(np.linspace(0, len(false) - 1, _MOST_POINTS).astype(int))
+    ax.plot([0, 1], [0, 1], c=GREY, lw=1, label="chance")
+    ax.plot(false[shown] / false[-1], true[shown] / true[-1], c=MAIN, label=f"AUC {area:.3f}")
+    title = "ROC curve on the fitted rows"
+    canvas.label(ax, title, "false positive rate", "true positive rate", legend=True)
+
+
+DIAGNOSTICS = {
+    "gaussian": (residuals, quantiles),
+    "binomial": (calibration, roc),
+    "poisson": (calibration, residuals),
+}
 
 
 def _scatter(ax: Axes, x: np.ndarray, y: np.ndarray) -> None:
@@ -200,7 +234,7 @@ def validation(result: Result, ax: Axes) -> None:
 def steps(result: Result, ax: Axes) -> None:
     taken = result.details["steps"]
     by_criterion = any(is_finite(step["value"]) for step in taken)
-    x, y = arrays(taken, "step", "value" if by_criterion else "rss")
+    x, y = arrays(taken, "step", "value" if by_criterion else "deviance")
     ax.plot(x, y, "o-", c=MAIN, ms=4)
     if len(taken) <= _MOST_NAMED_STEPS:
         signs = {"add": "+", "drop": "−"}
@@ -209,7 +243,7 @@ def steps(result: Result, ax: Axes) -> None:
             for s in taken
         ]
         ax.set_xticks(x, names, rotation=45, ha="right", rotation_mode="anchor", **canvas.LITERAL)
-    name = result.criterion if by_criterion and result.criterion else "rss"
+    name = result.criterion if by_criterion and result.criterion else result.objective
     canvas.label(ax, "The steps", "step", LABELS[name])
 
 

@@ -7,7 +7,8 @@ from itertools import groupby
 from typing import TYPE_CHECKING, Literal
 
 from bestsubset.errors import Message
-from bestsubset.losses.criteria import CRITERIA
+from bestsubset.losses import LOSSES
+from bestsubset.losses.criteria import figure_of
 from bestsubset.report import models
 from bestsubset.report.candidate_set import headline
 from bestsubset.report.document import Column, Document, Paragraph, Section, Table, table_of
@@ -23,8 +24,8 @@ _PROOF = (
     "show that the model is true, or that its terms cause the response."
 )
 _CAVEATS = [
-    "The terms were chosen because they fit these rows. So R² and the RSS flatter the model, and "
-    "its coefficients tend to lie too far from 0. Validation estimates the error on new rows.",
+    "The terms were chosen because they fit these rows. So the figures of its fit flatter the model, "
+    "and its coefficients tend to lie too far from 0. Validation estimates the error on new rows.",
     Message(
         "Ordinary p-values and intervals are not valid after selection, so none is shown. "
         "`bestsubset.infer|bestsubset infer` selects on some rows and tests on the others."
@@ -71,7 +72,7 @@ def _document(
     parts = [
         Paragraph(terms, lead=f"{word} {how}:", breaks=rf"{models.AFTER_COMMAS}| (?=\(\d)"),
         *models.equation(best),
-        models.figures(best, ("r2", "adj_r2", "rss", "cp", criterion or "bic")),
+        models.figures(best, [shown_criterion(result)]),
         *remarks,
     ]
     return Document(
@@ -121,19 +122,26 @@ def _figure_columns(result: Result, fits: Sequence[Fit], in_criterion_units: boo
     counts = [len(model.coefficients) for model in fits]
     if len({count - model.size for count, model in zip(counts, fits, strict=True)}) > 1:
         columns.append(Column("coefs", list(map(str, counts))))
-    if result.objective != "rss":
+    plain = models.fit_figures(result.candidates)
+    if result.objective not in plain:
         values = aligned((model.objective for model in fits), 7)
         columns.append(Column(LABELS[result.objective], values))
     unproved = any(map(models.is_open, fits))
-    criterion = result.criterion if result.criterion in CRITERIA else "bic"
     roomy = not unproved and result.objective == "rss"
-    names = ["rss", "r2", *["adj_r2", "cp"] * roomy, criterion]
+    names = [*plain, *["adj_r2", "cp"] * roomy, shown_criterion(result)]
     for name in dict.fromkeys(names):
         columns.append(models.figure_column(name, [getattr(model, name) for model in fits]))
     if unproved:
         columns.append(Column("gap", [models.gap_of(m, in_criterion_units) for m in fits]))
         columns.append(Column("status", [model.status for model in fits]))
     return columns
+
+
+def shown_criterion(result: Result, otherwise: str = "bic") -> str:
+    """The criterion that chose, if it is a figure of each model."""
+    if result.criterion in (None, "cv", "p"):
+        return figure_of(otherwise, result.dispersion)
+    return str(result.criterion)
 
 
 def _by_criterion(result: Result) -> bool:
@@ -172,7 +180,7 @@ def _claim(result: Result) -> str:
         return f"no {models_searched} has a {better} {LABELS[criterion]}."
     narrow = " and no more coefficients" * bool(result.contenders)
     claim = f"no permitted model of this size{narrow} has a lower {objective}"
-    if result.objective != "rss":
+    if result.objective not in models.fit_figures(result.candidates):
         claim += f" than {number(result.best.objective, 7)}"
     return f"{claim}. The size was chosen by {LABELS[criterion]}." if criterion else f"{claim}."
 
@@ -203,9 +211,10 @@ def describe_stepwise(result: Result) -> Document:
     table = table_of(
         Column("step", [str(step["step"]) for step in steps]),
         Column("size", [str(step["size"]) for step in steps]),
-        models.figure_column("rss", [step["rss"] for step in steps]),
+        models.figure_column(result.objective, [step["deviance"] for step in steps]),
         Column(LABELS.get(criterion, ""), [models.figure(criterion, s["value"]) for s in steps]),
         Column("F", [number(step["f"], 4) for step in steps]),
+        Column("χ²", [number(step.get("chi2"), 4) for step in steps]),
         Column("df", [number(step["df"]) for step in steps]),
         Column("nominal p", [models.p_value(step["p"]) for step in steps]),
         Column("change", [_change(step) for step in steps], words=True),
@@ -221,13 +230,14 @@ def describe_lasso(result: Result) -> Document:
     tuning = number(result.details["penalty"], 4)
     if result.options.get("relaxed"):
         tuning += f", relaxation {number(result.details['relaxation'], 3)}"
-    rss = number(result.best.objective, 7)
-    remark = Paragraph(f"{tuning}. The RSS of the shrunken coefficients is {rss}.", lead="Penalty:")
+    name, value = LABELS[result.objective], number(result.best.objective, 7)
+    remark = Paragraph(f"{tuning}. The {name} of the shrunken coefficients is {value}.", "Penalty:")
     return _document(result, [], [remark])
 
 
 def error_name(validation: Validation) -> str:
-    return f"mean {validation['loss']} error"
+    loss = validation["loss"]
+    return f"mean {loss} error" if loss in LOSSES else "mean deviance"
 
 
 def _validation_sections(validation: Validation | None) -> list[Section]:

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
+from bestsubset.losses import FAMILIES, LOSSES
 from bestsubset.report.document import Column, Document, Paragraph, Record, Section, table_of
 from bestsubset.report.models import terms_of, test_sections
 from bestsubset.report.plain import aligned, counted, fixed, is_finite, listed, number, percent
@@ -29,21 +30,27 @@ def method_name(method: str) -> str:
 def describe_comparison(study: Comparison) -> Document:
     rows = study.methods
     methods = Column("method", [method_name(row["method"]) for row in rows], words=True)
-    measure = "test MAE" if study.loss == "absolute" else "test MSE"
+    measure = {"squared": "test MSE", "absolute": "test MAE"}.get(study.loss, "test deviance")
+    deviance = "RSS" if study.loss in LOSSES else "deviance"
     scored = [place for place, row in enumerate(rows) if is_finite(row["error"])]
     table = table_of(
         methods,
         Column(measure, aligned(row["error"] for row in rows)),
         Column("std error", aligned((row["std_error"] for row in rows), 3)),
         Column("above lowest", [_difference(row) for row in rows]),
+        Column("AUC", [fixed(row.get("auc"), 3) for row in rows]),
+        Column("Brier", [number(row.get("brier"), 3) for row in rows]),
         Column("size", [number(row["size"]) for row in rows]),
-        Column("RSS over best", [_excess(row) for row in rows]),
+        Column(
+            "RSS over best" if study.loss in LOSSES else "over best", [_excess(row) for row in rows]
+        ),
         Column("seconds", [fixed(row["seconds"], 2) for row in rows]),
         chosen=min(scored, key=lambda place: rows[place]["error"], default=None),
     )
     key = (
         f"Test error: {study.scheme}, with all tuning inside the training rows. Size, terms "
-        "and RSS are of each method's model on all rows, against the best subset of the same size."
+        f"and {deviance} are of each method's model on all rows, against the best subset of the "
+        "same size."
     )
     if any(row["optimum_status"] != "optimal" for row in rows):
         key += " ≥ marks a size whose best subset was not proved."
@@ -75,7 +82,7 @@ def describe_inference(study: Inference) -> Document:
     ]
     return Document(
         f"Inference after selection for {study.response}",
-        evidence=test_sections(study.tests),
+        evidence=test_sections(study.tests, FAMILIES[study.candidates["family"]]),
         answer=[Section("The split", parts)],
         notes=study.notes,
     )

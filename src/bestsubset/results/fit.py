@@ -1,8 +1,8 @@
 """One model, with the figures of its verified refit."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import pandas as pd
@@ -26,7 +26,10 @@ AFTER_SELECTION = Message(
     "and tests on the others."
 )
 _EQUATION_ERROR = 1e-5  # in a fitted value, as a share of the response's standard deviation
-_ONLY_WHERE_THEY_APPLY = ("least_squares", "top", "tests")
+_ONLY_WHERE_THEY_APPLY = (
+    *("least_squares", "maximum_likelihood", "top", "tests", "dispersion"),
+    *(f"q{name}" for name in LIKELIHOOD_CRITERIA),
+)
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -41,10 +44,13 @@ class Fit(Displayed):
     gap: float | None = None
     status: Status = "heuristic"
     deviance: float  # of the plain refit; in the Gaussian family it is the RSS
-    rss: float
-    r2: float | None
-    adj_r2: float | None
-    cp: float | None
+    deviance_explained: float | None
+    log_likelihood: float
+    dispersion: float | None = None  # in the binomial and Poisson families
+    rss: float | None = None  # this and the next three, only in the Gaussian family
+    r2: float | None = None
+    adj_r2: float | None = None
+    cp: float | None = None
     aic: float | None
     aicc: float | None
     bic: float | None
@@ -53,6 +59,7 @@ class Fit(Displayed):
     rank: int  # the intercept counts
     exact: bool  # what is left of the response is rounding
     not_identifiable: list[str]
+    separated: list[str] = field(default_factory=list)  # columns with no finite estimate
     broken_rules: list[str]
     notes: list[str] = field(default_factory=list)
     least_squares: dict[str, float] | None = None  # the plain refit, under another objective
@@ -66,13 +73,34 @@ class Fit(Displayed):
     def n_coefficients(self) -> int:
         return len(self.coefficients)
 
+    @property
+    def refit(self) -> dict[str, float] | None:
+        """The plain fit of these terms, where `coefficients` come from another objective."""
+        return self.least_squares
+
+    def shrunken(self, coefficients: dict[str, float], objective: float) -> Self:
+        """With other coefficients, and its own as the refit."""
+        return replace(
+            self, coefficients=coefficients, objective=objective, least_squares=self.coefficients
+        )
+
+    @property
+    def _left_side(self) -> str:
+        return self.candidates.response
+
+    @property
+    def _unit(self) -> float:
+        """A difference in the linear predictor that is large."""
+        y = self.candidates.data.y
+        return float(y.std() or np.abs(y).max())
+
     @cached_property
     def digits(self) -> int:
         """The significant digits that coefficients need, where large terms cancel one another."""
         data = self.candidates.data
         values = np.array(list(self.coefficients.values()))
         reach = np.r_[np.ones(int(data.intercept)), np.abs(data.x[:, self.columns]).max(axis=0)]
-        allowed = _EQUATION_ERROR * (data.y.std() or np.abs(data.y).max())
+        allowed = _EQUATION_ERROR * self._unit
         for digits in range(7, 17):
             rounded = np.array([float(f"{value:.{digits}g}") for value in values])
             if np.abs(rounded - values) @ reach <= allowed:
@@ -86,29 +114,34 @@ class Fit(Displayed):
             + f" * {name}" * (name != INTERCEPT)
             for name, value in self.coefficients.items()
         ]
+        if offset := self.candidates.coding.offset_name:
+            parts.append(f"+ {offset}")
         right = " ".join(parts) or "+ 0"
-        return f"{self.candidates.response} = {right[0].strip('+')}{right[2:]}"
+        return f"{self._left_side} = {right[0].strip('+')}{right[2:]}"
 
     @cached_property
     def predictor(self) -> Predictor:
         """The model without the data."""
         return Predictor(self.coefficients, self.candidates.coding.restricted(self.terms))
 
-    def predict(self, rows: Any) -> Floats:
-        """One value for each row, on the scale of the response as modelled."""
-        return self.predictor.predict(rows)
+    def predict(self, rows: Any, *, offset: Any = None, scale: str = "response") -> Floats:
+        """One mean or probability for each row. See `Predictor.predict`."""
+        return self.predictor.predict(rows, offset=offset, scale=scale)
 
     def save(self, path: FilePath) -> None:
         self.predictor.save(path)
+
+    def _linear_predictor(self) -> Floats:
+        data, values = self.candidates.data, np.array(list(self.coefficients.values()))
+        slopes, intercept = values[data.intercept :], values[: data.intercept].sum()
+        return careful_dot(data.x[:, self.columns], slopes, intercept) + data.row_offsets
 
     def diagnostics(self) -> dict[str, Floats]:
         """For each row used: fitted value, residual, standardized residual and leverage."""
         data = self.candidates.data
         refit = least_squares(data, self.columns)
         weights = data.row_weights
-        x = data.x[:, self.columns]
-        values = np.array(list(self.coefficients.values()))
-        fitted = careful_dot(x, values[data.intercept :], values[: data.intercept].sum())
+        x, fitted = data.x[:, self.columns], self._linear_predictor()
         distance = np.square((x - refit.means)[:, refit.kept] @ refit.inverse_factor).sum(axis=1)
         leverage = np.minimum(weights * (distance + data.intercept / weights.sum()), 1.0)
         residuals = data.y - fitted
@@ -117,16 +150,16 @@ class Fit(Displayed):
         # A row that is fitted by a coefficient of its own has no residual to standardize.
         spread = np.sqrt(variance * np.where(leverage < 1 - 1e-10, 1 - leverage, np.nan) / weights)
         return {
-            "fitted": fitted,
+            "fitted": fitted if self.candidates.offset is None else fitted + self.candidates.offset,
             "residuals": residuals,
             "standardized": residuals / spread,
             "leverage": leverage,
         }
 
     def to_statsmodels(self) -> Any:
-        """The least-squares fit of these terms, as a statsmodels result."""
+        """The least-squares or maximum-likelihood fit of these terms, as a statsmodels result."""
         try:
-            from statsmodels.regression.linear_model import OLS, WLS
+            import statsmodels  # noqa: F401
         except ImportError as error:
             message = f"statsmodels is not installed. {how_to_install('statsmodels')}"
             raise InputError(message) from error
@@ -135,16 +168,23 @@ class Fit(Displayed):
         data = self.candidates.data
         x = np.hstack([np.ones((data.rows, int(data.intercept))), data.x[:, self.columns]])
         design = pd.DataFrame(x, columns=list(self.coefficients))
-        response = pd.Series(data.y, name=self.candidates.response)
+        fitted = self._fitted_by_statsmodels(
+            pd.Series(data.y, name=self.candidates.response), design
+        )
+        fitted.cov_kwds["description"] += f"\n{AFTER_SELECTION}"  # printed under its summary
+        return fitted
+
+    def _fitted_by_statsmodels(self, response: Any, design: Any) -> Any:
+        from statsmodels.regression.linear_model import OLS, WLS
+
+        data = self.candidates.data
         if data.weights is None:
             model = OLS(response, design, hasconst=data.intercept)
         else:
             model = WLS(response, design, data.weights, hasconst=data.intercept)
         # Its own rank and its default pseudo-inverse lose columns whose scales differ widely.
         model.df_model, model.df_resid = self.rank - data.intercept, data.rows - self.rank
-        fitted = model.fit(method="pinv" if self.not_identifiable else "qr")
-        fitted.cov_kwds["description"] += f"\n{AFTER_SELECTION}"  # printed under its summary
-        return fitted
+        return model.fit(method="pinv" if self.not_identifiable else "qr")
 
     def to_dict(self) -> Record:
         record = {

@@ -13,10 +13,13 @@ from bestsubset.design.model_matrix import INTERCEPT
 from bestsubset.errors import InputError
 from bestsubset.files import FilePath, read_record, write_text
 from bestsubset.linalg.observations import Floats
+from bestsubset.losses import FAMILIES
 from bestsubset.results.records import plain
 
 _KIND = "bestsubset model"
-_FORMAT = 1
+# A linear model needs no more than format 1, which every version reads. Format 2 adds a link and
+# an offset, which a reader of format 1 would leave out of its predictions.
+_LINEAR_FORMAT, _FORMAT = 1, 2
 
 
 @dataclass(frozen=True, eq=False)
@@ -34,18 +37,33 @@ class Predictor:
     def terms(self) -> list[str]:
         return list(self.coding.terms)
 
-    def predict(self, rows: Any) -> Floats:
-        """One value for each row, on the scale of `response`; NaN where a value is missing.
+    @property
+    def family(self) -> str:
+        return self.coding.family
 
-        Only the columns behind the selected terms are needed, in any order.
+    @property
+    def classes(self) -> list[str]:
+        """Of a response that was not numbers. Predictions are the probability of the second."""
+        return list(self.coding.classes)
+
+    def predict(self, rows: Any, *, offset: Any = None, scale: str = "response") -> Floats:
+        """One mean or probability for each row; NaN where a value is missing.
+
+        Only the columns behind the selected terms and the offset are needed, in any order. A vector
+        or a column's name as `offset` takes the place of the model's own. `scale="link"` gives the
+        linear predictor.
         """
+        if scale not in ("response", "link"):
+            raise InputError("`scale` must be response or link, not {!r}.", scale)
         slopes = np.array([self.coefficients[name] for name in self.coding.column_names], float)
-        return self.coding.combine(rows, slopes) + self.coefficients.get(INTERCEPT, 0.0)
+        values = self.coding.combine(rows, slopes, offset) + self.coefficients.get(INTERCEPT, 0.0)
+        return values if scale == "link" else FAMILIES[self.family].mean(values)
 
     def save(self, path: FilePath) -> None:
+        linked = {"format": _FORMAT, "link": FAMILIES[self.family].link_name}
         record = {
             "kind": _KIND,
-            "format": _FORMAT,
+            **({"format": _LINEAR_FORMAT} if self.coding.is_linear_model else linked),
             "has_intercept": INTERCEPT in self.coefficients,
             "coefficients": self.coefficients,
             "coding": self.coding.to_dict(),
@@ -67,8 +85,8 @@ def load(path: FilePath) -> Predictor:
     version = record.get("format")
     if isinstance(version, int) and version > _FORMAT:
         raise InputError(
-            f"{path} has format {version}, and this version of bestsubset reads format {_FORMAT}. "
-            "Load it with a newer version."
+            f"{path} has format {version}, and this version of bestsubset reads "
+            f"formats up to {_FORMAT}. Load it with a newer version."
         )
     try:
         return _from_record(record)
@@ -79,9 +97,13 @@ def load(path: FilePath) -> Predictor:
 
 
 def _from_record(record: dict[str, Any]) -> Predictor:
-    if record["format"] != _FORMAT:
+    if record["format"] not in (_LINEAR_FORMAT, _FORMAT):
         raise ValueError(f"{record['format']!r} is not a format number.")
     coding = Coding.from_dict(record["coding"])
+    if coding.is_linear_model != (record["format"] == _LINEAR_FORMAT):
+        raise ValueError("its family and offset do not fit its format.")
+    if not coding.is_linear_model and record["link"] != FAMILIES[coding.family].link_name:
+        raise ValueError(f"{record['link']!r} is not the link of the {coding.family} family.")
     coefficients = dict(record["coefficients"])
     if set(coefficients) != {*coding.column_names, *[INTERCEPT] * bool(record["has_intercept"])}:
         raise ValueError("its coefficients do not match its columns.")

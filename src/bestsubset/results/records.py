@@ -56,9 +56,11 @@ class StepRecord(TypedDict):
     action: Literal["start", "add", "drop"]
     terms: list[str]
     size: int
-    rss: float
+    deviance: float
+    rss: float | None  # in the Gaussian family, as is `f`
     value: float | None  # of the criterion
     f: float | None
+    chi2: NotRequired[float | None]  # in the other families
     df: int | None
     p: float | None
 
@@ -77,16 +79,21 @@ class CoefficientTest(TypedDict):
     name: str
     estimate: float
     std_error: float | None  # None, like the rest, if the coefficient is not identifiable
-    t: float | None
+    t: NotRequired[float | None]
+    z: NotRequired[float | None]  # in place of t, where the dispersion is known
     p: float | None
     low: float | None
     high: float | None
+    ratio: NotRequired[float | None]  # exp(estimate): an odds ratio or a rate ratio
+    ratio_low: NotRequired[float | None]
+    ratio_high: NotRequired[float | None]
 
 
 class JointTest(TypedDict):
-    f: float | None
+    f: NotRequired[float | None]
+    chi2: NotRequired[float | None]  # in place of f and df_residual, in a likelihood-ratio test
     df: int
-    df_residual: int
+    df_residual: NotRequired[int]
     p: float | None
     name: NotRequired[str]  # the term that is tested
     against: NotRequired[list[str]]  # the terms of the smaller model

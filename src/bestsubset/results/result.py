@@ -8,12 +8,14 @@ from typing import TYPE_CHECKING, Any, ClassVar, Literal, NamedTuple
 import pandas as pd
 
 from bestsubset.design.candidate_set import CandidateSet
+from bestsubset.errors import InputError
 from bestsubset.files import FilePath
 from bestsubset.linalg.observations import Floats
-from bestsubset.losses.criteria import CRITERIA
+from bestsubset.losses.criteria import figure_of
 from bestsubset.report import plots
 from bestsubset.report import selection as text
 from bestsubset.report.canvas import Panels, draw
+from bestsubset.report.models import fit_figures
 from bestsubset.results.fit import Fit
 from bestsubset.results.records import Details, Record, Reported, StepRecord, entries, versions
 from bestsubset.search.interface import Status
@@ -50,7 +52,7 @@ class Result(Reported):
     chosen_by: Literal["size", "criterion", "path", "cv"] = "size"
     cap: int | None = None  # the largest size searched, if there are more terms than that
     most_coefficients: int | None = None  # where the default BIC was kept to such models
-    objective: str = "rss"  # what a model's `objective` is: rss, ridge, bounded or absolute
+    objective: str = "rss"  # what a model's `objective` is: see `LABELS` in report/
     solver: str | None = None
     formulation: str | None = None
     interrupted: bool = False
@@ -67,13 +69,22 @@ class Result(Reported):
         return self.best.status
 
     @property
+    def family(self) -> str:
+        return self.candidates.family
+
+    @property
+    def dispersion(self) -> float | None:
+        """What the criteria divided the deviance by; None in the Gaussian family."""
+        return self.best.dispersion
+
+    @property
     def top(self) -> list[Fit]:
         """`best`, then the runners-up that `nbest` asked for."""
         return self.best.top or [self.best]
 
-    def predict(self, rows: Any) -> Floats:
-        """By `best`: one value for each row, on the scale of the response as modelled."""
-        return self.best.predict(rows)
+    def predict(self, rows: Any, *, offset: Any = None, scale: str = "response") -> Floats:
+        """By `best`: one mean or probability for each row. See `Predictor.predict`."""
+        return self.best.predict(rows, offset=offset, scale=scale)
 
     def save(self, path: FilePath) -> None:
         """Write `best` as JSON, for `bestsubset.load` and `bestsubset predict`."""
@@ -82,7 +93,7 @@ class Result(Reported):
             "status": self.status,
             "criterion": self.criterion,
             "rows": self.candidates.data.rows,
-            "r2": self.best.r2,
+            **{name: getattr(self.best, name) for name in fit_figures(self.candidates)[1:]},
             "options": self.options,
             "versions": versions(self.solver),
         }
@@ -103,7 +114,14 @@ class Result(Reported):
 
     def to_frame(self) -> pd.DataFrame:
         """One row for each model on the path, runners-up included, and for `best`."""
-        names, fits = [*_TABLE_COLUMNS, "rss", "r2", *CRITERIA], self.listed_models()
+        criteria = self.candidates.loss.criteria
+        quasi = [figure_of(name, self.dispersion) for name in criteria]
+        names = [
+            *_TABLE_COLUMNS,
+            *fit_figures(self.candidates),
+            *dict.fromkeys([*criteria, *quasi]),
+        ]
+        fits = self.listed_models()
         frame = pd.DataFrame([[getattr(fit, n) for n in names] for fit in fits], columns=names)
         return frame.assign(chosen=[fit.terms == self.best.terms for fit in fits])
 
@@ -113,6 +131,8 @@ class Result(Reported):
         record = {
             "status": self.status,
             "response": self.candidates.response,
+            "family": self.family,
+            **({} if self.dispersion is None else {"dispersion": self.dispersion}),
             "rows": candidates["rows"],
             **entries(self, "candidates", "contenders", "details"),
             **({"contenders": self.contenders} if self.contenders else {}),
@@ -132,12 +152,12 @@ class Result(Reported):
             plots.search: len(self.trace) > 2,
         }
         subjects: dict[Any, Any] = {plot: self for plot in wanted if wanted[plot]}
-        subjects |= dict.fromkeys([plots.residuals, plots.quantiles], self.best.diagnostics())
+        subjects |= dict.fromkeys(plots.DIAGNOSTICS[self.family], self.best.diagnostics())
         return {plot.__name__: [partial(draw, plot, shown)] for plot, shown in subjects.items()}
 
     def main_picture(self) -> Panels:
         name, panels = next(iter(self.pictures().items()))
-        return [self.plot_terms] if name == "residuals" else panels
+        return [self.plot_terms] if name in ("residuals", "calibration") else panels
 
     def plot_criteria(self, ax: "Axes | None" = None) -> "Axes":
         """Criteria against size, with the choice marked."""
@@ -163,6 +183,19 @@ class Result(Reported):
         """Residuals against normal quantiles."""
         return draw(plots.quantiles, self.best.diagnostics(), ax)
 
+    def plot_calibration(self, ax: "Axes | None" = None) -> "Axes":
+        """Observed against fitted means, in groups of rows. For a logistic or Poisson model."""
+        return self._draw_diagnostic(plots.calibration, ax)
+
+    def plot_roc(self, ax: "Axes | None" = None) -> "Axes":
+        """The ROC curve of a logistic model, on the rows that it was fitted to."""
+        return self._draw_diagnostic(plots.roc, ax)
+
+    def _draw_diagnostic(self, plot: Any, ax: "Axes | None") -> "Axes":
+        if plot not in plots.DIAGNOSTICS[self.family]:
+            raise InputError(f"A model of the {self.family} family has no {plot.__name__} plot.")
+        return draw(plot, self.best.diagnostics(), ax)
+
 
 class StepwiseResult(Result):
     """`path` has the best model that the steps visited at each size."""
@@ -180,9 +213,9 @@ class StepwiseResult(Result):
 
 
 class LassoResult(Result):
-    """`best` has the shrunken coefficients, and their RSS as its `objective`.
+    """`best` has the shrunken coefficients, and their RSS or deviance as its `objective`.
 
-    Its other figures, and the other models of `path`, are least-squares refits of their terms.
+    Its other figures, and the other models of `path`, are plain refits of their terms.
     """
 
     kind: ClassVar[str] = "lasso"

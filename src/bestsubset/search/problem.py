@@ -14,6 +14,7 @@ from bestsubset.linalg.standard_form import StandardForm
 from bestsubset.losses import MAXIMUM_LIKELIHOOD
 from bestsubset.losses.criteria import Criterion, DevianceCriterion
 from bestsubset.losses.family import Family
+from bestsubset.losses.firth import fit_firth
 from bestsubset.losses.newton import FamilyEstimate
 from bestsubset.losses.objective import Objective
 from bestsubset.losses.squared import LEAST_SQUARES, SQUARED
@@ -165,6 +166,21 @@ class Problem:
         fit = self.family.fit(compressed, columns, self.owners[columns], Objective(self.family))
         assert fit is not None
         return fit
+
+    def finite_fit(self, support: Support, penalised: bool = True) -> Estimate:
+        """The coefficients that predict: the best ones or, if those are infinite, Firth's."""
+        if self.is_least_squares:
+            return self.least_squares(support)
+        fit = self.penalised(support) if penalised else self.maximum_likelihood(support)
+        return self.made_finite(support, fit, penalised)
+
+    def made_finite(self, support: Support, fit: Estimate, penalised: bool) -> Estimate:
+        if self.family is None or not (isinstance(fit, FamilyEstimate) and fit.separated.any()):
+            return fit
+        columns = self.columns(support)
+        compressed = self.standard.compressed or compress(self.data, columns)
+        objective = self.objective if penalised else Objective(self.family)
+        return fit_firth(self.family, compressed, columns, self.owners[columns], objective)
 
     def evaluate(self, support: Support) -> Evaluation:
         fit = self.least_squares(support)

@@ -23,7 +23,7 @@ from bestsubset.search.problem import Problem
 from bestsubset.selection import remarks
 from bestsubset.selection.claims import Certifier
 from bestsubset.selection.plan import make_plan
-from bestsubset.selection.question import Question, coded_for, make_problem
+from bestsubset.selection.question import Question, coded_for, make_problem, make_verifier
 from bestsubset.selection.searching import Trace, Update, weighing_for
 from bestsubset.solvers import dispatch
 from bestsubset.verifier import Verifier, model_notes, scarcity_notes
@@ -62,7 +62,7 @@ def answer(
         candidates = coded_for(candidates, question)
         problem = make_problem(candidates, question)
     with blas_threads(problem.data, options.threads):
-        verifier = Verifier(candidates, problem, question.variance, question.sample_size)
+        verifier = make_verifier(candidates, question, problem)
         selection = _Selection(verifier, question, options, deadline, callbacks or Callbacks())
         # Until here nothing has been found, so Ctrl-C had nothing to keep.
         with catching_interrupts(deadline):
@@ -139,7 +139,7 @@ class _Selection:
             best=best,
             path=path,
             contenders=self.choice.path(sizes) if self.choice is not self.searcher else None,
-            criterion=self.plan.criterion,
+            criterion=self.criterion.figure if self.criterion else self.plan.criterion,
             chosen_by=chosen_by,
             cap=self.plan.cap,
             most_coefficients=self.plan.most_coefficients,

@@ -75,10 +75,12 @@ def answer_model(
     """Bounds in the model came from a warm start that may now be cut off, so it is built anew."""
     problem, own = read_back(model)
     candidates, asked = model.origin.source
-    others = replace(question, nbest=1, variance=None, size=None)
+    others = replace(question, nbest=1, variance=None, dispersion=None, size=None)
     if others != Question() or question.size not in (None, asked.size):
         raise InputError("A Pyomo model has its size and objective: give those to formulate.")
-    question = replace(asked, nbest=question.nbest, variance=question.variance)
+    question = replace(
+        asked, nbest=question.nbest, variance=question.variance, dispersion=question.dispersion
+    )
     if options.formulation is None and options.solver in ("auto", "scip", "gurobi"):
         options = replace(options, formulation=own)  # these take any
     if options.solver == "auto":

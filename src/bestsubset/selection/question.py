@@ -19,6 +19,7 @@ from bestsubset.losses.objective import Loss, Objective
 from bestsubset.rules.linear_rules import LinearRules, Row
 from bestsubset.search.interface import SolverOptions
 from bestsubset.search.problem import Problem
+from bestsubset.verifier import Verifier
 
 MOST_NBEST = 1000
 OBJECTIVE_KEYWORDS = ("ridge", "loss", "bounds", "constraints")
@@ -40,6 +41,7 @@ class Question:
     bounds: Bounds | None = None
     constraints: Sequence[Constraint] | None = None
     sample_size: int | None = None  # the n of the criteria, where weights count repeated rows
+    dispersion: float | None = None  # in a family; unset, it is estimated if clearly above 1
 
     def __post_init__(self) -> None:
         for name, least in (("size", 0), ("max_size", 0), ("sample_size", 1)):
@@ -53,8 +55,9 @@ class Question:
                 "`nbest` can be {} at most. `all_subsets|all-subsets` lists every model.",
                 MOST_NBEST,
             )
-        if self.variance is not None and not (_is_real(self.variance) and self.variance > 0):
-            raise InputError("`variance` must be a positive number, not {!r}.", self.variance)
+        for name in ("variance", "dispersion"):
+            if (value := getattr(self, name)) is not None and not (_is_real(value) and value > 0):
+                raise InputError("{} must be a positive number, not {!r}.", keyword(name), value)
         self._check_criterion()
         self._check_objective()
 
@@ -66,6 +69,8 @@ class Question:
         """That of the candidates' family, unless the question names another."""
         loss = candidates.loss
         if self.loss_function.family == loss.family:
+            if self.dispersion is not None:
+                raise InputError.of("`dispersion` needs `family='poisson'` or `family='binomial'`.")
             return self.loss_function
         if self.loss != Question.loss:
             raise InputError(
@@ -170,6 +175,15 @@ def make_problem(candidates: CandidateSet, question: Question) -> Problem:
     )
     return Problem(
         candidates.data, candidates.starts, candidates.linear_rules, candidates.terms, objective
+    )
+
+
+def make_verifier(
+    candidates: CandidateSet, question: Question, problem: Problem | None = None
+) -> Verifier:
+    problem = problem or make_problem(candidates, question)
+    return Verifier(
+        candidates, problem, question.variance, question.sample_size, question.dispersion
     )
 
 

@@ -6,7 +6,7 @@ from typing import Any
 
 from bestsubset.design.candidate_set import CandidateSet
 from bestsubset.errors import Message, joined, keyword
-from bestsubset.losses import FAMILIES, SQUARED
+from bestsubset.losses import FAMILIES
 from bestsubset.results import Fit
 from bestsubset.search.interface import SolverOptions
 from bestsubset.search.problem import Problem
@@ -18,9 +18,9 @@ from bestsubset.solvers.dispatch import BUILT_IN
 def objective_name(problem: Problem) -> str:
     objective = problem.objective
     if objective.ridge:
-        return "ridge"
+        return "ridge" + "_deviance" * bool(problem.family)
     bounded = objective.loss in FAMILIES.values() and objective.limits_coefficients
-    return "bounded" if bounded else objective.loss.label
+    return "bounded" + "_deviance" * bool(problem.family) if bounded else objective.loss.label
 
 
 def choice_notes(plan: Plan, problem: Problem, best: Fit, path: Sequence[Fit]) -> list[str]:
@@ -36,14 +36,13 @@ def choice_notes(plan: Plan, problem: Problem, best: Fit, path: Sequence[Fit]) -
         )
     if plan.criterion in (None, "cv"):
         return notes
-    if best.exact:
+    if best.exact and not problem.family:
         notes.append("The fit is exact, so the smallest exact model is chosen.")
     elif best.size == plan.cap:
         notes.append(f"The best model is at the cap of {plan.cap} terms: a larger one may win.")
     if not problem.is_maximum_likelihood:
         loss = problem.objective.loss
-        basis = "least-squares refit" if loss == SQUARED else f"{loss.name} loss"
-        basis = "maximum-likelihood refit" if problem.family else basis
+        basis = f"{loss.fitting} refit" if loss in FAMILIES.values() else f"{loss.name} loss"
         notes.append(
             f"The criterion chose among one model of each size, by its {basis}, and not among "
             "all models."

@@ -18,6 +18,7 @@ from bestsubset.search.goal import Goal, Incumbents, Ranking
 from bestsubset.search.interface import Bound, Outcome, Search, SolverOptions
 from bestsubset.search.problem import OPTIMAL_GAP, TIE, Problem
 from bestsubset.solvers import dispatch
+from bestsubset.verifier.dispersion import estimate_dispersion
 
 _SECONDS_PER_CUBED_COLUMN = 2e-10  # to fit the model of all terms, and to verify it
 _MOST_POINTS = 400
@@ -178,7 +179,9 @@ def weighing_for(problem: Problem, criterion: Criterion | None = None) -> Criter
     if problem.widths[forced].sum() + data.intercept + 3 >= data.rows:
         return None  # no criterion is defined
     if criterion is None:
-        criterion = problem.criterion("aicc", data.rows)
+        criterion = problem.criterion(
+            "aicc", data.rows, dispersion=estimate_dispersion(problem).value
+        )
     # Ridge leaves each coefficient only a share of a degree of freedom.
     share = 1 / (problem.objective.loss.power * (1 + problem.objective.ridge))
     return replace(criterion, exact_rss=problem.exact_objective, penalty_share=share)

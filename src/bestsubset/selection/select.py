@@ -27,6 +27,7 @@ def select(
     max_size: int | None = None,
     criterion: str | None = None,
     variance: float | None = None,
+    dispersion: float | None = None,
     sample_size: int | None = None,
     cv: Any = None,
     one_se: bool = False,
@@ -49,7 +50,7 @@ def select(
     notify: Callable[[str], None] = to_stderr,
     **candidate_keywords: Any,
 ) -> Result:
-    """Find the best subset of terms for a linear regression, and prove that it is the best.
+    """Find the best subset of terms for a linear, logistic or Poisson regression, and prove it.
 
     Args:
         data: A table, a matrix, a `CandidateSet`, or a Pyomo model from `formulate`.
@@ -60,6 +61,8 @@ def select(
         criterion: bic, aic, aicc, ebic, ebicc, cp, adj_r2 or cv. The default is bic, or ebicc
             where there are so many terms for the rows that bic would admit noise.
         variance: The error variance for Cp, in place of the full model's estimate.
+        dispersion: Divides a binomial or Poisson deviance in the criteria. The default is Pearson's
+            estimate where that is clearly above 1, and otherwise 1.
         sample_size: The n of the criteria: the sum of the weights, if they count repeated rows.
         cv: For the criterion cv: a number of folds, a share to hold out, or a splitter.
         one_se: Choose the smallest size within one standard error of the best validation error.
@@ -80,7 +83,7 @@ def select(
         scheduler: The address of a Dask scheduler, for the folds of cv.
         progress: Called from time to time with the incumbent, the bound and the gap.
         notify: Called with a message before the built-in search is first compiled.
-        **candidate_keywords: Those of `CandidateSet`: formula, include, exclude, rules and so on.
+        **candidate_keywords: Those of `CandidateSet`: formula, family, offset, rules and so on.
 
     Ctrl-C during the search returns the best so far, with `interrupted` set.
     """

@@ -49,7 +49,7 @@ def select_by_validation(
         folds,
         workers,
         question.one_se,
-        loss=question.loss_function,
+        loss=question.loss_for(candidates),
         deadline=deadline,
     )
     with catching_interrupts(deadline):

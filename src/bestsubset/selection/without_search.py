@@ -14,11 +14,18 @@ from bestsubset.linalg.blas import blas_threads
 from bestsubset.linalg.compression import Compressed, compress
 from bestsubset.linalg.least_squares import fit_compressed
 from bestsubset.linalg.observations import ALIASING, Flags, Floats, Ints
+from bestsubset.losses.batch import batch_deviances
 from bestsubset.results import Fit
 from bestsubset.results.fit import AFTER_SELECTION
 from bestsubset.rules.linear_rules import LinearRules
 from bestsubset.selection.plan import check_size
-from bestsubset.selection.question import Question, as_candidates, posed
+from bestsubset.selection.question import (
+    Question,
+    as_candidates,
+    make_verifier,
+    posed,
+    take_keywords,
+)
 from bestsubset.verifier import Verifier, model_notes, model_tests, nested_test
 
 MOST_MODELS = 2**20
@@ -39,17 +46,17 @@ def verify(
     """The refit, criteria and tests of any subset, and the rules that it breaks.
 
     Call it as `verify(table, response, terms)` or `verify(candidates, terms)`. `against` names the
-    terms of a smaller, nested model for an F test; `level` is the intervals' confidence.
-    `keywords` are those of `CandidateSet`, and `variance`, `ridge`, `loss`, `bounds` and
-    `constraints`.
+    terms of a smaller, nested model to test it against; `level` is the intervals' confidence.
+    `keywords` are those of `CandidateSet`, and `variance`, `dispersion`, `ridge`, `loss`, `bounds`
+    and `constraints`.
     """
     if terms is None and (isinstance(data, CandidateSet) or keywords.get("formula")):
         response, terms = None, response
     if terms is None:
         raise InputError("Name the terms to fit: a list, which is empty for the intercept alone.")
-    variance = keywords.pop("variance", None)
-    candidates, _, problem = posed(data, response, keywords, variance=variance)
-    verifier = Verifier(candidates, problem, variance)
+    scales = take_keywords(keywords, ("variance", "dispersion"))
+    candidates, question, problem = posed(data, response, keywords, **scales)
+    verifier = make_verifier(candidates, question, problem)
     support = candidates.support_of(terms)
     with blas_threads(candidates.data):
         (fit,) = verifier.fits([support])
@@ -59,8 +66,8 @@ def verify(
         if against is not None:
             tests["nested"] = nested_test(verifier, candidates.support_of(against), support)
         notes = [*model_notes(verifier, fit), AFTER_SELECTION]
-    if fit.least_squares is not None:
-        notes.append("The tests are those of the least-squares refit.")
+    if fit.refit is not None:
+        notes.append(f"The tests are those of the {candidates.loss.fitting} refit.")
     return replace(fit, tests=tests, notes=notes)
 
 
@@ -71,10 +78,11 @@ def all_subsets(
     size: int | None = None,
     max_size: int | None = None,
     variance: float | None = None,
+    dispersion: float | None = None,
     **candidate_keywords: Any,
 ) -> pd.DataFrame:
-    """Every permitted model's least-squares fit and criteria, by size and then by RSS."""
-    Question(size=size, max_size=max_size, variance=variance)  # checks them
+    """Every permitted model's fit and criteria, by size and then by RSS or deviance."""
+    question = Question(size=size, max_size=max_size, variance=variance, dispersion=dispersion)
     candidates = as_candidates(data, response, candidate_keywords)
     terms = len(candidates.terms)
     highest = min(limit for limit in (size, max_size, terms) if limit is not None)
@@ -92,7 +100,7 @@ def all_subsets(
         raise _too_many()
     sizes = candidates.permitted_sizes(range(size or 0, highest + 1))
     levels = list(_permitted(candidates.linear_rules, sizes))
-    verifier = Verifier(candidates, variance=variance)
+    verifier = make_verifier(candidates, question)
     with blas_threads(candidates.data):
         compressed = compress(candidates.data, np.arange(candidates.data.x.shape[1]))
         return pd.concat(
@@ -145,28 +153,40 @@ def _table(verifier: Verifier, compressed: Compressed, supports: Ints) -> pd.Dat
     problem, (count, size) = verifier.problem, supports.shape
     widths = problem.widths[supports].sum(axis=1)
     rss, rank = np.empty(count), widths + problem.data.intercept
+    separated = np.zeros(count, bool)
+    if problem.family:
+        start = problem.family.link(problem.family.starting_mean(problem.data))
     for width in np.unique(widths).tolist():
         members = np.flatnonzero(widths == width)
         step = max(1, _CELLS_PER_BATCH // (len(compressed.factor) * (width + 1)))
         for first in range(0, len(members), step):
             batch = members[first : first + step]
             columns = problem.columns(supports[batch].ravel()).reshape(len(batch), width)
-            rss[batch], doubtful = _batch_rss(compressed, columns, problem.is_full_rank)
+            if problem.family:
+                rss[batch], doubtful = batch_deviances(problem.family, compressed, columns, start)
+            else:
+                rss[batch], doubtful = _batch_rss(compressed, columns, problem.is_full_rank)
             for place, own in zip(batch[doubtful], columns[doubtful], strict=True):
                 fit = fit_compressed(compressed, own)
                 rss[place], rank[place] = fit.rss, fit.rank
+                if problem.family:
+                    refit = problem.maximum_likelihood(tuple(supports[place].tolist()))
+                    rss[place], separated[place] = refit.objective, refit.separated.any()
     order = np.argsort(rss, kind="stable")
     rss, rank, sizes = rss[order], rank[order], np.full(count, size)
     names = np.array(problem.names, dtype=object)[supports[order]]
     figures = verifier.figures(rss, rss, rank, sizes)
+    if not problem.family:
+        del figures["deviance_explained"], figures["log_likelihood"]
     return pd.DataFrame(
         {
             "size": sizes,
             "n_coefficients": widths[order] + problem.data.intercept,
             "terms": list(map(tuple, names.tolist())),
             "rank": rank,
-            "rss": rss,
+            problem.objective.loss.label: rss,
             **{name: np.where(np.isfinite(v), v, np.nan) for name, v in figures.items()},
+            **({"separated": separated[order]} if problem.family else {}),
         }
     )
 

@@ -14,7 +14,7 @@ from bestsubset.design.candidate_set import CandidateSet
 from bestsubset.errors import InfeasibleError, InputError
 from bestsubset.linalg.blas import blas_threads
 from bestsubset.linalg.observations import Floats, Ints
-from bestsubset.losses import SQUARED
+from bestsubset.losses import BINOMIAL
 from bestsubset.losses.objective import Loss
 from bestsubset.results.records import CurvePoint, Tuning, Validation
 from bestsubset.search.deadline import Deadline, catching_interrupts, leaving_at_interrupt
@@ -46,23 +46,33 @@ class Folds(NamedTuple):
         return np.delete(np.arange(self.rows), held_out), held_out
 
 
+def strata(candidates: CandidateSet) -> Floats | None:
+    """Each row's class, where parts of the rows have to keep the classes in proportion."""
+    return BINOMIAL.pulls(candidates.data.y) if candidates.loss == BINOMIAL else None
+
+
 def make_folds(candidates: CandidateSet, cv: Any, seed: int) -> Folds:
     """`cv` is a number of folds, a share to hold out, a splitter, or (training, held-out) pairs."""
     rows = candidates.data.rows
     # Copies of one row, as in a bootstrap sample, stay on one side.
-    originals, origin = np.unique(candidates.used_rows, return_inverse=True)
-    distinct = len(originals)
-    places = np.random.default_rng(seed).permutation(distinct)[origin]
+    _, firsts, origin = np.unique(candidates.used_rows, return_index=True, return_inverse=True)
+    distinct, classes = len(firsts), strata(candidates)
+    places = np.random.default_rng(seed).permutation(distinct)
+    if classes is not None:  # dealt out class by class
+        places = np.argsort(np.lexsort((places, classes[firsts])))
+    places, stratified = places[origin], "stratified " * (classes is not None)
     if cv is None:
         cv = min(DEFAULT_FOLDS, distinct)
     if isinstance(cv, numbers.Integral) and 2 <= int(cv) <= distinct:
         fold = places % int(cv)
         order = np.argsort(fold, kind="stable")
         held_out = np.split(order, np.cumsum(np.bincount(fold))[:-1])
-        folds = Folds(f"{cv}-fold cross-validation", rows, held_out)
+        folds = Folds(f"{stratified}{cv}-fold cross-validation", rows, held_out)
     elif isinstance(cv, numbers.Real) and 0 < float(cv) < 1:
         held = np.flatnonzero(places < round(float(cv) * distinct))
-        folds = Folds(f"a holdout of {len(held):,} rows", rows, [held])
+        if classes is not None:
+            held = np.flatnonzero(np.rint((places + 1) * float(cv)) > np.rint(places * float(cv)))
+        folds = Folds(f"a {stratified}holdout of {len(held):,} rows", rows, [held])
     elif not isinstance(cv, str | bytes) and (hasattr(cv, "split") or isinstance(cv, Iterable)):
         folds = _users_folds(candidates, cv)
     else:
@@ -84,7 +94,7 @@ def _users_folds(candidates: CandidateSet, cv: Any) -> Folds:
     """The user numbers the rows of the table as given; those that were dropped are skipped."""
     used = candidates.used_rows
     total = max(len(used) + candidates.rows_dropped, int(used.max()) + 1)
-    response = np.full(total, np.nan)
+    response = np.full(total, np.nan if strata(candidates) is None else 0.0)
     response[used] = candidates.data.y
     try:
         pairs = cv.split(np.zeros((total, 1)), response) if hasattr(cv, "split") else cv
@@ -141,7 +151,7 @@ def cross_validate(
     workers: Workers,
     one_se: bool,
     *,
-    loss: Loss = SQUARED,
+    loss: Loss | None = None,
     among: Iterable[Setting] | None = None,
     describe: Callable[[Setting], Tuning] = _subset_tuning,
     deadline: Deadline | None = None,
@@ -151,6 +161,7 @@ def cross_validate(
     The folds share most of a `deadline`'s time, and the clock or Ctrl-C leaves the choice to those
     that are done. Without one, every fold is scored and Ctrl-C raises.
     """
+    loss = loss or candidates.loss
 
     def score(seconds: float, interrupted: threading.Event | None, fold: int) -> _Score:
         (training, held_out), lone = folds.split(fold), len(folds.held_out) == 1
@@ -215,7 +226,7 @@ def _scores(
 def _simplest(settings: Sequence[Setting], errors: Floats, margin: float) -> int:
     """The place of the simplest setting whose error is within `margin` of the lowest."""
     # Errors of exact fits differ only by rounding.
-    slack = np.fmax(max(TIE * errors.min(), 1e-20 * errors.max()), margin)
+    slack = np.fmax(max(TIE * errors.min(), 1e-20 * min(errors.max(), 1e6 * errors[0])), margin)
     simplest = settings[int(np.argmax(errors <= errors.min() + slack))][0]
     peers = [place for place, setting in enumerate(settings) if setting[0] == simplest]
     return min(peers, key=errors.__getitem__)

@@ -8,11 +8,13 @@ import numpy as np
 
 from bestsubset.linalg.observations import Floats, Ints, Observations
 from bestsubset.losses import SQUARED
+from bestsubset.losses.family import Family
 from bestsubset.losses.objective import Loss
 from bestsubset.results import Fit
 from bestsubset.search.problem import Problem, Support
 
 _BATCHES = 500  # a lone holdout's standard error comes from this many batches of its rows
+_WORST_DEVIANCE = 1e100
 
 
 class HeldOutLosses(NamedTuple):
@@ -63,12 +65,16 @@ class ModelPath:
         """Each model at the coefficients that are best for the problem's objective."""
         union = problem.columns(sorted(set().union(*supports)))
         coefficients, intercepts = np.zeros((len(supports), len(union))), np.zeros(len(supports))
-        fitted = problem.least_squares if problem.is_least_squares else problem.penalised
         for row, support in enumerate(supports):
-            fit = fitted(support)
+            fit = problem.finite_fit(support)
             intercepts[row] = fit.intercept
             coefficients[row, np.searchsorted(union, problem.columns(support))] = fit.coefficients
         return cls(union, coefficients, intercepts, supports)
+
+    def linear_predictors(self, data: Observations, rows: slice = slice(None)) -> Floats:
+        """(rows, models)"""
+        values = data.x[rows, self.columns] @ self.coefficients.T + self.intercepts
+        return values if data.offset is None else values + data.offset[rows, None]
 
     def losses(
         self, data: Observations, loss: Loss = SQUARED, batched: bool = False
@@ -79,7 +85,8 @@ class ModelPath:
         totals = np.bincount(groups, weights).astype(float)
         sums = np.zeros((len(totals), len(self.supports)))
         for rows in data.row_chunks(len(self.supports)):
-            fitted = data.x[rows, self.columns] @ self.coefficients.T + self.intercepts
-            misses = loss.errors(data.y[rows, None] - fitted)
+            misses = loss.errors(data.y[rows, None], self.linear_predictors(data, rows))
+            if isinstance(loss, Family):  # far from the training rows, a mean can overflow
+                misses = np.fmin(misses, _WORST_DEVIANCE)
             sums += ((groups[rows] == np.arange(len(totals))[:, None]) * weights[rows]) @ misses
         return HeldOutLosses(sums / totals[:, None], totals)

@@ -5,11 +5,11 @@ from collections.abc import Iterator
 import numpy as np
 from scipy.linalg import lapack
 
-from bestsubset.errors import listed
+from bestsubset.errors import Message, listed
 from bestsubset.linalg.compression import Compressed, compress
 from bestsubset.linalg.least_squares import aliased_shares, fit_compressed, least_squares
 from bestsubset.linalg.observations import ALIASING, Floats, Ints
-from bestsubset.results import Fit
+from bestsubset.results import INTERCEPT, Fit
 from bestsubset.verifier.refit import Verifier
 
 _HIGH_INFLATION = 50.0
@@ -19,7 +19,7 @@ _MOST_SUSPECTS = 50
 
 def model_notes(verifier: Verifier, fit: Fit) -> list[str]:
     """What to know before using a model's coefficients."""
-    notes = []
+    notes = _family_notes(verifier, fit) if verifier.problem.family else []
     if verifier.candidates.coding.transformed_response:
         notes.append(
             f"The fit and its predictions are on the scale of {verifier.candidates.response}."
@@ -44,13 +44,36 @@ def model_notes(verifier: Verifier, fit: Fit) -> list[str]:
     return notes
 
 
+def _family_notes(verifier: Verifier, fit: Fit) -> list[str]:
+    notes: list[str] = []
+    if fit.separated:
+        named = [name for name in fit.separated if name != INTERCEPT] or fit.separated
+        rows = "every row" if fit.exact else "some rows"
+        notes.append(
+            f"Separation: the model can fit {rows} exactly, so there is no finite "
+            f"maximum-likelihood estimate for {listed(named)}. The deviance and the criteria are "
+            "the limits that it approaches. Firth's bias-reduced estimates, which are finite, are "
+            "given in place of all the maximum-likelihood coefficients."
+        )
+    value, _, source = verifier.dispersion
+    if value != 1:
+        notes.append(
+            f"The dispersion is {value:.5g} ({source}). Criteria and tests divide the deviance by "
+            + Message("it, as in QAIC and QBIC; `dispersion=1` gives the plain ones.")
+        )
+    return notes
+
+
 def scarcity_notes(verifier: Verifier) -> list[str]:
     """Reasons to doubt any selection from this candidate set."""
     rows, width = verifier.rows, verifier.data.x.shape[1]
-    if rows >= _FEW_ROWS_PER_COLUMN * width:
+    count, unit = float(rows), "rows"
+    if (family := verifier.problem.family) and (events := family.events(verifier.data)) < rows:
+        count, unit = events, family.events_name
+    if count >= _FEW_ROWS_PER_COLUMN * width:
         return []
     return [
-        f"Only {rows / width:.2g} rows for each candidate column: the selected terms may "
+        f"Only {count / width:.2g} {unit} for each candidate column: the selected terms may "
         "change from sample to sample, and the fit on these rows flatters them."
     ]
 

@@ -8,10 +8,13 @@ import numpy as np
 
 from bestsubset.linalg.compensated import Pair, shifted_dot
 from bestsubset.linalg.observations import Floats, Ints, Observations
+from bestsubset.losses.family import Family
+from bestsubset.losses.newton import FamilyEstimate
 from bestsubset.losses.objective import Loss
 from bestsubset.search.problem import Problem
 
 _ACCURACY = 1e-11  # of a loss
+_NEAR_LIMIT = 1e-6
 _ROUNDING = 4e-16  # of a residual, relative to the sizes of its terms
 
 
@@ -48,6 +51,14 @@ def losses(data: Observations, equations: Sequence[Equation], loss: Loss) -> Flo
         residuals = _exact_residuals(data, equations[place], float(constants[place]))
         sums[1, place] = data.row_weights @ loss.errors(residuals)
     return sums[1]
+
+
+def deviance(family: Family, data: Observations, columns: Ints, fit: FamilyEstimate) -> float:
+    """A separated row counts as 0, its limit, only if the coefficients have brought it there."""
+    rows = data.row_weights * family.errors(data.y, fit.linear_predictor(data, columns))
+    limit = float(rows[~fit.separated_rows].sum())
+    reached = rows[fit.separated_rows].sum() <= _NEAR_LIMIT * (limit + data.mean_weight)
+    return limit if reached else float(rows.sum())
 
 
 def _exact_residuals(data: Observations, equation: Equation, constant: float) -> Floats:

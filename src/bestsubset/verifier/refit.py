@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator, Sequence
+from functools import cached_property
 
 import numpy as np
 
@@ -17,11 +18,14 @@ from bestsubset.linalg.least_squares import (
 from bestsubset.linalg.observations import Floats, Ints
 from bestsubset.losses import SQUARED
 from bestsubset.losses.criteria import CRITERIA, Criterion
+from bestsubset.losses.newton import FamilyEstimate
 from bestsubset.losses.objective import Objective
 from bestsubset.results import INTERCEPT, Fit
+from bestsubset.results.family_fit import FamilyFit
 from bestsubset.results.records import Record
 from bestsubset.search.problem import OPTIMAL_GAP, Problem, Support
-from bestsubset.verifier.evaluation import Equation, losses, ridge_penalties
+from bestsubset.verifier.dispersion import Dispersion, estimate_dispersion
+from bestsubset.verifier.evaluation import Equation, deviance, losses, ridge_penalties
 
 _SHARED_COLUMNS = 128  # models share one pass over the rows while they use no more than this
 _LIMIT_TOLERANCE = 1e-6
@@ -36,6 +40,7 @@ class Verifier:
         problem: Problem | None = None,
         variance: float | None = None,
         sample_size: int | None = None,
+        dispersion: float | None = None,
     ) -> None:
         self.candidates = candidates
         self.data = candidates.data
@@ -46,7 +51,8 @@ class Verifier:
             candidates.terms,
             Objective(candidates.loss),
         )
-        self._given_variance = variance
+        self._given_variance, self._given_dispersion = variance, dispersion
+        self.sample_size = sample_size
         self.rows = sample_size or self.data.rows  # the n of the criteria
         if self.rows < self.data.rows:
             raise InputError("`sample_size` cannot be less than the {} rows used.", self.data.rows)
@@ -64,32 +70,50 @@ class Verifier:
             return self._given_variance
         return max(self.full.rss, self.data.exact_rss) / (self.rows - self.full.rank)
 
+    @cached_property
+    def dispersion(self) -> Dispersion:
+        """What a family's criteria and tests divide the deviance by."""
+        if self._given_dispersion is not None:
+            return Dispersion(float(self._given_dispersion), source="as given")
+        return estimate_dispersion(self.problem, self.sample_size)
+
     def criterion(self, name: str) -> Criterion:
-        return self.problem.criterion(name, self.rows, self.variance)
+        return self.problem.criterion(name, self.rows, self.variance, self.dispersion.value)
 
     def fits(self, supports: Sequence[Support]) -> list[Fit]:
         """The refit of each model, in order, with nothing claimed about optimality."""
         entries = [entry for group in self._groups(supports) for entry in self._entries(*group)]
-        rss, objective, rank, size = (
+        deviances, objective, rank, size = (
             np.array([entry[key] for entry in entries])
             for key in ("deviance", "objective", "rank", "size")
         )
-        for name, values in self.figures(rss, objective, rank, size).items():
+        for name, values in self.figures(deviances, objective, rank, size).items():
             for entry, value in zip(entries, values.tolist(), strict=True):
                 entry[name] = value if math.isfinite(value) else None
-        return [Fit(candidates=self.candidates, **entry) for entry in entries]
+        kind = FamilyFit if self.problem.family else Fit
+        return [kind(candidates=self.candidates, **entry) for entry in entries]
 
-    def figures(self, rss: Floats, objective: Floats, rank: Ints, size: Ints) -> dict[str, Floats]:
-        """R² and every criterion, for many models at once; not finite where undefined."""
-        loss = self.problem.objective.loss
-        if self.problem.family:
-            figures = dict.fromkeys(("r2", *CRITERIA), np.full(len(rss), np.nan))
-            return figures | {n: self.criterion(n).value(rss, rank, size) for n in loss.criteria}
-        figures = {"r2": 1 - rss / (self.data.total or np.nan)}
-        deviance = loss.deviance(rss, objective, self.rows)
-        for name in CRITERIA:
-            fit = deviance if name in loss.criteria else rss  # the others describe the refit
-            figures[name] = self.criterion(name).value(fit, rank, size)
+    def figures(
+        self, refit: Floats, objective: Floats, rank: Ints, size: Ints
+    ) -> dict[str, Floats]:
+        """Every figure that applies, from many models' plain deviances; not finite if undefined."""
+        problem, loss = self.problem, self.problem.objective.loss
+        plain = {name: problem.criterion(name, self.rows, self.variance) for name in CRITERIA}
+        total = plain["aic"].total if problem.family else self.data.total
+        explained = 1 - refit / (total or np.nan)
+        likelihood = self.candidates.loss.log_likelihood(refit, self.data)
+        if problem.family:
+            criteria = [c for name in loss.criteria for c in (plain[name], self.criterion(name))]
+            return {
+                "deviance_explained": explained,
+                "log_likelihood": likelihood,
+                **{each.figure: each.value(refit, rank, size) for each in criteria},
+            }
+        figures = {"r2": explained, "deviance_explained": explained, "log_likelihood": likelihood}
+        own = loss.deviance(refit, objective, self.rows)
+        for name, criterion in plain.items():
+            # Those that cannot choose under this loss describe the refit.
+            figures[name] = criterion.value(own if name in loss.criteria else refit, rank, size)
         return figures
 
     def confirm(self, fit: Fit, objective: float) -> None:
@@ -135,35 +159,53 @@ class Verifier:
         problem = self.problem
         columns = [problem.columns(support) for support in members]
         fits = [fit_compressed(compressed, own) for own in columns]
-        equations = list(map(_equation, columns, fits))
-        squares = losses(self.data, equations, SQUARED).tolist()
         entries: list[Record] = [
             {
                 "support": tuple(support),
-                "columns": equation.columns,
+                "columns": own,
                 "size": len(support),
                 "terms": [problem.names[term] for term in support],
-                "coefficients": self._named(equation),
-                "objective": rss,
-                "deviance": rss,
-                "rss": rss,
                 "rank": fit.rank,
-                "exact": rss <= self.data.exact_rss,
-                "not_identifiable": self.not_identifiable(compressed, equation.columns, fit),
+                "not_identifiable": self.not_identifiable(compressed, own, fit),
                 "broken_rules": problem.rules.broken(support),
             }
-            for support, fit, equation, rss in zip(members, fits, equations, squares, strict=True)
+            for support, fit, own in zip(members, fits, columns, strict=True)
         ]
         if problem.family:
             for entry in entries:
-                estimate = problem.penalised(entry["support"])
-                entry["coefficients"] = self._named(_equation(entry["columns"], estimate))
-                entry["objective"] = estimate.objective
-                entry["deviance"] = problem.maximum_likelihood(entry["support"]).objective
-                entry["exact"] = entry["deviance"] <= problem.exact_objective
-        elif not problem.is_least_squares:
+                self._apply_family(compressed, entry)
+            return entries
+        equations = list(map(_equation, columns, fits))
+        squares = losses(self.data, equations, SQUARED).tolist()
+        for entry, equation, rss in zip(entries, equations, squares, strict=True):
+            entry.update(objective=rss, deviance=rss, rss=rss, exact=rss <= self.data.exact_rss)
+            entry["coefficients"] = self._named(equation)
+        if not problem.is_least_squares:
             self._apply_objective(compressed, entries)
         return entries
+
+    def _apply_family(self, compressed: Compressed, entry: Record) -> None:
+        problem, support, columns = self.problem, entry["support"], entry["columns"]
+        assert problem.family is not None
+
+        def finite(fit: Estimate, penalised: bool) -> Equation:
+            return _equation(columns, problem.made_finite(support, fit, penalised))
+
+        fit: Estimate = (plain := problem.maximum_likelihood(support))
+        entry["objective"] = entry["deviance"] = deviance(problem.family, self.data, columns, plain)
+        entry["exact"] = entry["deviance"] <= problem.exact_objective
+        entry["coefficients"] = self._named(finite(fit, penalised=False))
+        entry["dispersion"] = self.dispersion.value
+        if not problem.is_maximum_likelihood:
+            fit = problem.penalised(support)
+            entry["maximum_likelihood"], entry["objective"] = entry["coefficients"], math.inf
+            entry["coefficients"] = self._named(equation := finite(fit, penalised=True))
+            if isinstance(fit, FamilyEstimate):  # otherwise no coefficients meet the limits
+                penalty = float(ridge_penalties(problem, [_equation(columns, fit)])[0])
+                entry["objective"] = deviance(problem.family, self.data, columns, fit) + penalty
+            self._check_limits(compressed, entry, equation)
+        if isinstance(fit, FamilyEstimate):
+            entry["separated"] = np.array(self.names(columns))[fit.separated].tolist()
 
     def _apply_objective(self, compressed: Compressed, entries: list[Record]) -> None:
         problem, objective = self.problem, self.problem.objective
@@ -178,17 +220,18 @@ class Verifier:
             entry["least_squares"] = entry["coefficients"]
             entry["coefficients"] = self._named(equation)
             entry["objective"] = math.inf if math.isnan(value) else value  # no coefficients fit
-            limited = objective.limits_coefficients
-            if limited and self._breaks_limits(compressed, equation.columns, equation.coefficients):
-                entry["broken_rules"] = [*entry["broken_rules"], "the limits on coefficients"]
+            self._check_limits(compressed, entry, equation)
 
-    def _breaks_limits(self, compressed: Compressed, columns: Ints, coefficients: Floats) -> bool:
-        """By more than a small share of the coefficients, or of those that would explain all."""
+    def _check_limits(self, compressed: Compressed, entry: Record, equation: Equation) -> None:
+        """To within a small share of the coefficients, or of those that would explain all."""
+        columns, coefficients, data = equation.columns, equation.coefficients, self.data
         normals, levels = self.problem.objective.inequalities(columns)
         lengths = compressed.lengths[np.searchsorted(compressed.columns, columns)]
-        scales = np.abs(coefficients) + np.sqrt(self.data.total) / np.where(lengths, lengths, 1.0)
+        total = data.rows * data.mean_weight if self.problem.family else data.total
+        scales = np.abs(coefficients) + np.sqrt(total) / np.where(lengths, lengths, 1.0)
         slack = _LIMIT_TOLERANCE * (abs(normals) @ scales)
-        return bool((normals @ coefficients + slack < levels).any())
+        if (normals @ coefficients + slack < levels).any():
+            entry["broken_rules"] = [*entry["broken_rules"], "the limits on coefficients"]
 
     def names(self, columns: Ints) -> list[str]:
         names = self.candidates.column_names

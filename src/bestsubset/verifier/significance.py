@@ -15,6 +15,7 @@ from bestsubset.linalg.observations import Floats, Ints, Observations
 from bestsubset.results import INTERCEPT
 from bestsubset.results.records import JointTest, Tests, plain
 from bestsubset.search.problem import Support
+from bestsubset.verifier.likelihood import likelihood_tests, ratio_test
 from bestsubset.verifier.refit import Verifier
 
 
@@ -72,6 +73,8 @@ def t_tests(fit: LeastSquares, data: Observations, level: float = 0.95) -> TTest
 def model_tests(verifier: Verifier, support: Support, level: float = 0.95) -> Tests:
     """t tests, intervals, each term's partial F test and the overall F test."""
     level = check_share("level", level)
+    if verifier.problem.family:
+        return likelihood_tests(verifier, support, level)
     columns = verifier.problem.columns(support)
     compressed = compress(verifier.data, columns)
     fit = fit_compressed(compressed, columns)
@@ -103,11 +106,13 @@ def model_tests(verifier: Verifier, support: Support, level: float = 0.95) -> Te
 
 
 def nested_test(verifier: Verifier, small: Support, large: Support) -> JointTest:
-    """The F test of the terms that `large` adds to `small`."""
+    """The F or likelihood-ratio test of the terms that `large` adds to `small`."""
     if extra := [verifier.problem.names[term] for term in small if term not in large]:
         raise InputError(f"The models are not nested: only the smaller one has {extra}.")
     less, more = verifier.fits([small, large])
-    test = f_test(less.rss, less.rank, more.rss, more.rank, verifier.data)
+    figures = (less.deviance, less.rank, more.deviance, more.rank)
+    family = verifier.problem.family
+    test = ratio_test(*figures, verifier.dispersion) if family else f_test(*figures, verifier.data)
     return plain({**test._asdict(), "against": less.terms})
 
 

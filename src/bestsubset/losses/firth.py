@@ -1,0 +1,66 @@
+"""Firth's (1993) estimates, which are finite where the maximum-likelihood ones are not.
+
+They maximise ln(likelihood) + ½ ln det(information). With a canonical link that is the plain fit
+to rows that each gain half their leverage as events and, for a proportion, as non-events.
+"""
+
+from dataclasses import replace
+
+import numpy as np
+
+from bestsubset.linalg.compression import Compressed
+from bestsubset.linalg.least_squares import Estimate
+from bestsubset.linalg.observations import Floats, Ints, Observations
+from bestsubset.losses.family import Family
+from bestsubset.losses.newton import Coordinates, first_point
+from bestsubset.losses.objective import Objective
+
+_CONVERGED = 1e-15  # what a step still promises, in units of deviance
+_MOST_STEPS = 2000
+
+
+def augmented(family: Family, data: Observations, leverages: Floats) -> Observations:
+    weights = data.row_weights + leverages / family.highest_mean
+    return replace(data, y=(data.row_weights * data.y + leverages / 2) / weights, weights=weights)
+
+
+def fit_firth(
+    family: Family, compressed: Compressed, columns: Ints, owners: Ints, objective: Objective
+) -> Estimate:
+    """Within the objective's limits, which must be possible to meet. Its value is the deviance."""
+    data = compressed.data
+    space = plain = Coordinates(compressed, columns, owners, objective)
+    if objective.ridge or objective.limits_coefficients:
+        plain = Coordinates(compressed, columns, owners, Objective(family))
+
+    def evaluated(point: Floats) -> tuple[float, Floats, Floats]:
+        """The penalised deviance, the linear predictor, and the inverse information's factor."""
+        predictor = space.design @ point + data.row_offsets
+        value = data.row_weights @ family.errors(data.y, predictor) + space.ridge @ point**2
+        if not np.isfinite(value):
+            return np.inf, predictor, point
+        inverse = plain.inverse_factor(data.row_weights * family.variance(predictor))
+        return value + 2 * np.log(np.abs(inverse.diagonal())).sum(), predictor, inverse
+
+    point = first_point(family, space)
+    assert point is not None
+    value, predictor, inverse = evaluated(point)
+    for _ in range(_MOST_STEPS):
+        variances = family.variance(predictor)
+        rows = augmented(family, data, plain.leverages(data.row_weights * variances, inverse))
+        residuals = family.residuals(rows.y, predictor)
+        curvatures = np.maximum(variances, 1e-3 * np.abs(residuals))
+        found = space.step(rows.row_weights * curvatures, rows.row_weights * residuals, point)
+        assert found is not None
+        step, gain = found
+        if gain <= _CONVERGED:
+            break
+        for share in 0.25 ** np.arange(20):
+            trial = evaluated(point + share * step)
+            if trial[0] <= value + 1e-13 * (1 + abs(value)):
+                break
+        else:
+            break
+        point, (value, predictor, inverse) = point + share * step, trial
+    estimate = space.estimate(point, float(data.row_weights @ family.errors(data.y, predictor)))
+    return replace(estimate, coefficients=objective.within_bounds(columns, estimate.coefficients))

@@ -1,0 +1,109 @@
+"""A logistic or Poisson model, with the figures of its verified refit."""
+
+from dataclasses import dataclass, replace
+from typing import Any, Self
+
+import numpy as np
+
+from bestsubset.design.model_matrix import INTERCEPT
+from bestsubset.errors import InputError, listed
+from bestsubset.linalg.compression import compress
+from bestsubset.linalg.observations import Floats
+from bestsubset.losses.family import Family
+from bestsubset.losses.newton import Coordinates
+from bestsubset.losses.objective import Objective
+from bestsubset.results.fit import Fit
+from bestsubset.results.records import Record, plain
+
+
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class FamilyFit(Fit):
+    """`aic` and its kin are the plain ones. Where the dispersion is not 1, `qaic` and its kin are
+    those that choose. Where `separated` names any column, the coefficients are Firth's.
+    """
+
+    qaic: float | None = None
+    qaicc: float | None = None
+    qbic: float | None = None
+    qebic: float | None = None
+    qebicc: float | None = None
+    maximum_likelihood: dict[str, float] | None = None  # the plain refit, under another objective
+
+    @property
+    def _family(self) -> Family:
+        assert isinstance(self.candidates.loss, Family)
+        return self.candidates.loss
+
+    @property
+    def refit(self) -> dict[str, float] | None:
+        return self.maximum_likelihood
+
+    def shrunken(self, coefficients: dict[str, float], objective: float) -> Self:
+        return replace(
+            self,
+            coefficients=coefficients,
+            objective=objective,
+            maximum_likelihood=self.coefficients,
+        )
+
+    @property
+    def ratios(self) -> dict[str, float]:
+        """exp(coefficient) for each column: its odds ratio, or its rate ratio."""
+        with np.errstate(over="ignore"):
+            named = self.coefficients.items()
+            return {name: float(np.exp(value)) for name, value in named if name != INTERCEPT}
+
+    @property
+    def _left_side(self) -> str:
+        return f"{self._family.link_name}({self.candidates.coding.mean_name})"
+
+    @property
+    def _unit(self) -> float:
+        return 1.0
+
+    def diagnostics(self) -> dict[str, Floats]:
+        """For each row used: fitted mean, deviance residual, its standardized form and leverage.
+
+        Also the linear predictor, the response and the weight.
+        """
+        data, family, predictor = self.candidates.data, self._family, self._linear_predictor()
+        owners = np.zeros_like(self.columns)
+        space = Coordinates(compress(data, self.columns), self.columns, owners, Objective(family))
+        weights = data.row_weights * family.variance(predictor)
+        leverage = np.minimum(space.leverages(weights, space.inverse_factor(weights)), 1.0)
+        sizes = np.sqrt(data.row_weights * family.errors(data.y, predictor))
+        residuals = np.copysign(sizes, family.residuals(data.y, predictor))
+        left = (self.dispersion or 1.0) * np.where(leverage < 1 - 1e-10, 1 - leverage, np.nan)
+        return {
+            "fitted": family.mean(predictor),
+            "residuals": residuals,
+            "standardized": residuals / np.sqrt(left),
+            "leverage": leverage,
+            "linear_predictor": predictor,
+            "observed": data.y.copy(),
+            "weights": data.row_weights.copy(),
+        }
+
+    def _fitted_by_statsmodels(self, response: Any, design: Any) -> Any:
+        from statsmodels.genmod import families
+        from statsmodels.genmod.generalized_linear_model import GLM
+
+        if self.separated:
+            raise InputError(
+                f"statsmodels would show meaningless estimates: {listed(self.separated)} have no "
+                "finite ones. verify gives Firth's, with their tests."
+            )
+        data, family = self.candidates.data, self._family
+        weights = data.weights
+        if weights is not None and family.highest_mean == 1:  # only so does it count the trials
+            response, weights = np.column_stack([data.y, 1 - data.y]) * weights[:, None], None
+        theirs = getattr(families, family.name.capitalize())()
+        model = GLM(response, design, theirs, data.offset, var_weights=weights)
+        model.df_model, model.df_resid = self.rank - data.intercept, data.rows - self.rank
+        start = np.array(list((self.refit or self.coefficients).values()))
+        method = "pinv" if self.not_identifiable else "qr"
+        scale = None if self.dispersion == 1 else self.dispersion
+        return model.fit(start_params=start, scale=scale, wls_method=method)
+
+    def to_dict(self) -> Record:
+        return super().to_dict() | {"ratios": plain(self.ratios)}

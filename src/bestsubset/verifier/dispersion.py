@@ -1,0 +1,92 @@
+"""How much more a response varies than its family allows, as one figure for all models."""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+from scipy.special import chdtrc
+
+from bestsubset.linalg.least_squares import Estimate
+from bestsubset.linalg.observations import Floats
+from bestsubset.losses.criteria import Criterion
+from bestsubset.search.problem import Problem, Support
+
+_CLEARLY = 0.05  # the level of the test for overdispersion
+_TRIED = 3  # terms that are fitted at each step of the pilot model
+
+
+class Dispersion(NamedTuple):
+    value: float = 1.0
+    df: float = math.inf  # finite where the value was estimated
+    source: str = ""  # where it comes from, in words
+
+
+def estimate_dispersion(
+    problem: Problem, sample_size: int | None = None, support: Support | None = None
+) -> Dispersion:
+    """Pearson's estimate from the model of all terms, or this one; 1 unless clearly above that.
+
+    With a `sample_size`, the weights count repeated rows.
+    """
+    family, data = problem.family, problem.data
+    if family is None:
+        return Dispersion()
+    weights, rows = data.row_weights, sample_size or data.rows
+    if family.pulls(data.y).all():
+        # One trial cannot be overdispersed. Weights that do not count rows have no natural scale.
+        if sample_size or (weights == np.rint(weights)).all():
+            return Dispersion()
+        effect = float(weights @ weights / weights.sum())
+        return Dispersion(effect, source="Kish's, for weights that are not whole numbers")
+    source = "the model that is tested"
+    if support is None:
+        support, source = tuple(range(problem.terms)), "the model with all terms"
+        if problem.full is None or problem.full.rank > max(rows / 2, rows - 20):
+            support, source = _pilot(problem, rows), "a model chosen by forward selection"
+    fit, df = problem.maximum_likelihood(support), rows - problem.least_squares(support).rank
+    kept = ~fit.separated_rows
+    if df < 1 or not kept.any():
+        return Dispersion()
+    predictor = _predictor(problem, support, fit)[kept]
+    residuals = family.residuals(data.y[kept], predictor)
+    variances, weights = np.maximum(family.variance(predictor), 1e-200), weights[kept]
+    pearson = float(weights @ (residuals**2 / variances))
+    estimate = Dispersion(pearson / df, df, f"Pearson's, from {source}")
+    if data.weights is None and (data.y != np.rint(data.y)).any():
+        return estimate if fit.objective > problem.exact_objective else Dispersion()  # not counts
+    # Farrington's (1996) correction keeps the statistic near χ² where the means are small.
+    skew = family.skewness(predictor) * residuals / variances
+    corrected = pearson - float(weights @ skew if sample_size else skew.sum())
+    return estimate if pearson > df and chdtrc(df, max(corrected, 0.0)) < _CLEARLY else Dispersion()
+
+
+def _predictor(problem: Problem, support: Support, fit: Estimate) -> Floats:
+    return fit.linear_predictor(problem.data, problem.columns(support))
+
+
+def _pilot(problem: Problem, rows: int) -> Support:
+    """Where all terms would leave too few degrees of freedom.
+
+    Terms enter by EBICc on ln(deviance), which does not depend on the dispersion.
+    """
+    family, data, standard = problem.family, problem.data, problem.standard
+    assert family is not None
+    criterion = Criterion("ebicc", rows, problem.terms, 1.0, problem.exact_objective)
+
+    def scored(support: Support) -> tuple[float, Support, Estimate]:
+        fit, rank = problem.maximum_likelihood(support), problem.least_squares(support).rank
+        return float(criterion.score(fit.objective, rank, len(support))), support, fit
+
+    score, support, fit = scored(tuple(problem.rules.forced.tolist()))
+    while len(support) < problem.terms:
+        scores = data.row_weights * family.residuals(data.y, _predictor(problem, support, fit))
+        pulls = np.square(scores @ data.x @ standard.transform)
+        merits = np.bincount(problem.owners, pulls) / problem.widths
+        merits[list(support)] = -1.0
+        leaders = np.argsort(-merits, kind="stable")[:_TRIED].tolist()
+        trials = (scored(tuple(sorted({*support, term}))) for term in leaders)
+        best = min(trials, key=lambda trial: trial[0])
+        if not best[0] < score:
+            break
+        score, support, fit = best
+    return support
