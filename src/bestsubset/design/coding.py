@@ -137,7 +137,7 @@ class Coding:
             return read_quantity(series, "the offset", [])
         if self.offset is None:
             raise InputError.of(
-                "The model's offset was given as a vector, so give that of the new rows as `offset`."
+                "The model's offset was given as a vector, so give the new rows' as `offset`."
             )
         absent = [name for name in self.offset.sources if frame.spelt(name) not in frame.places]
         if absent:

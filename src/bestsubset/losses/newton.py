@@ -42,6 +42,7 @@ class Coordinates:
         self, compressed: Compressed, columns: Ints, owners: Ints, objective: Objective
     ) -> None:
         self.data = data = compressed.data
+        self.columns = columns
         self.first = first = int(data.intercept)
         places = np.searchsorted(compressed.columns, columns)
         lengths = compressed.reference_lengths[places]
@@ -80,7 +81,7 @@ class Coordinates:
     def estimate(self, point: Floats, objective: float) -> Estimate:
         coefficients = self.basis @ point[self.first :]
         level = self.height * point[: self.first].sum() - self.centre @ coefficients
-        return Estimate(objective, coefficients, np.append(self.origin, 0.0), float(level))
+        return Estimate(self.columns, objective, coefficients, np.append(self.origin, 0.0), float(level))
 
     def factor(self, weights: Floats, scores: Floats, point: Floats) -> tuple[Floats, Floats]:
         """R and c, such that Newton's step from `point` minimises |c − R step|.

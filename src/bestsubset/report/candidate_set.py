@@ -21,7 +21,8 @@ def subject(response: str, family: str) -> str:
 def headline(candidates: CandidateSet) -> str:
     dropped = f" ({candidates.rows_dropped:,} dropped)" if candidates.rows_dropped else ""
     terms = counted(len(candidates.terms), "candidate term")
-    return f"{subject(candidates.response, candidates.family)}: {terms}, {counted(candidates.data.rows, 'row')}{dropped}"
+    response = subject(candidates.response, candidates.family)
+    return f"{response}: {terms}, {counted(candidates.data.rows, 'row')}{dropped}"
 
 
 def describe_candidates(candidates: CandidateSet, record: Record) -> Document:

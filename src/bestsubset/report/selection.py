@@ -24,8 +24,8 @@ _PROOF = (
     "show that the model is true, or that its terms cause the response."
 )
 _CAVEATS = [
-    "The terms were chosen because they fit these rows. So the figures of its fit flatter the model, "
-    "and its coefficients tend to lie too far from 0. Validation estimates the error on new rows.",
+    "The terms were chosen because they fit these rows. So its fit here flatters the model, and "
+    "its coefficients tend to lie too far from 0. Validation estimates the error on new rows.",
     Message(
         "Ordinary p-values and intervals are not valid after selection, so none is shown. "
         "`bestsubset.infer|bestsubset infer` selects on some rows and tests on the others."

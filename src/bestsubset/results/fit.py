@@ -14,6 +14,7 @@ from bestsubset.files import FilePath
 from bestsubset.linalg.compensated import careful_dot
 from bestsubset.linalg.least_squares import least_squares
 from bestsubset.linalg.observations import Floats, Ints
+from bestsubset.losses.criteria import LIKELIHOOD_CRITERIA
 from bestsubset.report.models import describe_fit
 from bestsubset.results.predictor import Predictor
 from bestsubset.results.records import Displayed, Record, Tests, entries, plain
@@ -194,7 +195,7 @@ class Fit(Displayed):
             "equation": self.equation,
             "digits": self.digits,
         }
-        absent = [name for name in _ONLY_WHERE_THEY_APPLY if record[name] is None]
+        absent = [name for name in _ONLY_WHERE_THEY_APPLY if record.get(name) is None]
         return plain({name: value for name, value in record.items() if name not in absent})
 
     document = describe_fit

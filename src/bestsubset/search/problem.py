@@ -172,12 +172,12 @@ class Problem:
         if self.is_least_squares:
             return self.least_squares(support)
         fit = self.penalised(support) if penalised else self.maximum_likelihood(support)
-        return self.made_finite(support, fit, penalised)
+        return self.made_finite(fit, penalised)
 
-    def made_finite(self, support: Support, fit: Estimate, penalised: bool) -> Estimate:
+    def made_finite(self, fit: Estimate, penalised: bool) -> Estimate:
         if self.family is None or not (isinstance(fit, FamilyEstimate) and fit.separated.any()):
             return fit
-        columns = self.columns(support)
+        columns = fit.columns
         compressed = self.standard.compressed or compress(self.data, columns)
         objective = self.objective if penalised else Objective(self.family)
         return fit_firth(self.family, compressed, columns, self.owners[columns], objective)

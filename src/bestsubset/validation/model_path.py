@@ -68,7 +68,7 @@ class ModelPath:
         for row, support in enumerate(supports):
             fit = problem.finite_fit(support)
             intercepts[row] = fit.intercept
-            coefficients[row, np.searchsorted(union, problem.columns(support))] = fit.coefficients
+            coefficients[row, np.searchsorted(union, fit.columns)] = fit.coefficients
         return cls(union, coefficients, intercepts, supports)
 
     def linear_predictors(self, data: Observations, rows: slice = slice(None)) -> Floats:

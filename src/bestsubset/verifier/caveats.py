@@ -7,7 +7,7 @@ from scipy.linalg import lapack
 
 from bestsubset.errors import Message, listed
 from bestsubset.linalg.compression import Compressed, compress
-from bestsubset.linalg.least_squares import aliased_shares, fit_compressed, least_squares
+from bestsubset.linalg.least_squares import aliased_shares, fit_compressed
 from bestsubset.linalg.observations import ALIASING, Floats, Ints
 from bestsubset.results import INTERCEPT, Fit
 from bestsubset.verifier.refit import Verifier
@@ -86,9 +86,8 @@ def _inexactly_aliased(verifier: Verifier, fit: Fit) -> list[str]:
     for compressed in _suspects(verifier, fit):
         kept = fit_compressed(compressed, compressed.columns).kept
         if not kept.all():
-            centred = compressed.factor[:, :-1]
-            shares, left = aliased_shares(centred, kept)
-            lengths = np.linalg.norm(centred, axis=0)
+            shares, left = aliased_shares(compressed.factor[:, :-1], kept)
+            lengths = compressed.lengths
             noise = 10 * compressed.precision * (lengths[~kept] + lengths[kept] @ np.abs(shares))
             found.update(compressed.columns[~kept][left > noise].tolist())
     return [verifier.candidates.column_names[column] for column in sorted(found)]
@@ -112,11 +111,7 @@ def _suspects(verifier: Verifier, fit: Fit) -> Iterator[Compressed]:
 
 def _inflation(verifier: Verifier, fit: Fit) -> Floats:
     """Each term's variance inflation, in its worst direction, whatever its coding."""
-    rows, width = verifier.data.x.shape
-    if rows > width:  # the rows have been compressed already, for `full`
-        refit = verifier.problem.least_squares(fit.support)
-    else:
-        refit = least_squares(verifier.data, fit.columns)
+    refit = verifier.problem.least_squares(fit.support)
     inverse, owners = refit.inverse_factor, verifier.problem.owners[fit.columns][refit.kept]
     inflation = np.ones(fit.size)
     if len(inverse):

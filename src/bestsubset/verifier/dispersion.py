@@ -47,7 +47,7 @@ def estimate_dispersion(
     kept = ~fit.separated_rows
     if df < 1 or not kept.any():
         return Dispersion()
-    predictor = _predictor(problem, support, fit)[kept]
+    predictor = fit.linear_predictor(data)[kept]
     residuals = family.residuals(data.y[kept], predictor)
     variances, weights = np.maximum(family.variance(predictor), 1e-200), weights[kept]
     pearson = float(weights @ (residuals**2 / variances))
@@ -58,10 +58,6 @@ def estimate_dispersion(
     skew = family.skewness(predictor) * residuals / variances
     corrected = pearson - float(weights @ skew if sample_size else skew.sum())
     return estimate if pearson > df and chdtrc(df, max(corrected, 0.0)) < _CLEARLY else Dispersion()
-
-
-def _predictor(problem: Problem, support: Support, fit: Estimate) -> Floats:
-    return fit.linear_predictor(problem.data, problem.columns(support))
 
 
 def _pilot(problem: Problem, rows: int) -> Support:
@@ -79,7 +75,7 @@ def _pilot(problem: Problem, rows: int) -> Support:
 
     score, support, fit = scored(tuple(problem.rules.forced.tolist()))
     while len(support) < problem.terms:
-        scores = data.row_weights * family.residuals(data.y, _predictor(problem, support, fit))
+        scores = data.row_weights * family.residuals(data.y, fit.linear_predictor(data))
         pulls = np.square(scores @ data.x @ standard.transform)
         merits = np.bincount(problem.owners, pulls) / problem.widths
         merits[list(support)] = -1.0

@@ -76,10 +76,10 @@ def _wald_tests(verifier: Verifier, support: Support, level: float) -> list[Reco
     assert family is not None
     compressed, fit = compress(data, columns), problem.finite_fit(support, penalised=False)
     space = Coordinates(compressed, columns, problem.owners[columns], Objective(family))
-    weights = data.row_weights * family.variance(fit.linear_predictor(data, columns))
+    weights = data.row_weights * family.variance(fit.linear_predictor(data))
     spread = np.linalg.norm(space.to_coefficients @ space.inverse_factor(weights), axis=1)
     names = verifier.names(columns)
-    unknown = verifier.not_identifiable(compressed, columns, fit_compressed(compressed, columns))
+    unknown = verifier.not_identifiable(compressed, fit_compressed(compressed, columns))
     std_error = np.where(np.isin(names, unknown), np.nan, spread * math.sqrt(dispersion.value))
     estimate = np.array([fit.intercept] * data.intercept + fit.coefficients.tolist())
     reach, z = stdtrit(dispersion.df, (1 + level) / 2) * std_error, estimate / std_error

@@ -25,7 +25,7 @@ from bestsubset.results.family_fit import FamilyFit
 from bestsubset.results.records import Record
 from bestsubset.search.problem import OPTIMAL_GAP, Problem, Support
 from bestsubset.verifier.dispersion import Dispersion, estimate_dispersion
-from bestsubset.verifier.evaluation import Equation, deviance, losses, ridge_penalties
+from bestsubset.verifier.evaluation import deviance, losses, ridge_penalties
 
 _SHARED_COLUMNS = 128  # models share one pass over the rows while they use no more than this
 _LIMIT_TOLERANCE = 1e-6
@@ -157,62 +157,54 @@ class Verifier:
     def _entries(self, compressed: Compressed, members: list[Support]) -> list[Record]:
         """Fitting supplies only the coefficients: each loss is what they reach on the rows."""
         problem = self.problem
-        columns = [problem.columns(support) for support in members]
-        fits = [fit_compressed(compressed, own) for own in columns]
+        fits = [fit_compressed(compressed, problem.columns(support)) for support in members]
         entries: list[Record] = [
             {
                 "support": tuple(support),
-                "columns": own,
+                "columns": fit.columns,
                 "size": len(support),
                 "terms": [problem.names[term] for term in support],
                 "rank": fit.rank,
-                "not_identifiable": self.not_identifiable(compressed, own, fit),
+                "not_identifiable": self.not_identifiable(compressed, fit),
                 "broken_rules": problem.rules.broken(support),
             }
-            for support, fit, own in zip(members, fits, columns, strict=True)
+            for support, fit in zip(members, fits, strict=True)
         ]
         if problem.family:
             for entry in entries:
                 self._apply_family(compressed, entry)
             return entries
-        equations = list(map(_equation, columns, fits))
-        squares = losses(self.data, equations, SQUARED).tolist()
-        for entry, equation, rss in zip(entries, equations, squares, strict=True):
+        squares = losses(self.data, fits, SQUARED).tolist()
+        for entry, fit, rss in zip(entries, fits, squares, strict=True):
             entry.update(objective=rss, deviance=rss, rss=rss, exact=rss <= self.data.exact_rss)
-            entry["coefficients"] = self._named(equation)
+            entry["coefficients"] = self._named(fit)
         if not problem.is_least_squares:
             self._apply_objective(compressed, entries)
         return entries
 
     def _apply_family(self, compressed: Compressed, entry: Record) -> None:
-        problem, support, columns = self.problem, entry["support"], entry["columns"]
+        problem, support = self.problem, entry["support"]
         assert problem.family is not None
-
-        def finite(fit: Estimate, penalised: bool) -> Equation:
-            return _equation(columns, problem.made_finite(support, fit, penalised))
-
         fit: Estimate = (plain := problem.maximum_likelihood(support))
-        entry["objective"] = entry["deviance"] = deviance(problem.family, self.data, columns, plain)
+        entry["objective"] = entry["deviance"] = deviance(problem.family, self.data, plain)
         entry["exact"] = entry["deviance"] <= problem.exact_objective
-        entry["coefficients"] = self._named(finite(fit, penalised=False))
+        entry["coefficients"] = self._named(problem.made_finite(fit, penalised=False))
         entry["dispersion"] = self.dispersion.value
         if not problem.is_maximum_likelihood:
             fit = problem.penalised(support)
             entry["maximum_likelihood"], entry["objective"] = entry["coefficients"], math.inf
-            entry["coefficients"] = self._named(equation := finite(fit, penalised=True))
+            entry["coefficients"] = self._named(equation := problem.made_finite(fit, penalised=True))
             if isinstance(fit, FamilyEstimate):  # otherwise no coefficients meet the limits
-                penalty = float(ridge_penalties(problem, [_equation(columns, fit)])[0])
-                entry["objective"] = deviance(problem.family, self.data, columns, fit) + penalty
+                penalty = float(ridge_penalties(problem, [fit])[0])
+                entry["objective"] = deviance(problem.family, self.data, fit) + penalty
             self._check_limits(compressed, entry, equation)
         if isinstance(fit, FamilyEstimate):
-            entry["separated"] = np.array(self.names(columns))[fit.separated].tolist()
+            entry["separated"] = np.array(self.names(fit.columns))[fit.separated].tolist()
 
     def _apply_objective(self, compressed: Compressed, entries: list[Record]) -> None:
         problem, objective = self.problem, self.problem.objective
-        equations = [
-            _equation(own, objective.fit(compressed, own, problem.owners[own]))
-            for own in (entry["columns"] for entry in entries)
-        ]
+        columns = (entry["columns"] for entry in entries)
+        equations = [objective.fit(compressed, own, problem.owners[own]) for own in columns]
         values = losses(self.data, equations, objective.loss)
         if objective.ridge:
             values = values + ridge_penalties(problem, equations)
@@ -222,7 +214,7 @@ class Verifier:
             entry["objective"] = math.inf if math.isnan(value) else value  # no coefficients fit
             self._check_limits(compressed, entry, equation)
 
-    def _check_limits(self, compressed: Compressed, entry: Record, equation: Equation) -> None:
+    def _check_limits(self, compressed: Compressed, entry: Record, equation: Estimate) -> None:
         """To within a small share of the coefficients, or of those that would explain all."""
         columns, coefficients, data = equation.columns, equation.coefficients, self.data
         normals, levels = self.problem.objective.inequalities(columns)
@@ -237,20 +229,18 @@ class Verifier:
         names = self.candidates.column_names
         return [INTERCEPT] * self.data.intercept + [names[column] for column in columns.tolist()]
 
-    def _named(self, equation: Equation) -> dict[str, float]:
-        numbers = [equation.intercept.high] * self.data.intercept + equation.coefficients.tolist()
+    def _named(self, equation: Estimate) -> dict[str, float]:
+        numbers = [equation.intercept] * self.data.intercept + equation.coefficients.tolist()
         return dict(zip(self.names(equation.columns), numbers, strict=True))
 
-    def not_identifiable(
-        self, compressed: Compressed, columns: Ints, fit: LeastSquares
-    ) -> list[str]:
+    def not_identifiable(self, compressed: Compressed, fit: LeastSquares) -> list[str]:
         if fit.identifiable.all():
             return []
-        names = self.names(columns[~fit.identifiable])
+        names = self.names(fit.columns[~fit.identifiable])
         if not self.data.intercept:
             return names
         # The intercept is lost too if the columns have the model's whole rank without it.
-        places = np.searchsorted(compressed.columns, columns)
+        places = np.searchsorted(compressed.columns, fit.columns)
         scaled = compressed.factor[:, places] / compressed.reference_lengths[places]
         levels = math.sqrt(self.data.rows * self.data.mean_weight) * fit.means
         levels /= compressed.reference_lengths[places]
@@ -259,7 +249,3 @@ class Verifier:
         involved = uncentred[:, ~fit.identifiable]
         kept = independent_columns(involved, np.zeros(len(involved)))[0]
         return names if kept.sum() > fit.kept[~fit.identifiable].sum() else names[1:]
-
-
-def _equation(columns: Ints, fit: Estimate) -> Equation:
-    return Equation(columns, fit.exact_intercept, fit.coefficients, fit.remainders)
