@@ -32,7 +32,9 @@ def y():
 
 
 @pytest.mark.filterwarnings("ignore:No features were selected")
-@parametrize_with_checks([bs.BestSubsetRegressor()])
+@parametrize_with_checks(
+    [bs.BestSubsetRegressor(), bs.BestSubsetRegressor(family="poisson"), bs.BestSubsetClassifier()]
+)
 def test_the_checks_of_scikit_learn(estimator, check):
     check(estimator)
 

@@ -1,4 +1,4 @@
-"""Best subset selection as a scikit-learn regressor and feature selector."""
+"""Best subset selection as scikit-learn's regressor, classifier and feature selector."""
 
 import warnings
 from collections.abc import Mapping, Sequence
@@ -6,10 +6,12 @@ from dataclasses import dataclass, replace
 from typing import Any, Self
 
 import numpy as np
-from sklearn.base import BaseEstimator, RegressorMixin
+from scipy.special import expit, log_expit
+from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.feature_selection import SelectorMixin
-from sklearn.utils import check_array, check_consistent_length, column_or_1d
+from sklearn.utils import Tags, check_array, check_consistent_length, column_or_1d
+from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from bestsubset.design.frame import Frame
@@ -20,10 +22,9 @@ from bestsubset.selection.select import select
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
-class BestSubsetRegressor(RegressorMixin, SelectorMixin, BaseEstimator):
-    """Linear regression on the best subset of the columns of X.
+class _BestSubset(SelectorMixin, BaseEstimator):
+    """The parameters are keywords of `bestsubset.select`, and one more: `weights_as_counts`.
 
-    The parameters are keywords of `bestsubset.select`, and one more: `weights_as_counts`.
     While it is true, a `sample_weight` of whole numbers counts repeated rows, as scikit-learn
     expects, so that n in the criteria is their sum. Any other weights are precision weights.
 
@@ -38,11 +39,9 @@ class BestSubsetRegressor(RegressorMixin, SelectorMixin, BaseEstimator):
     size: int | None = None
     max_size: int | None = None
     criterion: str | None = None
-    variance: float | None = None
     cv: Any = None
     one_se: bool = False
     ridge: float | Sequence[float] = 0.0
-    loss: str = "squared"
     bounds: Mapping[str, Any] | None = None
     constraints: Sequence[Any] | None = None
     include: Sequence[str] | None = None
@@ -52,6 +51,7 @@ class BestSubsetRegressor(RegressorMixin, SelectorMixin, BaseEstimator):
     reference: Mapping[str, Any] | None = None
     rules: Sequence[Any] | None = None
     min_size: int = 0
+    offset: str | None = None  # a column of X, or an expression of its columns
     intercept: bool = True
     keep_codes: bool = False
     weights_as_counts: bool = True
@@ -63,10 +63,8 @@ class BestSubsetRegressor(RegressorMixin, SelectorMixin, BaseEstimator):
     seed: int = 0
     solver_options: Mapping[str, Any] | None = None
 
-    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
-        table = self._checked(X, reset=True)
-        y = _vector(column_or_1d(y, warn=True), "y")
-        keywords = self.get_params(deep=False)
+    def _select(self, table: Any, y: Floats, sample_weight: Any, **fixed: Any) -> None:
+        keywords = self.get_params(deep=False) | fixed
         as_counts = keywords.pop("weights_as_counts")
         if self.criterion not in (None, "cv"):  # so that a grid search can vary it alone
             keywords.update(cv=None, one_se=False)
@@ -83,7 +81,7 @@ class BestSubsetRegressor(RegressorMixin, SelectorMixin, BaseEstimator):
         self.terms_ = result.best.terms
         self.coef_names_ = self._names if set(coded) <= set(self._names) else coded
         self.coef_ = np.array([coefficients.get(name, 0.0) for name in self.coef_names_])
-        self.intercept_ = coefficients.get(INTERCEPT, 0.0)
+        self.intercept_: Any = coefficients.get(INTERCEPT, 0.0)
         predictor = result.best.predictor
         coding = replace(predictor.coding, shares=result.candidates.cell_shares())
         self._predictor = replace(predictor, coding=coding)
@@ -91,13 +89,12 @@ class BestSubsetRegressor(RegressorMixin, SelectorMixin, BaseEstimator):
             raise KeyboardInterrupt  # or a grid search would go on; the model so far is kept
         if result.status not in ("optimal", "gap_limit") and result.advice:
             message = f"The model is not proved optimal. {result.advice}"
-            warnings.warn(message, ConvergenceWarning, stacklevel=2)
-        return self
+            warnings.warn(message, ConvergenceWarning, stacklevel=3)
 
-    def predict(self, X: Any) -> Floats:
+    def _predict(self, X: Any, scale: str) -> Floats:
         """A level that the training rows lacked gets the average of those that they had."""
         check_is_fitted(self)
-        return self._predictor.predict(self._checked(X, reset=False))
+        return self._predictor.predict(self._checked(X, reset=False), scale=scale)
 
     def _get_support_mask(self) -> Flags:
         check_is_fitted(self)
@@ -125,6 +122,84 @@ class BestSubsetRegressor(RegressorMixin, SelectorMixin, BaseEstimator):
                 "Impute them in a Pipeline, or drop those rows."
             )
         return table
+
+
+@dataclass(kw_only=True, eq=False, repr=False)
+class BestSubsetRegressor(RegressorMixin, _BestSubset):
+    """Linear regression, or with `family="poisson"` Poisson regression, on the best subset of X."""
+
+    family: str = "gaussian"
+    loss: str = "squared"
+    variance: float | None = None
+    dispersion: float | None = None
+
+    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+        table = self._checked(X, reset=True)
+        self._select(table, _vector(column_or_1d(y, warn=True), "y"), sample_weight)
+        return self
+
+    def predict(self, X: Any) -> Floats:
+        """The mean of each row."""
+        return self._predict(X, "response")
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.target_tags.positive_only = self.family != "gaussian"
+        return tags
+
+
+@dataclass(kw_only=True, eq=False, repr=False)
+class BestSubsetClassifier(ClassifierMixin, _BestSubset):
+    """Logistic regression for two classes, on the best subset of the columns of X.
+
+    `classes_` has the two labels. As in LogisticRegression, `coef_` has one row and `intercept_`
+    one value, for the log odds of the second class.
+
+    """
+
+    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+        table, y = self._checked(X, reset=True), column_or_1d(y, warn=True)
+        check_classification_targets(check_array(y, ensure_2d=False, dtype=None, input_name="y"))
+        self.classes_, events = np.unique(y, return_inverse=True)
+        if len(self.classes_) > 2:
+            raise InputError(
+                f"Only binary classification is supported. y has {len(self.classes_)} classes: "
+                "use scikit-learn's OneVsRestClassifier around this one."
+            )
+        weights = (
+            np.ones(len(y)) if sample_weight is None else _vector(sample_weight, "sample_weight")
+        )
+        check_consistent_length(y, weights)
+        if len(np.unique(events[weights != 0])) == 1:
+            raise InputError("y has only one class, so there is nothing to explain.")
+        self._select(table, events.astype(float), sample_weight, family="binomial")
+        self.coef_, self.intercept_ = self.coef_[None], np.array([self.intercept_])
+        return self
+
+    def decision_function(self, X: Any) -> Floats:
+        """The log odds of `classes_[1]`."""
+        return self._predict(X, "link")
+
+    def predict_proba(self, X: Any) -> Floats:
+        """One column for each of `classes_`."""
+        return expit(self.decision_function(X)[:, None] * [-1, 1])
+
+    def predict_log_proba(self, X: Any) -> Floats:
+        return log_expit(self.decision_function(X)[:, None] * [-1, 1])
+
+    def predict(self, X: Any) -> Any:
+        """The more probable class."""
+        second = self.decision_function(X) > 0
+        return self.classes_[second.astype(int)]
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.classifier_tags.multi_class = False
+        return tags
+
+
+for _estimator in (BestSubsetRegressor, BestSubsetClassifier):
+    _estimator.__doc__ = f"{_estimator.__doc__}{_BestSubset.__doc__}"
 
 
 def _vector(values: Any, name: str) -> Floats:

@@ -56,7 +56,7 @@ def group_lasso_path(
     length, groups = float(np.linalg.norm(y)), Groups(widths)
     y, penalties = y / length, penalties / length
     coefficients = np.zeros((len(penalties), x.shape[1]))
-    distinct = _distinct(x, groups)
+    distinct = distinct_groups(x, groups)
     columns = slice(None) if distinct.all() else groups.spread(distinct)
     x, groups = x[:, columns], Groups(widths[distinct])
     current = np.zeros(x.shape[1]) if start is None else start[columns] / length
@@ -76,7 +76,15 @@ def group_lasso_path(
     return GroupLassoPath(coefficients, gaps)
 
 
-def _distinct(x: Floats, groups: Groups) -> np.ndarray:
+def group_lasso(x: Floats, y: Floats, groups: Groups, penalty: float, start: Floats) -> Floats:
+    """At one penalty, from a `start` that is near. No group may be a copy of another."""
+    length = float(np.linalg.norm(y)) or 1.0
+    return (
+        length * _on_working_sets(x, y / length, groups, penalty / length, start / length, None)[0]
+    )
+
+
+def distinct_groups(x: Floats, groups: Groups) -> np.ndarray:
     """False for a group with the same X_g X_g' as an earlier one, as seen from a few directions.
 
     Any split of an effect between such copies is optimal, and the sparse one is wanted.

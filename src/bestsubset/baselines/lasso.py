@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from bestsubset.baselines.family_lasso import FamilyLasso
 from bestsubset.baselines.group_lasso import group_lasso_path
 from bestsubset.baselines.refusals import refuse_rules, refuse_search_keywords
 from bestsubset.design.candidate_set import CandidateSet
@@ -56,7 +57,7 @@ def lasso(
 
     Args:
         data, response, **candidate_keywords: As for `select`. Forced terms carry no penalty.
-        relaxed: Blend the lasso with least squares on its terms, in a share chosen by validation.
+        relaxed: Blend the lasso with the plain fit of its terms, in a share chosen by validation.
         penalty: Use this one, in the units of glmnet's lambda, in place of validation's choice.
         max_size: Choose only among models with at most this many terms.
         cv, one_se, seed, jobs, scheduler: As for `select`.
@@ -77,8 +78,12 @@ def lasso(
     candidates = candidates.reference_free()
     with blas_threads(candidates.data):
         verifier = Verifier(candidates)
-        fitter = Lasso(verifier.problem, relaxed)
-        largest, shares, relaxations = fitter.largest_penalty, fitter.shares, fitter.relaxations
+        fitter = LassoGrid(verifier.problem, relaxed)
+        largest, shares, relaxations = (
+            fitter.solver.largest_penalty,
+            fitter.shares,
+            fitter.relaxations,
+        )
         if penalty is not None:
             shares = np.append(shares[shares > penalty / largest], penalty / largest)
         models, rough = fitter.models(shares)
@@ -111,9 +116,10 @@ def lasso(
         candidates=candidates,
         best=best,
         path=path,
-        method="relaxed " * relaxed + "group " * fitter.is_grouped + "lasso",
+        method="relaxed " * relaxed + "group " * fitter.solver.is_grouped + "lasso",
         criterion="cv" if validation else None,
         chosen_by="cv" if validation else "path",
+        objective=candidates.loss.label,
         cap=cap if cap < len(candidates.terms) else None,
         notes=notes,
         seconds=time.monotonic() - started,
@@ -124,7 +130,7 @@ def lasso(
 
 def _train(shares: Floats, relaxed: bool, training: CandidateSet, _: Deadline) -> list[Trained]:
     """The penalties are shares of this fold's own largest, so not even the grid sees other rows."""
-    fitter = Lasso(make_problem(training, Question()), relaxed)
+    fitter = LassoGrid(make_problem(training, Question()), relaxed)
     return [Trained(training, fitter.models(shares)[0], fitter.settings(shares))]
 
 
@@ -141,11 +147,30 @@ def _fits(
     refit = path[place]
     values = models.coefficients[row, np.searchsorted(models.columns, refit.columns)]
     numbers = [float(models.intercepts[row])] * data.intercept + values.tolist()
-    shrunken = replace(refit, coefficients=dict(zip(refit.coefficients, numbers, strict=True)))
-    losses = ModelPath.of_fit(shrunken).losses(data)
-    rss = float(losses.means[0, 0] * losses.weights[0])
-    path[place] = replace(shrunken, least_squares=refit.coefficients, objective=rss)
+    named = dict(zip(refit.coefficients, numbers, strict=True))
+    losses = ModelPath.of_fit(replace(refit, coefficients=named)).losses(
+        data, refit.candidates.loss
+    )
+    path[place] = refit.shrunken(named, float(losses.means[0, 0] * losses.weights[0]))
     return path[place], path
+
+
+class LassoGrid:
+    """The penalties and relaxations that are tried, and the solver for the problem's family."""
+
+    def __init__(self, problem: Problem, relaxed: bool) -> None:
+        self.solver = FamilyLasso(problem) if problem.family else Lasso(problem)
+        self.relaxations = RELAXATIONS if relaxed else (1.0,)
+        rows, width = problem.data.x.shape
+        # Of the least penalty that keeps every term out; glmnet's range.
+        self.shares = np.geomspace(1, 1e-4 if rows > width else 1e-2, PENALTIES)
+
+    def settings(self, shares: Floats) -> list[Setting]:
+        """One for each of `models`. Negated, so that the most shrunken sorts first."""
+        return [(-share, -blend) for share in shares.tolist() for blend in self.relaxations]
+
+    def models(self, shares: Floats) -> tuple[ModelPath, list[bool]]:
+        return self.solver.models(shares, self.relaxations)
 
 
 class Lasso:
@@ -154,8 +179,8 @@ class Lasso:
     Forced terms carry no penalty, so they are projected out of the others and the response.
     """
 
-    def __init__(self, problem: Problem, relaxed: bool) -> None:
-        self.problem, self.relaxations = problem, RELAXATIONS if relaxed else (1.0,)
+    def __init__(self, problem: Problem) -> None:
+        self.problem = problem
         self.design = design = Fitter(problem)
         standard = problem.standard
         self._forced = design.fit(problem.rules.forced)
@@ -173,20 +198,16 @@ class Lasso:
         # In the units of glmnet and scikit-learn, for columns of variance 1.
         unit = float(np.sqrt(data.total / (data.rows * data.mean_weight)))
         self.largest_penalty = self._largest * unit or 1.0
-        # Of the least penalty that keeps every term out; glmnet's range.
-        self.shares = np.geomspace(1, 1e-4 if len(data.x) > data.x.shape[1] else 1e-2, PENALTIES)
 
-    def settings(self, shares: Floats) -> list[Setting]:
-        """One for each of `models`. Negated, so that the most shrunken sorts first."""
-        return [(-share, -blend) for share in shares.tolist() for blend in self.relaxations]
-
-    def models(self, shares: Floats) -> tuple[ModelPath, list[bool]]:
+    def models(
+        self, shares: Floats, relaxations: tuple[float, ...]
+    ) -> tuple[ModelPath, list[bool]]:
         """A model for each relaxation of each of these falling shares of the largest penalty; and
         for each penalty, whether the solver stopped short of the optimum.
 
         A model is relaxation × the lasso + (1 − relaxation) × least squares on the lasso's terms.
         """
-        problem, forced, relaxations = self.problem, self._forced, self.relaxations
+        problem, forced = self.problem, self._forced
         shrunken, rough = self._solve(shares)
         active = shrunken != 0
         entered = active.any(axis=0)

@@ -14,7 +14,7 @@ from bestsubset.design.candidate_set import CandidateSet
 from bestsubset.errors import InputError
 from bestsubset.keywords import check_share
 from bestsubset.linalg.blas import blas_threads
-from bestsubset.losses.criteria import CRITERIA, Criterion
+from bestsubset.losses.criteria import CRITERIA, Criterion, figure_of
 from bestsubset.results import Fit
 from bestsubset.results.records import Details, StepRecord
 from bestsubset.results.result import StepwiseResult
@@ -22,7 +22,7 @@ from bestsubset.search.deadline import Deadline
 from bestsubset.search.problem import TIE, Problem
 from bestsubset.selection import remarks
 from bestsubset.selection.plan import Plan, make_plan
-from bestsubset.selection.question import Question, as_candidates, solver_options
+from bestsubset.selection.question import Question, as_candidates, make_verifier, solver_options
 from bestsubset.validation.cross_validation import Trained, cross_validate, make_folds
 from bestsubset.validation.model_path import ModelPath
 from bestsubset.validation.workers import Workers
@@ -37,7 +37,7 @@ METHODS = {
 }
 _LONGEST_PATH = 100  # larger models on the way down appear among the steps, but are not refitted
 _AT_THE_CAP = "The chosen model is at the cap of {} terms: a larger one may win."
-_NOT_TESTS = "The F tests of the steps guide the search. They are not valid tests of the terms."
+_NOT_TESTS = "The tests of the steps guide the search. They are not valid tests of the terms."
 
 
 def stepwise(
@@ -52,6 +52,7 @@ def stepwise(
     size: int | None = None,
     max_size: int | None = None,
     variance: float | None = None,
+    dispersion: float | None = None,
     cv: Any = None,
     one_se: bool = False,
     seed: int = 0,
@@ -64,13 +65,13 @@ def stepwise(
     Args:
         data, response, **candidate_keywords: As for `select`.
         direction: forward, backward, both (which starts from the smallest model), or top_down.
-        criterion: One of `select`'s, with its default, or p for partial F tests.
+        criterion: One of `select`'s, with its default, or p for F or likelihood-ratio tests.
         alpha_enter: For p, a term enters at a p-value under this (0.05).
         alpha_remove: For p, a term leaves at a p-value over this (0.10).
         level: For top_down, a term stays if its interval of this confidence excludes 0.
         size: Run to this size, and return that model.
         max_size: Run through every size up to this, and return the criterion's choice.
-        variance, cv, one_se, seed, jobs, scheduler: As for `select`.
+        variance, dispersion, cv, one_se, seed, jobs, scheduler: As for `select`.
     """
     refuse_search_keywords("Stepwise selection", candidate_keywords)
     if criterion not in (None, *CRITERIA, "cv", "p"):
@@ -83,13 +84,15 @@ def stepwise(
             "`criterion='cv'`."
         )
     levels = _levels(alpha_enter, alpha_remove) if by_p else None
-    question = Question(size, max_size, None if by_p else criterion, variance, cv, one_se)
+    question = Question(
+        size, max_size, None if by_p else criterion, variance, cv, one_se, dispersion=dispersion
+    )
     candidates = as_candidates(data, response, candidate_keywords)
     level, options = check_share("level", level), solver_options(seed=seed)
     workers, started = Workers(jobs, scheduler), time.monotonic()
     used = remarks.keywords_used(candidates, question, options) | {"direction": direction}
     with blas_threads(candidates.data):
-        verifier = Verifier(candidates, variance=variance)
+        verifier = make_verifier(candidates, question)
         _check(verifier, direction, levels, question)
         plan = make_plan(verifier, question)
         if levels or direction == "top_down":
@@ -98,7 +101,7 @@ def stepwise(
             plan = replace(plan, criterion=question.criterion, size_notes=())
         candidates.permitted_sizes(plan.sizes)
         if direction == "top_down":
-            walk = top_down(verifier.problem, level)
+            walk = top_down(verifier.problem, level, verifier.dispersion)
             chosen, used["level"] = walk.steps[-1], level
         else:
             walk, chosen = _walk(verifier, direction, levels, question, plan)
@@ -122,7 +125,8 @@ def stepwise(
         best=best,
         path=path,
         method=METHODS[direction],
-        criterion=plan.criterion,
+        criterion=plan.criterion and figure_of(plan.criterion, best.dispersion),
+        objective=candidates.loss.label,
         chosen_by="size" if sized else "cv" if plan.criterion == "cv" else "path",
         cap=plan.cap,
         notes=notes,
@@ -173,7 +177,9 @@ def _check(verifier: Verifier, direction: str, levels: Levels | None, question: 
         )
     if direction == "top_down":
         refuse_rules(method, candidates)
-        if levels or question != Question(variance=question.variance):
+        if levels or question != Question(
+            variance=question.variance, dispersion=question.dispersion
+        ):
             raise InputError(f"{method} goes by level alone: it takes no size and no criterion.")
     for rule in candidates.options.rules:
         if rule.kind == "together":
@@ -198,7 +204,7 @@ def _ranking(verifier: Verifier, question: Question, plan: Plan) -> Criterion | 
 def _train(
     direction: str, question: Question, plan: Plan, training: CandidateSet, _: Deadline
 ) -> list[Trained]:
-    verifier = Verifier(training)
+    verifier = Verifier(training, dispersion=question.dispersion)
     ranking = _ranking(verifier, question, plan)
     models = stepwise_models(verifier.problem, direction, plan.sizes, ranking)
     return [Trained(training, models, [(len(support), 0.0) for support in models.supports])]
@@ -211,7 +217,7 @@ def _walk(
     sized = question.size is not None or question.max_size is not None
     criterion = plan.scoring(verifier)
     judge = levels or _ranking(verifier, question, plan)
-    walk = Walk(verifier.problem, judge, full=direction == "backward")
+    walk = Walk(verifier.problem, judge, direction == "backward", verifier.dispersion)
     lowest, highest = plan.sizes[0] if direction == "backward" else 0, plan.sizes[-1]
     validated = plan.criterion == "cv"
     # Under validation the criterion only ranks the steps, as it does in the folds.
@@ -252,9 +258,11 @@ def _records(walk: Walk, criterion: Criterion | None) -> list[StepRecord]:
             "action": step.action,
             "terms": [names[term] for term in (step.support if step.term is None else [step.term])],
             "size": len(step.support),
-            "rss": step.rss,
+            "deviance": step.rss,
+            "rss": None if walk.problem.family else step.rss,
             "value": value(step),
-            "f": step.test.f if step.test else None,
+            "f": getattr(step.test, "f", None),
+            "chi2": getattr(step.test, "chi2", None),
             "df": step.test.df if step.test else None,
             "p": step.test.p if step.test else None,
         }

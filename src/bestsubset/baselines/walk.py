@@ -1,20 +1,26 @@
-"""Stepwise procedures: one term in or out at a time, priced by updates and not by refits."""
+"""Stepwise procedures: one term in or out at a time, priced by updates where they can be."""
 
 import math
 from collections.abc import Callable
 from typing import Literal, NamedTuple
 
 import numpy as np
-from scipy.special import betaln, fdtrc
+from scipy.special import betaln, chdtrc, fdtrc, gammaln
 
+from bestsubset.baselines.refitted import Refitted
 from bestsubset.heuristics.updating_fit import Fitter, UpdatingFit
 from bestsubset.linalg.observations import Floats, Ints
 from bestsubset.losses.criteria import Criterion
 from bestsubset.rules.linear_rules import Violations
 from bestsubset.search.problem import TIE, Problem, Support
+from bestsubset.verifier.dispersion import Dispersion
+from bestsubset.verifier.likelihood import RatioTest, ratio_test
 from bestsubset.verifier.significance import FTest, f_test
 
 Action = Literal["start", "add", "drop"]
+Current = UpdatingFit | Refitted
+Test = FTest | RatioTest
+_PLAIN = Dispersion()
 
 
 class Levels(NamedTuple):
@@ -31,25 +37,31 @@ class Step(NamedTuple):
     action: Action
     term: int | None
     support: Support  # after the step
-    rss: float
+    rss: float  # here and below, a family's deviance stands in for it
     rank: int
-    test: FTest | None  # the term's partial F test
+    test: Test | None  # of the term
     permitted: bool
 
 
 class Move(NamedTuple):
-    fit: UpdatingFit
+    fit: Current
     step: Step
 
 
 class Walk:
     """A current model and the steps that led to it. No step makes it break more of the rules."""
 
-    def __init__(self, problem: Problem, judge: Judge, full: bool) -> None:
+    def __init__(
+        self, problem: Problem, judge: Judge, full: bool, dispersion: Dispersion = _PLAIN
+    ) -> None:
         """Starts from all terms if `full`, and otherwise from the forced ones."""
         self.problem, self.judge = problem, judge
         self._violations = Violations(problem.rules)
-        self.fit = Fitter(problem).fit(range(problem.terms) if full else problem.rules.forced)
+        self._dispersion, self.unit = dispersion, 1.0 if problem.family else problem.data.total
+        terms = range(problem.terms) if full else problem.rules.forced
+        self.fit: Current = (
+            Refitted(problem, terms) if problem.family else Fitter(problem).fit(terms)
+        )
         self.steps = [self._step("start", None, self.fit, None)]
         self._visited = {self.fit.support}
 
@@ -94,11 +106,17 @@ class Walk:
 
     def moving(self, term: int) -> Move:
         """Drops the term if it is in the model, and adds it if not."""
-        data, leaves = self.problem.data, term in self.fit.support
+        leaves = term in self.fit.support
         fit = self.fit.minus(term) if leaves else self.fit.plus(term)
         small, big = (fit, self.fit) if leaves else (self.fit, fit)
-        test = f_test(small.loss * data.total, small.rank, big.loss * data.total, big.rank, data)
+        test = self.test(small.loss * self.unit, small.rank, big.loss * self.unit, big.rank)
         return Move(fit, self._step("drop" if leaves else "add", term, fit, test))
+
+    def test(self, small: float, rank_small: int, large: float, rank_large: int) -> Test:
+        """The partial F test or, in a family, the likelihood-ratio test."""
+        if self.problem.family:
+            return ratio_test(small, rank_small, large, rank_large, self._dispersion)
+        return f_test(small, rank_small, large, rank_large, self.problem.data)
 
     def is_worthwhile(self, move: Move) -> bool:
         """By the judge. A model that was visited before never is, so no walk can loop."""
@@ -120,7 +138,7 @@ class Walk:
         """By the walk's own judge, unless another is given. Lower is better."""
         if isinstance(judge := judge or self.judge, Criterion):
             return float(judge.score(step.rss, step.rank, len(step.support)))
-        return max(step.rss, self.problem.data.exact_rss)
+        return max(step.rss, self.problem.exact_objective)
 
     def best_by_size(self) -> dict[int, Step]:
         """The best permitted model visited at each size, smallest size first."""
@@ -134,6 +152,9 @@ class Walk:
         if self.judge is None:
             return rss
         if isinstance(self.judge, Levels):
+            if self.problem.family:
+                chi2 = np.abs(rss - fit.loss) / self._dispersion.value
+                return (size - self.size) * log_chi2_p(chi2, np.abs(rank - fit.rank))
             if size > self.size:
                 return log_p(rss / self._rss(fit.loss), rank - fit.rank, rows - rank)
             return -log_p(self._rss(fit.loss) / rss, fit.rank - rank, np.asarray(rows - fit.rank))
@@ -150,10 +171,10 @@ class Walk:
         return choices[violations <= least]
 
     def _rss(self, loss: Floats | float) -> Floats:
-        return np.maximum(loss * self.problem.data.total, self.problem.data.exact_rss)
+        return np.maximum(loss * self.unit, self.problem.exact_objective)
 
-    def _step(self, action: Action, term: int | None, fit: UpdatingFit, test: FTest | None) -> Step:
-        rss, permitted = fit.loss * self.problem.data.total, not self._violations.of(fit.terms)
+    def _step(self, action: Action, term: int | None, fit: Current, test: Test | None) -> Step:
+        rss, permitted = fit.loss * self.unit, not self._violations.of(fit.terms)
         return Step(action, term, fit.support, rss, fit.rank, test, permitted)
 
 
@@ -169,6 +190,14 @@ def log_p(ratio: Floats, df: Ints, df_residual: Ints) -> Floats:
         far = a * np.log(ratio) + b * np.log1p(-ratio) - np.log(a) - betaln(a, b)
         far -= np.log1p(-(a + b) * ratio / (a + 1))
     return np.where((a > 0) & (b > 0), np.where(near > -600, near, far), 0.0)
+
+
+def log_chi2_p(chi2: Floats, df: Ints) -> Floats:
+    """As `log_p`, for the χ² distribution: the incomplete gamma function's first convergent."""
+    a, x = df / 2, chi2 / 2
+    with np.errstate(all="ignore"):
+        near, far = np.log(chdtrc(df, chi2)), a * np.log(x) - x - gammaln(a) - np.log(x + 1 - a)
+    return np.where(a > 0, np.where(near > -600, near, far), 0.0)
 
 
 def _leaders(order: Floats, rss: Floats) -> Ints:
@@ -226,17 +255,16 @@ def run_on(walk: Walk, direction: str, lowest: int, highest: int) -> None:
             walk.take_while(better_removal)
 
 
-def top_down(problem: Problem, level: float) -> Walk:
+def top_down(problem: Problem, level: float, dispersion: Dispersion = _PLAIN) -> Walk:
     """Keep the terms that are significant among all; if none is, the best that is so alone."""
     alpha, forced = 1 - level, set(problem.rules.forced.tolist())
-    walk = Walk(problem, Levels(alpha, alpha), full=True)
+    walk = Walk(problem, Levels(alpha, alpha), full=True, dispersion=dispersion)
     # Terms that stand in for each other have no test, and would all be lost.
     while spare := set(walk.fit.terms[walk.fit.costs().rank == 0].tolist()) - forced:
         walk.take(walk.moving(max(spare)))
     full, costs = walk.steps[-1], walk.fit.costs()
     for term, loss, rank in zip(full.support, costs.loss, costs.rank, strict=True):
-        rss = full.rss + loss * problem.data.total
-        test = f_test(rss, full.rank - rank, full.rss, full.rank, problem.data)
+        test = walk.test(full.rss + loss * walk.unit, full.rank - rank, full.rss, full.rank)
         if term not in forced and not test.p < alpha:
             move = walk.moving(term)
             walk.take(Move(move.fit, move.step._replace(test=test)))

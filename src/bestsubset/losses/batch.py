@@ -22,7 +22,7 @@ def batch_deviances(
     """
     count, step = len(columns), max(1, _CELLS // (compressed.data.rows * (columns.shape[1] + 1)))
     deviances = np.full(count, np.nan)
-    if step > 1 and columns.shape[1]:
+    if columns.shape[1] and step > 1:
         for first in range(0, count, step):
             part = slice(first, first + step)
             deviances[part] = _settled(family, compressed, columns[part], start)

@@ -81,7 +81,9 @@ class Coordinates:
     def estimate(self, point: Floats, objective: float) -> Estimate:
         coefficients = self.basis @ point[self.first :]
         level = self.height * point[: self.first].sum() - self.centre @ coefficients
-        return Estimate(self.columns, objective, coefficients, np.append(self.origin, 0.0), float(level))
+        return Estimate(
+            self.columns, objective, coefficients, np.append(self.origin, 0.0), float(level)
+        )
 
     def factor(self, weights: Floats, scores: Floats, point: Floats) -> tuple[Floats, Floats]:
         """R and c, such that Newton's step from `point` minimises |c − R step|.

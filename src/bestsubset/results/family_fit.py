@@ -1,6 +1,7 @@
 """A logistic or Poisson model, with the figures of its verified refit."""
 
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any, Self
 
 import numpy as np
@@ -12,7 +13,7 @@ from bestsubset.linalg.observations import Floats
 from bestsubset.losses.family import Family
 from bestsubset.losses.newton import Coordinates
 from bestsubset.losses.objective import Objective
-from bestsubset.results.fit import Fit
+from bestsubset.results.fit import AFTER_SELECTION, Fit
 from bestsubset.results.records import Record, plain
 
 
@@ -103,7 +104,15 @@ class FamilyFit(Fit):
         start = np.array(list((self.refit or self.coefficients).values()))
         method = "pinv" if self.not_identifiable else "qr"
         scale = None if self.dispersion == 1 else self.dispersion
-        return model.fit(start_params=start, scale=scale, wls_method=method)
+        fitted = model.fit(start_params=start, scale=scale, wls_method=method)
+        fitted.summary = partial(_with_warning, fitted.summary)
+        return fitted
 
     def to_dict(self) -> Record:
         return super().to_dict() | {"ratios": plain(self.ratios)}
+
+
+def _with_warning(summarise: Any, *arguments: Any, **keywords: Any) -> Any:
+    summary = summarise(*arguments, **keywords)
+    summary.add_extra_txt([AFTER_SELECTION])
+    return summary

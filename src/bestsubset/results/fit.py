@@ -169,11 +169,7 @@ class Fit(Displayed):
         data = self.candidates.data
         x = np.hstack([np.ones((data.rows, int(data.intercept))), data.x[:, self.columns]])
         design = pd.DataFrame(x, columns=list(self.coefficients))
-        fitted = self._fitted_by_statsmodels(
-            pd.Series(data.y, name=self.candidates.response), design
-        )
-        fitted.cov_kwds["description"] += f"\n{AFTER_SELECTION}"  # printed under its summary
-        return fitted
+        return self._fitted_by_statsmodels(pd.Series(data.y, name=self.candidates.response), design)
 
     def _fitted_by_statsmodels(self, response: Any, design: Any) -> Any:
         from statsmodels.regression.linear_model import OLS, WLS
@@ -185,7 +181,9 @@ class Fit(Displayed):
             model = WLS(response, design, data.weights, hasconst=data.intercept)
         # Its own rank and its default pseudo-inverse lose columns whose scales differ widely.
         model.df_model, model.df_resid = self.rank - data.intercept, data.rows - self.rank
-        return model.fit(method="pinv" if self.not_identifiable else "qr")
+        fitted = model.fit(method="pinv" if self.not_identifiable else "qr")
+        fitted.cov_kwds["description"] += f"\n{AFTER_SELECTION}"  # printed under its summary
+        return fitted
 
     def to_dict(self) -> Record:
         record = {

@@ -60,7 +60,7 @@ class StepRecord(TypedDict):
     rss: float | None  # in the Gaussian family, as is `f`
     value: float | None  # of the criterion
     f: float | None
-    chi2: NotRequired[float | None]  # in the other families
+    chi2: float | None  # in the other families
     df: int | None
     p: float | None
 

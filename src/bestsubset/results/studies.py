@@ -3,7 +3,7 @@
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
-from typing import TYPE_CHECKING, Any, ClassVar, TypedDict
+from typing import TYPE_CHECKING, Any, ClassVar, NotRequired, TypedDict
 
 import pandas as pd
 
@@ -24,11 +24,15 @@ class MethodScore(TypedDict):
     std_error: float
     difference: float  # from the lowest error, paired by fold
     difference_std_error: float
+    auc: NotRequired[float | None]  # these two are of a logistic model, on the held-out rows
+    brier: NotRequired[float]
     size: int  # this and the rest are of the method's model on all rows
     terms: list[str]
     seconds: float
-    rss: float
-    optimum_rss: float  # of the best subset of that size
+    deviance: float
+    optimum_deviance: float  # of the best subset of that size
+    rss: NotRequired[float]  # the same two, in the Gaussian family
+    optimum_rss: NotRequired[float]
     excess: float
     optimum_status: str
 

@@ -11,6 +11,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from bestsubset.errors import InfeasibleError, InputError, Message, message_of
+from bestsubset.linalg.observations import Floats, Observations
+from bestsubset.losses.binomial import BINOMIAL, area_under, roc_curve
 from bestsubset.results.studies import Comparison, MethodScore
 from bestsubset.search.deadline import Deadline, catching_interrupts
 from bestsubset.search.problem import TIE
@@ -29,10 +31,11 @@ class _Trial(NamedTuple):
     """One method on one set of rows."""
 
     terms: list[str]
-    rss: float
+    deviance: float
     seconds: float
     proved: bool
     losses: HeldOutLosses | None  # on the held-out rows
+    sums: Floats | None  # as `_classification_sums` gives them
 
 
 _Trials = dict[str, list[_Trial]]  # each method's: on all rows, then on each fold
@@ -106,7 +109,7 @@ def compare(
         table=table,
         scheme=folds.scheme,
         criterion=criterion,
-        loss=selector.question.loss,
+        loss=selector.question.loss_for(selector.candidates).name,
         methods=table,
         skipped={name: message_of(error) for name, error in skipped.items()},
         interrupted=deadline.interrupted.is_set(),
@@ -128,13 +131,27 @@ def _trial(selector: Selector, folds: Folds, names: list[str], number: int) -> _
         result = selector.select(names[place], candidates)
     except (InputError, InfeasibleError) as refusal:
         return refusal
-    best, seconds, losses = result.best, time.monotonic() - started, None
+    best, seconds, losses, sums = result.best, time.monotonic() - started, None, None
     if held_out is not None:
-        rows, loss = best.candidates.held_out(held_out), selector.question.loss_function
-        losses = ModelPath.of_fit(best).losses(rows, loss, len(folds.held_out) == 1)
+        rows, loss = best.candidates.held_out(held_out), selector.question.loss_for(candidates)
+        model = ModelPath.of_fit(best)
+        losses = model.losses(rows, loss, len(folds.held_out) == 1)
+        if loss == BINOMIAL:
+            sums = _classification_sums(rows, model.linear_predictors(rows)[:, 0])
     share = result.details["validation"]["share_proved"] if "validation" in result.details else None
     proved = best.status == "optimal" and share in (None, 1)
-    return _Trial(best.terms, best.rss, seconds, proved, losses)
+    return _Trial(best.terms, best.deviance, seconds, proved, losses, sums)
+
+
+def _classification_sums(rows: Observations, predictor: Floats) -> Floats:
+    """The numerators and denominators of the AUC and of the Brier score, over trials.
+
+    Only pairs within a fold are compared, since each fold has a model of its own.
+    """
+    false, true = roc_curve(rows.y, rows.row_weights, predictor)
+    chance = BINOMIAL.mean(predictor)
+    squares = rows.row_weights @ (rows.y * (1 - chance) ** 2 + (1 - rows.y) * chance**2)
+    return np.array([area_under(false, true), false[-1] * true[-1], squares, false[-1] + true[-1]])
 
 
 def _table(selector: Selector, trials: _Trials, deadline: Deadline) -> list[MethodScore]:
@@ -153,10 +170,10 @@ def _table(selector: Selector, trials: _Trials, deadline: Deadline) -> list[Meth
         size: answer(candidates, Question(size=size), options, deadline.within(options.time_limit))
         for size in sorted({len(own[0].terms) for own in trials.values()})
     }
-    exact, table = candidates.data.exact_rss, list[MethodScore]()
+    exact, table = candidates.loss.exact_loss(candidates.data), list[MethodScore]()
     for place, (name, own) in enumerate(trials.items()):
         whole, optimum = own[0], optima[len(own[0].terms)].best
-        lowest = min(optimum.rss, whole.rss)
+        lowest = min(optimum.deviance, whole.deviance)
         table.append(
             {
                 "method": name,
@@ -168,12 +185,18 @@ def _table(selector: Selector, trials: _Trials, deadline: Deadline) -> list[Meth
                 "terms": whole.terms,
                 # The median leaves out a first call's imports and compilation.
                 "seconds": statistics.median_low(trial.seconds for trial in own),
-                "rss": whole.rss,
-                "optimum_rss": lowest,
-                "excess": round(max(whole.rss, exact) / max(lowest, exact) - 1, 12),
+                "deviance": whole.deviance,
+                "optimum_deviance": lowest,
+                "excess": round(max(whole.deviance, exact) / max(lowest, exact) - 1, 12),
                 "optimum_status": optimum.status,
             }
         )
+        row = table[-1]
+        if optimum.rss is not None:
+            row["rss"], row["optimum_rss"] = whole.deviance, lowest
+        if sums := [trial.sums for trial in own if trial.sums is not None]:
+            in_order, pairs, squares, weight = np.sum(sums, axis=0).tolist()
+            row["auc"], row["brier"] = in_order / pairs if pairs else None, squares / weight
     return table
 
 

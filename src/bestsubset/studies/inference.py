@@ -10,9 +10,10 @@ from bestsubset.studies.methods import Selector, checked_methods
 from bestsubset.validation.cross_validation import make_folds
 from bestsubset.validation.workers import Workers, to_stderr
 from bestsubset.verifier import Verifier, model_notes, model_tests
+from bestsubset.verifier.dispersion import estimate_dispersion
 
 _MEANING = (
-    "The tests are of a least-squares fit of the selected terms, on rows that selection never saw. "
+    "The tests are of a {} fit of the selected terms, on rows that selection never saw. "
     "Each coefficient is an effect given the other selected terms, not given all candidates."
 )
 _ONE_SPLIT = "Another seed can select other terms. Trying seeds for a result voids the tests."
@@ -44,7 +45,9 @@ def infer(
     selecting, testing = make_folds(candidates, 1 - share, selector.options.seed).split(0)
     selector.prepare([method], notify)
     selection = selector.select(method, candidates.on_rows(selecting))
-    verifier = Verifier(candidates.on_rows(testing))
+    verifier = Verifier(candidates.on_rows(testing), dispersion=selector.question.dispersion)
+    if selector.question.dispersion is None:  # terms that were left out add to it
+        verifier.dispersion = estimate_dispersion(verifier.problem, support=selection.best.support)
     (fit,) = verifier.fits([selection.best.support])
     if fit.rank >= len(testing):
         raise InputError(
@@ -53,8 +56,10 @@ def infer(
         )
     tests = model_tests(verifier, fit.support, level)
     # What selection said of its own coefficients is beside the point: they are not used.
-    stale = model_notes(Verifier(selection.candidates), selection.best)
+    selecting_verifier = Verifier(selection.candidates, dispersion=selector.question.dispersion)
+    stale = model_notes(selecting_verifier, selection.best)
     notes = [note for note in selection.notes if note not in stale]
+    notes += [*model_notes(verifier, fit), _MEANING.format(candidates.loss.fitting), _ONE_SPLIT]
     options = {"share": share, "level": level, "method": method}
     return Inference(
         **selector.statement(options, selection=len(selecting), inference=len(testing)),
@@ -66,5 +71,5 @@ def infer(
         level=level,
         tests=tests,
         inference_rows=candidates.used_rows[testing],
-        notes=[*candidates.notes, *notes, *model_notes(verifier, fit), _MEANING, _ONE_SPLIT],
+        notes=[*candidates.notes, *notes],
     )

@@ -44,7 +44,9 @@ class Selector:
             raise InputError.of(
                 "`sample_size` is for all rows, and a study selects on parts of them."
             )
-        return cls(as_candidates(data, response, keywords), question, workers.shared(options))
+        candidates = as_candidates(data, response, keywords)
+        question.loss_for(candidates)  # refuses what does not go with the family
+        return cls(candidates, question, workers.shared(options))
 
     def prepare(self, methods: Iterable[str], notify: Callable[[str], None]) -> None:
         """Compile the search here, if need be, and not once in each worker."""
@@ -67,12 +69,13 @@ class Selector:
                 "coefficients."
             )
         common: Record = {"max_size": question.max_size, "seed": options.seed}
+        stepping: Record = {"size": question.size, "dispersion": question.dispersion}
         if method == "top_down":
-            return stepwise(candidates, direction=method, size=question.size, **common)
+            return stepwise(candidates, direction=method, **stepping, **common)
         common |= {"cv": question.cv, "one_se": question.one_se}
         if method in DIRECTIONS:
             common |= {"criterion": question.criterion, "variance": question.variance}
-            return stepwise(candidates, direction=method, size=question.size, **common)
+            return stepwise(candidates, direction=method, **stepping, **common)
         if question.size is not None:
             raise InputError.of("The lasso cannot be held to an exact size; it takes `max_size`.")
         return lasso(candidates, relaxed=method == "relaxed_lasso", **common)

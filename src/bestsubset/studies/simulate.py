@@ -15,7 +15,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from bestsubset.baselines.lasso import Lasso
+from bestsubset.baselines.lasso import LassoGrid
 from bestsubset.baselines.stepwise import stepwise_models
 from bestsubset.errors import InputError, keyword
 from bestsubset.files import FilePath, check_writable, write_text
@@ -294,7 +294,7 @@ def _models(method: str, problem: Problem, sizes: range, options: SolverOptions)
         return best_subsets(problem, sizes, options, Deadline().within(options.time_limit))
     if method == "forward":
         return stepwise_models(problem, "forward", sizes)
-    lasso = Lasso(problem, relaxed=method == "relaxed_lasso")
+    lasso = LassoGrid(problem, relaxed=method == "relaxed_lasso")
     return lasso.models(lasso.shares)[0]
 
 

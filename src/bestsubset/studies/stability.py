@@ -12,6 +12,7 @@ from bestsubset.keywords import check_whole
 from bestsubset.results.studies import Stability, TermFrequency
 from bestsubset.search.problem import Support
 from bestsubset.studies.methods import Selector, checked_methods
+from bestsubset.validation.cross_validation import strata
 from bestsubset.validation.workers import Counted, Workers, to_stderr, until_interrupted
 
 _MODELS_LISTED = 10
@@ -95,6 +96,10 @@ def stability(
 
 def _resample(selector: Selector, method: str, number: int) -> tuple[Support, bool]:
     rows = selector.candidates.data.rows
-    drawn = np.random.default_rng([selector.options.seed, number]).integers(rows, size=rows)
+    generator = np.random.default_rng([selector.options.seed, number])
+    drawn = generator.integers(rows, size=rows)
+    if (classes := strata(selector.candidates)) is not None:  # a rare class keeps its count
+        members = (np.flatnonzero(classes == each) for each in np.unique(classes))
+        drawn = np.concatenate([generator.choice(own, len(own)) for own in members])
     best = selector.select(method, selector.candidates.on_rows(np.sort(drawn))).best
     return best.support, best.status == "optimal"

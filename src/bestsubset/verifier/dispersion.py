@@ -7,7 +7,6 @@ import numpy as np
 from scipy.special import chdtrc
 
 from bestsubset.linalg.least_squares import Estimate
-from bestsubset.linalg.observations import Floats
 from bestsubset.losses.criteria import Criterion
 from bestsubset.search.problem import Problem, Support
 

@@ -193,7 +193,9 @@ class Verifier:
         if not problem.is_maximum_likelihood:
             fit = problem.penalised(support)
             entry["maximum_likelihood"], entry["objective"] = entry["coefficients"], math.inf
-            entry["coefficients"] = self._named(equation := problem.made_finite(fit, penalised=True))
+            entry["coefficients"] = self._named(
+                equation := problem.made_finite(fit, penalised=True)
+            )
             if isinstance(fit, FamilyEstimate):  # otherwise no coefficients meet the limits
                 penalty = float(ridge_penalties(problem, [fit])[0])
                 entry["objective"] = deviance(problem.family, self.data, fit) + penalty

@@ -1,0 +1,122 @@
+"""The lasso for a logistic or Poisson model: Newton's method on weighted least-squares lassos."""
+
+import numpy as np
+
+from bestsubset.baselines.group_lasso import Groups, distinct_groups, group_lasso
+from bestsubset.linalg.compression import compress
+from bestsubset.linalg.observations import Floats
+from bestsubset.losses.firth import augmented
+from bestsubset.losses.newton import Coordinates
+from bestsubset.search.problem import Problem
+from bestsubset.validation.model_path import ModelPath
+
+_MOST_STEPS = 100
+_CONVERGED = 1e-6  # what a step gained, as a share of the objective; the next gains its square
+_ROUNDING = 1e-9
+
+
+class FamilyLasso:
+    """Minimises ½ deviance + λ Σ √rank_t |β_t| over orthonormal terms X_t.
+
+    The intercept and forced terms carry no penalty. If they separate the rows by themselves, the
+    rows are those that give their Firth's estimates, so that every coefficient is finite.
+    """
+
+    def __init__(self, problem: Problem) -> None:
+        assert problem.family is not None
+        self.problem, self._family, data = problem, problem.family, problem.data
+        self._forced = forced = tuple(problem.rules.forced.tolist())
+        plain = problem.maximum_likelihood(forced)
+        columns, first = plain.columns, problem.made_finite(plain, penalised=False)
+        self._fixed = fixed = Coordinates(
+            compress(data, columns), columns, problem.owners[columns], problem.objective
+        )
+        self._rows, self._start = data, first.linear_predictor(data)
+        if plain.separated.any():
+            weights = data.row_weights * self._family.variance(self._start)
+            leverages = fixed.leverages(weights, fixed.inverse_factor(weights))
+            self._rows = augmented(self._family, data, leverages)
+
+        free = np.flatnonzero(problem.standard.live & ~np.isin(problem.owners, forced))
+        self._means = data.mean(data.x) * data.intercept
+        x = np.empty((data.rows, len(free)), order="F")
+        for rows in data.row_chunks(len(self._means)):
+            x[rows] = (data.x[rows] - self._means) @ problem.standard.transform[:, free]
+        groups = Groups(np.unique(problem.owners[free], return_counts=True)[1])
+        self.is_grouped = not groups.are_single
+        if len(free) and not (distinct := distinct_groups(x, groups)).all():
+            kept, groups = groups.spread(distinct), Groups(groups.widths[distinct])
+            x, free = x[:, kept], free[kept]
+        self._x, self._columns, self._groups = x, free, groups
+        scores = self._rows.row_weights * self._family.residuals(self._rows.y, self._start)
+        self._largest = float((groups.norms(scores @ x) / groups.weights).max(initial=0.0))
+        # In the units of glmnet, for columns of variance 1.
+        self.largest_penalty = self._largest / (data.rows * data.mean_weight) ** 0.5 or 1.0
+
+    def models(
+        self, shares: Floats, relaxations: tuple[float, ...]
+    ) -> tuple[ModelPath, list[bool]]:
+        """As `Lasso.models`, with the plain fit on the lasso's terms in place of least squares."""
+        problem, data, fixed = self.problem, self.problem.data, self._fixed
+        shrunken, rough = np.zeros((len(shares), len(self._columns))), [False] * len(shares)
+        points = np.zeros((len(shares), fixed.design.shape[1]))
+        beta, predictor = shrunken[0], self._start
+        for row, share in enumerate(shares.tolist()):
+            if share < 1 and self._largest**2 > problem.exact_objective:
+                beta, predictor, rough[row] = self._solve(share * self._largest, beta, predictor)
+            shrunken[row] = beta * (np.abs(beta) > _ROUNDING * np.abs(beta).max(initial=0.0))
+            rest = predictor - data.row_offsets - self._x @ beta
+            points[row] = (data.row_weights * rest) @ fixed.design
+        owners = problem.owners[self._columns]
+        supports = [tuple(sorted({*self._forced, *owners[b != 0].tolist()})) for b in shrunken]
+        union = problem.columns(sorted(set().union(*supports)))
+        lasso = shrunken @ problem.standard.transform[:, self._columns][union].T
+        unpenalised = points @ fixed.to_coefficients.T
+        intercepts = unpenalised[:, : fixed.first].sum(axis=1) - lasso @ self._means[union]
+        lasso[:, np.searchsorted(union, fixed.columns)] = unpenalised[:, fixed.first :]
+        blend = np.array(relaxations)[:, None]
+        blended = np.column_stack([intercepts, lasso])[:, None] * blend
+        if min(relaxations) < 1:
+            places = {support: place for place, support in enumerate(dict.fromkeys(supports))}
+            refits = ModelPath.of_supports(problem, list(places))
+            plain = np.column_stack([refits.intercepts, refits.coefficients])
+            blended += plain[[places[support] for support in supports], None] * (1 - blend)
+        blended = blended.reshape(len(shares) * len(blend), -1)
+        repeated = [support for support in supports for _ in relaxations]
+        return ModelPath(union, blended[:, 1:], blended[:, 0], repeated), rough
+
+    def _solve(
+        self, penalty: float, beta: Floats, predictor: Floats
+    ) -> tuple[Floats, Floats, bool]:
+        """The coefficients and the linear predictor, from these; and whether it stopped short."""
+        family, rows, groups, x = self._family, self._rows, self._groups, self._x
+
+        def objective(beta: Floats, predictor: Floats) -> float:
+            deviance = rows.row_weights @ family.errors(rows.y, predictor)
+            return float(deviance / 2 + penalty * groups.weights @ groups.norms(beta))
+
+        value = objective(beta, predictor)
+        for _ in range(_MOST_STEPS):
+            residuals = family.residuals(rows.y, predictor)
+            curvatures = np.maximum(family.variance(predictor), 1e-3 * np.abs(residuals) + 1e-100)
+            roots = np.sqrt(rows.row_weights * curvatures)
+            # What carries no penalty is projected out of the weighted columns and residuals.
+            vectors = np.linalg.qr(self._fixed.design * roots[:, None])[0]
+            weighted, left = x * roots[:, None], roots * residuals / curvatures
+            for part in rows.row_chunks(len(beta)) if (along := vectors.T @ weighted).size else ():
+                weighted[part] -= vectors[part] @ along
+            explained = vectors @ (left @ vectors)
+            step = group_lasso(weighted, left - explained + weighted @ beta, groups, penalty, beta)
+            step -= beta
+            change = (weighted @ step + explained) / roots
+            for share in 0.25 ** np.arange(20):
+                reached = objective(beta + share * step, predictor + share * change)
+                if reached <= value:
+                    break
+            else:
+                return beta, predictor, False
+            beta, predictor = beta + share * step, predictor + share * change
+            if share == 1 and value - reached <= _CONVERGED * reached:
+                return beta, predictor, False
+            value = reached
+        return beta, predictor, True

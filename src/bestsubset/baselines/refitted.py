@@ -1,0 +1,67 @@
+"""A logistic or Poisson model whose neighbours are priced by refits, as R's step does."""
+
+from collections.abc import Iterable
+from functools import cached_property
+
+import numpy as np
+
+from bestsubset.heuristics.updating_fit import Changes
+from bestsubset.linalg.compression import compress
+from bestsubset.linalg.observations import Floats, Ints
+from bestsubset.losses.batch import batch_deviances
+from bestsubset.search.problem import Problem, Support
+
+_TERMS_AT_A_TIME = 64  # in wide data, which has no factor of all columns
+
+
+class Refitted:
+    """It moves as an `UpdatingFit` does. `loss` is the deviance."""
+
+    def __init__(self, problem: Problem, terms: Iterable[int]) -> None:
+        self.problem = problem
+        self.support: Support = tuple(sorted(map(int, terms)))
+        self.terms = np.array(self.support, np.intp)
+        self._fit = problem.maximum_likelihood(self.support)
+        self.loss, self.rank = self._fit.objective, problem.least_squares(self.support).rank
+
+    def plus(self, term: int) -> "Refitted":
+        return Refitted(self.problem, [*self.support, term])
+
+    def minus(self, term: int) -> "Refitted":
+        return Refitted(self.problem, set(self.support) - {term})
+
+    def gains(self) -> Changes:
+        """For every term of the problem."""
+        gains = Changes(np.zeros(self.problem.terms), np.zeros(self.problem.terms, np.intp))
+        outside = np.delete(np.arange(self.problem.terms), self.terms)
+        deviances, ranks = self._moving(outside)
+        gains.loss[outside], gains.rank[outside] = self.loss - deviances, ranks - self.rank
+        return gains
+
+    def costs(self) -> Changes:
+        """For each of its own terms."""
+        return self._costs
+
+    @cached_property
+    def _costs(self) -> Changes:
+        deviances, ranks = self._moving(self.terms)
+        return Changes(deviances - self.loss, self.rank - ranks)
+
+    def _moving(self, terms: Ints) -> tuple[Floats, Ints]:
+        """The deviance and the rank once each of these terms has entered or left."""
+        problem, data, family = self.problem, self.problem.data, self.problem.family
+        assert family is not None
+        deviances, ranks = np.full(len(terms), np.nan), np.zeros(len(terms), np.intp)
+        supports = [tuple(sorted({*self.support} ^ {term})) for term in terms.tolist()]
+        start = self._fit.linear_predictor(data)
+        for width in () if self._fit.separated.any() else np.unique(problem.widths[terms]):
+            alike = np.flatnonzero(problem.widths[terms] == width)
+            for batch in np.array_split(alike, -(-len(alike) // _TERMS_AT_A_TIME)):
+                columns = np.array([problem.columns(supports[place]) for place in batch])
+                compressed = problem.standard.compressed or compress(data, np.unique(columns))
+                deviances[batch] = batch_deviances(family, compressed, columns, start)[0]
+                ranks[batch] = columns.shape[1] + data.intercept
+        for place in np.flatnonzero(np.isnan(deviances)):
+            refit = Refitted(problem, supports[place])
+            deviances[place], ranks[place] = refit.loss, refit.rank
+        return deviances, ranks
