@@ -1,29 +1,34 @@
 """The depth-first search. Every node on the stack is a whole subproblem that is still to do."""
 
-import math
-
 from bestsubset.solvers.bnb.bounds import (
     apply_drop_bound,
     apply_perspective_bound,
     close_sizes,
     fix_by_drop_costs,
-    relax_node,
     set_limits,
 )
+from bestsubset.solvers.bnb.groups import OBSTACLE
 from bestsubset.solvers.bnb.machine import at, copy_row, kernel
 from bestsubset.solvers.bnb.perspective import contribution
 from bestsubset.solvers.bnb.propagation import propagate
-from bestsubset.solvers.bnb.refactor import refactor
 from bestsubset.solvers.bnb.renewal import is_nearly_done, maintain, start_child
 from bestsubset.solvers.bnb.scans import CLEAR, UNFINISHED, scan_columns, scan_terms
 from bestsubset.solvers.bnb.state import (
+    AGAIN,
+    CLOSED,
+    DONE,
+    FIXED,
+    FOUND,
     FREE,
     HEADER_LENGTH,
     IN,
+    NO_ROOM,
     OUT,
+    PAUSED,
     Node,
     Tree,
     as_node,
+    as_tree,
     compiled_node_length,
     compiled_stride_for,
     lay_out,
@@ -32,25 +37,13 @@ from bestsubset.solvers.bnb.state import (
 )
 from bestsubset.solvers.bnb.sweeps import exclude, include, inherit, move_to_end
 
-# Why `explore` returned. Negative, so that a step can return one of these or a term.
-DONE, PAUSED, FOUND, NO_ROOM, _CLOSED, _FIXED, _AGAIN = range(-9, -2)
+_FEW_NEARLY_SPANNED = 8
 
 
-@kernel
-def relax_root(tree: Tree) -> int:
-    """Only solve the first node's relaxation."""
-    node = as_node(tree.arena)
-    list_free_terms(tree, node)
-    refactor(tree, node, node.has_inverse)
-    set_limits(tree, node)
-    if node.has_diagonal:
-        relax_node(tree, node)
-    return DONE
-
-
-@kernel
-def explore(tree: Tree, work: float) -> int:
+def explore(address: int, work: float) -> int:
     """Search until `work` more is done, or a model is found that Python should look at."""
+    tree = as_tree(address)
+    lay_out(tree, tree.arena, as_node(tree.arena).stride)
     tree.pause_at = tree.work + work
     while tree.depth >= 0:
         if tree.work > tree.pause_at:
@@ -59,9 +52,9 @@ def explore(tree: Tree, work: float) -> int:
         step = _examine(tree, node)
         if step == FOUND:
             return FOUND
-        if step == _CLOSED:
+        if step == CLOSED:
             tree.depth -= 1
-        elif step == _FIXED:
+        elif step == FIXED:
             _apply_verdicts(tree, node)
         elif step >= 0 and not _branch(tree, node, step):
             return NO_ROOM
@@ -72,7 +65,7 @@ def explore(tree: Tree, work: float) -> int:
 def _examine(tree: Tree, node: Node) -> int:
     """Cheap tests first; if none settles the node, the term to branch on."""
     if node.smallest > node.largest:
-        return _CLOSED
+        return CLOSED
     list_free_terms(tree, node)
     tree.work += 100 + 10 * node.columns
     untangle = maintain(tree, node)
@@ -80,30 +73,30 @@ def _examine(tree: Tree, node: Node) -> int:
     if node.has_inverse:
         apply_drop_bound(tree, node)
     if not close_sizes(tree, node):
-        return _CLOSED
+        return CLOSED
 
     if node.smallest == node.size:
         node.smallest += 1
         tree.found_size = node.size
         if node.rss <= tree.limit[node.size]:
-            return FOUND if propagate(tree, node, 0) else _AGAIN
+            return FOUND if propagate(tree, node, 0) else AGAIN
         if not close_sizes(tree, node):
-            return _CLOSED
+            return CLOSED
     places = node.largest - node.size
     if tree.rules:
         if not propagate(tree, node, places):
-            return _CLOSED
+            return CLOSED
         for t in range(tree.free_terms):
             if tree.verdict[tree.free[t]] != FREE:
-                return _FIXED
+                return FIXED
     if node.has_inverse and places > 1 and fix_by_drop_costs(tree, node):
-        return _FIXED
+        return FIXED
     if node.has_diagonal and not node.is_relaxed and not is_nearly_done(tree, node):
         fixed = apply_perspective_bound(tree, node)
         if not close_sizes(tree, node):
-            return _CLOSED
+            return CLOSED
         if fixed:
-            return _FIXED
+            return FIXED
 
     fewest = node.smallest - node.size
     needed = node.rss - tree.limit[node.smallest]
@@ -114,28 +107,40 @@ def _examine(tree: Tree, node: Node) -> int:
     else:
         return _choose_term(tree, node, untangle)
     node.smallest += term == CLEAR
-    return _AGAIN if term in (CLEAR, UNFINISHED) else term
+    return AGAIN if term in (CLEAR, UNFINISHED) else term
 
 
 @kernel
 def _choose_term(tree: Tree, node: Node, untangle: bool) -> int:
-    """The term that matters most; with `untangle`, of those that share a dependence."""
-    best, highest = tree.free[0], -1.0
+    """The term that matters most, of those that are an obstacle to D if they are to go first."""
+    best, highest, close = tree.free[0], -1.0, 0
+    for i in range(node.columns if node.has_inverse and not node.has_diagonal else 0):
+        close += _is_nearly_spanned(node, i)
     for t in range(tree.free_terms):
         term = tree.free[t]
         i = lead(tree, term)
         merit = 0.2 * node.gain[i]
         if node.has_inverse:
-            merit += 0.7 * node.cost[i]
+            merit += 0.55 * node.cost[i]
         if node.has_diagonal and node.is_relaxed:
-            merit += contribution(tree, node, term, node.gram, node.stride + 1)
+            merit += 0.3 * contribution(tree, node, term, node.gram, node.stride + 1)
+            if node.group[i] > 0:
+                merit += 0.7 * max(tree.score[term], 0.0)
         for column in range(tree.first[term], tree.first[term] + tree.width[term] * untangle):
-            if node.inverse_floor[tree.place[column]] == math.inf:
+            if node.group[tree.place[column]] == OBSTACLE:
                 merit += 10.0
                 break
+        if 0 < close <= _FEW_NEARLY_SPANNED and _is_nearly_spanned(node, i):
+            merit += 5.0
         if merit > highest:
             best, highest = term, merit
     return best
+
+
+@kernel
+def _is_nearly_spanned(node: Node, i: int) -> bool:
+    """Whether the others leave so little of a column that no D can be proved while it is free."""
+    return 10 * node.inverse[i * node.stride + i] * node.floor[i] > 1
 
 
 @kernel
