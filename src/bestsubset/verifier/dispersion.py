@@ -1,6 +1,7 @@
 """How much more a response varies than its family allows, as one figure for all models."""
 
 import math
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -11,6 +12,7 @@ from bestsubset.losses.criteria import Criterion
 from bestsubset.search.problem import Problem, Support
 
 _CLEARLY = 0.05  # the level of the test for overdispersion
+_AMPLE = 50  # degrees of freedom in all, or rows for each column
 _TRIED = 3  # terms that are fitted at each step of the pilot model
 
 
@@ -37,33 +39,51 @@ def estimate_dispersion(
             return Dispersion()
         effect = float(weights @ weights / weights.sum())
         return Dispersion(effect, source="Kish's, for weights that are not whole numbers")
-    source = "the model that is tested"
-    if support is None:
-        support, source = tuple(range(problem.terms)), "the model with all terms"
-        if problem.full is None or problem.full.rank > max(rows / 2, rows - 20):
-            support, source = _pilot(problem, rows), "a model chosen by forward selection"
-    fit, df = problem.maximum_likelihood(support), rows - problem.least_squares(support).rank
+    if support is not None:
+        return _pearson(problem, sample_size, support, "the model that is tested").shown
+    forward = partial(_pearson, problem, sample_size, source="a model chosen by forward selection")
+    full = problem.full
+    if full is None or full.rank > max(rows / 2, rows - _AMPLE):
+        return forward(_pilot(problem, rows)).shown
+    whole = _pearson(problem, sample_size, tuple(range(problem.terms)), "the model with all terms")
+    if not whole.is_clear or rows >= _AMPLE * full.rank:
+        return whole.shown
+    # With few rows for each column, idle terms bend to the largest counts and hide their spread.
+    return max(whole.estimate, forward(_pilot(problem, rows)).estimate)
+
+
+class _Pearson(NamedTuple):
+    estimate: Dispersion
+    is_clear: bool  # that the dispersion is not 1
+
+    @property
+    def shown(self) -> Dispersion:
+        return self.estimate if self.is_clear else Dispersion()
+
+
+def _pearson(problem: Problem, sample_size: int | None, support: Support, source: str) -> _Pearson:
+    family, data = problem.family, problem.data
+    assert family is not None
+    fit = problem.maximum_likelihood(support)
+    df = (sample_size or data.rows) - problem.least_squares(support).rank
+    if df < 1 or fit.objective <= problem.exact_objective:
+        return _Pearson(Dispersion(), False)
     kept = ~fit.separated_rows
-    if df < 1 or not kept.any():
-        return Dispersion()
-    predictor = fit.linear_predictor(data)[kept]
+    predictor, weights = fit.linear_predictor(data)[kept], data.row_weights[kept]
     residuals = family.residuals(data.y[kept], predictor)
-    variances, weights = np.maximum(family.variance(predictor), 1e-200), weights[kept]
+    variances = np.maximum(family.variance(predictor), 1e-200)
     pearson = float(weights @ (residuals**2 / variances))
-    estimate = Dispersion(pearson / df, df, f"Pearson's, from {source}")
-    if data.weights is None and (data.y != np.rint(data.y)).any():
-        return estimate if fit.objective > problem.exact_objective else Dispersion()  # not counts
     # Farrington's (1996) correction keeps the statistic near χ² where the means are small.
     skew = family.skewness(predictor) * residuals / variances
     corrected = pearson - float(weights @ skew if sample_size else skew.sum())
-    return estimate if pearson > df and chdtrc(df, max(corrected, 0.0)) < _CLEARLY else Dispersion()
+    is_clear = pearson > df and chdtrc(df, max(corrected, 0.0)) < _CLEARLY
+    unscaled = data.weights is None and (data.y != np.rint(data.y)).any()  # these are not counts
+    estimate = Dispersion(pearson / df, df, f"Pearson's, from {source}")
+    return _Pearson(estimate, bool(is_clear or unscaled))
 
 
 def _pilot(problem: Problem, rows: int) -> Support:
-    """Where all terms would leave too few degrees of freedom.
-
-    Terms enter by EBICc on ln(deviance), which does not depend on the dispersion.
-    """
+    """Terms enter by EBICc on ln(deviance), which does not depend on the dispersion."""
     family, data, standard = problem.family, problem.data, problem.standard
     assert family is not None
     criterion = Criterion("ebicc", rows, problem.terms, 1.0, problem.exact_objective)
