@@ -55,8 +55,8 @@ def test_every_figure_is_that_of_statsmodels(kind):
 
 @pytest.mark.skipif(not shutil.which("Rscript"), reason="needs R")
 def test_against_the_glm_of_r(tmp_path):
-    table, _ = sample("proportion")
-    table["k"] = overdispersed(150, 1, 0)[1]
+    table, _ = sample("proportion", rows=250)
+    table["k"] = overdispersed(250, 1, 0)[1]
     table.to_csv(tmp_path / "table.csv", index=False)
     program = """
         d <- read.csv("table.csv"); tight <- glm.control(1e-14)

@@ -120,3 +120,16 @@ def test_an_offset_can_be_written_in_three_ways():
         candidates = CandidateSet(table, family="poisson", **keywords)
         assert candidates.terms == ("a",)
         assert candidates.data.offset == pytest.approx(np.log(table["t"]))
+
+
+@both
+@pytest.mark.parametrize("seed", range(8))
+def test_separation_beside_near_copies_and_a_far_outlier(family, seed):
+    x, y, keywords = draw(family, seed, rows=30)
+    x[:, 3], y[:3] = np.arange(30) < 3, 0
+    expected = problem_of(x, y, **keywords).penalised((0, 1, 2, 3))
+    x[:, 2] = x[:, 3] + 1e-6 * x[:, 2]
+    x[0, 1] = 1e7
+    fit = problem_of(x, y, **keywords).penalised((0, 1, 2, 3))
+    assert fit.objective == pytest.approx(expected.objective, rel=1e-7)
+    assert fit.separated_rows.tolist() == expected.separated_rows.tolist()

@@ -95,14 +95,15 @@ class FamilyLasso:
             deviance = rows.row_weights @ family.errors(rows.y, predictor)
             return float(deviance / 2 + penalty * groups.weights @ groups.norms(beta))
 
-        value = objective(beta, predictor)
+        value, weighted = objective(beta, predictor), np.empty_like(x)
         for _ in range(_MOST_STEPS):
             residuals = family.residuals(rows.y, predictor)
             curvatures = np.maximum(family.variance(predictor), 1e-3 * np.abs(residuals) + 1e-100)
             roots = np.sqrt(rows.row_weights * curvatures)
             # What carries no penalty is projected out of the weighted columns and residuals.
             vectors = np.linalg.qr(self._fixed.design * roots[:, None])[0]
-            weighted, left = x * roots[:, None], roots * residuals / curvatures
+            left = roots * residuals / curvatures
+            np.multiply(x, roots[:, None], out=weighted)
             for part in rows.row_chunks(len(beta)) if (along := vectors.T @ weighted).size else ():
                 weighted[part] -= vectors[part] @ along
             explained = vectors @ (left @ vectors)

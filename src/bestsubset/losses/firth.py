@@ -16,6 +16,7 @@ from bestsubset.losses.newton import Coordinates, first_point
 from bestsubset.losses.objective import Objective
 
 _CONVERGED = 1e-15  # what a step still promises, in units of deviance
+_NEARLY = 1e-10  # the same: a step that then fails has met only rounding
 _MOST_STEPS = 2000
 
 
@@ -55,7 +56,7 @@ def fit_firth(
         step, gain = found
         if gain <= _CONVERGED:
             break
-        for share in 0.25 ** np.arange(20):
+        for share in 0.25 ** np.arange(20 if gain > _NEARLY else 1):
             trial = evaluated(point + share * step)
             if trial[0] <= value + 1e-13 * (1 + abs(value)):
                 break

@@ -20,6 +20,7 @@ _STALLED = 1e-7  # the same, where rounding keeps a step from gaining anything
 _MOST_STEPS = 1000
 _SMALLEST_PIVOT = 1e-5  # of the largest: under it, a Cholesky factor has lost too many digits
 _LEAST_DAMPING, _FIRST_DAMPING = 1e-12, 1e-3
+_UNMOVED = 1e-9  # of the length of a row, or of a column
 _FITTED_EXACTLY = 1e-6  # a row with this share of the deviance may be on its way to none
 
 
@@ -56,7 +57,10 @@ class Coordinates:
             idle = objective.limits_coefficients and kept.tolist() == [False]
             blocks.append(np.eye(1) if idle else np.eye(len(own))[:, kept] @ inverse)
             live.append(np.full(blocks[-1].shape[1], not idle))
-        self.basis = linalg.block_diag(*blocks) / lengths[:, None]  # coefficients, from a point
+        mixing = linalg.block_diag(*blocks)
+        self.basis = mixing / lengths[:, None]  # coefficients, from a point
+        # Telling near-copies apart magnifies rounding. Less than this, in a unit column, is noise.
+        self.noise = max(1e-12, 1e-14 * np.abs(mixing).max(initial=0.0))
         self.origin, self.centre = compressed.origin[places], compressed.offsets[places]
         self.height = (data.rows * data.mean_weight) ** -0.5  # of the intercept's column
         self.design = np.full((data.rows, first + self.basis.shape[1]), self.height)
@@ -129,12 +133,15 @@ class Coordinates:
         if pivots.min() > _SMALLEST_PIVOT * pivots.max():
             step = lapack.dtrtrs(factor, target)[0]
         else:
-            step = np.linalg.lstsq(factor, target, rcond=1e-12)[0]
+            left, values, right = np.linalg.svd(factor)
+            kept = values > self.noise * values[0]
+            factor, target = values[kept, None] * right[kept], target @ left[:, kept]
+            step = target / values[kept] @ right[kept]
         slack = self.levels - self.normals @ point
         if (self.normals @ step < slack).any():
             from bestsubset.linalg.linear_program import constrained_least_squares
 
-            size = np.abs(factor).max() or 1.0
+            size = np.abs(factor).max(initial=0.0) or 1.0
             # A point that has been stepped to meets the limits, but for rounding.
             slack = np.minimum(slack, 0.0) if point.any() else slack
             step = constrained_least_squares(factor / size, target / size, self.normals, slack)
@@ -155,13 +162,15 @@ def fit_family(
     deviances = data.row_weights * family.errors(data.y, space.design @ point + data.row_offsets)
     suspects = deviances < _FITTED_EXACTLY * (deviances.sum() + data.mean_weight)
     pulls = family.pulls(data.y) * suspects
-    rows, directions = separate(space.design, pulls, space.normals, space.ridge > 0, point)
+    rows, directions = separate(
+        space.design, pulls, space.normals, space.ridge > 0, point, max(space.noise, _UNMOVED)
+    )
     to_coefficients = space.to_coefficients
     reach = np.linalg.norm(to_coefficients @ directions, axis=1)
     value = float(deviances[~rows].sum() + space.ridge @ np.square(point))
     estimate = vars(space.estimate(point, value))
     estimate["coefficients"] = objective.within_bounds(columns, estimate["coefficients"])
-    separated = reach > 1e-7 * np.linalg.norm(to_coefficients, axis=1)
+    separated = reach > max(1e-7, 10 * space.noise) * np.linalg.norm(to_coefficients, axis=1)
     return FamilyEstimate(**estimate, separated_rows=rows, separated=separated)
 
 

@@ -9,6 +9,8 @@ from bestsubset.linalg.observations import Floats, Observations
 from bestsubset.losses.criteria import Numbers
 from bestsubset.losses.family import Family
 
+_HUGE = 1e200  # a deviance past this counts as infinite, so that no weighted sum overflows
+
 
 class PoissonLoss(Family):
     name = family = "poisson"
@@ -39,7 +41,8 @@ class PoissonLoss(Family):
         counted = y > 0
         excess = predictor - np.log(np.where(counted, y, 1.0))
         with np.errstate(over="ignore", invalid="ignore"):
-            return 2 * np.where(counted, y * (np.expm1(excess) - excess), np.exp(excess))
+            halves = np.where(counted, y * (np.expm1(excess) - excess), np.exp(excess))
+        return 2 * np.where(halves < _HUGE, halves, np.inf)
 
     def starting_mean(self, data: Observations) -> Floats:
         return data.y + 0.1 * min(float(data.mean(data.y)) or 1.0, 1.0)

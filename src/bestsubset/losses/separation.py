@@ -10,48 +10,51 @@ from scipy import sparse
 from bestsubset.linalg.compression import triangle
 from bestsubset.linalg.observations import Flags, Floats
 
-_UNMOVED = 1e-9  # of the length of a row, or of a column
 _ROWS_AT_A_TIME = 4096
 
 
 def separate(
-    design: Floats, pulls: Floats, normals: Floats, held: Flags, point: Floats
+    design: Floats, pulls: Floats, normals: Floats, held: Flags, point: Floats, noise: float
 ) -> tuple[Flags, Floats]:
     """The separated rows, and a basis of the directions that the other rows leave undetermined.
 
     `pulls` is the sign in which a row may move, or 0. A direction must have normals @ it ≥ 0, and
-    be 0 where `held`. `point` is a fit that has gone far along any such direction.
+    be 0 where `held`. `point` is a fit that has gone far along any such direction. A row moves
+    if it does so by more than the share `noise` of its length.
     """
     rows, width = np.zeros(len(design), bool), design.shape[1]
     none = np.empty((width, 0))
     if not pulls.any() or not width:
         return rows, none
     fixed = np.eye(width)[held]
-    free = _null_space(design, pulls == 0, fixed)
+    free = _null_space(design, pulls == 0, fixed, noise)
     if not free.shape[1]:
         return rows, none
     suspects = np.flatnonzero(pulls)
     moves = np.vstack([(design @ free)[suspects] * pulls[suspects, None], normals @ free])
     whole = np.sqrt(np.einsum("ij,ij->i", design, design))[suspects]
     lengths = np.sqrt(np.einsum("ij,ij->i", moves, moves))
-    moved = lengths > _UNMOVED * np.append(whole, np.ones(len(normals)))
+    moved = lengths > noise * np.append(whole, np.ones(len(normals)))
+    moves[np.abs(moves) < noise * lengths[:, None]] = 0.0
     moves /= np.where(moved, lengths, np.inf)[:, None]
     guess = point @ free
-    if not (moves @ guess > _UNMOVED * np.linalg.norm(guess))[moved].all():
+    if not (moves @ guess > noise * np.linalg.norm(guess))[moved].all():
         moved[moved] = _can_move(moves[moved])
     rows[suspects] = moved[: len(suspects)]
     if not rows.any():
         return rows, none
-    return rows, _null_space(design, ~rows, np.vstack([fixed, normals[~moved[len(suspects) :]]]))
+    return rows, _null_space(
+        design, ~rows, np.vstack([fixed, normals[~moved[len(suspects) :]]]), noise
+    )
 
 
-def _null_space(design: Floats, rows: Flags, more: Floats) -> Floats:
+def _null_space(design: Floats, rows: Flags, more: Floats, noise: float) -> Floats:
     factor = np.vstack([more, np.zeros((design.shape[1],) * 2)])
     for first in range(0, len(design), _ROWS_AT_A_TIME):
         part = slice(first, first + _ROWS_AT_A_TIME)
         factor = triangle(np.vstack([factor, design[part][rows[part]]]))
     _, values, right = np.linalg.svd(factor)
-    return right[values <= _UNMOVED * max(design.max(), -design.min())].T
+    return right[values <= noise * np.sqrt(np.einsum("ij,ij->j", design, design).max())].T
 
 
 def _can_move(moves: Floats) -> Flags:
@@ -63,7 +66,7 @@ def _can_move(moves: Floats) -> Flags:
     from bestsubset.linalg.linear_program import load_program, solve_program  # loads HiGHS
 
     count, zeros = len(moves), np.zeros(moves.shape[1])
-    matrix = sparse.csr_array(np.where(np.abs(moves) > _UNMOVED, moves, 0.0).T)
+    matrix = sparse.csr_array(moves.T)
     highs = load_program(
         np.repeat([-1.0, 0.0], count),
         (np.zeros(2 * count), np.repeat([1.0, np.inf], count)),
