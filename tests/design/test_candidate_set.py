@@ -10,7 +10,7 @@ import polars as pl
 import pytest
 from scipy import sparse
 
-from bestsubset.design import frame, model_frame
+from bestsubset.design import frame, sample
 from bestsubset.design.candidate_set import CandidateSet
 from bestsubset.errors import InputError
 from bestsubset.rules.stated import at_most, max_correlation
@@ -307,7 +307,7 @@ def test_limits_are_met_before_the_design_is_built(monkeypatch):
         CandidateSet(many, "y", factors="f")
     with pytest.raises(InputError, match=f"limit is {frame.MOST_COLUMNS:,}"):
         CandidateSet(np.broadcast_to(1.0, (2, frame.MOST_COLUMNS + 1)), [1, 2])
-    monkeypatch.setattr(model_frame, "MOST_LEVELS", 2)
+    monkeypatch.setattr(sample, "MOST_LEVELS", 2)
     with pytest.raises(InputError, match="'f' has 3 levels"):
         CandidateSet(TABLE, "y")
 

@@ -117,3 +117,12 @@ def test_an_offset_that_was_a_vector_has_to_be_given_again():
     with pytest.raises(bs.InputError, match="given as a vector"):
         fit.predict(TABLE)
     assert fit.predict(TABLE, offset="t") == pytest.approx(fit.diagnostics()["fitted"])
+
+
+def test_a_formula_may_also_name_the_offsets_column_as_a_term():
+    candidates = bs.CandidateSet(TABLE, formula="y ~ a + t + offset(log(t))", include="t")
+    assert (candidates.terms, candidates.included) == (("a", "t"), ["t"])
+
+
+def test_a_vector_is_not_the_factor_that_shares_its_name():
+    assert bs.CandidateSet(TABLE, TABLE.t.to_numpy(), factors="y").family == "gaussian"

@@ -129,3 +129,12 @@ def test_the_command_predicts_probabilities(tmp_path, monkeypatch):
     assert run(["predict", "m.json", "table.csv", "-o", "out.csv"]) == 0
     expected = glm(table, keywords, bs.load("m.json").terms).fittedvalues
     assert pd.read_csv("out.csv")["predicted P(y = yes)"].tolist() == pytest.approx(expected)
+
+
+def test_a_contingency_table_may_need_its_saturated_model():
+    table = pd.DataFrame({"a": [*"ppqq"], "b": [*"rsrs"], "k": [900, 100, 200, 500], "n": 1000})
+    counts = bs.select(table, formula="k ~ a * b", family="poisson")
+    shares = bs.select(table, formula="I(k / n) ~ a * b", family="binomial", weights="n")
+    assert counts.best.terms == shares.best.terms == ["a", "b", "a:b"]
+    independent = bs.select(table.assign(k=[90, 30, 61, 19]), formula="k ~ a * b", family="poisson")
+    assert independent.best.terms == ["a", "b"]

@@ -10,8 +10,9 @@ import numpy as np
 from bestsubset.design.coding import Coding
 from bestsubset.design.columns import Factor, as_factor, distinct, label
 from bestsubset.design.frame import check_cells
-from bestsubset.design.model_frame import ModelFrame, check_levels, check_range
+from bestsubset.design.model_frame import ModelFrame
 from bestsubset.design.recipes import Cell, Factors, Input, Recipe, Variables, has_level, width_of
+from bestsubset.design.sample import check_levels, check_range
 from bestsubset.design.terms import Part, is_column
 from bestsubset.errors import InputError, joined, quoted
 from bestsubset.keywords import unknown, unused

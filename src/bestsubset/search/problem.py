@@ -24,6 +24,7 @@ Support = tuple[int, ...]  # the selected terms, ascending
 _WIDE_FULL_FIT = 3e6  # rows² × columns, up to which a wide model with all terms is fitted
 _LEAST_SQUARES = Objective(SQUARED)
 _ROUNDING = 1e-9
+_FEW_SPARE_CELLS, _EVENTS_PER_CELL = 20, 5
 OPTIMAL_GAP = 1e-6  # a model is optimal when proved to this relative gap
 TIE = 1e-10  # among models this close the smaller wins, then the earlier columns
 
@@ -82,6 +83,16 @@ class Problem:
         """The loss, if it is a deviance. Nothing known of the RSS then bounds it."""
         loss = self.objective.loss
         return loss if isinstance(loss, Family) else None
+
+    @cached_property
+    def is_contingency_table(self) -> bool:
+        """A few cells of crossed factors, with many events each. Its saturated model is sound."""
+        data, (rows, width) = self.data, self.data.x.shape
+        if self.family is None or not 0 <= rows - width - data.intercept < _FEW_SPARE_CELLS:
+            return False
+        return self.family.events(data) >= _EVENTS_PER_CELL * rows and bool(
+            np.isin(data.x, (0, 1)).all()
+        )
 
     @cached_property
     def full_likelihood(self) -> FamilyEstimate | None:

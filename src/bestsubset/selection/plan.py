@@ -59,7 +59,7 @@ def make_plan(verifier: Verifier, question: Question) -> Plan:
             MOST_MAX_SIZE,
         )
     rows, width = verifier.rows, verifier.data.x.shape[1]
-    crowded = width > rows / 2
+    crowded = width > rows / 2 and not verifier.problem.is_contingency_table
     criterion, most_rank, reasons, notes = question.criterion, None, list[str](), []
     if criterion is None:
         criterion, most_rank, reasons = _default_criterion(verifier.problem, rows)
@@ -108,6 +108,9 @@ def _default_criterion(problem: Problem, rows: int) -> tuple[str, int | None, li
     terms, spare = problem.terms - len(forced), max(rows - fixed, 0)
     # An idle term lowers n ln RSS by about χ²₁ × n / (n − forced columns), and has to pass ln n.
     admitted = terms * math.erfc(math.sqrt(math.log(rows) * spare / rows / 2))
+    if problem.is_contingency_table:  # no variance is estimated, so it needs no rows to spare
+        why = f"The criterion is EBIC, because BIC admits noise with {terms} terms in {rows} cells."
+        return ("ebic", None, [why]) if admitted > 1 else ("bic", None, [])
     if (admitted > 1 or terms > spare / 2) and spare > 2 + problem.data.intercept:
         return "ebicc", None, [
             f"The criterion is EBICc, because BIC admits noise with {terms:,} candidate terms "

@@ -42,11 +42,11 @@ def estimate_dispersion(
     if support is not None:
         return _pearson(problem, sample_size, support, "the model that is tested").shown
     forward = partial(_pearson, problem, sample_size, source="a model chosen by forward selection")
-    full = problem.full
-    if full is None or full.rank > max(rows / 2, rows - _AMPLE):
+    full, is_table = problem.full, problem.is_contingency_table
+    if full is None or (full.rank > max(rows / 2, rows - _AMPLE) and not is_table):
         return forward(_pilot(problem, rows)).shown
     whole = _pearson(problem, sample_size, tuple(range(problem.terms)), "the model with all terms")
-    if not whole.is_clear or rows >= _AMPLE * full.rank:
+    if is_table or not whole.is_clear or rows >= _AMPLE * full.rank:
         return whole.shown
     # With few rows for each column, idle terms bend to the largest counts and hide their spread.
     return max(whole.estimate, forward(_pilot(problem, rows)).estimate)
