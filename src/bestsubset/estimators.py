@@ -173,7 +173,7 @@ class BestSubsetClassifier(ClassifierMixin, _BestSubset):
         )
         check_consistent_length(y, weights)
         if len(np.unique(events[weights != 0])) == 1:
-            raise InputError("y has only one class, so there is nothing to explain.")
+            raise InputError("The response has only one class, so there is nothing to explain.")
         self._select(table, events.astype(float), sample_weight, family="binomial")
         self.coef_, self.intercept_ = self.coef_[None], np.array([self.intercept_])
         return self
