@@ -30,7 +30,7 @@ def method_name(method: str) -> str:
 def describe_comparison(study: Comparison) -> Document:
     rows = study.methods
     methods = Column("method", [method_name(row["method"]) for row in rows], words=True)
-    measure = {"squared": "test MSE", "absolute": "test MAE"}.get(study.loss, "test deviance")
+    measure = {"squared": "test MSE", "absolute": "test MAE"}.get(study.loss, "deviance")
     deviance = "RSS" if study.loss in LOSSES else "deviance"
     scored = [place for place, row in enumerate(rows) if is_finite(row["error"])]
     table = table_of(

@@ -218,6 +218,8 @@ class Verifier:
 
     def _check_limits(self, compressed: Compressed, entry: Record, equation: Estimate) -> None:
         """To within a small share of the coefficients, or of those that would explain all."""
+        if not self.problem.objective.limits_coefficients:
+            return
         columns, coefficients, data = equation.columns, equation.coefficients, self.data
         normals, levels = self.problem.objective.inequalities(columns)
         lengths = compressed.lengths[np.searchsorted(compressed.columns, columns)]
