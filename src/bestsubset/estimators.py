@@ -59,7 +59,7 @@ class _BestSubset(SelectorMixin, BaseEstimator):
     weights_as_counts: bool = True
     solver: str = "auto"
     formulation: str | None = None
-    time_limit: float | None = DEFAULT_TIME_LIMIT
+    time_limit: float | str | None = "auto"  # as `select` without one
     gap: float = 0.0
     threads: int | None = None
     seed: int = 0
@@ -68,6 +68,8 @@ class _BestSubset(SelectorMixin, BaseEstimator):
     def _select(self, table: Any, y: Floats, sample_weight: Any, **fixed: Any) -> None:
         keywords = self.get_params(deep=False) | fixed
         as_counts = keywords.pop("weights_as_counts")
+        if self.time_limit == "auto":
+            keywords["time_limit"] = DEFAULT_TIME_LIMIT
         if self.criterion not in (None, "cv"):  # so that a grid search can vary it alone
             keywords.update(cv=None, one_se=False)
         if sample_weight is not None:

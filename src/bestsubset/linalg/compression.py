@@ -13,6 +13,7 @@ QR_PRECISION = 2e-15
 _SMALL_FOR_QR = 1e7  # rows × columns²
 _WIDE_STAIRCASE = 200  # columns
 _CHOLESKY_CONDITION = 1e5
+_UPPER = np.triu(np.ones((64, 64), bool))  # np.triu takes longer than a small QR
 
 
 @dataclass(frozen=True, eq=False)
@@ -82,7 +83,9 @@ def triangle(matrix: Floats) -> Floats:
         packed = lapack.dgeqrf(matrix)[0]
     else:
         packed = lapack.dgeqrt(min(rows, width, 32), matrix)[0]
-    return np.triu(packed[:width])
+    if width > len(_UPPER):
+        return np.triu(packed[:width])
+    return np.where(_UPPER[: min(rows, width), :width], packed[:width], 0.0)
 
 
 def _origin(data: Observations, columns: Ints) -> Floats:

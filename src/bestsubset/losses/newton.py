@@ -171,6 +171,8 @@ def fit_family(
     estimate = vars(space.estimate(point, value))
     estimate["coefficients"] = objective.within_bounds(columns, estimate["coefficients"])
     separated = reach > max(1e-7, 10 * space.noise) * np.linalg.norm(to_coefficients, axis=1)
+    if not rows.any():  # a search keeps many estimates, and this view takes no memory
+        rows = np.broadcast_to(False, rows.shape)
     return FamilyEstimate(**estimate, separated_rows=rows, separated=separated)
 
 

@@ -3,12 +3,12 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 import numpy as np
 
 from bestsubset.linalg.compression import compress
-from bestsubset.linalg.least_squares import Estimate, LeastSquares, fit_compressed
+from bestsubset.linalg.least_squares import Estimate, LeastSquares, fit_compressed, keeps_its_digits
 from bestsubset.linalg.observations import Floats, Ints, Observations
 from bestsubset.linalg.standard_form import StandardForm
 from bestsubset.losses import MAXIMUM_LIKELIHOOD
@@ -17,11 +17,12 @@ from bestsubset.losses.family import Family
 from bestsubset.losses.firth import fit_firth
 from bestsubset.losses.newton import FamilyEstimate
 from bestsubset.losses.objective import Objective
-from bestsubset.losses.squared import LEAST_SQUARES, SQUARED
+from bestsubset.losses.squared import LEAST_SQUARES, QUADRATIC, SQUARED
 from bestsubset.rules.linear_rules import LinearRules
 
 Support = tuple[int, ...]  # the selected terms, ascending
 _WIDE_FULL_FIT = 3e6  # rows² × columns, up to which a wide model with all terms is fitted
+_ESTIMATES_KEPT = 256
 _LEAST_SQUARES = Objective(SQUARED)
 _ROUNDING = 1e-9
 _FEW_SPARE_CELLS, _EVENTS_PER_CELL = 20, 5
@@ -150,6 +151,18 @@ class Problem:
         return rank < self.data.rows and self.full is not None and self.full.rank == rank
 
     @cached_property
+    def is_well_conditioned(self) -> bool:
+        """If so, the compressed rows give every model's RSS accurately, with no refinement."""
+        compressed, full = self.standard.compressed, self.full
+        if compressed is None or full is None or not self.is_full_rank:
+            return False
+        # In any subset, |β| is at most |y| times the length of its row of the full inverse factor.
+        largest = np.linalg.norm(full.inverse_factor, axis=1) * self.data.total**0.5
+        return full.rss > 4 * self.data.exact_rss and keeps_its_digits(
+            compressed, float(largest @ compressed.lengths), full.rss
+        )
+
+    @cached_property
     def standard_bounds(self) -> tuple[Floats, Floats]:
         """By term, the bounds on its standard coefficient, a little widened for rounding."""
         if self.objective.bounds is None:
@@ -167,8 +180,8 @@ class Problem:
         if self.starts[-1] == self.terms:
             return terms
         widths = self.widths[terms]
-        offsets = self.starts[terms] - (np.cumsum(widths) - widths)
-        return np.repeat(offsets, widths) + np.arange(widths.sum())
+        offsets = (self.starts[terms] + widths - widths.cumsum()).repeat(widths)
+        return offsets + np.arange(len(offsets))
 
     def least_squares(self, support: Support) -> LeastSquares:
         """A model's fit, at a cost that does not depend on the number of rows."""
@@ -177,13 +190,29 @@ class Problem:
 
     def penalised(self, support: Support) -> Estimate:
         """A model's fit under an objective other than least squares."""
-        columns = self.columns(support)
-        compressed = self.standard.compressed or compress(self.data, columns)
-        return self.objective.fit(compressed, columns, self.owners[columns])
+        if (fit := self._estimates.get(support)) is None:
+            columns = self.columns(support)
+            compressed = self.standard.compressed or compress(self.data, columns)
+            fit = self.objective.fit(compressed, columns, self.owners[columns])
+            if len(self._estimates) >= _ESTIMATES_KEPT:
+                self._estimates.clear()
+            self._estimates[support] = fit
+        return fit
+
+    @cached_property
+    def _estimates(self) -> dict[Support, Estimate]:
+        """The models that a search has fitted are wanted again, to be verified or scored."""
+        return {}
+
+    @cached_property
+    def _is_quadratic(self) -> bool:
+        return QUADRATIC.holds(self.objective)
 
     def maximum_likelihood(self, support: Support) -> FamilyEstimate:
         """A model's fit in its family, without ridge or limits."""
         assert self.family is not None
+        if self.is_maximum_likelihood:
+            return cast(FamilyEstimate, self.penalised(support))
         columns = self.columns(support)
         compressed = self.standard.compressed or compress(self.data, columns)
         fit = self.family.fit(compressed, columns, self.owners[columns], Objective(self.family))
@@ -206,6 +235,13 @@ class Problem:
         return fit_firth(self.family, compressed, columns, self.owners[columns], objective)
 
     def evaluate(self, support: Support) -> Evaluation:
+        if self.is_well_conditioned:
+            columns = self.columns(support)
+            if self._is_quadratic:
+                value = self.standard.lowest_loss(columns, self.objective.ridge) * self.data.total
+            else:
+                value = self.penalised(support).objective
+            return Evaluation(value, len(columns) + self.data.intercept)
         fit = self.least_squares(support)
         estimate = fit if self.is_least_squares else self.penalised(support)
         return Evaluation(estimate.objective, fit.rank)

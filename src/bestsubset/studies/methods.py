@@ -10,12 +10,19 @@ from bestsubset.baselines.stepwise import stepwise
 from bestsubset.design.candidate_set import CandidateSet
 from bestsubset.errors import InputError
 from bestsubset.losses import SQUARED
+from bestsubset.losses.family import Family
 from bestsubset.results import Result
 from bestsubset.results.records import Record
 from bestsubset.search.deadline import Deadline
 from bestsubset.search.interface import SolverOptions
 from bestsubset.selection.answer import answer, load_solver
-from bestsubset.selection.question import Question, as_candidates, solver_options, take_keywords
+from bestsubset.selection.question import (
+    Question,
+    as_candidates,
+    make_problem,
+    solver_options,
+    take_keywords,
+)
 from bestsubset.selection.remarks import keywords_used
 from bestsubset.selection.validation import select_by_validation
 from bestsubset.validation.workers import Workers
@@ -51,14 +58,17 @@ class Selector:
     def prepare(self, methods: Iterable[str], notify: Callable[[str], None]) -> None:
         """Compile the search here, if need be, and not once in each worker."""
         if "best_subset" in methods and self.options.solver in ("auto", "bnb"):
-            load_solver(None, replace(self.options, solver="bnb"), Deadline(), notify)
+            in_family = isinstance(self.candidates.loss, Family)
+            problem = make_problem(self.candidates, Question()) if in_family else None
+            load_solver(problem, replace(self.options, solver="bnb"), Deadline(), notify)
 
-    def select(self, method: str, candidates: CandidateSet) -> Result:
+    def select(self, method: str, candidates: CandidateSet, only_best: bool = False) -> Result:
         """The criterion is for subset methods: the lasso validates, and top-down tests."""
         question, options = self.question, self.options
         if method == "best_subset":
             search = select_by_validation if question.criterion == "cv" else answer
-            result = search(candidates, question, options, Deadline().within(options.time_limit))
+            deadline = Deadline().within(options.time_limit)
+            result = search(candidates, question, options, deadline, only_best=only_best)
             if result.interrupted:
                 raise KeyboardInterrupt  # the whole study is meant, not this one search
             return result

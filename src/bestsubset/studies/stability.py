@@ -101,5 +101,5 @@ def _resample(selector: Selector, method: str, number: int) -> tuple[Support, bo
     if (classes := strata(selector.candidates)) is not None:  # a rare class keeps its count
         members = (np.flatnonzero(classes == each) for each in np.unique(classes))
         drawn = np.concatenate([generator.choice(own, len(own)) for own in members])
-    best = selector.select(method, selector.candidates.on_rows(np.sort(drawn))).best
+    best = selector.select(method, selector.candidates.on_rows(np.sort(drawn)), only_best=True).best
     return best.support, best.status == "optimal"
