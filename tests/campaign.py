@@ -9,13 +9,14 @@ import math
 import sys
 from collections import Counter
 from concurrent.futures import ProcessPoolExecutor
+from functools import partial
 from importlib.util import find_spec
 
 import numpy as np
 
 import bestsubset as bs
 from bestsubset.losses.criteria import CRITERIA
-from tests import families
+from tests import families, likelihoods
 from tests.code_paths import watching
 from tests.problems import NASTY, ORDINARY
 from tests.selection.samples import every_model, random_candidates, ranked_values
@@ -51,9 +52,9 @@ def draw(seed):
     return kind, candidates, keywords
 
 
-def faults(candidates, keywords, result, models):
+def faults(candidates, keywords, result, models, ranked=(), floor=0.0):
     """Everything that the result claims and brute force contradicts."""
-    floor = candidates.data.exact_rss
+    floor = floor or candidates.data.exact_rss
     if keywords.get("loss") == "absolute":
         floor = math.sqrt(floor * candidates.data.rows * candidates.data.mean_weight)
     sizes = [keywords["size"]] if "size" in keywords else list(models)
@@ -75,7 +76,6 @@ def faults(candidates, keywords, result, models):
                 yield f"{fit.terms}: the objective is {own[fit.support]}, not {fit.objective}"
     if name := keywords.get("criterion"):
         sign = -1 if name == "adj_r2" else 1
-        ranked = ranked_values(candidates, models, name, keywords["variance"])
         for fit, (exact_size, value) in zip(result.top, ranked, strict=False):
             slack = 2e-6 * (abs(value) + candidates.data.rows) if sign > 0 else 2e-6
             if exact_size < math.inf:
@@ -104,6 +104,7 @@ def squared(seed):
 
 
 FAMILIES = {"squared": squared, **families.FAMILIES}
+FAMILIES |= {name: partial(likelihoods.problem, name) for name in ("binomial", "poisson")}
 
 
 def attempt(seed, family="squared"):
@@ -118,17 +119,20 @@ def attempt(seed, family="squared"):
         return "none", ["weights refused"], []
     candidates, keywords, models = case.candidates, case.keywords, case.models
     name = keywords.get("criterion")
-    answerable = ranked_values(candidates, models, name, keywords["variance"]) if name else None
+    ranked = case.ranked
+    if name and ranked is None:
+        ranked = ranked_values(candidates, models, name, keywords["variance"])
     try:
         with watching(case.settings) as paths:
             result = bs.select(candidates, **keywords)
     except bs.BestSubsetError as error:
         if families.refuses_weights(family, error):
             return "none", ["weights refused"], []
-        wrong = [f"refused: {error}"] if answerable or keywords.get("size") in models else []
+        wrong = [f"refused: {error}"] if ranked or keywords.get("size") in models else []
         statuses = ["no model permitted"]
     else:
-        wrong = [*faults(candidates, keywords, result, models), *case.check(result.best)]
+        wrong = [*faults(candidates, keywords, result, models, ranked, case.floor)]
+        wrong += case.check(result.best)
         fits = [fit for first in [result.best, *result.path] for fit in first.top or [first]]
         statuses = [
             ROUNDED if is_held_back_by_rounding(fit, keywords) else fit.status for fit in fits

@@ -24,6 +24,8 @@ class Case(NamedTuple):
     models: dict  # {size: its permitted models, best first}
     settings: tuple = ()  # for code_paths.watching
     check: Callable = lambda fit: ()  # yields what else is wrong with the chosen model
+    ranked: list | None = None  # in a family: what `ranked_values` gives for least squares
+    floor: float = 0.0  # in a family: deviances this close are equal
 
 
 def refuses_weights(family, error):

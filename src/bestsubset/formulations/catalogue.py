@@ -6,7 +6,7 @@ from typing import NamedTuple
 from bestsubset.errors import InputError, Message
 from bestsubset.formulations import linear, quadratic
 from bestsubset.formulations.builder import Builder, Expression
-from bestsubset.losses import ABSOLUTE, SQUARED
+from bestsubset.losses import ABSOLUTE, BINOMIAL, POISSON, SQUARED
 from bestsubset.losses.objective import Scope
 from bestsubset.losses.squared import QUADRATIC
 from bestsubset.search.problem import Problem
@@ -25,7 +25,7 @@ class Formulation(NamedTuple):
 
 _BOUNDED = Scope((SQUARED,), bounds=True)
 _ABSOLUTE = Scope((ABSOLUTE,), bounds=True, constraints=True)
-_EITHER = Scope((SQUARED, ABSOLUTE), bounds=True, constraints=True)
+_ANY = Scope((SQUARED, ABSOLUTE, BINOMIAL, POISSON), bounds=True, constraints=True)
 FORMULATIONS = {
     formulation.name: formulation
     for formulation in (
@@ -35,7 +35,7 @@ FORMULATIONS = {
         Formulation("fitted_values", quadratic.fitted_values),
         Formulation("perspective", quadratic.perspective),
         Formulation("absolute", linear.absolute, _ABSOLUTE, linear=True, wants_covers=False),
-        Formulation("covers", lambda _: 0.0, _EITHER, linear=True),  # the cuts alone
+        Formulation("covers", lambda _: 0.0, _ANY, linear=True),  # the cuts alone
     )
 }
 

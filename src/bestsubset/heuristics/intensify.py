@@ -3,11 +3,12 @@
 import math
 import time
 from collections import Counter
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from weakref import WeakKeyDictionary
 
 import numpy as np
 
+from bestsubset.heuristics.linearised import centre, linearised
 from bestsubset.heuristics.local_search import LocalSearch, Standing
 from bestsubset.heuristics.updating_fit import Fitter, UpdatingFit
 from bestsubset.heuristics.warm_start import warm_start
@@ -15,7 +16,7 @@ from bestsubset.linalg.observations import Floats, Ints
 from bestsubset.search.deadline import Deadline
 from bestsubset.search.goal import Incumbents
 from bestsubset.search.interface import Search
-from bestsubset.search.problem import TIE, Support
+from bestsubset.search.problem import TIE, Problem, Support
 
 _REACH = 3  # how many sizes away a neighbouring model may be
 _RESTART_AFTER = 12  # rounds in which a walk has not improved
@@ -41,6 +42,7 @@ class Effort:
     rng: np.random.Generator
     walks: dict[int, _Walk] = field(default_factory=dict)
     rounds: Counter[int] = field(default_factory=Counter)
+    linearised: dict[Support, Problem] = field(default_factory=dict)  # a family, at its best model
     seconds: float = 0.0
     last_gain: float = 0.0  # `seconds` when the goal last got a better model
 
@@ -64,6 +66,10 @@ def intensify(search: Search, seconds: float = math.inf) -> None:
     if search.deadline.stop:
         return
     began, before = time.monotonic(), effort.seconds
+    if search.problem.family:
+        if (support := centre(search)) not in effort.linearised:
+            effort.linearised = {support: linearised(search.problem, support)}
+        search = replace(search, problem=effort.linearised[support])
     local, patience = LocalSearch(search), min(search.problem.terms, _PATIENCE)
     stale: Counter[int] = Counter()  # rounds since the size last improved
     while not search.deadline.stop and effort.seconds < before + seconds:

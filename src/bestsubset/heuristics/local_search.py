@@ -158,7 +158,7 @@ class LocalSearch:
     def submit(self) -> None:
         """Offer those of the models noted that can enter the rankings."""
         search = self.search
-        quadratic = QUADRATIC.holds(search.problem.objective)
+        quadratic = QUADRATIC.holds(search.incumbents.problem.objective)
         # Under another objective, least squares ranks the models only roughly.
         count = search.goal.nbest + (0 if quadratic else 2)
         for size, noted in self._noted.items():

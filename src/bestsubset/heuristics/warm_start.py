@@ -1,11 +1,16 @@
 """Good models at little cost: a forward pass and a backward pass, with swaps on the way."""
 
+from dataclasses import replace
+
 import numpy as np
 
+from bestsubset.heuristics.linearised import centre, linearised
 from bestsubset.heuristics.local_search import LocalSearch, Standing
 from bestsubset.heuristics.updating_fit import UpdatingFit
 from bestsubset.losses.squared import QUADRATIC
+from bestsubset.search.goal import Incumbents
 from bestsubset.search.interface import Search
+from bestsubset.search.problem import Support
 
 _OVERSHOOT = 2  # sizes past the largest asked for: terms that help only together then enter
 _PATIENCE = 6  # sizes tried past the criterion's best so far
@@ -15,6 +20,7 @@ _FEWER, _AMPLE = 20, 0.1  # terms, which it proves sooner than they are ordered;
 _SLOW_TO_FIT = 500  # columns: once the time is up, a term this wide enters last
 # Once the time is up, the path ends at this many columns, or this sum of rows × columns².
 _LATE_COLUMNS, _LATE_WORK = 300, 3e9
+_LINEARISATIONS = 3
 _SLOW_TO_SWAP = 100  # columns, in a model where some are aliased: each swap then refits
 
 
@@ -34,6 +40,8 @@ def warm_start(search: Search) -> None:
     """
     if not search.goal.sizes:
         return
+    if search.problem.family:
+        return _start_family(search)
     local = LocalSearch(search)
     cells = search.problem.standard.rows * search.problem.standard.width * len(search.goal.sizes)
     moves = int(np.clip(_SWAP_CELLS / max(cells, 1), 1, 100))
@@ -52,6 +60,22 @@ def warm_start(search: Search) -> None:
         for entry in search.incumbents.by_criterion.top()[:1]:
             local.descend_by_criterion(local.fitter.fit(entry.support))
         local.submit()
+
+
+def _start_family(search: Search) -> None:
+    """The same on the weighted least squares at the best model, for as long as that moves."""
+    goal = search.goal
+    seen: set[Support] = set()
+    while (support := centre(search)) not in seen and len(seen) < _LINEARISATIONS:
+        if seen and search.deadline.stop:
+            return
+        seen.add(support)
+        problem = linearised(search.problem, support)
+        found = Incumbents(problem, goal)
+        warm_start(replace(search, problem=problem, incumbents=found))
+        for ranking in [found.by_criterion] if goal.criterion else found.by_size.values():
+            for entry in ranking.top():
+                search.incumbents.offer(entry.support)
 
 
 def _forward(local: LocalSearch, moves: int) -> tuple[UpdatingFit, dict[int, Standing]]:

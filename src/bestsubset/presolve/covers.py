@@ -8,6 +8,7 @@ from collections.abc import Callable
 import numpy as np
 
 from bestsubset.linalg.observations import Flags, Floats
+from bestsubset.presolve.dual_sets import dual_sets
 from bestsubset.presolve.fixing import RULE_SLACK
 from bestsubset.presolve.subproblem import Subproblem, absorb
 from bestsubset.search.deadline import Deadline
@@ -35,6 +36,8 @@ class Covers:
     ) -> None:
         self.subproblem, self.incumbents, self.ceiling = subproblem, incumbents, ceiling
         self.rows = np.empty((0, len(subproblem.terms)), bool)
+        if subproblem.problem.family:
+            self.rows = ~dual_sets(subproblem.problem).above(ceiling(), subproblem.places)
         self._rules = subproblem.rules.tocoo()
         self._rng = np.random.default_rng(seed)
 
@@ -51,8 +54,13 @@ class Covers:
         if not len(models):
             return
         subproblem = self.subproblem
-        limit = subproblem.to_standard(max(self.ceiling(), 0.0))
-        grown, poor = _grow(subproblem, models, limit, deadline)
+        ceiling = max(self.ceiling(), 0.0)
+        if subproblem.problem.family:
+            grown, poor = dual_sets(subproblem.problem).grow(
+                subproblem.problem, models, ceiling, deadline
+            )
+        else:
+            grown, poor = _grow(subproblem, models, subproblem.to_standard(ceiling), deadline)
         for model in models[~poor]:
             self.incumbents.offer(subproblem.support(model))
         self.rows = np.vstack([self.rows, np.unique(~grown, axis=0)])

@@ -17,7 +17,7 @@ def terms_add_rank_up_to(problem: Problem, goal: Goal) -> int:
     rules, sizes = problem.rules, goal.sizes
     if goal.weighing and problem.objective.ridge:  # ridge is charged for every column
         return sizes[-1] if problem.standard.live.all() else -1
-    if goal.criterion is None or not goal.may_skip_dominated or not problem.is_least_squares:
+    if goal.criterion is None or not goal.may_skip_dominated or not problem.is_maximum_likelihood:
         return -1
     if sizes[0] > len(rules.forced) or sizes[-1] - sizes[0] >= len(sizes):
         return -1
@@ -42,7 +42,7 @@ def needless_copies(problem: Problem, goal: Goal, terms_add_rank: bool) -> Ints:
     # A model with both of two copies may win a criterion that rewards size, or sets a least one.
     charged = goal.scoring is not None and not terms_add_rank
     ruled = len(problem.rules) > len(problem.rules.forced)
-    if not (goal.may_skip_dominated and problem.is_least_squares) or ruled or charged:
+    if not (goal.may_skip_dominated and problem.is_maximum_likelihood) or ruled or charged:
         return terms[:0]
     probe = np.random.default_rng(0).normal(size=standard.rows)
     keys = np.abs(standard.correlate(probe))[problem.starts[terms]]

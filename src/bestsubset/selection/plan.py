@@ -15,6 +15,7 @@ from bestsubset.selection.question import Question
 from bestsubset.verifier import Verifier
 
 COMPLETE_PATH_TERMS = 45
+_COMPLETE_FAMILY_PATH_TERMS = 15  # each of its models takes a run of Newton's method
 MOST_SIZE = 5000  # a search's memory grows with the square of the size
 MOST_MAX_SIZE = 2000  # and every size on a path is refitted
 _SECONDS_FOR_RULES = 0.5
@@ -87,10 +88,11 @@ def make_plan(verifier: Verifier, question: Question) -> Plan:
         )
     if lowest > highest:
         verifier.candidates.permitted_sizes(range(highest + 1))  # raises, naming the rules
+    complete = _COMPLETE_FAMILY_PATH_TERMS if verifier.problem.family else COMPLETE_PATH_TERMS
     return Plan(
         sizes=tuple(range(lowest, highest + 1)),
         criterion=criterion,
-        whole_path=question.max_size is not None or free <= COMPLETE_PATH_TERMS,
+        whole_path=question.max_size is not None or free <= complete,
         cap=highest if highest < terms else None,
         size_notes=tuple(notes),
         most_coefficients=most_rank,

@@ -4,11 +4,12 @@ from collections.abc import Callable
 from dataclasses import replace
 
 from bestsubset.errors import InputError
-from bestsubset.losses.squared import QUADRATIC
+from bestsubset.losses import MAXIMUM_LIKELIHOOD
 from bestsubset.search.interface import Outcome, Search, SolverOptions
 from bestsubset.search.problem import Problem
 
-BUILT_IN = QUADRATIC._replace(bounds=True)  # what the built-in search's bounds hold for
+# What the built-in search's bounds hold for.
+BUILT_IN = MAXIMUM_LIKELIHOOD._replace(ridge=True, bounds=True)
 
 
 def resolve(problem: Problem, options: SolverOptions) -> SolverOptions:

@@ -1,10 +1,11 @@
-"""The built-in branch and bound, for the squared loss, with any ridge and bounds."""
+"""The built-in branch and bound, for the squared loss or a deviance, with any ridge and bounds."""
 
 import math
 import os
 from collections import deque
 from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
@@ -20,7 +21,8 @@ from bestsubset.solvers.bnb.descent import diagonal, engine
 from bestsubset.solvers.bnb.effort import has_no_bound, is_out_of_reach
 from bestsubset.solvers.bnb.engines import Engines, may_use_descent
 from bestsubset.solvers.bnb.frontier import Frontier, Subtree, root_subtrees
-from bestsubset.solvers.bnb.scheduler import REPORT_SECONDS, Scheduler
+from bestsubset.solvers.bnb.likelihood.minorant import is_tall, minorant
+from bestsubset.solvers.bnb.scheduler import REPORT_SECONDS, Engine, Scheduler
 
 _WARM_SHARE = 0.5  # of the time, at most
 _FLOOR_SECONDS = 1.0  # a search that lasts this long gets the bounds of its root's relaxation
@@ -31,6 +33,12 @@ _LEAST_QUIET = 1.5  # seconds in which the heuristics find nothing, before they 
 
 def prepare(problem: Problem | None, notify: Callable[[], None]) -> None:
     """Load the engines that the problem may need; `notify` is called before each is compiled."""
+    if problem is not None and problem.family:
+        from bestsubset.solvers.bnb.likelihood import engine as likelihood
+
+        likelihood.run.prepare(notify)
+        if not is_tall(problem):
+            return
     worker.run.prepare(notify)
     if problem is not None and may_use_descent(problem):
         engine.run.prepare(notify)
@@ -52,7 +60,18 @@ class _Run:
     def __init__(self, search: Search) -> None:
         self.search, self.nodes = search, 0
         self.cutoffs = Cutoffs(search)
-        self.start = Engines(search, self.cutoffs).start
+        # What the engines bound: the problem itself, or a sum of squares under its deviance.
+        self.bounded = search
+        if search.problem.family and search.remainder is None:
+            lower = minorant(search, self.cutoffs.table.max() * self.cutoffs.unit)
+            if lower is not None:
+                self.bounded = replace(search, problem=lower)
+                self.cutoffs = Cutoffs(search, lower.standard.y_length**2)
+        self.start: Callable[[Subtree], Engine] = Engines(self.bounded, self.cutoffs).start
+        if self.bounded.problem.family:
+            from bestsubset.solvers.bnb.likelihood.engine import Likelihood
+
+            self.start = partial(Likelihood, search, self.cutoffs)
         self.threads = search.options.threads or _cores()
         if search.remainder is None:
             self.frontier = Frontier(deque(self._roots()), np.zeros(self.cutoffs.sizes))
@@ -87,10 +106,11 @@ class _Run:
         for size, lower in scheduler.lower_bounds().items():
             proved = self.cutoffs.proved[None if search.goal.criterion else size]
             bounds[size] = Bound(lower, stop) if lower < proved else Bound(proved, Stop.FINISHED)
-        return Outcome(bounds, self.nodes, is_hopeless=frontier.is_hopeless, remainder=frontier)
+        remainder = frontier if self.bounded is search else None
+        return Outcome(bounds, self.nodes, is_hopeless=frontier.is_hopeless, remainder=remainder)
 
     def _roots(self) -> list[Subtree]:
-        return root_subtrees(self.search, self.cutoffs.add_rank_up_to)
+        return root_subtrees(self.bounded, self.cutoffs.add_rank_up_to)
 
     def _smallest_open(self) -> list[Subtree]:
         """On a path, the next size is worth proving whatever comes after it."""

@@ -46,11 +46,7 @@ def set_limits(tree: Tree, node: Node) -> None:
         more = size - node.size
         columns = more * narrowest + max(more - narrow_terms, 0)
         tree.limit[size] = _cutoff(tree, node, size, columns, more * (size <= tree.add_rank_up_to))
-        if (
-            tree.tie_shares[size] < 1
-            and tree.limit[size] > 0
-            and not _can_precede(tree, node, size)
-        ):
+        if tree.tie_shares[size] < 1 and tree.limit[size] > 0 and not can_precede(tree, node, size):
             tree.limit[size] *= tree.tie_shares[size]
 
 
@@ -65,7 +61,7 @@ def close_sizes(tree: Tree, node: Node) -> bool:
 
 
 @kernel
-def _can_precede(tree: Tree, node: Node, size: int) -> bool:
+def can_precede(tree: Tree, node: Node, size: int) -> bool:
     """Whether the node's earliest model of this size has earlier terms than the incumbent."""
     rival = at(tree.rivals, size * tree.sizes)
     places, previous = size - node.size, -1

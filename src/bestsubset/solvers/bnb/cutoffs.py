@@ -26,7 +26,7 @@ _TIE_SECONDS = 2.0
 class Cutoffs:
     """Kernels read the arrays without a lock: every value that they can see is a valid one."""
 
-    def __init__(self, search: Search) -> None:
+    def __init__(self, search: Search, unit: float | None = None) -> None:
         self._search = search
         problem, goal = search.problem, search.goal
         # Up to this size, every term of a model that is wanted adds to its rank.
@@ -38,7 +38,7 @@ class Cutoffs:
                 lost = problem.standard.width + problem.data.intercept - problem.full.rank
         # `table[size, k]` is for ranks of at least size + lowest_excess + k; k = 0, for any rank.
         self.lowest_excess = -min(lost + _SPARE_RANKS, _HIGHEST_EXCESS)
-        self.unit = problem.standard.y_length**2
+        self.unit = unit or problem.standard.y_length**2
         self.sizes = (goal.sizes[-1] + 8) // 8 * 8
         excess = min(int(problem.starts[-1]) - problem.terms, _HIGHEST_EXCESS)
         ranks = excess + 1 - self.lowest_excess if goal.scoring else 1

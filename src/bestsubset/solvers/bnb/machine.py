@@ -64,7 +64,7 @@ _lanes = _Lanes("Lanes")
 register_model(_Lanes)(lambda manager, kind: models.PrimitiveModel(manager, kind, _VECTOR))
 
 
-def _primitive(returns: Callable[..., Any]) -> Callable[[Callable[..., Any]], Any]:
+def primitive(returns: Callable[..., Any]) -> Callable[[Callable[..., Any]], Any]:
     """Makes `emit(builder, *values)` callable from kernels; `returns(*types)` is its type."""
 
     def register(emit: Callable[..., Any]) -> Any:
@@ -80,40 +80,40 @@ def _primitive(returns: Callable[..., Any]) -> Callable[[Callable[..., Any]], An
     return register
 
 
-@_primitive(lambda base, offset: base)
+@primitive(lambda base, offset: base)
 def at(builder: Any, base: Any, offset: Any) -> Any:
     """at(base, offset): the pointer `offset` elements further on."""
     return builder.gep(base, [offset])
 
 
-@_primitive(lambda count: types.int64)
+@primitive(lambda count: types.int64)
 def padded(builder: Any, count: Any) -> Any:
     """padded(count): rounded up to whole vectors."""
     return builder.and_(builder.add(count, count.type(LANES - 1)), count.type(-LANES))
 
 
-@_primitive(lambda base, offset: _lanes)
+@primitive(lambda base, offset: _lanes)
 def load(builder: Any, base: Any, offset: Any) -> Any:
     """load(base, offset): the vector that starts there."""
     address = builder.bitcast(builder.gep(base, [offset]), _VECTOR.as_pointer())
     return builder.load(address, align=8, typ=_VECTOR)
 
 
-@_primitive(lambda base, offset, vector: types.none)
+@primitive(lambda base, offset, vector: types.none)
 def store(builder: Any, base: Any, offset: Any, vector: Any) -> None:
     """store(base, offset, vector)"""
     address = builder.bitcast(builder.gep(base, [offset]), _VECTOR.as_pointer())
     builder.store(vector, address, align=8)
 
 
-@_primitive(lambda number: _lanes)
+@primitive(lambda number: _lanes)
 def splat(builder: Any, number: Any) -> Any:
     """splat(number): a float in every lane."""
     first = builder.insert_element(ir.Constant(_VECTOR, ir.Undefined), number, _INT32(0))
     return builder.shuffle_vector(first, first, ir.Constant(ir.VectorType(_INT32, LANES), None))
 
 
-@_primitive(lambda vector: types.float64)
+@primitive(lambda vector: types.float64)
 def total(builder: Any, vector: Any) -> Any:
     """total(vector): the sum of the lanes."""
     kind = ir.FunctionType(ir.DoubleType(), [ir.DoubleType(), _VECTOR])
@@ -122,7 +122,7 @@ def total(builder: Any, vector: Any) -> Any:
     return builder.call(add, [ir.DoubleType()(-0.0), vector], fastmath=("reassoc",))
 
 
-@_primitive(lambda left, right: types.int64)
+@primitive(lambda left, right: types.int64)
 def not_below(builder: Any, left: Any, right: Any) -> Any:
     """not_below(left, right): one bit for each lane, set unless left < right."""
     bits = builder.bitcast(builder.fcmp_unordered(">=", left, right), ir.IntType(LANES))

@@ -1,0 +1,57 @@
+"""Weighted least squares in place of a family's deviance, so that the same moves serve both."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from bestsubset.linalg.least_squares import Estimate
+from bestsubset.linalg.observations import Floats, Observations
+from bestsubset.losses.squared import SQUARED
+from bestsubset.search.interface import Search
+from bestsubset.search.problem import Problem, Support
+
+_LEAST_CURVATURE = 0.05  # of a row's residual: a misfitted row would have a huge working response
+_LEAST_WEIGHT = 1e-4  # of the mean
+
+
+def predictor_of(problem: Problem, fit: Estimate) -> Floats:
+    """A fit's linear predictor, with the offset; only that, if no coefficients meet the limits."""
+    data = problem.data
+    predictor = data.row_offsets.copy()
+    for rows in data.row_chunks(len(fit.columns)) if np.isfinite(fit.objective) else ():
+        centred = data.x[rows, fit.columns] - fit.origin[:-1]
+        predictor[rows] += centred @ fit.coefficients + fit.level + fit.origin[-1]
+    return predictor
+
+
+def quadratic_problem(problem: Problem, predictor: Floats, curvatures: Floats) -> Problem:
+    """Up to a constant, its RSS has the deviance's slope at `predictor`, and these curvatures."""
+    data, family = problem.data, problem.family
+    assert family is not None
+    working = predictor - data.row_offsets + family.residuals(data.y, predictor) / curvatures
+    weights = data.row_weights * curvatures
+    ridge = problem.objective.ridge * data.row_weights.sum() / weights.sum()
+    return replace(
+        problem,
+        data=Observations(data.x, working, weights, data.intercept),
+        objective=replace(problem.objective, loss=SQUARED, ridge=float(ridge)),
+    )
+
+
+def linearised(problem: Problem, support: Support) -> Problem:
+    """The problem that a step of Newton's method from this model would solve."""
+    data, family = problem.data, problem.family
+    assert family is not None
+    predictor = predictor_of(problem, problem.penalised(support))
+    misfit = np.abs(family.residuals(data.y, predictor))
+    curvatures = np.maximum(family.variance(predictor), _LEAST_CURVATURE * misfit)
+    least = _LEAST_WEIGHT * float(data.mean(curvatures)) + 1e-12
+    return quadratic_problem(problem, predictor, np.maximum(curvatures, least))
+
+
+def centre(search: Search) -> Support:
+    """The model to linearise at: the criterion's best, or the best of the largest size."""
+    goal, incumbents = search.goal, search.incumbents
+    rankings = (incumbents.ranking(goal, size) for size in reversed(goal.sizes))
+    best = next((top[0] for ranking in rankings if (top := ranking.top())), None)
+    return best.support if best else tuple(search.problem.rules.forced.tolist())

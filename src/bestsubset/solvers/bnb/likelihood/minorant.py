@@ -1,0 +1,117 @@
+"""With many rows, a sum of squares that lies under the deviance wherever that is of interest.
+
+Every model under the cutoffs is near the fit of all terms, so each row's linear predictor has a
+range, and its curvature a least value there. The least-squares engines can then list the few
+models that have to be fitted, at a cost that does not depend on the number of rows.
+"""
+
+import math
+from collections.abc import Iterator
+from dataclasses import replace
+
+import numpy as np
+from scipy import linalg
+
+from bestsubset.heuristics.linearised import centre, predictor_of, quadratic_problem
+from bestsubset.linalg.observations import Floats
+from bestsubset.losses.family import Family
+from bestsubset.search.interface import Search
+from bestsubset.search.problem import Problem
+
+_MANY_TERMS, _ROWS_PER_COLUMN = 30, 200
+_LEAST_SHARE = 0.5  # of the curvature; a flatter minorant would let too many models through
+_LEAST_PIVOT = 1e-4  # of the largest, in a Cholesky factor
+_LEAST_CURVATURE = 1e-10  # of the mean
+_ROUNDING = 1e-8  # of the deviance
+
+
+def is_tall(problem: Problem) -> bool:
+    rows, width = problem.data.x.shape
+    is_large = problem.terms > _MANY_TERMS and rows >= _ROWS_PER_COLUMN * width
+    return is_large and not problem.objective.ridge
+
+
+def minorant(search: Search, highest: float) -> Problem | None:
+    """A problem whose RSS is at most the deviance, at all coefficients where that is at most
+    `highest`. None if there is no close one."""
+    problem, data, family = search.problem, search.problem.data, search.problem.family
+    if not (is_tall(problem) and highest < math.inf and problem.is_full_rank):
+        return None
+    assert family is not None and problem.full_likelihood is not None
+    middle = predictor_of(problem, problem.full_likelihood)
+    radii = _radii(problem, family, middle, highest)
+    if radii is None or search.deadline.stop:
+        return None
+    predictor = predictor_of(problem, problem.penalised(centre(search)))
+    curvatures = least_curvatures(family, predictor, middle - radii, middle + radii)
+    if not curvatures.min() > _LEAST_CURVATURE * curvatures.mean():
+        return None
+    quadratic = quadratic_problem(problem, predictor, curvatures)
+    working, fit = quadratic.data, quadratic.full
+    if fit is None or not quadratic.is_full_rank:
+        return None
+    # Scaling what no column explains sets the constant, and changes nothing else.
+    fitted = predictor_of(quadratic, fit)
+    gain = working.row_weights @ np.square(fitted + data.row_offsets - predictor)
+    lowest = (data.row_weights @ family.errors(data.y, predictor)) * (1 - _ROUNDING) - gain
+    if not (lowest > 0 and fit.rss > 0):
+        return None
+    response = fitted + math.sqrt(lowest / fit.rss) * (working.y - fitted)
+    return replace(quadratic, data=replace(working, y=response))
+
+
+def least_curvatures(family: Family, predictor: Floats, low: Floats, high: Floats) -> Floats:
+    """c such that b(η + t) ≥ b(η) + b′(η)t + ct²/2 wherever η + t is from `low` to `high`.
+
+    ln b″ is concave, so on the way to either end it stays above the straight line to it.
+    """
+    variance = family.variance(predictor)
+    with np.errstate(divide="ignore", invalid="ignore"):
+        fall = np.log(variance / np.minimum(family.variance(low), family.variance(high)))
+        fall = np.maximum(fall, 1e-3)
+        return np.nan_to_num(variance * 2 * (np.expm1(-fall) + fall) / fall**2)
+
+
+def _radii(problem: Problem, family: Family, middle: Floats, highest: float) -> Floats | None:
+    """How far from `middle` each row's predictor can be, at a deviance of at most `highest`.
+
+    The deviance is convex, so it is enough that it passes `highest` all over an ellipsoid.
+    """
+    data = problem.data
+    weights = data.row_weights * family.variance(middle)
+    scores = data.row_weights * family.residuals(data.y, middle)
+    information = _cross_products(problem, weights)
+    factor, failed = linalg.lapack.dpotrf(information)
+    if failed or factor.diagonal().min() < _LEAST_PIVOT * factor.diagonal().max():
+        return None
+    inverse, spreads, slopes = linalg.lapack.dtrtri(factor)[0], np.empty(data.rows), 0.0
+    for rows, chunk in _chunks(problem):
+        whitened = chunk @ inverse
+        spreads[rows], slopes = np.linalg.norm(whitened, axis=1), slopes + scores[rows] @ whitened
+    room = highest * (1 + _ROUNDING) - data.row_weights @ family.errors(data.y, middle)
+    for share in np.arange(0.95, _LEAST_SHARE, -0.025):
+        radius = 1.001 * (math.sqrt(max(room, 0.0) / share) + 2 * np.linalg.norm(slopes) / share)
+        radii = radius * spreads
+        least = data.row_weights * least_curvatures(family, middle, middle - radii, middle + radii)
+        # The sum only says whether the test that counts is worth its cost.
+        if least.sum() >= 1.06 * share * weights.sum():
+            kept = inverse.T @ _cross_products(problem, least) @ inverse
+            if linalg.eigvalsh(kept)[0] >= share:
+                return radii
+    return None
+
+
+def _cross_products(problem: Problem, weights: Floats) -> Floats:
+    roots = np.sqrt(weights)
+    weighted = (chunk * roots[rows, None] for rows, chunk in _chunks(problem))
+    return np.asarray(sum(part.T @ part for part in weighted))
+
+
+def _chunks(problem: Problem) -> Iterator[tuple[slice, Floats]]:
+    """The intercept's column and the others, centred and of about the same length."""
+    data, compressed = problem.data, problem.standard.compressed
+    assert compressed is not None
+    width, height = data.x.shape[1], 1 / math.sqrt(data.row_weights.sum())
+    for rows in data.row_chunks(width):
+        chunk = (data.x[rows] - compressed.means[:width]) / compressed.lengths[:width]
+        yield rows, np.column_stack([chunk, np.full((len(chunk), int(data.intercept)), height)])
