@@ -33,7 +33,11 @@ def y():
 
 @pytest.mark.filterwarnings("ignore:No features were selected")
 @parametrize_with_checks(
-    [bs.BestSubsetRegressor(), bs.BestSubsetRegressor(family="poisson"), bs.BestSubsetClassifier()]
+    [
+        bs.BestSubsetRegressor(),
+        bs.BestSubsetRegressor(family="poisson", max_size=3),
+        bs.BestSubsetClassifier(),
+    ]
 )
 def test_the_checks_of_scikit_learn(estimator, check):
     check(estimator)

@@ -138,3 +138,12 @@ def test_a_contingency_table_may_need_its_saturated_model():
     assert counts.best.terms == shares.best.terms == ["a", "b", "a:b"]
     independent = bs.select(table.assign(k=[90, 30, 61, 19]), formula="k ~ a * b", family="poisson")
     assert independent.best.terms == ["a", "b"]
+
+
+def test_rare_events_do_not_let_noise_in():
+    sizes = {None: 0, "bic": 0}
+    for seed, criterion in itertools.product(range(12), sizes):
+        x = np.random.default_rng(seed).normal(size=(30, 8))
+        best = bs.select(x, np.arange(30) < 3, family="binomial", criterion=criterion).best
+        sizes[criterion] += best.size
+    assert sizes[None] <= 12 < sizes["bic"]  # least squares admits about one term in each draw

@@ -63,7 +63,7 @@ def make_plan(verifier: Verifier, question: Question) -> Plan:
     crowded = width > rows / 2 and not verifier.problem.is_contingency_table
     criterion, most_rank, reasons, notes = question.criterion, None, list[str](), []
     if criterion is None:
-        criterion, most_rank, reasons = _default_criterion(verifier.problem, rows)
+        criterion, most_rank, reasons = _default_criterion(verifier)
     if criterion == "cp" and verifier.variance is None:
         raise InputError(
             f"Cp needs the error variance, and with {width} columns and {rows} rows the model "
@@ -100,11 +100,12 @@ def make_plan(verifier: Verifier, question: Question) -> Plan:
     )
 
 
-def _default_criterion(problem: Problem, rows: int) -> tuple[str, int | None, list[str]]:
+def _default_criterion(verifier: Verifier) -> tuple[str, int | None, list[str]]:
     """BIC, unless it would admit noise; the most coefficients that it may choose; and why.
 
     Terms are counted, and not columns, since BIC hardly ever admits an idle factor of many levels.
     """
+    problem, rows = verifier.problem, verifier.rows
     forced = problem.rules.forced
     fixed = int(problem.widths[forced].sum())
     terms, spare = problem.terms - len(forced), max(rows - fixed, 0)
@@ -117,6 +118,14 @@ def _default_criterion(problem: Problem, rows: int) -> tuple[str, int | None, li
         return "ebicc", None, [
             f"The criterion is EBICc, because BIC admits noise with {terms:,} candidate terms "
             f"and {rows:,} rows."
+        ]  # fmt: skip
+    # A few idle terms together can fit a handful of events exactly, however many rows there are.
+    family = problem.family
+    events = family.events(problem.data) / verifier.dispersion.value if family else math.inf
+    if family and terms > events and spare > 2 + problem.data.intercept:
+        return "ebicc", None, [
+            f"The criterion is EBICc, because BIC admits noise with more candidate terms "
+            f"({terms:,}) than {family.events_name} ({events:.3g})."
         ]  # fmt: skip
     most = fixed + max(spare // 2, 1) + problem.data.intercept
     if problem.starts[-1] + problem.data.intercept <= most or not _can_stay_within(problem, most):

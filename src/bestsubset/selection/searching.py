@@ -202,7 +202,7 @@ class Searcher:
         """A model found later must not beat what an earlier search said it had proved."""
         for ranking, claim in self._claims:
             best = ranking.top()
-            if best and best[0].value < claim * (1 - OPTIMAL_GAP):
+            if best and best[0].value + self.problem.exact_objective < claim * (1 - OPTIMAL_GAP):
                 terms = [self.problem.names[term] for term in best[0].support]
                 raise SolverError(
                     f"The solver {self.options.solver} proved a bound of {claim:.10g}, but the "
