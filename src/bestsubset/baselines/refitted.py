@@ -21,6 +21,7 @@ class Refitted:
         self.problem = problem
         self.support: Support = tuple(sorted(map(int, terms)))
         self.terms = np.array(self.support, np.intp)
+        self.outside = ~np.isin(np.arange(problem.terms), self.terms)
         self._fit = problem.maximum_likelihood(self.support)
         self.loss, self.rank = self._fit.objective, problem.least_squares(self.support).rank
 
@@ -33,7 +34,7 @@ class Refitted:
     def gains(self) -> Changes:
         """For every term of the problem."""
         gains = Changes(np.zeros(self.problem.terms), np.zeros(self.problem.terms, np.intp))
-        outside = np.delete(np.arange(self.problem.terms), self.terms)
+        outside = np.flatnonzero(self.outside)
         deviances, ranks = self._moving(outside)
         gains.loss[outside], gains.rank[outside] = self.loss - deviances, ranks - self.rank
         return gains

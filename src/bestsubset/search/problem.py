@@ -204,10 +204,6 @@ class Problem:
         """The models that a search has fitted are wanted again, to be verified or scored."""
         return {}
 
-    @cached_property
-    def _is_quadratic(self) -> bool:
-        return QUADRATIC.holds(self.objective)
-
     def maximum_likelihood(self, support: Support) -> FamilyEstimate:
         """A model's fit in its family, without ridge or limits."""
         assert self.family is not None
@@ -237,7 +233,7 @@ class Problem:
     def evaluate(self, support: Support) -> Evaluation:
         if self.is_well_conditioned:
             columns = self.columns(support)
-            if self._is_quadratic:
+            if self.is_least_squares or QUADRATIC.holds(self.objective):
                 value = self.standard.lowest_loss(columns, self.objective.ridge) * self.data.total
             else:
                 value = self.penalised(support).objective
