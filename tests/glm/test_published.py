@@ -21,7 +21,8 @@ import bestsubset as bs
     ],
 )
 def test_logistic_optima(data_folder, name, criterion, value, size):
-    result = bs.select(data_folder / f"{name}.csv", "y", family="binomial", criterion=criterion)
+    table = data_folder / f"{name}.csv"
+    result = bs.select(table, "y", family="binomial", criterion=criterion, time_limit=None)
     assert (result.status, result.best.size) == ("optimal", size)
     assert getattr(result.best, criterion) == pytest.approx(value, abs=1e-4)
 
