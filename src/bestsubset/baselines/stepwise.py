@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from bestsubset.baselines.refusals import refuse_rules, refuse_search_keywords
-from bestsubset.baselines.walk import Levels, Step, Walk, run_on, settle, top_down
+from bestsubset.baselines.walk import Levels, Visit, Walk, run_on, settle, top_down
 from bestsubset.design.candidate_set import CandidateSet
 from bestsubset.errors import InputError
 from bestsubset.keywords import check_share
@@ -212,7 +212,7 @@ def _train(
 
 def _walk(
     verifier: Verifier, direction: str, levels: Levels | None, question: Question, plan: Plan
-) -> tuple[Walk, Step]:
+) -> tuple[Walk, Visit]:
     """The walk, and the step that it chooses."""
     sized = question.size is not None or question.max_size is not None
     criterion = plan.scoring(verifier)
@@ -236,7 +236,7 @@ def _walk(
     return walk, next(s for s in steps if walk.score(s, criterion) <= lowest_score * (1 + TIE))
 
 
-def _fits(verifier: Verifier, walk: Walk, chosen: Step, cap: int | None) -> tuple[Fit, list[Fit]]:
+def _fits(verifier: Verifier, walk: Walk, chosen: Visit, cap: int | None) -> tuple[Fit, list[Fit]]:
     """The chosen model, and the best that the steps visited at each size."""
     size = len(chosen.support)
     visited = {**walk.best_by_size(), size: chosen}
@@ -248,7 +248,7 @@ def _fits(verifier: Verifier, walk: Walk, chosen: Step, cap: int | None) -> tupl
 
 
 def _records(walk: Walk, criterion: Criterion | None) -> list[StepRecord]:
-    def value(step: Step) -> float | None:
+    def value(step: Visit) -> float | None:
         return float(criterion.value(step.rss, step.rank, len(step.support))) if criterion else None
 
     names = walk.problem.names

@@ -33,7 +33,7 @@ class Levels(NamedTuple):
 Judge = Criterion | Levels | None  # None ranks moves by the RSS, and never calls one worthwhile
 
 
-class Step(NamedTuple):
+class Visit(NamedTuple):
     action: Action
     term: int | None
     support: Support  # after the step
@@ -45,7 +45,7 @@ class Step(NamedTuple):
 
 class Move(NamedTuple):
     fit: Current
-    step: Step
+    step: Visit
 
 
 class Walk:
@@ -133,13 +133,13 @@ class Walk:
         margin = 1 - TIE if step.action == "add" else 1 + TIE
         return self.score(step) < self.score(self.steps[-1]) * margin
 
-    def score(self, step: Step, judge: Judge = None) -> float:
+    def score(self, step: Visit, judge: Judge = None) -> float:
         """By the walk's own judge, unless another is given. Lower is better."""
         if isinstance(judge := judge or self.judge, Criterion):
             return float(judge.score(step.rss, step.rank, len(step.support)))
         return max(step.rss, self.problem.exact_objective)
 
-    def best_by_size(self) -> dict[int, Step]:
+    def best_by_size(self) -> dict[int, Visit]:
         """The best permitted model visited at each size, smallest size first."""
         permitted = (step for step in self.steps if step.permitted)
         ranked = sorted(permitted, key=lambda step: (len(step.support), -self.score(step)))
@@ -172,9 +172,9 @@ class Walk:
     def _rss(self, loss: Floats | float) -> Floats:
         return np.maximum(loss * self.unit, self.problem.exact_objective)
 
-    def _step(self, action: Action, term: int | None, fit: Current, test: Test | None) -> Step:
+    def _step(self, action: Action, term: int | None, fit: Current, test: Test | None) -> Visit:
         rss, permitted = fit.loss * self.unit, not self._violations.of(fit.terms)
-        return Step(action, term, fit.support, rss, fit.rank, test, permitted)
+        return Visit(action, term, fit.support, rss, fit.rank, test, permitted)
 
 
 def log_p(ratio: Floats, df: Ints, df_residual: Ints) -> Floats:
@@ -206,7 +206,7 @@ def _leaders(order: Floats, rss: Floats) -> Ints:
     return np.flatnonzero(tied & (rss <= rss[tied].min() * (1 + TIE)))
 
 
-def settle(walk: Walk, direction: str, lowest: int, highest: int) -> Step:
+def settle(walk: Walk, direction: str, lowest: int, highest: int) -> Visit:
     """Take worthwhile steps within these sizes, after any that the rules or the sizes demand."""
 
     def demanded() -> Move | None:
