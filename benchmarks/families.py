@@ -9,6 +9,7 @@ an environment of its own: set PEER_PYTHON to its interpreter.
 
 import argparse
 import gc
+import os
 import shutil
 import statistics
 import subprocess
@@ -32,6 +33,7 @@ class Case(NamedTuple):
 
 
 AIC, BIC = {"criterion": "aic"}, {"criterion": "bic"}
+SPARSE = {"size": 10, "bounds": (-2, 2), "ridge": 0.02, "intercept": False}  # El0ps has none
 CASES = {
     "G1": Case(("parkinsons", "y"), AIC, 0.1),
     "G1-highs": Case(("parkinsons", "y"), AIC | {"solver": "highs"}, 30),
@@ -47,7 +49,7 @@ CASES = {
     "G8": Case(("german_credit", "y"), AIC | {"time_limit": 120}, 120),
     "G9-binomial": Case((100_000, 100, 10, 0.5, 0.5), BIC, 10),
     "G9-poisson": Case((100_000, 100, 10, 0.5, 0.2), BIC, 10, "poisson"),
-    "G10": Case((1000, 5000, 10, 0.5, 1), {"size": 10, "bounds": (-2, 2), "ridge": 0.02}, None),
+    "G10": Case((1000, 5000, 10, 0.5, 1), SPARSE, None),
     "doctor_visits": Case(("doctor_visits", "visits"), AIC | {"dispersion": 1}, None, "poisson"),
 }
 
@@ -60,6 +62,20 @@ seconds <- system.time(found <- BranchGLM::VariableSelection(
     response ~ ., data = rows, family = arguments[2], link = link, metric = arguments[3],
     showprogress = FALSE))[["elapsed"]]
 cat(seconds, format(found$bestmetrics[1], digits = 12))
+"""
+_EL0PS = """
+import sys, time, numpy as np
+from el0ps.datafit import Logistic
+from el0ps.penalty import BigmL2norm
+from el0ps.solver import BnbSolver
+both, (box, ridge, price, limit) = np.load(sys.argv[1]), map(float, sys.argv[2:])
+x, loss = np.asfortranarray(both[:, 1:]), Logistic(both[:, 0].copy())
+penalty = BigmL2norm(box, ridge)
+BnbSolver().solve(loss, penalty, np.asfortranarray(x[:, :5]), price)  # compiles
+started = time.perf_counter()
+found = BnbSolver(time_limit=limit).solve(loss, penalty, x, price)
+finished = "optimal" in str(found.status).lower()
+print(time.perf_counter() - started, int(finished), (found.x != 0).sum())
 """
 
 
@@ -115,6 +131,25 @@ def branchglm(name, seconds, value, limit):
     return f"BranchGLM {taken:.3g} s ({taken / seconds:.0f}x){missed}"
 
 
+def el0ps(name, seed, seconds, limit):
+    """It prices terms, on half the deviance: here, midway among the prices that give our size."""
+    if not (python := os.environ.get("PEER_PYTHON")):
+        return "El0ps not installed"
+    question, (x, y) = CASES[name].question, inputs(name, seed)
+    fewer, more = (
+        bs.select(x, y, family="binomial", **question | {"size": size}, time_limit=2).best.objective
+        for size in (question["size"] - 1, question["size"] + 1)
+    )
+    both = np.column_stack([2 * y - 1, x / np.sqrt(np.square(x).mean(axis=0))])
+    settings = question["bounds"][1], question["ridge"] * len(y) / 2, (fewer - more) / 4, limit
+    with tempfile.TemporaryDirectory() as folder:
+        np.save(path := Path(folder, "rows.npy"), both)
+        output = subprocess.check_output([python, "-c", _EL0PS, path, *map(str, settings)])
+    taken, finished, size = map(float, output.split()[-3:])
+    sign = "" if finished else ">"
+    return f"El0ps {sign}{taken:.3g} s ({sign}{taken / seconds:.1f}x), with {size:.0f} terms"
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("cases", nargs="*", metavar="CASE", help=", ".join(CASES))
@@ -142,6 +177,9 @@ def main():
         line += f", bound {bound:.4f}" * (status != "optimal")
         if is_real and not options.no_peers and "solver" not in case.question:
             line += "; " + branchglm(name, seconds, value, options.peer_limit)
+        if "bounds" in case.question and not options.no_peers:
+            seed = seeds[[run[0] for run in runs].index(seconds)]
+            line += "; " + el0ps(name, seed, seconds, options.peer_limit)
         print(line, flush=True)
 
 

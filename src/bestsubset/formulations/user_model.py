@@ -55,6 +55,12 @@ def build_model(
     says whether they are proved.
     """
     name = choose_formulation(problem, formulation, linear=True).name
+    if problem.family:
+        raise InputError(
+            "The {} family has no fixed Pyomo model: its cuts grow while it is solved. "
+            "Call `select` with `solver='highs'`.",
+            problem.family.name,
+        )
     if name == "covers":
         if formulation is not None:
             raise InputError("The formulation covers grows while it is solved: it has no model.")

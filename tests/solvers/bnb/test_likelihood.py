@@ -6,7 +6,7 @@ from unittest import mock
 
 import numpy as np
 import pytest
-from scipy import special
+from scipy import optimize, special
 
 import bestsubset as bs
 from bestsubset.heuristics.warm_start import warm_start
@@ -75,6 +75,18 @@ def test_no_node_is_given_too_high_a_bound(family):
 
 
 @both_families
+@pytest.mark.parametrize("distance", [1e-6, 1e-8])
+def test_what_tells_near_copies_apart_is_kept(family, distance):
+    x, y = simulated(family, 80, 6, 2, strength=1.0)
+    x[:, 0] = x[:, 4] + distance * x[:, 0]
+    candidates = bs.CandidateSet(x, y, family=family)
+    models = likelihoods.every_model(candidates, family, range(7))
+    search = search_for(candidates, Goal(tuple(models)))
+    assert check_every_bound(search, models)["tight"]
+    assert search.incumbents.by_size[3].top()[0].support == models[3][0].support == (0, 1, 4)
+
+
+@both_families
 @pytest.mark.parametrize(("ridge", "limit"), [(0.1, None), (0.0, 0.4), (0.02, 0.6)])
 def test_the_relaxation_of_wide_data(family, ridge, limit):
     candidates = bs.CandidateSet(*simulated(family, 30, 20, 3), family=family)
@@ -102,6 +114,19 @@ def test_the_minorant_lies_under_the_deviance_and_close_to_it(family):
     near = [model for own in models.values() for model in own if model.objective <= highest]
     gaps = [model.objective - lower.evaluate(model.support).objective for model in near]
     assert len(gaps) > 10 and min(gaps) >= 0 and max(gaps) < 30
+    # At any coefficients too, out to where the deviance reaches `highest`.
+    design, rng = np.column_stack([np.ones(3000), x]), np.random.default_rng(0)
+
+    def deviance(eta):
+        return likelihoods.deviance(family, y, np.ones(3000), eta + candidates.data.offset)
+
+    middle = optimize.minimize(lambda b: deviance(design @ b) / 3000, np.zeros(7)).x
+    for way in [*rng.normal(size=(20, 7)), *np.eye(7), *-np.eye(7)]:
+        reach = optimize.brentq(
+            lambda t, way=way: deviance(design @ (middle + t * way)) - highest, 0, 2
+        )
+        eta = design @ (middle + reach * way)
+        assert lower.data.weights @ np.square(lower.data.y - eta) <= highest
     ranked = likelihoods.ranked_values(candidates, family, models, "aic")
     assert [fit.aic for fit in found.top] == pytest.approx([value for _, value in ranked[:5]])
 
