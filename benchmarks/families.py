@@ -55,10 +55,13 @@ CASES = {
 
 _BRANCHGLM = """
 arguments <- commandArgs(TRUE)
-if (!requireNamespace("BranchGLM", quietly = TRUE)) quit(status = 3)
+if (!require(BranchGLM, quietly = TRUE)) quit(status = 3)
 rows <- read.csv(arguments[1], stringsAsFactors = TRUE)
+numeric <- setdiff(names(Filter(is.numeric, rows)), "response")
+# It is many times faster on standardised columns.
+rows[numeric] <- lapply(rows[numeric], function(x) (x - mean(x)) / max(sd(x), 1e-300))
 link <- c(binomial = "logit", poisson = "log")[[arguments[2]]]
-seconds <- system.time(found <- BranchGLM::VariableSelection(
+seconds <- system.time(found <- VariableSelection(
     response ~ ., data = rows, family = arguments[2], link = link, metric = arguments[3],
     showprogress = FALSE))[["elapsed"]]
 cat(seconds, format(found$bestmetrics[1], digits = 12))

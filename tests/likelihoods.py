@@ -47,6 +47,9 @@ def infimum(family, y, weights, offset, design, penalty=None, limits=None):
         if limits is None:
             step = np.linalg.lstsq(matrix, target, rcond=1e-13)[0]
         else:
+            # Without this restraint, a huge step along a dependence would fit its rounding errors.
+            matrix = np.vstack([matrix, 1e-8 * np.eye(len(beta))])
+            target = np.append(target, 0 * beta)
             step = lsq_linear(matrix, target, tuple(limits - beta), "bvls", tol=1e-15).x
         trials = (beta + step / 3**k for k in range(30))
         found = next(((v, b) for b in trials if (v := value(b)) < best), (best, beta))
