@@ -1,4 +1,4 @@
-"""Best subset selection for linear regression, with proofs of optimality."""
+"""Best subset selection for linear, logistic and Poisson regression, with proofs of optimality."""
 
 from importlib import import_module
 

@@ -6,6 +6,7 @@ from .errors import BestSubsetError as BestSubsetError
 from .errors import InfeasibleError as InfeasibleError
 from .errors import InputError as InputError
 from .errors import SolverError as SolverError
+from .estimators import BestSubsetClassifier as BestSubsetClassifier
 from .estimators import BestSubsetRegressor as BestSubsetRegressor
 from .results import Fit as Fit
 from .results import Predictor as Predictor

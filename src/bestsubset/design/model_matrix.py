@@ -10,8 +10,9 @@ import numpy as np
 from bestsubset.design.coding import Coding
 from bestsubset.design.columns import Factor, as_factor, distinct, label
 from bestsubset.design.frame import check_cells
-from bestsubset.design.model_frame import ModelFrame, check_levels, check_range
+from bestsubset.design.model_frame import ModelFrame
 from bestsubset.design.recipes import Cell, Factors, Input, Recipe, Variables, has_level, width_of
+from bestsubset.design.sample import check_levels, check_range
 from bestsubset.design.terms import Part, is_column
 from bestsubset.errors import InputError, joined, quoted
 from bestsubset.keywords import unknown, unused
@@ -201,9 +202,13 @@ class ModelMatrix:
             recipes,
             {key: self._known[key] for r in recipes.values() for key in r.crossings},
             model.response.label,
-            not isinstance(model.response.expression, str),
+            not (isinstance(model.response.expression, str) or model.classes),
             {} if model.roles else model.frame.places,
             0 if model.roles else model.frame.width,
+            family=model.loss.family,
+            classes=model.classes,
+            offset_name=model.offset_name,
+            offset=model.offset_recipe,
         )
 
     def _check_computed(self) -> None:

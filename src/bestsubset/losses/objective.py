@@ -25,12 +25,15 @@ class Loss(ABC):
     name: ClassVar[str]
     label: ClassVar[str]  # for the value that it sums to, when nothing is added to it
     criteria: ClassVar[tuple[str, ...]] = CRITERIA  # those that can choose under it
+    family: ClassVar[str] = "gaussian"
+    link_name: ClassVar[str] = "identity"
+    fitting: ClassVar[str] = "least-squares"  # how the family's plain fit is made
     takes_ridge: ClassVar[bool] = False
     power: ClassVar[float] = 1.0  # −2 ln(likelihood) is n × power × ln(loss), up to a constant
 
     @abstractmethod
-    def errors(self, residuals: Floats) -> Floats:
-        """Each row's loss."""
+    def errors(self, y: Floats, predictor: Numbers = 0.0) -> Floats:
+        """Each row's loss at its linear predictor, before its weight."""
 
     @abstractmethod
     def fit(
@@ -40,7 +43,7 @@ class Loss(ABC):
 
     @abstractmethod
     def deviance(self, rss: Numbers, objective: Numbers, rows: int) -> Numbers:
-        """What stands for the RSS in AIC and its kin; `rss` is the least-squares refit's."""
+        """What stands for the RSS in AIC and its kin; `rss` is the plain refit's deviance."""
 
     @abstractmethod
     def highest_loss(self, rss: float, data: Observations) -> float:
@@ -49,6 +52,20 @@ class Loss(ABC):
     @abstractmethod
     def check(self, data: Observations) -> None:
         """Refuse a response or weights that it cannot take."""
+
+    def mean(self, predictor: Floats) -> Floats:
+        """The prediction at this linear predictor."""
+        return predictor
+
+    def log_likelihood(self, deviance: Floats, data: Observations) -> Floats:
+        """Of the family's own fit with this deviance, as R's logLik gives it."""
+        variance = np.maximum(deviance, data.exact_rss) / data.rows
+        spread = 0.0 if data.weights is None else np.log(data.weights).sum()
+        return (spread - data.rows * (np.log(2 * math.pi * variance) + 1)) / 2
+
+    def exact_loss(self, data: Observations) -> float:
+        """A fit with a loss this low is exact: what is left is rounding."""
+        return self.highest_loss(data.exact_rss, data)
 
     def highest_rss(self, loss: float, data: Observations) -> float:
         """Of coefficients with this loss. It lets bounds on the RSS serve other losses."""

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 import numpy as np
 
@@ -11,6 +11,11 @@ from bestsubset.linalg.compression import compress
 from bestsubset.linalg.least_squares import Estimate, LeastSquares, fit_compressed, keeps_its_digits
 from bestsubset.linalg.observations import Floats, Ints, Observations
 from bestsubset.linalg.standard_form import StandardForm
+from bestsubset.losses import MAXIMUM_LIKELIHOOD
+from bestsubset.losses.criteria import Criterion, DevianceCriterion
+from bestsubset.losses.family import Family
+from bestsubset.losses.firth import fit_firth
+from bestsubset.losses.newton import FamilyEstimate
 from bestsubset.losses.objective import Objective
 from bestsubset.losses.squared import LEAST_SQUARES, QUADRATIC, SQUARED
 from bestsubset.rules.linear_rules import LinearRules
@@ -19,6 +24,8 @@ Support = tuple[int, ...]  # the selected terms, ascending
 _WIDE_FULL_FIT = 3e6  # rows² × columns, up to which a wide model with all terms is fitted
 _ESTIMATES_KEPT = 256
 _LEAST_SQUARES = Objective(SQUARED)
+_ROUNDING = 1e-9
+_FEW_SPARE_CELLS, _EVENTS_PER_CELL = 20, 5
 OPTIMAL_GAP = 1e-6  # a model is optimal when proved to this relative gap
 TIE = 1e-10  # among models this close the smaller wins, then the earlier columns
 
@@ -61,11 +68,73 @@ class Problem:
     @cached_property
     def exact_objective(self) -> float:
         """Objectives up to this are exact fits, and tie with each other."""
-        return self.objective.loss.highest_loss(self.data.exact_rss, self.data)
+        return self.objective.loss.exact_loss(self.data)
 
     @cached_property
     def is_least_squares(self) -> bool:
         return LEAST_SQUARES.holds(self.objective)
+
+    @cached_property
+    def is_maximum_likelihood(self) -> bool:
+        """Whether the objective is the RSS or the deviance itself, which criteria read."""
+        return MAXIMUM_LIKELIHOOD.holds(self.objective)
+
+    @property
+    def family(self) -> Family | None:
+        """The loss, if it is a deviance. Nothing known of the RSS then bounds it."""
+        loss = self.objective.loss
+        return loss if isinstance(loss, Family) else None
+
+    @cached_property
+    def is_contingency_table(self) -> bool:
+        """A few cells of crossed factors, with many events each. Its saturated model is sound."""
+        data, (rows, width) = self.data, self.data.x.shape
+        if self.family is None or not 0 <= rows - width - data.intercept < _FEW_SPARE_CELLS:
+            return False
+        return self.family.events(data) >= _EVENTS_PER_CELL * rows and bool(
+            np.isin(data.x, (0, 1)).all()
+        )
+
+    @cached_property
+    def full_likelihood(self) -> FamilyEstimate | None:
+        """A family's plain fit of all terms; None if it is saturated."""
+        if self.family is None or self.full is None or self.full.rank >= self.data.rows:
+            return None
+        return self.maximum_likelihood(tuple(range(self.terms)))
+
+    @cached_property
+    def lowest_deviance(self) -> float:
+        """No model's plain refit has a lower RSS or, in a family, a lower deviance."""
+        if not self.is_full_rank:
+            return 0.0
+        full = self.full_likelihood or self.full
+        return full.objective * (1 - _ROUNDING) if full else 0.0
+
+    @property
+    def lowest_objective(self) -> float:
+        lowest = self.lowest_deviance
+        return lowest if self.family else self.objective.loss.lowest_loss(lowest, self.data)
+
+    def criterion(
+        self, name: str, rows: int, variance: float | None = None, dispersion: float = 1.0
+    ) -> Criterion:
+        """`rows` is its n. The variance is for Cp, and the dispersion for a family."""
+        data = self.data
+        if self.family is None:
+            total = max(data.total, data.exact_rss)
+            return Criterion(
+                name, rows, self.terms, total, data.exact_rss, data.intercept, variance
+            )
+        null, constant = self._deviance_scale
+        shared = (name, rows, self.terms, null, self.exact_objective, data.intercept)
+        return DevianceCriterion(*shared, dispersion=dispersion, constant=constant)
+
+    @cached_property
+    def _deviance_scale(self) -> tuple[float, float]:
+        """The deviance with no terms, and what −2 ln(likelihood) adds to every deviance."""
+        assert self.family is not None
+        saturated = self.family.saturated_log_likelihood(self.data)
+        return self.maximum_likelihood(()).objective, -2 * saturated
 
     @cached_property
     def full(self) -> LeastSquares | None:
@@ -89,14 +158,9 @@ class Problem:
             return False
         # In any subset, |β| is at most |y| times the length of its row of the full inverse factor.
         largest = np.linalg.norm(full.inverse_factor, axis=1) * self.data.total**0.5
-        return self.lowest_rss > 4 * self.data.exact_rss and keeps_its_digits(
+        return full.rss > 4 * self.data.exact_rss and keeps_its_digits(
             compressed, float(largest @ compressed.lengths), full.rss
         )
-
-    @property
-    def lowest_rss(self) -> float:
-        """No model has less. Where columns are aliased, rounding leaves that too uncertain."""
-        return self.full.rss * (1 - 1e-9) if self.is_full_rank and self.full else 0.0
 
     @cached_property
     def standard_bounds(self) -> tuple[Floats, Floats]:
@@ -139,6 +203,32 @@ class Problem:
     def _estimates(self) -> dict[Support, Estimate]:
         """The models that a search has fitted are wanted again, to be verified or scored."""
         return {}
+
+    def maximum_likelihood(self, support: Support) -> FamilyEstimate:
+        """A model's fit in its family, without ridge or limits."""
+        assert self.family is not None
+        if self.is_maximum_likelihood:
+            return cast(FamilyEstimate, self.penalised(support))
+        columns = self.columns(support)
+        compressed = self.standard.compressed or compress(self.data, columns)
+        fit = self.family.fit(compressed, columns, self.owners[columns], Objective(self.family))
+        assert fit is not None
+        return fit
+
+    def finite_fit(self, support: Support, penalised: bool = True) -> Estimate:
+        """The coefficients that predict: the best ones or, if those are infinite, Firth's."""
+        if self.is_least_squares:
+            return self.least_squares(support)
+        fit = self.penalised(support) if penalised else self.maximum_likelihood(support)
+        return self.made_finite(fit, penalised)
+
+    def made_finite(self, fit: Estimate, penalised: bool) -> Estimate:
+        if self.family is None or not (isinstance(fit, FamilyEstimate) and fit.separated.any()):
+            return fit
+        columns = fit.columns
+        compressed = self.standard.compressed or compress(self.data, columns)
+        objective = self.objective if penalised else Objective(self.family)
+        return fit_firth(self.family, compressed, columns, self.owners[columns], objective)
 
     def evaluate(self, support: Support) -> Evaluation:
         if self.is_well_conditioned:

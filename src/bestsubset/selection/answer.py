@@ -23,7 +23,7 @@ from bestsubset.search.problem import Problem, Support
 from bestsubset.selection import remarks
 from bestsubset.selection.claims import Certifier
 from bestsubset.selection.plan import make_plan
-from bestsubset.selection.question import Question, coded_for, make_problem
+from bestsubset.selection.question import Question, coded_for, make_problem, make_verifier
 from bestsubset.selection.searching import Trace, Update, weighing_for
 from bestsubset.solvers import dispatch
 from bestsubset.verifier import Verifier, model_notes, scarcity_notes
@@ -76,7 +76,7 @@ def answer(
         candidates = coded_for(candidates, question)
         problem = make_problem(candidates, question)
     with blas_threads(problem.data, options.threads):
-        verifier = Verifier(candidates, problem, question.variance, question.sample_size)
+        verifier = make_verifier(candidates, question, problem)
         selection = _Selection(verifier, question, options, deadline, callbacks or Callbacks())
         # Until here nothing has been found, so Ctrl-C had nothing to keep.
         with catching_interrupts(deadline):
@@ -121,7 +121,7 @@ class _Selection:
         self.verifier, self.problem, self.question = verifier, verifier.problem, question
         self.plan = plan = make_plan(verifier, question)
         self.criterion = plan.scoring(verifier)
-        direct = self.criterion if self.problem.is_least_squares else None
+        direct = self.criterion if self.problem.is_maximum_likelihood else None
         goal = Goal(plan.sizes, direct, question.nbest)
         self.options = dispatch.resolve(self.problem, options)
         started += load_solver(self.problem, self.options, deadline, callbacks.notify)
@@ -161,7 +161,7 @@ class _Selection:
             best, ranked = _boxed(best), path if contenders is None else contenders
             ranked[:] = [_boxed(fit) if fit.support == box.support else fit for fit in ranked]
         by_size = self.criterion is None
-        value = best.objective if by_size else getattr(best, str(self.plan.criterion))
+        value = getattr(best, self.criterion.figure) if self.criterion else best.objective
         self.trace.finish(best.size if by_size else None, value, best.bound or 0, best.gap or 0)
         verifier = self.verifier
         gave_up = self.searcher.gave_up() or self.choice.gave_up()
@@ -171,7 +171,7 @@ class _Selection:
             best=best,
             path=path,
             contenders=contenders,
-            criterion=self.plan.criterion,
+            criterion=self.criterion.figure if self.criterion else self.plan.criterion,
             chosen_by=chosen_by,
             cap=self.plan.cap,
             proved_up_to=self._proved_up_to(best),
@@ -325,7 +325,8 @@ class _Selection:
         began, deadline = time.monotonic(), self.deadline
         if searcher is not self.searcher:
             deadline = deadline.share(_SHARE_FOR_BEST)
-        deviance = self.problem.objective.loss.deviance(searcher.lowest_rss, 0.0, criterion.rows)
+        loss = self.problem.objective.loss
+        deviance = loss.deviance(self.problem.lowest_deviance, 0.0, criterion.rows)
         lowest = searcher.lowest_scores(criterion, deviance, sizes)
         done, end = 0, len(sizes) if self.plan.whole_path else self._promising_sizes(criterion)
         while True:

@@ -15,6 +15,7 @@ from bestsubset.selection.question import Question
 from bestsubset.verifier import Verifier
 
 COMPLETE_PATH_TERMS = 45
+_COMPLETE_FAMILY_PATH_TERMS = 15  # each of its models takes a run of Newton's method
 MOST_SIZE = 5000  # a search's memory grows with the square of the size
 MOST_MAX_SIZE = 2000  # and every size on a path is refitted
 _SECONDS_FOR_RULES = 0.5
@@ -59,10 +60,10 @@ def make_plan(verifier: Verifier, question: Question) -> Plan:
             MOST_MAX_SIZE,
         )
     rows, width = verifier.rows, verifier.data.x.shape[1]
-    crowded = width > rows / 2
+    crowded = width > rows / 2 and not verifier.problem.is_contingency_table
     criterion, most_rank, reasons, notes = question.criterion, None, list[str](), []
     if criterion is None:
-        criterion, most_rank, reasons = _default_criterion(verifier.problem, rows)
+        criterion, most_rank, reasons = _default_criterion(verifier)
     if criterion == "cp" and verifier.variance is None:
         raise InputError(
             f"Cp needs the error variance, and with {width} columns and {rows} rows the model "
@@ -87,10 +88,11 @@ def make_plan(verifier: Verifier, question: Question) -> Plan:
         )
     if lowest > highest:
         verifier.candidates.permitted_sizes(range(highest + 1))  # raises, naming the rules
+    complete = _COMPLETE_FAMILY_PATH_TERMS if verifier.problem.family else COMPLETE_PATH_TERMS
     return Plan(
         sizes=tuple(range(lowest, highest + 1)),
         criterion=criterion,
-        whole_path=question.max_size is not None or free <= COMPLETE_PATH_TERMS,
+        whole_path=question.max_size is not None or free <= complete,
         cap=highest if highest < terms else None,
         size_notes=tuple(notes),
         most_coefficients=most_rank,
@@ -98,20 +100,32 @@ def make_plan(verifier: Verifier, question: Question) -> Plan:
     )
 
 
-def _default_criterion(problem: Problem, rows: int) -> tuple[str, int | None, list[str]]:
+def _default_criterion(verifier: Verifier) -> tuple[str, int | None, list[str]]:
     """BIC, unless it would admit noise; the most coefficients that it may choose; and why.
 
     Terms are counted, and not columns, since BIC hardly ever admits an idle factor of many levels.
     """
+    problem, rows = verifier.problem, verifier.rows
     forced = problem.rules.forced
     fixed = int(problem.widths[forced].sum())
     terms, spare = problem.terms - len(forced), max(rows - fixed, 0)
     # An idle term lowers n ln RSS by about χ²₁ × n / (n − forced columns), and has to pass ln n.
     admitted = terms * math.erfc(math.sqrt(math.log(rows) * spare / rows / 2))
+    if problem.is_contingency_table:  # no variance is estimated, so it needs no rows to spare
+        why = f"The criterion is EBIC, because BIC admits noise with {terms} terms in {rows} cells."
+        return ("ebic", None, [why]) if admitted > 1 else ("bic", None, [])
     if (admitted > 1 or terms > spare / 2) and spare > 2 + problem.data.intercept:
         return "ebicc", None, [
             f"The criterion is EBICc, because BIC admits noise with {terms:,} candidate terms "
             f"and {rows:,} rows."
+        ]  # fmt: skip
+    # A few idle terms together can fit a handful of events exactly, however many rows there are.
+    family = problem.family
+    events = family.events(problem.data) / verifier.dispersion.value if family else math.inf
+    if family and terms > events and spare > 2 + problem.data.intercept:
+        return "ebicc", None, [
+            f"The criterion is EBICc, because BIC admits noise with more candidate terms "
+            f"({terms:,}) than {family.events_name} ({events:.3g})."
         ]  # fmt: skip
     most = fixed + max(spare // 2, 1) + problem.data.intercept
     if problem.starts[-1] + problem.data.intercept <= most or not _can_stay_within(problem, most):

@@ -19,6 +19,7 @@ from bestsubset.losses.objective import Loss, Objective
 from bestsubset.rules.linear_rules import LinearRules, Row
 from bestsubset.search.interface import SolverOptions
 from bestsubset.search.problem import Problem
+from bestsubset.verifier import Verifier
 
 MOST_NBEST = 1000
 OBJECTIVE_KEYWORDS = ("ridge", "loss", "bounds", "constraints")
@@ -41,6 +42,7 @@ class Question:
     bounds: Bounds | None = None
     constraints: Sequence[Constraint] | None = None
     sample_size: int | None = None  # the n of the criteria, where weights count repeated rows
+    dispersion: float | None = None  # in a family; unset, it is estimated if clearly above 1
 
     def __post_init__(self) -> None:
         for name, least in (("size", 0), ("max_size", 0), ("sample_size", 1)):
@@ -54,14 +56,36 @@ class Question:
                 "`nbest` can be {} at most. `all_subsets|all-subsets` lists every model.",
                 MOST_NBEST,
             )
-        if self.variance is not None and not (_is_real(self.variance) and self.variance > 0):
-            raise InputError("`variance` must be a positive number, not {!r}.", self.variance)
+        for name in ("variance", "dispersion"):
+            if (value := getattr(self, name)) is not None and not (_is_real(value) and value > 0):
+                raise InputError("{} must be a positive number, not {!r}.", keyword(name), value)
         self._check_criterion()
         self._check_objective()
 
     @property
     def loss_function(self) -> Loss:
         return LOSSES[self.loss]
+
+    def loss_for(self, candidates: CandidateSet) -> Loss:
+        """That of the candidates' family, unless the question names another."""
+        loss = candidates.loss
+        if self.loss_function.family == loss.family:
+            if self.dispersion is not None:
+                raise InputError.of("`dispersion` needs `family='poisson'` or `family='binomial'`.")
+            return self.loss_function
+        if self.loss != Question.loss:
+            raise InputError(
+                "`loss={!r}` cannot go with the {} family, which is fitted by its deviance.",
+                *(self.loss, loss.family),
+            )
+        if self.criterion not in (None, "cv", *loss.criteria):
+            raise InputError(
+                f"{self.criterion} is a criterion for least squares. "
+                f"With the {loss.family} family use {', '.join(loss.criteria)} or cv."
+            )
+        if self.variance is not None:
+            raise InputError("`variance` is for Cp. The {} family takes `dispersion`.", loss.family)
+        return loss
 
     def _check_criterion(self) -> None:
         validates = check_switch("one_se", self.one_se) or self.cv is not None
@@ -145,13 +169,22 @@ def coded_for(candidates: CandidateSet, question: Question) -> CandidateSet:
 
 def make_problem(candidates: CandidateSet, question: Question) -> Problem:
     objective = Objective(
-        loss=question.loss_function,
+        loss=question.loss_for(candidates),
         ridge=question.ridge,
         bounds=_coefficient_bounds(candidates, question.bounds),
         constraints=_coefficient_rules(candidates, question.constraints),
     )
     return Problem(
         candidates.data, candidates.starts, candidates.linear_rules, candidates.terms, objective
+    )
+
+
+def make_verifier(
+    candidates: CandidateSet, question: Question, problem: Problem | None = None
+) -> Verifier:
+    problem = problem or make_problem(candidates, question)
+    return Verifier(
+        candidates, problem, question.variance, question.sample_size, question.dispersion
     )
 
 

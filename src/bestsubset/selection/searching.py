@@ -20,6 +20,7 @@ from bestsubset.search.goal import Goal, Incumbents, Ranking
 from bestsubset.search.interface import Bound, Outcome, Search, SolverOptions
 from bestsubset.search.problem import OPTIMAL_GAP, TIE, Problem
 from bestsubset.solvers import dispatch
+from bestsubset.verifier.dispersion import estimate_dispersion
 
 _SECONDS_PER_CUBED_COLUMN = 2e-10  # to fit the model of all terms, and to verify it
 _MOST_POINTS = 400
@@ -37,9 +38,7 @@ class Searcher:
         self.is_hopeless = False  # what the last search found of its own goal
         self.formulation: str | None = None
         self.obstacle: str | None = None
-        self.lowest_rss = problem.lowest_rss
-        floor = problem.objective.loss.lowest_loss(self.lowest_rss, problem.data)
-        self.by_size = dict.fromkeys(goal.sizes, Bound(floor, Stop.NOT_TRIED))
+        self.by_size = dict.fromkeys(goal.sizes, Bound(problem.lowest_objective, Stop.NOT_TRIED))
         self._by_criterion = Bound(0.0, Stop.NOT_TRIED)
         self._scores = np.zeros(len(goal.sizes))  # bounds from the search of all sizes at once
         self._remainders: dict[bool, tuple[set[int], Any]] = {}  # of a path, and of a criterion
@@ -203,7 +202,7 @@ class Searcher:
         """A model found later must not beat what an earlier search said it had proved."""
         for ranking, claim in self._claims:
             best = ranking.top()
-            if best and best[0].value < claim * (1 - OPTIMAL_GAP):
+            if best and best[0].value + self.problem.exact_objective < claim * (1 - OPTIMAL_GAP):
                 terms = [self.problem.names[term] for term in best[0].support]
                 raise SolverError(
                     f"The solver {self.options.solver} proved a bound of {claim:.10g}, but the "
@@ -275,7 +274,9 @@ def weighing_for(problem: Problem, criterion: Criterion | None = None) -> Criter
     if problem.widths[forced].sum() + data.intercept + 3 >= data.rows:
         return None  # no criterion is defined
     if criterion is None:
-        criterion = Criterion("aicc", data.rows, problem.terms, data.total, 0.0, data.intercept)
+        criterion = problem.criterion(
+            "aicc", data.rows, dispersion=estimate_dispersion(problem).value
+        )
     # Ridge leaves each coefficient only a share of a degree of freedom.
     share = 1 / (problem.objective.loss.power * (1 + problem.objective.ridge))
     return replace(criterion, exact_rss=problem.exact_objective, penalty_share=share)

@@ -10,12 +10,19 @@ from bestsubset.baselines.stepwise import stepwise
 from bestsubset.design.candidate_set import CandidateSet
 from bestsubset.errors import InputError
 from bestsubset.losses import SQUARED
+from bestsubset.losses.family import Family
 from bestsubset.results import Result
 from bestsubset.results.records import Record
 from bestsubset.search.deadline import Deadline
 from bestsubset.search.interface import SolverOptions
 from bestsubset.selection.answer import answer, load_solver
-from bestsubset.selection.question import Question, as_candidates, solver_options, take_keywords
+from bestsubset.selection.question import (
+    Question,
+    as_candidates,
+    make_problem,
+    solver_options,
+    take_keywords,
+)
 from bestsubset.selection.remarks import keywords_used
 from bestsubset.selection.validation import select_by_validation
 from bestsubset.validation.workers import Workers
@@ -44,12 +51,16 @@ class Selector:
             raise InputError.of(
                 "`sample_size` is for all rows, and a study selects on parts of them."
             )
-        return cls(as_candidates(data, response, keywords), question, workers.shared(options))
+        candidates = as_candidates(data, response, keywords)
+        question.loss_for(candidates)  # refuses what does not go with the family
+        return cls(candidates, question, workers.shared(options))
 
     def prepare(self, methods: Iterable[str], notify: Callable[[str], None]) -> None:
         """Compile the search here, if need be, and not once in each worker."""
         if "best_subset" in methods and self.options.solver in ("auto", "bnb"):
-            load_solver(None, replace(self.options, solver="bnb"), Deadline(), notify)
+            in_family = isinstance(self.candidates.loss, Family)
+            problem = make_problem(self.candidates, Question()) if in_family else None
+            load_solver(problem, replace(self.options, solver="bnb"), Deadline(), notify)
 
     def select(self, method: str, candidates: CandidateSet, only_best: bool = False) -> Result:
         """The criterion is for subset methods: the lasso validates, and top-down tests."""
@@ -68,12 +79,13 @@ class Selector:
                 "coefficients."
             )
         common: Record = {"max_size": question.max_size, "seed": options.seed}
+        stepping: Record = {"size": question.size, "dispersion": question.dispersion}
         if method == "top_down":
-            return stepwise(candidates, direction=method, size=question.size, **common)
+            return stepwise(candidates, direction=method, **stepping, **common)
         common |= {"cv": question.cv, "one_se": question.one_se}
         if method in DIRECTIONS:
             common |= {"criterion": question.criterion, "variance": question.variance}
-            return stepwise(candidates, direction=method, size=question.size, **common)
+            return stepwise(candidates, direction=method, **stepping, **common)
         if question.size is not None:
             raise InputError.of("The lasso cannot be held to an exact size; it takes `max_size`.")
         return lasso(candidates, relaxed=method == "relaxed_lasso", **common)

@@ -8,10 +8,13 @@ import numpy as np
 from bestsubset.linalg.compensated import shifted_dot
 from bestsubset.linalg.least_squares import Estimate
 from bestsubset.linalg.observations import Floats, Ints, Observations
+from bestsubset.losses.family import Family
+from bestsubset.losses.newton import FamilyEstimate
 from bestsubset.losses.objective import Loss
 from bestsubset.search.problem import Problem
 
 _ACCURACY = 1e-11  # of a loss
+_NEAR_LIMIT = 1e-6
 _ROUNDING = 4e-16  # of a residual, relative to the sizes of its terms
 
 
@@ -41,6 +44,14 @@ def losses(data: Observations, equations: Sequence[Estimate], loss: Loss) -> Flo
         residuals = _exact_residuals(data, equations[place], float(constants[place]))
         sums[1, place] = data.row_weights @ loss.errors(residuals)
     return sums[1]
+
+
+def deviance(family: Family, data: Observations, fit: FamilyEstimate) -> float:
+    """A separated row counts as 0, its limit, only if the coefficients have brought it there."""
+    rows = data.row_weights * family.errors(data.y, fit.linear_predictor(data))
+    limit = float(rows[~fit.separated_rows].sum())
+    reached = rows[fit.separated_rows].sum() <= _NEAR_LIMIT * (limit + data.mean_weight)
+    return limit if reached else float(rows.sum())
 
 
 def _exact_residuals(data: Observations, equation: Estimate, constant: float) -> Floats:

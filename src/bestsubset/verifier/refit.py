@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator, Sequence
+from functools import cached_property
 
 import numpy as np
 
@@ -17,10 +18,14 @@ from bestsubset.linalg.least_squares import (
 from bestsubset.linalg.observations import Floats, Ints
 from bestsubset.losses import SQUARED
 from bestsubset.losses.criteria import CRITERIA, Criterion
+from bestsubset.losses.newton import FamilyEstimate
+from bestsubset.losses.objective import Objective
 from bestsubset.results import INTERCEPT, Fit
+from bestsubset.results.family_fit import FamilyFit
 from bestsubset.results.records import Record
 from bestsubset.search.problem import OPTIMAL_GAP, Problem, Support
-from bestsubset.verifier.evaluation import losses, ridge_penalties
+from bestsubset.verifier.dispersion import Dispersion, estimate_dispersion
+from bestsubset.verifier.evaluation import deviance, losses, ridge_penalties
 
 _SHARED_COLUMNS = 128  # models share one pass over the rows while they use no more than this
 _LIMIT_TOLERANCE = 1e-6
@@ -35,13 +40,19 @@ class Verifier:
         problem: Problem | None = None,
         variance: float | None = None,
         sample_size: int | None = None,
+        dispersion: float | None = None,
     ) -> None:
         self.candidates = candidates
         self.data = candidates.data
         self.problem = problem or Problem(
-            candidates.data, candidates.starts, candidates.linear_rules, candidates.terms
+            candidates.data,
+            candidates.starts,
+            candidates.linear_rules,
+            candidates.terms,
+            Objective(candidates.loss),
         )
-        self._given_variance = variance
+        self._given_variance, self._given_dispersion = variance, dispersion
+        self.sample_size = sample_size
         self.rows = sample_size or self.data.rows  # the n of the criteria
         if self.rows < self.data.rows:
             raise InputError("`sample_size` cannot be less than the {} rows used.", self.data.rows)
@@ -59,33 +70,50 @@ class Verifier:
             return self._given_variance
         return max(self.full.rss, self.data.exact_rss) / (self.rows - self.full.rank)
 
+    @cached_property
+    def dispersion(self) -> Dispersion:
+        """What a family's criteria and tests divide the deviance by."""
+        if self._given_dispersion is not None:
+            return Dispersion(float(self._given_dispersion), source="as given")
+        return estimate_dispersion(self.problem, self.sample_size)
+
     def criterion(self, name: str) -> Criterion:
-        data, terms = self.data, self.problem.terms
-        total = max(data.total, data.exact_rss)
-        return Criterion(
-            name, self.rows, terms, total, data.exact_rss, data.intercept, self.variance
-        )
+        return self.problem.criterion(name, self.rows, self.variance, self.dispersion.value)
 
     def fits(self, supports: Sequence[Support]) -> list[Fit]:
         """The refit of each model, in order, with nothing claimed about optimality."""
         entries = [entry for group in self._groups(supports) for entry in self._entries(*group)]
-        rss, objective, rank, size = (
+        deviances, objective, rank, size = (
             np.array([entry[key] for entry in entries])
-            for key in ("rss", "objective", "rank", "size")
+            for key in ("deviance", "objective", "rank", "size")
         )
-        for name, values in self.figures(rss, objective, rank, size).items():
+        for name, values in self.figures(deviances, objective, rank, size).items():
             for entry, value in zip(entries, values.tolist(), strict=True):
                 entry[name] = value if math.isfinite(value) else None
-        return [Fit(candidates=self.candidates, **entry) for entry in entries]
+        kind = FamilyFit if self.problem.family else Fit
+        return [kind(candidates=self.candidates, **entry) for entry in entries]
 
-    def figures(self, rss: Floats, objective: Floats, rank: Ints, size: Ints) -> dict[str, Floats]:
-        """R² and every criterion, for many models at once; not finite where undefined."""
-        figures = {"r2": 1 - rss / (self.data.total or np.nan)}
-        loss = self.problem.objective.loss
-        deviance = loss.deviance(rss, objective, self.rows)
-        for name in CRITERIA:
-            fit = deviance if name in loss.criteria else rss  # the others describe the refit
-            figures[name] = self.criterion(name).value(fit, rank, size)
+    def figures(
+        self, refit: Floats, objective: Floats, rank: Ints, size: Ints
+    ) -> dict[str, Floats]:
+        """Every figure that applies, from many models' plain deviances; not finite if undefined."""
+        problem, loss = self.problem, self.problem.objective.loss
+        plain = {name: problem.criterion(name, self.rows, self.variance) for name in CRITERIA}
+        total = plain["aic"].total if problem.family else self.data.total
+        explained = 1 - refit / (total or np.nan)
+        likelihood = self.candidates.loss.log_likelihood(refit, self.data)
+        if problem.family:
+            criteria = [c for name in loss.criteria for c in (plain[name], self.criterion(name))]
+            return {
+                "deviance_explained": explained,
+                "log_likelihood": likelihood,
+                **{each.figure: each.value(refit, rank, size) for each in criteria},
+            }
+        figures = {"r2": explained, "deviance_explained": explained, "log_likelihood": likelihood}
+        own = loss.deviance(refit, objective, self.rows)
+        for name, criterion in plain.items():
+            # Those that cannot choose under this loss describe the refit.
+            figures[name] = criterion.value(own if name in loss.criteria else refit, rank, size)
         return figures
 
     def confirm(self, fit: Fit, objective: float) -> None:
@@ -103,6 +131,8 @@ class Verifier:
 
     def _rounding_cost(self, fit: Fit) -> float:
         """The most that storing the slopes as doubles adds to the loss."""
+        if self.problem.family:
+            return 0.0
         slopes = np.abs(list(fit.coefficients.values()))[self.data.intercept :]
         moved = float(np.spacing(slopes) @ compress(self.data, fit.columns).lengths)
         return self.problem.objective.loss.highest_loss(moved**2, self.data)
@@ -128,26 +158,50 @@ class Verifier:
         """Fitting supplies only the coefficients: each loss is what they reach on the rows."""
         problem = self.problem
         fits = [fit_compressed(compressed, problem.columns(support)) for support in members]
-        squares = losses(self.data, fits, SQUARED).tolist()
         entries: list[Record] = [
             {
                 "support": tuple(support),
                 "columns": fit.columns,
                 "size": len(support),
                 "terms": [problem.names[term] for term in support],
-                "coefficients": self._named(fit),
-                "objective": rss,
-                "rss": rss,
                 "rank": fit.rank,
-                "exact": rss <= self.data.exact_rss,
                 "not_identifiable": self.not_identifiable(compressed, fit),
                 "broken_rules": problem.rules.broken(support),
             }
-            for support, fit, rss in zip(members, fits, squares, strict=True)
+            for support, fit in zip(members, fits, strict=True)
         ]
+        if problem.family:
+            for entry in entries:
+                self._apply_family(compressed, entry)
+            return entries
+        squares = losses(self.data, fits, SQUARED).tolist()
+        for entry, fit, rss in zip(entries, fits, squares, strict=True):
+            entry.update(objective=rss, deviance=rss, rss=rss, exact=rss <= self.data.exact_rss)
+            entry["coefficients"] = self._named(fit)
         if not problem.is_least_squares:
             self._apply_objective(compressed, entries)
         return entries
+
+    def _apply_family(self, compressed: Compressed, entry: Record) -> None:
+        problem, support = self.problem, entry["support"]
+        assert problem.family is not None
+        fit: Estimate = (plain := problem.maximum_likelihood(support))
+        entry["objective"] = entry["deviance"] = deviance(problem.family, self.data, plain)
+        entry["exact"] = entry["deviance"] <= problem.exact_objective
+        entry["coefficients"] = self._named(problem.made_finite(fit, penalised=False))
+        entry["dispersion"] = self.dispersion.value
+        if not problem.is_maximum_likelihood:
+            fit = problem.penalised(support)
+            entry["maximum_likelihood"], entry["objective"] = entry["coefficients"], math.inf
+            entry["coefficients"] = self._named(
+                equation := problem.made_finite(fit, penalised=True)
+            )
+            if isinstance(fit, FamilyEstimate):  # otherwise no coefficients meet the limits
+                penalty = float(ridge_penalties(problem, [fit])[0])
+                entry["objective"] = deviance(problem.family, self.data, fit) + penalty
+            self._check_limits(compressed, entry, equation)
+        if isinstance(fit, FamilyEstimate):
+            entry["separated"] = np.array(self.names(fit.columns))[fit.separated].tolist()
 
     def _apply_objective(self, compressed: Compressed, entries: list[Record]) -> None:
         problem, objective = self.problem, self.problem.objective
@@ -159,17 +213,20 @@ class Verifier:
             entry["least_squares"] = entry["coefficients"]
             entry["coefficients"] = self._named(equation)
             entry["objective"] = math.inf if math.isnan(value) else value  # no coefficients fit
-            if objective.limits_coefficients and self._breaks_limits(compressed, equation):
-                entry["broken_rules"] = [*entry["broken_rules"], "the limits on coefficients"]
+            self._check_limits(compressed, entry, equation)
 
-    def _breaks_limits(self, compressed: Compressed, fit: Estimate) -> bool:
-        """By more than a small share of the coefficients, or of those that would explain all."""
-        columns, coefficients = fit.columns, fit.coefficients
+    def _check_limits(self, compressed: Compressed, entry: Record, equation: Estimate) -> None:
+        """To within a small share of the coefficients, or of those that would explain all."""
+        if not self.problem.objective.limits_coefficients:
+            return
+        columns, coefficients, data = equation.columns, equation.coefficients, self.data
         normals, levels = self.problem.objective.inequalities(columns)
         lengths = compressed.lengths[np.searchsorted(compressed.columns, columns)]
-        scales = np.abs(coefficients) + np.sqrt(self.data.total) / np.where(lengths, lengths, 1.0)
+        total = data.rows * data.mean_weight if self.problem.family else data.total
+        scales = np.abs(coefficients) + np.sqrt(total) / np.where(lengths, lengths, 1.0)
         slack = _LIMIT_TOLERANCE * (abs(normals) @ scales)
-        return bool((normals @ coefficients + slack < levels).any())
+        if (normals @ coefficients + slack < levels).any():
+            entry["broken_rules"] = [*entry["broken_rules"], "the limits on coefficients"]
 
     def names(self, columns: Ints) -> list[str]:
         names = self.candidates.column_names

@@ -84,7 +84,7 @@ def _bands(search: Search, left_out: Ints) -> list[Subtree]:
     problem, sizes = search.problem, search.goal.sizes
     chosen = problem.rules.forced
     free = np.delete(np.arange(problem.terms), np.append(chosen, left_out))
-    floor = problem.lowest_rss / problem.standard.y_length**2
+    floor = problem.lowest_objective / problem.standard.y_length**2
     whole = Subtree(chosen, free, sizes[0], np.full(sizes[-1] + 1 - sizes[0], floor))
     ends = [-1, len(free)]
     if search.goal.criterion is None and len(free) > _ONE_TREE_TERMS:
