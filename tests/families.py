@@ -256,6 +256,7 @@ _AS_IF_LARGE = (
     code_paths.DESCENT,
     code_paths.RENEWING,
     code_paths.WORKING_SET,
+    code_paths.FROM_THE_DATA,
     code_paths.SCREENING,
 )
 

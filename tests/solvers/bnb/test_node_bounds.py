@@ -87,6 +87,14 @@ def test_no_model_below_a_node_beats_its_bound(seed, settings, rows, widths, siz
     check_every_node(random_search(seed, rows, widths, size, **keywords), settings)
 
 
+@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize("precision", [(), code_paths.SINGLE_PRECISION])
+@pytest.mark.parametrize(("widths", "ridge"), [([1] * 40, 1.0), ([1, 2] * 12, 0.3)])
+def test_slopes_from_the_data_give_true_bounds(seed, precision, widths, ridge):
+    search = random_search(seed, 12, widths, 2, ridge=ridge)
+    assert "slopes from the data" in check_every_node(search, code_paths.FROM_THE_DATA + precision)
+
+
 def test_the_bounds_allow_for_rounding_in_the_data(monkeypatch):
     search = random_search(0, 12, [1] * 14, 2, ridge=3.0)
     standard = search.problem.standard
@@ -130,8 +138,9 @@ def check_every_node(search, settings):
         for part in parts:
             shares.append(part.lower[0] / values[held_by(part, flags)].min(initial=np.inf))
 
-    search_with(check, search, settings)
+    paths = search_with(check, search, settings)
     assert 0.5 < max(shares) <= 1 + 1e-9
+    return paths
 
 
 def test_no_node_counts_more_rank_than_the_rows_allow():
