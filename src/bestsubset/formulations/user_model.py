@@ -58,7 +58,7 @@ def build_model(
     if problem.family:
         raise InputError(
             "The {} family has no fixed Pyomo model: its cuts grow while it is solved. "
-            "Call `select` with `solver='highs'`.",
+            "Select with `solver='highs'`.",
             problem.family.name,
         )
     if name == "covers":
