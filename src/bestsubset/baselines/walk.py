@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable
+from functools import partial
 from typing import Literal, NamedTuple
 
 import numpy as np
@@ -14,12 +15,10 @@ from bestsubset.losses.criteria import Criterion
 from bestsubset.rules.linear_rules import Violations
 from bestsubset.search.problem import TIE, Problem, Support
 from bestsubset.verifier.dispersion import Dispersion
-from bestsubset.verifier.likelihood import RatioTest, ratio_test
-from bestsubset.verifier.significance import FTest, f_test
+from bestsubset.verifier.significance import Test, joint_test
 
 Action = Literal["start", "add", "drop"]
 Current = UpdatingFit | Refitted
-Test = FTest | RatioTest
 _PLAIN = Dispersion()
 
 
@@ -59,6 +58,7 @@ class Walk:
         self._violations = Violations(problem.rules)
         self._is_free = ~np.isin(np.arange(problem.terms), problem.rules.forced)
         self._dispersion, self.unit = dispersion, 1.0 if problem.family else problem.data.total
+        self.test = partial(joint_test, problem, dispersion)
         terms = range(problem.terms) if full else problem.rules.forced
         self.fit: Current = (
             Refitted(problem, terms) if problem.family else Fitter(problem).fit(terms)
@@ -108,14 +108,8 @@ class Walk:
         leaves = term in self.fit.support
         fit = self.fit.minus(term) if leaves else self.fit.plus(term)
         small, big = (fit, self.fit) if leaves else (self.fit, fit)
-        test = self.test(small.loss * self.unit, small.rank, big.loss * self.unit, big.rank)
+        test = self.test((small.loss * self.unit, small.rank), (big.loss * self.unit, big.rank))
         return Move(fit, self._step("drop" if leaves else "add", term, fit, test))
-
-    def test(self, small: float, rank_small: int, large: float, rank_large: int) -> Test:
-        """The partial F test or, in a family, the likelihood-ratio test."""
-        if self.problem.family:
-            return ratio_test(small, rank_small, large, rank_large, self._dispersion)
-        return f_test(small, rank_small, large, rank_large, self.problem.data)
 
     def is_worthwhile(self, move: Move) -> bool:
         """By the judge. A model that was visited before never is, so no walk can loop."""
@@ -263,7 +257,7 @@ def top_down(problem: Problem, level: float, dispersion: Dispersion = _PLAIN) ->
         walk.take(walk.moving(max(spare)))
     full, costs = walk.steps[-1], walk.fit.costs()
     for term, loss, rank in zip(full.support, costs.loss, costs.rank, strict=True):
-        test = walk.test(full.rss + loss * walk.unit, full.rank - rank, full.rss, full.rank)
+        test = walk.test((full.rss + loss * walk.unit, full.rank - rank), (full.rss, full.rank))
         if term not in forced and not test.p < alpha:
             move = walk.moving(term)
             walk.take(Move(move.fit, move.step._replace(test=test)))

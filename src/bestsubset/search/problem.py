@@ -215,12 +215,11 @@ class Problem:
         assert fit is not None
         return fit
 
-    def finite_fit(self, support: Support, penalised: bool = True) -> Estimate:
+    def finite_fit(self, support: Support) -> Estimate:
         """The coefficients that predict: the best ones or, if those are infinite, Firth's."""
         if self.is_least_squares:
             return self.least_squares(support)
-        fit = self.penalised(support) if penalised else self.maximum_likelihood(support)
-        return self.made_finite(fit, penalised)
+        return self.made_finite(self.penalised(support), penalised=True)
 
     def made_finite(self, fit: Estimate, penalised: bool) -> Estimate:
         if self.family is None or not (isinstance(fit, FamilyEstimate) and fit.separated.any()):

@@ -1,21 +1,22 @@
-"""The t and F tests of a model whose terms were named without looking at the response."""
+"""The tests of a model whose terms were named without looking at the response."""
 
 import math
 from typing import NamedTuple
 
 import numpy as np
 from scipy.linalg import lapack
-from scipy.special import fdtrc, stdtr, stdtrit
+from scipy.special import chdtrc, fdtrc, stdtr, stdtrit
 
 from bestsubset.errors import InputError
 from bestsubset.keywords import check_share
 from bestsubset.linalg.compression import Compressed, compress
-from bestsubset.linalg.least_squares import LeastSquares, fit_compressed
-from bestsubset.linalg.observations import Flags, Observations
-from bestsubset.results import INTERCEPT
+from bestsubset.linalg.least_squares import Estimate, LeastSquares, fit_compressed
+from bestsubset.linalg.observations import Flags, Floats, Observations
+from bestsubset.losses.newton import Coordinates
+from bestsubset.losses.objective import Objective
 from bestsubset.results.records import JointTest, Record, Tests, plain
-from bestsubset.search.problem import Support
-from bestsubset.verifier.likelihood import likelihood_tests, ratio_test
+from bestsubset.search.problem import Problem, Support
+from bestsubset.verifier.dispersion import Dispersion
 from bestsubset.verifier.refit import Verifier
 
 
@@ -26,6 +27,41 @@ class FTest(NamedTuple):
     df: int
     df_residual: int
     p: float
+
+
+class RatioTest(NamedTuple):
+    """`chi2` is the fall in deviance over the dispersion; with `p`, it is NaN where `df` is 0.
+
+    Where the dispersion was estimated, `p` comes from the F distribution, as in R's quasi-families.
+    """
+
+    chi2: float
+    df: int
+    p: float
+
+
+Test = FTest | RatioTest
+
+
+def joint_test(
+    problem: Problem, dispersion: Dispersion, small: tuple[float, int], large: tuple[float, int]
+) -> Test:
+    """The F test or, in a family, the likelihood-ratio test. Each model is (deviance, rank)."""
+    if problem.family:
+        return _ratio_test(*small, *large, dispersion)
+    return f_test(*small, *large, problem.data)
+
+
+def _ratio_test(
+    small: float, rank_small: int, large: float, rank_large: int, dispersion: Dispersion
+) -> RatioTest:
+    """Does the larger of two nested models, with these deviances, fit better?"""
+    df, chi2 = int(rank_large - rank_small), max(float(small - large), 0.0) / dispersion.value
+    if df <= 0:
+        return RatioTest(math.nan, df, math.nan)
+    known = math.isinf(dispersion.df)
+    p = chdtrc(df, chi2) if known else fdtrc(df, dispersion.df, chi2 / df)
+    return RatioTest(chi2, df, float(p))
 
 
 def f_test(
@@ -40,52 +76,29 @@ def f_test(
     return FTest(f, df, df_residual, float(fdtrc(df, df_residual, f)))
 
 
-def _t_tests(
-    verifier: Verifier, compressed: Compressed, fit: LeastSquares, level: float
-) -> list[Record]:
-    """Two-sided tests of each coefficient against 0, and intervals; NaN where not identifiable."""
-    data, estimate = verifier.data, fit.coefficients
-    spread = np.full(len(estimate), np.nan)  # variances, for errors of variance 1
-    spread[fit.kept] = np.square(fit.inverse_factor).sum(axis=1)
-    spread[~fit.identifiable] = np.nan
-    if data.intercept:
-        at_origin = np.square(fit.means[fit.kept] @ fit.inverse_factor).sum()
-        estimate = np.append(fit.intercept, estimate)
-        spread = np.append(1 / (data.rows * data.mean_weight) + at_origin, spread)
-        if INTERCEPT in verifier.not_identifiable(compressed, fit):
-            spread[0] = np.nan
-    freedom = data.rows - fit.rank
-    variance = max(fit.rss, data.exact_rss) / freedom if freedom > 0 else np.nan
-    std_error = np.sqrt(variance * spread)
-    t = estimate / std_error
-    reach = stdtrit(freedom, (1 + level) / 2) * std_error
-    p = 2 * stdtr(freedom, -np.abs(t))
-    names = verifier.names(fit.columns)
-    table = names, estimate, std_error, t, p, estimate - reach, estimate + reach
-    keys = "name", "estimate", "std_error", "t", "p", "low", "high"
-    return [dict(zip(keys, row, strict=True)) for row in zip(*table, strict=True)]
-
-
 def model_tests(verifier: Verifier, support: Support, level: float = 0.95) -> Tests:
-    """t tests, intervals, each term's partial F test and the overall F test."""
-    level = check_share("level", level)
-    if verifier.problem.family:
-        return likelihood_tests(verifier, support, level)
-    columns = verifier.problem.columns(support)
-    compressed = compress(verifier.data, columns)
+    """Wald tests and intervals for the columns; joint tests for each term, and for all."""
+    level, problem, data = check_share("level", level), verifier.problem, verifier.data
+    columns = problem.columns(support)
+    compressed = compress(data, columns)
     fit = fit_compressed(compressed, columns)
-    owners, names = verifier.problem.owners[columns], verifier.problem.names
-    terms = [
-        {"name": names[term], **_partial_test(compressed, fit, owners == term)._asdict()}
-        for term in support
-    ]
-    overall = f_test(verifier.data.total, verifier.data.intercept, fit.rss, fit.rank, verifier.data)
+    tests: list[Test]
+    if problem.family:
+        smaller = [*(tuple(t for t in support if t != term) for term in support), ()]
+        tests = [_refitted_test(verifier, small, support) for small in smaller]
+        overall = tests.pop()
+    else:
+        tests = [_partial_test(compressed, fit, problem.owners[columns] == t) for t in support]
+        overall = f_test(data.total, data.intercept, fit.rss, fit.rank, data)
     return plain(
         {
             "level": level,
-            "coefficients": _t_tests(verifier, compressed, fit, level),
-            "terms": terms,
-            "overall": overall if math.isfinite(overall.f) else None,
+            "coefficients": _wald_tests(verifier, compressed, fit, support, level),
+            "terms": [
+                {"name": problem.names[term], **test._asdict()}
+                for term, test in zip(support, tests, strict=True)
+            ],
+            "overall": None if math.isnan(overall.p) else overall,
         }
     )
 
@@ -95,10 +108,61 @@ def nested_test(verifier: Verifier, small: Support, large: Support) -> JointTest
     if extra := [verifier.problem.names[term] for term in small if term not in large]:
         raise InputError(f"The models are not nested: only the smaller one has {extra}.")
     less, more = verifier.fits([small, large])
-    figures = (less.deviance, less.rank, more.deviance, more.rank)
-    family = verifier.problem.family
-    test = ratio_test(*figures, verifier.dispersion) if family else f_test(*figures, verifier.data)
+    figures = (less.deviance, less.rank), (more.deviance, more.rank)
+    test = joint_test(verifier.problem, verifier.dispersion, *figures)
     return plain({**test._asdict(), "against": less.terms})
+
+
+def _wald_tests(
+    verifier: Verifier, compressed: Compressed, fit: LeastSquares, support: Support, level: float
+) -> list[Record]:
+    """Two-sided tests of each coefficient against 0, and intervals; NaN where not identifiable."""
+    problem, data, names = verifier.problem, verifier.data, verifier.names(fit.columns)
+    equation: Estimate = fit
+    if family := problem.family:
+        equation = problem.made_finite(problem.maximum_likelihood(support), penalised=False)
+        space = Coordinates(compressed, fit.columns, problem.owners[fit.columns], Objective(family))
+        weights = data.row_weights * family.variance(equation.linear_predictor(data))
+        spread = np.square(space.to_coefficients @ space.inverse_factor(weights)).sum(axis=1)
+        variance, freedom, _ = verifier.dispersion
+    else:
+        spread, freedom = _unit_variances(data, fit), data.rows - fit.rank
+        variance = max(fit.rss, data.exact_rss) / freedom if freedom > 0 else np.nan
+    spread[np.isin(names, verifier.not_identifiable(compressed, fit))] = np.nan
+    estimate = np.array([equation.intercept] * data.intercept + equation.coefficients.tolist())
+    std_error = np.sqrt(variance * spread)
+    reach, t = stdtrit(freedom, (1 + level) / 2) * std_error, estimate / std_error
+    table = {
+        "name": names,
+        "estimate": estimate,
+        "std_error": std_error,
+        "z" if math.isinf(freedom) else "t": t,
+        "p": 2 * stdtr(freedom, -np.abs(t)),
+        "low": estimate - reach,
+        "high": estimate + reach,
+    }
+    if family:
+        with np.errstate(over="ignore"):
+            ratios = np.exp([estimate, estimate - reach, estimate + reach])
+        table["ratio"], table["ratio_low"], table["ratio_high"] = ratios
+    return [dict(zip(table, row, strict=True)) for row in zip(*table.values(), strict=True)]
+
+
+def _unit_variances(data: Observations, fit: LeastSquares) -> Floats:
+    """Of the intercept, if any, and the coefficients, for errors of variance 1."""
+    slopes = np.zeros(len(fit.columns))
+    slopes[fit.kept] = np.square(fit.inverse_factor).sum(axis=1)
+    at_origin = np.square(fit.means[fit.kept] @ fit.inverse_factor).sum()
+    return np.append([1 / (data.rows * data.mean_weight) + at_origin] * data.intercept, slopes)
+
+
+def _refitted_test(verifier: Verifier, small: Support, large: Support) -> Test:
+    problem = verifier.problem
+    less, more = (
+        (problem.maximum_likelihood(support).objective, problem.least_squares(support).rank)
+        for support in (small, large)
+    )
+    return _ratio_test(*less, *more, verifier.dispersion)
 
 
 def _partial_test(compressed: Compressed, fit: LeastSquares, own: Flags) -> FTest:
