@@ -41,12 +41,18 @@ def test_the_optimality_conditions_hold_along_the_path(rows, groups, widest, cor
 
 
 @pytest.mark.parametrize("other", ["_newton", "_descend_together"])
-def test_each_method_reaches_the_optimum_alone_from_any_start(other, monkeypatch):
+def test_each_method_reaches_the_optimum_alone(other, monkeypatch):
     x, y, widths, penalties = draw(0, 200, 8, 3, 0)
     monkeypatch.setattr(group_lasso, other, lambda *arguments: None)
-    start = np.random.default_rng(1).normal(size=x.shape[1])
-    path, _ = group_lasso_path(x, y, widths, penalties[[8]], start)
+    path, _ = group_lasso_path(x, y, widths, penalties[[8]])
     assert_optimal(x, y, widths, penalties[8], path[0])
+
+
+def test_one_penalty_is_solved_from_any_start():
+    x, y, widths, penalties = draw(0, 200, 8, 3, 0)
+    start = np.random.default_rng(1).normal(size=x.shape[1])
+    beta = group_lasso.group_lasso(x, y, group_lasso.Groups(widths), penalties[8], start)
+    assert_optimal(x, y, widths, penalties[8], beta)
 
 
 @pytest.mark.parametrize("rows", [6, 60])
@@ -60,4 +66,4 @@ def test_only_the_first_of_two_copies_enters(rows):
 def test_the_gap_tells_when_the_steps_run_out(monkeypatch):
     monkeypatch.setattr(group_lasso, "_NEWTON_STEPS", 1)
     x, y, widths, penalties = draw(0, 12, 90, 3, 0.9)
-    assert group_lasso_path(x, y, widths, penalties[-1:]).gaps[0] > 1e-3
+    assert group_lasso_path(x, y, widths, penalties[-1:])[1][0] > 1e-3

@@ -7,7 +7,7 @@ from bestsubset.linalg.compression import compress
 from bestsubset.linalg.observations import Floats
 from bestsubset.losses.firth import augmented
 from bestsubset.losses.newton import Coordinates
-from bestsubset.search.problem import Problem
+from bestsubset.search.problem import Problem, Support
 from bestsubset.validation.model_path import ModelPath
 
 _MOST_STEPS = 100
@@ -53,10 +53,8 @@ class FamilyLasso:
         # In the units of glmnet, for columns of variance 1.
         self.largest_penalty = self._largest / (data.rows * data.mean_weight) ** 0.5 or 1.0
 
-    def models(
-        self, shares: Floats, relaxations: tuple[float, ...]
-    ) -> tuple[ModelPath, list[bool]]:
-        """As `Lasso.models`, with the plain fit on the lasso's terms in place of least squares."""
+    def path(self, shares: Floats) -> tuple[ModelPath, list[bool]]:
+        """As `Lasso.path`."""
         problem, data, fixed = self.problem, self.problem.data, self._fixed
         shrunken, rough = np.zeros((len(shares), len(self._columns))), [False] * len(shares)
         points = np.zeros((len(shares), fixed.design.shape[1]))
@@ -74,16 +72,10 @@ class FamilyLasso:
         unpenalised = points @ fixed.to_coefficients.T
         intercepts = unpenalised[:, : fixed.first].sum(axis=1) - lasso @ self._means[union]
         lasso[:, np.searchsorted(union, fixed.columns)] = unpenalised[:, fixed.first :]
-        blend = np.array(relaxations)[:, None]
-        blended = np.column_stack([intercepts, lasso])[:, None] * blend
-        if min(relaxations) < 1:
-            places = {support: place for place, support in enumerate(dict.fromkeys(supports))}
-            refits = ModelPath.of_supports(problem, list(places))
-            plain = np.column_stack([refits.intercepts, refits.coefficients])
-            blended += plain[[places[support] for support in supports], None] * (1 - blend)
-        blended = blended.reshape(len(shares) * len(blend), -1)
-        repeated = [support for support in supports for _ in relaxations]
-        return ModelPath(union, blended[:, 1:], blended[:, 0], repeated), rough
+        return ModelPath(union, lasso, intercepts, supports), rough
+
+    def refits(self, supports: list[Support]) -> ModelPath:
+        return ModelPath.of_supports(self.problem, supports)
 
     def _solve(
         self, penalty: float, beta: Floats, predictor: Floats

@@ -7,8 +7,6 @@ Coordinate descent needs a compiled loop, and compiling takes longer than a whol
 two methods here spend their time in matrix products instead. Both stop on the duality gap.
 """
 
-from typing import NamedTuple
-
 import numpy as np
 from scipy.linalg.lapack import dposv
 
@@ -42,16 +40,12 @@ class Groups:
         return values if self.are_single else values.take(self.owners, axis=-1)
 
 
-class GroupLassoPath(NamedTuple):
-    coefficients: Floats  # (penalties, columns)
-    gaps: Floats  # how far each objective can lie above its minimum, as a share of |y|²
-
-
 def group_lasso_path(
-    x: Floats, y: Floats, widths: Ints, penalties: Floats, start: Floats | None = None
-) -> GroupLassoPath:
-    """At these falling penalties, from `start` or from zero. y must not be zero.
+    x: Floats, y: Floats, widths: Ints, penalties: Floats
+) -> tuple[Floats, Floats]:
+    """The coefficients (penalties, columns) at these falling penalties, and the duality gaps.
 
+    A gap is how far the objective can lie above its minimum, as a share of |y|², which is not 0.
     Of groups that are copies of one another, only the first is used.
     """
     length, groups = float(np.linalg.norm(y)), Groups(widths)
@@ -60,7 +54,7 @@ def group_lasso_path(
     distinct = distinct_groups(x, groups)
     columns = slice(None) if distinct.all() else groups.spread(distinct)
     x, groups = x[:, columns], Groups(widths[distinct])
-    current = np.zeros(x.shape[1]) if start is None else start[columns] / length
+    current = np.zeros(x.shape[1])
 
     path, gaps = np.tile(current, (len(penalties), 1)), np.full(len(penalties), np.inf)
     # With more groups than rows most stay out, and products with all columns would be wasted.
@@ -78,7 +72,7 @@ def group_lasso_path(
             pull = None
         current = path[place]
     coefficients[:, columns] = path * length
-    return GroupLassoPath(coefficients, gaps)
+    return coefficients, gaps
 
 
 def group_lasso(x: Floats, y: Floats, groups: Groups, penalty: float, start: Floats) -> Floats:

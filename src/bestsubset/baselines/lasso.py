@@ -3,7 +3,6 @@
 import math
 import numbers
 import time
-from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -23,7 +22,7 @@ from bestsubset.results import Fit
 from bestsubset.results.records import Details, Tuning
 from bestsubset.results.result import LassoResult
 from bestsubset.search.deadline import Deadline
-from bestsubset.search.problem import Problem
+from bestsubset.search.problem import Problem, Support
 from bestsubset.selection import remarks
 from bestsubset.selection.question import Question, as_candidates, make_problem, solver_options
 from bestsubset.validation.cross_validation import Setting, Trained, cross_validate, make_folds
@@ -79,11 +78,7 @@ def lasso(
     with blas_threads(candidates.data):
         verifier = Verifier(candidates)
         fitter = LassoGrid(verifier.problem, relaxed)
-        largest, shares, relaxations = (
-            fitter.solver.largest_penalty,
-            fitter.shares,
-            fitter.relaxations,
-        )
+        largest, shares = fitter.solver.largest_penalty, fitter.shares
         if penalty is not None:
             shares = np.append(shares[shares > penalty / largest], penalty / largest)
         models, rough = fitter.models(shares)
@@ -93,7 +88,7 @@ def lasso(
             size = len(models.supports[rows[setting]])
             return {"penalty": -setting[0] * largest, "relaxation": -setting[1], "size": size}
 
-        offered = list(rows) if penalty is None else list(rows)[-len(relaxations) :]
+        offered = list(rows) if penalty is None else list(rows)[-len(fitter.relaxations) :]
         cap = len(candidates.terms) if max_size is None else max_size
         eligible = [setting for setting in offered if describe(setting)["size"] <= cap]
         if not eligible:
@@ -108,7 +103,7 @@ def lasso(
             )
         best, path = _fits(verifier, models, rows[chosen], max_size)
         notes = [*model_notes(verifier, best), *scarcity_notes(verifier)]
-    if rough[rows[chosen] // len(relaxations)]:
+    if rough[rows[chosen] // len(fitter.relaxations)]:
         notes.append("The terms are so collinear that the lasso's coefficients are approximate.")
     point = describe(chosen)
     shrinkage = {key: value for key, value in (("relaxed", relaxed), ("penalty", penalty)) if value}
@@ -170,7 +165,21 @@ class LassoGrid:
         return [(-share, -blend) for share in shares.tolist() for blend in self.relaxations]
 
     def models(self, shares: Floats) -> tuple[ModelPath, list[bool]]:
-        return self.solver.models(shares, self.relaxations)
+        """A model for each relaxation of each share, and `Lasso.path`'s flags.
+
+        A model is relaxation × the lasso + (1 − relaxation) × the plain fit of the lasso's terms.
+        """
+        lasso, rough = self.solver.path(shares)
+        if len(self.relaxations) == 1:
+            return lasso, rough
+        places = {support: place for place, support in enumerate(dict.fromkeys(lasso.supports))}
+        refits = self.solver.refits(list(places))
+        shrunken, plain = (np.column_stack([m.intercepts, m.coefficients]) for m in (lasso, refits))
+        blend, own = np.array(self.relaxations)[:, None], [places[s] for s in lasso.supports]
+        blended = shrunken[:, None] * blend + plain[own, None] * (1 - blend)
+        blended = blended.reshape(len(shares) * len(blend), -1)
+        repeated = [support for support in lasso.supports for _ in blend]
+        return ModelPath(lasso.columns, blended[:, 1:], blended[:, 0], repeated), rough
 
 
 class Lasso:
@@ -181,9 +190,8 @@ class Lasso:
 
     def __init__(self, problem: Problem) -> None:
         self.problem = problem
-        self.design = design = Fitter(problem)
         standard = problem.standard
-        self._forced = design.fit(problem.rules.forced)
+        self._forced = Fitter(problem).fit(problem.rules.forced)
         free = standard.live & ~np.isin(problem.owners, problem.rules.forced)
         self._columns = np.flatnonzero(free)
         self._terms, self._widths = np.unique(problem.owners[free], return_counts=True)
@@ -199,14 +207,8 @@ class Lasso:
         unit = float(np.sqrt(data.total / (data.rows * data.mean_weight)))
         self.largest_penalty = self._largest * unit or 1.0
 
-    def models(
-        self, shares: Floats, relaxations: tuple[float, ...]
-    ) -> tuple[ModelPath, list[bool]]:
-        """A model for each relaxation of each of these falling shares of the largest penalty; and
-        for each penalty, whether the solver stopped short of the optimum.
-
-        A model is relaxation × the lasso + (1 − relaxation) × least squares on the lasso's terms.
-        """
+    def path(self, shares: Floats) -> tuple[ModelPath, list[bool]]:
+        """At falling shares of the largest penalty; and where it stopped short of the optimum."""
         problem, forced = self.problem, self._forced
         shrunken, rough = self._solve(shares)
         active = shrunken != 0
@@ -218,39 +220,31 @@ class Lasso:
         lasso[:, np.searchsorted(union, self._columns[entered])] = shrunken[:, entered]
         left = forced.explained - lasso @ forced.products[:, union].T
         lasso[:, np.searchsorted(union, forced.basis.columns)] = left @ forced.basis.inverse.T
-        blend = np.array(relaxations)[:, None]
-        standard = lasso[:, None] * blend
-        if min(relaxations) < 1:
-            refits = {support: self._refit(support, union) for support in set(supports)}
-            standard += np.array([refits[support] for support in supports])[:, None] * (1 - blend)
-        coefficients = standard.reshape(len(shares) * len(blend), len(union))
-        repeated = [support for support in supports for _ in relaxations]
-        return ModelPath(union, *self._in_users_units(coefficients, union), repeated), rough
+        return self._in_users_units(union, lasso, supports), rough
+
+    def refits(self, supports: list[Support]) -> ModelPath:
+        """As `ModelPath.of_supports`, but sooner, since the columns are standard already."""
+        union, y = self.problem.columns(sorted(set().union(*supports))), self.problem.standard.y
+        coefficients = np.zeros((len(supports), len(union)))
+        for row, support in zip(coefficients, supports, strict=True):
+            basis = self._forced.fitter.extended(Basis.empty(len(y)), support)
+            row[np.searchsorted(union, basis.columns)] = basis.inverse @ (basis.vectors @ y)
+        return self._in_users_units(union, coefficients, supports)
+
+    def _in_users_units(self, union: Ints, beta: Floats, supports: list[Support]) -> ModelPath:
+        standard, data = self.problem.standard, self.problem.data
+        slopes = beta @ standard.transform[:, union][union].T * standard.y_length
+        intercepts = (data.mean(data.y) - slopes @ data.mean(data.x[:, union])) * data.intercept
+        return ModelPath(union, slopes, intercepts, supports)
 
     def _solve(self, shares: Floats) -> tuple[Floats, list[bool]]:
         """(shares, free columns)"""
         coefficients, rough = np.zeros((len(shares), len(self._columns))), [False] * len(shares)
         first = int(np.count_nonzero(shares >= 1))
-        if first < len(shares) and self._largest**2 > self.design.exact:
+        if first < len(shares) and self._largest**2 > self._forced.fitter.exact:
             penalties = shares[first:] * self._largest
             path, gaps = group_lasso_path(self._x, self._y, self._widths, penalties)
             coefficients[first:], rough[first:] = path, (gaps > _ROUGH).tolist()
         # A column on the point of entering can pick up a coefficient that is only rounding.
         coefficients[np.abs(coefficients) < _ROUNDING * self._largest] = 0.0
         return coefficients, rough
-
-    def _refit(self, support: Sequence[int], union: Ints) -> Floats:
-        standard = self.problem.standard
-        basis = self.design.extended(Basis.empty(standard.rows), support)
-        coefficients = np.zeros(len(union))
-        places = np.searchsorted(union, basis.columns)
-        coefficients[places] = basis.inverse @ (basis.vectors @ standard.y)
-        return coefficients
-
-    def _in_users_units(self, coefficients: Floats, union: Ints) -> tuple[Floats, Floats]:
-        """The coefficients and the intercepts."""
-        standard, data = self.problem.standard, self.problem.data
-        coefficients = (standard.transform[:, union][union] @ coefficients.T).T * standard.y_length
-        if not data.intercept:
-            return coefficients, np.zeros(len(coefficients))
-        return coefficients, data.mean(data.y) - coefficients @ data.mean(data.x[:, union])
