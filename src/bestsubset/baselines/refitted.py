@@ -6,7 +6,6 @@ from functools import cached_property
 import numpy as np
 
 from bestsubset.heuristics.updating_fit import Changes
-from bestsubset.linalg.compression import compress
 from bestsubset.linalg.observations import Floats, Ints
 from bestsubset.losses.batch import batch_deviances
 from bestsubset.search.problem import Problem, Support
@@ -59,8 +58,8 @@ class Refitted:
             alike = np.flatnonzero(problem.widths[terms] == width)
             for batch in np.array_split(alike, -(-len(alike) // _TERMS_AT_A_TIME)):
                 columns = np.array([problem.columns(supports[place]) for place in batch])
-                compressed = problem.standard.compressed or compress(data, np.unique(columns))
-                deviances[batch] = batch_deviances(family, compressed, columns, start)[0]
+                compressed = problem.compressed(np.unique(columns))
+                deviances[batch] = batch_deviances(family, compressed, columns, start)
                 ranks[batch] = columns.shape[1] + data.intercept
         for place in np.flatnonzero(np.isnan(deviances)):
             refit = Refitted(problem, supports[place])

@@ -3,7 +3,7 @@
 import numpy as np
 
 from bestsubset.linalg.compression import Compressed
-from bestsubset.linalg.observations import Flags, Floats, Ints
+from bestsubset.linalg.observations import Floats, Ints
 from bestsubset.losses.family import Family
 
 _CELLS = 1 << 18  # of the designs that are worked on together
@@ -13,10 +13,8 @@ _LONGEST_STEP = 5.0  # in any row's linear predictor
 _SMALLEST_PIVOT = 1e-7
 
 
-def batch_deviances(
-    family: Family, compressed: Compressed, columns: Ints, start: Floats
-) -> tuple[Floats, Flags]:
-    """For each row of `columns`, from the linear predictor `start`; and which are in doubt.
+def batch_deviances(family: Family, compressed: Compressed, columns: Ints, start: Floats) -> Floats:
+    """For each row of `columns`, from the linear predictor `start`; NaN where in doubt.
 
     A model that is not in doubt has full rank and finite estimates. The others need their own fit.
     """
@@ -26,7 +24,7 @@ def batch_deviances(
         for first in range(0, count, step):
             part = slice(first, first + step)
             deviances[part] = _settled(family, compressed, columns[part], start)
-    return deviances, np.isnan(deviances)
+    return deviances
 
 
 def _settled(family: Family, compressed: Compressed, columns: Ints, start: Floats) -> Floats:

@@ -26,9 +26,6 @@ class BinomialLoss(Family):
     def skewness(self, predictor: Floats) -> Floats:
         return -np.tanh(predictor / 2)
 
-    def cumulant(self, predictor: Floats) -> Floats:
-        return np.maximum(predictor, 0.0) + np.log1p(np.exp(-np.abs(predictor)))
-
     def conjugate(self, mean: Floats) -> Floats:
         return xlogy(mean, mean) + xlogy(1 - mean, 1 - mean)
 

@@ -42,10 +42,6 @@ class Family(Loss):
         """b‴ / b″: the rate at which the log of the variance grows with the linear predictor."""
 
     @abstractmethod
-    def cumulant(self, predictor: Floats) -> Floats:
-        """b(η)."""
-
-    @abstractmethod
     def conjugate(self, mean: Floats) -> Floats:
         """b*(q), the largest qη − b(η)."""
 

@@ -36,8 +36,7 @@ def fit_firth(
 
     def evaluated(point: Floats) -> tuple[float, Floats, Floats]:
         """The penalised deviance, the linear predictor, and the inverse information's factor."""
-        predictor = space.design @ point + data.row_offsets
-        value = data.row_weights @ family.errors(data.y, predictor) + space.ridge @ point**2
+        predictor, value = space.evaluated(family, point)
         if not np.isfinite(value):
             return np.inf, predictor, point
         inverse = plain.inverse_factor(data.row_weights * family.variance(predictor))
@@ -63,5 +62,4 @@ def fit_firth(
         else:
             break
         point, (value, predictor, inverse) = point + share * step, trial
-    estimate = space.estimate(point, float(data.row_weights @ family.errors(data.y, predictor)))
-    return replace(estimate, coefficients=objective.within_bounds(columns, estimate.coefficients))
+    return space.estimate(point, float(data.row_weights @ family.errors(data.y, predictor)))

@@ -43,7 +43,7 @@ class Coordinates:
         self, compressed: Compressed, columns: Ints, owners: Ints, objective: Objective
     ) -> None:
         self.data = data = compressed.data
-        self.columns = columns
+        self.columns, self._objective = columns, objective
         self.first = first = int(data.intercept)
         places = np.searchsorted(compressed.columns, columns)
         lengths = compressed.reference_lengths[places]
@@ -82,9 +82,16 @@ class Coordinates:
         intercept[: self.first] = self.height
         return np.vstack([intercept, slopes]) if self.first else slopes
 
+    def evaluated(self, family: Family, point: Floats) -> tuple[Floats, float]:
+        """The linear predictor, and the deviance with the ridge penalty."""
+        predictor = self.design @ point + self.data.row_offsets
+        deviance = self.data.row_weights @ family.errors(self.data.y, predictor)
+        return predictor, float(deviance + self.ridge @ np.square(point))
+
     def estimate(self, point: Floats, objective: float) -> Estimate:
         coefficients = self.basis @ point[self.first :]
         level = self.height * point[: self.first].sum() - self.centre @ coefficients
+        coefficients = self._objective.within_bounds(self.columns, coefficients)
         return Estimate(
             self.columns, objective, coefficients, np.append(self.origin, 0.0), float(level)
         )
@@ -169,7 +176,6 @@ def fit_family(
     reach = np.linalg.norm(to_coefficients @ directions, axis=1)
     value = float(deviances[~rows].sum() + space.ridge @ np.square(point))
     estimate = vars(space.estimate(point, value))
-    estimate["coefficients"] = objective.within_bounds(columns, estimate["coefficients"])
     separated = reach > max(1e-7, 10 * space.noise) * np.linalg.norm(to_coefficients, axis=1)
     if not rows.any():  # a search keeps many estimates, and this view takes no memory
         rows = np.broadcast_to(False, rows.shape)
@@ -191,12 +197,7 @@ def _minimise(family: Family, space: Coordinates) -> Floats | None:
     if point is None:
         return None
 
-    def evaluated(point: Floats) -> tuple[Floats, float]:
-        predictor = space.design @ point + data.row_offsets
-        deviance = data.row_weights @ family.errors(data.y, predictor)
-        return predictor, float(deviance + space.ridge @ np.square(point))
-
-    predictor, value = evaluated(point)
+    predictor, value = space.evaluated(family, point)
     exact, damping = family.exact_loss(data), _FIRST_DAMPING
     for _ in range(_MOST_STEPS if math.isfinite(value) else 0):
         residuals = family.residuals(data.y, predictor)
@@ -208,9 +209,10 @@ def _minimise(family: Family, space: Coordinates) -> Floats | None:
         done = gain <= _CONVERGED * value + exact / 100
         if done and damping < _STALLED:
             # The last step gains less than rounding shows, but doubles the coefficients' digits.
-            return point + step if evaluated(point + step)[1] <= value + 100 * abs(gain) else point
+            reached = space.evaluated(family, point + step)[1]
+            return point + step if reached <= value + 100 * abs(gain) else point
         while share > 1e-15:
-            trial = evaluated(point + share * step)
+            trial = space.evaluated(family, point + share * step)
             if trial[1] <= value - 1e-4 * share * gain:
                 point, (predictor, value) = point + share * step, trial
                 break

@@ -30,9 +30,6 @@ class PoissonLoss(Family):
     def skewness(self, predictor: Floats) -> Floats:
         return np.ones_like(predictor)
 
-    def cumulant(self, predictor: Floats) -> Floats:
-        return self.mean(predictor)
-
     def conjugate(self, mean: Floats) -> Floats:
         return xlogy(mean, mean) - mean
 

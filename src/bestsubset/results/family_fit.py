@@ -1,8 +1,8 @@
 """A logistic or Poisson model, with the figures of its verified refit."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
-from typing import Any, Self
+from typing import Any
 
 import numpy as np
 
@@ -23,6 +23,8 @@ class FamilyFit(Fit):
     those that choose. Where `separated` names any column, the coefficients are Firth's.
     """
 
+    _refit_field = "maximum_likelihood"
+
     qaic: float | None = None
     qaicc: float | None = None
     qbic: float | None = None
@@ -34,18 +36,6 @@ class FamilyFit(Fit):
     def _family(self) -> Family:
         assert isinstance(self.candidates.loss, Family)
         return self.candidates.loss
-
-    @property
-    def refit(self) -> dict[str, float] | None:
-        return self.maximum_likelihood
-
-    def shrunken(self, coefficients: dict[str, float], objective: float) -> Self:
-        return replace(
-            self,
-            coefficients=coefficients,
-            objective=objective,
-            maximum_likelihood=self.coefficients,
-        )
 
     @property
     def ratios(self) -> dict[str, float]:

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
 import numpy as np
 import pandas as pd
@@ -36,6 +36,8 @@ _ONLY_WHERE_THEY_APPLY = (
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class Fit(Displayed):
     """A criterion is None where it is undefined, and `bound` and `gap` where nothing was proved."""
+
+    _refit_field: ClassVar[str] = "least_squares"
 
     size: int
     terms: list[str]
@@ -77,13 +79,12 @@ class Fit(Displayed):
     @property
     def refit(self) -> dict[str, float] | None:
         """The plain fit of these terms, where `coefficients` come from another objective."""
-        return self.least_squares
+        return getattr(self, self._refit_field)
 
     def shrunken(self, coefficients: dict[str, float], objective: float) -> Self:
         """With other coefficients, and its own as the refit."""
-        return replace(
-            self, coefficients=coefficients, objective=objective, least_squares=self.coefficients
-        )
+        refit: Record = {self._refit_field: self.coefficients}
+        return replace(self, coefficients=coefficients, objective=objective, **refit)
 
     @property
     def _left_side(self) -> str:

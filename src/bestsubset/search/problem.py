@@ -7,7 +7,7 @@ from typing import NamedTuple, cast
 
 import numpy as np
 
-from bestsubset.linalg.compression import compress
+from bestsubset.linalg.compression import Compressed, compress
 from bestsubset.linalg.least_squares import Estimate, LeastSquares, fit_compressed, keeps_its_digits
 from bestsubset.linalg.observations import Floats, Ints, Observations
 from bestsubset.linalg.standard_form import StandardForm
@@ -183,21 +183,26 @@ class Problem:
         offsets = (self.starts[terms] + widths - widths.cumsum()).repeat(widths)
         return offsets + np.arange(len(offsets))
 
+    def compressed(self, columns: Ints) -> Compressed:
+        """A factor that covers these ascending columns."""
+        return self.standard.compressed or compress(self.data, columns)
+
     def least_squares(self, support: Support) -> LeastSquares:
         """A model's fit, at a cost that does not depend on the number of rows."""
         columns = self.columns(support)
-        return fit_compressed(self.standard.compressed or compress(self.data, columns), columns)
+        return fit_compressed(self.compressed(columns), columns)
 
     def penalised(self, support: Support) -> Estimate:
         """A model's fit under an objective other than least squares."""
         if (fit := self._estimates.get(support)) is None:
-            columns = self.columns(support)
-            compressed = self.standard.compressed or compress(self.data, columns)
-            fit = self.objective.fit(compressed, columns, self.owners[columns])
             if len(self._estimates) >= _ESTIMATES_KEPT:
                 self._estimates.clear()
-            self._estimates[support] = fit
+            fit = self._estimates[support] = self._fit(support, self.objective)
         return fit
+
+    def _fit(self, support: Support, objective: Objective) -> Estimate:
+        columns = self.columns(support)
+        return objective.fit(self.compressed(columns), columns, self.owners[columns])
 
     @cached_property
     def _estimates(self) -> dict[Support, Estimate]:
@@ -209,11 +214,7 @@ class Problem:
         assert self.family is not None
         if self.is_maximum_likelihood:
             return cast(FamilyEstimate, self.penalised(support))
-        columns = self.columns(support)
-        compressed = self.standard.compressed or compress(self.data, columns)
-        fit = self.family.fit(compressed, columns, self.owners[columns], Objective(self.family))
-        assert fit is not None
-        return fit
+        return cast(FamilyEstimate, self._fit(support, Objective(self.family)))
 
     def finite_fit(self, support: Support) -> Estimate:
         """The coefficients that predict: the best ones or, if those are infinite, Firth's."""
@@ -224,8 +225,7 @@ class Problem:
     def made_finite(self, fit: Estimate, penalised: bool) -> Estimate:
         if self.family is None or not (isinstance(fit, FamilyEstimate) and fit.separated.any()):
             return fit
-        columns = fit.columns
-        compressed = self.standard.compressed or compress(self.data, columns)
+        columns, compressed = fit.columns, self.compressed(fit.columns)
         objective = self.objective if penalised else Objective(self.family)
         return fit_firth(self.family, compressed, columns, self.owners[columns], objective)
 

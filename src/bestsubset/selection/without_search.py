@@ -13,7 +13,7 @@ from bestsubset.errors import InfeasibleError, InputError, Message
 from bestsubset.linalg.blas import blas_threads
 from bestsubset.linalg.compression import Compressed, compress
 from bestsubset.linalg.least_squares import fit_compressed
-from bestsubset.linalg.observations import ALIASING, Flags, Floats, Ints
+from bestsubset.linalg.observations import ALIASING, Floats, Ints
 from bestsubset.losses.batch import batch_deviances
 from bestsubset.results import Fit
 from bestsubset.results.fit import AFTER_SELECTION
@@ -163,11 +163,11 @@ def _table(verifier: Verifier, compressed: Compressed, supports: Ints) -> pd.Dat
             batch = members[first : first + step]
             columns = problem.columns(supports[batch].ravel()).reshape(len(batch), width)
             if problem.family:
-                rss[batch], doubtful = batch_deviances(problem.family, compressed, columns, start)
+                rss[batch] = batch_deviances(problem.family, compressed, columns, start)
             else:
-                rss[batch], doubtful = _batch_rss(compressed, columns, problem.is_full_rank)
-            for place, own in zip(batch[doubtful], columns[doubtful], strict=True):
-                fit = fit_compressed(compressed, own)
+                rss[batch] = _batch_rss(compressed, columns, problem.is_full_rank)
+            for place in batch[np.isnan(rss[batch])]:
+                fit = fit_compressed(compressed, problem.columns(supports[place]))
                 rss[place], rank[place] = fit.rss, fit.rank
                 if problem.family:
                     refit = problem.maximum_likelihood(tuple(supports[place].tolist()))
@@ -191,11 +191,11 @@ def _table(verifier: Verifier, compressed: Compressed, supports: Ints) -> pd.Dat
     )
 
 
-def _batch_rss(compressed: Compressed, columns: Ints, full_rank: bool) -> tuple[Floats, Flags]:
-    """Many fits in one call, and which need more care: those near aliasing or an exact fit."""
+def _batch_rss(compressed: Compressed, columns: Ints, full_rank: bool) -> Floats:
+    """Many fits in one call; NaN for those that need more care, near aliasing or an exact fit."""
     (count, width), factor = columns.shape, compressed.factor
     if width >= len(factor):
-        return np.zeros(count), np.ones(count, bool)
+        return np.full(count, np.nan)
     chosen = np.column_stack([columns, np.full(count, -1)])  # y is last
     stack = factor.T[chosen].transpose(0, 2, 1)
     triangles = np.asarray(np.linalg.qr(stack, mode="r"))
@@ -206,4 +206,4 @@ def _batch_rss(compressed: Compressed, columns: Ints, full_rank: bool) -> tuple[
         doubtful |= np.abs(scaled.diagonal(0, 1, 2)).min(axis=1) < 10 * ALIASING
         reach = np.linalg.norm(np.linalg.inv(scaled[~doubtful]), axis=2).max(axis=1)
         doubtful[~doubtful] = reach * 10 * ALIASING > 1
-    return rss, doubtful
+    return np.where(doubtful, np.nan, rss)

@@ -135,9 +135,10 @@ def test_the_minorant_lies_under_the_deviance_and_close_to_it(family):
 def test_a_rows_least_curvature_holds_over_its_whole_range(family):
     loss, rng = FAMILIES[family], np.random.default_rng(0)
     at, low, width = rng.normal(0, 3, 500), rng.normal(0, 3, 500), rng.uniform(0, 4, 500)
+    cumulant = np.exp if family == "poisson" else lambda eta: np.logaddexp(0, eta)
     curvatures = minorant.least_curvatures(loss, at, low, low + width)
     for t in low + np.linspace(0, 1, 9)[:, None] * width - at:
-        rise = loss.cumulant(at + t) - loss.cumulant(at) - loss.mean(at) * t
+        rise = cumulant(at + t) - cumulant(at) - loss.mean(at) * t
         assert (rise >= curvatures * t**2 / 2 - 1e-9).all()
 
 
