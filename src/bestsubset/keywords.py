@@ -38,6 +38,12 @@ def check_switch(name: str, value: Any) -> bool:
     return bool(value)
 
 
+def check_choice(name: str, value: Any, choices: Collection[str]) -> None:
+    if not isinstance(value, str) or value not in choices:
+        known = ", ".join(choices)
+        raise InputError("{} must be one of {}, not {!r}.", keyword(name), known, value)
+
+
 def check_callback(name: str, value: Any) -> Any:
     """Now, and not when a long search first calls it. None is a function that does nothing."""
     if value is None:

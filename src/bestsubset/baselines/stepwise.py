@@ -12,7 +12,7 @@ from bestsubset.baselines.refusals import refuse_rules, refuse_search_keywords
 from bestsubset.baselines.walk import Levels, Visit, Walk, run_on, settle, top_down
 from bestsubset.design.candidate_set import CandidateSet
 from bestsubset.errors import InputError
-from bestsubset.keywords import check_share
+from bestsubset.keywords import check_choice, check_share
 from bestsubset.linalg.blas import blas_threads
 from bestsubset.losses.criteria import CRITERIA, Criterion, figure_of
 from bestsubset.results import Fit
@@ -166,8 +166,7 @@ def stepwise_models(
 
 def _check(verifier: Verifier, direction: str, levels: Levels | None, question: Question) -> None:
     candidates = verifier.candidates
-    if not isinstance(direction, str) or direction not in METHODS:
-        raise InputError("`direction` must be one of {}, not {!r}.", ", ".join(METHODS), direction)
+    check_choice("direction", direction, METHODS)
     method = METHODS[direction].capitalize()
     if direction in ("backward", "top_down") and verifier.full is None:
         rows, width = candidates.data.x.shape

@@ -12,6 +12,7 @@ from bestsubset.design.columns import Factor, as_factor, distinct, label
 from bestsubset.design.frame import check_cells
 from bestsubset.design.model_frame import ModelFrame
 from bestsubset.design.recipes import Cell, Factors, Input, Recipe, Variables, has_level, width_of
+from bestsubset.design.response import check_level
 from bestsubset.design.sample import check_levels, check_range
 from bestsubset.design.terms import Part, is_column
 from bestsubset.errors import InputError, joined, quoted
@@ -121,7 +122,7 @@ class ModelMatrix:
             return np.ascontiguousarray(self._model.sample.numbers(read))
         _, name, level = read
         known = self._cross((name,))
-        return has_level(self._cells[name,], known, _level(level, self._factor(name), name))
+        return has_level(self._cells[name,], known, check_level(level, self._factor(name), name))
 
     def _titles(self, name: str, parts: tuple[Part, ...], cell: Cell) -> list[str]:
         levels, choices = iter(cell), []
@@ -169,7 +170,7 @@ class ModelMatrix:
                 factor = check_levels(as_factor(*distinct(column, name)), name)
             references = {str(key): level for key, level in self._model.options.reference.items()}
             if name in references:
-                first = _level(label(references[name]), factor, name)
+                first = check_level(label(references[name]), factor, name)
                 order = list(dict.fromkeys([first, *factor.levels]))
                 factor = factor.relabelled(list(factor.levels), order)
             self._factors[name] = factor
@@ -227,12 +228,6 @@ class ModelMatrix:
             kept = [name not in constant for name in self.coding.terms]
             self.x = self.x[:, np.repeat(kept, np.diff(self.coding.starts))]
             self.coding = self._coding([n for n in self.coding.terms if n not in constant])
-
-
-def _level(level: str, factor: Factor, name: str) -> str:
-    if level not in factor.levels:
-        raise unknown(level, factor.levels, f"level of {quoted(name)} called")
-    return level
 
 
 def assemble(

@@ -27,10 +27,15 @@ def read_levels(column: pd.Series, name: str, declared: bool, notes: list[str]) 
     return merge_spellings(factor, name, declared or ordered, notes)
 
 
-def indicator(factor: Factor, level: str, name: str) -> Floats:
+def check_level(level: str, factor: Factor, name: str) -> str:
     if level not in factor.levels:
         raise unknown(level, factor.levels, f"level of {quoted(name)} called")
-    return np.where(factor.codes < 0, np.nan, factor.codes == factor.levels.index(level))
+    return level
+
+
+def indicator(factor: Factor, level: str, name: str) -> Floats:
+    code = factor.levels.index(check_level(level, factor, name))
+    return np.where(factor.codes < 0, np.nan, factor.codes == code)
 
 
 def read_response(
@@ -69,8 +74,8 @@ def read_response(
         held = f"only one class, {quoted(classes[0])}" if classes else "no values"
         raise InputError(f"{capital(what)} has {held}, so there is nothing to explain.")
     if reference is not None:
-        indicator(factor, label(reference), name)
-        classes = classes if label(reference) == classes[0] else classes[::-1]
+        first = check_level(label(reference), factor, name)
+        classes = classes if first == classes[0] else classes[::-1]
     return indicator(factor, classes[1], name), classes
 
 

@@ -114,19 +114,14 @@ def _default_criterion(verifier: Verifier) -> tuple[str, int | None, list[str]]:
     if problem.is_contingency_table:  # no variance is estimated, so it needs no rows to spare
         why = f"The criterion is EBIC, because BIC admits noise with {terms} terms in {rows} cells."
         return ("ebic", None, [why]) if admitted > 1 else ("bic", None, [])
-    if (admitted > 1 or terms > spare / 2) and spare > 2 + problem.data.intercept:
-        return "ebicc", None, [
-            f"The criterion is EBICc, because BIC admits noise with {terms:,} candidate terms "
-            f"and {rows:,} rows."
-        ]  # fmt: skip
+    cause, family = None, problem.family
+    if admitted > 1 or terms > spare / 2:
+        cause = f"{terms:,} candidate terms and {rows:,} rows"
     # A few idle terms together can fit a handful of events exactly, however many rows there are.
-    family = problem.family
-    events = family.events(problem.data) / verifier.dispersion.value if family else math.inf
-    if family and terms > events and spare > 2 + problem.data.intercept:
-        return "ebicc", None, [
-            f"The criterion is EBICc, because BIC admits noise with more candidate terms "
-            f"({terms:,}) than {family.events_name} ({events:.3g})."
-        ]  # fmt: skip
+    elif family and terms > (events := family.events(problem.data) / verifier.dispersion.value):
+        cause = f"more candidate terms ({terms:,}) than {family.events_name} ({events:.3g})"
+    if cause and spare > 2 + problem.data.intercept:
+        return "ebicc", None, [f"The criterion is EBICc, because BIC admits noise with {cause}."]
     most = fixed + max(spare // 2, 1) + problem.data.intercept
     if problem.starts[-1] + problem.data.intercept <= most or not _can_stay_within(problem, most):
         return "bic", None, []

@@ -11,7 +11,7 @@ import numpy as np
 from bestsubset.design.candidate_set import CandidateSet
 from bestsubset.design.options import CandidateOptions
 from bestsubset.errors import InputError, Message, keyword
-from bestsubset.keywords import check_switch, check_whole, unknown
+from bestsubset.keywords import check_choice, check_switch, check_whole, unknown
 from bestsubset.linalg.observations import Floats
 from bestsubset.losses import LOSSES
 from bestsubset.losses.criteria import CRITERIA
@@ -92,12 +92,12 @@ class Question:
         if self.criterion is None and validates:
             object.__setattr__(self, "criterion", "cv")
         if self.criterion is not None:
-            _check_choice("criterion", self.criterion, (*CRITERIA, "cv"))
+            check_choice("criterion", self.criterion, (*CRITERIA, "cv"))
         if validates and self.criterion != "cv":
             raise InputError("`cv` and `one_se` need `criterion='cv'`, not {!r}.", self.criterion)
 
     def _check_objective(self) -> None:
-        _check_choice("loss", self.loss, tuple(LOSSES))
+        check_choice("loss", self.loss, LOSSES)
         loss = self.loss_function
         if self.criterion not in (None, "cv", *loss.criteria):
             raise InputError(
@@ -199,13 +199,6 @@ def posed(
 
 def _is_real(value: Any) -> bool:
     return isinstance(value, numbers.Real) and not isinstance(value, bool) and math.isfinite(value)
-
-
-def _check_choice(name: str, value: Any, choices: Sequence[str]) -> None:
-    if not isinstance(value, str) or value not in choices:
-        raise InputError(
-            "{} must be one of {}, not {!r}.", keyword(name), ", ".join(choices), value
-        )
 
 
 def _coefficient_bounds(
