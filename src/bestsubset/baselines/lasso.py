@@ -24,7 +24,13 @@ from bestsubset.results.result import LassoResult
 from bestsubset.search.deadline import Deadline
 from bestsubset.search.problem import Problem, Support
 from bestsubset.selection import remarks
-from bestsubset.selection.question import Question, as_candidates, make_problem, solver_options
+from bestsubset.selection.question import (
+    Question,
+    as_candidates,
+    make_problem,
+    make_verifier,
+    solver_options,
+)
 from bestsubset.validation.cross_validation import Setting, Trained, cross_validate, make_folds
 from bestsubset.validation.model_path import ModelPath
 from bestsubset.validation.workers import Counted, Workers
@@ -76,7 +82,7 @@ def lasso(
     # The penalty is on each term's own contribution, which must not depend on reference levels.
     candidates = candidates.reference_free()
     with blas_threads(candidates.data):
-        verifier = Verifier(candidates)
+        verifier = make_verifier(candidates, Question())
         fitter = LassoGrid(verifier.problem, relaxed)
         largest, shares = fitter.solver.largest_penalty, fitter.shares
         if penalty is not None:

@@ -203,7 +203,7 @@ def _ranking(verifier: Verifier, question: Question, plan: Plan) -> Criterion | 
 def _train(
     direction: str, question: Question, plan: Plan, training: CandidateSet, _: Deadline
 ) -> list[Trained]:
-    verifier = Verifier(training, dispersion=question.dispersion)
+    verifier = make_verifier(training, Question(dispersion=question.dispersion))
     ranking = _ranking(verifier, question, plan)
     models = stepwise_models(verifier.problem, direction, plan.sizes, ranking)
     return [Trained(training, models, [(len(support), 0.0) for support in models.supports])]

@@ -42,9 +42,13 @@ def select_by_validation(
     folds = make_folds(candidates, question.cv, options.seed)
     ridges = question.ridge if isinstance(question.ridge, tuple) else (question.ridge,)
     questions = [replace(question, ridge=ridge, cv=None) for ridge in dict.fromkeys(ridges)]
-    plan, problem = _prepare(candidates, questions[0], options)
+    coded = coded_for(candidates, questions[0])
+    problem = make_problem(coded, questions[0])  # on all rows, so it is checked before any fold
+    with blas_threads(problem.data, options.threads):
+        plan = make_plan(Verifier(coded, problem), questions[0])
+    sizes = candidates.permitted_sizes(plan.sizes)
     started += load_solver(problem, dispatch.resolve(problem, options), deadline, callbacks.notify)
-    method = partial(_train, questions, plan.sizes, workers.shared(options))
+    method = partial(_train, questions, sizes, workers.shared(options))
     (size, negated_ridge), validation = cross_validate(
         candidates,
         method,
@@ -100,18 +104,6 @@ def _train(
         models = best_subsets(problem, sizes, options, share)
         paths.append(Trained(coded, models, [(len(s), -question.ridge) for s in models.supports]))
     return paths
-
-
-def _prepare(
-    candidates: CandidateSet, question: Question, options: SolverOptions
-) -> tuple[Plan, Problem]:
-    """The sizes to try, and the problem on all rows, which is checked before any fold."""
-    coded = coded_for(candidates, question)
-    problem = make_problem(coded, question)
-    with blas_threads(problem.data, options.threads):
-        plan = make_plan(Verifier(coded, problem), question)
-    plan = replace(plan, sizes=candidates.permitted_sizes(plan.sizes))
-    return plan, problem
 
 
 def _notes(plan: Plan, folds: Folds, validation: Validation) -> list[str]:

@@ -17,12 +17,12 @@ from bestsubset.results.studies import Comparison, MethodScore
 from bestsubset.search.deadline import Deadline, catching_interrupts
 from bestsubset.search.problem import TIE
 from bestsubset.selection.answer import answer
-from bestsubset.selection.question import Question
+from bestsubset.selection.question import Question, make_verifier
 from bestsubset.studies.methods import Selector, checked_methods
 from bestsubset.validation.cross_validation import Folds, make_folds
 from bestsubset.validation.model_path import HeldOutLosses, ModelPath
 from bestsubset.validation.workers import Counted, Workers, to_stderr, until_interrupted
-from bestsubset.verifier import Verifier, scarcity_notes
+from bestsubset.verifier import scarcity_notes
 
 DEFAULT_METHODS = ("best_subset", "forward", "backward", "both", "lasso", "relaxed_lasso")
 
@@ -201,7 +201,8 @@ def _table(selector: Selector, trials: _Trials, deadline: Deadline) -> list[Meth
 
 
 def _notes(selector: Selector, trials: _Trials, table: list[MethodScore]) -> list[str]:
-    notes = [*selector.candidates.notes, *scarcity_notes(Verifier(selector.candidates))]
+    verifier = make_verifier(selector.candidates, Question())
+    notes = [*selector.candidates.notes, *scarcity_notes(verifier)]
     searches = trials.get("best_subset", [])
     if unproved := sum(not trial.proved for trial in searches):
         notes.append(

@@ -6,10 +6,11 @@ from typing import Any
 from bestsubset.errors import InputError, Message
 from bestsubset.keywords import check_share
 from bestsubset.results.studies import Inference
+from bestsubset.selection.question import Question, make_verifier
 from bestsubset.studies.methods import Selector, checked_methods
 from bestsubset.validation.cross_validation import make_folds
 from bestsubset.validation.workers import Workers, to_stderr
-from bestsubset.verifier import Verifier, model_notes, model_tests
+from bestsubset.verifier import model_notes, model_tests
 from bestsubset.verifier.dispersion import estimate_dispersion
 
 _MEANING = (
@@ -45,8 +46,9 @@ def infer(
     selecting, testing = make_folds(candidates, 1 - share, selector.options.seed).split(0)
     selector.prepare([method], notify)
     selection = selector.select(method, candidates.on_rows(selecting))
-    verifier = Verifier(candidates.on_rows(testing), dispersion=selector.question.dispersion)
-    if selector.question.dispersion is None:  # terms that were left out add to it
+    plain = Question(dispersion=selector.question.dispersion)
+    verifier = make_verifier(candidates.on_rows(testing), plain)
+    if plain.dispersion is None:  # terms that were left out add to it
         verifier.dispersion = estimate_dispersion(verifier.problem, support=selection.best.support)
     (fit,) = verifier.fits([selection.best.support])
     if fit.rank >= len(testing):
@@ -56,8 +58,7 @@ def infer(
         )
     tests = model_tests(verifier, fit.support, level)
     # What selection said of its own coefficients is beside the point: they are not used.
-    selecting_verifier = Verifier(selection.candidates, dispersion=selector.question.dispersion)
-    stale = model_notes(selecting_verifier, selection.best)
+    stale = model_notes(make_verifier(selection.candidates, plain), selection.best)
     notes = [note for note in selection.notes if note not in stale]
     notes += [*model_notes(verifier, fit), _MEANING.format(candidates.loss.fitting), _ONE_SPLIT]
     options = {"share": share, "level": level, "method": method}

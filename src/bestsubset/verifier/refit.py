@@ -19,7 +19,6 @@ from bestsubset.linalg.observations import Floats, Ints
 from bestsubset.losses import SQUARED
 from bestsubset.losses.criteria import CRITERIA, Criterion
 from bestsubset.losses.newton import FamilyEstimate
-from bestsubset.losses.objective import Objective
 from bestsubset.results import INTERCEPT, Fit
 from bestsubset.results.family_fit import FamilyFit
 from bestsubset.results.records import Record
@@ -37,20 +36,14 @@ class Verifier:
     def __init__(
         self,
         candidates: CandidateSet,
-        problem: Problem | None = None,
+        problem: Problem,
         variance: float | None = None,
         sample_size: int | None = None,
         dispersion: float | None = None,
     ) -> None:
         self.candidates = candidates
         self.data = candidates.data
-        self.problem = problem or Problem(
-            candidates.data,
-            candidates.starts,
-            candidates.linear_rules,
-            candidates.terms,
-            Objective(candidates.loss),
-        )
+        self.problem = problem
         self._given_variance, self._given_dispersion = variance, dispersion
         self.sample_size = sample_size
         self.rows = sample_size or self.data.rows  # the n of the criteria
