@@ -90,6 +90,3 @@ class Family(Loss):
 
     def exact_loss(self, data: Observations) -> float:
         return _EXACT * float(data.row_weights @ (1 + np.abs(data.y)))
-
-    def check(self, data: Observations) -> None:
-        """A candidate set has checked its response, and can name the row at fault."""

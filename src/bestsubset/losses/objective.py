@@ -49,9 +49,8 @@ class Loss(ABC):
     def highest_loss(self, rss: float, data: Observations) -> float:
         """Of coefficients with this RSS. It turns errors of rounding into the loss's units."""
 
-    @abstractmethod
-    def check(self, data: Observations) -> None:
-        """Refuse a response or weights that it cannot take."""
+    def check(self, data: Observations) -> None:  # noqa: B027
+        """Refuse what it cannot take, beyond what a candidate set has checked for its family."""
 
     def mean(self, predictor: Floats) -> Floats:
         """The prediction at this linear predictor."""

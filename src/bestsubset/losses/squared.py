@@ -27,9 +27,6 @@ class SquaredLoss(Loss):
     def highest_loss(self, rss: float, data: Observations) -> float:
         return rss
 
-    def check(self, data: Observations) -> None:
-        """Every candidate set's weights have been checked for least squares."""
-
     def highest_rss(self, loss: float, data: Observations) -> float:
         return loss
 

@@ -45,10 +45,6 @@ class FamilyFit(Fit):
             return {name: float(np.exp(value)) for name, value in named if name != INTERCEPT}
 
     @property
-    def _left_side(self) -> str:
-        return f"{self._family.link_name}({self.candidates.coding.mean_name})"
-
-    @property
     def _unit(self) -> float:
         return 1.0
 

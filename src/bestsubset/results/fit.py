@@ -87,10 +87,6 @@ class Fit(Displayed):
         return replace(self, coefficients=coefficients, objective=objective, **refit)
 
     @property
-    def _left_side(self) -> str:
-        return self.candidates.response
-
-    @property
     def _unit(self) -> float:
         """A difference in the linear predictor that is large."""
         y = self.candidates.data.y
@@ -119,7 +115,9 @@ class Fit(Displayed):
         if offset := self.candidates.coding.offset_name:
             parts.append(f"+ {offset}")
         right = " ".join(parts) or "+ 0"
-        return f"{self._left_side} = {right[0].strip('+')}{right[2:]}"
+        link, mean = self.candidates.loss.link_name, self.candidates.coding.mean_name
+        left = self.candidates.response if link == "identity" else f"{link}({mean})"
+        return f"{left} = {right[0].strip('+')}{right[2:]}"
 
     @cached_property
     def predictor(self) -> Predictor:

@@ -182,7 +182,8 @@ def cross_validate(
     if not settings:
         raise InfeasibleError("No size that was asked for has a permitted model in every fold.")
     errors, std_errors = HeldOutLosses.stacked(
-        score.losses.of([score.places[setting] for setting in settings]) for score in scores
+        losses._replace(means=losses.means[:, [places[setting] for setting in settings]])
+        for places, losses, _ in scores
     ).summary()
     curve: list[CurvePoint] = [
         {**describe(setting), "error": float(error), "std_error": float(std_error)}

@@ -30,9 +30,6 @@ class HeldOutLosses(NamedTuple):
         spread = shares @ np.square(self.means - error)
         return error, np.sqrt(spread / (len(shares) - 1 or np.nan))
 
-    def of(self, models: Sequence[int] | Ints) -> "HeldOutLosses":
-        return self._replace(means=self.means[:, models])
-
     @classmethod
     def stacked(cls, folds: Iterable["HeldOutLosses"]) -> "HeldOutLosses":
         """The same models on different rows."""

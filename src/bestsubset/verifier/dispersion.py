@@ -14,6 +14,7 @@ from bestsubset.search.problem import Problem, Support
 _CLEARLY = 0.05  # the level of the test for overdispersion
 _AMPLE = 50  # degrees of freedom in all, or rows for each column
 _TRIED = 3  # terms that are fitted at each step of the pilot model
+_PILOT = "a model chosen by forward selection"
 
 
 class Dispersion(NamedTuple):
@@ -39,35 +40,29 @@ def estimate_dispersion(
             return Dispersion()
         effect = float(weights @ weights / weights.sum())
         return Dispersion(effect, source="Kish's, for weights that are not whole numbers")
+    pearson = partial(_pearson, problem, sample_size)
     if support is not None:
-        return _pearson(problem, sample_size, support, "the model that is tested").shown
-    forward = partial(_pearson, problem, sample_size, source="a model chosen by forward selection")
+        return pearson(support, "the model that is tested")
     full, is_table = problem.full, problem.is_contingency_table
     if full is None or (full.rank > max(rows / 2, rows - _AMPLE) and not is_table):
-        return forward(_pilot(problem, rows)).shown
-    whole = _pearson(problem, sample_size, tuple(range(problem.terms)), "the model with all terms")
-    if is_table or not whole.is_clear or rows >= _AMPLE * full.rank:
-        return whole.shown
+        return pearson(_pilot(problem, rows), _PILOT)
+    whole = pearson(tuple(range(problem.terms)), "the model with all terms")
+    if is_table or whole == Dispersion() or rows >= _AMPLE * full.rank:
+        return whole
     # With few rows for each column, idle terms bend to the largest counts and hide their spread.
-    return max(whole.estimate, forward(_pilot(problem, rows)).estimate)
+    return max(whole, pearson(_pilot(problem, rows), _PILOT, is_clear=True))
 
 
-class _Pearson(NamedTuple):
-    estimate: Dispersion
-    is_clear: bool  # that the dispersion is not 1
-
-    @property
-    def shown(self) -> Dispersion:
-        return self.estimate if self.is_clear else Dispersion()
-
-
-def _pearson(problem: Problem, sample_size: int | None, support: Support, source: str) -> _Pearson:
+def _pearson(
+    problem: Problem, sample_size: int | None, support: Support, source: str, is_clear: bool = False
+) -> Dispersion:
+    """1, unless it `is_clear` already that the dispersion is not, or this model makes it so."""
     family, data = problem.family, problem.data
     assert family is not None
     fit = problem.maximum_likelihood(support)
     df = (sample_size or data.rows) - problem.least_squares(support).rank
     if df < 1 or fit.objective <= problem.exact_objective:
-        return _Pearson(Dispersion(), False)
+        return Dispersion()
     kept = ~fit.separated_rows
     predictor, weights = fit.linear_predictor(data)[kept], data.row_weights[kept]
     residuals = family.residuals(data.y[kept], predictor)
@@ -76,10 +71,10 @@ def _pearson(problem: Problem, sample_size: int | None, support: Support, source
     # Farrington's (1996) correction keeps the statistic near χ² where the means are small.
     skew = family.skewness(predictor) * residuals / variances
     corrected = pearson - float(weights @ skew if sample_size else skew.sum())
-    is_clear = pearson > df and chdtrc(df, max(corrected, 0.0)) < _CLEARLY
+    is_clear |= pearson > df and chdtrc(df, max(corrected, 0.0)) < _CLEARLY
     unscaled = data.weights is None and (data.y != np.rint(data.y)).any()  # these are not counts
     estimate = Dispersion(pearson / df, df, f"Pearson's, from {source}")
-    return _Pearson(estimate, bool(is_clear or unscaled))
+    return estimate if is_clear or unscaled else Dispersion()
 
 
 def _pilot(problem: Problem, rows: int) -> Support:
