@@ -86,8 +86,8 @@ class ModelFrame:
         recipe = Recipe((self.response.label,), (self.response.expression,))
         self.response_recipe = recipe.learned(self.outcome)
         self.y = self.response_recipe.product(self.outcome, used)[:, 0]
-        self.offset_name, self.offset_recipe = offset.name, offset.recipe(used)
-        self.offset = offset.values(used)
+        self.offset_name = offset.name
+        self.offset, self.offset_recipe = offset.on_rows(used)
         self._check_response()
 
     def _read_response(self, given: Any, left: Part | None) -> tuple[Part, dict[Input, Floats]]:

@@ -39,27 +39,20 @@ class Offset:
                 self.columns.append(read)
         self._expressions = [part.expression for part in parts]
 
-    def recipe(self, rows: Ints) -> Recipe | None:
-        """How new rows supply it; None if there is none, or it was a vector."""
-        return None if self.name is None or self._is_vector else self._learned(rows)
-
-    def values(self, rows: Ints) -> Floats | None:
+    def on_rows(self, rows: Ints) -> tuple[Floats | None, Recipe | None]:
+        """Its values; and how new rows supply it, unless it was a vector."""
         if self.name is None:
-            return None
-        values = self._learned(rows).product(self._variables(rows), rows)[:, 0]
+            return None, None
+        total = reduce(lambda left, right: ("+", left, right), self._expressions)
+        variables = Variables(self._numbers, {}).on_rows(rows)
+        recipe = Recipe((self.name,), (total,)).learned(variables)
+        values = recipe.product(variables, rows)[:, 0]
         if (gaps := np.isnan(values)).any():
             raise InputError(
                 f"The offset {quoted(self.name)} is missing in {gaps.sum():,} of the rows (the "
                 f"first is row {rows[gaps.argmax()] + 1:,}). Fill it in, or drop those rows."
             )
-        return values
-
-    def _variables(self, rows: Ints) -> Variables:
-        return Variables(self._numbers, {}).on_rows(rows)
-
-    def _learned(self, rows: Ints) -> Recipe:
-        total = reduce(lambda left, right: ("+", left, right), self._expressions)
-        return Recipe((str(self.name),), (total,)).learned(self._variables(rows))
+        return values, None if self._is_vector else recipe
 
     def _read_keyword(self, frame: Frame, given: Any) -> list[Part]:
         if isinstance(given, str) and given not in frame.places and "(" in given:
