@@ -4,12 +4,13 @@ from collections.abc import Callable
 from dataclasses import replace
 
 from bestsubset.errors import InputError
-from bestsubset.losses import MAXIMUM_LIKELIHOOD
+from bestsubset.losses import BINOMIAL, POISSON, SQUARED
+from bestsubset.losses.objective import Scope
 from bestsubset.search.interface import Outcome, Search, SolverOptions
 from bestsubset.search.problem import Problem
 
 # What the built-in search's bounds hold for.
-BUILT_IN = MAXIMUM_LIKELIHOOD._replace(ridge=True, bounds=True)
+BUILT_IN = Scope((SQUARED, BINOMIAL, POISSON), bounds=True)
 
 
 def resolve(problem: Problem, options: SolverOptions) -> SolverOptions:
