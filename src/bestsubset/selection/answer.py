@@ -128,7 +128,9 @@ class _Selection:
         self.searcher = Certifier(verifier, goal, self.options)
         # The models that a choice is made among: the path's, unless terms differ in width.
         self.choice = self.searcher
-        if len(plan.sizes) > 1 and (weighing := weighing_for(self.problem, self.criterion)):
+        if len(plan.sizes) > 1 and (
+            weighing := weighing_for(self.problem, self.criterion, question.dispersion)
+        ):
             weighed = Goal(plan.sizes, None, question.nbest, weighing)
             self.choice = Certifier(verifier, weighed, self.options)
         self.box: _Box | None = None
@@ -264,6 +266,9 @@ class _Selection:
             reach = max(self._leading_size() + _SIZES_PAST_BEST, searcher.proved_path_end)
             sizes = tuple(size for size in sizes if size <= reach)
             self._fill_in(sizes, self._briefly(began), Stop.NOT_TRIED)
+            # A family's warm start can use up that time, and is poorest at the smallest sizes.
+            if self.problem.family and self._resumes:
+                searcher.climb(sizes, self._briefly(began), Stop.NOT_TRIED)
         searcher.verify(sizes)
         return searcher.best_by_criterion(criterion), sizes
 
@@ -365,7 +370,9 @@ class _Selection:
         columns = sizes * width / max(problem.terms, 1)
         shared = min(width, 2 * columns[-1])
         each = 3e-4 + 4e-10 * shared * columns**2
-        if problem.objective.loss.dense_rows(rows, 0):  # every fit goes over all the rows
+        if problem.family:  # a few passes over the rows: the search's own fits are kept
+            each += 1e-3 + rows * (1e-7 + 2e-8 * columns)
+        elif problem.objective.loss.dense_rows(rows, 0):  # a linear program on all the rows
             each += 5e-3 + 5e-6 * rows * columns
         return float(rows * shared * (2e-8 + 2e-10 * shared) + self.question.nbest * each.sum())
 

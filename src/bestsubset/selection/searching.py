@@ -261,7 +261,9 @@ def _longest(problem: Problem, ranking: Ranking) -> float:
     return math.sqrt(longest)
 
 
-def weighing_for(problem: Problem, criterion: Criterion | None = None) -> Criterion | None:
+def weighing_for(
+    problem: Problem, criterion: Criterion | None = None, dispersion: float | None = None
+) -> Criterion | None:
     """What ranks the models of one size before a size is chosen; None if the objective can.
 
     By the objective alone, a wide factor of pure noise would win every size. The criterion is
@@ -274,9 +276,8 @@ def weighing_for(problem: Problem, criterion: Criterion | None = None) -> Criter
     if problem.widths[forced].sum() + data.intercept + 3 >= data.rows:
         return None  # no criterion is defined
     if criterion is None:
-        criterion = problem.criterion(
-            "aicc", data.rows, dispersion=estimate_dispersion(problem).value
-        )
+        dispersion = dispersion or estimate_dispersion(problem).value
+        criterion = problem.criterion("aicc", data.rows, dispersion=dispersion)
     # Ridge leaves each coefficient only a share of a degree of freedom.
     share = 1 / (problem.objective.loss.power * (1 + problem.objective.ridge))
     return replace(criterion, exact_rss=problem.exact_objective, penalty_share=share)

@@ -75,10 +75,15 @@ def select_by_validation(
 
 
 def best_subsets(
-    problem: Problem, sizes: Sequence[int], options: SolverOptions, deadline: Deadline
+    problem: Problem,
+    sizes: Sequence[int],
+    options: SolverOptions,
+    deadline: Deadline,
+    dispersion: float | None = None,
 ) -> ModelPath:
     """The best model of each size that has one, and which are proved. None is verified."""
-    goal = Goal(tuple(sizes), weighing=weighing_for(problem) if len(sizes) > 1 else None)
+    weighing = weighing_for(problem, dispersion=dispersion) if len(sizes) > 1 else None
+    goal = Goal(tuple(sizes), weighing=weighing)
     searcher = Searcher(problem, goal, options := dispatch.resolve(problem, options))
     dispatch.prepare(problem, options, lambda: None)
     searcher.search_sizes(sizes, deadline)
@@ -101,7 +106,7 @@ def _train(
         problem = make_problem(coded, question)
         load_solver(problem, dispatch.resolve(problem, options), deadline, lambda message: None)
         share = deadline.within(deadline.seconds_left / (len(questions) - place))
-        models = best_subsets(problem, sizes, options, share)
+        models = best_subsets(problem, sizes, options, share, question.dispersion)
         paths.append(Trained(coded, models, [(len(s), -question.ridge) for s in models.supports]))
     return paths
 

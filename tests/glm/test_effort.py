@@ -1,0 +1,76 @@
+"""How a family's search spends its time and its processes."""
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import bestsubset as bs
+from bestsubset.selection import answer
+from bestsubset.solvers import dispatch
+from tests import likelihoods
+from tests.glm.samples import sample
+
+
+@pytest.fixture
+def searches(monkeypatch):
+    """Every search that is handed to a solver."""
+    seen, solve = [], dispatch.solve
+    monkeypatch.setattr(dispatch, "solve", lambda search: seen.append(search) or solve(search))
+    return seen
+
+
+def test_little_of_the_limit_is_kept_back_for_the_verifier():
+    rng = np.random.default_rng(0)
+    x, y = rng.normal(size=(100_000, 12)), rng.random(100_000) < 0.5
+    candidates = bs.CandidateSet(x, y, family="binomial")
+    verifier = answer.make_verifier(candidates, question := answer.Question(max_size=12))
+    deadline = answer.Deadline().within(6)
+    selection = answer._Selection(
+        verifier, question, answer.SolverOptions(), deadline, answer.Callbacks()
+    )
+    assert 0 < deadline.end - selection.deadline.end < 0.5
+
+
+def test_the_smallest_size_is_proved_though_the_warm_start_takes_all_of_its_time(monkeypatch):
+    rng, fill_in = np.random.default_rng(0), answer._Selection._fill_in
+    x = rng.normal(size=(150, 16)) + 2 * rng.normal(size=(150, 1))
+    y = x[:, :3].sum(axis=1) + rng.normal(size=150) > 0
+    monkeypatch.setattr(answer, "_CHEAP", 60.0)
+    monkeypatch.setattr(answer, "_MOST_CHEAP", 60.0)
+    monkeypatch.setattr(
+        answer._Selection,
+        "_fill_in",
+        lambda self, sizes, deadline, late: fill_in(self, sizes, deadline.within(0), late),
+    )
+    candidates = bs.CandidateSet(x, y, family="binomial")
+    first = bs.select(candidates, threads=1).path[1]
+    best = likelihoods.every_model(candidates, "binomial", [1])[1][0]
+    assert (first.status, first.support) == ("optimal", best.support)
+
+
+def test_validation_charges_wide_factors_by_the_dispersion_that_is_given(searches):
+    rng = np.random.default_rng(0)
+    table = pd.DataFrame({"a": rng.normal(size=200), "f": rng.choice([*"pqrstuvw"], 200)})
+    table["y"] = rng.poisson(np.exp(1 + 0.2 * table.a + 0.8 * (table.f == "p")))
+    keywords = {"family": "poisson", "criterion": "cv", "cv": 2, "threads": 1}
+    result = bs.select(table, "y", dispersion=50, **keywords)
+    assert {s.goal.weighing.dispersion for s in searches if s.goal.weighing} == {50}
+    assert result.contenders[1].terms == ["a"]
+    assert bs.select(table, "y", **keywords).contenders[1].terms == ["f"]
+
+
+@pytest.mark.parametrize("kind", ["proportion", "count"])
+def test_processes_give_the_same_results(kind):
+    table, keywords = sample(kind)
+
+    def results(jobs):
+        given = {"jobs": jobs, "threads": 1, **keywords}
+        methods = ["best_subset", "lasso"]
+        compared = bs.compare(table, "y", methods=methods, cv=2, inner_cv=2, **given).to_frame()
+        return (
+            bs.select(table, "y", cv=2, **given).details["validation"],
+            bs.stability(table, "y", resamples=3, **given).terms,
+            compared.drop(columns="seconds", errors="ignore").to_json(),
+        )
+
+    assert results(2) == results(1)
