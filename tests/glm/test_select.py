@@ -147,3 +147,10 @@ def test_rare_events_do_not_let_noise_in():
         best = bs.select(x, np.arange(30) < 3, family="binomial", criterion=criterion).best
         sizes[criterion] += best.size
     assert sizes[None] <= 12 < sizes["bic"]  # least squares admits about one term in each draw
+
+
+def test_a_poisson_equation_is_for_the_mean_count():
+    table, keywords = sample("count")
+    assert bs.verify(bs.CandidateSet(table, "y", **keywords), ["a"]).equation.startswith(
+        "log(E(y)) = "
+    )

@@ -116,6 +116,7 @@ class Fit(Displayed):
             parts.append(f"+ {offset}")
         right = " ".join(parts) or "+ 0"
         link, mean = self.candidates.loss.link_name, self.candidates.coding.mean_name
+        mean = f"E({mean})" if link == "log" else mean  # log(y) would be a transformed response
         left = self.candidates.response if link == "identity" else f"{link}({mean})"
         return f"{left} = {right[0].strip('+')}{right[2:]}"
 
