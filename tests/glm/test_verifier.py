@@ -9,6 +9,7 @@ from scipy import optimize, stats
 from scipy.special import expit
 
 import bestsubset as bs
+from tests import likelihoods
 from tests.glm.samples import TERMS, design, each_kind, glm, overdispersed, sample
 
 
@@ -162,3 +163,14 @@ def test_the_scale_of_sampling_weights_changes_no_test():
     )
     assert column(small, "p") == pytest.approx(column(large, "p"))
     assert small.qbic == pytest.approx(large.qbic)
+
+
+@pytest.mark.parametrize("seed", [25, 33, 69])
+def test_a_fit_ends_where_rounding_leaves_nothing_to_gain(seed):
+    rng = np.random.default_rng(seed)
+    x = rng.normal(size=(60, 4))
+    y = rng.poisson(np.exp(x[:, 1])).astype(float)
+    x[:, 0] = np.where(y == 0, -np.abs(x[:, 0]), 1e-7 * x[:, 0])  # it all but separates the zeros
+    candidates, ones = bs.CandidateSet(x, y, family="poisson"), np.ones(60)
+    least = likelihoods.infimum("poisson", y, ones, 0 * ones, np.column_stack([ones, x]))
+    assert bs.verify(candidates, candidates.terms).deviance == pytest.approx(least, rel=1e-8)

@@ -213,7 +213,7 @@ def _minimise(family: Family, space: Coordinates) -> Floats | None:
             return point + step if reached <= value + 100 * abs(gain) else point
         while share > 1e-15:
             trial = space.evaluated(family, point + share * step)
-            if trial[1] <= value - 1e-4 * share * gain:
+            if value - trial[1] >= 1e-4 * share * gain:  # so that a step lost in rounding fails
                 point, (predictor, value) = point + share * step, trial
                 break
             share = 0.0 if done else share / 4
