@@ -35,8 +35,8 @@ def test_the_smallest_size_is_proved_though_the_warm_start_takes_all_of_its_time
     rng, fill_in = np.random.default_rng(0), answer._Selection._fill_in
     x = rng.normal(size=(150, 16)) + 2 * rng.normal(size=(150, 1))
     y = x[:, :3].sum(axis=1) + rng.normal(size=150) > 0
-    monkeypatch.setattr(answer, "_CHEAP", 60.0)
-    monkeypatch.setattr(answer, "_MOST_CHEAP", 60.0)
+    for name in ("_CHEAP", "_MOST_CHEAP", "_GLANCE"):
+        monkeypatch.setattr(answer, name, 60.0)
     monkeypatch.setattr(
         answer._Selection,
         "_fill_in",

@@ -268,7 +268,7 @@ class _Selection:
             self._fill_in(sizes, self._briefly(began), Stop.NOT_TRIED)
             # A family's warm start can use up that time, and is poorest at the smallest sizes.
             if self.problem.family and self._resumes:
-                searcher.climb(sizes, self._briefly(began), Stop.NOT_TRIED)
+                searcher.climb(sizes, self._briefly(began).within(_GLANCE), Stop.NOT_TRIED)
         searcher.verify(sizes)
         return searcher.best_by_criterion(criterion), sizes
 
