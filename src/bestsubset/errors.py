@@ -7,7 +7,17 @@ from collections.abc import Iterable
 from typing import Any, Self
 
 _LONGEST_QUOTE = 60
-_READ_OPTIONS = ("sep", "decimal", "encoding", "na", "sheet", "skip_rows", "header")
+_READ_OPTIONS = (
+    "sep",
+    "decimal",
+    "encoding",
+    "na",
+    "sheet",
+    "skip_rows",
+    "header",
+    "labels",
+    "catalog",
+)
 
 
 class BestSubsetError(Exception):

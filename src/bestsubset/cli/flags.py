@@ -125,7 +125,9 @@ def _each(*kinds: Any) -> dict[str, Any]:
 
 FILE = click.Argument(["file"])
 
-_reading = partial(Flag, "Reading FILE (CSV, TSV, Excel, Parquet or ARFF; - is standard input)")
+_reading = partial(
+    Flag, "Reading FILE (CSV, Excel, Parquet, ARFF, Stata, SAS, SPSS; - is standard input)"
+)
 READING = (
     _reading("--sep", "CHAR", "The separator: one character, tab or space."),
     _reading("--decimal", "CHAR", "The decimal mark: a point or a comma."),
@@ -134,6 +136,8 @@ READING = (
     _reading("--sheet", "NAME", "A workbook's sheet: its name, or its number from 1."),
     _reading("--skip-rows", "N", "The number of rows above the header.", type=int),
     _reading("--header/--no-header", "", "Without a header, the columns are x0, x1, ..."),
+    _reading("--labels/--no-labels", "", "Without value labels, their codes are numbers."),
+    _reading("--catalog", "FILE", "The .sas7bcat file with a SAS data set's value labels."),
 )
 
 _terms = partial(Flag, "Candidate terms")

@@ -76,14 +76,18 @@ class Coding:
         return f"P({self.response})" if self.family == BINOMIAL.family else self.response
 
     @cached_property
-    def text_levels(self) -> dict[str, set[str]]:
-        """The levels of factors that are not plain numbers, for reading a file of new rows."""
+    def levels(self) -> dict[str, set[str]]:
+        """Those of each factor."""
         levels: dict[str, set[str]] = defaultdict(set)
         for factors, known in self.cells.items():
             for name, own in zip(factors, zip(*known, strict=True), strict=False):
-                if not all(_is_plain_number(level) for level in own):
-                    levels[name].update(own)
+                levels[name].update(own)
         return dict(levels)
+
+    @cached_property
+    def text_levels(self) -> dict[str, set[str]]:
+        """The levels of factors that are not plain numbers, for reading a file of new rows."""
+        return {n: own for n, own in self.levels.items() if not all(map(_is_plain_number, own))}
 
     def recipe(self, term: str) -> Recipe:
         return self.recipes.get(term) or Recipe((term,), (term,))
@@ -113,7 +117,7 @@ class Coding:
         # A Series labelled by the columns' names is one row, as `table.iloc[0]` gives it.
         if isinstance(new_rows, pd.Series) and new_rows.index.isin(self.sources).any():
             new_rows = new_rows.to_dict()
-        frame = Frame(new_rows, ReadOptions(levels=self.text_levels), every_row=True)
+        frame = Frame(new_rows, ReadOptions(levels=self.text_levels), self.levels)
         values = np.asarray(coefficients, float)
         coding = self if offset is None else replace(self, offset=None)
         offsets = self._offsets(frame, offset)

@@ -2,7 +2,7 @@
 
 import os
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from functools import cached_property
 from typing import Any
 
@@ -24,14 +24,18 @@ class Frame:
     """Columns by name. An array's are x0, x1 and so on, and an array of floats is not copied."""
 
     def __init__(
-        self, given: Any, options: ReadOptions | None = None, every_row: bool = False
+        self,
+        given: Any,
+        options: ReadOptions | None = None,
+        fitted: Mapping[str, Collection[str]] | None = None,
     ) -> None:
+        """Rows to predict come with the `fitted` levels of the model's factors."""
         if isinstance(given, str | os.PathLike):
             given = read_table(given, options)
         self.notes = list(given.notes) if isinstance(given, Dataset) else []
         data = given
         if isinstance(given, Dataset):
-            data = given.every_row() if every_row else given.frame
+            data = given.frame if fitted is None else given.as_fitted(fitted).every_row()
         self.data, self.named = _as_pandas(data)
         self.rows, self.width = self.data.shape
         self.indexed = isinstance(given, pd.DataFrame | pd.Series)

@@ -60,7 +60,9 @@ def as_utf8(raw: bytes, encoding: str | None, notes: list[str]) -> bytes:
     name = encoding
     name = name or chardet.detect(raw, max_bytes=len(raw), include_encodings=_ENCODINGS)["encoding"]
     if name is None:
-        raise Unreadable(Message("it is not text, Excel or Parquet; for text, give `encoding`"))
+        raise Unreadable(
+            Message("it is not text, or a known kind of table; for text, give `encoding`")
+        )
     try:
         text = raw.decode(name).encode().removeprefix(codecs.BOM_UTF8)
     except LookupError:

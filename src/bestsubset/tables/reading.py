@@ -18,6 +18,7 @@ import pyarrow as pa
 
 from bestsubset.errors import InputError, Message
 from bestsubset.tables.cells import ColumnReader
+from bestsubset.tables.labelled import check_catalog, kind_of, read_labelled
 from bestsubset.tables.table import Dataset, ReadOptions, Unreadable
 
 MOST_BYTES = 4 << 30
@@ -33,9 +34,9 @@ _ARFF_ERRORS = (OSError, ValueError, IndexError, NotImplementedError, StopIterat
 
 
 def read_table(path: str | os.PathLike[str], options: ReadOptions | None = None) -> Dataset:
-    """Read delimited text, a workbook, Parquet or ARFF, packed or not. `-` is standard input.
+    """Read delimited text, a workbook, Parquet, ARFF, or a Stata, SAS or SPSS file, packed or not.
 
-    The kind of file is told from its content, never from its name.
+    `-` is standard input. The kind of file is told from its content, never from its name.
     """
     from_input = str(path) == "-"
     try:
@@ -82,12 +83,16 @@ def _parse(raw: bytes, options: ReadOptions) -> Dataset:
     for magic, unpack in _PACKED.items():
         if re.match(magic, raw):
             raw = _unpacked(unpack(io.BytesIO(raw)), min(20 * len(raw), MOST_BYTES // 4))
+    check_catalog(kind := kind_of(raw), options)
     if raw.startswith(_WORKBOOKS):
         from bestsubset.tables.workbook import read_workbook
 
         return read_workbook(raw, options)
     if options.sheet is not None:
         raise Unreadable(Message("`sheet` is for workbooks, and this is not one"))
+    if kind:
+        _check_header(options)
+        return read_labelled(raw, kind, options, _check_size)
     if raw.startswith(b"PAR1") and b"\0" in raw[:1000]:
         frame = _read_parquet(raw)
     elif _ARFF.match(raw):
@@ -96,11 +101,15 @@ def _parse(raw: bytes, options: ReadOptions) -> Dataset:
         from bestsubset.tables.delimited import read_delimited
 
         return read_delimited(raw, options)
-    if options.header is False:
-        raise Unreadable(Message("it names its columns, so `header=False` does not apply"))
+    _check_header(options)
     reader = ColumnReader(options)
     reader.mask_codes(frame)
     return Dataset(frame, tuple(reader.notes()))
+
+
+def _check_header(options: ReadOptions) -> None:
+    if options.header is False:
+        raise Unreadable(Message("it names its columns, so `header=False` does not apply"))
 
 
 def _read_parquet(raw: bytes) -> pd.DataFrame:

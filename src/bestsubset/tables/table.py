@@ -1,7 +1,9 @@
 """What a user can say about a file, and the dataset that comes back."""
 
+import os
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -27,6 +29,8 @@ class ReadOptions:
     # Columns to keep as text, with values that are never missing: a model's `coding.text_levels`.
     levels: Mapping[str, Collection[str]] = field(default_factory=dict)
     header: bool | None = None  # without one, the columns are x0, x1 and so on
+    labels: bool = True  # value labels become levels; without them, the codes are numbers
+    catalog: str | os.PathLike[str] | None = None  # the file with a SAS data set's value labels
 
     def __post_init__(self) -> None:
         if self.sep is not None:
@@ -40,8 +44,18 @@ class ReadOptions:
             raise InputError("`skip_rows` must be 0 or more, not {}.", self.skip_rows)
         if self.header is not None and not isinstance(self.header, bool):
             raise InputError("`header` must be True or False, not {!r}.", self.header)
+        if not isinstance(self.labels, bool):
+            raise InputError("`labels` must be True or False, not {!r}.", self.labels)
         given = [self.na] if isinstance(self.na, str | float | int) else self.na or ()
         object.__setattr__(self, "na", tuple(str(text).strip() for text in given) or None)
+
+
+class Labelled(NamedTuple):
+    """A column with value labels, in both of its forms."""
+
+    codes: pd.Series
+    levels: pd.Series
+    labels: frozenset[str]  # all that the file declares
 
 
 @dataclass(frozen=True, eq=False)
@@ -49,6 +63,24 @@ class Dataset:
     frame: pd.DataFrame
     notes: tuple[str, ...] = ()  # what reading it took
     kept: NDArray[np.bool_] | None = None  # which rows of the file are in `frame`; None for all
+    labelled: Mapping[str, Labelled] = field(default_factory=dict, repr=False)
+
+    def as_fitted(self, factors: Mapping[str, Collection[str]]) -> "Dataset":
+        """With labels where a model's `factors` have them as levels, and codes elsewhere.
+
+        A few new rows cannot show which of the two a column is.
+        """
+        if not self.labelled:
+            return self
+        frame = self.frame.copy(deep=False)
+        alike = {name.casefold(): levels for name, levels in factors.items()}
+        for name, column in self.labelled.items():
+            fitted = factors.get(name) or alike.get(name.casefold(), ())
+            other = column.codes if column.labels.isdisjoint(fitted) else column.levels
+            # A column that the user has changed since it was read is left alone.
+            if name in frame and any(map(frame[name].equals, (column.codes, column.levels))):
+                frame[name] = other
+        return replace(self, frame=frame)
 
     def every_row(self) -> pd.DataFrame:
         """One row for each of the file's, with missing values in those that were skipped."""

@@ -1,0 +1,153 @@
+"""Stata, SAS and SPSS files, read by ReadStat, with their value labels as levels."""
+
+import io
+import re
+import unicodedata
+import warnings
+from collections import Counter
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import pandas as pd
+
+from bestsubset.errors import Message, listed, quoted
+from bestsubset.tables.cells import ColumnReader
+from bestsubset.tables.table import Dataset, Labelled, ReadOptions, Unreadable
+
+
+class Kind(NamedTuple):
+    name: str
+    reader: str  # in pyreadstat
+    start: bytes  # a pattern for the file's first bytes
+
+
+_STATA = Kind("a Stata file", "read_dta", rb"<stata_dta>|[\x68-\x73][\x01\x02]\x01\x00")
+_SPSS = Kind("an SPSS file", "read_sav", rb"\$FL[23]@\(#\)")
+_SAS = Kind("a SAS file", "read_sas7bdat", rb"\0{12}\xc2\xea\x81\x60")
+_TRANSPORT = Kind("a SAS transport file", "read_xport", rb"HEADER RECORD\*{7}LIB")
+_CATALOG = Kind("a SAS catalog", "read_sas7bcat", rb"\0{12}\xc2\xea\x81\x63")
+_RECORD = 80  # bytes; a transport file does not state its length, but is made of whole records
+
+
+def kind_of(raw: bytes) -> Kind | None:
+    kinds = (_STATA, _SPSS, _SAS, _TRANSPORT, _CATALOG)
+    return next((kind for kind in kinds if re.match(kind.start, raw)), None)
+
+
+def check_catalog(kind: Kind | None, options: ReadOptions) -> None:
+    if kind == _CATALOG:
+        raise Unreadable(
+            Message("it is a SAS catalog, with no rows; give it as `catalog`, beside its data set")
+        )
+    if options.catalog is not None and kind not in (_SAS, _TRANSPORT):
+        raise Unreadable(Message("`catalog` is for SAS files, and this is not one"))
+
+
+def read_labelled(
+    raw: bytes, kind: Kind, options: ReadOptions, check_size: Callable[[int], None]
+) -> Dataset:
+    if kind == _TRANSPORT and len(raw) % _RECORD:
+        raise Unreadable(f"it is {kind.name} that is damaged or cut short")
+    declared = {"user_missing": True} if kind == _SPSS else {}
+    _, stated = _read(raw, kind, options, metadataonly=True, **declared)
+    check_size(8 * (stated.number_rows or 0) * stated.number_columns)
+    frame, about = _read(raw, kind, options, dates_as_pandas_datetime=True)
+    if len(frame) < (stated.number_rows or 0):
+        raise Unreadable(f"it is {kind.name} that is damaged or cut short")
+    labels = about.variable_value_labels
+    if options.catalog is not None:
+        labels = _catalog_labels(about.original_variable_types, options, check_size)
+
+    notes = []
+    if stated.missing_ranges:
+        notes.append(f"Read user-missing values as missing in {listed(stated.missing_ranges)}.")
+    reader = ColumnReader(options)
+    reader.mask_codes(frame)
+    labelled = {
+        name: _with_labels(frame[name], labels[name], reader)
+        for name in frame
+        if labels.get(name) and frame[name].dtype.kind != "M"
+    }
+    partly: dict[str, list[str]] = {}
+    for name, column in labelled.items():
+        present = column.codes.dropna().unique().tolist()
+        named = [code for code in present if code in labels[name]]
+        is_text = any(isinstance(code, str) for code in present)
+        as_levels = options.labels and (is_text or len(named) > len(present) / 2)
+        frame[name] = column.levels if as_levels else column.codes
+        if options.labels and not as_levels and named:
+            partly[name] = [f"{_code(code)} = {labels[name][code]}" for code in sorted(named)]
+    if factors := [name for name in labelled if frame[name].dtype == "category"]:
+        notes.append(
+            f"Read value labels as levels in {listed(factors)} "
+            + Message("(`labels=False` keeps the codes).")
+        )
+    notes += [
+        f"Kept {quoted(name)} as numbers, since only some of its values have labels: "
+        + f"{listed(found)} "
+        + Message("(`na` makes a value missing, and `factors` makes the column a factor).")
+        for name, found in partly.items()
+    ]
+    return Dataset(frame, (*notes, *reader.notes()), labelled=labelled)
+
+
+def _read(raw: bytes, kind: Kind, options: ReadOptions, **keywords: bool) -> Any:
+    import pyreadstat
+
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            read = getattr(pyreadstat, kind.reader)
+            return read(io.BytesIO(raw), encoding=options.encoding, **keywords)
+    except (
+        *(pyreadstat.ReadstatError, pyreadstat.PyreadstatError),
+        *(ArithmeticError, LookupError, TypeError, ValueError),
+    ) as error:
+        if isinstance(error, UnicodeError) or re.search("encoding|character set", str(error)):
+            raise Unreadable(
+                f"it is {kind.name} whose text cannot be decoded; "
+                + Message("give its encoding, such as `encoding='latin1'`")
+            ) from None
+        raise Unreadable(
+            f"it is {kind.name} that is damaged or cut short ({str(error)[:200].rstrip('.')})"
+        ) from None
+
+
+def _catalog_labels(
+    formats: Mapping[str, str | None], options: ReadOptions, check_size: Callable[[int], None]
+) -> dict[str, Any]:
+    """SAS keeps value labels in a file of their own, under the names of formats."""
+    path = Path(str(options.catalog)).expanduser()
+    try:
+        check_size(path.stat().st_size)
+        if kind_of(raw := path.read_bytes()) != _CATALOG:
+            raise Unreadable("it is not a SAS catalog")
+        known = _read(raw, _CATALOG, options)[1].value_labels
+    except (OSError, Unreadable) as error:
+        cause = getattr(error, "strerror", None) or error
+        raise Unreadable("its catalog {} cannot be read: {}", quoted(str(path)), cause) from None
+    known = {name.upper(): labels for name, labels in known.items()}
+    # A format's name cannot end in a digit, so what follows it is a width.
+    return {name: known.get((f or "").upper().rstrip("0123456789.")) for name, f in formats.items()}
+
+
+def _with_labels(codes: pd.Series, labels: Mapping[Any, str], reader: ColumnReader) -> Labelled:
+    """Levels are in the order of their codes, and two codes are never one level."""
+    if pd.api.types.infer_dtype(codes) in ("integer", "floating", "mixed-integer-float", "empty"):
+        codes = codes.astype(float)  # whole numbers with gaps come as objects
+    texts = {code: " ".join(unicodedata.normalize("NFC", t).split()) for code, t in labels.items()}
+    if reader.options.na:
+        shown = codes.map(texts).astype(object).to_frame()
+        reader.mask_codes(shown)
+        codes = codes.mask(codes.isin(texts) & shown.iloc[:, 0].isna())
+    present = sorted(code for code in codes.dropna().unique().tolist() if code != "")
+    every = {code: _code(code) for code in present} | {c: t for c, t in texts.items() if t}
+    uses = Counter(every.values())
+    names = {c: text if uses[text] == 1 else f"{text} ({_code(c)})" for c, text in every.items()}
+    levels = pd.Categorical(codes.map(names), [names[code] for code in present])
+    own = frozenset(names[code] for code, text in texts.items() if text)
+    return Labelled(codes, pd.Series(levels, codes.index), own)
+
+
+def _code(code: Any) -> str:
+    return code if isinstance(code, str) else repr(float(code)).removesuffix(".0")

@@ -1,0 +1,167 @@
+import gzip
+from types import SimpleNamespace
+
+import numpy as np
+import pandas as pd
+import pyreadstat
+import pytest
+from click.testing import CliRunner
+
+import bestsubset as bs
+from bestsubset.cli.commands import predict
+from bestsubset.tables import reading
+
+RNG = np.random.default_rng(0)
+CODES = pd.DataFrame(
+    {"x": RNG.normal(size=60), "area": [3, 1, 2] * 20, "mood": [1, 2, 3, 4, 5] * 12}
+)
+CODES["y"] = CODES.x + 3 * (CODES.area == 2) + CODES.mood + RNG.normal(size=60) / 10
+LABELS = {"area": {1: "West", 2: "Süd", 3: "East", 4: "Unused"}, "mood": {1: "low", 5: "high"}}
+WRITERS = {
+    "stata": pyreadstat.write_dta,
+    "old stata": lambda *a, **k: pyreadstat.write_dta(*a, version=10, **k),
+    "spss": pyreadstat.write_sav,
+    "packed spss": lambda *a, **k: pyreadstat.write_sav(*a, compress=True, **k),
+    "sas": pyreadstat.write_sas7bdat,
+    "transport": pyreadstat.write_xport,
+    "old transport": lambda *a, **k: pyreadstat.write_xport(*a, file_format_version=5, **k),
+}
+every_kind = pytest.mark.parametrize("kind", WRITERS)
+with_labels = pytest.mark.parametrize("kind", ["stata", "spss"])
+
+
+@pytest.fixture
+def write(tmp_path):
+    def write(kind, frame=CODES, labels=None, **keywords):
+        path = tmp_path / f"table{len(list(tmp_path.iterdir()))}"
+        labelled = {"variable_value_labels": labels} if labels else {}
+        WRITERS[kind](frame, str(path), **labelled, **keywords)
+        return path
+
+    return write
+
+
+@every_kind
+def test_numbers_text_and_gaps_are_read_packed_or_not(write, kind):
+    frame = CODES.assign(town=["a", "b", "c"] * 20, x=CODES.x.mask(CODES.index == 3))
+    path = write(kind, frame)
+    pd.testing.assert_frame_equal(bs.read_table(path).frame, frame, check_dtype=False)
+    path.write_bytes(gzip.compress(path.read_bytes()))
+    assert bs.read_table(path).frame.shape == frame.shape
+
+
+@with_labels
+def test_labels_are_levels_in_the_order_of_their_codes(write, kind):
+    path = write(kind, labels=LABELS)
+    table = bs.read_table(path)
+    assert table.frame.area.cat.categories.tolist() == ["West", "Süd", "East"]
+    assert table.frame.area.tolist() == ["East", "West", "Süd"] * 20
+    assert table.frame.mood.tolist() == CODES.mood.tolist()
+    assert "'1 = low', '5 = high'" in table.notes[1]
+    plain = bs.read_table(path, bs.ReadOptions(labels=False))
+    assert plain.frame.area.tolist() == CODES.area.tolist() and not plain.notes
+
+
+def test_a_stata_file_from_another_writer(tmp_path):
+    frame = CODES.assign(area=pd.Categorical(["b", "a", None] * 20, ["b", "a"]))
+    frame.to_stata(tmp_path / "table", write_index=False)
+    read = bs.read_table(tmp_path / "table").frame
+    pd.testing.assert_frame_equal(read, frame, check_dtype=False, check_categorical=False)
+
+
+@with_labels
+def test_codes_without_a_label_or_with_the_same_one_stay_apart(write, kind):
+    table = bs.read_table(write(kind, labels={"mood": {1: "a", 2: "a", 3: "b", 4: "5"}}))
+    assert table.frame.mood.cat.categories.tolist() == ["a (1)", "a (2)", "b", "5 (4)", "5 (5)"]
+
+
+@with_labels
+@pytest.mark.parametrize("code", ["3", "East"])
+def test_na_takes_a_code_or_a_label(write, kind, code):
+    table = bs.read_table(write(kind, CODES[["area"]], LABELS), bs.ReadOptions(na=[code]))
+    assert table.frame.area.isna().tolist() == [True, False, False] * 20
+    assert table.frame.area.cat.categories.tolist() == ["West", "Süd"]
+
+
+def test_user_missing_values_are_missing(write):
+    labels = {"age": {98: "refused", 99: "unknown"}}
+    ranges = {"age": [{"lo": 98, "hi": 99}], "town": ["zz"]}
+    frame = pd.DataFrame({"age": [30, 98, 99, 41], "town": ["a", "zz", "b", "a"]})
+    table = bs.read_table(write("spss", frame, labels, missing_ranges=ranges))
+    np.testing.assert_array_equal(table.frame.age, [30, np.nan, np.nan, 41])
+    assert table.frame.town.isna().tolist() == [False, True, False, False]
+    assert "user-missing" in table.notes[0]
+    frame = pd.DataFrame({"age": [30, "a", "b", 41]})
+    path = write("stata", frame, {"age": {"a": "refused"}}, missing_user_values={"age": ["a", "b"]})
+    np.testing.assert_array_equal(bs.read_table(path).frame.age, [30, np.nan, np.nan, 41])
+
+
+@every_kind
+def test_dates_and_times_are_set_aside(write, kind):
+    days = pd.Series(pd.date_range("2020-01-01", periods=3, freq="25h").repeat(20))
+    table = bs.read_table(write(kind, CODES.assign(day=days.dt.date, at=days, t=days.dt.time)))
+    assert table.frame.day[59] == pd.Timestamp("2020-01-03")
+    assert bs.CandidateSet(table, "y").terms == ("x", "area", "mood")
+
+
+@every_kind
+@pytest.mark.parametrize("share", [0.1, 0.5, 0.9])
+def test_a_file_cut_short_is_refused(write, kind, share):
+    path = write(kind)
+    raw = path.read_bytes()
+    path.write_bytes(raw[: int(len(raw) * share) | 1])
+    with pytest.raises(bs.InputError, match=r"Cannot read .* damaged or cut short"):
+        bs.read_table(path)
+
+
+def test_text_in_another_encoding_asks_for_it(write):
+    path = write("stata", pd.DataFrame({"town": ["Zxrich"]}))
+    path.write_bytes(path.read_bytes().replace(b"Zxrich", b"Z\xfcrich"))
+    with pytest.raises(bs.InputError, match="give its encoding"):
+        bs.read_table(path)
+    assert bs.read_table(path, bs.ReadOptions(encoding="latin1")).frame.town[0] == "Zürich"
+
+
+def test_the_limit_counts_cells(write, monkeypatch):
+    path = write("packed spss", pd.DataFrame({"x": np.ones(20_000)}))
+    monkeypatch.setattr(reading, "MOST_BYTES", 100_000)
+    assert path.stat().st_size < 100_000
+    with pytest.raises(bs.InputError, match="the limit for a file"):
+        bs.read_table(path)
+
+
+def test_a_sas_catalog_supplies_labels(write, tmp_path, monkeypatch):
+    path, catalog = write("sas", variable_format={"area": "AREA8."}), tmp_path / "formats"
+    catalog.write_bytes(bytes(12) + b"\xc2\xea\x81\x63")
+    options = bs.ReadOptions(catalog=catalog)
+    with pytest.raises(bs.InputError, match=r"its catalog .* damaged"):
+        bs.read_table(path, options)
+    with pytest.raises(bs.InputError, match="is for SAS files"):
+        bs.read_table(write("spss"), options)
+    with pytest.raises(bs.InputError, match="beside its data set"):
+        bs.read_table(catalog)
+    # No library writes catalogs.
+    found = None, SimpleNamespace(value_labels={"AREA": LABELS["area"]})
+    monkeypatch.setattr(pyreadstat, "read_sas7bcat", lambda *a, **k: found)
+    assert bs.read_table(path, options).frame.area.tolist() == ["East", "West", "Süd"] * 20
+
+
+@with_labels
+@pytest.mark.parametrize("area", [LABELS["area"], {1: "2", 2: "3", 3: "1"}, {1: "a", 2: "b"}])
+def test_new_rows_are_read_as_the_fitted_ones_were(write, tmp_path, kind, area):
+    labels = LABELS | {"area": area}
+    model = bs.select(write(kind, labels=labels), "y", size=3).best
+    design = np.c_[CODES.x, CODES.mood, pd.get_dummies(CODES.area)].astype(float)
+    expected = design @ np.linalg.lstsq(design, CODES.y)[0]
+    # This row alone has a mood with a label, and may have an area without one.
+    new = write(kind, CODES[:1], labels)
+    assert model.predict(new) == pytest.approx(expected[:1])
+    assert model.predict(bs.read_table(new)) == pytest.approx(expected[:1])
+    model.save(tmp_path / "model")
+    printed = CliRunner().invoke(predict, [str(tmp_path / "model"), str(new), "--no-labels"]).stdout
+    assert float(printed.split()[-1]) == pytest.approx(expected[0])
+
+
+def test_a_response_with_two_labels_is_binomial(write):
+    path = write("spss", CODES.assign(y=[1, 2] * 30), {"y": {1: "no", 2: "yes"}})
+    assert bs.CandidateSet(path, "y").coding.mean_name == "P(y = yes)"
