@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 from typing import Any, Self
 
 import numpy as np
+import pandas as pd
 from scipy.special import expit, log_expit
 from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
 from sklearn.exceptions import ConvergenceWarning
@@ -54,6 +55,8 @@ class _BestSubset(SelectorMixin, BaseEstimator):
     rules: Sequence[Any] | None = None
     min_size: int = 0
     offset: str | None = None  # a column of X, or an expression of its columns
+    groups: str | None = None  # a column of X; `fit` takes a vector
+    order_by: str | None = None  # likewise
     intercept: bool = True
     keep_codes: bool = False
     weights_as_counts: bool = True
@@ -94,6 +97,15 @@ class _BestSubset(SelectorMixin, BaseEstimator):
         if result.status not in ("optimal", "gap_limit") and result.advice:
             message = f"The model is not proved optimal. {result.advice}"
             warnings.warn(message, ConvergenceWarning, stacklevel=3)
+
+    def _row_labels(self, **vectors: Any) -> dict[str, Any]:
+        given = {name: vector for name, vector in vectors.items() if vector is not None}
+        for name, vector in given.items():
+            if getattr(self, name) is not None:
+                raise InputError(f"{name} is given twice: as a parameter, and to fit.")
+            if np.asarray(pd.isna(vector)).any():
+                raise InputError(f"{name} has missing values. Fill them in, or drop those rows.")
+        return given
 
     def _predict(self, X: Any, scale: str) -> Floats:
         """A level that the training rows lacked gets the average of those that they had."""
@@ -137,9 +149,13 @@ class BestSubsetRegressor(RegressorMixin, _BestSubset):
     variance: float | None = None
     dispersion: float | None = None
 
-    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+    def fit(
+        self, X: Any, y: Any, sample_weight: Any = None, groups: Any = None, order_by: Any = None
+    ) -> Self:
+        """`groups` and `order_by` are vectors, in place of the parameters that name columns."""
         table = self._checked(X, reset=True)
-        self._select(table, _vector(column_or_1d(y, warn=True), "y"), sample_weight)
+        labels = self._row_labels(groups=groups, order_by=order_by)
+        self._select(table, _vector(column_or_1d(y, warn=True), "y"), sample_weight, **labels)
         return self
 
     def predict(self, X: Any) -> Floats:
@@ -161,7 +177,10 @@ class BestSubsetClassifier(ClassifierMixin, _BestSubset):
 
     """
 
-    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+    def fit(
+        self, X: Any, y: Any, sample_weight: Any = None, groups: Any = None, order_by: Any = None
+    ) -> Self:
+        """`groups` and `order_by` are vectors, in place of the parameters that name columns."""
         table, y = self._checked(X, reset=True), column_or_1d(y, warn=True)
         check_classification_targets(check_array(y, ensure_2d=False, dtype=None, input_name="y"))
         self.classes_, events = np.unique(y, return_inverse=True)
@@ -176,7 +195,8 @@ class BestSubsetClassifier(ClassifierMixin, _BestSubset):
         check_consistent_length(y, weights)
         if len(np.unique(events[weights != 0])) == 1:
             raise InputError("The response has only one class, so there is nothing to explain.")
-        self._select(table, events.astype(float), sample_weight, family="binomial")
+        labels = self._row_labels(groups=groups, order_by=order_by)
+        self._select(table, events.astype(float), sample_weight, family="binomial", **labels)
         self.coef_, self.intercept_ = self.coef_[None], np.array([self.intercept_])
         return self
 

@@ -7,7 +7,7 @@ from sklearn.model_selection import StratifiedKFold
 
 import bestsubset as bs
 from bestsubset.baselines.walk import log_chi2_p
-from bestsubset.validation.cross_validation import make_folds
+from bestsubset.validation.folds import make_folds
 from tests.glm.samples import TERMS, design, each_kind, glm, sample
 
 

@@ -7,7 +7,7 @@ from sklearn.linear_model import LinearRegression, Ridge
 from sklearn.model_selection import KFold, PredefinedSplit, TimeSeriesSplit
 
 import bestsubset as bs
-from bestsubset.validation.cross_validation import make_folds
+from bestsubset.validation.folds import make_folds
 from tests.tables_for_studies import mixed_table, numeric_table
 
 

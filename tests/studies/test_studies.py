@@ -73,7 +73,7 @@ def test_compare_says_which_methods_cannot_honour_a_rule():
 
 def test_infer_tests_on_the_rows_that_did_not_select():
     table = mixed_table(2, 120)
-    result = bs.infer(table, "y", share=0.6, level=0.9)
+    result = bs.infer(table, "y", share=0.6, level=0.9, std_errors="classical")
     assert (result.rows["selection"], result.rows["inference"]) == (72, 48)
     assert result.terms == bs.select(table.drop(index=result.inference_rows), "y").best.terms
     expected = smf.ols(f"y ~ {' + '.join(result.terms)}", table.loc[result.inference_rows]).fit()

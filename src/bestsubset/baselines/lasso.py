@@ -31,7 +31,8 @@ from bestsubset.selection.question import (
     make_verifier,
     solver_options,
 )
-from bestsubset.validation.cross_validation import Setting, Trained, cross_validate, make_folds
+from bestsubset.validation.cross_validation import Setting, Trained, cross_validate
+from bestsubset.validation.folds import make_folds
 from bestsubset.validation.model_path import ModelPath
 from bestsubset.validation.workers import Counted, Workers
 from bestsubset.verifier import Verifier, model_notes, scarcity_notes

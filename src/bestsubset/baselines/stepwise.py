@@ -23,7 +23,8 @@ from bestsubset.search.problem import TIE, Problem
 from bestsubset.selection import remarks
 from bestsubset.selection.plan import Plan, make_plan
 from bestsubset.selection.question import Question, as_candidates, make_verifier, solver_options
-from bestsubset.validation.cross_validation import Trained, cross_validate, make_folds
+from bestsubset.validation.cross_validation import Trained, cross_validate
+from bestsubset.validation.folds import make_folds
 from bestsubset.validation.model_path import ModelPath
 from bestsubset.validation.workers import Workers
 from bestsubset.verifier import Verifier, model_notes, scarcity_notes

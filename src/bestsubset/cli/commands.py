@@ -310,6 +310,12 @@ def compare(keywords: Keywords, outputs: Outputs) -> int:
 
 @subcommand(
     question("--share", "SHARE", "Of the rows, those that select. Default: 0.5.", type=float),
+    question(
+        "--std-errors",
+        "",
+        "Default: robust to unequal variances, and clustered by --groups.",
+        type=click.Choice(["robust", "classical"]),
+    ),
     *(flags.LEVEL, _METHOD, *flags.QUESTION),
     *flags.PROBLEM,
     *flags.solving(60),

@@ -163,6 +163,8 @@ TERMS = (
     ),
     _terms("--offset", "COLUMN", "Added to the linear predictor; may be such as 'log(years)'."),
     _terms("--weights", "COLUMN", "A column of precision weights, or of a proportion's trials."),
+    _terms("--groups", "COLUMN", "Keep each group's rows together, and cluster the errors."),
+    _terms("--order-by", "COLUMN", "The rows' times: validate on rows later than those fitted."),
     _terms("--intercept/--no-intercept", "", "Default: an intercept."),
     _terms("--keep-codes", "", "Fit far-off values such as -999 as data."),
     _terms(

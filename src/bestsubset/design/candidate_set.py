@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from bestsubset.design.coding import Coding
+from bestsubset.design.dependence import clusters_of
 from bestsubset.design.model_frame import ModelFrame
 from bestsubset.design.model_matrix import ModelMatrix, assemble
 from bestsubset.design.options import CandidateOptions
@@ -50,6 +51,7 @@ class CandidateSet:
         )
         check_weights(self.data)
         self.used_rows: Ints = model.rows.used  # positions in the table
+        self.groups, self.order = model.groups, model.order
         self.rows_dropped = model.rows.dropped
         self.notes = (*model.notes, *set_aside_notes(model.sample.set_aside))
 
@@ -72,6 +74,11 @@ class CandidateSet:
     @property
     def starts(self) -> Ints:
         return self.coding.starts
+
+    @property
+    def clusters(self) -> Ints | None:
+        """Each row's group or, failing that, its block of time; None for independent rows."""
+        return clusters_of(self.groups, self.order)
 
     @cached_property
     def linear_rules(self) -> LinearRules:
@@ -112,6 +119,8 @@ class CandidateSet:
         part._parent = self
         part.used_rows = self.used_rows[positions]
         part.offset = None if self.offset is None else self.offset[positions]
+        part.groups = self.groups and self.groups.on_rows(positions)
+        part.order = self.order and self.order.on_rows(positions)
         part._variables = self._variables.on_rows(positions)
         part._outcome = self._outcome.on_rows(positions)
         part._response_recipe = self._response_recipe.learned(part._outcome)
@@ -194,6 +203,8 @@ class CandidateSet:
             },
             "intercept": self.data.intercept,
             "weights": self._weights_name,
+            "groups": self.groups and {"name": self.groups.name, "count": self.groups.levels},
+            "order_by": self.order and self.order.name,
             "formula": options.formula,
             "hierarchy": self._hierarchy,
             "split_factors": bool(options.split_factors),

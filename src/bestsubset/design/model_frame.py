@@ -1,5 +1,6 @@
 """A table and its options, settled into a response, terms and the rows that all models share."""
 
+from collections.abc import Collection
 from dataclasses import replace
 from numbers import Integral
 from typing import Any
@@ -12,6 +13,7 @@ from bestsubset.design.columns import (
     check_no_missing_code,
     read_quantity,
 )
+from bestsubset.design.dependence import on_used_rows, read_groups, read_order
 from bestsubset.design.frame import Frame
 from bestsubset.design.offset import Offset
 from bestsubset.design.options import CandidateOptions
@@ -66,7 +68,10 @@ class ModelFrame:
         offset = Offset(frame, options.offset, formula)
         self.roles = dict.fromkeys(offset.columns, "it is the offset") | self.roles
         self.weights_name, weights = self._read_weights(options.weights)
-        left_out = self.roles.keys() | set(options.exclude)
+        self.groups = read_groups(frame, options.groups)
+        self.order = read_order(frame, options.order_by)
+        labels = self._label_columns(formula.columns.values() if formula else ())
+        left_out = self.roles.keys() | labels.keys() | set(options.exclude)
         columns = [name for name in frame.places if name not in left_out]
         if formula is None:
             self.terms = Terms(columns)
@@ -76,11 +81,14 @@ class ModelFrame:
             self.intercept &= intercept
             if self.terms.made_of([self.response]) and self.roles:
                 raise InputError(f"{quoted(self.response.label)} is both the response and a term.")
+        self.absent |= {name: why for name, why in labels.items() if name not in self.terms.names}
         self._exclude()
         by_column = {columns_of(read)[0]: values for read, values in numbers.items()}
         self._fix_sample(by_column, weights, written=formula.columns.values() if formula else ())
 
         used = self.rows.used
+        self.groups = on_used_rows(self.groups, used, "groups")
+        self.order = on_used_rows(self.order, used, "order_by")
         self.weights = None if weights is None else weights[used]
         self.outcome = Variables(numbers, {}).on_rows(used)
         recipe = Recipe((self.response.label,), (self.response.expression,))
@@ -154,6 +162,22 @@ class ModelFrame:
             )
         return name or "weights", weights
 
+    def _label_columns(self, written: Collection[str]) -> dict[str, str]:
+        """The columns of groups and times, which are candidates only where the user names them."""
+        options, columns = self.options, {}
+        for labels, why in (
+            (self.groups, "it gives the groups"),
+            (self.order, "it orders the rows"),
+        ):
+            if labels is not None and labels.in_table:
+                columns[labels.name] = why
+        if self.groups is not None and (name := self.groups.name) in options.include:
+            is_time = self.order is not None and self.order.name == name
+            if self.groups.in_table and not is_time and name not in (*written, *options.factors):
+                # A group's number is a label: forced in, it means an effect for each group.
+                self.options = replace(options, factors=(*options.factors, name))
+        return {name: why for name, why in columns.items() if name not in options.include}
+
     def _read_column(self, name: str, role: str) -> Floats:
         if name in self.options.factors:
             raise InputError(f"{capital(role)} {quoted(name)} cannot be a factor.")
@@ -214,6 +238,8 @@ class ModelFrame:
         zero_weight = np.zeros(frame.rows, bool)
         if weights is not None:
             required[str(self.weights_name)], zero_weight = np.isnan(weights), weights == 0
+        for labels in filter(None, (self.groups, self.order)):
+            required[labels.name] = required.get(labels.name, False) | (labels.codes < 0)
         gaps = sample.missing(set(self.terms.sources()))
         self.rows = rows = fix_rows(required, gaps, zero_weight, options.max_dropped)
         sample.keep_rows(rows.used)
@@ -275,4 +301,6 @@ def _as_spelt(options: CandidateOptions, frame: Frame) -> CandidateOptions:
         reference={frame.spelt(name): level for name, level in options.reference.items()},
         weights=frame.spelt(options.weights),
         offset=frame.spelt(options.offset),
+        groups=frame.spelt(options.groups),
+        order_by=frame.spelt(options.order_by),
     )

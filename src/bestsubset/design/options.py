@@ -28,6 +28,8 @@ class CandidateOptions:
     weights: Any = None  # a column's name, or a vector
     family: str | None = None  # unset: binomial for a response of two classes, or else gaussian
     offset: Any = None  # a column's name, an expression such as 'log(years)', or a vector
+    groups: Any = None  # a column's name or a vector: rows of one group may depend on one another
+    order_by: Any = None  # likewise: each row's time
     intercept: bool = True
     max_dropped: float = 0.5  # the share of rows that missing predictors may cost
     keep_codes: bool = False  # fit far-off values such as -999 as data

@@ -55,7 +55,7 @@ def statement(candidates: Record) -> Section:
     elif any(term["kind"] == "factor" for term in candidates["terms"]):
         coding.append("a factor is in or out whole")
     set_aside = [f"{name} (" + why + ")" for name, why in candidates["set_aside"].items()]
-    classes = candidates["classes"]
+    classes, groups = candidates["classes"], candidates["groups"]
     facts = {
         "Response": subject(candidates["response"], candidates["family"]),
         "Event": classes and f"{classes[1]}, against {classes[0]}",
@@ -64,6 +64,8 @@ def statement(candidates: Record) -> Section:
         "Rows": f"{rows['used']:,} used, {rows['dropped']:,} dropped"
         + f" ({listed(causes, _MOST_NAMES)})" * bool(causes),
         "Weights": candidates["weights"],
+        "Groups": groups and f"{groups['name']} ({groups['count']:,})",
+        "Ordered by": candidates["order_by"],
         "Coding": "; ".join(coding),
         "Hierarchy": candidates["hierarchy"],
         "Forced in": listed(candidates["include"], _MOST_NAMES),

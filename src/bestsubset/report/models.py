@@ -164,8 +164,10 @@ def test_sections(tests: Tests, loss: Loss) -> list[Section]:
         Column(f"{level} high", [number(row["ratio_high"], 4) for row in slopes]),
     )
     # One column's F test is its t test. Its likelihood-ratio test is not its Wald test.
-    by_ratio = isinstance(loss, Family)
-    kind = "likelihood-ratio test" if by_ratio else "F test"
+    is_classical = tests["std_errors"] == "classical"
+    by_ratio = is_classical and isinstance(loss, Family)
+    kind = "likelihood-ratio test" if by_ratio else "F test" if is_classical else "Wald test"
+    heading = "Coefficients" + f", with {tests['std_errors']} errors" * (not is_classical)
     f_tests = [(test["name"], test) for test in tests["terms"] if test["df"] > 1 - by_ratio]
     if tests["overall"]:
         f_tests.append(("all terms", tests["overall"]))
@@ -179,7 +181,7 @@ def test_sections(tests: Tests, loss: Loss) -> list[Section]:
         Column("p", [p_value(test["p"]) for _, test in f_tests]),
     )
     return [
-        Section("Coefficients", [estimates]),
+        Section(heading, [estimates]),
         *[Section(f"{capital(ratio_name(loss))}s", [ratios])] * bool(slopes),
         Section(f"{capital(kind)}s", [joint]),
     ]

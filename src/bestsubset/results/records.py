@@ -101,6 +101,7 @@ class JointTest(TypedDict):
 
 class Tests(TypedDict):
     level: float
+    std_errors: str  # classical, robust or clustered; the last two have Wald's joint tests
     coefficients: list[CoefficientTest]
     terms: list[JointTest]
     overall: JointTest | None

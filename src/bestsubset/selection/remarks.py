@@ -96,7 +96,9 @@ def keywords_used(
         for entry in fields(group):
             value = getattr(group, entry.name)
             default = entry.default if entry.default_factory is MISSING else entry.default_factory()
-            if entry.name in ("weights", "offset") and not isinstance(value, str | None):
+            if entry.name in ("weights", "offset", "groups", "order_by") and not isinstance(
+                value, str | None
+            ):
                 used[entry.name] = "(a vector)"
             elif type(value) is not type(default) or value != default:
                 used[entry.name] = value

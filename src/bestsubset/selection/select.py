@@ -6,7 +6,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
-from bestsubset.errors import InputError
+from bestsubset.errors import InputError, Message
 from bestsubset.keywords import check_callback
 from bestsubset.results import Result
 from bestsubset.search.deadline import Deadline
@@ -17,6 +17,11 @@ from bestsubset.selection.question import solver_options as checked_solver_optio
 from bestsubset.selection.searching import Update
 from bestsubset.selection.validation import select_by_validation
 from bestsubset.validation.workers import Workers, to_stderr
+
+_CRITERION_IGNORES_DEPENDENCE = Message(
+    "The criterion counts the rows as independent, so it may admit too many terms. "
+    "`criterion='cv'` chooses the size on other groups, or on later rows."
+)
 
 
 def select(
@@ -106,6 +111,8 @@ def select(
         result = select_by_validation(candidates, question, options, deadline, callbacks, workers)
     else:
         result = answer(candidates, question, options, deadline, callbacks)
+        if result.criterion and (candidates.groups or candidates.order):
+            result = replace(result, notes=[*result.notes, _CRITERION_IGNORES_DEPENDENCE])
     return replace(result, seconds=coding + result.seconds)
 
 

@@ -21,7 +21,8 @@ from bestsubset.selection.plan import Plan, make_plan
 from bestsubset.selection.question import Question, coded_for, make_problem
 from bestsubset.selection.searching import Searcher, weighing_for
 from bestsubset.solvers import dispatch
-from bestsubset.validation.cross_validation import Folds, Trained, cross_validate, make_folds
+from bestsubset.validation.cross_validation import Trained, cross_validate
+from bestsubset.validation.folds import Folds, make_folds
 from bestsubset.validation.model_path import ModelPath
 from bestsubset.validation.workers import Workers
 from bestsubset.verifier import Verifier

@@ -27,6 +27,7 @@ from bestsubset.selection.question import (
     take_keywords,
 )
 from bestsubset.verifier import Verifier, model_notes, model_tests, nested_test
+from bestsubset.verifier.sandwich import error_notes
 
 MOST_MODELS = 2**20
 MOST_CELLS = 2**25  # of models × their size, and of terms × rules
@@ -66,6 +67,8 @@ def verify(
         if against is not None:
             tests["nested"] = nested_test(verifier, candidates.support_of(against), support)
         notes = [*model_notes(verifier, fit), AFTER_SELECTION]
+    if candidates.clusters is not None:
+        notes += error_notes(candidates, tests)
     if fit.refit is not None:
         notes.append(f"The tests are those of the {candidates.loss.fitting} refit.")
     return replace(fit, tests=tests, notes=notes)

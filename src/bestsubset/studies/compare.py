@@ -19,7 +19,7 @@ from bestsubset.search.problem import TIE
 from bestsubset.selection.answer import answer
 from bestsubset.selection.question import Question, make_verifier
 from bestsubset.studies.methods import Selector, checked_methods
-from bestsubset.validation.cross_validation import Folds, make_folds
+from bestsubset.validation.folds import Folds, make_folds
 from bestsubset.validation.model_path import HeldOutLosses, ModelPath
 from bestsubset.validation.workers import Counted, Workers, to_stderr, until_interrupted
 from bestsubset.verifier import scarcity_notes
@@ -135,7 +135,7 @@ def _trial(selector: Selector, folds: Folds, names: list[str], number: int) -> _
     if held_out is not None:
         rows, loss = best.candidates.held_out(held_out), selector.question.loss_for(candidates)
         model = ModelPath.of_fit(best)
-        losses = model.losses(rows, loss, len(folds.held_out) == 1)
+        losses = model.losses(rows, loss, folds.batches)
         if loss == BINOMIAL:
             sums = _classification_sums(rows, model.linear_predictors(rows)[:, 0])
     share = result.details["validation"]["share_proved"] if "validation" in result.details else None

@@ -4,14 +4,15 @@ from collections.abc import Callable
 from typing import Any
 
 from bestsubset.errors import InputError, Message
-from bestsubset.keywords import check_share
+from bestsubset.keywords import check_choice, check_share
 from bestsubset.results.studies import Inference
 from bestsubset.selection.question import Question, make_verifier
 from bestsubset.studies.methods import Selector, checked_methods
-from bestsubset.validation.cross_validation import make_folds
+from bestsubset.validation.folds import independent_parts
 from bestsubset.validation.workers import Workers, to_stderr
 from bestsubset.verifier import model_notes, model_tests
-from bestsubset.verifier.dispersion import estimate_dispersion
+from bestsubset.verifier.dispersion import Dispersion, estimate_dispersion
+from bestsubset.verifier.sandwich import error_notes
 
 _MEANING = (
     "The tests are of a {} fit of the selected terms, on rows that selection never saw. "
@@ -26,6 +27,7 @@ def infer(
     *,
     share: float = 0.5,
     level: float = 0.95,
+    std_errors: str | None = None,
     method: str = "best_subset",
     notify: Callable[[str], None] = to_stderr,
     **keywords: Any,
@@ -34,8 +36,12 @@ def infer(
 
     Args:
         data, response, notify: As for `select`.
-        share: The share of the rows, drawn at random, that select.
+        share: The share that selects: of the rows or `groups`, drawn at random, or else the
+            earliest times of `order_by`.
         level: The confidence of the intervals.
+        std_errors: robust, which allows for unequal variances and is clustered under `groups` or
+            `order_by`; or classical. The default is robust, unless a `dispersion` is given for
+            independent rows.
         method: best_subset, forward, backward, both, top_down, lasso or relaxed_lasso.
         **keywords: Those of `select`; `seed` also draws the rows.
     """
@@ -43,11 +49,19 @@ def infer(
     (method,) = checked_methods([method])
     selector = Selector.of(data, response, Workers(), **keywords)
     candidates = selector.candidates
-    selecting, testing = make_folds(candidates, 1 - share, selector.options.seed).split(0)
+    robust = _is_robust(std_errors, selector)
+    selecting, testing = independent_parts(candidates, share, selector.options.seed)
     selector.prepare([method], notify)
     selection = selector.select(method, candidates.on_rows(selecting))
     plain = Question(dispersion=selector.question.dispersion)
-    verifier = make_verifier(candidates.on_rows(testing), plain)
+    tested = candidates.on_rows(testing)
+    if (clusters := tested.clusters) is not None and not clusters.any():
+        raise InputError(
+            "Clustered errors need 2 {} or more, and only one is left for the tests. "
+            "Give a lower `share`.",
+            "groups" if tested.groups else "times",
+        )
+    verifier = make_verifier(tested, plain)
     if plain.dispersion is None:  # terms that were left out add to it
         verifier.dispersion = estimate_dispersion(verifier.problem, support=selection.best.support)
     (fit,) = verifier.fits([selection.best.support])
@@ -56,12 +70,16 @@ def infer(
             f"The {len(testing):,} rows left are too few to test the {fit.size} selected terms. "
             + Message("Give a lower `share` or `max_size`.")
         )
-    tests = model_tests(verifier, fit.support, level)
+    tests = model_tests(verifier, fit.support, level, robust)
+    if robust:  # these errors owe nothing to a dispersion, so no note should say that they do
+        verifier.dispersion = Dispersion()
     # What selection said of its own coefficients is beside the point: they are not used.
     stale = model_notes(make_verifier(selection.candidates, plain), selection.best)
     notes = [note for note in selection.notes if note not in stale]
-    notes += [*model_notes(verifier, fit), _MEANING.format(candidates.loss.fitting), _ONE_SPLIT]
-    options = {"share": share, "level": level, "method": method}
+    notes += [*model_notes(verifier, fit), *error_notes(tested, tests)]
+    notes.append(_MEANING.format(candidates.loss.fitting))
+    notes += [_ONE_SPLIT] if candidates.groups or not candidates.order else []
+    options = {"share": share, "level": level, "std_errors": std_errors, "method": method}
     return Inference(
         **selector.statement(options, selection=len(selecting), inference=len(testing)),
         table=tests["coefficients"],
@@ -74,3 +92,15 @@ def infer(
         inference_rows=candidates.used_rows[testing],
         notes=[*candidates.notes, *notes],
     )
+
+
+def _is_robust(std_errors: str | None, selector: Selector) -> bool:
+    is_clustered = selector.candidates.clusters is not None
+    if std_errors is None:
+        return is_clustered or selector.question.dispersion is None
+    check_choice("std_errors", std_errors, ("robust", "classical"))
+    if std_errors == "classical" and is_clustered:
+        raise InputError.of(
+            "Classical errors need independent rows, so they do not go with `groups` or `order_by`."
+        )
+    return std_errors == "robust"

@@ -12,7 +12,7 @@ from bestsubset.keywords import check_whole
 from bestsubset.results.studies import Stability, TermFrequency
 from bestsubset.search.problem import Support
 from bestsubset.studies.methods import Selector, checked_methods
-from bestsubset.validation.cross_validation import strata
+from bestsubset.validation.folds import bootstrap_rows
 from bestsubset.validation.workers import Counted, Workers, to_stderr, until_interrupted
 
 _MODELS_LISTED = 10
@@ -71,6 +71,10 @@ def stability(
     ]
     proved = sum(proved for _, proved in outcomes) if method == "best_subset" else None
     notes = [*candidates.notes, *whole.notes, _MEANING]
+    if candidates.groups is not None:
+        notes.append(f"Each resample draws whole groups of {candidates.groups.name}.")
+    elif candidates.order is not None:
+        notes.append(f"Each resample draws blocks of rows, consecutive in {candidates.order.name}.")
     if proved is not None and proved < done:
         notes.append(f"{done - proved} of {done} selections are the best found, but not proved.")
     if done < resamples:
@@ -95,11 +99,7 @@ def stability(
 
 
 def _resample(selector: Selector, method: str, number: int) -> tuple[Support, bool]:
-    rows = selector.candidates.data.rows
     generator = np.random.default_rng([selector.options.seed, number])
-    drawn = generator.integers(rows, size=rows)
-    if (classes := strata(selector.candidates)) is not None:  # a rare class keeps its count
-        members = (np.flatnonzero(classes == each) for each in np.unique(classes))
-        drawn = np.concatenate([generator.choice(own, len(own)) for own in members])
-    best = selector.select(method, selector.candidates.on_rows(np.sort(drawn)), only_best=True).best
+    drawn = bootstrap_rows(selector.candidates, generator)
+    best = selector.select(method, selector.candidates.on_rows(drawn), only_best=True).best
     return best.support, best.status == "optimal"

@@ -13,7 +13,6 @@ from bestsubset.losses.objective import Loss
 from bestsubset.results import Fit
 from bestsubset.search.problem import Problem, Support
 
-_BATCHES = 500  # a lone holdout's standard error comes from this many batches of its rows
 _WORST_DEVIANCE = 1e100
 
 
@@ -74,11 +73,11 @@ class ModelPath:
         return values if data.offset is None else values + data.offset[rows, None]
 
     def losses(
-        self, data: Observations, loss: Loss = SQUARED, batched: bool = False
+        self, data: Observations, loss: Loss = SQUARED, batches: Ints | None = None
     ) -> HeldOutLosses:
-        """Weighted mean losses on these rows: as one group or, if `batched`, as many."""
+        """Weighted mean losses on these rows: as one group, or in the given batches."""
         weights = data.row_weights
-        groups = np.arange(data.rows) % (_BATCHES if batched else 1)
+        groups = np.zeros(data.rows, np.intp) if batches is None else batches
         totals = np.bincount(groups, weights).astype(float)
         sums = np.zeros((len(totals), len(self.supports)))
         for rows in data.row_chunks(len(self.supports)):

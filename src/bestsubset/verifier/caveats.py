@@ -57,8 +57,9 @@ def _family_notes(verifier: Verifier, fit: Fit) -> list[str]:
         )
     value, _, source = verifier.dispersion
     if value != 1:
+        users = "Criteria and tests" if verifier.candidates.clusters is None else "Criteria"
         notes.append(
-            f"The dispersion is {value:.5g} ({source}). Criteria and tests divide the deviance by "
+            f"The dispersion is {value:.5g} ({source}). {users} divide the deviance by "
             + Message("it, as in QAIC and QBIC; `dispersion=1` gives the plain ones.")
         )
     return notes

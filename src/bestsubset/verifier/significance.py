@@ -18,6 +18,7 @@ from bestsubset.results.records import JointTest, Record, Tests, plain
 from bestsubset.search.problem import Problem, Support
 from bestsubset.verifier.dispersion import Dispersion
 from bestsubset.verifier.refit import Verifier
+from bestsubset.verifier.sandwich import Sandwich
 
 
 class FTest(NamedTuple):
@@ -76,14 +77,25 @@ def f_test(
     return FTest(f, df, df_residual, float(fdtrc(df, df_residual, f)))
 
 
-def model_tests(verifier: Verifier, support: Support, level: float = 0.95) -> Tests:
-    """Wald tests and intervals for the columns; joint tests for each term, and for all."""
+def model_tests(
+    verifier: Verifier, support: Support, level: float = 0.95, robust: bool = False
+) -> Tests:
+    """Wald tests and intervals for the columns; joint tests for each term, and for all.
+
+    They allow for unequal variances if `robust`, and always where rows have groups or times.
+    """
     level, problem, data = check_share("level", level), verifier.problem, verifier.data
     columns = problem.columns(support)
     compressed = compress(data, columns)
     fit = fit_compressed(compressed, columns)
     tests: list[Test]
-    if problem.family:
+    sandwich, kind = None, "classical"
+    if robust or verifier.candidates.clusters is not None:
+        sandwich = Sandwich(verifier, compressed, fit, support)
+        kind = "robust" if verifier.candidates.clusters is None else "clustered"
+        tests = [_sandwich_test(sandwich, problem.owners[columns] == term) for term in support]
+        overall = _sandwich_test(sandwich, np.ones(len(columns), bool))
+    elif problem.family:
         smaller = [*(tuple(t for t in support if t != term) for term in support), ()]
         tests = [_refitted_test(verifier, small, support) for small in smaller]
         overall = tests.pop()
@@ -93,7 +105,8 @@ def model_tests(verifier: Verifier, support: Support, level: float = 0.95) -> Te
     return plain(
         {
             "level": level,
-            "coefficients": _wald_tests(verifier, compressed, fit, support, level),
+            "std_errors": kind,
+            "coefficients": _wald_tests(verifier, compressed, fit, support, level, sandwich),
             "terms": [
                 {"name": problem.names[term], **test._asdict()}
                 for term, test in zip(support, tests, strict=True)
@@ -110,16 +123,41 @@ def nested_test(verifier: Verifier, small: Support, large: Support) -> JointTest
     less, more = verifier.fits([small, large])
     figures = (less.deviance, less.rank), (more.deviance, more.rank)
     test = joint_test(verifier.problem, verifier.dispersion, *figures)
+    if verifier.candidates.clusters is not None:
+        columns = verifier.problem.columns(large)
+        compressed = compress(verifier.data, columns)
+        sandwich = Sandwich(verifier, compressed, fit_compressed(compressed, columns), large)
+        test = _sandwich_test(sandwich, ~np.isin(verifier.problem.owners[columns], small))
     return plain({**test._asdict(), "against": less.terms})
 
 
+def _sandwich_test(sandwich: Sandwich, own: Flags) -> Test:
+    """Wald's test that these columns' coefficients are all 0."""
+    (chi2, df), freedom = sandwich.wald(own), sandwich.freedom
+    if math.isinf(freedom):
+        return RatioTest(chi2, df, float(chdtrc(df, chi2)))
+    # Hotelling's T²: a covariance from few clusters is noisy, the more so the larger it is.
+    left = max(int(freedom) - max(df - 1, 0) * sandwich.is_clustered, 0)
+    f = chi2 / df * left / freedom if df and left else math.nan
+    return FTest(f, df, left, float(fdtrc(df, left, f)))
+
+
 def _wald_tests(
-    verifier: Verifier, compressed: Compressed, fit: LeastSquares, support: Support, level: float
+    verifier: Verifier,
+    compressed: Compressed,
+    fit: LeastSquares,
+    support: Support,
+    level: float,
+    sandwich: Sandwich | None,
 ) -> list[Record]:
     """Two-sided tests of each coefficient against 0, and intervals; NaN where not identifiable."""
     problem, data, names = verifier.problem, verifier.data, verifier.names(fit.columns)
     equation: Estimate = fit
-    if family := problem.family:
+    family = problem.family
+    if sandwich is not None:
+        equation, spread = sandwich.equation, sandwich.variances()
+        variance, freedom = 1.0, sandwich.freedom
+    elif family:
         equation = problem.made_finite(problem.maximum_likelihood(support), penalised=False)
         space = Coordinates(compressed, fit.columns, problem.owners[fit.columns], Objective(family))
         weights = data.row_weights * family.variance(equation.linear_predictor(data))

@@ -1,0 +1,205 @@
+"""Parts of the rows: folds, holdouts and bootstrap samples, which respect groups and time."""
+
+import numbers
+from collections.abc import Iterable
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from bestsubset.design.candidate_set import CandidateSet
+from bestsubset.design.dependence import RowLabels, clusters_of, renumbered
+from bestsubset.errors import InputError, quoted
+from bestsubset.linalg.observations import Floats, Ints
+from bestsubset.losses import BINOMIAL
+
+DEFAULT_FOLDS = 10
+_BATCHES = 500  # a lone holdout's standard error comes from up to this many batches of its rows
+
+
+class Folds(NamedTuple):
+    """Rows are positions among the candidate set's used rows."""
+
+    scheme: str
+    rows: int
+    held_out: list[Ints]
+    training: list[Ints] | None = None  # None: all the other rows
+    batches: Ints | None = None  # of a lone holdout: each row's, with dependent rows together
+
+    def split(self, fold: int) -> tuple[Ints, Ints]:
+        """The training rows and the held-out rows."""
+        held_out = self.held_out[fold]
+        if self.training is not None:
+            return self.training[fold], held_out
+        return np.delete(np.arange(self.rows), held_out), held_out
+
+
+def make_folds(candidates: CandidateSet, cv: Any, seed: int) -> Folds:
+    """`cv` is a number of folds, a share to hold out, a splitter, or (training, held-out) pairs."""
+    if not isinstance(cv, str | bytes) and (hasattr(cv, "split") or isinstance(cv, Iterable)):
+        folds = _users_folds(candidates, cv)
+    elif candidates.order is not None:
+        folds = _forward_folds(candidates.order, candidates.groups, cv, seed)
+    else:
+        folds = _random_folds(candidates, cv, seed)
+    _check_sizes(folds)
+    if len(folds.held_out) > 1:
+        return folds
+    (held,) = folds.held_out
+    labels = (each and each.on_rows(held) for each in (candidates.groups, candidates.order))
+    clusters = clusters_of(*labels)
+    return folds._replace(
+        batches=(np.arange(len(held)) if clusters is None else clusters) % _BATCHES
+    )
+
+
+def independent_parts(candidates: CandidateSet, share: float, seed: int) -> tuple[Ints, Ints]:
+    """All rows in two parts, with `share` in the first: by group if there are any, else by time."""
+    if candidates.groups is None:
+        return make_folds(candidates, 1 - share, seed).split(0)
+    folds = _random_folds(candidates, 1 - share, seed)
+    _check_sizes(folds)
+    return folds.split(0)
+
+
+def bootstrap_rows(candidates: CandidateSet, generator: np.random.Generator) -> Ints:
+    """Rows, whole groups or blocks of time, drawn with replacement; ascending."""
+    rows = np.arange(candidates.data.rows)
+    units = rows if (clusters := candidates.clusters) is None else clusters
+    count = int(units.max()) + 1
+    drawn = generator.integers(count, size=count)
+    if (classes := _strata(candidates, units)) is not None:  # a rare class keeps its count
+        members = (np.flatnonzero(classes == each) for each in np.unique(classes))
+        drawn = np.concatenate([generator.choice(own, len(own)) for own in members])
+    return np.repeat(rows, np.bincount(drawn, minlength=count)[units])
+
+
+def _strata(candidates: CandidateSet, units: Ints) -> Floats | None:
+    """Whether each unit of rows has only events (1), none (−1) or both, in the binomial family."""
+    if candidates.loss != BINOMIAL:
+        return None
+    return np.trunc(np.bincount(units, BINOMIAL.pulls(candidates.data.y)) / np.bincount(units))
+
+
+def _check_sizes(folds: Folds) -> None:
+    rows, held = folds.rows, [*map(len, folds.held_out)] or [0]
+    trained = map(len, folds.training) if folds.training else [rows - max(held)]
+    if min(trained) < 2 or min(held) < 1:
+        raise InputError(
+            f"Each split of the {rows:,} usable rows needs 2 rows to train on and 1 to hold out."
+        )
+
+
+def _is_share(cv: Any, most: int, limit: str = "") -> bool:
+    """Otherwise `cv` is a number of folds."""
+    if isinstance(cv, numbers.Integral) and 2 <= int(cv) <= most:
+        return False
+    if isinstance(cv, numbers.Real) and 0 < float(cv) < 1:
+        return True
+    raise InputError(
+        "`cv` must be a number of folds from 2 to {}{}, a share to hold out such as "
+        "0.25, or a splitter, not {!r}.",
+        *(most, limit, cv),
+    )
+
+
+def _random_folds(candidates: CandidateSet, cv: Any, seed: int) -> Folds:
+    rows, groups = candidates.data.rows, candidates.groups
+    # Copies of one row, as in a bootstrap sample, stay on one side.
+    units = renumbered(candidates.used_rows) if groups is None else groups.codes
+    count, classes = int(units.max()) + 1, _strata(candidates, units)
+    places = np.random.default_rng(seed).permutation(count)
+    if classes is not None:  # dealt out class by class
+        places = np.argsort(np.lexsort((places, classes)))
+    places, stratified = places[units], "stratified " * (classes is not None)
+    cv = min(DEFAULT_FOLDS, count) if cv is None else cv
+    whole = f", grouped by {groups.name}" if groups else ""
+    if _is_share(cv, count, " (the number of groups to divide)" if groups else ""):
+        held = np.flatnonzero(places < round(float(cv) * count))
+        if classes is not None:
+            held = np.flatnonzero(np.rint((places + 1) * float(cv)) > np.rint(places * float(cv)))
+        return Folds(f"a {stratified}holdout of {len(held):,} rows{whole}", rows, [held])
+    fold = places % int(cv)
+    held_out = np.split(np.argsort(fold, kind="stable"), np.cumsum(np.bincount(fold))[:-1])
+    return Folds(f"{stratified}{cv}-fold cross-validation{whole}", rows, held_out)
+
+
+def _forward_folds(order: RowLabels, groups: RowLabels | None, cv: Any, seed: int) -> Folds:
+    """Consecutive periods, each predicted from all the rows before it.
+
+    The periods cover only the later half of the times: fits to the first few rows alone would
+    favour models that are much too small.
+    """
+    times, count = order.codes, order.levels
+    if cv is None:
+        cv = min(DEFAULT_FOLDS, count // 2) if count > 3 else 1 / count
+    if _is_share(cv, count - 1, " (the times to divide, less one)"):
+        share, edges = float(cv), [count - round(float(cv) * count), count]
+    else:
+        share, span = 1 / int(cv), max(count // 2, int(cv))
+        edges = [count - span + span * fold // int(cv) for fold in range(int(cv) + 1)]
+    generator, training, held_out = np.random.default_rng(seed), [], []
+    turns = generator.permutation(groups.levels if groups else 0)
+    for fold in range(len(edges) - 1):
+        before, during = times < edges[fold], (times >= edges[fold]) & (times < edges[fold + 1])
+        if groups is not None:  # of the groups on both sides, a share is scored and the rest train
+            turn = turns[groups.codes]
+            both = np.intersect1d(turn[before], turn[during])
+            scored = np.roll(both, -round(fold * share * len(both)))
+            scored = scored[: max(round(share * len(both)), 1)]
+            before &= ~np.isin(turn, scored)
+            during &= ~np.isin(turn, turn[before])
+        training.append(np.flatnonzero(before))
+        held_out.append(np.flatnonzero(during))
+    scheme = f"{cv}-fold forward validation"
+    if len(held_out) == 1:
+        scheme = f"a holdout of {len(held_out[0]):,} later rows"
+    scheme += f", in order of {order.name}" + (f" and grouped by {groups.name}" if groups else "")
+    return Folds(scheme, len(times), held_out, training)
+
+
+def _users_folds(candidates: CandidateSet, cv: Any) -> Folds:
+    """The user numbers the rows of the table as given; those that were dropped are skipped."""
+    used, groups, order = candidates.used_rows, candidates.groups, candidates.order
+    total = max(len(used) + candidates.rows_dropped, int(used.max()) + 1)
+    response = np.full(total, 0.0 if candidates.loss == BINOMIAL else np.nan)
+    response[used] = candidates.data.y
+    labels = {}
+    if groups is not None:
+        labels["groups"] = np.zeros(total, np.intp)
+        labels["groups"][used] = groups.codes
+    try:
+        pairs = cv.split(np.zeros((total, 1)), response, **labels) if hasattr(cv, "split") else cv
+        splits = [(_among(used, total, train), _among(used, total, test)) for train, test in pairs]
+    except (TypeError, ValueError, IndexError) as error:
+        raise InputError(
+            "`cv` must give pairs of (training, held-out) positions among the table's "
+            "{:,} rows; a splitter that needs groups takes them from `groups`. It failed: {}",
+            total,
+            error,
+        ) from error
+    if any(len(np.intersect1d(*split)) for split in splits):
+        raise InputError.of("`cv` holds out rows that the same split also trains on.")
+    splits = [split for split in splits if len(split[1])]
+    if not splits:
+        raise InputError.of("`cv` gave no split that holds out a usable row.")
+    for train, test in splits:
+        if groups and np.isin(groups.codes[test], groups.codes[train]).any():
+            raise InputError(
+                "`cv` trains on and holds out rows of the same group of {}. Give a number of "
+                "folds, or a splitter that keeps groups whole.",
+                quoted(groups.name),
+            )
+        if order and order.codes[train].max(initial=-1) >= order.codes[test].min():
+            raise InputError(
+                "`cv` holds out rows that are no later, by {}, than rows that it trains on. Give "
+                "a number of folds, or splits that follow `order_by`.",
+                quoted(order.name),
+            )
+    training, held_out = map(list, zip(*splits, strict=True))
+    return Folds(f"the {len(splits)} splits given", len(used), held_out, training)
+
+
+def _among(used: Ints, total: int, positions: Any) -> Ints:
+    chosen = np.zeros(total, dtype=bool)
+    chosen[np.asarray(positions)] = True
+    return np.flatnonzero(chosen[used])

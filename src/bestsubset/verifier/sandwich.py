@@ -1,0 +1,159 @@
+"""Standard errors that hold under unequal variances, and under dependence within clusters."""
+
+import math
+
+import numpy as np
+from scipy import linalg
+
+from bestsubset.design.candidate_set import CandidateSet
+from bestsubset.errors import Message, listed
+from bestsubset.linalg.compression import Compressed
+from bestsubset.linalg.least_squares import Estimate, LeastSquares
+from bestsubset.linalg.observations import Flags, Floats, Ints
+from bestsubset.losses.newton import Coordinates
+from bestsubset.losses.objective import Objective
+from bestsubset.results.records import Tests
+from bestsubset.search.problem import Support
+from bestsubset.verifier.refit import Verifier
+
+_FULL_LEVERAGE = 1 - 1e-9
+_NEGLIGIBLE = 1e-6  # of a vector of length 1
+_FEW_CLUSTERS = 10
+
+
+class Sandwich:
+    """The jackknife covariance: HC3 over rows, and CR3 over clusters.
+
+    In coordinates where the information is the identity, with Q the weighted design and r the
+    Pearson residuals, leaving out cluster g moves the estimate by (I − Q_g'Q_g)⁻¹ Q_g'r_g: exactly
+    for least squares, and to one Newton step in a family. The covariance is the sum of squares of
+    these moves. What only one cluster can estimate, such as its own fixed effect, has none.
+    """
+
+    def __init__(
+        self, verifier: Verifier, compressed: Compressed, fit: LeastSquares, support: Support
+    ) -> None:
+        problem, data, clusters = verifier.problem, verifier.data, verifier.candidates.clusters
+        owners = problem.owners[fit.columns]
+        space = Coordinates(compressed, fit.columns, owners, Objective(verifier.candidates.loss))
+        self.equation: Estimate = fit
+        self.freedom: float = data.rows - fit.rank
+        floor = 0.0  # the least variance in any direction
+        if family := problem.family:
+            unpenalised = problem.maximum_likelihood(support)
+            self.equation = problem.made_finite(unpenalised, penalised=False)
+            predictor = self.equation.linear_predictor(data)
+            weights = data.row_weights * np.maximum(family.variance(predictor), 1e-200)
+            residuals, self.freedom = family.residuals(data.y, predictor), math.inf
+            whitening = space.inverse_factor(weights)
+            # Separated rows have residuals near 0 however uncertain their coefficients are.
+            if unpenalised.separated.any() or unpenalised.objective <= problem.exact_objective:
+                floor = verifier.dispersion.value
+        else:
+            weights, residuals = data.row_weights, data.y - fit.linear_predictor(data)
+            whitening = np.eye(fit.rank)
+            floor = data.exact_rss / data.rows if fit.rss <= data.exact_rss else 0.0
+        roots = np.sqrt(weights)
+        design = roots[:, None] * space.design @ whitening
+        moves, self._lone = _jackknife(design, data.row_weights * residuals / roots, clusters)
+        self.is_clustered = clusters is not None
+        if self.is_clustered:
+            self.freedom = len(moves) - 1
+            moves *= math.sqrt(self.freedom / len(moves))
+        if floor:
+            spreads, axes = np.linalg.eigh(moves.T @ moves)
+            moves = np.sqrt(np.maximum(spreads, floor))[:, None] * axes.T
+        self._moves, self._whitening, self._first = moves, whitening, space.first
+        self._to_coefficients = space.to_coefficients @ whitening
+        self._identifiable = fit.identifiable
+        # Each column, centred, in the orthonormal coordinates; and the fit in the same.
+        places = np.searchsorted(compressed.columns, fit.columns)
+        factor = compressed.factor[:, places]
+        loadings = (factor @ space.basis).T @ factor
+        self._point = loadings @ self.equation.coefficients
+        self._loadings = loadings / compressed.reference_lengths[places]
+        self._basis = space.basis
+
+    def variances(self) -> Floats:
+        """Of the intercept, if any, and the coefficients; NaN where one cluster is essential."""
+        rows = self._to_coefficients
+        variances = np.square(np.linalg.qr(self._moves, mode="r") @ rows.T).sum(axis=0)
+        reliance = np.linalg.norm(rows @ self._lone.T, axis=1)
+        variances[reliance > _NEGLIGIBLE * np.linalg.norm(rows, axis=1)] = np.nan
+        return variances
+
+    def wald(self, own: Flags) -> tuple[float, int]:
+        """The statistic for all that can be tested of these columns, and its degrees of freedom."""
+        if not own.any() or not len(self._point):
+            return math.nan, 0
+        if self._identifiable[own].all():
+            contrasts = np.linalg.qr(self._basis[own].T)[0]
+        else:  # what they add to the span of the other columns
+            contrasts = _null_space(self._loadings[:, ~own].T)
+        whitened, triangle = np.linalg.qr(self._whitening[self._first :].T @ contrasts)
+        testable = _null_space(self._lone @ whitened)
+        df = testable.shape[1]
+        if not df:
+            return math.nan, 0
+        values = testable.T @ np.linalg.solve(triangle.T, contrasts.T @ self._point)
+        _, spreads, axes = np.linalg.svd(self._moves @ whitened @ testable, full_matrices=False)
+        if len(spreads) < df or spreads[-1] <= 1e-10 * spreads[0]:
+            return math.nan, df
+        return float(np.square(axes @ values / spreads).sum()), df
+
+
+def _null_space(rows: Floats) -> Floats:
+    """Of rows of length 1 at most, which may all be mere rounding."""
+    if not rows.size:
+        return np.eye(rows.shape[1])
+    _, sizes, axes = linalg.svd(rows, full_matrices=len(rows) < rows.shape[1])
+    return axes[np.count_nonzero(sizes > _NEGLIGIBLE) :].T
+
+
+def _jackknife(design: Floats, residuals: Floats, clusters: Ints | None) -> tuple[Floats, Floats]:
+    """Each cluster's move, and the directions that only one cluster can estimate; both in rows."""
+    if clusters is None:
+        leverages = np.einsum("ij,ij->i", design, design)
+        is_lone = leverages > _FULL_LEVERAGE
+        steps = residuals / np.where(is_lone, np.inf, 1 - leverages)
+        return design * steps[:, None], design[is_lone]
+    sizes, order = np.bincount(clusters), np.argsort(clusters, kind="stable")
+    firsts, moves, lone = np.cumsum(sizes) - sizes, [], []
+    for size in np.unique(sizes):  # clusters of one size are decomposed together
+        rows = order[firsts[sizes == size, None] + np.arange(size)]
+        left, roots, axes = np.linalg.svd(design[rows], full_matrices=False)
+        is_lone = roots**2 > _FULL_LEVERAGE
+        pulls = np.einsum("gij,gi->gj", left, residuals[rows]) * roots
+        steps = pulls / np.where(is_lone, np.inf, 1 - roots**2)
+        moves.append(np.einsum("gj,gjk->gk", steps, axes))
+        lone.append(axes[is_lone])
+    return np.vstack(moves), np.vstack(lone)
+
+
+def error_notes(candidates: CandidateSet, tests: Tests) -> list[str]:
+    """What the standard errors allow for, and what they still assume."""
+    clusters, groups, order = candidates.clusters, candidates.groups, candidates.order
+    count, unit = 0 if clusters is None else int(clusters.max()) + 1, "row"
+    notes: list[str]
+    if groups is not None:
+        unit = "group"
+        notes = [
+            f"Errors are clustered by {groups.name}: its {count:,} groups must be independent."
+        ]
+    elif order is not None:
+        unit = "block"
+        notes = [
+            f"Errors are clustered in {count:,} consecutive blocks of {order.name}: dependence "
+            "must fade well within a block."
+        ]
+    else:
+        notes = [Message("Rows must be independent; if they are not, give `groups` or `order_by`.")]
+    if 0 < count < _FEW_CLUSTERS:
+        notes.append(f"With only {count} {unit}s, the tests are approximate and have little power.")
+    untested = [row["name"] for row in tests["coefficients"] if row["std_error"] is None]
+    if untested and tests["std_errors"] != "classical":
+        notes.append(
+            f"No standard error for {listed(untested)}: these rows cannot estimate them, or could "
+            f"not if one {unit} were left out. Joint tests cover the rest."
+        )
+    return notes
