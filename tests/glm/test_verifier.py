@@ -174,3 +174,11 @@ def test_a_fit_ends_where_rounding_leaves_nothing_to_gain(seed):
     candidates, ones = bs.CandidateSet(x, y, family="poisson"), np.ones(60)
     least = likelihoods.infimum("poisson", y, ones, 0 * ones, np.column_stack([ones, x]))
     assert bs.verify(candidates, candidates.terms).deviance == pytest.approx(least, rel=1e-8)
+
+
+def test_huge_counts_do_not_make_the_first_step_overflow():
+    x = np.array([[0.0, 0.003, 1, 0.5, -1, -0.5]]).T
+    y, ones = np.array([1e8, 1e10, 0, 2, 1, 3]), np.ones(6)
+    candidates = bs.CandidateSet(x, y, family="poisson")
+    least = likelihoods.infimum("poisson", y, ones, 0 * ones, np.column_stack([ones, x]))
+    assert bs.verify(candidates, candidates.terms).deviance == pytest.approx(least, rel=1e-8)

@@ -20,6 +20,7 @@ _STALLED = 1e-7  # the same, where rounding keeps a step from gaining anything
 _MOST_STEPS = 1000
 _SMALLEST_PIVOT = 1e-5  # of the largest: under it, a Cholesky factor has lost too many digits
 _LEAST_DAMPING, _FIRST_DAMPING = 1e-12, 1e-3
+_FAR = 30.0  # on the scale of the linear predictor
 _UNMOVED = 1e-9  # of the length of a row, or of a column
 _FITTED_EXACTLY = 1e-6  # a row with this share of the deviance may be on its way to none
 
@@ -186,10 +187,15 @@ def first_point(family: Family, space: Coordinates) -> Floats | None:
     """The weighted least-squares fit to the link of the responses, within the limits."""
     data = space.data
     predictor = family.link(family.starting_mean(data))
-    weights = data.row_weights * family.variance(predictor)
-    scores = weights * (predictor - data.row_offsets)
-    step = space.step(weights, scores, np.zeros(space.design.shape[1]))
-    return None if step is None else step[0]
+    origin, target = np.zeros(space.design.shape[1]), predictor - data.row_offsets
+    # A fit that a few huge counts decide can overflow on the other rows. Then all count alike.
+    for weights in (data.row_weights * family.variance(predictor), data.row_weights):
+        if (step := space.step(weights, weights * target, origin)) is None:
+            return None
+        if (space.design @ step[0] + data.row_offsets).max() < predictor.max() + _FAR:
+            break
+    assert step is not None
+    return step[0]
 
 
 def _minimise(family: Family, space: Coordinates) -> Floats | None:
