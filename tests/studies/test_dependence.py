@@ -7,7 +7,7 @@ import pandas as pd
 import pytest
 import statsmodels.api as sm
 import statsmodels.formula.api as smf
-from scipy import stats
+from scipy import signal, stats
 from sklearn.model_selection import GroupKFold, KFold
 
 import bestsubset as bs
@@ -178,3 +178,22 @@ def test_a_factor_is_tested_without_its_reference_level():
 def test_the_empty_model(intercept):
     study = bs.infer(panel(), "y", groups="firm", size=0, intercept=intercept)
     assert (len(study.tests["coefficients"]), study.tests["overall"]) == (intercept, None)
+
+
+@pytest.mark.parametrize("keywords", [{"groups": "firm"}, {"order_by": "year"}], ids=str)
+def test_a_resample_may_hold_fewer_groups_or_times_than_folds(keywords):
+    keywords |= {"method": "forward", "criterion": "cv", "cv": 9}
+    assert bs.stability(panel(firms=10), "y", resamples=3, **keywords).resamples == 3
+
+
+def test_select_says_that_a_criterion_ignores_groups():
+    assert "counts the rows as independent" in " ".join(
+        bs.select(panel(), "y", groups="firm").notes
+    )
+
+
+def test_an_idle_column_is_seldom_significant_in_an_autocorrelated_series():
+    series = signal.lfilter([1], [1, -0.8], np.random.default_rng(0).normal(size=(200, 2, 600)))
+    keywords = {"size": 1, "method": "forward", "order_by": np.arange(600)}
+    p = np.array([bs.infer(x[:, None], y, **keywords).table[1]["p"] for x, y in series])
+    assert 0.02 <= np.mean(p < 0.05) <= 0.09

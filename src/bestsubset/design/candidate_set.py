@@ -76,6 +76,11 @@ class CandidateSet:
         return self.coding.starts
 
     @property
+    def is_part(self) -> bool:
+        """Whether it came from `on_rows`."""
+        return self._parent is not None
+
+    @property
     def clusters(self) -> Ints | None:
         """Each row's group or, failing that, its block of time; None for independent rows."""
         return clusters_of(self.groups, self.order)

@@ -1,6 +1,5 @@
 """Which rows depend on one another: those of one group, and those close in time."""
 
-import math
 from numbers import Integral
 from typing import Any, NamedTuple
 
@@ -75,7 +74,7 @@ def on_used_rows(labels: RowLabels | None, rows: Ints, option: str) -> RowLabels
 def clusters_of(groups: RowLabels | None, order: RowLabels | None) -> Ints | None:
     """Sets of rows that can be taken as independent of one another; None if single rows can.
 
-    Without groups, T times are cut into √T consecutive blocks, so that the blocks become both
+    Without groups, T times are cut into ∛T consecutive blocks, so that the blocks become both
     longer and more numerous as the series grows.
     """
     if groups is not None:
@@ -83,7 +82,7 @@ def clusters_of(groups: RowLabels | None, order: RowLabels | None) -> Ints | Non
     if order is None:
         return None
     times = order.levels
-    return order.codes * min(times, max(math.isqrt(times), _FEWEST_BLOCKS)) // times
+    return order.codes * min(times, max(round(times ** (1 / 3)), _FEWEST_BLOCKS)) // times
 
 
 def _column(frame: Frame, given: Any, option: str) -> tuple[str, pd.Series, bool]:

@@ -35,6 +35,8 @@ class Folds(NamedTuple):
 
 def make_folds(candidates: CandidateSet, cv: Any, seed: int) -> Folds:
     """`cv` is a number of folds, a share to hold out, a splitter, or (training, held-out) pairs."""
+    if candidates.is_part and isinstance(cv, numbers.Integral):
+        cv = _within_reach(candidates, int(cv))
     if not isinstance(cv, str | bytes) and (hasattr(cv, "split") or isinstance(cv, Iterable)):
         folds = _users_folds(candidates, cv)
     elif candidates.order is not None:
@@ -78,6 +80,13 @@ def _strata(candidates: CandidateSet, units: Ints) -> Floats | None:
     if candidates.loss != BINOMIAL:
         return None
     return np.trunc(np.bincount(units, BINOMIAL.pulls(candidates.data.y)) / np.bincount(units))
+
+
+def _within_reach(part: CandidateSet, folds: int) -> int | float:
+    """A user cannot know how many groups or times a resample or an outer fold will hold."""
+    if folds >= 2 and part.order is not None:
+        return min(folds, part.order.levels - 1) if part.order.levels > 2 else 0.5
+    return folds if part.groups is None else min(folds, max(part.groups.levels, 2))
 
 
 def _check_sizes(folds: Folds) -> None:

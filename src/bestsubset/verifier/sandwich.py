@@ -18,7 +18,7 @@ from bestsubset.verifier.refit import Verifier
 
 _FULL_LEVERAGE = 1 - 1e-9
 _NEGLIGIBLE = 1e-6  # of a vector of length 1
-_FEW_CLUSTERS = 10
+_FEW_CLUSTERS = 8
 
 
 class Sandwich:
