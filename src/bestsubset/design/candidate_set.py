@@ -15,6 +15,7 @@ from bestsubset.design.model_frame import ModelFrame
 from bestsubset.design.model_matrix import ModelMatrix, assemble
 from bestsubset.design.options import CandidateOptions
 from bestsubset.design.restrictions import TermIndex, correlation_rows, stated_rows
+from bestsubset.design.splines import Intervals, basis_of
 from bestsubset.errors import InputError, listed
 from bestsubset.keywords import check_count
 from bestsubset.linalg.observations import Floats, Ints, Observations
@@ -59,6 +60,7 @@ class CandidateSet:
         self._index = TermIndex(design.coding, split, model.absent)
         margins = design.margins()
         self._stated_rows = stated_rows(options, self._index, margins)
+        self._labels = design.labels
         self._variables, self._whole = design.variables, design.whole
         self._outcome, self._response_recipe = model.outcome, model.response_recipe
         self._parent: CandidateSet | None = None
@@ -97,9 +99,22 @@ class CandidateSet:
         return tuple(self._index.present(names_of(names, "A model")))
 
     def is_numeric(self, term: int) -> bool:
-        """Whether a term is one column that no factor takes part in."""
+        """Whether a term is one column that no factor or cut() takes part in."""
         recipe = self.coding.recipes.get(self.terms[term])
-        return recipe is None or (len(recipe.columns) == 1 and not recipe.factors)
+        if recipe is None:
+            return True
+        cut = any(isinstance(basis_of(each), Intervals) for each in recipe.numbers)
+        return len(recipe.columns) == 1 and not (recipe.factors or cut)
+
+    def explain_bases(self, terms: Iterable[str]) -> list[str]:
+        """What the columns of the splines and intervals in these terms are."""
+        meanings = {}
+        for term in terms:
+            recipe = self.coding.recipe(term)
+            for label, expression in zip(self._labels.get(term, ()), recipe.numbers, strict=False):
+                if basis := basis_of(expression):
+                    meanings[label] = basis.meaning(label)
+        return list(meanings.values())
 
     def count(self, size: int | None = None, max_size: int | None = None) -> Count:
         """The number of permitted models: an int, which is an upper bound if `.exact` is false."""
@@ -117,7 +132,7 @@ class CandidateSet:
     def on_rows(self, positions: Sequence[int] | Ints) -> "CandidateSet":
         """The same terms and columns on some of the used rows, which may repeat.
 
-        Means, scales, polynomials and the correlation cap are learned again from these rows alone.
+        Means, scales, polynomials, knots and the correlation cap are learned from these rows alone.
         """
         positions = np.asarray(positions, np.intp)
         part = copy.copy(self)

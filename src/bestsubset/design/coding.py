@@ -14,6 +14,7 @@ import pandas as pd
 from bestsubset.design.columns import Factor, as_factor, distinct, label, read_quantity, spelling
 from bestsubset.design.frame import Frame
 from bestsubset.design.recipes import Cell, Factors, Recipe, Variables, checked, has_level
+from bestsubset.design.splines import Intervals, Spline, basis_of
 from bestsubset.errors import InputError, listed, quoted
 from bestsubset.keywords import unknown
 from bestsubset.linalg.compensated import careful_dot
@@ -88,6 +89,12 @@ class Coding:
     def text_levels(self) -> dict[str, set[str]]:
         """The levels of factors that are not plain numbers, for reading a file of new rows."""
         return {n: own for n, own in self.levels.items() if not all(map(_is_plain_number, own))}
+
+    @property
+    def bases(self) -> list[Spline | Intervals]:
+        """The splines and intervals that its terms use."""
+        expressions = (each for recipe in self.recipes.values() for each in recipe.numbers)
+        return list(filter(None, map(basis_of, expressions)))
 
     def recipe(self, term: str) -> Recipe:
         return self.recipes.get(term) or Recipe((term,), (term,))

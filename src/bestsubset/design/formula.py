@@ -13,7 +13,8 @@ from formulaic.parser import DefaultOperatorResolver, types
 from formulaic.parser.types import Factor, Operator, OrderedSet, Term, Token
 
 from bestsubset.design.columns import label
-from bestsubset.design.recipes import MOST_DEGREE, UNARY, Expression, checked
+from bestsubset.design.recipes import UNARY, Expression, checked
+from bestsubset.design.splines import ARGUMENTS, BASES, ENDLESS, MOST_DEGREE, stated
 from bestsubset.design.terms import Part
 from bestsubset.errors import InputError, Message, message_of, quoted
 
@@ -23,7 +24,7 @@ MOST_ORDER = 10  # of an interaction
 _PIECE = re.compile(
     r"""`(?P<quoted>(?:[^`\\]|\\.)*)`|\bQ\((?P<mark>["'])(?P<called>.*?)(?P=mark)\)"""
     r"""|(?P<quote>["'])(?P<level>.*?)(?P=quote)"""
-    r"|(?P<syntax>%in%|[\w.]+\s*=(?!=)|[\d.]+[eE][-+]?\d+\b"
+    r"|(?P<keyword>[\w.]+(?=\s*=(?!=)))|(?P<syntax>%in%|[\d.]+[eE][-+]?\d+\b"
     r"|(?:\d+\.?\d*|\.\d*|True|TRUE|False|FALSE)(?![\w.]))"
     r"|(?P<function>[\w.]+(?=\s*\())|[\w.]+",
     re.DOTALL,
@@ -32,7 +33,8 @@ _ARITHMETIC: dict[Any, str] = {
     **{ast.Add: "+", ast.Sub: "-", ast.Mult: "*", ast.Div: "/", ast.Pow: "**", ast.Mod: "%"},
     **{ast.Lt: "<", ast.LtE: "<=", ast.Gt: ">", ast.GtE: ">=", ast.Eq: "==", ast.NotEq: "!="},
 }
-_FUNCTIONS = (*UNARY, "minimum", "maximum", "center", "scale", "poly", "I")
+_FUNCTIONS = (*UNARY, "minimum", "maximum", "center", "scale", "poly", *BASES, "I")
+_INFINITY = ("Inf", "inf", "np.inf")
 _PRODUCTS = {operator.symbol: operator.to_terms for operator in DefaultOperatorResolver().operators}
 
 
@@ -43,8 +45,13 @@ class Formula:
         self._written: list[str] = []
         self.columns: dict[str, str] = {}  # those that are written out, by stand-in
         *left, self._right = " ".join(_PIECE.sub(self._stand_in, text).split()).split("~")
-        for name in self.columns.values():
-            check_column(name)
+        for stand_in, name in list(self.columns.items()):
+            try:
+                check_column(name)
+            except InputError:
+                if not (name in _INFINITY and self.mentions("cut")):
+                    raise
+                del self.columns[stand_in]
         if len(left) > 1:
             raise InputError("A formula has one ~, between the response and the terms.")
         self.response = self._part(left[0].strip()) if any(left) else None
@@ -74,7 +81,7 @@ class Formula:
         self._written.append(match["level"] if quote else match[0])
         if match["quoted"] is not None:
             self.columns[stand_in] = re.sub(r"\\([`\\])", r"\1", match["quoted"])
-        elif not quote and not match["function"]:
+        elif not (quote or match["function"] or match["keyword"]):
             self.columns[stand_in] = match["called"] if match["mark"] else match[0]
         return quote + stand_in + quote
 
@@ -151,7 +158,11 @@ class Formula:
         if (name := self._function(node)) not in _FUNCTIONS:
             known = ", ".join(_FUNCTIONS)
             raise ValueError(f"{name} is not among the functions of numbers ({known})")
-        keywords = {keyword.arg: keyword.value for keyword in node.keywords}
+        keywords = {self._as_written(str(keyword.arg)): keyword.value for keyword in node.keywords}
+        if len(keywords) < len(node.keywords):
+            raise ValueError(f"{name}() is given an argument twice")
+        if name in BASES:
+            return self._basis(name, node.args, keywords)
         given = list(map(self._expression, node.args))
         if name == "poly":
             raw = ast.unparse(keywords.pop("raw", ast.Constant(False))).title() == "True"
@@ -164,6 +175,31 @@ class Formula:
             raise ValueError(f"{name}() is given the wrong arguments")
         unlearned = {"center": (0.0,), "scale": (0.0, 1.0)}.get(name, ())
         return given[0] if name == "I" else (name, *given, *unlearned)
+
+    def _basis(self, name: str, args: list[ast.expr], keywords: dict[str, ast.expr]) -> Expression:
+        given = dict(zip(ARGUMENTS[name], args, strict=False)) | keywords
+        allowed = [argument for argument in ARGUMENTS[name] if argument != "labels"]
+        if "x" not in given or given.keys() - allowed or len(given) < len(args) + len(keywords):
+            raise ValueError(f"{name}() takes {', '.join(allowed)}, each at most once")
+        x = self._expression(given.pop("x"))
+        settings = {argument: self._numbers(node, argument) for argument, node in given.items()}
+        return (name, x, *stated(name, settings).numbers)
+
+    def _numbers(self, node: ast.expr, argument: str) -> list[float]:
+        match node:
+            case ast.Constant(int() | float() as number):
+                return [float(number)]
+            case ast.Name("TRUE" | "FALSE" as flag):
+                return [float(flag == "TRUE")]
+            case ast.Name(name) if self._as_written(name) in _INFINITY:
+                return [ENDLESS]
+            case ast.UnaryOp(ast.USub(), operand):
+                return [-number for number in self._numbers(operand, argument)]
+            case ast.List(items) | ast.Tuple(items):
+                return [number for item in items for number in self._numbers(item, argument)]
+            case ast.Call(args=items, keywords=[]) if self._function(node) == "c":
+                return self._numbers(ast.List(items), argument)
+        raise ValueError(f"write out {argument} as a number, TRUE, FALSE or a list like c(1, 2.5)")
 
 
 class _Operand(Token):

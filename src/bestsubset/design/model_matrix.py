@@ -11,9 +11,20 @@ from bestsubset.design.coding import Coding
 from bestsubset.design.columns import Factor, as_factor, distinct, label
 from bestsubset.design.frame import check_cells
 from bestsubset.design.model_frame import ModelFrame
-from bestsubset.design.recipes import Cell, Factors, Input, Recipe, Variables, has_level, width_of
+from bestsubset.design.recipes import (
+    Cell,
+    Expression,
+    Factors,
+    Input,
+    Recipe,
+    Variables,
+    has_level,
+    outside_breaks,
+    width_of,
+)
 from bestsubset.design.response import check_level
 from bestsubset.design.sample import check_levels, check_range
+from bestsubset.design.splines import Intervals, basis_of, restated
 from bestsubset.design.terms import Part, is_column
 from bestsubset.errors import InputError, joined, quoted
 from bestsubset.keywords import unknown, unused
@@ -35,6 +46,7 @@ class ModelMatrix:
         self._columns = len(model.terms.names)
         self.variables = Variables(self._numbers, self._cells)
         self.whole: dict[str, Recipe] = {}  # interactions coded by contrasts, with all their cells
+        self.labels: dict[str, list[str]] = {}  # of the `numbers` in each recipe
         self.pieces: dict[str, dict[frozenset[tuple[str, str]], str]] = {}  # of split terms
 
         terms, in_block = model.terms, model.sample.in_block
@@ -96,26 +108,65 @@ class ModelMatrix:
         advice = f". {quoted(name)} has {width * len(coded):,} of them"
         check_cells(len(model.y), self._columns, advice if width * len(coded) > 1 else "")
 
-        keep_all = bool(factors) and len(parts) > 1
+        contrasted = tuple(self._contrasted(p, parts) for p in parts if not self._is_factor(p))
+        keep_all = len(parts) > 1 and (bool(factors) or contrasted != numbers)
         titles = {
             place: self._titles(name, parts, known[place])
             for place in (range(len(known)) if keep_all else coded)
         }
-        recipe = recipe.learned(self.variables)
+        # Which of a cell's columns are left, once reference intervals are taken out.
+        spare = [width_of(a) - width_of(b) for a, b in zip(numbers, contrasted, strict=True)]
+        left = [
+            all(column >= first for column, first in zip(choice, spare, strict=True))
+            for choice in itertools.product(*(range(width_of(each)) for each in numbers))
+        ]
+        whole = recipe.learned(self.variables)
+        labels = [part.label for part in parts if not self._is_factor(part)]
+        for written, expression in zip(labels, whole.numbers, strict=True):
+            self._check_breaks(written, expression)
+        recipe = replace(whole, numbers=contrasted).learned(self.variables) if any(spare) else whole
 
-        def over(places: list[int]) -> Recipe:
-            columns = tuple(title for place in places for title in titles[place])
-            return replace(recipe, columns=columns, coded=tuple(places) if factors else ())
+        def over(places: list[int], every_interval: bool = False) -> Recipe:
+            kept = [every_interval or stays for stays in left]
+            columns = tuple(t for place in places for t in itertools.compress(titles[place], kept))
+            chosen = whole if every_interval else recipe
+            return replace(chosen, columns=columns, coded=tuple(places) if factors else ())
 
         if not (factors and model.options.split_factors):
+            self.labels[name] = labels
             self._recipes[name] = over(coded)
-            if keep_all and len(coded) < len(known) - (model.intercept and not numbers):
-                self.whole[name] = over(list(titles))
+            lacks_cells = len(coded) < len(known) - (model.intercept and not numbers)
+            if keep_all and (lacks_cells or any(spare)):
+                self.whole[name] = over(list(titles), every_interval=True)
             return
         self.pieces[name] = {}
         for place in coded:
-            self._recipes[titles[place][0]] = over([place])
-            self.pieces[name][frozenset(zip(factors, known[place], strict=True))] = titles[place][0]
+            piece = over([place])
+            title = piece.columns[0]
+            self._recipes[title], self.labels[title] = piece, labels
+            self.pieces[name][frozenset(zip(factors, known[place], strict=True))] = title
+
+    def _contrasted(self, part: Part, parts: tuple[Part, ...]) -> Expression:
+        """cut() loses its first interval where a factor would lose its reference level."""
+        if isinstance(basis := basis_of(part.expression), Intervals):
+            spanned = self._model.intercept if len(parts) == 1 else self._rests_on(part, parts)
+            return restated(part.expression, replace(basis, has_reference=spanned))
+        return part.expression
+
+    def _rests_on(self, part: Part, parts: tuple[Part, ...]) -> bool:
+        """Whether the term without this part is in every model that has the term."""
+        options = self._model.options
+        rest = self._model.terms.made_of(other for other in parts if other != part)
+        sure = options.hierarchy == "strong" or (options.split_factors and self._is_factor(part))
+        return rest is not None and (sure or rest in options.include)
+
+    def _check_breaks(self, written: str, expression: Expression) -> None:
+        if len(rows := np.flatnonzero(outside_breaks(expression, self._numbers))):
+            raise InputError(
+                f"{quoted(written)} has no interval for {len(rows):,} of the rows (the first is "
+                f"row {self._model.rows.used[rows[0]] + 1:,}). Widen its breaks, which may be "
+                "-Inf and Inf; include.lowest=TRUE takes in a value at the open end."
+            )
 
     def _read(self, read: Input) -> Floats:
         if isinstance(read, str):
@@ -129,6 +180,8 @@ class ModelMatrix:
         for part in parts:
             if self._is_factor(part):
                 choices.append([f"{part.label}[{next(levels)}]"])
+            elif (basis := basis_of(part.expression)) and basis.width > 1:
+                choices.append([f"{part.label}[{column}]" for column in basis.names])
             elif (width := width_of(part.expression)) > 1:
                 choices.append([f"{part.label}[{degree + 1}]" for degree in range(width)])
             else:
@@ -139,17 +192,12 @@ class ModelMatrix:
         return [unused(title, self._taken) for title in titles]
 
     def _coded_cells(self, parts: tuple[Part, ...], known: tuple[Cell, ...]) -> list[int]:
-        """A reference level is left out only where the model is sure to span it without a column.
-
-        That is so when the term without that factor is in every model that has this one.
-        """
+        """A reference level is left out only where the model is sure to span it anyway."""
         model = self._model
-        sure = model.options.hierarchy == "strong" or model.options.split_factors
         factors = [part for part in parts if self._is_factor(part)]
         references = {}
         for order, part in enumerate(factors):
-            rest = model.terms.made_of(other for other in parts if other != part)
-            if rest is not None and (sure or rest in model.options.include):
+            if self._rests_on(part, parts):
                 references[order] = self._factor(str(part.expression)).levels[0]
         coded = [
             place

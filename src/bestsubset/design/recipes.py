@@ -13,15 +13,15 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from bestsubset.design.splines import BASES, MOST_DEGREE, Intervals, basis_of, restated
 from bestsubset.errors import InputError, quoted
-from bestsubset.linalg.observations import Floats, Ints
+from bestsubset.linalg.observations import Flags, Floats, Ints
 
 Expression = str | float | tuple[Any, ...]
 Input = str | tuple[Any, ...]  # what is read from the rows: a numeric column, or an "is"
 Factors = tuple[str, ...]  # columns whose levels are crossed
 Cell = tuple[str, ...]  # one level of each
 
-MOST_DEGREE = 20
 MOST_DEPTH = 100
 
 
@@ -52,11 +52,11 @@ BINARY: dict[str, Callable[..., Any]] = {
     "==": _flag(np.equal),
     "!=": _flag(np.not_equal),
 }
-_LEARNING = ("center", "scale", "poly")
+_LEARNING = ("center", "scale", "poly", *BASES)
 
 
 def evaluate(expression: Expression, numbers: Mapping[Any, Floats]) -> Any:
-    """One value for each row; polynomials give (rows, degree)."""
+    """One value for each row; polynomials, splines and intervals give (rows, columns)."""
     if isinstance(expression, str):
         return numbers[expression]
     if not isinstance(expression, tuple):
@@ -66,6 +66,8 @@ def evaluate(expression: Expression, numbers: Mapping[Any, Floats]) -> Any:
         return numbers[expression]
     x, *rest = (evaluate(argument, numbers) for argument in arguments)
     with np.errstate(all="ignore"):
+        if basis := basis_of(expression):
+            return basis.columns(x)
         if function == "center":
             return x - rest[0]
         if function == "scale":
@@ -78,7 +80,7 @@ def evaluate(expression: Expression, numbers: Mapping[Any, Floats]) -> Any:
 
 
 def learn(expression: Expression, numbers: Mapping[Any, Floats]) -> Expression:
-    """The same expression, with its means, scales and polynomials taken from these rows."""
+    """The same expression, with its means, scales, polynomials and knots taken from these rows."""
     if not isinstance(expression, tuple):
         return expression
     function, inner, *rest = expression
@@ -90,6 +92,8 @@ def learn(expression: Expression, numbers: Mapping[Any, Floats]) -> Expression:
     x = x[np.isfinite(x)]
     if len(x) < 2:
         return (function, inner, *rest)
+    if basis := basis_of(expression):
+        return restated((function, inner), basis.learned(x))
     if function == "poly":
         _orthogonal(x, rest, learning=True)
         return (function, inner, *rest)
@@ -107,7 +111,16 @@ def columns_of(expression: Expression) -> list[str]:
     return [read if isinstance(read, str) else read[1] for read in inputs_of(expression)]
 
 
+def outside_breaks(expression: Expression, numbers: Mapping[Any, Floats]) -> Flags | bool:
+    """The rows that cut() puts in no interval."""
+    if isinstance(expression, tuple) and isinstance(basis := basis_of(expression), Intervals):
+        return basis.outside(evaluate(expression[1], numbers))
+    return False
+
+
 def width_of(expression: Expression) -> int:
+    if basis := basis_of(expression):
+        return basis.width
     if isinstance(expression, tuple) and expression[0] in ("poly", "powers"):
         return int(expression[2]) if expression[0] == "powers" else len(expression) // 2 - 1
     return 1
@@ -132,9 +145,12 @@ def checked(record: Any, depth: int = 0) -> Expression:
         fits = extra == 1 and all(isinstance(text, str) for text in expression)
     elif not all(isinstance(number, float) for number in expression[2:]):
         fits = False
+    elif depth and function in ("poly", "powers", *BASES):
+        name = function.replace("powers", "poly")
+        raise ValueError(f"{name}() gives several columns, so it cannot be inside a function")
+    elif function in BASES:
+        fits = extra >= 6 and BASES[function].of(function, record[2:]).is_valid
     elif function in ("poly", "powers"):
-        if depth:
-            raise ValueError("poly() gives several columns, so it cannot be inside a function")
         fits = (extra % 2 == 1 if function == "poly" else extra == 1) and (
             1 <= width_of(expression) <= MOST_DEGREE
         )
@@ -216,8 +232,13 @@ class Recipe:
         numbers = tuple(learn(expression, variables.numbers) for expression in self.numbers)
         return self if numbers == self.numbers else replace(self, numbers=numbers)
 
-    def product(self, variables: Variables, row_numbers: Sequence[int] | Ints) -> Floats:
-        """The numeric part, (rows, k). It is NaN only where a value is missing."""
+    def product(
+        self, variables: Variables, row_numbers: Sequence[int] | Ints, predicting: bool = False
+    ) -> Floats:
+        """The numeric part, (rows, k).
+
+        It is NaN only where a value is missing or, when `predicting`, is in no interval of a cut().
+        """
         rows = len(row_numbers)
         product = np.ones((rows, 1))
         with np.errstate(all="ignore"):
@@ -229,6 +250,8 @@ class Recipe:
         if self.numbers and not np.isfinite(product).all():
             sources = {name: variables.numbers[name] for name in self.inputs}
             missing = np.isnan(list(sources.values())).any(axis=0)
+            for expression in self.numbers if predicting else ():
+                missing |= outside_breaks(expression, variables.numbers)
             for row in np.flatnonzero(~np.isfinite(product).all(axis=1) & ~missing)[:1]:
                 where = ", ".join(
                     f"{read!r} is {values[row]:g}"
@@ -267,7 +290,7 @@ class Recipe:
 
         An unknown cell gets the average of the known ones, weighted by their `shares`.
         """
-        product = self.product(variables, range(rows))
+        product = self.product(variables, range(rows), predicting=True)
         if not self.factors:
             return product @ coefficients
         by_cell = np.append(coefficients, np.zeros(product.shape[1])).reshape(-1, product.shape[1])

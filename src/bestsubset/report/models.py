@@ -108,9 +108,10 @@ def _beyond(terms: Sequence[str], others: Sequence[str]) -> str:
 
 
 def equation(model: Fit) -> list[Paragraph]:
-    """None for a long model, whose coefficients read better as a table."""
+    """A long model gets only the notes, since its coefficients read better as a table."""
     short = len(model.coefficients) <= _LONGEST_EQUATION
-    return [Paragraph(model.equation, breaks=r" (?=[+-] \d)")] * short
+    notes = [Paragraph(note) for note in model.equation_notes]
+    return [Paragraph(model.equation, breaks=r" (?=[+-] \d)")] * short + notes
 
 
 def coefficient_section(model: Fit, forced: Collection[str] = ()) -> Section:
@@ -138,7 +139,8 @@ def ratio_name(loss: Loss) -> str:
 
 def beyond_the_equation(model: Fit, forced: Collection[str] = ()) -> list[Section]:
     """The table of coefficients, where the equation does not hold all of it."""
-    said = equation(model) and model.refit is None and not getattr(model, "ratios", None)
+    short = len(model.coefficients) <= _LONGEST_EQUATION
+    said = short and model.refit is None and not getattr(model, "ratios", None)
     return [] if said else [coefficient_section(model, forced)]
 
 

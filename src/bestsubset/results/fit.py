@@ -28,7 +28,7 @@ AFTER_SELECTION = Message(
 )
 _EQUATION_ERROR = 1e-5  # in a fitted value, as a share of the response's standard deviation
 _ONLY_WHERE_THEY_APPLY = (
-    *("least_squares", "maximum_likelihood", "top", "tests", "dispersion"),
+    *("least_squares", "maximum_likelihood", "top", "tests", "dispersion", "equation_notes"),
     *(f"q{name}" for name in LIKELIHOOD_CRITERIA),
 )
 
@@ -120,6 +120,11 @@ class Fit(Displayed):
         left = self.candidates.response if link == "identity" else f"{link}({mean})"
         return f"{left} = {right[0].strip('+')}{right[2:]}"
 
+    @property
+    def equation_notes(self) -> list[str]:
+        """What the equation's columns from bs(), ns() and cut() are."""
+        return self.candidates.explain_bases(self.terms)
+
     @cached_property
     def predictor(self) -> Predictor:
         """The model without the data."""
@@ -191,6 +196,7 @@ class Fit(Displayed):
             **entries(self, "candidates", "support", "columns"),
             "n_coefficients": self.n_coefficients,
             "equation": self.equation,
+            "equation_notes": self.equation_notes or None,
             "digits": self.digits,
         }
         absent = [name for name in _ONLY_WHERE_THEY_APPLY if record.get(name) is None]

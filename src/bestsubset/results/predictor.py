@@ -18,7 +18,7 @@ from bestsubset.results.records import plain
 
 _KIND = "bestsubset model"
 # A linear model needs no more than format 1, which every version reads. Format 2 adds a link and
-# an offset, which a reader of format 1 would leave out of its predictions.
+# an offset, which a reader of format 1 would leave out of its predictions, and splines and cut().
 _LINEAR_FORMAT, _FORMAT = 1, 2
 
 
@@ -63,13 +63,17 @@ class Predictor:
         linked = {"format": _FORMAT, "link": FAMILIES[self.family].link_name}
         record = {
             "kind": _KIND,
-            **({"format": _LINEAR_FORMAT} if self.coding.is_linear_model else linked),
+            **({"format": _LINEAR_FORMAT} if _fits_format_1(self.coding) else linked),
             "has_intercept": INTERCEPT in self.coefficients,
             "coefficients": self.coefficients,
             "coding": self.coding.to_dict(),
             "about": plain(self.about),
         }
         write_text(path, json.dumps(record, indent=1, allow_nan=False) + "\n")
+
+
+def _fits_format_1(coding: Coding) -> bool:
+    return coding.is_linear_model and not coding.bases
 
 
 def load(path: FilePath) -> Predictor:
@@ -100,9 +104,9 @@ def _from_record(record: dict[str, Any]) -> Predictor:
     if record["format"] not in (_LINEAR_FORMAT, _FORMAT):
         raise ValueError(f"{record['format']!r} is not a format number.")
     coding = Coding.from_dict(record["coding"])
-    if coding.is_linear_model != (record["format"] == _LINEAR_FORMAT):
-        raise ValueError("its family and offset do not fit its format.")
-    if not coding.is_linear_model and record["link"] != FAMILIES[coding.family].link_name:
+    if _fits_format_1(coding) != (record["format"] == _LINEAR_FORMAT):
+        raise ValueError("its family, offset and terms do not fit its format.")
+    if not _fits_format_1(coding) and record["link"] != FAMILIES[coding.family].link_name:
         raise ValueError(f"{record['link']!r} is not the link of the {coding.family} family.")
     coefficients = dict(record["coefficients"])
     if set(coefficients) != {*coding.column_names, *[INTERCEPT] * bool(record["has_intercept"])}:
