@@ -141,8 +141,9 @@ def test_a_sas_catalog_supplies_labels(write, tmp_path, monkeypatch):
     with pytest.raises(bs.InputError, match="beside its data set"):
         bs.read_table(catalog)
     # No library writes catalogs.
-    found = None, SimpleNamespace(value_labels={"AREA": LABELS["area"]})
+    found = None, SimpleNamespace(value_labels={"AREA.": LABELS["area"]})
     monkeypatch.setattr(pyreadstat, "read_sas7bcat", lambda *a, **k: found)
+    assert "none of the columns" in bs.read_table(write("sas"), options).notes[0]
     assert bs.read_table(path, options).frame.area.tolist() == ["East", "West", "Süd"] * 20
 
 

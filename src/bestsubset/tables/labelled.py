@@ -60,6 +60,8 @@ def read_labelled(
         labels = _catalog_labels(about.original_variable_types, options, check_size)
 
     notes = []
+    if options.catalog is not None and not any(labels.values()):
+        notes.append("The catalog has labels for none of the columns.")
     if stated.missing_ranges:
         notes.append(f"Read user-missing values as missing in {listed(stated.missing_ranges)}.")
     reader = ColumnReader(options)
@@ -126,9 +128,13 @@ def _catalog_labels(
     except (OSError, Unreadable) as error:
         cause = getattr(error, "strerror", None) or error
         raise Unreadable("its catalog {} cannot be read: {}", quoted(str(path)), cause) from None
-    known = {name.upper(): labels for name, labels in known.items()}
-    # A format's name cannot end in a digit, so what follows it is a width.
-    return {name: known.get((f or "").upper().rstrip("0123456789.")) for name, f in formats.items()}
+    known = {_format_name(name): labels for name, labels in known.items()}
+    return {column: known.get(_format_name(name)) for column, name in formats.items() if name}
+
+
+def _format_name(written: str) -> str:
+    """A SAS format's name cannot end in a digit, so what follows it is a width."""
+    return written.upper().rstrip("0123456789.")
 
 
 def _with_labels(codes: pd.Series, labels: Mapping[Any, str], reader: ColumnReader) -> Labelled:
