@@ -33,6 +33,7 @@ from bestsubset.selection.question import (
 )
 from bestsubset.validation.cross_validation import Setting, Trained, cross_validate
 from bestsubset.validation.folds import make_folds
+from bestsubset.validation.held_out import method_keywords, repeat_for_intervals, rerun
 from bestsubset.validation.model_path import ModelPath
 from bestsubset.validation.workers import Counted, Workers
 from bestsubset.verifier import Verifier, model_notes, scarcity_notes
@@ -69,6 +70,7 @@ def lasso(
         cv, one_se, seed, jobs, scheduler: As for `select`.
         progress: Called with the number of folds done, and the number in all.
     """
+    asked = method_keywords(locals())
     refuse_search_keywords("The lasso", candidate_keywords)
     if penalty is not None:
         if not isinstance(penalty, numbers.Real) or not 0 < penalty < math.inf:
@@ -114,6 +116,7 @@ def lasso(
         notes.append("The terms are so collinear that the lasso's coefficients are approximate.")
     point = describe(chosen)
     shrinkage = {key: value for key, value in (("relaxed", relaxed), ("penalty", penalty)) if value}
+    repeat_for_intervals(best, candidates, partial(rerun, lasso, asked), seed)
     return LassoResult(
         candidates=candidates,
         best=best,

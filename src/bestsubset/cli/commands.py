@@ -133,7 +133,7 @@ def _with_squares_and_products(table: "pd.DataFrame") -> "pd.DataFrame":
     *(*flags.QUESTION, flags.SAMPLE_SIZE, flags.NBEST),
     *flags.PROBLEM,
     *(*flags.solving(60), *flags.PARALLEL),
-    *(*flags.TABULATED, flags.SAVE),
+    *(*flags.TABULATED, *flags.OF_A_MODEL),
 )
 def select(keywords: Keywords, outputs: Outputs) -> int:
     """Find the best subset, and prove it.
@@ -164,7 +164,7 @@ def candidates(keywords: Keywords, outputs: Outputs) -> None:
     ),
     *(flags.LEVEL, *flags.SCALES),
     *flags.PROBLEM,
-    *(*flags.PRINTED, flags.SAVE),
+    *(*flags.PRINTED, *flags.OF_A_MODEL),
 )
 def verify(keywords: Keywords, outputs: Outputs) -> int:
     """Refit any subset, with its criteria and tests.
@@ -230,7 +230,9 @@ def export(keywords: Keywords, outputs: Outputs) -> None:
 @subcommand(
     *(click.Argument(["model"]), flags.FILE),
     question("--offset", "COLUMN", "The rows' offset, in place of the model's own."),
-    question("--scale", "NAME", "response (the default), or link for the linear predictor."),
+    question("--scale", "NAME", "response (the default), link, or original or median for a log."),
+    question("--level", "P", "Add intervals of this coverage, such as 0.95.", type=float),
+    question("--weights", "COLUMN", "The rows' weights, for a weighted model's intervals."),
     *(*flags.READING, *flags.PRINTED, flags.CSV),
 )
 def predict(keywords: Keywords, outputs: Outputs) -> None:
@@ -245,22 +247,32 @@ def predict(keywords: Keywords, outputs: Outputs) -> None:
 
         model = bs.load(keywords.pop("model"))
     table = take_table(keywords, levels=model.coding.text_levels)
-    on_link = keywords.get("scale") == "link"
-    name = "linear predictor" if on_link else f"predicted {model.coding.mean_name}"
-    values = pd.Series(model.predict(table, **keywords), name=name)
+    scale, name = keywords.get("scale"), f"predicted {model.coding.mean_name}"
+    predicted = model.predict(table, **keywords)
+    undone = model.logarithm if scale in ("original", "median") else None
+    if undone:
+        name = f"predicted {'median ' * (scale == 'median')}{undone.column}"
+    frame = predicted if "level" in keywords else pd.DataFrame({"prediction": predicted})
+    values, interval = frame["prediction"], frame.attrs.get("interval")
+    shown = frame.rename(columns={"prediction": "linear predictor" if scale == "link" else name})
 
     def show() -> None:
         if outputs.json:
-            predictions = values.astype(object).where(values.abs() < float("inf"), None).tolist()
-            record = {"format": 1, "kind": "predictions", "response": model.response}
-            print_json({**record, "predictions": predictions})
+            lists = frame.astype(object).where(frame.abs() < float("inf"), None).to_dict("list")
+            response = undone.column if undone else model.response
+            record = {"format": 1, "kind": "predictions", "response": response}
+            record |= {"predictions": lists.pop("prediction"), **lists}
+            print_json(record | ({"interval": interval} if interval else {}))
         elif outputs.output is None:
-            emit(as_csv(values.to_frame()))
+            emit(as_csv(shown))
 
-    attempt_all([lambda: outputs.write_table(values.to_frame()), show])
+    attempt_all([lambda: outputs.write_table(shown), show])
     outputs.note(*table.notes)
-    if model.coding.transformed_response:
-        outputs.note(f"The predictions are of {model.response}, and are not transformed back.")
+    if interval:
+        outputs.note(f"low and high are a {interval}.")
+    if model.coding.transformed_response and not undone:
+        how = " For that, give --scale original." * bool(model.logarithm)
+        outputs.note(f"The predictions are of {model.response}, and are not transformed back.{how}")
     if missing := int(values.isna().sum()):
         outputs.note(f"No prediction for {counted(missing, 'row')} with a missing value.")
 
@@ -273,7 +285,7 @@ def predict(keywords: Keywords, outputs: Outputs) -> None:
     *(flags.LEVEL, flags.SIZE, flags.MAX_SIZE, *flags.SCALES, flags.CV, flags.ONE_SE),
     *flags.CANDIDATES,
     *(flags.SEED, *flags.PARALLEL),
-    *(*flags.TABULATED, flags.SAVE),
+    *(*flags.TABULATED, *flags.OF_A_MODEL),
 )
 def stepwise(keywords: Keywords, outputs: Outputs) -> int:
     """Select by forward, backward, two-way or top-down steps."""
@@ -286,7 +298,7 @@ def stepwise(keywords: Keywords, outputs: Outputs) -> int:
     *(flags.MAX_SIZE, flags.CV, flags.ONE_SE),
     *flags.CANDIDATES,
     *(flags.SEED, *flags.PARALLEL),
-    *(*flags.TABULATED, flags.SAVE),
+    *(*flags.TABULATED, *flags.OF_A_MODEL),
 )
 def lasso(keywords: Keywords, outputs: Outputs) -> int:
     """Fit the lasso or the relaxed lasso, tuned by validation."""

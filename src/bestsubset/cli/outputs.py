@@ -32,6 +32,8 @@ class Outputs:
     json: bool = False
     quiet: bool = False
     save: str | None = None
+    intervals: bool = False
+    effects: str | None = None
     report: str | None = None
     plot: str | None = None
     output: str | None = None  # a table
@@ -39,10 +41,13 @@ class Outputs:
     @classmethod
     def take(cls, keywords: Keywords) -> "Outputs":
         """Remove the output flags, and refuse a path that cannot or must not be written."""
-        outputs = cls(**take(keywords, (*flags.TABULATED, flags.SAVE)))
-        if outputs.plot is not None and Path(outputs.plot).suffix.lower() not in _PICTURES:
-            raise InputError("`plot` must end in {}: {}.", " or ".join(_PICTURES), outputs.plot)
-        targets = [outputs.save, outputs.report, outputs.plot, outputs.output]
+        outputs = cls(**take(keywords, (*flags.TABULATED, *flags.OF_A_MODEL)))
+        for flag, path in (("--plot", outputs.plot), ("--effects", outputs.effects)):
+            if path is not None and Path(path).suffix.lower() not in _PICTURES:
+                raise InputError("{} must end in {}: {}.", flag, " or ".join(_PICTURES), path)
+        if outputs.intervals and outputs.save is None:
+            raise InputError("--intervals adds to a saved model, so give --save too.")
+        targets = [outputs.save, outputs.report, outputs.plot, outputs.effects, outputs.output]
         sources = [keywords.get("file"), keywords.get("model"), *keywords.get("rules", ())]
         used = [Path(source).expanduser() for source in sources if source not in (None, "-")]
         for target in (target for target in targets if target is not None):
@@ -84,11 +89,14 @@ class Outputs:
 
     def _steps(self, result: Any, record: "Record") -> Iterator[Callable[[], None]]:
         """The model first, since a pager can hold up the text; the slow pictures last."""
-        if self.save is not None:
+        # A pipe or a device cannot be written a second time.
+        if self.save is not None and not (self.intervals and _is_stream(Path(self.save))):
             yield lambda: result.save(self.save)
         if self.output is not None:
             yield lambda: self.write_table(result.to_frame())
         yield lambda: self.print(record, result.document())
+        if self.intervals:  # the model is safe on disk while the folds run
+            yield lambda: result.save(self.save, intervals=True)
         if (report := self.report) is not None:
             from bestsubset.report.html import as_page
 
@@ -98,6 +106,10 @@ class Outputs:
             from bestsubset.report.canvas import save
 
             yield lambda: save(result.main_picture(), plot)
+        if (effects := self.effects) is not None:
+            from bestsubset.report.canvas import save
+
+            yield lambda: save(getattr(result, "best", result).effect_panels(), effects)
 
 
 @keeping_the_result()
@@ -118,6 +130,10 @@ def attempt_all(steps: Iterable[Callable[[], None]]) -> None:
 def print_json(record: "Record") -> None:
     indent = 2 if is_terminal(sys.stdout) else None
     emit(json.dumps(record, indent=indent, allow_nan=False) + "\n")
+
+
+def _is_stream(path: Path) -> bool:
+    return path.is_relative_to("/dev") or (path.exists() and not path.is_file())
 
 
 def _same_file(one: Path, other: Path) -> bool:

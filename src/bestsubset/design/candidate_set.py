@@ -8,6 +8,7 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from bestsubset.design.coding import Coding
 from bestsubset.design.dependence import clusters_of
@@ -172,6 +173,30 @@ class CandidateSet:
                     product = recipe.product(variables, unseen)
                     data.x[unseen, self.coding.span(term)] = np.kron(average, product)
         return data
+
+    def variables_of(self, terms: Iterable[str]) -> pd.DataFrame:
+        """The table's columns behind these terms, on the rows used; factors are categorical."""
+        coding = self.coding.restricted(terms)
+        columns: dict[str, Any] = {}
+        for term in coding.terms:
+            if term in coding.recipes:
+                reads = [read for read in coding.recipes[term].inputs if isinstance(read, str)]
+                columns |= {read: self._variables.numbers[read] for read in reads}
+            else:
+                columns[term] = self.data.x[:, self.coding.span(term).start]
+        for factors, known in coding.cells.items():
+            for name, levels in zip(factors, zip(*known, strict=True), strict=True):
+                values = np.array(levels, object)[self._variables.cells[factors]]
+                columns[name] = pd.Categorical(values, list(dict.fromkeys(levels)))
+        return pd.DataFrame(columns)
+
+    @property
+    def response_expression(self) -> Any:
+        return self._response_recipe.numbers[0]
+
+    @property
+    def weights_name(self) -> str | None:
+        return self._weights_name
 
     def cell_shares(self) -> dict[tuple[str, ...], Floats]:
         """Each level's share of the rows, by weight; for an interaction, each combination's."""

@@ -121,10 +121,7 @@ class Coding:
 
         The columns of factors are not formed.
         """
-        # A Series labelled by the columns' names is one row, as `table.iloc[0]` gives it.
-        if isinstance(new_rows, pd.Series) and new_rows.index.isin(self.sources).any():
-            new_rows = new_rows.to_dict()
-        frame = Frame(new_rows, ReadOptions(levels=self.text_levels), self.levels)
+        frame = self.frame_of(new_rows)
         values = np.asarray(coefficients, float)
         coding = self if offset is None else replace(self, offset=None)
         offsets = self._offsets(frame, offset)
@@ -134,6 +131,24 @@ class Coding:
             shares = self.shares.get(recipe.factors)
             total += recipe.combine(values[self.span(term)], variables, frame.rows, shares)
         return total
+
+    def frame_of(self, new_rows: Any) -> Frame:
+        # A Series labelled by the columns' names is one row, as `table.iloc[0]` gives it.
+        if isinstance(new_rows, pd.Series) and new_rows.index.isin(self.sources).any():
+            new_rows = new_rows.to_dict()
+        return Frame(new_rows, ReadOptions(levels=self.text_levels), self.levels)
+
+    def matrix(self, new_rows: Any) -> Floats:
+        """The coded rows, without the intercept; NaN where a value is missing."""
+        frame = self.frame_of(new_rows)
+        block, columns, recipes, variables = replace(self, offset=None)._read(frame)
+        x = np.zeros((frame.rows, len(self.column_names)))
+        x[:, columns] = block
+        for term, recipe in recipes.items():
+            recipe.fill(x[:, self.span(term)], variables, range(frame.rows))
+            if recipe.factors:
+                x[variables.cells[recipe.factors] < 0, self.span(term)] = np.nan
+        return x
 
     def _offsets(self, frame: Frame, given: Any) -> Floats | float:
         if self.offset_name is None:

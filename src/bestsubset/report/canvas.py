@@ -60,12 +60,16 @@ def save(panels: Panels, target: FilePath) -> None:
 def _write(panels: Panels, image: IO[bytes], file_format: str, across: int) -> None:
     from matplotlib.figure import Figure
 
+    lay_out(panels, Figure, across).savefig(image, format=file_format, dpi=150)
+
+
+def lay_out(panels: Panels, new_figure: Callable[..., Any], across: int) -> Any:
     across = min(across, len(panels))
     down = -(-len(panels) // across)
-    figure = Figure((_WIDTH * across, _HEIGHT * down), layout="constrained")
+    figure = new_figure(figsize=(_WIDTH * across, _HEIGHT * down), layout="constrained")
     for place, panel in enumerate(panels):
         panel(figure.add_subplot(down, across, place + 1))
-    figure.savefig(image, format=file_format, dpi=150)
+    return figure
 
 
 def finite(values: Sequence[Any]) -> np.ndarray:

@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Collection, Sequence
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from bestsubset.design.model_matrix import INTERCEPT
+from bestsubset.design.recipes import Expression, Recipe
 from bestsubset.errors import capital
 from bestsubset.losses.criteria import LIKELIHOOD_CRITERIA, figure_of
 from bestsubset.losses.family import Family
@@ -112,6 +113,36 @@ def equation(model: Fit) -> list[Paragraph]:
     short = len(model.coefficients) <= _LONGEST_EQUATION
     notes = [Paragraph(note) for note in model.equation_notes]
     return [Paragraph(model.equation, breaks=r" (?=[+-] \d)")] * short + notes
+
+
+def equation_notes(model: Fit) -> list[str]:
+    """The constants that columns learned from the rows, or that these are too many to give."""
+    coding, notes, opaque = model.candidates.coding, [], []
+    recipes = {term: coding.recipes[term] for term in model.terms if term in coding.recipes}
+    if coding.offset is not None:
+        recipes["the offset"] = coding.offset
+    recipes[coding.response] = Recipe((), (model.candidates.response_expression,))
+    for term, recipe in recipes.items():
+        for function, inner, *learned in (c for each in recipe.numbers for c in _calls(each)):
+            if function in ("center", "scale"):
+                name = inner if isinstance(inner, str) else "u"
+                shifted = f"{name} {'-' if learned[0] >= 0 else '+'} {abs(learned[0]):.14g}"
+                value = f"({shifted}) / {learned[1]:.14g}" if function == "scale" else shifted
+                notes.append(f"In {term}, " * (name != inner) + f"{function}({name}) = {value}")
+            elif function == "poly":
+                opaque.append(term)
+    if opaque:
+        notes.append(
+            f"The equation cannot be used by hand: the columns of {listed(opaque)} are "
+            "orthogonal polynomials of these rows. Use predict, or poly(x, degree, raw=True)."
+        )
+    return list(dict.fromkeys(notes))
+
+
+def _calls(expression: Expression) -> list[tuple[Any, ...]]:
+    if not isinstance(expression, tuple):
+        return []
+    return [expression, *(call for argument in expression[1:] for call in _calls(argument))]
 
 
 def coefficient_section(model: Fit, forced: Collection[str] = ()) -> Section:

@@ -1,8 +1,9 @@
 """One model, with the figures of its verified refit."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, field, replace
-from functools import cached_property
-from typing import Any, ClassVar, Self
+from functools import cached_property, partial
+from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 import numpy as np
 import pandas as pd
@@ -11,15 +12,29 @@ from bestsubset.design.candidate_set import CandidateSet
 from bestsubset.design.model_matrix import INTERCEPT
 from bestsubset.errors import InputError, Message, how_to_install
 from bestsubset.files import FilePath
+from bestsubset.keywords import check_share, check_switch
 from bestsubset.linalg.compensated import careful_dot
+from bestsubset.linalg.compression import compress
 from bestsubset.linalg.least_squares import least_squares
 from bestsubset.linalg.observations import Floats, Ints
 from bestsubset.losses.criteria import LIKELIHOOD_CRITERIA
-from bestsubset.report.models import describe_fit
-from bestsubset.results.predictor import Predictor
+from bestsubset.losses.family import Family
+from bestsubset.losses.newton import Coordinates
+from bestsubset.losses.objective import Objective
+from bestsubset.report.canvas import Panels, draw, lay_out
+from bestsubset.report.effects import effect as draw_effect
+from bestsubset.report.models import describe_fit, equation_notes
+from bestsubset.results.effects import distinct_terms, effect_of
+from bestsubset.results.predictor import Logarithm, Predictor
 from bestsubset.results.records import Displayed, Record, Tests, entries, plain
+from bestsubset.results.to_statsmodels import teach_terms
+from bestsubset.results.uncertainty import Classical, Uncertainty
 from bestsubset.search.interface import Status
 from bestsubset.search.problem import Support
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+    from matplotlib.figure import Figure
 
 AFTER_SELECTION = Message(
     "If these terms were selected on the same rows, the tests and intervals are too "
@@ -27,6 +42,7 @@ AFTER_SELECTION = Message(
     "and tests on the others."
 )
 _EQUATION_ERROR = 1e-5  # in a fitted value, as a share of the response's standard deviation
+_MOST_EFFECTS = 24
 _ONLY_WHERE_THEY_APPLY = (
     *("least_squares", "maximum_likelihood", "top", "tests", "dispersion", "equation_notes"),
     *(f"q{name}" for name in LIKELIHOOD_CRITERIA),
@@ -71,6 +87,8 @@ class Fit(Displayed):
     candidates: CandidateSet
     support: Support
     columns: Ints
+    _dispersion_df: float = np.inf  # of a named model, in a family
+    _held_out_errors: Callable[[], Uncertainty] | None = None
 
     @property
     def n_coefficients(self) -> int:
@@ -122,20 +140,102 @@ class Fit(Displayed):
 
     @property
     def equation_notes(self) -> list[str]:
-        """What the equation's columns from bs(), ns() and cut() are."""
-        return self.candidates.explain_bases(self.terms)
+        """What else is needed to use the equation by hand, or why that cannot be done."""
+        return self.candidates.explain_bases(self.terms) + equation_notes(self)
 
     @cached_property
     def predictor(self) -> Predictor:
         """The model without the data."""
-        return Predictor(self.coefficients, self.candidates.coding.restricted(self.terms))
+        candidates, logarithm = self.candidates, None
+        if not isinstance(candidates.loss, Family):
+            logarithm = Logarithm.of(
+                candidates.response_expression, lambda: candidates.data.y - self._linear_predictor()
+            )
+        coding = candidates.coding.restricted(self.terms)
+        return Predictor(
+            self.coefficients, coding, logarithm=logarithm, weights_name=candidates.weights_name
+        )
 
-    def predict(self, rows: Any, *, offset: Any = None, scale: str = "response") -> Floats:
-        """One mean or probability for each row. See `Predictor.predict`."""
-        return self.predictor.predict(rows, offset=offset, scale=scale)
+    def learn_errors_from(self, held_out: Callable[[], Uncertainty]) -> None:
+        # In place, since a result's `best` can also be a model of its path.
+        object.__setattr__(self, "_held_out_errors", held_out)
 
-    def save(self, path: FilePath) -> None:
-        self.predictor.save(path)
+    @property
+    def has_classical_intervals(self) -> bool:
+        """Only a plain fit of terms that the user named, with rows to spare."""
+        named = self.tests is not None and self._held_out_errors is None
+        return named and (self.dispersion is not None or self.rank < self.candidates.data.rows)
+
+    @cached_property
+    def uncertainty(self) -> Uncertainty:
+        """What the intervals rest on. After selection, this repeats it in each of ten folds."""
+        if self._held_out_errors is not None:
+            return self._held_out_errors()
+        if self.tests is None:
+            raise InputError(
+                "Only the best model of a selection from a table has intervals. For one of this "
+                "size, select with `size={}`.",
+                self.size,
+            )
+        if not self.has_classical_intervals:
+            raise InputError("The model has a coefficient for every row, so it has no intervals.")
+        data, loss = self.candidates.data, self.candidates.loss
+        compressed, owners = compress(data, self.columns), np.zeros_like(self.columns)
+        space = Coordinates(compressed, self.columns, owners, Objective(loss))
+        weights, df = data.row_weights, float(data.rows - self.rank)
+        if isinstance(loss, Family):
+            weights, df = weights * loss.variance(self._linear_predictor()), self._dispersion_df
+        root = space.inverse_factor(weights)
+        constant = space.height * root[: space.first].sum(axis=0)
+        factor = np.vstack([constant, space.basis @ root[space.first :]])
+        variance = self.dispersion or self.deviance / df
+        return Classical(space.origin + space.centre, factor, variance, df if df < np.inf else None)
+
+    def predict(self, rows: Any, *, level: float | None = None, **keywords: Any) -> Any:
+        """One mean or probability for each row; with `level`, intervals too.
+
+        See `Predictor.predict`, also for `offset`, `weights` and `scale`.
+        """
+        model = self.predictor
+        if level is not None:
+            # Faults in the call come before the folds.
+            check_share("level", level)
+            model.predict(rows, **{key: keywords[key] for key in keywords.keys() - {"weights"}})
+            model = replace(model, uncertainty=self.uncertainty)
+        return model.predict(rows, level=level, **keywords)
+
+    def to_save(self, intervals: bool) -> Predictor:
+        if not check_switch("intervals", intervals):
+            return self.predictor
+        if self.has_classical_intervals and (self.diagnostics()["leverage"] > 1 - 1e-8).any():
+            raise InputError.of(
+                "A row has a coefficient of its own, as when it is alone in its level, and the "
+                "covariances would reveal its values. Merge such levels, or leave out `intervals`."
+            )
+        return replace(self.predictor, uncertainty=self.uncertainty)
+
+    def save(self, path: FilePath, *, intervals: bool = False) -> None:
+        """With `intervals`, the saved model's `predict` takes a `level`."""
+        self.to_save(intervals).save(path)
+
+    def effect(self, term: str, level: float = 0.95) -> pd.DataFrame:
+        """Predictions as a term's variables move, with the others at typical values."""
+        return effect_of(self, term, check_share("level", level)).to_frame()
+
+    def plot_effect(self, term: str, ax: "Axes | None" = None, level: float = 0.95) -> "Axes":
+        """The picture of `effect`. Only a model that you named has confidence limits."""
+        return draw(draw_effect, effect_of(self, term, check_share("level", level)), ax)
+
+    def effect_panels(self) -> Panels:
+        if not self.terms:
+            raise InputError("The model has no terms, so it has no effects to plot.")
+        return [partial(self.plot_effect, term) for term in distinct_terms(self)[:_MOST_EFFECTS]]
+
+    def plot_effects(self) -> "Figure":
+        """A panel for each of the first 24 terms."""
+        from matplotlib import pyplot
+
+        return lay_out(self.effect_panels(), pyplot.figure, across=3)
 
     def _linear_predictor(self) -> Floats:
         data, values = self.candidates.data, np.array(list(self.coefficients.values()))
@@ -174,7 +274,9 @@ class Fit(Displayed):
         data = self.candidates.data
         x = np.hstack([np.ones((data.rows, int(data.intercept))), data.x[:, self.columns]])
         design = pd.DataFrame(x, columns=list(self.coefficients))
-        return self._fitted_by_statsmodels(pd.Series(data.y, name=self.candidates.response), design)
+        response = pd.Series(data.y, name=self.candidates.response)
+        fitted = self._fitted_by_statsmodels(response, design)
+        return teach_terms(fitted, self.predictor.coding, self.not_identifiable)
 
     def _fitted_by_statsmodels(self, response: Any, design: Any) -> Any:
         from statsmodels.regression.linear_model import OLS, WLS
@@ -193,7 +295,9 @@ class Fit(Displayed):
     def to_dict(self) -> Record:
         record = {
             "kind": "fit",
-            **entries(self, "candidates", "support", "columns"),
+            **entries(
+                self, "candidates", "support", "columns", "_dispersion_df", "_held_out_errors"
+            ),
             "n_coefficients": self.n_coefficients,
             "equation": self.equation,
             "equation_notes": self.equation_notes or None,

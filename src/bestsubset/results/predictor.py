@@ -2,24 +2,61 @@
 
 import json
 import math
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
-from typing import Any
+from numbers import Real
+from typing import Any, NamedTuple
 
 import numpy as np
+import pandas as pd
 
 from bestsubset.design.coding import Coding
+from bestsubset.design.columns import read_quantity
 from bestsubset.design.model_matrix import INTERCEPT
 from bestsubset.errors import InputError
 from bestsubset.files import FilePath, read_record, write_text
+from bestsubset.keywords import check_choice, check_share
 from bestsubset.linalg.observations import Floats
-from bestsubset.losses import FAMILIES
+from bestsubset.losses import BINOMIAL, FAMILIES
 from bestsubset.results.records import plain
+from bestsubset.results.uncertainty import Classical, Limits, Uncertainty, read_uncertainty
 
 _KIND = "bestsubset model"
 # A linear model needs no more than format 1, which every version reads. Format 2 adds a link and
 # an offset, which a reader of format 1 would leave out of its predictions, and splines and cut().
 _LINEAR_FORMAT, _FORMAT = 1, 2
+_SCALES = ("response", "link", "original", "median")
+_LOG_UNITS = {"log": 1.0, "log1p": 1.0, "log2": math.log(2), "log10": math.log(10)}
+
+
+class Logarithm(NamedTuple):
+    """The response is ln(`column` + `shift`) / `unit`."""
+
+    column: str
+    unit: float
+    shift: float
+    smearing: float  # Duan's (1983) ratio of the mean to the plain back-transformation
+
+    @classmethod
+    def of(cls, response: Any, residuals: Callable[[], Floats]) -> "Logarithm | None":
+        """None unless the response's expression is the logarithm of a column plus a number."""
+        match response:
+            case (function, str(column)):
+                shift = 0.0
+            case (function, ("+", str(column), float(shift)) | ("+", float(shift), str(column))):
+                pass
+            case (function, ("-", str(column), float(taken))):
+                shift = -taken
+            case _:
+                return None
+        if not (unit := _LOG_UNITS.get(function)):
+            return None
+        smearing = float(np.exp(np.minimum(unit * residuals(), 600)).mean())
+        return cls(column, unit, shift + (function == "log1p"), smearing)
+
+    def undone(self, values: Floats, mean: bool = False) -> Floats:
+        with np.errstate(over="ignore"):
+            return np.exp(self.unit * values) * (self.smearing if mean else 1) - self.shift
 
 
 @dataclass(frozen=True, eq=False)
@@ -27,6 +64,9 @@ class Predictor:
     coefficients: dict[str, float]
     coding: Coding = field(repr=False)  # of the selected terms only
     about: Mapping[str, Any] = field(default_factory=dict, repr=False)  # how it was chosen
+    logarithm: Logarithm | None = field(default=None, repr=False)
+    uncertainty: Uncertainty | None = field(default=None, repr=False)
+    weights_name: str | None = field(default=None, repr=False)
 
     @property
     def response(self) -> str:
@@ -46,18 +86,92 @@ class Predictor:
         """Of a response that was not numbers. Predictions are the probability of the second."""
         return list(self.coding.classes)
 
-    def predict(self, rows: Any, *, offset: Any = None, scale: str = "response") -> Floats:
+    def predict(
+        self,
+        rows: Any,
+        *,
+        level: float | None = None,
+        offset: Any = None,
+        weights: Any = None,
+        scale: str = "response",
+    ) -> Any:
         """One mean or probability for each row; NaN where a value is missing.
 
-        Only the columns behind the selected terms and the offset are needed, in any order. A vector
-        or a column's name as `offset` takes the place of the model's own. `scale="link"` gives the
-        linear predictor.
+        Args:
+            rows: Only the columns behind the selected terms and the offset are needed.
+            level: Gives a DataFrame of `prediction`, `low` and `high`. Its `attrs["interval"]`
+                says which interval that is.
+            offset: A vector or a column's name, in place of the model's own.
+            weights: For a weighted model's intervals: a number, a vector or a column's name.
+            scale: response; link, for the linear predictor; or, for a logged response, original
+                (its mean) or median.
         """
-        if scale not in ("response", "link"):
-            raise InputError("`scale` must be response or link, not {!r}.", scale)
+        check_choice("scale", scale, _SCALES)
+        logarithm = self.logarithm if scale in ("original", "median") else None
+        if scale in ("original", "median") and logarithm is None:
+            raise InputError(
+                "`scale` must be response or link for this model of {}. {!r} undoes a formula's "
+                "log, log2, log10 or log1p of a column, and the model has no record of one.",
+                *(self.response, scale),
+            )
         slopes = np.array([self.coefficients[name] for name in self.coding.column_names], float)
-        values = self.coding.combine(rows, slopes, offset) + self.coefficients.get(INTERCEPT, 0.0)
-        return values if scale == "link" else FAMILIES[self.family].mean(values)
+        linear = self.coding.combine(rows, slopes, offset) + self.coefficients.get(INTERCEPT, 0.0)
+        values = linear if scale == "link" else FAMILIES[self.family].mean(linear)
+        if logarithm:
+            values = logarithm.undone(values, mean=scale == "original")
+        if level is None:
+            if weights is not None:
+                raise InputError.of("`weights` change only the intervals, so give a `level`.")
+            return values
+        level, on_link = check_share("level", level), scale == "link" and self.family != "gaussian"
+        limits, meaning = self._limits(rows, linear, weights, level, on_link)
+        low, high = map(logarithm.undone, limits) if logarithm else limits
+        index = rows.index if isinstance(rows, pd.DataFrame) else None
+        table = pd.DataFrame({"prediction": values, "low": low, "high": high}, index)
+        table.attrs["interval"] = f"{100 * level:.10g}% {meaning}"
+        return table
+
+    def _limits(
+        self, rows: Any, linear: Floats, weights: Any, level: float, on_link: bool
+    ) -> tuple[Limits, str]:
+        known, loss = self.uncertainty, FAMILIES[self.family]
+        if known is None:
+            raise InputError.of(
+                "This model was saved without intervals. Save it with `intervals=True`."
+            )
+        meaning = known.meaning(loss, on_link)
+        if on_link and not isinstance(known, Classical):
+            raise InputError.of(
+                "Held-out errors give no interval for the linear predictor. Leave out `scale`."
+            )
+        for_a_row = loss != BINOMIAL and not on_link
+        weights = self._weights(rows, weights) if for_a_row else np.ones(len(linear))
+        if not isinstance(known, Classical):
+            return known.limits(loss, linear, weights, level), meaning
+        x = self.coding.matrix(rows)
+        if on_link:
+            return known.around(linear, known.std_errors(x), level), meaning
+        return known.limits(loss, linear, x, weights, level), meaning
+
+    def _weights(self, rows: Any, given: Any) -> Any:
+        if self.weights_name is None:
+            if given is not None:
+                raise InputError.of("The model was fitted with no `weights`, so it takes none.")
+            return 1.0
+        frame = self.coding.frame_of(rows)
+        if given is None and frame.spelt(given := self.weights_name) not in frame.places:
+            raise InputError.of(
+                "The model is weighted, so its intervals need the new rows' `weights`."
+            )
+        if isinstance(given, str):
+            series = frame.column(frame.spelt(given))
+        else:
+            repeated = np.full(frame.rows, given) if isinstance(given, Real) else given
+            series = frame.vector(repeated, "the weights")
+        weights = read_quantity(series, "the weights", [])
+        if (weights <= 0).any():
+            raise InputError.of("The new rows' `weights` must be positive.")
+        return weights
 
     def save(self, path: FilePath) -> None:
         linked = {"format": _FORMAT, "link": FAMILIES[self.family].link_name}
@@ -69,6 +183,12 @@ class Predictor:
             "coding": self.coding.to_dict(),
             "about": plain(self.about),
         }
+        # A reader that knows nothing of these still predicts correctly.
+        if self.logarithm:
+            record["logarithm"] = plain(self.logarithm)
+        if self.uncertainty:
+            record["intervals"] = {"kind": self.uncertainty.kind, **plain(self.uncertainty)}
+            record["weights"] = self.weights_name
         write_text(path, json.dumps(record, indent=1, allow_nan=False) + "\n")
 
 
@@ -114,4 +234,14 @@ def _from_record(record: dict[str, Any]) -> Predictor:
     for name, value in coefficients.items():
         if type(value) not in (int, float) or not math.isfinite(value):
             raise ValueError(f"the coefficient of {name!r} is not a finite number.")
-    return Predictor(coefficients, coding, dict(record["about"]))
+    logarithm = uncertainty = None
+    if "logarithm" in record:
+        column, *numbers = Logarithm(**record["logarithm"])
+        if not all(map(math.isfinite, numbers)):
+            raise ValueError("its logarithm has a number that is not finite.")
+        logarithm = Logarithm(str(column), *numbers)
+    if "intervals" in record:
+        loss, columns = FAMILIES[coding.family], len(coding.column_names)
+        uncertainty = read_uncertainty(record["intervals"], loss, columns)
+    weights = None if record.get("weights") is None else str(record["weights"])
+    return Predictor(coefficients, coding, dict(record["about"]), logarithm, uncertainty, weights)

@@ -1,6 +1,7 @@
 """A selection: the chosen model, the path, and what was proved."""
 
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import TYPE_CHECKING, Any, ClassVar, Literal, NamedTuple
@@ -10,19 +11,22 @@ import pandas as pd
 from bestsubset.design.candidate_set import CandidateSet
 from bestsubset.errors import InputError
 from bestsubset.files import FilePath
-from bestsubset.linalg.observations import Floats
 from bestsubset.losses.criteria import figure_of
 from bestsubset.report import plots
 from bestsubset.report import selection as text
 from bestsubset.report.canvas import Panels, draw
+from bestsubset.report.effects import effect
 from bestsubset.report.models import fit_figures
+from bestsubset.results.effects import distinct_terms, effect_of
 from bestsubset.results.fit import Fit
 from bestsubset.results.records import Details, Record, Reported, StepRecord, entries, versions
 from bestsubset.search.interface import Status
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
+    from matplotlib.figure import Figure
 
+_EFFECTS_IN_A_REPORT = 12
 _TABLE_COLUMNS = ("size", "n_coefficients", "terms", "objective", "bound", "gap", "status")
 
 
@@ -84,12 +88,15 @@ class Result(Reported):
         """`best`, then the runners-up that `nbest` asked for."""
         return self.best.top or [self.best]
 
-    def predict(self, rows: Any, *, offset: Any = None, scale: str = "response") -> Floats:
-        """By `best`: one mean or probability for each row. See `Predictor.predict`."""
-        return self.best.predict(rows, offset=offset, scale=scale)
+    def predict(self, rows: Any, **keywords: Any) -> Any:
+        """By `best`. See `Predictor.predict` for `level`, `offset`, `weights` and `scale`."""
+        return self.best.predict(rows, **keywords)
 
-    def save(self, path: FilePath) -> None:
-        """Write `best` as JSON, for `bestsubset.load` and `bestsubset predict`."""
+    def save(self, path: FilePath, *, intervals: bool = False) -> None:
+        """Write `best` as JSON, for `bestsubset.load` and `bestsubset predict`.
+
+        With `intervals`, the selection is repeated in ten folds, and the saved model takes `level`.
+        """
         about = {
             "method": self.method,
             "status": self.status,
@@ -99,7 +106,7 @@ class Result(Reported):
             "options": self.options,
             "versions": versions(self.solver),
         }
-        replace(self.best.predictor, about=about).save(path)
+        replace(self.best.to_save(intervals), about=about).save(path)
 
     def to_statsmodels(self) -> Any:
         return self.best.to_statsmodels()
@@ -154,12 +161,31 @@ class Result(Reported):
             plots.search: len(self.trace) > 2,
         }
         subjects: dict[Any, Any] = {plot: self for plot in wanted if wanted[plot]}
-        subjects |= dict.fromkeys(plots.DIAGNOSTICS[self.family], self.best.diagnostics())
-        return {plot.__name__: [partial(draw, plot, shown)] for plot, shown in subjects.items()}
+        found: dict[str, Panels] = {p.__name__: [partial(draw, p, self)] for p in subjects}
+        for term in distinct_terms(self.best)[:_EFFECTS_IN_A_REPORT]:
+            with suppress(InputError):  # such as log(a - b), where b's median exceeds some a
+                found[f"{term} effect"] = [partial(draw, effect, effect_of(self.best, term))]
+        rows = self.best.diagnostics()
+        return found | {
+            p.__name__: [partial(draw, p, rows)] for p in plots.DIAGNOSTICS[self.family]
+        }
 
     def main_picture(self) -> Panels:
         name, panels = next(iter(self.pictures().items()))
-        return [self.plot_terms] if name in ("residuals", "calibration") else panels
+        of_one_model = name in ("residuals", "calibration") or name.endswith(" effect")
+        return [self.plot_terms] if of_one_model else panels
+
+    def effect(self, term: str) -> pd.DataFrame:
+        """Predictions of `best` as a term's variables move, with the others at typical values."""
+        return self.best.effect(term)
+
+    def plot_effect(self, term: str, ax: "Axes | None" = None) -> "Axes":
+        """The picture of `effect`."""
+        return self.best.plot_effect(term, ax)
+
+    def plot_effects(self) -> "Figure":
+        """A panel for each of the first 24 terms of `best`."""
+        return self.best.plot_effects()
 
     def plot_criteria(self, ax: "Axes | None" = None) -> "Axes":
         """Criteria against size, with the choice marked."""

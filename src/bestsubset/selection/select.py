@@ -4,8 +4,10 @@ import sys
 import time
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
+from bestsubset.design.candidate_set import CandidateSet
 from bestsubset.errors import InputError, Message
 from bestsubset.keywords import check_callback
 from bestsubset.results import Result
@@ -16,6 +18,8 @@ from bestsubset.selection.question import Bounds, Constraint, Question, as_candi
 from bestsubset.selection.question import solver_options as checked_solver_options
 from bestsubset.selection.searching import Update
 from bestsubset.selection.validation import select_by_validation
+from bestsubset.validation.folds import DEFAULT_FOLDS
+from bestsubset.validation.held_out import folds_within, repeat_for_intervals
 from bestsubset.validation.workers import Workers, to_stderr
 
 _CRITERION_IGNORES_DEPENDENCE = Message(
@@ -113,7 +117,20 @@ def select(
         result = answer(candidates, question, options, deadline, callbacks)
         if result.criterion and (candidates.groups or candidates.order):
             result = replace(result, notes=[*result.notes, _CRITERION_IGNORES_DEPENDENCE])
+    again = partial(_select_again, question, options, candidates.data.rows)
+    repeat_for_intervals(result.best, candidates, again, options.seed)
     return replace(result, seconds=coding + result.seconds)
+
+
+def _select_again(
+    question: Question, options: SolverOptions, all_rows: int, rows: CandidateSet
+) -> Result:
+    """In one of the folds for intervals, which share one time limit."""
+    size = question.sample_size and max(round(question.sample_size * rows.data.rows / all_rows), 1)
+    question = replace(question, nbest=1, sample_size=size, cv=folds_within(question.cv, rows))
+    seconds = max(options.time_limit / DEFAULT_FOLDS, min(options.time_limit, 1.0))
+    search = select_by_validation if question.criterion == "cv" else answer
+    return search(rows, question, options, Deadline().within(seconds), only_best=True)
 
 
 def _is_pyomo_model(data: Any) -> bool:

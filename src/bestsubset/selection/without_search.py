@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -26,6 +27,7 @@ from bestsubset.selection.question import (
     posed,
     take_keywords,
 )
+from bestsubset.validation.held_out import repeat_for_intervals
 from bestsubset.verifier import Verifier, model_notes, model_tests, nested_test
 from bestsubset.verifier.sandwich import error_notes
 
@@ -71,7 +73,15 @@ def verify(
         notes += error_notes(candidates, tests)
     if fit.refit is not None:
         notes.append(f"The tests are those of the {candidates.loss.fitting} refit.")
-    return replace(fit, tests=tests, notes=notes)
+    fit = replace(fit, tests=tests, notes=notes, _dispersion_df=verifier.dispersion.df)
+    # Classical intervals are those of a plain fit to independent rows.
+    if fit.refit is not None or candidates.groups or candidates.order:
+        repeat_for_intervals(fit, candidates, partial(_refitted, question, support))
+    return fit
+
+
+def _refitted(question: Question, support: tuple[int, ...], rows: CandidateSet) -> Fit:
+    return make_verifier(rows, question).fits([support])[0]
 
 
 def all_subsets(

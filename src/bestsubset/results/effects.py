@@ -1,0 +1,75 @@
+"""A term's effect: the prediction as its variables move, with the others at typical values."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from bestsubset.keywords import unknown, unused
+from bestsubset.results.uncertainty import Classical
+
+if TYPE_CHECKING:
+    from bestsubset.results.fit import Fit
+
+_POINTS = 101
+_MOST_LEVELS, _MOST_LINES = 40, 7
+
+
+class Effect(NamedTuple):
+    term: str
+    response: str
+    variables: pd.DataFrame  # the one along the axis, then any that tells the lines apart
+    values: pd.DataFrame  # prediction; for a named model, low and high too
+    level: float
+
+    def to_frame(self) -> pd.DataFrame:
+        taken = set(self.values)
+        renamed = self.variables.rename(columns=lambda name: unused(name, taken))
+        return pd.concat([renamed, self.values], axis=1)
+
+
+def distinct_terms(fit: Fit) -> list[str]:
+    """One for each set of variables: x and its square have the same picture."""
+    firsts: dict[frozenset[str], str] = {}
+    for term in fit.terms:
+        firsts.setdefault(frozenset(fit.candidates.coding.recipe(term).sources), term)
+    return list(firsts.values())
+
+
+def effect_of(fit: Fit, term: str, level: float = 0.95) -> Effect:
+    if term not in fit.terms:
+        raise unknown(str(term), fit.terms, "selected term")
+    model, candidates = fit.predictor, fit.candidates
+    table = candidates.variables_of(fit.terms)
+    factors = [name for name in table if table[name].dtype.kind != "f"]
+    typical: dict[str, Any] = {name: table[name].median() for name in table if name not in factors}
+    if factors:  # the commonest combination, which the model is sure to know
+        typical |= zip(factors, table.value_counts(factors).index.to_frame().iloc[0], strict=True)
+    sources = dict.fromkeys(model.coding.recipe(term).sources)
+    moving = sorted(sources, key=factors.__contains__)[:2]
+    steps = [_steps(table[name], name in factors, place == 0) for place, name in enumerate(moving)]
+    grid = pd.MultiIndex.from_product(steps, names=moving).to_frame(index=False)
+    rows = pd.DataFrame({**typical, **{name: grid[name] for name in moving}})
+    for crossed, known in model.coding.cells.items():
+        rows = rows[pd.MultiIndex.from_frame(rows[list(crossed)]).isin(known)]
+    rows = rows.reset_index(drop=True)
+    offset = None if candidates.offset is None else np.full(len(rows), np.median(candidates.offset))
+    linear, mean = model.predict(rows, offset=offset, scale="link"), candidates.loss.mean
+    values = pd.DataFrame({"prediction": mean(linear)})
+    if fit.has_classical_intervals and isinstance(known_errors := fit.uncertainty, Classical):
+        errors = known_errors.std_errors(model.coding.matrix(rows))
+        values["low"], values["high"] = map(mean, known_errors.around(linear, errors, level))
+    return Effect(term, model.coding.mean_name, rows[moving], values, level)
+
+
+def _steps(column: pd.Series, is_factor: bool, along_the_axis: bool) -> Any:
+    if is_factor:
+        common = column.value_counts().index[: _MOST_LEVELS if along_the_axis else _MOST_LINES]
+        return [level for level in column.cat.categories if level in common]
+    if column.nunique() <= 3:
+        return np.unique(column)
+    if along_the_axis:
+        return np.linspace(column.min(), column.max(), _POINTS)
+    return np.unique(np.quantile(column, [0.1, 0.5, 0.9], method="nearest"))

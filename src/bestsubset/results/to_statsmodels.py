@@ -1,0 +1,97 @@
+"""Lets a statsmodels fit take raw rows, and know its terms, as if it came from a formula."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from bestsubset.design.coding import Coding
+from bestsubset.errors import InputError, listed
+
+
+def teach_terms(fitted: Any, coding: Coding, aliased: list[str]) -> Any:
+    """The same fit, on which `predict`, `get_prediction` and `anova_lm` work."""
+    model = fitted.model
+    for name in ("predict", "get_prediction"):
+        setattr(fitted, name, partial(_on_raw_rows, getattr(fitted, name), model, coding))
+    # statsmodels 0.15 renamed the first to the second.
+    described = _TermColumns(coding, model.exog_names, aliased)
+    vars(model.data).update(design_info=described, model_spec=described)
+    if coding.family == "gaussian":  # else sequential sums of squares would ignore the weights
+        fitted.effects = np.linalg.qr(model.wexog)[0].T @ model.wendog
+    return fitted
+
+
+def _on_raw_rows(
+    method: Any, model: Any, coding: Coding, exog: Any = None, *others: Any, **keywords: Any
+) -> Any:
+    """Arrays, and tables of the coded columns, are passed on as they are."""
+    is_table = isinstance(exog, Mapping) or hasattr(exog, "columns")
+    is_row = isinstance(exog, pd.Series) and exog.index.isin(coding.sources).any()
+    names = list(getattr(exog, "columns", exog.keys() if is_row else ()))
+    is_coded = names == model.exog_names and set(names) != set(coding.sources)
+    if is_coded or not (is_table or is_row) or not keywords.get("transform", True):
+        return method(exog, *others, **keywords)
+    x = coding.matrix(exog)
+    offset = coding.combine(exog, np.zeros(x.shape[1]), keywords.pop("offset", None))
+    ones = np.ones((len(x), len(model.exog_names) - x.shape[1]))
+    index = exog.index if isinstance(exog, pd.DataFrame) else None
+    design = pd.DataFrame(np.hstack([ones, x]), index, model.exog_names)
+    if coding.family != "gaussian":
+        return method(design, *others, offset=offset, **keywords)
+    predicted = method(design, *others, **keywords)  # of the response less its offset
+    if isinstance(predicted, pd.Series | np.ndarray):
+        return predicted + offset
+    predicted.predicted = predicted.predicted + offset
+    return predicted
+
+
+@dataclass(frozen=True)
+class _NamedTerm:
+    label: str
+    factors: tuple[Any, ...]
+
+    def __str__(self) -> str:
+        return self.label
+
+    name = __str__
+
+
+class _TermColumns:
+    """The part of a formula's description that statsmodels' tests of terms read."""
+
+    def __init__(self, coding: Coding, column_names: list[str], aliased: list[str]) -> None:
+        self._coding, self.column_names, self._aliased = coding, column_names, aliased
+        self._first = len(column_names) - len(coding.column_names)
+        self.design_info = self.model_spec = self  # it is also asked for its own description
+
+    @property
+    def terms(self) -> list[Any]:
+        from statsmodels.regression.linear_model import OLS
+
+        if self._aliased:
+            raise InputError(
+                f"statsmodels would miscount the degrees of freedom: {listed(self._aliased)} are "
+                "aliased. verify tests such terms."
+            )
+        # It knows the intercept only as the term of whichever formula library it uses.
+        data = OLS.from_formula("y ~ 1", pd.DataFrame({"y": [0.0, 1.0]})).data
+        intercept = next(iter((getattr(data, "model_spec", None) or data.design_info).terms))
+        recipes = {term: self._coding.recipe(term) for term in self._coding.terms}
+        own = [_NamedTerm(term, (*r.numbers, *r.factors)) for term, r in recipes.items()]
+        return [intercept] * self._first + own
+
+    @property
+    def term_names(self) -> list[str]:
+        return [*self.column_names[: self._first], *self._coding.terms]
+
+    def get_slice(self, term: Any) -> slice:
+        if not isinstance(term, str | _NamedTerm) or str(term) not in self._coding.index:
+            return slice(0, self._first)
+        span = self._coding.span(str(term))
+        return slice(span.start + self._first, span.stop + self._first)
+
+    slice = get_slice

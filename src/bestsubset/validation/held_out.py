@@ -1,0 +1,70 @@
+"""The errors of a whole procedure on rows that it did not see, for intervals after selection."""
+
+from collections.abc import Callable
+from functools import partial
+from numbers import Integral
+from typing import Any
+
+import numpy as np
+
+from bestsubset.design.candidate_set import CandidateSet
+from bestsubset.errors import BestSubsetError, InputError
+from bestsubset.losses import BINOMIAL
+from bestsubset.results import Fit, Result
+from bestsubset.results.uncertainty import ErrorQuantiles, EventRates, Uncertainty
+from bestsubset.validation.folds import make_folds
+from bestsubset.validation.model_path import ModelPath
+
+Procedure = Callable[[CandidateSet], Fit | Result]
+
+
+def repeat_for_intervals(
+    fit: Fit, candidates: CandidateSet, procedure: Procedure, seed: int = 0
+) -> None:
+    """Tell a fit how it was chosen. Nothing is run until an interval is asked for."""
+    fit.learn_errors_from(partial(_held_out_errors, candidates, procedure, seed))
+
+
+def folds_within(cv: Any, training: CandidateSet) -> Any:
+    """Leaving out one row, group or time at once takes fewer folds in fewer rows."""
+    most = training.groups.levels if training.groups else training.data.rows
+    most = min(most, training.order.levels - 1) if training.order else most
+    return min(int(cv), most) if isinstance(cv, Integral) else cv
+
+
+def method_keywords(arguments: dict[str, Any]) -> dict[str, Any]:
+    """Of a call's arguments, those that say how the terms are chosen."""
+    others = ("data", "response", "candidate_keywords", "jobs", "scheduler", "progress")
+    return {name: value for name, value in arguments.items() if name not in others}
+
+
+def rerun(method: Callable[..., Result], keywords: dict[str, Any], rows: CandidateSet) -> Result:
+    return method(rows, **keywords | {"cv": folds_within(keywords["cv"], rows)})
+
+
+def _held_out_errors(candidates: CandidateSet, procedure: Procedure, seed: int) -> Uncertainty:
+    # Other folds than those that chose the size, whose errors the choice has flattered.
+    folds, parts = make_folds(candidates, None, seed + 1), []
+    for fold in range(len(folds.held_out)):
+        training, held_out = folds.split(fold)
+        rows = candidates.on_rows(training)
+        # Splits that the user gave number the rows of the whole table.
+        rows.rows_dropped += candidates.data.rows - len(training)
+        try:
+            chosen = procedure(rows)
+        except BestSubsetError as error:
+            raise InputError(
+                "Intervals repeat the procedure on parts of the rows, and on {:,} it failed: {}",
+                *(len(training), error),
+            ) from error
+        if isinstance(chosen, Result) and chosen.interrupted:
+            raise KeyboardInterrupt
+        fit = chosen.best if isinstance(chosen, Result) else chosen
+        data = fit.candidates.held_out(held_out)
+        linear = ModelPath.of_fit(fit).linear_predictors(data)[:, 0]
+        parts.append((data.y, linear, data.row_weights, held_out))
+    y, linear, weights, positions = map(np.concatenate, zip(*parts, strict=True))
+    clusters = positions if candidates.clusters is None else candidates.clusters[positions]
+    if candidates.loss == BINOMIAL:
+        return EventRates.of(y, linear, weights, clusters)
+    return ErrorQuantiles.of(candidates.loss, y, linear, weights)
