@@ -46,7 +46,7 @@ class Outputs:
             if path is not None and Path(path).suffix.lower() not in _PICTURES:
                 raise InputError("{} must end in {}: {}.", flag, " or ".join(_PICTURES), path)
         if outputs.intervals and outputs.save is None:
-            raise InputError("--intervals adds to a saved model, so give --save too.")
+            raise InputError.of("`intervals` adds to a saved model, so give `save` too.")
         targets = [outputs.save, outputs.report, outputs.plot, outputs.effects, outputs.output]
         sources = [keywords.get("file"), keywords.get("model"), *keywords.get("rules", ())]
         used = [Path(source).expanduser() for source in sources if source not in (None, "-")]
@@ -57,6 +57,8 @@ class Outputs:
             if any(_same_file(Path(target).expanduser(), other) for other in used):
                 raise InputError(f"Cannot write {target}: this command has another use for it.")
             used.append(Path(target).expanduser())
+        if outputs.intervals and _is_stream(Path(str(outputs.save)).expanduser()):
+            raise InputError.of("With `intervals`, `save` is written twice, and must be a file.")
         return outputs
 
     def deliver(self, result: Any) -> int:
@@ -64,6 +66,10 @@ class Outputs:
         with keeping_the_result():
             record = result.to_dict()
             attempt_all(self._steps(result, record))
+        if self.intervals and record.get("interrupted"):
+            self.note("The model is saved without intervals, since its search was interrupted.")
+        elif self.intervals:  # the folds can take long, and Ctrl-C leaves the model as saved
+            result.save(self.save, intervals=True)
         return INTERRUPTED if record.get("interrupted") else 0
 
     def print(self, record: "Record", document: "Document") -> None:
@@ -89,14 +95,11 @@ class Outputs:
 
     def _steps(self, result: Any, record: "Record") -> Iterator[Callable[[], None]]:
         """The model first, since a pager can hold up the text; the slow pictures last."""
-        # A pipe or a device cannot be written a second time.
-        if self.save is not None and not (self.intervals and _is_stream(Path(self.save))):
+        if self.save is not None:
             yield lambda: result.save(self.save)
         if self.output is not None:
             yield lambda: self.write_table(result.to_frame())
         yield lambda: self.print(record, result.document())
-        if self.intervals:  # the model is safe on disk while the folds run
-            yield lambda: result.save(self.save, intervals=True)
         if (report := self.report) is not None:
             from bestsubset.report.html import as_page
 
@@ -133,7 +136,7 @@ def print_json(record: "Record") -> None:
 
 
 def _is_stream(path: Path) -> bool:
-    return path.is_relative_to("/dev") or (path.exists() and not path.is_file())
+    return path.parent in (Path("/dev"), Path("/dev/fd")) or (path.exists() and not path.is_file())
 
 
 def _same_file(one: Path, other: Path) -> bool:
