@@ -87,6 +87,16 @@ def test_statsmodels_adds_a_gaussian_offset():
     assert found == pytest.approx(fit.predict(NEW, level=0.95)[["low", "high"]].to_numpy())
 
 
+def test_splines_and_cuts_have_intervals_and_effects():
+    terms = ["bs(a, df=5)", "cut(b, c(-9, 0, 1, 9))"]
+    fit = bs.verify(TABLE, terms, formula=f"y ~ {' + '.join(terms)}")
+    theirs = smf.ols("y ~ bs(a, df=5) + I(b > 0) + I(b > 1)", TABLE, eval_env=-1).fit()
+    found = fit.predict(TABLE, level=0.95)[["low", "high"]].to_numpy()
+    assert found == pytest.approx(theirs.get_prediction().conf_int(obs=True))
+    assert fit.predict(NEW.assign(b=10.0), level=0.95).isna().all(axis=None)
+    assert fit.effect(terms[1]).prediction.nunique() == 3
+
+
 def test_named_families():
     wanted = reference("hit")[0].get_prediction(NEW).conf_int()
     ours = named("hit", **FAMILIES["hit"]).predict(NEW, level=0.95)

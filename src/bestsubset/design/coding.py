@@ -145,7 +145,7 @@ class Coding:
         x = np.zeros((frame.rows, len(self.column_names)))
         x[:, columns] = block
         for term, recipe in recipes.items():
-            recipe.fill(x[:, self.span(term)], variables, range(frame.rows))
+            recipe.fill(x[:, self.span(term)], variables, range(frame.rows), predicting=True)
             if recipe.factors:
                 x[variables.cells[recipe.factors] < 0, self.span(term)] = np.nan
         return x

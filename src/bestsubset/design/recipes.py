@@ -272,9 +272,15 @@ class Recipe:
         slots[list(self.coded)] = np.arange(len(self.coded))
         return slots[cells]
 
-    def fill(self, out: Floats, variables: Variables, row_numbers: Sequence[int] | Ints) -> None:
+    def fill(
+        self,
+        out: Floats,
+        variables: Variables,
+        row_numbers: Sequence[int] | Ints,
+        predicting: bool = False,
+    ) -> None:
         """Write the term's columns into `out`, which holds zeros."""
-        product = self.product(variables, row_numbers)
+        product = self.product(variables, row_numbers, predicting)
         if not self.factors:
             out[:] = product
             return

@@ -26,10 +26,8 @@ def repeat_for_intervals(
 
 
 def folds_within(cv: Any, training: CandidateSet) -> Any:
-    """Leaving out one row, group or time at once takes fewer folds in fewer rows."""
-    most = training.groups.levels if training.groups else training.data.rows
-    most = min(most, training.order.levels - 1) if training.order else most
-    return min(int(cv), most) if isinstance(cv, Integral) else cv
+    """Leaving one out of fewer rows takes fewer folds."""
+    return min(int(cv), training.data.rows) if isinstance(cv, Integral) else cv
 
 
 def method_keywords(arguments: dict[str, Any]) -> dict[str, Any]:
