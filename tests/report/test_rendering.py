@@ -169,3 +169,19 @@ def test_degenerate_results_have_a_page(case):
     page = Page(as_page(outcome))
     assert outcome.best.equation in page.text
     assert not {"nan", "None", "inf"} & set(page.text.split())
+
+
+def test_a_chosen_model_off_the_path_shows_its_own_proof_and_whole_names():
+    rng = np.random.default_rng(0)
+    table = pd.DataFrame(rng.normal(size=(200, 2))).add_prefix("a_long_name_for_a_column_")
+    table["site"] = rng.integers(0, 80, 200).astype(str)
+    table["site"] = "s" + table["site"]
+    table["y"] = 0.5 * table.iloc[:, 0] + rng.normal(size=200)
+    result = bs.select(table, "y", criterion="bic")
+    assert result.best.terms == ["a_long_name_for_a_column_0"] != result.path[1].terms
+    result = replace(
+        result, path=[replace(fit, status="heuristic", gap=0.5) for fit in result.path]
+    )
+    row = next(line for line in str(result).splitlines() if line.lstrip().startswith("*"))
+    assert "optimal" in row
+    assert "+a_long_name_for_a_column_0" in row

@@ -89,18 +89,24 @@ def terms_of(terms: Sequence[str], forced: Sequence[str] = ()) -> str:
     return f"{selected}{', and ' * bool(selected)}{len(forced):,} forced terms"
 
 
-def term_columns(
+def term_column(
     models: Sequence[Fit], earlier: Sequence[Fit | None], forced: Sequence[str]
-) -> list[Column]:
+) -> Column:
     """Each model's terms if they fit on a line, or else how they differ from an earlier model's."""
     named = [terms_of(model.terms, forced) for model in models]
     if all(len(terms) <= _LONGEST_LIST for terms in named):
-        return [Column("terms", named, words=True)]
-    added, dropped = [], []
-    for model, base, whole in zip(models, earlier, named, strict=True):
-        added.append(_beyond(model.terms, base.terms) if base else whole * (whole != NO_TERMS))
-        dropped.append(_beyond(base.terms, model.terms) if base else "")
-    return [Column("terms added", added, words=True), Column("dropped", dropped, words=True)]
+        return Column("terms", named, words=True)
+    changes = [
+        _changes(model.terms, base.terms) if base else whole * (whole != NO_TERMS)
+        for model, base, whole in zip(models, earlier, named, strict=True)
+    ]
+    return Column("terms added (+), dropped (-)", changes, words=True)
+
+
+def _changes(terms: Sequence[str], before: Sequence[str]) -> str:
+    now, then = set(terms), set(before)
+    added = [f"+{term}" for term in terms if term not in then]
+    return listed([*added, *(f"-{term}" for term in before if term not in now)], _MOST_TERMS)
 
 
 def _beyond(terms: Sequence[str], others: Sequence[str]) -> str:

@@ -98,12 +98,14 @@ def _path_table(result: Result) -> Table:
     leads = [fit.terms == firsts[fit.size].terms for fit in fits]
     earlier = [(previous if lead else firsts)[f.size] for f, lead in zip(fits, leads, strict=True)]
     sizes = [str(fit.size) * lead for fit, lead in zip(fits, leads, strict=True)]
-    chosen = (row for row, model in enumerate(fits) if model.terms == best.terms)
+    chosen = next((row for row, model in enumerate(fits) if model.terms == best.terms), None)
+    if chosen is not None and not leads[chosen]:
+        fits[chosen] = best  # what matters about it is the criterion's proof
     return table_of(
         Column("size", sizes),
         *_figure_columns(result, fits, in_criterion_units=False),
-        *models.term_columns(fits, earlier, forced),
-        chosen=next(chosen, None),
+        models.term_column(fits, earlier, forced),
+        chosen=chosen,
     )
 
 
@@ -112,7 +114,7 @@ def _top_table(result: Result, top: Sequence[Fit]) -> Table:
         Column("place", [str(place + 1) for place in range(len(top))]),
         Column("size", [str(model.size) for model in top]),
         *_figure_columns(result, top, _by_criterion(result)),
-        *models.term_columns(top, [None, *[top[0]] * (len(top) - 1)], result.candidates.included),
+        models.term_column(top, [None, *[top[0]] * (len(top) - 1)], result.candidates.included),
         chosen=0,
     )
 
@@ -132,7 +134,8 @@ def _figure_columns(result: Result, fits: Sequence[Fit], in_criterion_units: boo
     for name in dict.fromkeys(names):
         columns.append(models.figure_column(name, [getattr(model, name) for model in fits]))
     if unproved:
-        columns.append(Column("gap", [models.gap_of(m, in_criterion_units) for m in fits]))
+        units = [in_criterion_units or (m is result.best and _by_criterion(result)) for m in fits]
+        columns.append(Column("gap", list(map(models.gap_of, fits, units))))
         columns.append(Column("status", [model.status for model in fits]))
     return columns
 

@@ -15,7 +15,7 @@ from bestsubset.report.plain import visible
 
 WIDTH = 100
 _MOST_ROWS = 250
-_LEAST_FOR_WORDS = 12
+_LEAST_FOR_WORDS, _LONG_NAME = 12, 36
 _STYLES = {"plain": "", "good": "green", "warning": "yellow", "quiet": "dim"}
 
 
@@ -84,9 +84,13 @@ def _table(table: Table) -> RichTable:
 
 
 def _narrowest(table: Table) -> int:
-    """A narrow terminal may wrap a line, but no digit is ever cut off."""
-    widths = [max(map(cell_len, (column.title, *column.cells))) for column in table.columns]
-    return sum(
-        2 + (min(width, _LEAST_FOR_WORDS) if column.words else width)
-        for column, width in zip(table.columns, widths, strict=True)
-    )
+    """A narrow terminal may wrap a line, but no digit is cut off, nor any name of usual length."""
+    width = 0
+    for column in table.columns:
+        cells = (column.title, *column.cells)
+        if column.words:
+            longest = max(map(cell_len, " ".join(cells).split()), default=0)
+            width += 2 + min(max(map(cell_len, cells)), max(longest, _LEAST_FOR_WORDS), _LONG_NAME)
+        else:
+            width += 2 + max(map(cell_len, cells))
+    return width
