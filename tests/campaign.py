@@ -16,7 +16,7 @@ import numpy as np
 
 import bestsubset as bs
 from bestsubset.losses.criteria import CRITERIA
-from tests import families, likelihoods
+from tests import families, likelihoods, near_best
 from tests.code_paths import watching
 from tests.problems import NASTY, ORDINARY
 from tests.selection.samples import every_model, random_candidates, ranked_values
@@ -105,6 +105,7 @@ def squared(seed):
 
 FAMILIES = {"squared": squared, **families.FAMILIES}
 FAMILIES |= {name: partial(likelihoods.problem, name) for name in ("binomial", "poisson")}
+FAMILIES["within"] = near_best.problem
 
 
 def attempt(seed, family="squared"):
@@ -133,6 +134,8 @@ def attempt(seed, family="squared"):
     else:
         wrong = [*faults(candidates, keywords, result, models, ranked, case.floor)]
         wrong += case.check(result.best)
+        if keywords.get("within") is not None:
+            wrong += near_best.faults(case, result)
         fits = [fit for first in [result.best, *result.path] for fit in first.top or [first]]
         statuses = [
             ROUNDED if is_held_back_by_rounding(fit, keywords) else fit.status for fit in fits

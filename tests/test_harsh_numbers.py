@@ -83,7 +83,7 @@ def test_all_subsets_and_predictions_keep_their_digits_far_from_zero():
     far = table + np.array([1.7e15, 1.7e15, 0])
     listed = bs.all_subsets(far.assign(copy=far.start), y)
     expected = bs.all_subsets(table.assign(copy=table.start), y)
-    assert sorted(listed["rank"]) == sorted(expected["rank"])
+    assert sorted(listed.matrix_rank) == sorted(expected.matrix_rank)
     assert list(listed.rss) == pytest.approx(list(expected.rss), rel=1e-9)
     fit = bs.select(far, y, size=2).best
     intercept, *slopes = exact.rational(list(fit.coefficients.values()))

@@ -144,7 +144,7 @@ def test_all_subsets_with_a_copy_and_a_column_that_separates():
     table = table.assign(c=table.a, d=table.y * (table.index < 9))
     for row in bs.all_subsets(table, "y", **keywords).itertuples():
         fit = bs.verify(table, "y", row.terms, **keywords)
-        assert (row.deviance, row.rank) == (pytest.approx(fit.deviance), fit.rank)
+        assert (row.deviance, row.matrix_rank) == (pytest.approx(fit.deviance), fit.rank)
         assert row.separated == ("d" in row.terms)
 
 

@@ -111,7 +111,7 @@ def test_the_table_of_all_subsets(kind):
             for model in group
         }
         assert sorted(table.terms) == sorted(expected)
-        assert list(table["rank"]) == [expected[terms].rank for terms in table.terms]
+        assert list(table["matrix_rank"]) == [expected[terms].rank for terms in table.terms]
         assert list(table.rss) == pytest.approx(
             [expected[terms].objective for terms in table.terms],
             abs=2 * candidates.data.exact_rss,

@@ -8,7 +8,10 @@ import numpy as np
 from bestsubset.design.candidate_set import CandidateSet
 from bestsubset.errors import InputError, keyword
 
-_ONLY_FOR_SELECT = ("ridge", "loss", "bounds", "constraints", "nbest", "solver", "time_limit")
+_ONLY_FOR_SELECT = (
+    *("ridge", "loss", "bounds", "constraints"),
+    *("nbest", "within", "solver", "time_limit"),
+)
 
 
 def refuse_search_keywords(method: str, keywords: Mapping[str, Any]) -> None:

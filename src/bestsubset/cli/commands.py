@@ -85,6 +85,7 @@ def subcommand(*parameters: click.Parameter) -> Callable[[Any], click.Command]:
 
 def _run(name: str, keywords: Keywords, outputs: Outputs, *callbacks: str) -> int:
     """Call the API's function of this name, with the callbacks that it takes, and deliver."""
+    averages = keywords.pop("average", False)
     arguments = [take_candidates(keywords)] if "file" in keywords else []
     with nothing_to_lose():
         method: Callable[..., Any] = getattr(bs, name)
@@ -94,7 +95,7 @@ def _run(name: str, keywords: Keywords, outputs: Outputs, *callbacks: str) -> in
             "notify": line.notify,
         }
         result = method(*arguments, **keywords, **{key: listeners[key] for key in callbacks})
-    return outputs.deliver(result)
+    return outputs.deliver(result.average() if averages else result)
 
 
 @subcommand()
@@ -130,7 +131,7 @@ def _with_squares_and_products(table: "pd.DataFrame") -> "pd.DataFrame":
 
 
 @subcommand(
-    *(*flags.QUESTION, flags.SAMPLE_SIZE, flags.NBEST),
+    *(*flags.QUESTION, flags.SAMPLE_SIZE, flags.NBEST, flags.WITHIN, flags.AVERAGE),
     *flags.PROBLEM,
     *(*flags.solving(60), *flags.PARALLEL),
     *(*flags.TABULATED, *flags.OF_A_MODEL),
@@ -140,7 +141,10 @@ def select(keywords: Keywords, outputs: Outputs) -> int:
 
     With --size, the best model of that size. With --max-size, the best model of each size up to
     it, and the criterion's optimum. With neither, the criterion's optimum over all sizes.
+    With --within, also every model near that optimum, and their average.
     """
+    if keywords.get("average") and not keywords.keys() & {"within", "nbest"}:
+        raise click.UsageError("--average needs a list of models: give --within, such as 4.")
     return _run("select", keywords, outputs, "progress", "notify")
 
 
@@ -177,7 +181,7 @@ def verify(keywords: Keywords, outputs: Outputs) -> int:
 
 
 @subcommand(
-    *(flags.SIZE, flags.MAX_SIZE, *flags.SCALES),
+    *(flags.SIZE, flags.MAX_SIZE, flags.RANKED_BY, *flags.SCALES),
     *flags.CANDIDATES,
     *(*flags.PRINTED, flags.CSV),
 )
@@ -187,7 +191,9 @@ def all_subsets(keywords: Keywords, outputs: Outputs) -> None:
     with progress_line(outputs.quiet):
         frame = bs.all_subsets(stated, **keywords)
     whole = outputs.json or len(frame) <= _ALL_SHOWN
-    shown = frame if whole else frame.groupby("size").head(_BEST_SHOWN)
+    criterion, shown = keywords.get("criterion"), frame
+    if not whole:
+        shown = frame.head(_ALL_SHOWN) if criterion else frame.groupby("size").head(_BEST_SHOWN)
     record: dict[str, Any] = {
         "format": 1,
         "kind": "regressions",
@@ -197,7 +203,7 @@ def all_subsets(keywords: Keywords, outputs: Outputs) -> None:
     }
     from bestsubset.report.candidate_set import describe_regressions
 
-    document = describe_regressions(stated, record["models"], len(frame))
+    document = describe_regressions(stated, record["models"], len(frame), criterion)
     attempt_all([lambda: outputs.write_table(frame), lambda: outputs.print(record, document)])
 
 

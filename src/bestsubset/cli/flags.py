@@ -214,6 +214,9 @@ CV = question("--cv", "FOLDS", "A number of folds, or a share to hold out.", typ
 ONE_SE = question("--one-se", "", "Choose the smallest model within one standard error.")
 SAMPLE_SIZE = question("--sample-size", "N", "The criteria's n, if weights count rows.", type=int)
 NBEST = question("--nbest", "N", "Prove the top N models, not only the best.", type=int)
+WITHIN = question("--within", "DELTA", "List every model this near the best criterion.", type=float)
+AVERAGE = question("--average", "", "Print, save and plot the average of the listed models.")
+RANKED_BY = question("--criterion", "NAME", "Rank by bic, aic, aicc, ebic, ebicc, cp or adj_r2.")
 LEVEL = question("--level", "P", "The confidence of the intervals. Default: 0.95.", type=float)
 QUESTION = (SIZE, MAX_SIZE, _CRITERION, *SCALES, CV, ONE_SE)
 

@@ -55,6 +55,13 @@ class LeastSquares(Estimate):
     def rss(self) -> float:
         return self.objective
 
+    def unit_variances(self, data: Observations) -> Floats:
+        """Of the intercept, if any, and the coefficients, for errors of variance 1."""
+        slopes = np.zeros(len(self.columns))
+        slopes[self.kept] = np.square(self.inverse_factor).sum(axis=1)
+        at_origin = np.square(self.means[self.kept] @ self.inverse_factor).sum()
+        return np.append([1 / (data.rows * data.mean_weight) + at_origin] * data.intercept, slopes)
+
 
 def residuals_from(
     data: Observations, columns: Ints, origin: Floats, coefficients: Floats

@@ -1,5 +1,6 @@
 """Model selection criteria. `rank` counts the intercept; `size` counts terms."""
 
+import math
 from dataclasses import dataclass
 from typing import Any
 
@@ -8,6 +9,7 @@ from scipy.special import gammaln
 
 LIKELIHOOD_CRITERIA = ("bic", "aic", "aicc", "ebic", "ebicc")
 CRITERIA = (*LIKELIHOOD_CRITERIA, "cp", "adj_r2")
+_LARGEST_EXPONENT = 200.0  # far past any ratio of two sums of squares
 
 Numbers = Any  # a number, or an array of them
 
@@ -15,6 +17,18 @@ Numbers = Any  # a number, or an array of them
 def figure_of(name: str, dispersion: float | None) -> str:
     """A criterion's name once the deviance is divided by this dispersion: qaic for aic."""
     return f"q{name}" if name in LIKELIHOOD_CRITERIA and dispersion not in (None, 1) else name
+
+
+def deltas_and_weights(name: str, values: Numbers) -> tuple[Numbers, Numbers | None]:
+    """How far each value is from the best, and exp(−delta / 2) as a share of its sum.
+
+    Adjusted R² is not on the scale of a log-likelihood, and gives no weights.
+    """
+    if name == "adj_r2":
+        return np.fmax.reduce(values) - values, None
+    deltas = values - np.fmin.reduce(values)
+    relative = np.exp(-deltas / 2)
+    return deltas, relative / np.nansum(relative)
 
 
 @dataclass(frozen=True)
@@ -60,6 +74,12 @@ class Criterion:
         if self.name == "adj_r2":
             return 1 - score / self.total
         return self.rows * np.log(np.maximum(score, self.exact_rss) / self.rows)
+
+    def worsened(self, score: float, delta: float) -> float:
+        """The score of a model whose value is worse by `delta`."""
+        if self.name in ("cp", "adj_r2"):
+            return score + delta * (self.variance or np.nan if self.name == "cp" else self.total)
+        return score * math.exp(min(delta / self.rows, _LARGEST_EXPONENT))
 
     def score(self, rss: Numbers, rank: Numbers, size: Numbers) -> Numbers:
         """Infinite for a saturated model. Exact fits come before all others, smallest first."""
@@ -126,6 +146,9 @@ class DevianceCriterion(Criterion):
 
     def value_of_score(self, score: Numbers) -> Numbers:
         return (score + self.constant) / self.dispersion
+
+    def worsened(self, score: float, delta: float) -> float:
+        return score + delta * self.dispersion
 
     def score(self, rss: Numbers, rank: Numbers, size: Numbers) -> Numbers:
         return np.maximum(rss, self.exact_rss) + self.charge(rank, size)

@@ -6,9 +6,9 @@ from bestsubset.design.candidate_set import CandidateSet
 from bestsubset.errors import Message
 from bestsubset.losses import FAMILIES
 from bestsubset.losses.family import Family
-from bestsubset.report.document import Column, Document, Paragraph, Record, Section, table_of
+from bestsubset.report.document import Column, Document, Paragraph, Record, Section, Table, table_of
 from bestsubset.report.models import LABELS, figure_column, fit_figures, terms_of
-from bestsubset.report.plain import counted, listed
+from bestsubset.report.plain import counted, listed, number
 
 _MOST_NAMES = 30
 
@@ -82,10 +82,12 @@ def statement(candidates: Record) -> Section:
 
 
 def describe_regressions(
-    candidates: CandidateSet, models: Sequence[Record], count: int
+    candidates: CandidateSet, models: Sequence[Record], count: int, criterion: str | None = None
 ) -> Document:
     deviance, explained = fit_figures(candidates)
     names = (deviance, explained, "adj_r2", "cp", "aic", "bic", "qaic", "qbic")
+    if criterion is not None:
+        return _describe_ranked(candidates, models, count, criterion)
     table = table_of(
         Column("size", [str(model["size"]) for model in models]),
         *(figure_column(name, [model.get(name) for model in models]) for name in names),
@@ -95,6 +97,29 @@ def describe_regressions(
     summary = f"{counted(count, 'model')}, by size and then by {LABELS[deviance]}."
     if len(models) < count:
         summary += " These are the best of each size: --output FILE writes them all."
+    return _regressions(candidates, table, summary)
+
+
+def _describe_ranked(
+    candidates: CandidateSet, models: Sequence[Record], count: int, criterion: str
+) -> Document:
+    criterion = f"q{criterion}" if f"q{criterion}" in models[0] else criterion
+    names = (*fit_figures(candidates), criterion)
+    table = table_of(
+        Column("place", [str(place + 1) for place in range(len(models))]),
+        Column("size", [str(model["size"]) for model in models]),
+        *(figure_column(name, [model[name] for model in models]) for name in names),
+        *(Column(name, [number(m[name], 3) for m in models]) for name in ("delta", "weight")),
+        Column("separated", ["yes" * model.get("separated", 0) for model in models], words=True),
+        Column("terms", [terms_of(model["terms"]) for model in models], words=True),
+    )
+    summary = f"{counted(count, 'model')}, by {LABELS[criterion]}."
+    if len(models) < count:
+        summary += " These are the best: --output FILE writes them all."
+    return _regressions(candidates, table, summary)
+
+
+def _regressions(candidates: CandidateSet, table: Table, summary: str) -> Document:
     return Document(
         f"All possible regressions for {headline(candidates)}",
         evidence=[Section("The models", [table]), Section("In all", [Paragraph(summary)])],

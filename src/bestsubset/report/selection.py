@@ -31,8 +31,8 @@ _CAVEATS = [
         "`bestsubset.infer|bestsubset infer` selects on some rows and tests on the others."
     ),
     Message(
-        "Other subsets may fit nearly as well, above all where terms are correlated. `nbest` "
-        "lists the runners-up, and `bestsubset.stability|bestsubset stability` shows how often "
+        "Other subsets may fit nearly as well, above all where terms are correlated. `within` "
+        "lists them, and `bestsubset.stability|bestsubset stability` shows how often "
         "each term is selected."
     ),
 ]
@@ -55,7 +55,7 @@ def describe_best_subset(result: Result) -> Document:
     evidence = []
     if len(result.path) > 1:
         evidence.append(Section("The best model of each size", [_path_table(result)]))
-    if len(top := result.top) > 1:
+    if len(top := result.best.top or ()) > 1:
         evidence.append(Section("The runners-up", [_top_table(result, top)]))
     return _document(result, evidence, _proof(result))
 

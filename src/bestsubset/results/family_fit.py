@@ -8,7 +8,7 @@ import numpy as np
 
 from bestsubset.design.model_matrix import INTERCEPT
 from bestsubset.errors import InputError, listed
-from bestsubset.linalg.compression import compress
+from bestsubset.linalg.compression import Compressed, compress
 from bestsubset.linalg.observations import Floats
 from bestsubset.losses.family import Family
 from bestsubset.losses.newton import Coordinates
@@ -70,6 +70,15 @@ class FamilyFit(Fit):
             "observed": data.y.copy(),
             "weights": data.row_weights.copy(),
         }
+
+    def variances(self, compressed: Compressed, rows: int) -> Floats:
+        data, family = self.candidates.data, self._family
+        space = Coordinates(
+            compressed, self.columns, np.zeros_like(self.columns), Objective(family)
+        )
+        weights = data.row_weights * family.variance(self._linear_predictor())
+        unit = np.square(space.to_coefficients @ space.inverse_factor(weights)).sum(axis=1)
+        return unit * (self.dispersion or 1.0)
 
     def _fitted_by_statsmodels(self, response: Any, design: Any) -> Any:
         from statsmodels.genmod import families

@@ -14,8 +14,8 @@ from bestsubset.errors import InputError, Message, how_to_install
 from bestsubset.files import FilePath
 from bestsubset.keywords import check_share, check_switch
 from bestsubset.linalg.compensated import careful_dot
-from bestsubset.linalg.compression import compress
-from bestsubset.linalg.least_squares import least_squares
+from bestsubset.linalg.compression import Compressed, compress
+from bestsubset.linalg.least_squares import fit_compressed, least_squares
 from bestsubset.linalg.observations import Floats, Ints
 from bestsubset.losses.criteria import LIKELIHOOD_CRITERIA
 from bestsubset.losses.family import Family
@@ -45,6 +45,7 @@ _EQUATION_ERROR = 1e-5  # in a fitted value, as a share of the response's standa
 _MOST_EFFECTS = 24
 _ONLY_WHERE_THEY_APPLY = (
     *("least_squares", "maximum_likelihood", "top", "tests", "dispersion", "equation_notes"),
+    *("delta", "weight"),
     *(f"q{name}" for name in LIKELIHOOD_CRITERIA),
 )
 
@@ -83,6 +84,8 @@ class Fit(Displayed):
     notes: list[str] = field(default_factory=list)
     least_squares: dict[str, float] | None = None  # the plain refit, under another objective
     top: list["Fit"] | None = None  # with `nbest`: this model, then its runners-up
+    delta: float | None = None  # with `within`: how much worse than the best, by the criterion
+    weight: float | None = None  # exp(−delta / 2), as a share over the listed models
     tests: Tests | None = None  # only for a model that the user named
     candidates: CandidateSet
     support: Support
@@ -261,6 +264,15 @@ class Fit(Displayed):
             "standardized": residuals / spread,
             "leverage": leverage,
         }
+
+    def variances(self, compressed: Compressed, rows: int) -> Floats:
+        """Of the coefficients, had the terms been named in advance; 0 for an aliased column.
+
+        `compressed` covers the model's columns, and `rows` is the number of observations.
+        """
+        data = self.candidates.data
+        unit = fit_compressed(compressed, self.columns).unit_variances(data)
+        return unit * max(self.deviance, data.exact_rss) / (rows - self.rank)
 
     def to_statsmodels(self) -> Any:
         """The least-squares or maximum-likelihood fit of these terms, as a statsmodels result."""

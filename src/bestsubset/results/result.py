@@ -3,20 +3,22 @@
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
-from functools import partial
+from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any, ClassVar, Literal, NamedTuple
 
+import numpy as np
 import pandas as pd
 
 from bestsubset.design.candidate_set import CandidateSet
 from bestsubset.errors import InputError
 from bestsubset.files import FilePath
-from bestsubset.losses.criteria import figure_of
+from bestsubset.losses.criteria import deltas_and_weights, figure_of
 from bestsubset.report import plots
 from bestsubset.report import selection as text
 from bestsubset.report.canvas import Panels, draw
 from bestsubset.report.effects import effect
 from bestsubset.report.models import fit_figures
+from bestsubset.results.average import Average, averaged
 from bestsubset.results.effects import distinct_terms, effect_of
 from bestsubset.results.fit import Fit
 from bestsubset.results.records import Details, Record, Reported, StepRecord, entries, versions
@@ -108,6 +110,36 @@ class Result(Reported):
         }
         replace(self.best.to_save(intervals), about=about).save(path)
 
+    def average(self) -> Average:
+        """The models of `top`, averaged with weights from the criterion, as in R's MuMIn."""
+        return self._average
+
+    @cached_property
+    def _average(self) -> Average:
+        if self.chosen_by != "criterion" or not {"within", "nbest"} & self.options.keys():
+            raise InputError.of(
+                "Averaging needs least-squares or maximum-likelihood fits that are ranked by a "
+                "criterion. Select with `within`, such as `within=4`."
+            )
+        criterion, models = str(self.criterion), self.top
+        values = np.array([getattr(fit, criterion) for fit in models])
+        if (weights := deltas_and_weights(criterion, values)[1]) is None:
+            raise InputError.of("Adjusted R² gives no weights: select with another `criterion`.")
+        rows = self.options.get("sample_size") or self.candidates.data.rows
+        return Average(
+            candidates=self.candidates,
+            models=models,
+            weights=weights,
+            criterion=criterion,
+            complete=self._is_top_proved,
+            interrupted=self.interrupted,
+            **averaged(models, weights, rows),
+        )
+
+    @property
+    def _is_top_proved(self) -> bool:
+        return all(fit.status == "optimal" for fit in self.top)
+
     def to_statsmodels(self) -> Any:
         return self.best.to_statsmodels()
 
@@ -123,14 +155,17 @@ class Result(Reported):
 
     def to_frame(self) -> pd.DataFrame:
         """One row for each model on the path, runners-up included, and for `best`."""
+        return self._frame_of(self.listed_models())
+
+    def _frame_of(self, fits: Sequence[Fit], *others: str) -> pd.DataFrame:
         criteria = self.candidates.loss.criteria
         quasi = [figure_of(name, self.dispersion) for name in criteria]
         names = [
             *_TABLE_COLUMNS,
             *fit_figures(self.candidates),
             *dict.fromkeys([*criteria, *quasi]),
+            *others,
         ]
-        fits = self.listed_models()
         frame = pd.DataFrame([[getattr(fit, n) for n in names] for fit in fits], columns=names)
         return frame.assign(chosen=[fit.terms == self.best.terms for fit in fits])
 
@@ -143,12 +178,15 @@ class Result(Reported):
             "family": self.family,
             **({} if self.dispersion is None else {"dispersion": self.dispersion}),
             "rows": candidates["rows"],
-            **entries(self, "candidates", "contenders", "details"),
+            **entries(self, "candidates", "contenders", "details", "models"),
             **({"contenders": self.contenders} if self.contenders else {}),
-            **({"top": self.top} if self.best.top else {}),
+            **self._extras(),
             **self.details,
         }
         return {**self._record(record, self.solver), "candidates": candidates}
+
+    def _extras(self) -> Record:
+        return {"top": self.top} if self.best.top else {}
 
     document = text.describe_best_subset
 

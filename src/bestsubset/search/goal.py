@@ -2,13 +2,14 @@
 
 import bisect
 import math
+import sys
 import threading
 from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import NamedTuple
 
 from bestsubset.losses.criteria import Criterion, Numbers
-from bestsubset.search.problem import TIE, Evaluation, Problem, Support
+from bestsubset.search.problem import OPTIMAL_GAP, TIE, Evaluation, Problem, Support
 
 _TIES_KEPT = 64
 _EVALUATIONS_KEPT = 20_000
@@ -51,15 +52,81 @@ class Ranking:
     def top(self) -> list[Entry]:
         """Best first; among ties the smaller model, then the earlier columns."""
         entries = self._entries
-        if len(entries) < 2:
-            return entries[:]
-        ordered: list[Entry] = []
-        while len(ordered) < min(self.capacity, len(entries)):
-            first = len(ordered)
-            limit = entries[first].value * (1 + TIE)
-            last = bisect.bisect_right(entries, limit, key=lambda entry: entry.value)
-            ordered += sorted(entries[first:last], key=_precedence)
-        return ordered[: self.capacity]
+        return entries[:] if len(entries) < 2 else _in_order(entries, self.capacity)
+
+
+class Window(Ranking):
+    """Every entry within `reach` of the best by a criterion, with all its ties.
+
+    Past `most` entries it narrows to the better half or, if it `gives_up`, wants no more.
+    Searches see only the best entry, as `top`, and a cutoff that no number of ties can move.
+    """
+
+    def __init__(
+        self, criterion: Criterion, reach: float, most: int = sys.maxsize, gives_up: bool = False
+    ) -> None:
+        super().__init__(sys.maxsize)
+        self.reach, self.most, self.is_narrowed = reach, most, False
+        self.limit = math.inf  # the highest score that is listed
+        self._criterion, self._gives_up = criterion, gives_up
+        self._members: dict[Support, Entry] = {}
+
+    def __len__(self) -> int:
+        return len(self._members)
+
+    @property
+    def cutoff(self) -> float:
+        """Past the limit by more than a proof's tolerance, so that a model on it is not lost."""
+        return self.limit * (1 + 2 * OPTIMAL_GAP)
+
+    def add(self, entry: Entry) -> bool:
+        """Returns whether the cutoff moved."""
+        if entry.value > self.limit or entry.value == math.inf:
+            return False
+        before, self._members[entry.support] = self.limit, entry
+        if not self._entries or entry < self._entries[0]:
+            self._entries = [entry]
+            self._set_limit(self._criterion.worsened(entry.value, self.reach) * (1 + TIE))
+        if len(self._members) > self.most:
+            self._narrow()
+        return self.limit != before
+
+    def listed(self) -> list[Entry]:
+        """Best first; among ties the smaller model, then the earlier columns."""
+        return _in_order(sorted(self._members.values()), len(self._members))
+
+    def _set_limit(self, limit: float) -> None:
+        self.limit = min(limit, self.limit)
+        self._members = {key: e for key, e in self._members.items() if e.value <= self.limit}
+
+    def _narrow(self) -> None:
+        self.is_narrowed, best = True, self._entries[0].value
+        middle = sorted(entry.value for entry in self._members.values())[self.most // 2]
+        limit = middle * (1 - 2 * TIE)
+        if self._gives_up or limit <= best:
+            self.limit = 0.0
+        else:
+            self._set_limit(limit)
+
+    @property
+    def width(self) -> float:
+        """From the best to the limit, in the criterion's units."""
+        if not self.limit:
+            return 0.0
+        value = self._criterion.value_of_score
+        return abs(float(value(self.limit) - value(self._entries[0].value)))
+
+
+def _in_order(entries: list[Entry], count: int) -> list[Entry]:
+    """The first of these sorted entries, with ties put in order of precedence."""
+    ordered: list[Entry] = []
+    while len(ordered) < min(count, len(entries)):
+        first = last = len(ordered)
+        limit = entries[first].value * (1 + TIE)
+        while last < len(entries) and entries[last].value <= limit:
+            last += 1
+        ordered += sorted(entries[first:last], key=_precedence)
+    return ordered[:count]
 
 
 def _precedence(entry: Entry) -> tuple[int, Support]:
@@ -75,6 +142,7 @@ class Goal:
     nbest: int = 1
     # Where terms differ in width: ranks each size's models, in place of their objective.
     weighing: Criterion | None = None
+    within: float | None = None  # in place of `nbest`: all models this near the criterion's best
 
     @property
     def scoring(self) -> Criterion | None:
@@ -83,7 +151,7 @@ class Goal:
     @property
     def may_skip_dominated(self) -> bool:
         """Whether a model can be passed over once another is known to be at least as good."""
-        return self.nbest == 1
+        return self.nbest == 1 and self.within is None
 
     def new_ranking(self) -> Ranking:
         """It holds the models that are wanted, and its `cutoff` is the goal's."""
@@ -106,6 +174,8 @@ class Incumbents:
         self.criterion, self.weighing = goal.criterion, goal.weighing
         self.by_size = {size: goal.new_ranking() for size in goal.sizes}
         self.by_criterion = goal.new_ranking()  # empty without a criterion
+        if goal.criterion is not None and goal.within is not None:
+            self.by_criterion = Window(goal.criterion, goal.within)
         self.version = 0  # grows whenever a ranking changes
         self._evaluations: dict[Support, Evaluation] = {}
         self._lock = threading.Lock()

@@ -37,6 +37,7 @@ class Question:
     cv: Any = None  # folds, a held-out share or a splitter
     one_se: bool = False
     nbest: int = 1
+    within: float | None = None
     ridge: Any = 0.0  # a number or, for validation to choose among, a tuple of them
     loss: str = "squared"
     bounds: Bounds | None = None
@@ -61,6 +62,8 @@ class Question:
                 raise InputError("{} must be a positive number, not {!r}.", keyword(name), value)
         self._check_criterion()
         self._check_objective()
+        if self.within is not None:
+            self._check_within()
 
     @property
     def loss_function(self) -> Loss:
@@ -95,6 +98,19 @@ class Question:
             check_choice("criterion", self.criterion, (*CRITERIA, "cv"))
         if validates and self.criterion != "cv":
             raise InputError("`cv` and `one_se` need `criterion='cv'`, not {!r}.", self.criterion)
+
+    def _check_within(self) -> None:
+        if not (_is_real(self.within) and (self.within or 0) >= 0):
+            raise InputError("`within` must be a number, 0 or more, not {!r}.", self.within)
+        if self.nbest > 1:
+            raise InputError.of("Give `nbest` (so many models) or `within` (so near), not both.")
+        if self.criterion == "cv":
+            raise InputError.of("`within` needs a criterion such as aicc or bic, and not cv.")
+        if self.size is not None:
+            raise InputError.of(
+                "`within` ranks by a criterion, which plays no part with `size`. For the models "
+                "of one size, give it as both `min_size` and `max_size`."
+            )
 
     def _check_objective(self) -> None:
         check_choice("loss", self.loss, LOSSES)

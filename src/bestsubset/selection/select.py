@@ -14,6 +14,7 @@ from bestsubset.results import Result
 from bestsubset.search.deadline import Deadline
 from bestsubset.search.interface import SolverOptions
 from bestsubset.selection.answer import Callbacks, answer
+from bestsubset.selection.near_best import select_within
 from bestsubset.selection.question import Bounds, Constraint, Question, as_candidates, take_keywords
 from bestsubset.selection.question import solver_options as checked_solver_options
 from bestsubset.selection.searching import Update
@@ -41,6 +42,7 @@ def select(
     cv: Any = None,
     one_se: bool = False,
     nbest: int = 1,
+    within: float | None = None,
     ridge: float | Sequence[float] = 0.0,
     loss: str = "squared",
     bounds: Bounds | None = None,
@@ -76,6 +78,8 @@ def select(
         cv: For the criterion cv: a number of folds, a share to hold out, or a splitter.
         one_se: Choose the smallest size within one standard error of the best validation error.
         nbest: Also prove the runners-up, this many models in all, for each size and for `best`.
+        within: List in `top` every model within this much of the best, in the criterion's units,
+            and prove that none is missing. `average()` then averages them.
         ridge: A penalty on the squared length of each term's contribution; for cv, a list.
         loss: squared or absolute.
         bounds: {term: (low, high)} on coefficients, or (low, high) for all numeric terms.
@@ -113,6 +117,8 @@ def select(
     coding = time.monotonic() - started
     if question.criterion == "cv":
         result = select_by_validation(candidates, question, options, deadline, callbacks, workers)
+    elif question.within is not None:
+        result = select_within(candidates, question, options, deadline, callbacks)
     else:
         result = answer(candidates, question, options, deadline, callbacks)
         if result.criterion and (candidates.groups or candidates.order):

@@ -11,11 +11,13 @@ import pandas as pd
 
 from bestsubset.design.candidate_set import CandidateSet
 from bestsubset.errors import InfeasibleError, InputError, Message
+from bestsubset.keywords import check_choice
 from bestsubset.linalg.blas import blas_threads
 from bestsubset.linalg.compression import Compressed, compress
 from bestsubset.linalg.least_squares import fit_compressed
 from bestsubset.linalg.observations import ALIASING, Floats, Ints
 from bestsubset.losses.batch import batch_deviances
+from bestsubset.losses.criteria import CRITERIA, Criterion, deltas_and_weights
 from bestsubset.results import Fit
 from bestsubset.results.fit import AFTER_SELECTION
 from bestsubset.rules.linear_rules import LinearRules
@@ -90,12 +92,18 @@ def all_subsets(
     *,
     size: int | None = None,
     max_size: int | None = None,
+    criterion: str | None = None,
     variance: float | None = None,
     dispersion: float | None = None,
     **candidate_keywords: Any,
 ) -> pd.DataFrame:
-    """Every permitted model's fit and criteria, by size and then by RSS or deviance."""
-    question = Question(size=size, max_size=max_size, variance=variance, dispersion=dispersion)
+    """Every permitted model's fit and criteria, by size and then by RSS or deviance.
+
+    With a `criterion` they are in its order, best first, and each has its `delta` and `weight`.
+    """
+    if criterion is not None:
+        check_choice("criterion", criterion, CRITERIA)
+    question = Question(size, max_size, criterion, variance, dispersion=dispersion)
     candidates = as_candidates(data, response, candidate_keywords)
     terms = len(candidates.terms)
     highest = min(limit for limit in (size, max_size, terms) if limit is not None)
@@ -116,9 +124,23 @@ def all_subsets(
     verifier = make_verifier(candidates, question)
     with blas_threads(candidates.data):
         compressed = compress(candidates.data, np.arange(candidates.data.x.shape[1]))
-        return pd.concat(
+        table = pd.concat(
             [_table(verifier, compressed, supports) for supports in levels], ignore_index=True
         )
+    return table if criterion is None else _ranked(table, verifier.criterion(criterion))
+
+
+def _ranked(table: pd.DataFrame, criterion: Criterion) -> pd.DataFrame:
+    """Models for which the criterion is undefined come last."""
+    values = table[criterion.figure].to_numpy()
+    if np.isnan(values).all():
+        remedy = Message("Give `variance`." if criterion.name == "cp" else "Rows are too few.")
+        raise InputError(
+            "The criterion {} is undefined for every model. {}", criterion.name, remedy
+        )
+    deltas, weights = deltas_and_weights(criterion.name, values)
+    table = table.assign(delta=deltas, weight=np.nan if weights is None else weights)
+    return table.sort_values("delta", kind="stable", ignore_index=True)
 
 
 def _too_many() -> InputError:
@@ -196,7 +218,7 @@ def _table(verifier: Verifier, compressed: Compressed, supports: Ints) -> pd.Dat
             "size": sizes,
             "n_coefficients": widths[order] + problem.data.intercept,
             "terms": list(map(tuple, names.tolist())),
-            "rank": rank,
+            "matrix_rank": rank,
             problem.objective.loss.label: rss,
             **{name: np.where(np.isfinite(v), v, np.nan) for name, v in figures.items()},
             **({"separated": separated[order]} if problem.family else {}),

@@ -47,6 +47,10 @@ class Selector:
             raise InputError.of(
                 "`nbest` belongs to select: a study follows one model of each method."
             )
+        if question.within is not None:
+            raise InputError.of(
+                "`within` belongs to select: a study follows one model of each method."
+            )
         if question.sample_size is not None:
             raise InputError.of(
                 "`sample_size` is for all rows, and a study selects on parts of them."

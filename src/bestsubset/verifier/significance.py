@@ -11,7 +11,7 @@ from bestsubset.errors import InputError
 from bestsubset.keywords import check_share
 from bestsubset.linalg.compression import Compressed, compress
 from bestsubset.linalg.least_squares import Estimate, LeastSquares, fit_compressed
-from bestsubset.linalg.observations import Flags, Floats, Observations
+from bestsubset.linalg.observations import Flags, Observations
 from bestsubset.losses.newton import Coordinates
 from bestsubset.losses.objective import Objective
 from bestsubset.results.records import JointTest, Record, Tests, plain
@@ -164,7 +164,7 @@ def _wald_tests(
         spread = np.square(space.to_coefficients @ space.inverse_factor(weights)).sum(axis=1)
         variance, freedom, _ = verifier.dispersion
     else:
-        spread, freedom = _unit_variances(data, fit), data.rows - fit.rank
+        spread, freedom = fit.unit_variances(data), data.rows - fit.rank
         variance = max(fit.rss, data.exact_rss) / freedom if freedom > 0 else np.nan
     spread[np.isin(names, verifier.not_identifiable(compressed, fit))] = np.nan
     estimate = np.array([equation.intercept] * data.intercept + equation.coefficients.tolist())
@@ -184,14 +184,6 @@ def _wald_tests(
             ratios = np.exp([estimate, estimate - reach, estimate + reach])
         table["ratio"], table["ratio_low"], table["ratio_high"] = ratios
     return [dict(zip(table, row, strict=True)) for row in zip(*table.values(), strict=True)]
-
-
-def _unit_variances(data: Observations, fit: LeastSquares) -> Floats:
-    """Of the intercept, if any, and the coefficients, for errors of variance 1."""
-    slopes = np.zeros(len(fit.columns))
-    slopes[fit.kept] = np.square(fit.inverse_factor).sum(axis=1)
-    at_origin = np.square(fit.means[fit.kept] @ fit.inverse_factor).sum()
-    return np.append([1 / (data.rows * data.mean_weight) + at_origin] * data.intercept, slopes)
 
 
 def _refitted_test(verifier: Verifier, small: Support, large: Support) -> Test:

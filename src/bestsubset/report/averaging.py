@@ -1,0 +1,171 @@
+"""What is said and drawn of the models near the best, and of their average."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from bestsubset.errors import Message
+from bestsubset.report import canvas, models
+from bestsubset.report.candidate_set import headline
+from bestsubset.report.canvas import ACCENT, MAIN, MOST_NAMES
+from bestsubset.report.document import Column, Document, Paragraph, Section, table_of
+from bestsubset.report.models import LABELS
+from bestsubset.report.plain import counted, number
+from bestsubset.report.selection import describe_best_subset
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+    from bestsubset.results.average import Average
+    from bestsubset.results.near_best import NearBestResult
+
+_MODELS_SHOWN, _MODELS_DRAWN = 20, 60
+_CAVEATS = [
+    "A term's importance is the weight of the listed models that have it. It is no probability "
+    "that the term has an effect, and correlated terms share it.",
+    "The standard errors include the spread between the listed models, but not the choice of that "
+    "list from these rows, so tests and intervals made from them are too optimistic.",
+]
+
+
+def describe_near_best(result: NearBestResult) -> Document:
+    base, name, shown = (
+        describe_best_subset(result),
+        str(result.criterion),
+        result.top[:_MODELS_SHOWN],
+    )
+    earlier = [None, *[result.best] * (len(shown) - 1)]
+    table = table_of(
+        Column("place", [str(place + 1) for place in range(len(shown))]),
+        Column("size", [str(fit.size) for fit in shown]),
+        models.figure_column(name, [getattr(fit, name) for fit in shown]),
+        Column("delta", [f"{fit.delta:.{2 if result.has_weights else 4}f}" for fit in shown]),
+        Column("weight", ["" if fit.weight is None else f"{fit.weight:.3f}" for fit in shown]),
+        *models.term_columns(shown, earlier, result.candidates.included),
+        chosen=0,
+    )
+    hidden = len(result.top) - len(shown)
+    rest = Message("{}: `to_frame()|--output` has them all.", counted(hidden, "more model"))
+    more = [Paragraph(rest, tone="quiet")] * (hidden > 0)
+    evidence = [*base.evidence, Section("The models near the best", [table, *more])]
+    answer = [*base.answer, Section("The list", [_completeness(result)])]
+    if not result.has_weights:
+        return replace(base, evidence=evidence, answer=answer)
+    average = result.average()
+    return replace(
+        base,
+        evidence=[*evidence, *_tables(average)],
+        answer=answer,
+        notes=[*base.notes, *_notes(average)],
+        caveats=[*base.caveats, *_CAVEATS],
+    )
+
+
+def _completeness(result: NearBestResult) -> Paragraph:
+    label, count = LABELS[str(result.criterion)], counted(len(result.top), "model")
+    text = f"{count} within {result.within:g} of the best {label}"
+    if result.complete:
+        scope = f" up to size {result.cap}" * (result.cap is not None)
+        if result.most_coefficients is not None:
+            scope += f" with up to {result.most_coefficients:,} coefficients"
+        text += f". No other permitted model{scope} is as near."
+        return Paragraph(text, lead="Proved complete:", tone="good")
+    text += ", found before the search was cut short."
+    if result.complete_within:
+        text += f" None is missing within {number(result.complete_within, 3)}."
+    remedy = Message(" A lower `within` or `max_size`, or a longer `time_limit`, would help.")
+    return Paragraph(text + remedy, lead="The list may be incomplete:", tone="warning")
+
+
+def describe_average(average: Average) -> Document:
+    parts = [Paragraph("The search was cut short.", "The list may be incomplete.", "warning")]
+    return Document(
+        f"Model average for {headline(average.candidates)}",
+        evidence=[*_tables(average), *[Section("The list", parts)] * (not average.complete)],
+        notes=[*average.candidates.notes, *_notes(average)],
+        caveats=_CAVEATS,
+    )
+
+
+def _tables(average: Average) -> list[Section]:
+    importance = table_of(
+        Column("term", list(average.importance), words=True),
+        Column("importance", [f"{share:.3f}" for share in average.importance.values()]),
+    )
+    figures = {
+        "average": average.coefficients,
+        "std error": average.std_errors,
+        "conditional": average.conditional,
+        "its std error": average.conditional_std_errors,
+    }
+    coefficients = table_of(
+        Column("column", list(average.coefficients), words=True),
+        *(Column(name, [number(v, 5) for v in each.values()]) for name, each in figures.items()),
+    )
+    meaning = Paragraph(
+        f"{LABELS[average.criterion]} weights, over the {counted(len(average.models), 'model')} "
+        "listed and no others. The average counts a column as 0 where it is absent; the "
+        "conditional one is over the models that have it.",
+        lead="Averaged:",
+    )
+    return [
+        Section("The importance of each term", [importance]),
+        Section("The averaged coefficients", [coefficients, meaning]),
+    ]
+
+
+def _notes(average: Average) -> list[str]:
+    notes = []
+    if aliased := sum(bool(fit.not_identifiable) for fit in average.models):
+        notes.append(
+            f"Columns are aliased in {counted(aliased, 'listed model')}. The later ones count as "
+            "absent there, so the averaged coefficients depend on the order of the columns."
+        )
+    if separated := sum(bool(fit.separated) for fit in average.models):
+        notes.append(
+            f"There is separation in {counted(separated, 'listed model')}, for which Firth's "
+            "estimates are averaged."
+        )
+    return notes
+
+
+def plot_importance(average: Average, ax: Axes) -> None:
+    terms, best = list(average.importance)[:MOST_NAMES], average.models[0].terms
+    for inside, colour, name in (
+        (True, MAIN, "in the best model"),
+        (False, "#b9c0c9", "not in it"),
+    ):
+        if rows := [row for row, term in enumerate(terms) if (term in best) == inside]:
+            ax.barh(
+                rows, [average.importance[terms[row]] for row in rows], color=colour, label=name
+            )
+    canvas.name_rows(ax, terms)
+    ax.set_xlim(0, 1.02)
+    part = f" ({len(terms)} of {len(average.importance)})" * (len(terms) < len(average.importance))
+    axis = (
+        f"sum of {LABELS[average.criterion]} weights over {counted(len(average.models), 'model')}"
+    )
+    canvas.label(ax, f"Importance of each term{part}", axis, legend=bool(terms))
+
+
+def plot_models(result: NearBestResult, ax: Axes) -> None:
+    """One column for each model, as wide as its weight."""
+    from matplotlib.colors import ListedColormap
+
+    fits = result.top[:_MODELS_DRAWN]
+    terms = list(dict.fromkeys(term for fit in fits for term in fit.terms))[:MOST_NAMES]
+    grid = np.zeros((max(len(terms), 1), len(fits)))
+    for column, fit in enumerate(fits):
+        grid[: len(terms), column] = [(term in fit.terms) * (1 + (not column)) for term in terms]
+    edges = np.cumsum([0, *(1.0 if fit.weight is None else fit.weight for fit in fits)])
+    colours = ListedColormap(["#f1f1f1", MAIN, ACCENT])
+    rows = np.arange(len(grid) + 1) - 0.5
+    ax.pcolormesh(edges, rows, grid, cmap=colours, vmin=0, vmax=2, edgecolors="white", lw=0.4)
+    canvas.name_rows(ax, terms)
+    part = f" ({len(fits)} of {len(result.top):,})" * (len(fits) < len(result.top))
+    axis = "cumulative weight" if result.has_weights else "models, in order"
+    canvas.label(ax, f"Terms in the nearest models{part}", f"{axis}; the best is orange")
+    ax.spines[:].set_visible(False)

@@ -1,0 +1,75 @@
+"""The campaign's problems for `within`: the list has to be the one that brute force gives."""
+
+import itertools
+import math
+
+import numpy as np
+
+import bestsubset as bs
+from bestsubset.losses.criteria import CRITERIA
+from tests import code_paths, likelihoods, oracle
+from tests.families import Case
+from tests.problems import NASTY, ORDINARY
+from tests.selection.samples import every_model, random_candidates
+
+KINDS = (*ORDINARY, *NASTY)
+FAMILIES = ("gaussian", "binomial", "gaussian", "poisson", "gaussian")
+
+
+def problem(seed):
+    rng, family = np.random.default_rng([seed, 14]), FAMILIES[seed % len(FAMILIES)]
+    solver, terms = str(rng.choice(["bnb", "highs"], p=[0.75, 0.25])), int(rng.integers(5, 8))
+    threads = int(rng.choice([1, 1, 1, 3])) if solver == "bnb" else 1
+    keywords = {"solver": solver, "threads": threads, "nbest": 1}
+    keywords |= {"warm_start": bool(rng.random() < 0.15), "within": rng.choice([0, 2, 4.5, 12])}
+    settings = code_paths.SHARING if threads > 1 else ()
+    if family == "gaussian":
+        candidates = random_candidates(seed, str(rng.choice(KINDS)), rng.random() < 0.5, terms)
+        models, name = every_model(candidates), str(rng.choice(CRITERIA))
+        keywords["variance"] = float(np.var(candidates.data.y)) / 10
+        keywords["within"] /= 100 if name == "adj_r2" else 1
+        if any(own[0].objective <= candidates.data.exact_rss for own in models.values()):
+            keywords["within"] = None  # an exact fit is refused
+        ranked, floor = None, 0.0
+    else:
+        table, y, own = likelihoods.draw(rng, family, str(rng.choice(likelihoods.KINDS)), terms - 1)
+        if rng.random() < 0.4:
+            table["copy"] = table[rng.choice(table.columns)]
+        candidates, name = bs.CandidateSet(table, y, family=family, **own), ["aic", "bic"][seed % 2]
+        sizes = range(len(candidates.terms) + 1)
+        models = likelihoods.every_model(candidates, family, sizes, 0.0, None)
+        ranked = likelihoods.ranked_values(candidates, family, models, name)
+        floor = 1e-9 * candidates.data.row_weights @ (1 + candidates.data.y)
+        keywords["dispersion"] = 1.0
+    keywords |= {"criterion": name, "max_size": len(candidates.terms)}
+    return Case(candidates, keywords, models, settings, ranked=ranked, floor=floor)
+
+
+def deltas(case):
+    """By brute force: {support: how much worse than the best}."""
+    data, name, terms = case.candidates.data, case.keywords["criterion"], len(case.candidates.terms)
+    every = list(itertools.chain(*case.models.values()))
+    if case.candidates.family == "gaussian":
+        total = oracle.fit(data, case.candidates.starts, ()).objective
+        scales = data.rows, terms, total, case.keywords["variance"], data.intercept
+        values = [oracle.criterion_value(name, model, *scales) for model in every]
+    else:
+        values = [
+            m.objective + m.rank * (2 if name == "aic" else math.log(data.rows)) for m in every
+        ]
+    return {m.support: value - min(values) for m, value in zip(every, values, strict=True)}
+
+
+def faults(case, result):
+    within, truth = case.keywords["within"], deltas(case)
+    name, listed = case.keywords["criterion"], {fit.support: fit for fit in result.top}
+    slack = 2e-6 * (1 if name == "adj_r2" else case.candidates.data.rows) + 2 * case.floor
+    if not result.complete or len(listed) < len(result.top):
+        yield "the list is not proved, or repeats a model"
+    for support, delta in truth.items():
+        if support not in listed and (delta < within - slack or delta < 1e-13):
+            yield f"{support} is missing, at {delta}"
+    for support, fit in listed.items():
+        delta = truth.get(support, math.inf)
+        if delta > within + slack or abs(fit.delta - delta) > slack:
+            yield f"{support} is listed at {fit.delta}, and is at {delta}"
