@@ -112,7 +112,7 @@ def averaged(models: Sequence[Fit], weights: Floats, rows: int) -> Record:
     shares = np.repeat(weights, [len(fit.coefficients) for fit in models]) * (variances != 0)
 
     def total(each: Floats | float) -> Floats:
-        return np.bincount(places, shares * each, len(used))
+        return np.bincount(places, shares * each, len(used)).astype(float)
 
     present, full = total(1.0), total(values)
     with np.errstate(invalid="ignore", divide="ignore"):

@@ -196,7 +196,7 @@ class _Listing:
         outdated = self._notes(first, first.best)
         notes = [note for note in first.notes if note not in outdated] + self._notes(first, best)
         settled = all(fit.status == "optimal" for fit in (best, *first.path))
-        revised = {
+        revised: Record = {
             "best": best,
             "notes": notes,
             "nodes": first.nodes + self.nodes,
