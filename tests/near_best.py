@@ -7,7 +7,7 @@ import numpy as np
 
 import bestsubset as bs
 from bestsubset.losses.criteria import CRITERIA
-from tests import code_paths, likelihoods, oracle
+from tests import code_paths, families, likelihoods, oracle
 from tests.families import Case
 from tests.problems import NASTY, ORDINARY
 from tests.selection.samples import every_model, random_candidates
@@ -24,7 +24,11 @@ def problem(seed):
     keywords |= {"warm_start": bool(rng.random() < 0.15), "within": rng.choice([0, 2, 4.5, 12])}
     settings = code_paths.SHARING if threads > 1 else ()
     if family == "gaussian":
-        candidates = random_candidates(seed, str(rng.choice(KINDS)), rng.random() < 0.5, terms)
+        if solver == "bnb" and seed % 5 == 4:  # down the paths that larger problems take
+            other = (families.dependences, families.as_if_large)[seed % 2](seed)
+            candidates, settings = other.candidates, other.settings
+        else:
+            candidates = random_candidates(seed, str(rng.choice(KINDS)), rng.random() < 0.5, terms)
         models, name = every_model(candidates), str(rng.choice(CRITERIA))
         keywords["variance"] = float(np.var(candidates.data.y)) / 10
         keywords["within"] /= 100 if name == "adj_r2" else 1

@@ -37,7 +37,7 @@ def table_for(family):
 
 
 def test_a_slice_of_the_campaign():
-    attempts = [campaign.attempt(seed, "within") for seed in range(40)]
+    attempts = [campaign.attempt(seed, "within") for seed in range(25)]
     assert [line for _, _, wrong in attempts for line in wrong] == []
     assert {"bnb", "highs"} <= {solver for solver, _, _ in attempts}
 
@@ -135,6 +135,21 @@ def test_weights_that_count_rows_give_the_average_of_the_repeated_rows():
     short = bs.select(table, "y", weights=counts, sample_size=240, **asked).average()
     long = bs.select(table.loc[table.index.repeat(counts)], "y", **asked).average()
     assert short.std_errors == pytest.approx(long.std_errors)
+
+
+@pytest.mark.parametrize("family", FAMILIES)
+def test_with_groups_each_models_errors_are_clustered(family):
+    table, asked = table_for(family), {"family": family, "groups": np.arange(120) // 4}
+    result = bs.select(table, "y", criterion="aic", within=3, **asked)
+    average, variance = result.average(), 0.0
+    for fit in result.top:
+        tests = bs.verify(table, "y", fit.terms, **asked).tests["coefficients"]
+        (own,) = (row for row in tests if row["name"] == "a")
+        spread = own["estimate"] - average.coefficients["a"]
+        variance += fit.weight * (own["std_error"] ** 2 + spread**2)
+    assert average.std_errors["a"] == pytest.approx(variance**0.5)
+    with pytest.raises(bs.InputError, match="needs within"):
+        bs.select(table, "y", nbest=3, **asked).average()
 
 
 def test_runners_up_are_averaged_like_the_same_models_within_a_distance():

@@ -12,8 +12,8 @@ from bestsubset.design.candidate_set import CandidateSet
 from bestsubset.design.model_matrix import INTERCEPT
 from bestsubset.files import FilePath
 from bestsubset.keywords import check_switch
-from bestsubset.linalg.compression import Compressed, compress
-from bestsubset.linalg.observations import Floats
+from bestsubset.linalg.compression import compress
+from bestsubset.linalg.observations import Floats, Ints
 from bestsubset.report import averaging
 from bestsubset.report.canvas import Panels, draw
 from bestsubset.results.fit import Fit
@@ -105,9 +105,7 @@ def averaged(models: Sequence[Fit], weights: Floats, rows: int) -> Record:
     columns = np.concatenate([part for fit in models for part in ([-1] * first, fit.columns)])
     used, places = np.unique(columns.astype(np.intp), return_inverse=True)
     values = np.fromiter((value for fit in models for value in fit.coefficients.values()), float)
-    variances = np.concatenate(
-        [fit.variances(shared, rows) for fit, shared in _with_factors(models, used[first:])]
-    )
+    variances = np.concatenate(list(_variances(models, used[first:], rows)))
     # An aliased column has no estimate, and is treated as absent, as R's NA is.
     shares = np.repeat(weights, [len(fit.coefficients) for fit in models]) * (variances != 0)
 
@@ -134,7 +132,12 @@ def averaged(models: Sequence[Fit], weights: Floats, rows: int) -> Record:
     }
 
 
-def _with_factors(models: Sequence[Fit], columns: Any) -> Iterator[tuple[Fit, Compressed]]:
+def _variances(models: Sequence[Fit], columns: Ints, rows: int) -> Iterator[Floats]:
     data = models[0].candidates.data
     shared = compress(data, columns) if len(columns) <= _SHARED_COLUMNS else None
-    return ((fit, shared or compress(data, fit.columns)) for fit in models)
+    for fit in models:
+        clustered = fit.clustered_variances
+        if clustered is None:
+            yield fit.variances(shared or compress(data, fit.columns), rows)
+        else:
+            yield clustered

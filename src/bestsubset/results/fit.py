@@ -43,6 +43,10 @@ AFTER_SELECTION = Message(
 )
 _EQUATION_ERROR = 1e-5  # in a fitted value, as a share of the response's standard deviation
 _MOST_EFFECTS = 24
+_NOT_RECORDED = (
+    *("candidates", "support", "columns", "clustered_variances"),
+    *("_dispersion_df", "_held_out_errors"),
+)
 _ONLY_WHERE_THEY_APPLY = (
     *("least_squares", "maximum_likelihood", "top", "tests", "dispersion", "equation_notes"),
     *("delta", "weight"),
@@ -92,6 +96,7 @@ class Fit(Displayed):
     columns: Ints
     _dispersion_df: float = np.inf  # of a named model, in a family
     _held_out_errors: Callable[[], Uncertainty] | None = None
+    clustered_variances: Floats | None = None  # with `within`, where rows have groups or times
 
     @property
     def n_coefficients(self) -> int:
@@ -307,9 +312,7 @@ class Fit(Displayed):
     def to_dict(self) -> Record:
         record = {
             "kind": "fit",
-            **entries(
-                self, "candidates", "support", "columns", "_dispersion_df", "_held_out_errors"
-            ),
+            **entries(self, *_NOT_RECORDED),
             "n_coefficients": self.n_coefficients,
             "equation": self.equation,
             "equation_notes": self.equation_notes or None,

@@ -121,6 +121,8 @@ class Result(Reported):
                 "Averaging needs least-squares or maximum-likelihood fits that are ranked by a "
                 "criterion. Select with `within`, such as `within=4`."
             )
+        if self.candidates.clusters is not None and "within" not in self.options:
+            raise InputError.of("With `groups` or `order_by`, averaging needs `within`.")
         criterion, models = str(self.criterion), self.top
         values = np.array([getattr(fit, criterion) for fit in models])
         if (weights := deltas_and_weights(criterion, values)[1]) is None:

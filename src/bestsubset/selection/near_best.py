@@ -9,6 +9,8 @@ import numpy as np
 from bestsubset.design.candidate_set import CandidateSet
 from bestsubset.errors import InputError, Message
 from bestsubset.linalg.blas import blas_threads
+from bestsubset.linalg.least_squares import fit_compressed
+from bestsubset.linalg.observations import Floats
 from bestsubset.losses.criteria import Criterion, deltas_and_weights
 from bestsubset.results import Fit, Result
 from bestsubset.results.near_best import NearBestResult
@@ -24,6 +26,7 @@ from bestsubset.selection.question import Question, make_verifier
 from bestsubset.selection.searching import Searcher, Trace
 from bestsubset.solvers import dispatch
 from bestsubset.verifier import Verifier, model_notes
+from bestsubset.verifier.sandwich import Sandwich
 
 MOST_LISTED = 200_000
 # A first pass narrows its window to hold no more than these. So the models with the most weight
@@ -169,7 +172,14 @@ class _Listing:
             )
         for fit, entry in zip(fits, listed, strict=True):
             self.verifier.confirm(fit, entry.objective)
-        return fits
+        if self.verifier.candidates.clusters is None:
+            return fits
+        return [replace(fit, clustered_variances=self._clustered(fit)) for fit in fits]
+
+    def _clustered(self, fit: Fit) -> Floats:
+        compressed = self.problem.compressed(fit.columns)
+        plain = fit_compressed(compressed, fit.columns)
+        return Sandwich(self.verifier, compressed, plain, fit.support).variances()
 
     def result(self, first: Result) -> NearBestResult:
         criterion, listed = self.criterion, self.window.listed()
