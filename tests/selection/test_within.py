@@ -148,8 +148,21 @@ def test_with_groups_each_models_errors_are_clustered(family):
         spread = own["estimate"] - average.coefficients["a"]
         variance += fit.weight * (own["std_error"] ** 2 + spread**2)
     assert average.std_errors["a"] == pytest.approx(variance**0.5)
+    assert any("counts the rows as independent" in note for note in result.notes)
     with pytest.raises(bs.InputError, match="needs within"):
         bs.select(table, "y", nbest=3, **asked).average()
+
+
+def test_an_average_of_a_logged_response_predicts_on_the_original_scale():
+    table = table_for("gaussian").eval("y = exp(y)")
+    result = bs.select(table, formula="log(y) ~ a + b + c + g", criterion="aic", within=5)
+    average = result.average()
+    logs = average.predict(table)
+    smearing = (table.y / np.exp(logs)).mean()
+    assert average.predict(table, scale="original") == pytest.approx(np.exp(logs) * smearing)
+    assert len(result.predict(table, level=0.9)) == len(table)
+    with pytest.raises(bs.InputError, match="no intervals"):
+        average.predict(table, level=0.9)
 
 
 def test_runners_up_are_averaged_like_the_same_models_within_a_distance():
@@ -250,5 +263,6 @@ def test_the_command(tmp_path, monkeypatch, capsys):
     assert "listed and no others" in " ".join(capsys.readouterr().out.split())
     assert bs.load("m.json").coefficients == pytest.approx(result.average().coefficients)
     assert commands.run([*start[:4], "--average"]) == 2
+    assert commands.run([*start, "--average", "--effects", "e.png"]) == 2
     assert commands.run(["all-subsets", *start[1:4], "--criterion", "bic"]) == 0
     assert "32 models, by BIC" in capsys.readouterr().out

@@ -145,6 +145,8 @@ def select(keywords: Keywords, outputs: Outputs) -> int:
     """
     if keywords.get("average") and not keywords.keys() & {"within", "nbest"}:
         raise click.UsageError("--average needs a list of models: give --within, such as 4.")
+    if keywords.get("average") and (outputs.intervals or outputs.effects):
+        raise click.UsageError("--intervals and --effects are for one model, not for --average.")
     return _run("select", keywords, outputs, "progress", "notify")
 
 

@@ -44,7 +44,7 @@ def describe_near_best(result: NearBestResult) -> Document:
         models.figure_column(name, [getattr(fit, name) for fit in shown]),
         Column("delta", [f"{fit.delta:.{2 if result.has_weights else 4}f}" for fit in shown]),
         Column("weight", ["" if fit.weight is None else f"{fit.weight:.3f}" for fit in shown]),
-        *models.term_columns(shown, earlier, result.candidates.included),
+        models.term_column(shown, earlier, result.candidates.included),
         chosen=0,
     )
     hidden = len(result.top) - len(shown)

@@ -1,7 +1,7 @@
 """Model averaging, as in Burnham and Anderson's multimodel inference and R's MuMIn."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, ClassVar
 
@@ -10,6 +10,7 @@ import pandas as pd
 
 from bestsubset.design.candidate_set import CandidateSet
 from bestsubset.design.model_matrix import INTERCEPT
+from bestsubset.errors import InputError
 from bestsubset.files import FilePath
 from bestsubset.keywords import check_switch
 from bestsubset.linalg.compression import compress
@@ -48,7 +49,14 @@ class Average(Reported):
     @cached_property
     def predictor(self) -> Predictor:
         """The averaged coefficients without the data."""
-        terms = [term for term in self.candidates.terms if term in self.importance]
+        starts, names = self.candidates.starts, self.candidates.terms
+        is_used = [term in self.importance for term in names]
+        whole = replace(
+            self.models[0],
+            terms=[term for term in names if term in self.importance],
+            columns=np.flatnonzero(np.repeat(is_used, np.diff(starts))),
+            coefficients=self.coefficients,
+        )
         about = {
             "method": "model average",
             "criterion": self.criterion,
@@ -57,18 +65,19 @@ class Average(Reported):
             "rows": self.candidates.data.rows,
             "versions": versions(),
         }
-        return Predictor(self.coefficients, self.candidates.coding.restricted(terms), about)
+        return replace(whole.predictor, about=about)
 
-    def predict(
-        self, rows: Any, *, offset: Any = None, scale: str = "response", backtransform: bool = True
-    ) -> Floats:
+    def predict(self, rows: Any, *, backtransform: bool = True, **keywords: Any) -> Floats:
         """The models' linear predictors are averaged, and then made a mean or a probability.
 
-        With `backtransform=False`, their means or probabilities are averaged.
+        With `backtransform=False`, their means or probabilities are averaged. See
+        `Predictor.predict` for `offset` and `scale`.
         """
+        if keywords.get("level") is not None:
+            raise InputError.of("An average has no intervals. The best model takes `level`.")
         if check_switch("backtransform", backtransform):
-            return self.predictor.predict(rows, offset=offset, scale=scale)
-        each = (fit.predict(rows, offset=offset, scale=scale) for fit in self.models)
+            return np.asarray(self.predictor.predict(rows, **keywords))
+        each = (fit.predict(rows, **keywords) for fit in self.models)
         return np.asarray(sum(w * values for w, values in zip(self.weights, each, strict=True)))
 
     def save(self, path: FilePath) -> None:

@@ -117,10 +117,9 @@ def select(
     coding = time.monotonic() - started
     if question.criterion == "cv":
         result = select_by_validation(candidates, question, options, deadline, callbacks, workers)
-    elif question.within is not None:
-        result = select_within(candidates, question, options, deadline, callbacks)
     else:
-        result = answer(candidates, question, options, deadline, callbacks)
+        search = answer if question.within is None else select_within
+        result = search(candidates, question, options, deadline, callbacks)
         if result.criterion and (candidates.groups or candidates.order):
             result = replace(result, notes=[*result.notes, _CRITERION_IGNORES_DEPENDENCE])
     again = partial(_select_again, question, options, candidates.data.rows)
