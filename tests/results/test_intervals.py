@@ -81,6 +81,13 @@ def test_statsmodels_takes_raw_rows(response):
     assert ours["f:a"] == pytest.approx(tests["f:a"], rel=1e-3)
 
 
+@pytest.mark.parametrize("response", FAMILIES)
+def test_the_statsmodels_fit_can_be_pickled(response):
+    fit = named(response, **FAMILIES[response])
+    handed = pickle.loads(pickle.dumps(fit.to_statsmodels()))
+    assert handed.predict(NEW).to_numpy() == pytest.approx(fit.predict(NEW), rel=1e-4)
+
+
 def test_statsmodels_adds_a_gaussian_offset():
     fit = named("y", offset="w")
     found = fit.to_statsmodels().get_prediction(NEW).conf_int(obs=True)
@@ -90,7 +97,9 @@ def test_statsmodels_adds_a_gaussian_offset():
 def test_splines_and_cuts_have_intervals_and_effects():
     terms = ["bs(a, df=5)", "cut(b, c(-9, 0, 1, 9))"]
     fit = bs.verify(TABLE, terms, formula=f"y ~ {' + '.join(terms)}")
-    theirs = smf.ols("y ~ bs(a, df=5) + I(b > 0) + I(b > 1)", TABLE, eval_env=-1).fit()
+    knots = np.quantile(TABLE.a, [1 / 3, 2 / 3])
+    powers = [TABLE.a**power for power in range(4)] + [(TABLE.a - k).clip(0) ** 3 for k in knots]
+    theirs = sm.OLS(TABLE.y, np.column_stack([*powers, TABLE.b > 0, TABLE.b > 1])).fit()
     found = fit.predict(TABLE, level=0.95)[["low", "high"]].to_numpy()
     assert found == pytest.approx(theirs.get_prediction().conf_int(obs=True))
     assert fit.predict(NEW.assign(b=10.0), level=0.95).isna().all(axis=None)

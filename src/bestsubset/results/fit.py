@@ -27,7 +27,6 @@ from bestsubset.report.models import describe_fit, equation_notes
 from bestsubset.results.effects import distinct_terms, effect_of
 from bestsubset.results.predictor import Logarithm, Predictor
 from bestsubset.results.records import Displayed, Record, Tests, entries, plain
-from bestsubset.results.to_statsmodels import teach_terms
 from bestsubset.results.uncertainty import Classical, Uncertainty
 from bestsubset.search.interface import Status
 from bestsubset.search.problem import Support
@@ -283,6 +282,8 @@ class Fit(Displayed):
         """The least-squares or maximum-likelihood fit of these terms, as a statsmodels result."""
         try:
             import statsmodels  # noqa: F401
+
+            from bestsubset.results.to_statsmodels import teach_terms
         except ImportError as error:
             message = f"statsmodels is not installed. {how_to_install('statsmodels')}"
             raise InputError(message) from error

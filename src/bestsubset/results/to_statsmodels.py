@@ -3,13 +3,23 @@
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import partial
+from operator import attrgetter
 from typing import Any
 
 import numpy as np
 import pandas as pd
+from statsmodels.base.data import PandasData
+from statsmodels.regression.linear_model import OLS
 
 from bestsubset.design.coding import Coding
 from bestsubset.errors import InputError, listed
+
+
+class _DataWithTerms(PandasData):
+    """As plain attributes, these would make unpickling look for a formula."""
+
+    # statsmodels 0.15 renamed the first to the second.
+    design_info = model_spec = property(attrgetter("term_columns"))
 
 
 def teach_terms(fitted: Any, coding: Coding, aliased: list[str]) -> Any:
@@ -17,9 +27,8 @@ def teach_terms(fitted: Any, coding: Coding, aliased: list[str]) -> Any:
     model = fitted.model
     for name in ("predict", "get_prediction"):
         setattr(fitted, name, partial(_on_raw_rows, getattr(fitted, name), model, coding))
-    # statsmodels 0.15 renamed the first to the second.
-    described = _TermColumns(coding, model.exog_names, aliased)
-    vars(model.data).update(design_info=described, model_spec=described)
+    model.data.__class__ = _DataWithTerms
+    model.data.term_columns = _TermColumns(coding, model.exog_names, aliased)
     if coding.family == "gaussian":  # else sequential sums of squares would ignore the weights
         fitted.effects = np.linalg.qr(model.wexog)[0].T @ model.wendog
     return fitted
@@ -70,8 +79,6 @@ class _TermColumns:
 
     @property
     def terms(self) -> list[Any]:
-        from statsmodels.regression.linear_model import OLS
-
         if self._aliased:
             raise InputError(
                 f"statsmodels would miscount the degrees of freedom: {listed(self._aliased)} are "
