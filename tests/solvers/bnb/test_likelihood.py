@@ -111,6 +111,7 @@ def test_the_minorant_lies_under_the_deviance_and_close_to_it(family):
     with mock.patch.object(minorant, "_MANY_TERMS", 0):
         lower = minorant.minorant(search, highest)
         found = bs.select(candidates, criterion="aic", nbest=5, dispersion=1)
+        listed = bs.select(candidates, criterion="aic", within=40, dispersion=1, warm_start=False)
     near = [model for own in models.values() for model in own if model.objective <= highest]
     gaps = [model.objective - lower.evaluate(model.support).objective for model in near]
     assert len(gaps) > 10 and min(gaps) >= 0 and max(gaps) < 30
@@ -129,6 +130,8 @@ def test_the_minorant_lies_under_the_deviance_and_close_to_it(family):
         assert lower.data.weights @ np.square(lower.data.y - eta) <= highest
     ranked = likelihoods.ranked_values(candidates, family, models, "aic")
     assert [fit.aic for fit in found.top] == pytest.approx([value for _, value in ranked[:5]])
+    expected = [value for _, value in ranked if value <= ranked[0][1] + 40]
+    assert listed.complete and [fit.aic for fit in listed.top] == pytest.approx(expected)
 
 
 @both_families
