@@ -89,7 +89,7 @@ def ours(name, seed, threads):
     """Seconds, peak megabytes, whether all was proved, and the objective of each proved size."""
     arguments, question = inputs(name, seed)
     bs.select(*simulated(50, 8, 2, 0.5, 1), bounds=(-9, 9))  # loads the compiled code
-    bs.select(*simulated(50, 8, 2, 0.5, 1))
+    bs.select(*simulated(100, 30, 2, 0.5, 1))
     if "formula" in question:
         bs.CandidateSet(*arguments, formula=question["formula"])  # loads the formula parser
     gc.collect()  # or the imports' garbage is collected on the case's time

@@ -18,7 +18,7 @@ from bestsubset.solvers.bnb.stack import Memory, Stack, aligned
 from bestsubset.solvers.bnb.state import DUE, HEADER_LENGTH, NEEDS_SLOPES, NEEDS_TERMS, stride_for
 
 _FEW_COLUMNS = 256  # all of these get slots at once
-_MOST_SLOTS, _LEAST_CELLS = 2000, 1 << 24
+_MOST_SLOTS, _LEAST_CELLS = 2000, 1 << 23
 _FEW_NODES = 30
 _BATCH = 24  # terms that join together, since one pass over the data serves them all
 run = Compiled(explore, "(int64, int64, int64, float64)")

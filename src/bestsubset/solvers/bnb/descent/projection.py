@@ -11,6 +11,7 @@ from bestsubset.solvers.bnb.frontier import Subtree
 from bestsubset.solvers.bnb.stack import live_columns
 
 _LARGEST_MATRIX = 6000  # columns
+_TALL_IN_A_BOX = 0.8  # columns for each row
 _WORST_CONDITION = 1e5  # of the chosen columns
 _SAFE_AMPLIFICATION = 1e6  # up to this, a column that has a D cannot be aliased
 
@@ -47,11 +48,13 @@ class Projection:
         self.precision = (1e-13 + standard.precision) * condition
         self.y = self._without_chosen(standard.y)
         self.total = float(self.y @ self.y)
-        self.is_tall = len(self.columns) < min(standard.rows - len(triangle), _LARGEST_MATRIX)
+        # With nearly as many columns as rows, D is too small to add anything to a box.
+        room = (standard.rows - len(triangle)) * (_TALL_IN_A_BOX if self.is_boxed().all() else 1)
+        self.is_tall = len(self.columns) < min(room, _LARGEST_MATRIX)
         every = problem.columns(np.append(subtree.chosen, subtree.free))
         safe = standard.amplification[every] < _SAFE_AMPLIFICATION
         self.is_well_scaled = bool((standard.live[every] & safe).all())
-        self._is_small_part = 6 * len(self.columns) < standard.width
+        self._is_small_part = 12 * len(self.columns) < standard.width
         self.row_error = standard.correlation_error
 
     def is_boxed(self, terms: Ints | None = None) -> Flags:
