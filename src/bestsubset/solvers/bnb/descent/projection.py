@@ -12,6 +12,7 @@ from bestsubset.solvers.bnb.stack import live_columns
 
 _LARGEST_MATRIX = 6000  # columns
 _TALL_IN_A_BOX = 0.8  # columns for each row
+_SMALL_COPY = 1 << 23  # cells
 _WORST_CONDITION = 1e5  # of the chosen columns
 _SAFE_AMPLIFICATION = 1e6  # up to this, a column that has a D cannot be aliased
 
@@ -50,6 +51,8 @@ class Projection:
         self.total = float(self.y @ self.y)
         # With nearly as many columns as rows, D is too small to add anything to a box.
         room = (standard.rows - len(triangle)) * (_TALL_IN_A_BOX if self.is_boxed().all() else 1)
+        if standard.compressed is None:  # the columns would be copied from the data
+            room = min(room, max(standard.stored.size / 16, _SMALL_COPY) / standard.rows)
         self.is_tall = len(self.columns) < min(room, _LARGEST_MATRIX)
         every = problem.columns(np.append(subtree.chosen, subtree.free))
         safe = standard.amplification[every] < _SAFE_AMPLIFICATION
