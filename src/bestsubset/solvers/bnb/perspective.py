@@ -30,6 +30,15 @@ def weight(tree: Tree, term: int) -> int:
 
 
 @kernel
+def boxed_score(d: float, lowest: float, highest: float, low: float, high: float) -> float:
+    """The largest 2ub − db², for b from `lowest` to `highest` and u from `low` to `high`."""
+    inverse = 1 / (d + 1e-200)
+    up = min(max(high * inverse, lowest), highest)
+    down = min(max(low * inverse, lowest), highest)
+    return max(up * (2 * high - d * up), down * (2 * low - d * down))
+
+
+@kernel
 def relax(
     tree: Tree, node: Node, fewest: int, most: int, high_limit: float, low_limit: float
 ) -> float:

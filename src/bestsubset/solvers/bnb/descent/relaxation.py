@@ -20,7 +20,7 @@ from bestsubset.solvers.bnb.machine import (
     padded,
     subtract_row,
 )
-from bestsubset.solvers.bnb.perspective import weight
+from bestsubset.solvers.bnb.perspective import boxed_score, weight
 from bestsubset.solvers.bnb.state import Node, Tree
 from bestsubset.solvers.bnb.structs import IntPointer, Pointer, Struct, reinterpret
 from bestsubset.solvers.bnb.sweeps import factor_panel
@@ -92,11 +92,7 @@ as_working_set = reinterpret(Struct(WorkingSet))
 @kernel
 def score(work: WorkingSet, term: int, low: float, high: float) -> float:
     """The highest score for any slope between `low` and `high`."""
-    d = work.diagonal[term]
-    inverse = 1 / (d + 1e-200)
-    up = min(max(high * inverse, work.lowest[term]), work.highest[term])
-    down = min(max(low * inverse, work.lowest[term]), work.highest[term])
-    return max(up * (2 * high - d * up), down * (2 * low - d * down))
+    return boxed_score(work.diagonal[term], work.lowest[term], work.highest[term], low, high)
 
 
 @kernel

@@ -19,6 +19,7 @@ from bestsubset.solvers.bnb.likelihood.rows import (
 )
 from bestsubset.solvers.bnb.likelihood.step import HELD, SHARED, Step, solve
 from bestsubset.solvers.bnb.machine import at, copy_row, dot, kernel
+from bestsubset.solvers.bnb.perspective import boxed_score
 from bestsubset.solvers.bnb.state import Tree
 
 _MOST_PASSES = 8
@@ -27,12 +28,7 @@ _SHORT_MOVE = 0.1  # of the curvature: if so little drift takes a mean out of ra
 
 @kernel
 def score(rows: Rows, column: int, low: float, high: float) -> float:
-    """The largest 2ub − ridge × b² within the column's limits, for u from `low` to `high`."""
-    ridge = rows.ridge[column]
-    inverse = 1 / (ridge + 1e-200)
-    up = min(max(high * inverse, rows.lowest[column]), rows.highest[column])
-    down = min(max(low * inverse, rows.lowest[column]), rows.highest[column])
-    return max(up * (2 * high - ridge * up), down * (2 * low - ridge * down))
+    return boxed_score(rows.ridge[column], rows.lowest[column], rows.highest[column], low, high)
 
 
 @kernel
