@@ -91,8 +91,7 @@ def describe_regressions(
     table = table_of(
         Column("size", [str(model["size"]) for model in models]),
         *(figure_column(name, [model.get(name) for model in models]) for name in names),
-        Column("separated", ["yes" * model.get("separated", 0) for model in models], words=True),
-        Column("terms", [terms_of(model["terms"]) for model in models], words=True),
+        *_word_columns(models),
     )
     summary = f"{counted(count, 'model')}, by size and then by {LABELS[deviance]}."
     if len(models) < count:
@@ -110,13 +109,19 @@ def _describe_ranked(
         Column("size", [str(model["size"]) for model in models]),
         *(figure_column(name, [model[name] for model in models]) for name in names),
         *(Column(name, [number(m[name], 3) for m in models]) for name in ("delta", "weight")),
-        Column("separated", ["yes" * model.get("separated", 0) for model in models], words=True),
-        Column("terms", [terms_of(model["terms"]) for model in models], words=True),
+        *_word_columns(models),
     )
     summary = f"{counted(count, 'model')}, by {LABELS[criterion]}."
     if len(models) < count:
         summary += " These are the best: --output FILE writes them all."
     return _regressions(candidates, table, summary)
+
+
+def _word_columns(models: Sequence[Record]) -> list[Column]:
+    return [
+        Column("separated", ["yes" * model.get("separated", 0) for model in models], words=True),
+        Column("terms", [terms_of(model["terms"]) for model in models], words=True),
+    ]
 
 
 def _regressions(candidates: CandidateSet, table: Table, summary: str) -> Document:

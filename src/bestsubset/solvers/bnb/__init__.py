@@ -20,7 +20,7 @@ from bestsubset.solvers.bnb.cutoffs import Cutoffs
 from bestsubset.solvers.bnb.descent import diagonal, engine
 from bestsubset.solvers.bnb.effort import has_no_bound, is_out_of_reach
 from bestsubset.solvers.bnb.engines import Engines, may_use_descent
-from bestsubset.solvers.bnb.frontier import Frontier, Subtree, root_subtrees
+from bestsubset.solvers.bnb.frontier import Frontier, Subtree, lowest_by_size, root_subtrees
 from bestsubset.solvers.bnb.likelihood.minorant import is_tall, minorant
 from bestsubset.solvers.bnb.scheduler import REPORT_SECONDS, Engine, Scheduler
 
@@ -139,10 +139,7 @@ class _Run:
             engine = self.start(root._replace(renew=True))
             while not (deadline.stop or engine.nodes) and engine.advance():
                 pass
-            lower = np.full(len(floors), math.inf)
-            for smallest, bounds in engine.open_bounds():
-                sizes = slice(smallest, smallest + len(bounds))
-                lower[sizes] = np.minimum(lower[sizes], bounds)
+            lower = lowest_by_size(engine.open_bounds(), len(floors))
             floors[root.smallest : root.largest + 1] = lower[root.smallest : root.largest + 1]
             if deadline.stop:
                 break

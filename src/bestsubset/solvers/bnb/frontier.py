@@ -122,3 +122,12 @@ class Frontier:
         """The last one is taken up first."""
         for subtree in subtrees:
             (self.set_aside.append if subtree.obstacle else self.waiting.appendleft)(subtree)
+
+
+def lowest_by_size(parts: Iterable[tuple[int, Floats]], sizes: int) -> Floats:
+    """Over parts, each given as its smallest size and its bounds from that size on."""
+    bounds = np.full(sizes, np.inf)
+    for smallest, lower in parts:
+        own = slice(smallest, smallest + len(lower))
+        bounds[own] = np.minimum(bounds[own], lower)
+    return bounds

@@ -14,7 +14,7 @@ from bestsubset.linalg.observations import Floats
 from bestsubset.search.deadline import Progress
 from bestsubset.search.interface import Search
 from bestsubset.solvers.bnb.cutoffs import Cutoffs
-from bestsubset.solvers.bnb.frontier import Frontier, Subtree
+from bestsubset.solvers.bnb.frontier import Frontier, Subtree, lowest_by_size
 
 _ALONE_SECONDS = 0.004  # an easy search is over before a thread would pay
 REPORT_SECONDS = 0.1
@@ -82,11 +82,7 @@ class Scheduler:
         return self._cutoffs.lowest_values(np.maximum(lower, self._frontier.floors[: len(lower)]))
 
     def _by_size(self, parts: Iterable[tuple[int, Floats]]) -> Floats:
-        bounds = np.full(self._cutoffs.sizes, math.inf)
-        for smallest, lower in parts:
-            sizes = slice(smallest, smallest + len(lower))
-            bounds[sizes] = np.minimum(bounds[sizes], lower)
-        return bounds
+        return lowest_by_size(parts, self._cutoffs.sizes)
 
     def _stopped(self) -> bool:
         paused = self._abandoned or time.monotonic() > self._pause
