@@ -18,7 +18,7 @@ def dask_client():
     """Of two worker processes, which are started again if they are killed."""
     import distributed
 
-    from tests.long_runs import local_cluster
+    from tests.campaign.long_runs import local_cluster
 
     with (
         local_cluster(2) as cluster,

@@ -16,8 +16,8 @@ from bestsubset.search.interface import SolverOptions
 from bestsubset.solvers.mip.highs import Highs
 from bestsubset.solvers.mip.library import flatten
 from bestsubset.verifier import refit
-from tests import exact
 from tests.selection.samples import mixed_table
+from tests.support import exact
 
 NO_LIMITS = np.zeros(0, object)
 

@@ -3,8 +3,8 @@ import itertools
 import numpy as np
 import pytest
 
-from tests import oracle
-from tests.problems import NASTY, ORDINARY, make_problem, random_problem
+from tests.support import oracle
+from tests.support.problems import NASTY, ORDINARY, make_problem, random_problem
 
 
 def test_well_conditioned_models_are_valued_accurately_without_their_coefficients():

@@ -7,7 +7,7 @@ from sklearn.linear_model import Lasso, LinearRegression
 from sklearn.model_selection import KFold
 
 import bestsubset as bs
-from tests.tables_for_studies import mixed_table, numeric_table
+from tests.support.tables_for_studies import mixed_table, numeric_table
 
 
 def standardised(table, weights=None):

@@ -9,7 +9,7 @@ from statsmodels.stats.anova import anova_lm
 
 import bestsubset as bs
 from bestsubset.baselines.walk import log_p
-from tests.tables_for_studies import mixed_table
+from tests.support.tables_for_studies import mixed_table
 
 DIRECTIONS = ("forward", "backward", "both")
 

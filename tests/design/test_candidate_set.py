@@ -15,8 +15,8 @@ from bestsubset.design.candidate_set import CandidateSet
 from bestsubset.errors import InputError
 from bestsubset.rules.stated import at_most, max_correlation
 from bestsubset.tables.reading import read_table
-from tests.checks import coded_rows
 from tests.design.tables import flats, notes, rss
+from tests.support.checks import coded_rows
 
 TABLE = flats()
 

@@ -8,8 +8,8 @@ import pytest
 from bestsubset.design.candidate_set import CandidateSet
 from bestsubset.design.coding import Coding
 from bestsubset.errors import InputError
-from tests.checks import coded_rows
 from tests.design.tables import flats
+from tests.support.checks import coded_rows
 
 TABLE = flats()
 CANDIDATES = CandidateSet(TABLE, formula="log(y) ~ a + f*g + poly(b, 2):g + scale(log(a))")

@@ -12,8 +12,8 @@ import bestsubset as bs
 from bestsubset.design.candidate_set import CandidateSet
 from bestsubset.design.formula import Formula as OurFormula
 from bestsubset.errors import InputError
-from tests.checks import coded_rows
 from tests.design.tables import flats, rss
+from tests.support.checks import coded_rows
 
 TABLE = flats()
 

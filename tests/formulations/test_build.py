@@ -8,8 +8,8 @@ from pyomo.contrib.solver.common.factory import SolverFactory
 from bestsubset.errors import InfeasibleError, InputError
 from bestsubset.formulations.user_model import build_model
 from bestsubset.rules.linear_rules import Row
-from tests.problems import make_problem, random_problem
 from tests.solvers.mip.checks import brute_force, need, with_limits
+from tests.support.problems import make_problem, random_problem
 
 
 def solve(model):

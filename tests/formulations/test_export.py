@@ -12,8 +12,8 @@ from bestsubset.errors import InputError
 from bestsubset.formulations.catalogue import FORMULATIONS
 from bestsubset.formulations.user_model import build_model, export_model
 from bestsubset.search.problem import Problem
-from tests.problems import make_problem, random_problem
 from tests.solvers.mip.checks import brute_force, need, with_limits
+from tests.support.problems import make_problem, random_problem
 
 PAGES = Path(__file__).parents[2] / "formulations"
 WRITTEN = [name for name in FORMULATIONS if not FORMULATIONS[name].grows]

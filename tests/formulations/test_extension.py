@@ -8,8 +8,8 @@ from pyomo.gdp import Disjunction
 from pyomo.mpec import Complementarity, complements
 
 import bestsubset as bs
-from tests import oracle
-from tests.problems import make_problem
+from tests.support import oracle
+from tests.support.problems import make_problem
 
 RNG = np.random.default_rng(0)
 X = RNG.normal(size=(40, 6))

@@ -8,7 +8,7 @@ import bestsubset as bs
 from bestsubset.search.problem import Problem
 from bestsubset.selection import answer
 from bestsubset.solvers import dispatch
-from tests import likelihoods
+from tests.campaign import likelihoods
 from tests.glm.samples import sample
 
 

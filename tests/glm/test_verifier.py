@@ -9,7 +9,7 @@ from scipy import optimize, stats
 from scipy.special import expit
 
 import bestsubset as bs
-from tests import likelihoods
+from tests.campaign import likelihoods
 from tests.glm.samples import TERMS, design, each_kind, glm, overdispersed, sample
 
 

@@ -2,8 +2,8 @@ import numpy as np
 import pytest
 
 from bestsubset.heuristics.updating_fit import Fitter
-from tests import oracle
-from tests.problems import NASTY, ORDINARY, random_problem
+from tests.support import oracle
+from tests.support.problems import NASTY, ORDINARY, random_problem
 
 
 def refit(problem, terms):

@@ -12,8 +12,8 @@ from bestsubset.rules.linear_rules import Row
 from bestsubset.search.deadline import Deadline
 from bestsubset.search.goal import Goal, Incumbents
 from bestsubset.search.interface import Search, SolverOptions
-from tests import oracle
-from tests.problems import NASTY, ORDINARY, make_problem, random_problem
+from tests.support import oracle
+from tests.support.problems import NASTY, ORDINARY, make_problem, random_problem
 
 
 def make_search(problem, sizes=None, criterion=None, nbest=1, **rest):

@@ -6,8 +6,8 @@ import pytest
 from bestsubset.linalg.compression import compress, compress_quickly, triangle
 from bestsubset.linalg.least_squares import fit_compressed, least_squares
 from bestsubset.linalg.observations import Observations
-from tests import oracle
-from tests.problems import NASTY, ORDINARY, random_problem
+from tests.support import oracle
+from tests.support.problems import NASTY, ORDINARY, random_problem
 
 
 @pytest.mark.parametrize("kind", ORDINARY + NASTY)

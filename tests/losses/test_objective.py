@@ -7,10 +7,10 @@ from bestsubset.errors import InputError
 from bestsubset.linalg.compression import compress
 from bestsubset.losses import LOSSES
 from bestsubset.losses.squared import SquaredLoss
-from tests import exact, oracle
-from tests.problems import ORDINARY, random_problem
 from tests.selection.samples import mixed_table
 from tests.solvers.mip.checks import reference_objective, with_limits
+from tests.support import exact, oracle
+from tests.support.problems import ORDINARY, random_problem
 
 
 def fit(problem, support):

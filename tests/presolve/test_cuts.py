@@ -14,9 +14,9 @@ from bestsubset.presolve.subproblem import Subproblem
 from bestsubset.search.deadline import Deadline
 from bestsubset.search.goal import Goal, Incumbents
 from bestsubset.selection.question import posed
-from tests import likelihoods
-from tests.problems import NASTY, ORDINARY, make_problem, random_problem
+from tests.campaign import likelihoods
 from tests.solvers.mip.checks import true_values, with_limits
+from tests.support.problems import NASTY, ORDINARY, make_problem, random_problem
 
 
 def check_cuts(problem, values, count):

@@ -8,9 +8,9 @@ from bestsubset.presolve.fixing import reduce
 from bestsubset.presolve.relaxation import relaxation_of
 from bestsubset.presolve.subproblem import Subproblem
 from bestsubset.search.deadline import Deadline
-from tests import oracle
-from tests.problems import make_problem, random_problem
 from tests.solvers.mip.checks import with_limits
+from tests.support import oracle
+from tests.support.problems import make_problem, random_problem
 
 
 def subproblem_of(problem, size):

@@ -21,7 +21,7 @@ from bestsubset.rules.stated import (
     together,
 )
 from tests.design.tables import flats
-from tests.problems import random_rows
+from tests.support.problems import random_rows
 
 TABLE = flats()
 

@@ -7,8 +7,8 @@ import numpy as np
 import pandas as pd
 
 import bestsubset as bs
-from tests import oracle
-from tests.problems import make_problem, random_data
+from tests.support import oracle
+from tests.support.problems import make_problem, random_data
 
 
 def mixed_table(seed=0, rows=80):

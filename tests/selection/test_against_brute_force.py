@@ -5,9 +5,9 @@ import numpy as np
 import pytest
 
 import bestsubset as bs
-from tests import oracle
-from tests.problems import NASTY, ORDINARY
 from tests.selection.samples import every_model, random_candidates, ranked_values
+from tests.support import oracle
+from tests.support.problems import NASTY, ORDINARY
 
 CRITERIA = ("bic", "aic", "aicc", "ebic", "ebicc", "cp", "adj_r2")
 

@@ -20,9 +20,10 @@ from bestsubset.selection.searching import Searcher
 from bestsubset.solvers import bnb
 from bestsubset.solvers.bnb import stack
 from bestsubset.solvers.bnb.likelihood import minorant
-from tests import campaign, likelihoods, long_runs
-from tests.problems import make_problem
+from tests.campaign import attempts as campaign
+from tests.campaign import likelihoods, long_runs
 from tests.selection.samples import every_model, ranked_values
+from tests.support.problems import make_problem
 
 # Whole numbers from a fixed rule, so that the stored file fits them on every machine.
 CELLS = np.array([pow(7, cell + 5, 1009) % 23 for cell in range(30 * 11)], float).reshape(30, 11)

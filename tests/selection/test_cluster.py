@@ -15,10 +15,12 @@ from bestsubset.design import model_matrix
 from bestsubset.search import cluster
 from bestsubset.solvers.bnb import errand, scheduler, spreading
 from bestsubset.solvers.bnb.likelihood import minorant
-from tests import campaign, code_paths, long_runs
+from tests.campaign import attempts as campaign
+from tests.campaign import long_runs
 from tests.design.test_absorption import panel
 from tests.selection.samples import every_model, ranked_values
-from tests.tables_for_studies import mixed_table
+from tests.support import code_paths
+from tests.support.tables_for_studies import mixed_table
 
 NOISE = np.random.default_rng(0).normal(size=(30, 11))
 CANDIDATES = bs.CandidateSet(NOISE[:, 1:] + NOISE[:, 1:2], NOISE[:, 0])

@@ -15,8 +15,8 @@ from bestsubset.selection.census import Census
 from bestsubset.selection.question import Question, make_verifier
 from bestsubset.verifier import Verifier
 from bestsubset.verifier.many import Refits
-from tests import oracle
 from tests.selection.samples import hard_arrays
+from tests.support import oracle
 
 FAMILIES = ("gaussian", "binomial", "poisson")
 

@@ -11,8 +11,8 @@ from bestsubset.search.interface import Search
 from bestsubset.selection import answer
 from bestsubset.solvers import bnb
 from bestsubset.solvers.bnb import effort
-from tests.problems import make_problem
 from tests.selection.samples import hard_arrays, mixed_table
+from tests.support.problems import make_problem
 
 
 @pytest.fixture(autouse=True)

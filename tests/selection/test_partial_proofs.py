@@ -17,10 +17,10 @@ from bestsubset.selection.searching import Searcher
 from bestsubset.solvers import bnb
 from bestsubset.solvers.bnb import division, engines
 from bestsubset.solvers.bnb.frontier import root_subtrees
-from tests import code_paths, oracle
-from tests.checks import Countdown
-from tests.families import bounded_objective
-from tests.problems import make_problem
+from tests.campaign.families import bounded_objective
+from tests.support import code_paths, oracle
+from tests.support.checks import Countdown
+from tests.support.problems import make_problem
 
 # Without a box, the search gives up at once.
 ONLY_IN_A_BOX = ((engines, "_DENSE", -1), (division, "_MOST_PLACES_IN_GROUPS", -1))

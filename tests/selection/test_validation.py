@@ -8,7 +8,7 @@ from sklearn.model_selection import KFold, PredefinedSplit, TimeSeriesSplit
 
 import bestsubset as bs
 from bestsubset.validation.folds import make_folds
-from tests.tables_for_studies import mixed_table, numeric_table
+from tests.support.tables_for_studies import mixed_table, numeric_table
 
 
 def curve(result, key="error"):

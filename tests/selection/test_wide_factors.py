@@ -10,8 +10,8 @@ from matplotlib.figure import Figure
 from scipy.optimize import linprog
 
 import bestsubset as bs
-from tests import oracle
 from tests.selection.samples import every_model, random_candidates
+from tests.support import oracle
 
 EFFECTS = [1, 0.3, 0.3, 0.3, 0, 0]
 

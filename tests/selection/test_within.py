@@ -14,8 +14,8 @@ from scipy.special import expit
 import bestsubset as bs
 from bestsubset.cli import commands
 from bestsubset.selection import near_best
-from tests import campaign
-from tests import near_best as brute_force
+from tests.campaign import attempts as campaign
+from tests.campaign import near_best as brute_force
 from tests.selection.samples import hard_arrays, mixed_table
 
 FAMILIES = {

@@ -5,7 +5,7 @@ import pytest
 
 import bestsubset as bs
 from bestsubset.validation import workers
-from tests.tables_for_studies import mixed_table
+from tests.support.tables_for_studies import mixed_table
 
 
 def test_processes_give_the_same_results():

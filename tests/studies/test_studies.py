@@ -7,7 +7,7 @@ from sklearn.model_selection import KFold
 
 import bestsubset as bs
 from bestsubset.results.records import plain
-from tests.tables_for_studies import mixed_table, numeric_table
+from tests.support.tables_for_studies import mixed_table, numeric_table
 
 
 @pytest.mark.parametrize(

@@ -13,7 +13,7 @@ from bestsubset.solvers.bnb.cutoffs import Cutoffs
 from bestsubset.solvers.bnb.frontier import lowest_by_size, root_subtrees
 from bestsubset.solvers.bnb.likelihood import minorant
 from bestsubset.solvers.bnb.likelihood.refitting import Refitting
-from tests import likelihoods
+from tests.campaign import likelihoods
 from tests.design.test_absorption import panel
 
 both_families = pytest.mark.parametrize("family", ["binomial", "poisson"])

@@ -11,9 +11,9 @@ from bestsubset.search.interface import SolverOptions
 from bestsubset.solvers import bnb
 from bestsubset.solvers.bnb import engines, worker
 from bestsubset.solvers.bnb.state import LARGEST_INVERSE
-from tests import code_paths
-from tests.checks import check_search, run
-from tests.problems import NASTY, ORDINARY, make_problem, random_problem
+from tests.support import code_paths
+from tests.support.checks import check_search, run
+from tests.support.problems import NASTY, ORDINARY, make_problem, random_problem
 
 COLD = SolverOptions(warm_start=False, threads=1)
 

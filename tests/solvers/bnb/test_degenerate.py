@@ -9,10 +9,10 @@ from bestsubset.search.goal import Goal, Incumbents
 from bestsubset.search.interface import Search, SolverOptions
 from bestsubset.solvers import bnb
 from bestsubset.solvers.bnb import stack, worker
-from tests import oracle
-from tests.checks import Countdown, check_search, run
-from tests.code_paths import lowest_eigenvalue
-from tests.problems import make_problem, random_problem
+from tests.support import oracle
+from tests.support.checks import Countdown, check_search, run
+from tests.support.code_paths import lowest_eigenvalue
+from tests.support.problems import make_problem, random_problem
 
 COLD = SolverOptions(warm_start=False, threads=1)
 

@@ -17,9 +17,9 @@ from bestsubset.solvers.bnb.cutoffs import Cutoffs
 from bestsubset.solvers.bnb.frontier import root_subtrees
 from bestsubset.solvers.bnb.perspective import relax
 from bestsubset.solvers.bnb.state import as_node, as_tree, list_free_terms
-from tests import code_paths, oracle
-from tests.checks import check_search, run
-from tests.problems import dependent_data, make_problem
+from tests.support import code_paths, oracle
+from tests.support.checks import check_search, run
+from tests.support.problems import dependent_data, make_problem
 
 COLD = SolverOptions(warm_start=False, threads=1)
 STEPWISE = code_paths.SHORT_SLICES + code_paths.EAGER_RENEWAL

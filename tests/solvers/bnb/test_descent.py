@@ -12,10 +12,10 @@ from bestsubset.search.interface import Search, SolverOptions
 from bestsubset.solvers import bnb
 from bestsubset.solvers.bnb import engines
 from bestsubset.solvers.bnb.descent import diagonal
-from tests import code_paths, oracle
-from tests.checks import Countdown
-from tests.families import bounded_objective
-from tests.problems import make_problem
+from tests.campaign.families import bounded_objective
+from tests.support import code_paths, oracle
+from tests.support.checks import Countdown
+from tests.support.problems import make_problem
 
 COLD = SolverOptions(warm_start=False, threads=1)
 

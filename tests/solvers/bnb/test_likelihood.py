@@ -18,7 +18,8 @@ from bestsubset.solvers.bnb import stack
 from bestsubset.solvers.bnb.cutoffs import Cutoffs
 from bestsubset.solvers.bnb.frontier import root_subtrees
 from bestsubset.solvers.bnb.likelihood import engine, minorant
-from tests import campaign, likelihoods
+from tests.campaign import attempts as campaign
+from tests.campaign import likelihoods
 
 both_families = pytest.mark.parametrize("family", ["binomial", "poisson"])
 

@@ -19,9 +19,9 @@ from bestsubset.solvers.bnb.descent import diagonal
 from bestsubset.solvers.bnb.descent.engine import Descent
 from bestsubset.solvers.bnb.descent.projection import Projection
 from bestsubset.solvers.bnb.frontier import Subtree
-from tests import code_paths, oracle
-from tests.families import bounded_objective
-from tests.problems import make_problem
+from tests.campaign.families import bounded_objective
+from tests.support import code_paths, oracle
+from tests.support.problems import make_problem
 
 COLD = SolverOptions(warm_start=False, threads=1)
 

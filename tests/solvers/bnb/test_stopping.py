@@ -11,9 +11,9 @@ from bestsubset.search.goal import Goal, Incumbents
 from bestsubset.search.interface import Search, SolverOptions
 from bestsubset.solvers import bnb
 from bestsubset.solvers.bnb import stack
-from tests import code_paths, oracle
-from tests.checks import Countdown, check_search, run
-from tests.problems import make_problem, random_problem
+from tests.support import code_paths, oracle
+from tests.support.checks import Countdown, check_search, run
+from tests.support.problems import make_problem, random_problem
 
 COLD = SolverOptions(warm_start=False, threads=1)
 

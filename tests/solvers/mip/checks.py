@@ -18,8 +18,8 @@ from bestsubset.search.deadline import Deadline, Stop
 from bestsubset.search.goal import Goal, Incumbents
 from bestsubset.search.interface import Search, SolverOptions
 from bestsubset.solvers import mip
-from tests import oracle
-from tests.checks import check_ranking
+from tests.support import oracle
+from tests.support.checks import check_ranking
 
 INSTALLED = {
     "highs": True,

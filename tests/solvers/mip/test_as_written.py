@@ -20,8 +20,8 @@ from bestsubset.solvers import bnb
 from bestsubset.solvers.mip import as_written, library
 from bestsubset.solvers.mip.adapter import Adapter
 from bestsubset.solvers.mip.highs import Highs
-from tests.problems import random_problem
 from tests.solvers.mip.checks import brute_force, need, run, with_limits
+from tests.support.problems import random_problem
 
 COLD = {"presolve": False, "warm_start": False, "threads": 1}
 SOLVERS = ("highs", "scip", "gurobi")

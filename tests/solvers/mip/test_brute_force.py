@@ -20,8 +20,6 @@ from bestsubset.search.interface import SolverOptions
 from bestsubset.solvers.mip import strata
 from bestsubset.solvers.mip.adapter import Adapter
 from bestsubset.solvers.mip.master import solve_master
-from tests import oracle
-from tests.problems import NASTY, ORDINARY, make_problem, random_problem
 from tests.solvers.mip.checks import (
     LINEAR,
     QUADRATIC,
@@ -32,6 +30,8 @@ from tests.solvers.mip.checks import (
     true_values,
     with_limits,
 )
+from tests.support import oracle
+from tests.support.problems import NASTY, ORDINARY, make_problem, random_problem
 
 KINDS = ORDINARY + NASTY
 MIQPS = ("big_m", "sos1", "fitted_values", "perspective")

@@ -5,8 +5,8 @@ from bestsubset.errors import InputError
 from bestsubset.search.interface import SolverOptions
 from bestsubset.solvers import mip
 from bestsubset.solvers.mip import adapter
-from tests.problems import make_problem, random_problem
 from tests.solvers.mip.checks import need, with_limits
+from tests.support.problems import make_problem, random_problem
 
 PROBLEM = random_problem(0, "plain")
 

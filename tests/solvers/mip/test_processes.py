@@ -15,8 +15,8 @@ from bestsubset.search.interface import SolverOptions
 from bestsubset.solvers.mip import library
 from bestsubset.solvers.mip.adapter import Answer, adapter_for
 from bestsubset.solvers.mip.external import External
-from tests.problems import make_problem, random_problem
 from tests.solvers.mip.checks import brute_force, need
+from tests.support.problems import make_problem, random_problem
 
 
 @pytest.fixture

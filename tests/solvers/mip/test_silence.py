@@ -6,8 +6,8 @@ import pytest
 
 import bestsubset as bs
 from bestsubset.errors import InputError
-from tests.problems import random_problem
 from tests.solvers.mip.checks import LINEAR, need
+from tests.support.problems import random_problem
 
 DATA = random_problem(2, "near_copies", terms=9).data  # SCIP's LP solver has trouble with it
 

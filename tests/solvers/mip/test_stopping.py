@@ -20,8 +20,8 @@ from bestsubset.solvers.mip.adapter import Adapter, Answer
 from bestsubset.solvers.mip.highs import Highs
 from bestsubset.solvers.mip.master import Verdict
 from bestsubset.solvers.mip.prover import Prover
-from tests.problems import make_problem, random_problem
 from tests.solvers.mip.checks import brute_force, check_sizes, need, run, true_values
+from tests.support.problems import make_problem, random_problem
 
 DENSE = {"highs": "normal_equations", "scip": "big_m", "gurobi": "big_m"}
 

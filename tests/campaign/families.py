@@ -13,9 +13,9 @@ from scipy.optimize import lsq_linear
 
 import bestsubset as bs
 from bestsubset.losses.criteria import CRITERIA
-from tests import code_paths, exact, oracle
-from tests.problems import NASTY, ORDINARY, dependent_data
 from tests.selection.samples import as_table, every_model, random_candidates
+from tests.support import code_paths, exact, oracle
+from tests.support.problems import NASTY, ORDINARY, dependent_data
 
 
 class Case(NamedTuple):

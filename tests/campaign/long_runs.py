@@ -16,7 +16,8 @@ import bestsubset as bs
 from bestsubset.search import cluster
 from bestsubset.solvers.bnb import scheduler, spreading, stack
 from bestsubset.solvers.bnb.likelihood.refitting import Refitting
-from tests import code_paths, families, likelihoods, near_best
+from tests.campaign import families, likelihoods, near_best
+from tests.support import code_paths
 
 SOURCES = (
     families.threads,

@@ -3,7 +3,7 @@ import dataclasses
 import pytest
 
 import bestsubset as bs
-from tests import campaign
+from tests.campaign import attempts as campaign
 from tests.selection.samples import every_model, random_candidates
 
 

@@ -9,7 +9,7 @@ from bestsubset.losses.criteria import Criterion
 from bestsubset.search.deadline import Deadline, Stop
 from bestsubset.search.goal import Goal, Incumbents
 from bestsubset.search.interface import Search
-from tests import oracle
+from tests.support import oracle
 
 
 @dataclass

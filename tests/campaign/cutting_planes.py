@@ -12,10 +12,11 @@ import numpy as np
 import bestsubset as bs
 from bestsubset.presolve import covers, cuts, dual_sets, fixing, gradient_cuts, subproblem
 from bestsubset.solvers.mip import prover
-from tests import families, likelihoods, near_best, oracle
-from tests.problems import NASTY, ORDINARY
+from tests.campaign import families, likelihoods, near_best
 from tests.selection.samples import every_model, random_candidates
 from tests.solvers.mip.checks import INSTALLED
+from tests.support import oracle
+from tests.support.problems import NASTY, ORDINARY
 
 SOLVERS = {"highs": 0.7, "glpk": 0.1, "cbc": 0.06, "gurobi": 0.08, "scip": 0.06}
 

@@ -10,8 +10,8 @@ from scipy import linalg, special, stats
 from scipy.optimize import lsq_linear
 
 import bestsubset as bs
-from tests import code_paths, oracle
-from tests.families import Case
+from tests.campaign.families import Case
+from tests.support import code_paths, oracle
 
 KINDS = ("plain", "separated", "rare", "aliased", "near_copies", "offsets", "weights", "wide")
 

@@ -11,10 +11,11 @@ from bestsubset.losses.criteria import CRITERIA, LIKELIHOOD_CRITERIA
 from bestsubset.results.model_list import classical_variances
 from bestsubset.selection import near_best
 from bestsubset.selection.question import Question, make_verifier
-from tests import code_paths, families, likelihoods, oracle
-from tests.families import Case
-from tests.problems import NASTY, ORDINARY
+from tests.campaign import families, likelihoods
+from tests.campaign.families import Case
 from tests.selection.samples import every_model, random_candidates
+from tests.support import code_paths, oracle
+from tests.support.problems import NASTY, ORDINARY
 
 SOLVERS = {"bnb": "numba", "highs": "highspy", "scip": "pyscipopt", "gurobi": "gurobipy"}
 KINDS = (*ORDINARY, *NASTY)

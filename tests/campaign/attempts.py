@@ -1,14 +1,7 @@
-"""Hunts for a false proof: seeded small problems through `select`, against brute force.
+"""One of the campaign's seeded problems, put through `select` and held against brute force."""
 
-python -m tests.campaign [--problems 20000] [--first 0] [--jobs 2] [--families absolute ...]
-"""
-
-import argparse
 import itertools
 import math
-import sys
-from collections import Counter
-from concurrent.futures import ProcessPoolExecutor
 from functools import partial
 from importlib.util import find_spec
 
@@ -16,10 +9,17 @@ import numpy as np
 
 import bestsubset as bs
 from bestsubset.losses.criteria import CRITERIA
-from tests import cutting_planes, families, fixed_effects, likelihoods, long_runs, near_best
-from tests.code_paths import watching
-from tests.problems import NASTY, ORDINARY
+from tests.campaign import (
+    cutting_planes,
+    families,
+    fixed_effects,
+    likelihoods,
+    long_runs,
+    near_best,
+)
 from tests.selection.samples import every_model, random_candidates, ranked_values
+from tests.support.code_paths import watching
+from tests.support.problems import NASTY, ORDINARY
 
 KINDS = (*ORDINARY, *NASTY, *NASTY, "near_copies", "near_copies")
 MODULES = {"highs": "highspy", "scip": "pyscipopt", "gurobi": "gurobipy"}
@@ -153,30 +153,3 @@ def attempt(seed, family="squared"):
         wrong.append(f"not proved: {unproved}")
     lines = [f"{family}, seed {seed}, {keywords}: {fault}" for fault in wrong]
     return keywords["solver"], [*statuses, *(f"ran {path}" for path in paths)], lines
-
-
-def main():
-    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("--problems", type=int, default=20_000, help="in all families together")
-    parser.add_argument("--first", type=int, default=0, help="the first seed of each family")
-    parser.add_argument("--jobs", type=int, default=2)
-    parser.add_argument("--families", nargs="+", choices=FAMILIES, default=list(FAMILIES))
-    options = parser.parse_args()
-    seeds = range(options.first, options.first + options.problems // len(options.families))
-    total = 0
-    with ProcessPoolExecutor(options.jobs) as pool:
-        for family in options.families:
-            solvers, outcomes, count = Counter(), Counter(), 0
-            for solver, own, wrong in pool.map(attempt, seeds, [family] * len(seeds), chunksize=25):
-                solvers[solver] += 1
-                outcomes.update(own)
-                count += len(wrong)
-                for line in wrong:
-                    print(line, flush=True)
-            print(f"{family}: {dict(solvers)}, {dict(outcomes)}, faults: {count}", flush=True)
-            total += count
-    sys.exit(total > 0)
-
-
-if __name__ == "__main__":
-    main()

@@ -12,9 +12,10 @@ from bestsubset.design import model_matrix
 from bestsubset.losses.criteria import CRITERIA, LIKELIHOOD_CRITERIA
 from bestsubset.solvers import bnb, branches
 from bestsubset.solvers.bnb.likelihood import minorant
-from tests import code_paths, likelihoods, long_runs
-from tests.families import Case
+from tests.campaign import likelihoods, long_runs
+from tests.campaign.families import Case
 from tests.selection.samples import every_model
+from tests.support import code_paths
 
 _MOST_DUMMIES = 4
 _FAMILIES = ("gaussian", "binomial", "gaussian", "poisson")
