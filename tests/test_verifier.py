@@ -7,7 +7,7 @@ from statsmodels.stats.outliers_influence import variance_inflation_factor
 
 import bestsubset as bs
 from bestsubset import losses
-from bestsubset.selection.question import Question, make_verifier
+from bestsubset.selection.options import SelectionOptions, make_verifier
 from tests.selection.samples import hard_arrays, mixed_table
 
 
@@ -99,7 +99,7 @@ def test_broken_rules_are_reported():
     fit = bs.verify(candidates, ["a", "b"])
     assert fit.broken_rules == ["at most 1 of a, b"]
     with pytest.raises(bs.SolverError, match="breaks"):
-        make_verifier(candidates, Question()).confirm(fit, fit.objective)
+        make_verifier(candidates, SelectionOptions()).confirm(fit, fit.objective)
 
 
 def test_selected_models_carry_no_p_values():
@@ -112,7 +112,7 @@ def test_selected_models_carry_no_p_values():
 def test_models_spread_over_many_columns_are_fitted_in_groups():
     x, y = hard_arrays(40, 400)
     supports = [tuple(range(first, first + 20)) for first in range(0, 380, 15)]
-    for fit in make_verifier(bs.CandidateSet(x, y), Question()).fits(supports):
+    for fit in make_verifier(bs.CandidateSet(x, y), SelectionOptions()).fits(supports):
         design = np.column_stack([np.ones(40), x[:, list(fit.support)]])
         assert fit.rss == pytest.approx(np.linalg.lstsq(design, y)[1][0])
 

@@ -15,12 +15,12 @@ from sklearn.utils import Tags, check_array, check_consistent_length, column_or_
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted, validate_data
 
-from bestsubset.design.frame import Frame
+from bestsubset.design.frame.table import Frame
 from bestsubset.errors import InputError
 from bestsubset.linalg.observations import Flags, Floats
 from bestsubset.results import INTERCEPT
 from bestsubset.search.interface import DEFAULT_TIME_LIMIT
-from bestsubset.selection.question import Bounds
+from bestsubset.selection.options import Bounds
 from bestsubset.selection.select import select
 
 

@@ -8,7 +8,7 @@ import pandas as pd
 from scipy import special
 
 import bestsubset as bs
-from bestsubset.design import model_matrix
+from bestsubset.design.coding import model_matrix
 from bestsubset.losses.criteria import CRITERIA, LIKELIHOOD_CRITERIA
 from bestsubset.solvers import bnb, branches
 from bestsubset.solvers.bnb.likelihood import minorant

@@ -10,7 +10,7 @@ import bestsubset as bs
 from bestsubset.losses.criteria import CRITERIA, LIKELIHOOD_CRITERIA
 from bestsubset.results.model_list import classical_variances
 from bestsubset.selection import near_best
-from bestsubset.selection.question import Question, make_verifier
+from bestsubset.selection.options import SelectionOptions, make_verifier
 from tests.campaign import families, likelihoods
 from tests.campaign.families import Case
 from tests.selection.samples import every_model, random_candidates
@@ -97,7 +97,7 @@ def faults(case, result):
             yield f"{support} is listed at {fit.delta}, and is at {delta}"
     best = result.best
     asked = {name: case.keywords.get(name) for name in ("variance", "dispersion")}
-    alone = make_verifier(result.candidates, Question(**asked)).fits([*listed])
+    alone = make_verifier(result.candidates, SelectionOptions(**asked)).fits([*listed])
     for fit, own in zip(result.top, alone, strict=True):
         if (fit.rank, fit.not_identifiable) != (own.rank, own.not_identifiable):
             yield f"{fit.support} has another rank when it is fitted alone"

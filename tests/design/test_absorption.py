@@ -10,7 +10,7 @@ import statsmodels.formula.api as smf
 from pytest import approx
 
 import bestsubset as bs
-from bestsubset.design import model_matrix
+from bestsubset.design.coding import model_matrix
 from bestsubset.linalg.absorption import absorb
 from bestsubset.linalg.observations import Observations
 from bestsubset.losses import BINOMIAL, POISSON

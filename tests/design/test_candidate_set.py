@@ -10,8 +10,9 @@ import polars as pl
 import pytest
 from scipy import sparse
 
-from bestsubset.design import frame, sample
 from bestsubset.design.candidate_set import CandidateSet
+from bestsubset.design.frame import sample
+from bestsubset.design.frame import table as frame
 from bestsubset.errors import InputError
 from bestsubset.rules.stated import at_most, max_correlation
 from bestsubset.tables.reading import read_table

@@ -6,7 +6,7 @@ import pandas as pd
 import pytest
 
 from bestsubset.design.candidate_set import CandidateSet
-from bestsubset.design.coding import Coding
+from bestsubset.design.coding.coding import Coding
 from bestsubset.errors import InputError
 from tests.design.tables import flats
 from tests.support.checks import coded_rows

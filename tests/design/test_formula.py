@@ -10,7 +10,7 @@ from formulaic import Formula, model_matrix
 
 import bestsubset as bs
 from bestsubset.design.candidate_set import CandidateSet
-from bestsubset.design.formula import Formula as OurFormula
+from bestsubset.design.formula.parser import Formula as OurFormula
 from bestsubset.errors import InputError
 from tests.design.tables import flats, rss
 from tests.support.checks import coded_rows

@@ -6,7 +6,7 @@ import pytest
 
 import bestsubset as bs
 from bestsubset.search.problem import Problem
-from bestsubset.selection import answer
+from bestsubset.selection import run
 from bestsubset.solvers import dispatch
 from tests.campaign import likelihoods
 from tests.glm.samples import sample
@@ -24,22 +24,20 @@ def test_little_of_the_limit_is_kept_back_for_the_verifier():
     rng = np.random.default_rng(0)
     x, y = rng.normal(size=(100_000, 12)), rng.random(100_000) < 0.5
     candidates = bs.CandidateSet(x, y, family="binomial")
-    verifier = answer.make_verifier(candidates, question := answer.Question(max_size=12))
-    deadline = answer.Deadline().within(6)
-    selection = answer._Selection(
-        verifier, question, answer.SolverOptions(), deadline, answer.Callbacks()
-    )
+    verifier = run.make_verifier(candidates, question := run.SelectionOptions(max_size=12))
+    deadline = run.Deadline().within(6)
+    selection = run._Selection(verifier, question, run.SolverOptions(), deadline, run.Callbacks())
     assert 0 < deadline.end - selection.deadline.end < 0.5
 
 
 def test_the_smallest_size_is_proved_though_the_warm_start_takes_all_of_its_time(monkeypatch):
-    rng, fill_in = np.random.default_rng(0), answer._Selection._fill_in
+    rng, fill_in = np.random.default_rng(0), run._Selection._fill_in
     x = rng.normal(size=(150, 16)) + 2 * rng.normal(size=(150, 1))
     y = x[:, :3].sum(axis=1) + rng.normal(size=150) > 0
     for name in ("_CHEAP", "_MOST_CHEAP", "_GLANCE"):
-        monkeypatch.setattr(answer, name, 60.0)
+        monkeypatch.setattr(run, name, 60.0)
     monkeypatch.setattr(
-        answer._Selection,
+        run._Selection,
         "_fill_in",
         lambda self, sizes, deadline, late: fill_in(self, sizes, deadline.within(0), late),
     )

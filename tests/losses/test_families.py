@@ -6,7 +6,7 @@ from scipy import optimize
 from bestsubset import CandidateSet
 from bestsubset.losses import FAMILIES
 from bestsubset.search.goal import Goal
-from bestsubset.selection.question import posed
+from bestsubset.selection.options import build_problem
 
 THEIRS = {"binomial": sm.families.Binomial(), "poisson": sm.families.Poisson()}
 both = pytest.mark.parametrize("family", THEIRS)
@@ -22,7 +22,7 @@ def draw(family, seed=0, rows=60, spread=0.5):
 
 
 def problem_of(x, y, **keywords):
-    return posed(x, y, keywords)[2]
+    return build_problem(x, y, keywords)[2]
 
 
 @both

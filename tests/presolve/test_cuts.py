@@ -13,7 +13,7 @@ from bestsubset.presolve.fixing import fixed, reduce
 from bestsubset.presolve.subproblem import Subproblem
 from bestsubset.search.deadline import Deadline
 from bestsubset.search.goal import Goal, Incumbents
-from bestsubset.selection.question import posed
+from bestsubset.selection.options import build_problem
 from tests.campaign import likelihoods
 from tests.solvers.mip.checks import true_values, with_limits
 from tests.support.problems import NASTY, ORDINARY, make_problem, random_problem
@@ -34,7 +34,7 @@ def check_cuts(problem, values, count):
         return None
     incumbents = Incumbents(problem, Goal((size,), nbest=10_000))
     cuts = Cuts(left, incumbents, lambda: ceiling, relaxation)
-    assert cuts.harvest(5000, Deadline())
+    assert cuts.separate_cuts(5000, Deadline())
     offered = {entry.support for entry in incumbents.by_size[size].top()}
     assert {left.support(z) for z in kept[~cuts.permit(kept)]} <= offered
     return cuts
@@ -63,7 +63,7 @@ def test_families(family):
     for seed in range(24):
         case = likelihoods.problem(family, seed, "highs")
         limits = {key: case.keywords[key] for key in ("ridge", "bounds") if key in case.keywords}
-        problem = posed(case.candidates, None, limits, size=1)[2]
+        problem = build_problem(case.candidates, None, limits, size=1)[2]
         for models in list(case.models.values())[:4]:
             values = {model.support: model.objective for model in models if model.support}
             made += len(check_cuts(problem, values, 1 + len(models) // 4) or ())
@@ -74,7 +74,7 @@ def wide(seed, **limits):
     rng = np.random.default_rng(seed)
     x = rng.normal(size=(14, 22)) + 0.5 * rng.normal(size=(14, 1))
     y = x[:, :3] @ [1.0, -1.0, 0.7] + 0.6 * rng.normal(size=14)
-    return posed(x, y, limits, size=3)[2]
+    return build_problem(x, y, limits, size=3)[2]
 
 
 @pytest.mark.parametrize("limits", [{"ridge": 0.2}, {"bounds": (-0.6, 0.9)}])
@@ -111,7 +111,7 @@ def test_lifted_covers_need_far_fewer_rows_than_plain_ones():
     for plain in (True, False):
         incumbents = Incumbents(problem, Goal((5,)))
         cuts = Cuts(Subproblem.of(problem, 5), incumbents, lambda: ceiling, plain=plain)
-        assert cuts.harvest(5000, Deadline())
+        assert cuts.separate_cuts(5000, Deadline())
         counts.append(len(cuts))
     assert counts[0] > 3 * counts[1]
 
@@ -139,7 +139,9 @@ def test_shared_cuts_hold_at_a_higher_ceiling_and_with_other_terms_open():
         best, ceiling = min(values, key=values.get), sorted(values.values())[20]
         check_cuts(problem, values, 2)
         without = fixed(Subproblem.of(problem, 4), np.zeros(10, bool), np.arange(10) == best[0])
-        Cuts(without, Incumbents(problem, Goal((4,))), lambda u=ceiling: u).harvest(99, Deadline())
+        Cuts(without, Incumbents(problem, Goal((4,))), lambda u=ceiling: u).separate_cuts(
+            99, Deadline()
+        )
         check_cuts(problem, values, 20)
 
 

@@ -8,7 +8,7 @@ from bestsubset.presolve.covers import WHOLE, Covers, in_parts
 from bestsubset.presolve.dual_sets import DualCovers
 from bestsubset.presolve.projection import fit_first
 from bestsubset.presolve.subproblem import Quadratic, Subproblem
-from bestsubset.selection.question import posed
+from bestsubset.selection.options import build_problem
 
 
 def chained(seed, first, second):
@@ -23,7 +23,7 @@ def test_a_set_that_is_all_but_dependent_fits_as_well_as_its_subsets(question):
     for seed in range(6):
         x, u, v, rng = chained(seed, 1e-10, 1e-3 if question else 1e-5)
         y = rng.poisson(np.exp(1 + (u - v) / 2)).astype(float)
-        problem = posed(x, y, dict(question), size=2)[2]
+        problem = build_problem(x, y, dict(question), size=2)[2]
         maker = (DualCovers if question else Covers)(Subproblem.of(problem, 2))
         ceiling = problem.evaluate((0, 1)).objective * (1 + 1e-9)
         for model in ([0, 1], [0, 2], [0, 1, 2]):
@@ -35,7 +35,7 @@ def test_a_set_that_is_all_but_dependent_fits_as_well_as_its_subsets(question):
 def test_lifting_columns_that_gain_only_together(first, second):
     for seed in range(12):
         x, _, v, rng = chained(seed, first, second)
-        problem = posed(x, v + 0.3 * rng.normal(size=60), {}, size=3)[2]
+        problem = build_problem(x, v + 0.3 * rng.normal(size=60), {}, size=3)[2]
         whole, ceiling = Subproblem.of(problem, 3), problem.evaluate((0, 1, 2)).objective
         cut = Covers(whole)._cut(np.arange(3), 0, whole.to_standard(ceiling), np.ones(4), 0.0)
         assert cut[:3].sum() >= 1 - 1e-12
@@ -44,7 +44,7 @@ def test_lifting_columns_that_gain_only_together(first, second):
 def test_lifting_allows_for_the_rounding_in_its_gains():
     for seed in range(12):
         x, _, v, rng = chained(seed, 0.1, 0.1)
-        whole = Subproblem.of(posed(x, v + 0.3 * rng.normal(size=60), {}, size=3)[2], 3)
+        whole = Subproblem.of(build_problem(x, v + 0.3 * rng.normal(size=60), {}, size=3)[2], 3)
         value = fit_first(whole.quadratic.vectors.copy(), 3, 0.0)
         cut = Covers(whole)._cut(np.arange(3), 0, value, np.ones(4), 0.0)
         assert cut[:3].sum() >= 1 - 1e-12

@@ -11,7 +11,7 @@ from scipy import stats
 
 import bestsubset as bs
 from bestsubset.cli import commands
-from bestsubset.design import coding
+from bestsubset.design.coding import coding
 from bestsubset.results.uncertainty import EventRates
 from bestsubset.validation.folds import make_folds
 

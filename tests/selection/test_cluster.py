@@ -11,7 +11,7 @@ import pytest
 
 import bestsubset as bs
 from bestsubset.cli import commands
-from bestsubset.design import model_matrix
+from bestsubset.design.coding import model_matrix
 from bestsubset.search import cluster
 from bestsubset.solvers.bnb import errand, scheduler, spreading
 from bestsubset.solvers.bnb.likelihood import minorant

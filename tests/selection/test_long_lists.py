@@ -12,7 +12,7 @@ from bestsubset.search.deadline import Deadline
 from bestsubset.search.goal import Entry
 from bestsubset.selection import near_best
 from bestsubset.selection.census import Census
-from bestsubset.selection.question import Question, make_verifier
+from bestsubset.selection.options import SelectionOptions, make_verifier
 from bestsubset.verifier import Verifier
 from bestsubset.verifier.many import Refits
 from tests.selection.samples import hard_arrays
@@ -115,7 +115,7 @@ def test_the_census_tells_a_list_that_is_too_long_from_one_that_just_fits(family
     asked = {"criterion": "aic"} | ({} if family == "gaussian" else {"dispersion": 1})
     every = bs.all_subsets(candidates, **asked).query("delta <= 8")
     verifier, best = (
-        make_verifier(candidates, Question(**asked)),
+        make_verifier(candidates, SelectionOptions(**asked)),
         bs.select(candidates, **asked).best,
     )
     criterion = verifier.criterion("aic")
@@ -132,7 +132,7 @@ def test_the_count_of_supersets_is_no_more_than_the_list(rules):
     table = pd.DataFrame(data.x).add_prefix("t")
     table = table.assign(**{f"g{k}": pd.Categorical(np.arange(100) % k) for k in (7, 9, 11, 13)})
     candidates = bs.CandidateSet(table, data.y, rules=rules)
-    best, verifier = bs.select(candidates).best, make_verifier(candidates, Question())
+    best, verifier = bs.select(candidates).best, make_verifier(candidates, SelectionOptions())
     criterion = verifier.criterion("bic")
     score = float(criterion.score(best.objective, best.rank, best.size))
     every = bs.all_subsets(candidates, criterion="bic")

@@ -8,7 +8,7 @@ import bestsubset as bs
 from bestsubset.search.deadline import Stop
 from bestsubset.search.goal import Goal, Incumbents
 from bestsubset.search.interface import Search
-from bestsubset.selection import answer
+from bestsubset.selection import run
 from bestsubset.solvers import bnb
 from bestsubset.solvers.bnb import effort
 from tests.selection.samples import hard_arrays, mixed_table
@@ -19,8 +19,8 @@ from tests.support.problems import make_problem
 def short_stages(monkeypatch):
     for name in ("_FLOOR_SECONDS", "_FIRST_LOOK", "_LEAST_QUIET"):
         monkeypatch.setattr(bnb, name, 0.05)
-    monkeypatch.setattr(answer, "_FIRST_STAGE", 0.1)
-    monkeypatch.setattr(answer, "_SMALL_SIZES", 0.5)
+    monkeypatch.setattr(run, "_FIRST_STAGE", 0.1)
+    monkeypatch.setattr(run, "_SMALL_SIZES", 0.5)
 
 
 def wide_signal(rows=150, columns=400, terms=8):

@@ -12,7 +12,7 @@ from bestsubset.losses.criteria import Criterion
 from bestsubset.search.deadline import Deadline
 from bestsubset.search.goal import Goal, Incumbents
 from bestsubset.search.interface import Search, SolverOptions
-from bestsubset.selection import answer
+from bestsubset.selection import run
 from bestsubset.selection.searching import Searcher
 from bestsubset.solvers import bnb
 from bestsubset.solvers.bnb import division, engines
@@ -168,9 +168,9 @@ def test_an_unproved_size_fits_no_worse_than_the_one_before(family, monkeypatch)
         for size in sizes:
             self.searcher.incumbents.offer(range(size) if size < 3 else range(12 - size, 12))
 
-    monkeypatch.setattr(answer._Selection, "_in_stages", lambda *_: None)
-    monkeypatch.setattr(answer._Selection, "_path_would_prove_best", lambda _: False)
-    monkeypatch.setattr(answer._Selection, "_fill_in", leave_a_poor_model)
+    monkeypatch.setattr(run._Selection, "_in_stages", lambda *_: None)
+    monkeypatch.setattr(run._Selection, "_path_would_prove_best", lambda _: False)
+    monkeypatch.setattr(run._Selection, "_fill_in", leave_a_poor_model)
     path = bs.select(table, "y", family=family, max_size=5, threads=1).path
     assert [fit.size for fit in path] == list(range(6))
     assert (np.diff([fit.objective for fit in path]) < 0).all()

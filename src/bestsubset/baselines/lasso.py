@@ -25,8 +25,8 @@ from bestsubset.results.result import LassoResult
 from bestsubset.search.deadline import Deadline
 from bestsubset.search.problem import Problem, Support
 from bestsubset.selection import remarks
-from bestsubset.selection.question import (
-    Question,
+from bestsubset.selection.options import (
+    SelectionOptions,
     as_candidates,
     make_problem,
     make_verifier,
@@ -80,13 +80,16 @@ def lasso(
             raise InputError.of("Give `penalty`, or `cv` and `one_se` to choose it, not both.")
     candidates = as_candidates(data, response, candidate_keywords)
     relaxed = check_switch("relaxed", relaxed)
-    question, options = Question(max_size=max_size, cv=cv, one_se=one_se), solver_options(seed=seed)
+    selection, options = (
+        SelectionOptions(max_size=max_size, cv=cv, one_se=one_se),
+        solver_options(seed=seed),
+    )
     workers, started = Workers(jobs, scheduler, progress), time.monotonic()
     refuse_rules("The lasso", candidates)
     # The penalty is on each term's own contribution, which must not depend on reference levels.
     candidates = candidates.reference_free()
     with blas_threads(candidates.data):
-        verifier = make_verifier(candidates, Question())
+        verifier = make_verifier(candidates, SelectionOptions())
         fitter = LassoGrid(verifier.problem, relaxed)
         largest, shares = fitter.solver.largest_penalty, fitter.shares
         if penalty is not None:
@@ -129,14 +132,14 @@ def lasso(
         cap=cap if cap < len(candidates.terms) else None,
         notes=notes,
         seconds=time.monotonic() - started,
-        options=remarks.keywords_used(candidates, question, options) | shrinkage,
+        options=remarks.keywords_used(candidates, selection, options) | shrinkage,
         details={"penalty": point["penalty"], "relaxation": point["relaxation"], **validation},
     )
 
 
 def _train(shares: Floats, relaxed: bool, training: CandidateSet, _: Deadline) -> list[Trained]:
     """The penalties are shares of this fold's own largest, so not even the grid sees other rows."""
-    fitter = LassoGrid(make_problem(training, Question()), relaxed)
+    fitter = LassoGrid(make_problem(training, SelectionOptions()), relaxed)
     return [Trained(training, fitter.models(shares)[0], fitter.settings(shares))]
 
 

@@ -21,8 +21,13 @@ from bestsubset.results.result import StepwiseResult
 from bestsubset.search.deadline import Deadline
 from bestsubset.search.problem import TIE, Problem
 from bestsubset.selection import remarks
+from bestsubset.selection.options import (
+    SelectionOptions,
+    as_candidates,
+    make_verifier,
+    solver_options,
+)
 from bestsubset.selection.plan import Plan, make_plan
-from bestsubset.selection.question import Question, as_candidates, make_verifier, solver_options
 from bestsubset.validation.cross_validation import Trained, cross_validate
 from bestsubset.validation.folds import make_folds
 from bestsubset.validation.held_out import method_keywords, repeat_for_intervals, rerun
@@ -88,30 +93,30 @@ def stepwise(
             "`criterion='cv'`."
         )
     levels = _levels(alpha_enter, alpha_remove) if by_p else None
-    question = Question(
+    selection = SelectionOptions(
         size, max_size, None if by_p else criterion, variance, cv, one_se, dispersion=dispersion
     )
     candidates = as_candidates(data, response, candidate_keywords)
     level, options = check_share("level", level), solver_options(seed=seed)
     workers, started = Workers(jobs, scheduler), time.monotonic()
-    used = remarks.keywords_used(candidates, question, options) | {"direction": direction}
+    used = remarks.keywords_used(candidates, selection, options) | {"direction": direction}
     with blas_threads(candidates.data):
-        verifier = make_verifier(candidates, question)
-        _check(verifier, direction, levels, question)
-        plan = make_plan(verifier, question)
+        verifier = make_verifier(candidates, selection)
+        _check(verifier, direction, levels, selection)
+        plan = make_plan(verifier, selection)
         if levels or direction == "top_down":
             plan = replace(plan, criterion="p", criterion_notes=())
         elif size is not None:
-            plan = replace(plan, criterion=question.criterion, size_notes=())
+            plan = replace(plan, criterion=selection.criterion, size_notes=())
         candidates.permitted_sizes(plan.sizes)
         if direction == "top_down":
             walk = top_down(verifier.problem, level, verifier.dispersion, _clustered(verifier))
             chosen, used["level"] = walk.steps[-1], level
         else:
-            walk, chosen = _walk(verifier, direction, levels, question, plan)
+            walk, chosen = _walk(verifier, direction, levels, selection, plan)
         details = Details(direction=direction, steps=_records(walk, plan.scoring(verifier)))
         if plan.criterion == "cv":
-            train, visited = partial(_train, direction, question, plan), walk.best_by_size()
+            train, visited = partial(_train, direction, selection, plan), walk.best_by_size()
             folds, reached = make_folds(candidates, cv, options.seed), [(k, 0) for k in visited]
             setting, details["validation"] = cross_validate(
                 candidates, train, folds, workers, one_se, among=reached
@@ -169,7 +174,9 @@ def stepwise_models(
     return ModelPath.of_supports(problem, [visited[k].support for k in sizes if k in visited])
 
 
-def _check(verifier: Verifier, direction: str, levels: Levels | None, question: Question) -> None:
+def _check(
+    verifier: Verifier, direction: str, levels: Levels | None, selection: SelectionOptions
+) -> None:
     candidates = verifier.candidates
     check_choice("direction", direction, METHODS)
     method = METHODS[direction].capitalize()
@@ -181,8 +188,8 @@ def _check(verifier: Verifier, direction: str, levels: Levels | None, question: 
         )
     if direction == "top_down":
         refuse_rules(method, candidates)
-        if levels or question != Question(
-            variance=question.variance, dispersion=question.dispersion
+        if levels or selection != SelectionOptions(
+            variance=selection.variance, dispersion=selection.dispersion
         ):
             raise InputError(f"{method} goes by level alone: it takes no size and no criterion.")
     for rule in candidates.options.rules:
@@ -194,7 +201,7 @@ def _clustered(verifier: Verifier) -> ClusteredTests | None:
     return None if verifier.candidates.clusters is None else partial(clustered_tests, verifier)
 
 
-def _ranking(verifier: Verifier, question: Question, plan: Plan) -> Criterion | None:
+def _ranking(verifier: Verifier, selection: SelectionOptions, plan: Plan) -> Criterion | None:
     """What ranks the steps, unless p-values do; None is the RSS.
 
     A wide term lowers the RSS by its width alone. So where widths differ, a path from which a size
@@ -202,29 +209,33 @@ def _ranking(verifier: Verifier, question: Question, plan: Plan) -> Criterion | 
     """
     problem = verifier.problem
     widths = np.delete(problem.widths, problem.rules.forced)
-    weighed = question.size is None and len(np.unique(widths)) > 1
+    weighed = selection.size is None and len(np.unique(widths)) > 1
     if plan.criterion == "cv":
         return verifier.criterion("aicc") if weighed else None
-    sized = question.size is not None or question.max_size is not None
-    return plan.scoring(verifier) if weighed or question.criterion or not sized else None
+    sized = selection.size is not None or selection.max_size is not None
+    return plan.scoring(verifier) if weighed or selection.criterion or not sized else None
 
 
 def _train(
-    direction: str, question: Question, plan: Plan, training: CandidateSet, _: Deadline
+    direction: str, selection: SelectionOptions, plan: Plan, training: CandidateSet, _: Deadline
 ) -> list[Trained]:
-    verifier = make_verifier(training, Question(dispersion=question.dispersion))
-    ranking = _ranking(verifier, question, plan)
+    verifier = make_verifier(training, SelectionOptions(dispersion=selection.dispersion))
+    ranking = _ranking(verifier, selection, plan)
     models = stepwise_models(verifier.problem, direction, plan.sizes, ranking)
     return [Trained(training, models, [(len(support), 0.0) for support in models.supports])]
 
 
 def _walk(
-    verifier: Verifier, direction: str, levels: Levels | None, question: Question, plan: Plan
+    verifier: Verifier,
+    direction: str,
+    levels: Levels | None,
+    selection: SelectionOptions,
+    plan: Plan,
 ) -> tuple[Walk, Visit]:
     """The walk, and the step that it chooses."""
-    sized = question.size is not None or question.max_size is not None
+    sized = selection.size is not None or selection.max_size is not None
     criterion = plan.scoring(verifier)
-    judge = levels or _ranking(verifier, question, plan)
+    judge = levels or _ranking(verifier, selection, plan)
     full = direction == "backward"
     walk = Walk(verifier.problem, judge, full, verifier.dispersion, _clustered(verifier))
     lowest, highest = plan.sizes[0] if direction == "backward" else 0, plan.sizes[-1]
@@ -239,7 +250,7 @@ def _walk(
             f"{METHODS[direction].capitalize()} reaches no model of the size asked for that meets "
             "the rules, moving one term at a time. Best subset selection can find one."
         )
-    if isinstance(judge, Levels) and question.size is None:
+    if isinstance(judge, Levels) and selection.size is None:
         return walk, rest
     lowest_score = min(walk.score(step, criterion) for step in steps)
     return walk, next(s for s in steps if walk.score(s, criterion) <= lowest_score * (1 + TIE))

@@ -9,16 +9,16 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from bestsubset.design.coding import Coding
+from bestsubset.design.coding.coding import Coding
+from bestsubset.design.coding.model_matrix import INTERCEPT, ModelMatrix, assemble, narrowed
+from bestsubset.design.coding.splines import Intervals, basis_of
 from bestsubset.design.dependence import clusters_of
-from bestsubset.design.frame import check_cells
+from bestsubset.design.frame.sample import check_levels
+from bestsubset.design.frame.table import check_cells
 from bestsubset.design.model_frame import ModelFrame
-from bestsubset.design.model_matrix import INTERCEPT, ModelMatrix, assemble, narrowed
 from bestsubset.design.options import CandidateOptions
 from bestsubset.design.record import Provenance, record_of, set_aside_notes
 from bestsubset.design.restrictions import TermIndex, correlation_rows, stated_rows
-from bestsubset.design.sample import check_levels
-from bestsubset.design.splines import Intervals, basis_of
 from bestsubset.errors import InputError, quoted
 from bestsubset.keywords import check_count
 from bestsubset.linalg.absorption import absorb

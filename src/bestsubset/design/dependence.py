@@ -6,8 +6,8 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from bestsubset.design.columns import as_factor, distinct
-from bestsubset.design.frame import Frame
+from bestsubset.design.frame.columns import as_factor, distinct
+from bestsubset.design.frame.table import Frame
 from bestsubset.errors import InputError, keyword, quoted
 from bestsubset.linalg.observations import Ints
 

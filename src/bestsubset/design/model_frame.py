@@ -8,16 +8,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from bestsubset.design.coding import TRUTH
-from bestsubset.design.columns import (
-    check_no_missing_code,
-    read_quantity,
-)
-from bestsubset.design.dependence import on_used_rows, read_groups, read_order
-from bestsubset.design.frame import Frame
-from bestsubset.design.offset import Offset
-from bestsubset.design.options import CandidateOptions
-from bestsubset.design.recipes import (
+from bestsubset.design.coding.coding import TRUTH
+from bestsubset.design.coding.recipes import (
     Input,
     Recipe,
     Variables,
@@ -25,6 +17,16 @@ from bestsubset.design.recipes import (
     inputs_of,
     width_of,
 )
+from bestsubset.design.dependence import on_used_rows, read_groups, read_order
+from bestsubset.design.formula.terms import Part, Terms, is_column, loose_name
+from bestsubset.design.frame.columns import (
+    check_no_missing_code,
+    read_quantity,
+)
+from bestsubset.design.frame.sample import Sample, check_range, fix_rows, gap_list
+from bestsubset.design.frame.table import Frame
+from bestsubset.design.offset import Offset
+from bestsubset.design.options import CandidateOptions
 from bestsubset.design.response import (
     check_response,
     family_notes,
@@ -32,8 +34,6 @@ from bestsubset.design.response import (
     read_levels,
     read_response,
 )
-from bestsubset.design.sample import Sample, check_range, fix_rows, gap_list
-from bestsubset.design.terms import Part, Terms, is_column, loose_name
 from bestsubset.errors import InputError, capital, listed, quoted
 from bestsubset.keywords import unknown
 from bestsubset.linalg.observations import Floats
@@ -57,7 +57,7 @@ class ModelFrame:
 
         formula = None
         if options.formula is not None:
-            from bestsubset.design.formula import Formula
+            from bestsubset.design.formula.parser import Formula
 
             formula = Formula(options.formula, frame.place)
         left = formula.response if formula else None

@@ -6,15 +6,15 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from bestsubset.design.columns import read_quantity
-from bestsubset.design.frame import Frame
-from bestsubset.design.recipes import Recipe, Variables, inputs_of, width_of
-from bestsubset.design.terms import Part
+from bestsubset.design.coding.recipes import Recipe, Variables, inputs_of, width_of
+from bestsubset.design.formula.terms import Part
+from bestsubset.design.frame.columns import read_quantity
+from bestsubset.design.frame.table import Frame
 from bestsubset.errors import InputError, quoted
 from bestsubset.linalg.observations import Floats, Ints
 
 if TYPE_CHECKING:
-    from bestsubset.design.formula import Formula
+    from bestsubset.design.formula.parser import Formula
 
 
 class Offset:
@@ -57,7 +57,7 @@ class Offset:
 
     def _read_keyword(self, frame: Frame, given: Any) -> list[Part]:
         if isinstance(given, str) and given not in frame.places and "(" in given:
-            from bestsubset.design.formula import Formula
+            from bestsubset.design.formula.parser import Formula
 
             return _offsets_in(Formula(f"~ offset({given})", frame.place))
         if isinstance(given, str | Integral):

@@ -4,8 +4,8 @@ from collections import defaultdict
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from bestsubset.design.coding import Coding
-from bestsubset.design.sample import RowCounts
+from bestsubset.design.coding.coding import Coding
+from bestsubset.design.frame.sample import RowCounts
 from bestsubset.errors import listed
 from bestsubset.rules.counting import Count
 

@@ -3,7 +3,7 @@
 import numpy as np
 import pandas as pd
 
-from bestsubset.design.columns import (
+from bestsubset.design.frame.columns import (
     Factor,
     as_factor,
     distinct,

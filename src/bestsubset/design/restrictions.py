@@ -7,9 +7,9 @@ from math import inf
 
 import numpy as np
 
-from bestsubset.design.coding import Coding
+from bestsubset.design.coding.coding import Coding
+from bestsubset.design.formula.terms import loose_name
 from bestsubset.design.options import CandidateOptions
-from bestsubset.design.terms import loose_name
 from bestsubset.errors import InputError, Message
 from bestsubset.keywords import unknown
 from bestsubset.linalg.observations import Ints, Observations

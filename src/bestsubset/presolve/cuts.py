@@ -193,7 +193,7 @@ class Cuts:
         self._pressure.extend([1.0])
         self._mentioned[terms] = True
 
-    def harvest(self, most: int, deadline: Deadline) -> bool:
+    def separate_cuts(self, most: int, deadline: Deadline) -> bool:
         """Walk by swaps in search of models that no row cuts off yet, and cut them off.
 
         Returns whether the walks ran out of such models before there were `most` cuts. That

@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Collection, Iterable, Sequence
 from typing import TYPE_CHECKING, Any
 
-from bestsubset.design.model_matrix import INTERCEPT
-from bestsubset.design.recipes import Expression, Recipe
+from bestsubset.design.coding.model_matrix import INTERCEPT
+from bestsubset.design.coding.recipes import Expression, Recipe
 from bestsubset.errors import Message, capital
 from bestsubset.losses.criteria import LIKELIHOOD_CRITERIA, figure_of
 from bestsubset.losses.family import Family

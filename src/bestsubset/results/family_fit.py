@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from bestsubset.design.model_matrix import INTERCEPT
+from bestsubset.design.coding.model_matrix import INTERCEPT
 from bestsubset.errors import InputError, listed
 from bestsubset.linalg.compression import Compressed, compress
 from bestsubset.linalg.observations import Floats

@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from bestsubset.design.candidate_set import CandidateSet
-from bestsubset.design.model_matrix import INTERCEPT
+from bestsubset.design.coding.model_matrix import INTERCEPT
 from bestsubset.errors import InputError, Message, how_to_install
 from bestsubset.files import FilePath
 from bestsubset.keywords import check_share, check_switch

@@ -4,7 +4,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from bestsubset.design.coding import Coding
+from bestsubset.design.coding.coding import Coding
 from bestsubset.linalg.observations import Floats
 
 _MOST_COLUMNS = 500  # whose covariances are kept

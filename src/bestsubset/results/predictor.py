@@ -10,9 +10,9 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from bestsubset.design.coding import Coding
-from bestsubset.design.columns import read_quantity
-from bestsubset.design.model_matrix import INTERCEPT
+from bestsubset.design.coding.coding import Coding
+from bestsubset.design.coding.model_matrix import INTERCEPT
+from bestsubset.design.frame.columns import read_quantity
 from bestsubset.errors import InputError
 from bestsubset.files import FilePath, read_record, write_text
 from bestsubset.keywords import check_choice, check_share

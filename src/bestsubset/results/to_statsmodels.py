@@ -12,7 +12,7 @@ from statsmodels.base.data import PandasData
 from statsmodels.genmod.generalized_linear_model import GLM
 from statsmodels.regression.linear_model import OLS
 
-from bestsubset.design.coding import Coding
+from bestsubset.design.coding.coding import Coding
 from bestsubset.errors import InputError, listed
 from bestsubset.linalg.jackknife import jackknife
 from bestsubset.linalg.observations import Ints

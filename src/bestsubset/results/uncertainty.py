@@ -6,7 +6,7 @@ from typing import Any, ClassVar
 import numpy as np
 from scipy.special import betaincinv, stdtrit
 
-from bestsubset.design.coding import Coding
+from bestsubset.design.coding.coding import Coding
 from bestsubset.errors import InputError
 from bestsubset.linalg.observations import Floats, Ints
 from bestsubset.losses import BINOMIAL, POISSON

@@ -17,7 +17,7 @@ from bestsubset.search.checkpoint import SearchFile
 from bestsubset.search.deadline import Deadline
 from bestsubset.search.interface import LongRun, SolverOptions
 from bestsubset.search.problem import Problem
-from bestsubset.selection.question import Question, coded_for, make_problem
+from bestsubset.selection.options import SelectionOptions, coded_for, make_problem
 from bestsubset.selection.resuming import digest, rows_digests
 from bestsubset.solvers import dispatch
 
@@ -50,7 +50,7 @@ class Sitting:
     def opened(
         self,
         candidates: CandidateSet,
-        question: Question,
+        selection: SelectionOptions,
         options: SolverOptions,
         deadline: Deadline,
     ) -> Iterator[SolverOptions]:
@@ -58,16 +58,16 @@ class Sitting:
         if self._path is None and self._scheduler is None:
             yield options
             return
-        ridge = max(question.ridge) if isinstance(question.ridge, tuple) else question.ridge
-        widest = replace(question, ridge=ridge)
+        ridge = max(selection.ridge) if isinstance(selection.ridge, tuple) else selection.ridge
+        widest = replace(selection, ridge=ridge)
         problem = make_problem(coded_for(candidates, widest), widest)
         if (solver := dispatch.resolve(problem, options).solver) != "bnb":
-            self.refuse(f"this problem goes to the solver {solver}", question.criterion == "cv")
+            self.refuse(f"this problem goes to the solver {solver}", selection.criterion == "cv")
             yield options
             return
         with ExitStack() as stack:
             if self._path is not None:
-                asked = _fingerprint(candidates, problem, question, options)
+                asked = _fingerprint(candidates, problem, selection, options)
                 checkpoint = SearchFile(self._path, asked, self._warn)
                 self._run = self._run._replace(checkpoint=checkpoint)
             if self._scheduler is not None:
@@ -115,7 +115,7 @@ def _is_open(result: Result) -> bool:
 
 
 def _fingerprint(
-    candidates: CandidateSet, problem: Problem, question: Question, options: SolverOptions
+    candidates: CandidateSet, problem: Problem, selection: SelectionOptions, options: SolverOptions
 ) -> dict[str, Any]:
     """All that the answer depends on. A keyword at its default is left out, so that a release
     which adds one still reads earlier files."""
@@ -130,8 +130,8 @@ def _fingerprint(
         "min_size": int(candidates.min_size) or None,
         "gap": float(options.gap) or None,
     }
-    for entry in fields(question):
-        value = getattr(question, entry.name)
+    for entry in fields(selection):
+        value = getattr(selection, entry.name)
         if entry.name == "bounds":
             asked["bounds"] = bounds and digest(*bounds)
         elif entry.name == "cv" and not isinstance(value, Real | None):
@@ -139,6 +139,6 @@ def _fingerprint(
         elif entry.name != "constraints" and value != entry.default:
             is_number = isinstance(value, Real)
             asked[entry.name] = float(value) if is_number else digest(value)
-    if question.criterion == "cv":
+    if selection.criterion == "cv":
         asked["seed"] = int(options.seed)
     return {name: value for name, value in asked.items() if value is not None}

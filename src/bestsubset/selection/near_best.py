@@ -24,10 +24,10 @@ from bestsubset.search.goal import Entry, Goal, Incumbents, Window
 from bestsubset.search.interface import Proof, SolverOptions, status_of
 from bestsubset.search.problem import TIE, Evaluation, Support
 from bestsubset.selection import remarks
-from bestsubset.selection.answer import Callbacks, answer
 from bestsubset.selection.census import Census
+from bestsubset.selection.options import SelectionOptions, make_verifier
 from bestsubset.selection.plan import Plan, make_plan
-from bestsubset.selection.question import Question, make_verifier
+from bestsubset.selection.run import Callbacks, run_selection
 from bestsubset.selection.searching import Searcher, Trace
 from bestsubset.solvers import dispatch
 from bestsubset.verifier import Verifier, model_notes
@@ -44,13 +44,13 @@ _FIRST_BATCH, _LARGEST_BATCH, _SECONDS_PER_BATCH = 32, 4096, 0.2
 
 def select_within(
     candidates: CandidateSet,
-    question: Question,
+    selection: SelectionOptions,
     options: SolverOptions,
     deadline: Deadline,
     callbacks: Callbacks,
 ) -> NearBestResult:
-    assert question.within is not None
-    verifier = make_verifier(candidates, question)
+    assert selection.within is not None
+    verifier = make_verifier(candidates, selection)
     problem = verifier.problem
     if not problem.is_maximum_likelihood:
         raise InputError.of(
@@ -62,10 +62,10 @@ def select_within(
     resolved = dispatch.resolve(problem, options)
     dispatch.load_solver(problem, resolved, deadline, callbacks.notify)
     started, part = time.monotonic(), deadline.share(_SHARE_FOR_BEST)
-    first = answer(candidates, question, options, part, callbacks, problem)
+    first = run_selection(candidates, selection, options, part, callbacks, problem)
     with blas_threads(problem.data, options.threads), catching_interrupts(deadline):
-        plan = make_plan(verifier, question)
-        listing = _Listing(verifier, plan, question.within, resolved, first)
+        plan = make_plan(verifier, selection)
+        listing = _Listing(verifier, plan, selection.within, resolved, first)
         trace = Trace(started, listing.criterion, callbacks.progress)
         listing.search(replace(deadline, report=trace.report))
         result = listing.result()

@@ -12,7 +12,7 @@ from bestsubset.rules.feasibility import check_some_model, permitted_sizes
 from bestsubset.rules.linear_rules import LinearRules, Row
 from bestsubset.search.interface import SolverOptions
 from bestsubset.search.problem import Problem, Support
-from bestsubset.selection.question import Question
+from bestsubset.selection.options import SelectionOptions
 from bestsubset.verifier import Verifier
 
 COMPLETE_PATH_TERMS = 45
@@ -48,27 +48,27 @@ class Plan:
         )
 
 
-def make_plan(verifier: Verifier, question: Question) -> Plan:
+def make_plan(verifier: Verifier, selection: SelectionOptions) -> Plan:
     terms = verifier.problem.terms
-    if question.size is not None:
-        check_size(question.size, terms)
-        if question.size > MOST_SIZE:
+    if selection.size is not None:
+        check_size(selection.size, terms)
+        if selection.size > MOST_SIZE:
             raise InputError("`size` can be {:,} at most.", MOST_SIZE)
-        if question.within is not None:  # distances need a criterion, even within one size
-            plan = make_plan(verifier, replace(question, size=None, max_size=question.size))
-            return replace(plan, sizes=(question.size,), cap=None)
-        if question.criterion in (None, "cv"):
-            return Plan((question.size,), question.criterion, True, None, ())
-        unused = f"The size is given, so the criterion {question.criterion} plays no part."
-        return Plan((question.size,), None, True, None, (unused,))
-    if min(question.max_size or 0, terms) > MOST_MAX_SIZE:
+        if selection.within is not None:  # distances need a criterion, even within one size
+            plan = make_plan(verifier, replace(selection, size=None, max_size=selection.size))
+            return replace(plan, sizes=(selection.size,), cap=None)
+        if selection.criterion in (None, "cv"):
+            return Plan((selection.size,), selection.criterion, True, None, ())
+        unused = f"The size is given, so the criterion {selection.criterion} plays no part."
+        return Plan((selection.size,), None, True, None, (unused,))
+    if min(selection.max_size or 0, terms) > MOST_MAX_SIZE:
         raise InputError(
             "`max_size` can be {:,} at most. Without it, the criterion chooses a size.",
             MOST_MAX_SIZE,
         )
     rows, width = verifier.rows, verifier.width
     crowded = width > rows / 2 and not verifier.problem.is_contingency_table
-    criterion, most_rank, reasons, notes = question.criterion, None, list[str](), []
+    criterion, most_rank, reasons, notes = selection.criterion, None, list[str](), []
     if criterion is None:
         criterion, most_rank, reasons = _default_criterion(verifier)
     if criterion == "cp" and verifier.variance is None:
@@ -79,9 +79,9 @@ def make_plan(verifier: Verifier, question: Question) -> Plan:
         )
     forced = len(verifier.problem.rules.forced)
     lowest, free = max(verifier.candidates.min_size, forced), terms - forced
-    highest = terms if question.max_size is None else min(question.max_size, terms)
-    unlimited = question.max_size is None and crowded and most_rank is None
-    if unlimited and (question.criterion is None or _is_saturated(verifier)):
+    highest = terms if selection.max_size is None else min(selection.max_size, terms)
+    unlimited = selection.max_size is None and crowded and most_rank is None
+    if unlimited and (selection.criterion is None or _is_saturated(verifier)):
         cap, why = _default_cap(verifier, rows)
         highest = _raised_for_rules(verifier.problem.rules, min(cap, terms), terms)
         if highest < terms:
@@ -89,9 +89,9 @@ def make_plan(verifier: Verifier, question: Question) -> Plan:
             notes.append(
                 Message("Sizes are capped at {} terms ({}). `max_size` changes that.", highest, why)
             )
-    elif question.max_size is not None and question.max_size > terms:
+    elif selection.max_size is not None and selection.max_size > terms:
         notes.append(
-            Message("`max_size` is {}, but there are only {} terms.", question.max_size, terms)
+            Message("`max_size` is {}, but there are only {} terms.", selection.max_size, terms)
         )
     if lowest > highest:
         verifier.candidates.permitted_sizes(range(highest + 1))  # raises, naming the rules
@@ -99,7 +99,7 @@ def make_plan(verifier: Verifier, question: Question) -> Plan:
     return Plan(
         sizes=tuple(range(lowest, highest + 1)),
         criterion=criterion,
-        whole_path=question.max_size is not None or free <= complete,
+        whole_path=selection.max_size is not None or free <= complete,
         cap=highest if highest < terms else None,
         size_notes=tuple(notes),
         most_coefficients=most_rank,
@@ -167,12 +167,12 @@ def check_start(verifier: Verifier, plan: Plan, options: SolverOptions) -> Suppo
     return support
 
 
-def check_presolve(question: Question, options: SolverOptions) -> None:
-    if not options.presolve and (question.nbest > 1 or question.within is not None):
+def check_presolve(selection: SelectionOptions, options: SolverOptions) -> None:
+    if not options.presolve and (selection.nbest > 1 or selection.within is not None):
         raise InputError(
             "With `presolve=False` each size is solved once, which proves one model. "
             "It cannot go with {}.",
-            keyword("nbest" if question.nbest > 1 else "within"),
+            keyword("nbest" if selection.nbest > 1 else "within"),
         )
 
 

@@ -15,9 +15,9 @@ from bestsubset.results import Result
 from bestsubset.search.deadline import Deadline
 from bestsubset.search.interface import SolverOptions
 from bestsubset.search.problem import Problem
-from bestsubset.selection.answer import Callbacks, answer
+from bestsubset.selection.options import SelectionOptions, build_problem, make_problem
 from bestsubset.selection.plan import check_size
-from bestsubset.selection.question import Question, make_problem, posed
+from bestsubset.selection.run import Callbacks, run_selection
 from bestsubset.solvers.mip import choose_solver
 
 _FORMATS = ("lp", "mps")
@@ -40,8 +40,8 @@ def formulate(
     constraints on either, and hand the model to `select`. `keywords` are those of `CandidateSet`,
     and `ridge`, `loss`, `bounds` and `constraints`.
     """
-    candidates, question, problem = _stated(data, response, size, keywords)
-    return build_model(problem, size, formulation, candidates.column_names, (candidates, question))
+    candidates, selection, problem = _stated(data, response, size, keywords)
+    return build_model(problem, size, formulation, candidates.column_names, (candidates, selection))
 
 
 def export(
@@ -70,23 +70,27 @@ def export(
 
 
 def answer_model(
-    model: Any, question: Question, options: SolverOptions, deadline: Deadline, callbacks: Callbacks
+    model: Any,
+    selection: SelectionOptions,
+    options: SolverOptions,
+    deadline: Deadline,
+    callbacks: Callbacks,
 ) -> Result:
     """Bounds in the model came from a warm start that may now be cut off, so it is built anew."""
     problem, own = read_back(model)
     candidates, asked = model.origin.source
-    others = replace(question, nbest=1, variance=None, dispersion=None, size=None)
-    if others != Question() or question.size not in (None, asked.size):
+    others = replace(selection, nbest=1, variance=None, dispersion=None, size=None)
+    if others != SelectionOptions() or selection.size not in (None, asked.size):
         raise InputError("A Pyomo model has its size and objective: give those to formulate.")
-    question = replace(
-        asked, nbest=question.nbest, variance=question.variance, dispersion=question.dispersion
+    selection = replace(
+        asked, nbest=selection.nbest, variance=selection.variance, dispersion=selection.dispersion
     )
     if options.formulation is None and options.solver in ("auto", "scip", "gurobi"):
         options = replace(options, formulation=own)  # these take any
     if options.solver == "auto":
         solver = choose_solver(problem, options.formulation, options.presolve)
         options = replace(options, solver=solver)
-    result = answer(candidates, question, options, deadline, callbacks, problem)
+    result = run_selection(candidates, selection, options, deadline, callbacks, problem)
     notes = ["The search also obeyed what was added to the Pyomo model."]
     if options.formulation is None and own and not FORMULATIONS[own].linear:
         notes.append(f"The solver {options.solver} cannot take {own}, and stated the problem anew.")
@@ -95,12 +99,12 @@ def answer_model(
 
 def _stated(
     data: Any, response: Any, size: int, keywords: dict[str, Any]
-) -> tuple[CandidateSet, Question, Problem]:
+) -> tuple[CandidateSet, SelectionOptions, Problem]:
     if size is None:
         raise InputError.of("A mixed-integer model is for one size: give `size`.")
-    candidates, question, _ = posed(data, response, keywords, size=size)
+    candidates, selection, _ = build_problem(data, response, keywords, size=size)
     candidates = candidates.with_dummies()  # the model names every coefficient
-    problem = make_problem(candidates, question)
+    problem = make_problem(candidates, selection)
     check_size(size, len(candidates.terms))
     candidates.permitted_sizes([size])
-    return candidates, question, problem
+    return candidates, selection, problem

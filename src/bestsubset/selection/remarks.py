@@ -10,8 +10,8 @@ from bestsubset.losses import FAMILIES
 from bestsubset.results import Fit
 from bestsubset.search.interface import SolverOptions
 from bestsubset.search.problem import Problem
+from bestsubset.selection.options import SelectionOptions
 from bestsubset.selection.plan import Plan
-from bestsubset.selection.question import Question
 from bestsubset.solvers.dispatch import BUILT_IN
 
 
@@ -94,11 +94,11 @@ def advice(
 
 
 def keywords_used(
-    candidates: CandidateSet, question: Question, options: SolverOptions
+    candidates: CandidateSet, selection: SelectionOptions, options: SolverOptions
 ) -> dict[str, Any]:
     """The keywords that differ from their defaults, and the seed."""
     used: dict[str, Any] = {}
-    for group in (candidates.options, question, options):
+    for group in (candidates.options, selection, options):
         for entry in fields(group):
             value = getattr(group, entry.name)
             default = entry.default if entry.default_factory is MISSING else entry.default_factory()

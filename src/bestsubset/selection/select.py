@@ -14,19 +14,19 @@ from bestsubset.keywords import check_callback
 from bestsubset.results import Fit, Result
 from bestsubset.search.deadline import Deadline
 from bestsubset.search.interface import SolverOptions
-from bestsubset.selection.answer import Callbacks, answer
 from bestsubset.selection.long_runs import Sitting
 from bestsubset.selection.near_best import select_within
-from bestsubset.selection.plan import check_presolve
-from bestsubset.selection.question import (
+from bestsubset.selection.options import (
     Bounds,
     Constraint,
-    Question,
-    routed,
+    SelectionOptions,
+    expand_absorbed,
     stated_candidates,
     take_keywords,
 )
-from bestsubset.selection.question import solver_options as checked_solver_options
+from bestsubset.selection.options import solver_options as checked_solver_options
+from bestsubset.selection.plan import check_presolve
+from bestsubset.selection.run import Callbacks, run_selection
 from bestsubset.selection.searching import Update
 from bestsubset.selection.validation import select_by_validation
 from bestsubset.validation.folds import DEFAULT_FOLDS
@@ -116,9 +116,9 @@ def select(
     Ctrl-C during the search returns the best so far, with `interrupted` set.
     """
     stated, started = dict(locals()), time.monotonic()
-    question = Question(**take_keywords(stated, Question.__annotations__))
+    selection = SelectionOptions(**take_keywords(stated, SelectionOptions.__annotations__))
     options = checked_solver_options(**take_keywords(stated, SolverOptions.__annotations__))
-    check_presolve(question, options)
+    check_presolve(selection, options)
     deadline = Deadline(started + options.time_limit)
     callbacks = Callbacks(check_callback("progress", progress), notify)
     workers, sitting = Workers(jobs, scheduler), Sitting(checkpoint, scheduler, notify)
@@ -128,21 +128,23 @@ def select(
         sitting.refuse("a Pyomo model goes to a Pyomo solver")
         from bestsubset.selection.pyomo_models import answer_model
 
-        return answer_model(data, question, options, deadline, callbacks)
-    candidates = routed(stated_candidates(data, response, candidate_keywords), question, options)
+        return answer_model(data, selection, options, deadline, callbacks)
+    candidates = expand_absorbed(
+        stated_candidates(data, response, candidate_keywords), selection, options
+    )
     if candidates.is_two_way and (checkpoint is not None or scheduler is not None):
         candidates = candidates.with_dummies()  # only one tree can be saved or spread
     coding = time.monotonic() - started
-    with sitting.opened(candidates, question, options, deadline) as own:
-        if question.criterion == "cv":
-            result = select_by_validation(candidates, question, own, deadline, callbacks, workers)
+    with sitting.opened(candidates, selection, options, deadline) as own:
+        if selection.criterion == "cv":
+            result = select_by_validation(candidates, selection, own, deadline, callbacks, workers)
         else:
-            search = answer if question.within is None else select_within
-            result = search(candidates, question, own, deadline, callbacks)
+            search = run_selection if selection.within is None else select_within
+            result = search(candidates, selection, own, deadline, callbacks)
     result = sitting.remarked(result)
-    again = partial(_select_again, question, options, candidates.data.rows)
+    again = partial(_select_again, selection, options, candidates.data.rows)
     repeat_for_intervals(result.best, candidates, again, options.seed)
-    average = partial(_average_again, question, options, candidates.data.rows)
+    average = partial(_average_again, selection, options, candidates.data.rows)
     repeat = partial(
         repeat_for_intervals, candidates=candidates, procedure=average, seed=options.seed
     )
@@ -150,32 +152,34 @@ def select(
 
 
 def _select_again(
-    question: Question, options: SolverOptions, all_rows: int, rows: CandidateSet
+    selection: SelectionOptions, options: SolverOptions, all_rows: int, rows: CandidateSet
 ) -> Result:
-    search = select_by_validation if question.criterion == "cv" else answer
-    fold = _in_a_fold(replace(question, nbest=1), options, all_rows, rows)
+    search = select_by_validation if selection.criterion == "cv" else run_selection
+    fold = _in_a_fold(replace(selection, nbest=1), options, all_rows, rows)
     return search(rows, *fold, only_best=True)
 
 
 def _average_again(
-    question: Question, options: SolverOptions, all_rows: int, rows: CandidateSet
+    selection: SelectionOptions, options: SolverOptions, all_rows: int, rows: CandidateSet
 ) -> Fit:
-    search = answer if question.within is None else select_within
-    result = search(rows, *_in_a_fold(question, options, all_rows, rows), Callbacks())
+    search = run_selection if selection.within is None else select_within
+    result = search(rows, *_in_a_fold(selection, options, all_rows, rows), Callbacks())
     if result.interrupted:
         raise KeyboardInterrupt
     return result.average().as_one_model()
 
 
 def _in_a_fold(
-    question: Question, options: SolverOptions, all_rows: int, rows: CandidateSet
-) -> tuple[Question, SolverOptions, Deadline]:
+    selection: SelectionOptions, options: SolverOptions, all_rows: int, rows: CandidateSet
+) -> tuple[SelectionOptions, SolverOptions, Deadline]:
     """The folds for intervals share one time limit."""
-    size = question.sample_size and max(round(question.sample_size * rows.data.rows / all_rows), 1)
-    question = replace(question, sample_size=size, cv=folds_within(question.cv, rows))
+    size = selection.sample_size and max(
+        round(selection.sample_size * rows.data.rows / all_rows), 1
+    )
+    selection = replace(selection, sample_size=size, cv=folds_within(selection.cv, rows))
     options = replace(options, start=None)  # it may have been chosen on the held-out rows
     seconds = max(options.time_limit / DEFAULT_FOLDS, min(options.time_limit, 1.0))
-    return question, options, Deadline().within(seconds)
+    return selection, options, Deadline().within(seconds)
 
 
 def _is_pyomo_model(data: Any) -> bool:

@@ -16,9 +16,9 @@ from bestsubset.search.goal import Goal
 from bestsubset.search.interface import SolverOptions
 from bestsubset.search.problem import Problem, Support
 from bestsubset.selection import remarks
-from bestsubset.selection.answer import Callbacks, answer
+from bestsubset.selection.options import SelectionOptions, coded_for, make_problem, make_verifier
 from bestsubset.selection.plan import Plan, check_start, make_plan
-from bestsubset.selection.question import Question, coded_for, make_problem, make_verifier
+from bestsubset.selection.run import Callbacks, run_selection
 from bestsubset.selection.searching import Searcher, weighing_for
 from bestsubset.solvers import dispatch
 from bestsubset.validation.cross_validation import Trained, cross_validate
@@ -29,7 +29,7 @@ from bestsubset.validation.workers import Workers
 
 def select_by_validation(
     candidates: CandidateSet,
-    question: Question,
+    selection: SelectionOptions,
     options: SolverOptions,
     deadline: Deadline,
     callbacks: Callbacks | None = None,
@@ -41,9 +41,9 @@ def select_by_validation(
     callbacks, workers = callbacks or Callbacks(), workers or Workers()
     if options.long_run.checkpoint:  # the folds take turns, each with all the threads or workers
         workers = Workers()
-    folds = make_folds(candidates, question.cv, options.seed)
-    ridges = question.ridge if isinstance(question.ridge, tuple) else (question.ridge,)
-    questions = [replace(question, ridge=ridge, cv=None) for ridge in dict.fromkeys(ridges)]
+    folds = make_folds(candidates, selection.cv, options.seed)
+    ridges = selection.ridge if isinstance(selection.ridge, tuple) else (selection.ridge,)
+    questions = [replace(selection, ridge=ridge, cv=None) for ridge in dict.fromkeys(ridges)]
     coded = coded_for(candidates, questions[0])
     problem = make_problem(coded, questions[0])  # on all rows, so it is checked before any fold
     with blas_threads(problem.data, options.threads):
@@ -59,13 +59,13 @@ def select_by_validation(
         method,
         folds,
         workers,
-        question.one_se,
-        loss=question.loss_for(candidates),
+        selection.one_se,
+        loss=selection.loss_for(candidates),
         deadline=deadline,
     )
     with catching_interrupts(deadline):
-        chosen = replace(question, ridge=abs(negated_ridge))
-        result = answer(
+        chosen = replace(selection, ridge=abs(negated_ridge))
+        result = run_selection(
             candidates, chosen, options, deadline, callbacks, None, int(size), only_best
         )
     return replace(
@@ -74,7 +74,7 @@ def select_by_validation(
         cap=plan.cap,
         seconds=time.monotonic() - started,
         notes=[*_notes(plan, folds, validation), *result.notes],
-        options=remarks.keywords_used(candidates, question, options),
+        options=remarks.keywords_used(candidates, selection, options),
         details={"validation": validation},
     )
 
@@ -114,7 +114,7 @@ def _proofs(
 
 
 def _train(
-    questions: Sequence[Question],
+    questions: Sequence[SelectionOptions],
     sizes: tuple[int, ...],
     options: SolverOptions,
     training: CandidateSet,
@@ -122,18 +122,18 @@ def _train(
 ) -> list[Trained]:
     """One fold's searches, which share its time."""
     paths = []
-    for place, question in enumerate(questions):
-        coded = coded_for(training, question)
-        problem = make_problem(coded, question)
+    for place, selection in enumerate(questions):
+        coded = coded_for(training, selection)
+        problem = make_problem(coded, selection)
         dispatch.load_solver(
             problem, dispatch.resolve(problem, options), deadline, lambda message: None
         )
         share = deadline.within(deadline.seconds_left / (len(questions) - place))
-        proved = _proofs(problem, sizes, options, share, question.dispersion)
+        proved = _proofs(problem, sizes, options, share, selection.dispersion)
         for rows, branch in zip(coded.branches, problem.branches, strict=True):
             own = [support for support in proved if problem.branch_of(support) is branch]
             models = replace(ModelPath.of_supports(branch, own), proved=[proved[s] for s in own])
-            paths.append(Trained(rows, models, [(len(s), -question.ridge) for s in own]))
+            paths.append(Trained(rows, models, [(len(s), -selection.ridge) for s in own]))
     return paths
 
 

@@ -22,14 +22,14 @@ from bestsubset.losses.criteria import CRITERIA, Criterion, deltas_and_weights
 from bestsubset.results import Fit
 from bestsubset.results.fit import AFTER_SELECTION
 from bestsubset.rules.linear_rules import LinearRules
-from bestsubset.selection.plan import check_size
-from bestsubset.selection.question import (
-    Question,
+from bestsubset.selection.options import (
+    SelectionOptions,
     as_candidates,
+    build_problem,
     make_verifier,
-    posed,
     take_keywords,
 )
+from bestsubset.selection.plan import check_size
 from bestsubset.validation.held_out import repeat_for_intervals
 from bestsubset.verifier import Verifier, model_notes, model_tests, nested_test
 from bestsubset.verifier.caveats import absorption_notes
@@ -61,12 +61,12 @@ def verify(
     if terms is None:
         raise InputError("Name the terms to fit: a list, which is empty for the intercept alone.")
     scales = take_keywords(keywords, ("variance", "dispersion"))
-    candidates, question, _ = posed(data, response, keywords, **scales)
+    candidates, selection, _ = build_problem(data, response, keywords, **scales)
     support = candidates.support_of(terms)
     smallest = support if against is None else set(support) & set(candidates.support_of(against))
     if candidates.absorbed not in (None, *(candidates.terms[term] for term in smallest)):
         candidates = candidates.with_dummies()
-    verifier = make_verifier(candidates, question)
+    verifier = make_verifier(candidates, selection)
     with blas_threads(candidates.data):
         (fit,) = verifier.fits([support])
         if math.isinf(fit.objective):
@@ -83,12 +83,12 @@ def verify(
     fit = replace(fit, tests=tests, notes=notes, _dispersion_df=verifier.dispersion.df)
     # Classical intervals are those of a plain fit to independent rows.
     if fit.refit is not None or candidates.groups or candidates.order:
-        repeat_for_intervals(fit, candidates, partial(_refitted, question, support))
+        repeat_for_intervals(fit, candidates, partial(_refitted, selection, support))
     return fit
 
 
-def _refitted(question: Question, support: tuple[int, ...], rows: CandidateSet) -> Fit:
-    return make_verifier(rows, question).fits([support])[0]
+def _refitted(selection: SelectionOptions, support: tuple[int, ...], rows: CandidateSet) -> Fit:
+    return make_verifier(rows, selection).fits([support])[0]
 
 
 def all_subsets(
@@ -108,7 +108,7 @@ def all_subsets(
     """
     if criterion is not None:
         check_choice("criterion", criterion, CRITERIA)
-    question = Question(size, max_size, criterion, variance, dispersion=dispersion)
+    selection = SelectionOptions(size, max_size, criterion, variance, dispersion=dispersion)
     candidates = as_candidates(data, response, candidate_keywords)
     terms = len(candidates.terms)
     highest = min(limit for limit in (size, max_size, terms) if limit is not None)
@@ -126,7 +126,7 @@ def all_subsets(
         raise _too_many()
     sizes = candidates.permitted_sizes(range(size or 0, highest + 1))
     levels = list(_permitted(candidates.linear_rules, sizes))
-    verifier = make_verifier(candidates, question)
+    verifier = make_verifier(candidates, selection)
     with blas_threads(candidates.data):
         compressed = compress(candidates.data, np.arange(candidates.data.x.shape[1]))
         table = pd.concat(

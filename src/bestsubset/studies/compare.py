@@ -16,8 +16,8 @@ from bestsubset.losses.binomial import BINOMIAL, area_under, roc_curve
 from bestsubset.results.studies import Comparison, MethodScore
 from bestsubset.search.deadline import Deadline, catching_interrupts
 from bestsubset.search.problem import TIE
-from bestsubset.selection.answer import answer
-from bestsubset.selection.question import Question, make_verifier
+from bestsubset.selection.options import SelectionOptions, make_verifier
+from bestsubset.selection.run import run_selection
 from bestsubset.studies.methods import Selector, checked_methods
 from bestsubset.validation.folds import Folds, make_folds
 from bestsubset.validation.model_path import HeldOutLosses, ModelPath
@@ -109,7 +109,7 @@ def compare(
         table=table,
         scheme=folds.scheme,
         criterion=criterion,
-        loss=selector.question.loss_for(selector.candidates).name,
+        loss=selector.selection.loss_for(selector.candidates).name,
         methods=table,
         skipped={name: message_of(error) for name, error in skipped.items()},
         interrupted=deadline.interrupted.is_set(),
@@ -125,7 +125,7 @@ def _trial(selector: Selector, folds: Folds, names: list[str], number: int) -> _
         training, held_out = folds.split(fold - 1)
         candidates = candidates.on_rows(training)
     if names[place] != "best_subset":
-        selector = replace(selector, question=replace(selector.question, ridge=0.0))
+        selector = replace(selector, selection=replace(selector.selection, ridge=0.0))
     started = time.monotonic()
     try:
         result = selector.select(names[place], candidates, only_best=True)
@@ -133,7 +133,7 @@ def _trial(selector: Selector, folds: Folds, names: list[str], number: int) -> _
         return refusal
     best, seconds, losses, sums = result.best, time.monotonic() - started, None, None
     if held_out is not None:
-        rows, loss = best.candidates.held_out(held_out), selector.question.loss_for(candidates)
+        rows, loss = best.candidates.held_out(held_out), selector.selection.loss_for(candidates)
         model = ModelPath.of_fit(best)
         losses = model.losses(rows, loss, folds.batches)
         if loss == BINOMIAL:
@@ -167,7 +167,9 @@ def _table(selector: Selector, trials: _Trials, deadline: Deadline) -> list[Meth
     differences, difference_errors = paired.summary()
     candidates, options = selector.candidates, selector.options
     optima = {
-        size: answer(candidates, Question(size=size), options, deadline.within(options.time_limit))
+        size: run_selection(
+            candidates, SelectionOptions(size=size), options, deadline.within(options.time_limit)
+        )
         for size in sorted({len(own[0].terms) for own in trials.values()})
     }
     exact, table = candidates.loss.exact_loss(candidates.data), list[MethodScore]()
@@ -201,7 +203,7 @@ def _table(selector: Selector, trials: _Trials, deadline: Deadline) -> list[Meth
 
 
 def _notes(selector: Selector, trials: _Trials, table: list[MethodScore]) -> list[str]:
-    verifier = make_verifier(selector.candidates, Question())
+    verifier = make_verifier(selector.candidates, SelectionOptions())
     notes = [*selector.candidates.notes, *scarcity_notes(verifier)]
     searches = trials.get("best_subset", [])
     if unproved := sum(not trial.proved for trial in searches):
@@ -213,6 +215,6 @@ def _notes(selector: Selector, trials: _Trials, table: list[MethodScore]) -> lis
         notes.append(
             "Where a size's optimum is not proved, a method may be further from it than is shown."
         )
-    if selector.question.ridge:
+    if selector.selection.ridge:
         notes.append("The ridge penalty applies to best subset alone.")
     return notes

@@ -6,7 +6,7 @@ from typing import Any
 from bestsubset.errors import InputError, Message
 from bestsubset.keywords import check_choice, check_share
 from bestsubset.results.studies import Inference
-from bestsubset.selection.question import Question, make_verifier
+from bestsubset.selection.options import SelectionOptions, make_verifier
 from bestsubset.studies.methods import Selector, checked_methods
 from bestsubset.validation.folds import independent_parts
 from bestsubset.validation.workers import Workers, to_stderr
@@ -55,8 +55,8 @@ def infer(
     robust = _is_robust(std_errors, selector)
     selecting, testing = independent_parts(candidates, share, selector.options.seed)
     selector.prepare([method], notify)
-    selection = selector.select(method, candidates.on_rows(selecting))
-    plain = Question(dispersion=selector.question.dispersion)
+    selected = selector.select(method, candidates.on_rows(selecting))
+    plain = SelectionOptions(dispersion=selector.selection.dispersion)
     tested = candidates.on_rows(testing)
     if (clusters := tested.clusters) is not None and not clusters.any():
         raise InputError(
@@ -66,8 +66,8 @@ def infer(
         )
     verifier = make_verifier(tested, plain)
     if plain.dispersion is None:  # terms that were left out add to it
-        verifier.dispersion = estimate_dispersion(verifier.problem, support=selection.best.support)
-    (fit,) = verifier.fits([selection.best.support])
+        verifier.dispersion = estimate_dispersion(verifier.problem, support=selected.best.support)
+    (fit,) = verifier.fits([selected.best.support])
     if fit.rank >= len(testing):
         raise InputError(
             f"The {len(testing):,} rows left are too few to test the {fit.size} selected terms. "
@@ -77,8 +77,8 @@ def infer(
     if robust:  # these errors owe nothing to a dispersion, so no note should say that they do
         verifier.dispersion = Dispersion()
     # What selection said of its own coefficients is beside the point: they are not used.
-    stale = model_notes(make_verifier(selection.candidates, plain), selection.best)
-    notes = [note for note in selection.notes if note not in stale]
+    stale = model_notes(make_verifier(selected.candidates, plain), selected.best)
+    notes = [note for note in selected.notes if note not in stale]
     notes += [*model_notes(verifier, fit), *error_notes(tested, tests), *absorption_notes(tested)]
     notes.append(_MEANING.format(candidates.loss.fitting))
     notes += [_ONE_SPLIT] if candidates.groups or not candidates.order else []
@@ -87,9 +87,9 @@ def infer(
         **selector.statement(options, selection=len(selecting), inference=len(testing)),
         table=tests["coefficients"],
         method=method,
-        criterion=selection.criterion,
+        criterion=selected.criterion,
         terms=fit.terms,
-        status=selection.status,
+        status=selected.status,
         level=level,
         tests=tests,
         inference_rows=candidates.used_rows[testing],
@@ -100,7 +100,7 @@ def infer(
 def _is_robust(std_errors: str | None, selector: Selector) -> bool:
     is_clustered = selector.candidates.clusters is not None
     if std_errors is None:
-        return is_clustered or selector.question.dispersion is None
+        return is_clustered or selector.selection.dispersion is None
     check_choice("std_errors", std_errors, ("robust", "classical"))
     if std_errors == "classical" and is_clustered:
         raise InputError.of(

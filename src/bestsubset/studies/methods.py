@@ -15,16 +15,16 @@ from bestsubset.results import Result
 from bestsubset.results.records import Record
 from bestsubset.search.deadline import Deadline
 from bestsubset.search.interface import SOLVER_KEYWORDS, SolverOptions
-from bestsubset.selection.answer import answer
-from bestsubset.selection.question import (
-    Question,
+from bestsubset.selection.options import (
+    SelectionOptions,
     as_candidates,
+    expand_absorbed,
     make_problem,
-    routed,
     solver_options,
     take_keywords,
 )
 from bestsubset.selection.remarks import keywords_used
+from bestsubset.selection.run import run_selection
 from bestsubset.selection.validation import select_by_validation
 from bestsubset.solvers.dispatch import load_solver
 from bestsubset.validation.workers import Workers
@@ -34,22 +34,24 @@ METHODS = ("best_subset", *DIRECTIONS, "lasso", "relaxed_lasso")
 
 @dataclass(frozen=True)
 class Selector:
-    """The candidates, the question and the options that every repetition shares."""
+    """The candidates and the options that every repetition shares."""
 
     candidates: CandidateSet
-    question: Question
+    selection: SelectionOptions
     options: SolverOptions
 
     @classmethod
     def of(cls, data: Any, response: Any, workers: Workers, /, **keywords: Any) -> "Selector":
         """From the keywords of `select`."""
-        question = Question(**take_keywords(keywords, (f.name for f in fields(Question))))
+        selection = SelectionOptions(
+            **take_keywords(keywords, (f.name for f in fields(SelectionOptions)))
+        )
         options = solver_options(**take_keywords(keywords, SOLVER_KEYWORDS))
-        if question.nbest > 1:
+        if selection.nbest > 1:
             raise InputError.of(
                 "`nbest` belongs to select: a study follows one model of each method."
             )
-        if question.within is not None:
+        if selection.within is not None:
             raise InputError.of(
                 "`within` belongs to select: a study follows one model of each method."
             )
@@ -57,46 +59,46 @@ class Selector:
             raise InputError.of(
                 "`start` belongs to select: a study must not see a model chosen on all rows."
             )
-        if question.sample_size is not None:
+        if selection.sample_size is not None:
             raise InputError.of(
                 "`sample_size` is for all rows, and a study selects on parts of them."
             )
-        candidates = routed(as_candidates(data, response, keywords), question, options)
-        question.loss_for(candidates)  # refuses what does not go with the family
-        return cls(candidates, question, workers.shared(options))
+        candidates = expand_absorbed(as_candidates(data, response, keywords), selection, options)
+        selection.loss_for(candidates)  # refuses what does not go with the family
+        return cls(candidates, selection, workers.shared(options))
 
     def prepare(self, methods: Iterable[str], notify: Callable[[str], None]) -> None:
         """Compile the search here, if need be, and not once in each worker."""
         if "best_subset" in methods and self.options.solver in ("auto", "bnb"):
             in_family = isinstance(self.candidates.loss, Family)
-            problem = make_problem(self.candidates, Question()) if in_family else None
+            problem = make_problem(self.candidates, SelectionOptions()) if in_family else None
             load_solver(problem, replace(self.options, solver="bnb"), Deadline(), notify)
 
     def select(self, method: str, candidates: CandidateSet, only_best: bool = False) -> Result:
         """The criterion is for subset methods: the lasso validates, and top-down tests."""
-        question, options = self.question, self.options
+        selection, options = self.selection, self.options
         if method == "best_subset":
-            search = select_by_validation if question.criterion == "cv" else answer
+            search = select_by_validation if selection.criterion == "cv" else run_selection
             deadline = Deadline().within(options.time_limit)
-            result = search(candidates, question, options, deadline, only_best=only_best)
+            result = search(candidates, selection, options, deadline, only_best=only_best)
             if result.interrupted:
                 raise KeyboardInterrupt  # the whole study is meant, not this one search
             return result
-        limited = question.ridge or question.bounds or question.constraints
-        if limited or question.loss_function != SQUARED:
+        limited = selection.ridge or selection.bounds or selection.constraints
+        if limited or selection.loss_function != SQUARED:
             raise InputError(
                 f"The method {method!r} cannot honour ridge, absolute loss or limits on "
                 "coefficients."
             )
-        common: Record = {"max_size": question.max_size, "seed": options.seed}
-        stepping: Record = {"size": question.size, "dispersion": question.dispersion}
+        common: Record = {"max_size": selection.max_size, "seed": options.seed}
+        stepping: Record = {"size": selection.size, "dispersion": selection.dispersion}
         if method == "top_down":
             return stepwise(candidates, direction=method, **stepping, **common)
-        common |= {"cv": question.cv, "one_se": question.one_se}
+        common |= {"cv": selection.cv, "one_se": selection.one_se}
         if method in DIRECTIONS:
-            common |= {"criterion": question.criterion, "variance": question.variance}
+            common |= {"criterion": selection.criterion, "variance": selection.variance}
             return stepwise(candidates, direction=method, **stepping, **common)
-        if question.size is not None:
+        if selection.size is not None:
             raise InputError.of("The lasso cannot be held to an exact size; it takes `max_size`.")
         return lasso(candidates, relaxed=method == "relaxed_lasso", **common)
 
@@ -107,7 +109,7 @@ class Selector:
             "response": candidates.response,
             "rows": {"used": candidates.data.rows, "dropped": candidates.rows_dropped, **own_rows},
             "candidates": candidates.to_dict(),
-            "options": keywords_used(candidates, self.question, self.options) | own_options,
+            "options": keywords_used(candidates, self.selection, self.options) | own_options,
         }
 
 

@@ -28,7 +28,7 @@ from bestsubset.rules.linear_rules import LinearRules
 from bestsubset.search.deadline import Deadline
 from bestsubset.search.interface import SolverOptions
 from bestsubset.search.problem import Problem
-from bestsubset.selection.question import solver_options
+from bestsubset.selection.options import solver_options
 from bestsubset.selection.validation import best_subsets
 from bestsubset.solvers.dispatch import load_solver
 from bestsubset.studies.methods import checked_methods

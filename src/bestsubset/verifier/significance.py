@@ -8,7 +8,7 @@ import numpy as np
 from scipy.linalg import lapack
 from scipy.special import chdtrc, fdtrc, stdtr, stdtrit
 
-from bestsubset.design.model_matrix import INTERCEPT
+from bestsubset.design.coding.model_matrix import INTERCEPT
 from bestsubset.errors import InputError
 from bestsubset.keywords import check_share
 from bestsubset.linalg.compression import Compressed, compress

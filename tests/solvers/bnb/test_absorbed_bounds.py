@@ -5,10 +5,10 @@ import pytest
 from scipy.optimize import brentq
 
 import bestsubset as bs
-from bestsubset.design import model_matrix
+from bestsubset.design.coding import model_matrix
 from bestsubset.search.goal import Goal, Incumbents
 from bestsubset.search.interface import Search
-from bestsubset.selection.question import Question, make_problem
+from bestsubset.selection.options import SelectionOptions, make_problem
 from bestsubset.solvers.bnb.cutoffs import Cutoffs
 from bestsubset.solvers.bnb.frontier import lowest_by_size, root_subtrees
 from bestsubset.solvers.bnb.likelihood import minorant
@@ -27,7 +27,7 @@ def absorbing(monkeypatch):
 @both_families
 def test_every_model_is_covered_after_each_step(family):
     candidates = bs.CandidateSet(panel(family, rows=140), "y", family=family, include=["firm"])
-    problem, goal = make_problem(candidates, Question()), Goal((2, 3, 4, 5))
+    problem, goal = make_problem(candidates, SelectionOptions()), Goal((2, 3, 4, 5))
     models = likelihoods.every_model(candidates.with_dummies(), family, goal.sizes)
     search = Search(problem, goal, Incumbents(problem, goal))
     cutoffs = Cutoffs(search)
@@ -49,7 +49,7 @@ def test_no_row_moves_past_its_radius(family, room, misfit):
     """With one slope, the ends of its range are known. `misfit` spoils the levels' effects."""
     table = panel(family, rows=4000, firms=40, columns=2)[["x0", "firm", "y"]]
     candidates = bs.CandidateSet(table, "y", family=family, include=["firm"])
-    problem = make_problem(candidates, Question())
+    problem = make_problem(candidates, SelectionOptions())
     data, loss, codes = problem.data, problem.family, problem.data.absorbed.codes
     best = problem.full_likelihood.linear_predictor(data)
     middle = best + misfit * (-1.0) ** codes
@@ -76,7 +76,9 @@ def test_two_branches_have_the_ranks_and_the_floor_of_the_dummies(family, is_ali
     if is_aliased:
         table["x2"] = table.groupby("firm").x2.transform("first")
     candidates = bs.CandidateSet(table, "y", family=family)
-    ours, theirs = (make_problem(c, Question()) for c in (candidates, candidates.with_dummies()))
+    ours, theirs = (
+        make_problem(c, SelectionOptions()) for c in (candidates, candidates.with_dummies())
+    )
     assert len(ours.branches) == 2
     assert ours.is_full_rank == theirs.is_full_rank == (not is_aliased)
     assert ours.highest_ranks.tolist() == theirs.widths.tolist()
@@ -113,7 +115,7 @@ def test_a_minorant_never_has_other_ranks_than_the_deviance(family):
         table["x6"] *= (table.firm == "f00003") * varies
         table["x6"] += table.firm == "f00005"
         candidates = bs.CandidateSet(table, "y", family=family, include=["firm"])
-        problem, goal = make_problem(candidates, Question()), Goal((4,))
+        problem, goal = make_problem(candidates, SelectionOptions()), Goal((4,))
         search = Search(problem, goal, Incumbents(problem, goal))
         best = search.incumbents.offer(candidates.support_of(["x0", "x1", "firm", "year"]))
         assert (minorant.minorant(search, best.objective) is None) == varies

@@ -13,7 +13,7 @@ from bestsubset.heuristics.warm_start import warm_start
 from bestsubset.losses import FAMILIES
 from bestsubset.search.goal import Goal, Incumbents
 from bestsubset.search.interface import Search
-from bestsubset.selection.question import posed
+from bestsubset.selection.options import build_problem
 from bestsubset.solvers.bnb import stack
 from bestsubset.solvers.bnb.cutoffs import Cutoffs
 from bestsubset.solvers.bnb.frontier import root_subtrees
@@ -33,7 +33,7 @@ def simulated(family, rows, width, seed, strength=0.6):
 
 
 def search_for(candidates, goal, **keywords):
-    problem = posed(candidates, None, keywords, size=1)[2]
+    problem = build_problem(candidates, None, keywords, size=1)[2]
     return Search(problem, goal, Incumbents(problem, goal))
 
 

@@ -14,7 +14,7 @@ from bestsubset.presolve.subproblem import Subproblem
 from bestsubset.search.deadline import Deadline
 from bestsubset.search.goal import Goal, Incumbents
 from bestsubset.search.interface import Search, SolverOptions
-from bestsubset.selection.question import posed
+from bestsubset.selection.options import build_problem
 from bestsubset.solvers.mip import prover
 from bestsubset.solvers.mip.adapter import Adapter
 from bestsubset.solvers.mip.strata import Stratum
@@ -118,7 +118,7 @@ def test_wide_data_without_limits_is_proved_within_a_box():
 
 
 def prover_of(x, y, size, *offered):
-    problem, goal = posed(x, y, {}, size=size)[2], Goal((size,))
+    problem, goal = build_problem(x, y, {}, size=size)[2], Goal((size,))
     search = Search(problem, goal, Incumbents(problem, goal), SolverOptions("highs"), Deadline())
     for support in offered:
         search.incumbents.offer(support)
@@ -157,7 +157,7 @@ def test_steps_of_the_bound_pass_only_models_that_were_offered(most, patience, m
     monkeypatch.setattr(cuts, "_PATIENCE", patience)
     monkeypatch.setattr(cuts, "_PATIENCE_PER_CUT", 0)
     x, y = collinear()
-    problem = posed(x[:, :9], y, {}, size=3)[2]
+    problem = build_problem(x[:, :9], y, {}, size=3)[2]
     values = {s: problem.evaluate(s).objective for s in itertools.combinations(range(9), 3)}
     offered, floors = {sorted(values, key=values.get)[12]}, []
     proof = prover_of(x[:, :9], y, 3, *offered)

@@ -34,7 +34,7 @@ def hard_problem():
 
 @pytest.mark.parametrize("solver", ["highs", "scip", "gurobi"])
 def test_ctrl_c_inside_the_solver_keeps_model_and_bound(solver, monkeypatch):
-    monkeypatch.setattr(Cuts, "harvest", lambda *_: False)
+    monkeypatch.setattr(Cuts, "separate_cuts", lambda *_: False)
     answers, plain_run = [], Adapter.run
 
     def interrupted_run(self, model, cutoff, deadline, report, found):
@@ -102,7 +102,7 @@ def test_a_gap_stops_early_with_a_bound_that_close():
 
 
 def test_a_limit_among_the_solver_options_is_not_taken_for_a_proof(monkeypatch):
-    monkeypatch.setattr(Cuts, "harvest", lambda *_: False)
+    monkeypatch.setattr(Cuts, "separate_cuts", lambda *_: False)
     incumbents, outcome = run(
         hard_problem(),
         Goal((12,)),
@@ -131,7 +131,7 @@ def test_a_guessed_box_gives_no_bound(monkeypatch):
         helpless = box is None and cuts.ceiling() < math.inf
         return Verdict("stopped") if helpless else solve(self, cuts, box, deadline)
 
-    monkeypatch.setattr(Cuts, "harvest", lambda *_: True)
+    monkeypatch.setattr(Cuts, "separate_cuts", lambda *_: True)
     monkeypatch.setattr(Prover, "_solve", no_cuts)
     monkeypatch.setattr(Cuts, "cut_known", lambda *_: None)
     incumbents, outcome = run(problem, Goal((3,)), warm_start=False, formulation="normal_equations")
@@ -215,7 +215,7 @@ def test_outgrowing_a_licence_keeps_the_model_and_its_bound(monkeypatch):
     monkeypatch.setattr(
         gurobipy, "Model", type("Model", (gurobipy.Model,), {"optimize": too_large})
     )
-    monkeypatch.setattr(Cuts, "harvest", lambda *_: True)
+    monkeypatch.setattr(Cuts, "separate_cuts", lambda *_: True)
     data = hard_problem().data
     result, proved = (bs.select(data.x, data.y, size=5, solver=s) for s in ("gurobi", "bnb"))
     assert result.status == "heuristic" and "licence" in result.advice
@@ -228,7 +228,7 @@ def test_a_full_disk_under_a_separate_solver_keeps_the_model(monkeypatch):
 
     need("cbc")
     monkeypatch.setattr("pyomo.core.base.block.BlockData.write", full)
-    monkeypatch.setattr(Cuts, "harvest", lambda *_: True)
+    monkeypatch.setattr(Cuts, "separate_cuts", lambda *_: True)
     data = hard_problem().data
     result = bs.select(data.x, data.y, size=5, solver="cbc")
     assert (result.status, result.best.size) == ("heuristic", 5)

@@ -113,7 +113,7 @@ class Prover:
         if not trusted or self._options.warm_start:
             most = _FIRST_CUTS if briefly else len(cuts) + _CUTS_PER_ROUND
             began = time.monotonic()
-            exhausted = cuts.harvest(most, deadline if briefly else deadline.share(1 / 3))
+            exhausted = cuts.separate_cuts(most, deadline if briefly else deadline.share(1 / 3))
             self._seconds_owed += (time.monotonic() - began) * _CLIMBING[exhausted]
             if self.stratum.ceiling() < MUCH_LOWER * ceiling or self.finished:
                 return True
@@ -186,7 +186,7 @@ class Prover:
         cuts = self._unfinished.pop((aim, box), None)
         if cuts is None and (cuts := self._presolve(deadline, aim, box)[0]) is None:
             return True
-        while cuts.harvest(most, deadline):
+        while cuts.separate_cuts(most, deadline):
             verdict = self._solve(cuts, None, deadline)
             if verdict.bound == math.inf:
                 return True

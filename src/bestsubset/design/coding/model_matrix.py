@@ -7,11 +7,8 @@ from dataclasses import replace
 
 import numpy as np
 
-from bestsubset.design.coding import Coding
-from bestsubset.design.columns import Factor, as_factor, distinct, label
-from bestsubset.design.frame import check_cells
-from bestsubset.design.model_frame import ModelFrame
-from bestsubset.design.recipes import (
+from bestsubset.design.coding.coding import Coding
+from bestsubset.design.coding.recipes import (
     Cell,
     Expression,
     Factors,
@@ -22,10 +19,13 @@ from bestsubset.design.recipes import (
     outside_breaks,
     width_of,
 )
+from bestsubset.design.coding.splines import Intervals, basis_of, restated
+from bestsubset.design.formula.terms import Part, is_column, loose_name
+from bestsubset.design.frame.columns import Factor, as_factor, distinct, label
+from bestsubset.design.frame.sample import check_levels, check_range, varies_within_range
+from bestsubset.design.frame.table import check_cells
+from bestsubset.design.model_frame import ModelFrame
 from bestsubset.design.response import check_level
-from bestsubset.design.sample import check_levels, check_range, varies_within_range
-from bestsubset.design.splines import Intervals, basis_of, restated
-from bestsubset.design.terms import Part, is_column, loose_name
 from bestsubset.errors import InputError, joined, quoted
 from bestsubset.keywords import unknown, unused
 from bestsubset.linalg.observations import Floats, Ints

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from bestsubset.design.columns import (
+from bestsubset.design.frame.columns import (
     COUNTER_NAME,
     MOST_LEVELS,
     Factor,
@@ -14,7 +14,7 @@ from bestsubset.design.columns import (
     numbers_rows,
     read_column,
 )
-from bestsubset.design.frame import Frame
+from bestsubset.design.frame.table import Frame
 from bestsubset.errors import InputError, Message, capital, joined, message_of, quoted
 from bestsubset.linalg.observations import Flags, Floats, Ints
 

@@ -12,11 +12,11 @@ from formulaic.errors import FormulaicError
 from formulaic.parser import DefaultOperatorResolver, types
 from formulaic.parser.types import Factor, Operator, OrderedSet, Term, Token
 
-from bestsubset.design.arguments import CONSTANTS, RANGE, Arguments
-from bestsubset.design.columns import label
-from bestsubset.design.recipes import UNARY, Expression, checked
-from bestsubset.design.splines import ARGUMENTS, BASES, MOST_DEGREE, stated
-from bestsubset.design.terms import Part
+from bestsubset.design.coding.recipes import UNARY, Expression, checked
+from bestsubset.design.coding.splines import ARGUMENTS, BASES, MOST_DEGREE, stated
+from bestsubset.design.formula.arguments import CONSTANTS, RANGE, Arguments
+from bestsubset.design.formula.terms import Part
+from bestsubset.design.frame.columns import label
 from bestsubset.errors import InputError, Message, message_of, quoted
 
 MOST_TERMS = 200_000

@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from bestsubset.design.splines import BASES, MOST_DEGREE, Intervals, basis_of, restated
+from bestsubset.design.coding.splines import BASES, MOST_DEGREE, Intervals, basis_of, restated
 from bestsubset.errors import InputError, quoted
 from bestsubset.linalg.observations import Flags, Floats, Ints
 

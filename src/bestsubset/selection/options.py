@@ -33,7 +33,7 @@ Constraint = tuple[Mapping[str, float], float | None, float | None]  # weights, 
 
 
 @dataclass(frozen=True)
-class Question:
+class SelectionOptions:
     size: int | None = None
     max_size: int | None = None
     criterion: str | None = None
@@ -74,7 +74,7 @@ class Question:
         return LOSSES[self.loss]
 
     def loss_for(self, candidates: CandidateSet) -> Loss:
-        """That of the candidates' family, unless the question names another."""
+        """That of the candidates' family, unless `loss` names another."""
         loss = candidates.loss
         if self.loss_function.family == loss.family:
             if self.dispersion is not None and candidates.clusters is None:
@@ -91,7 +91,7 @@ class Question:
                     "allows for the dependence, or give `dispersion=1` to ignore it."
                 )
             return self.loss_function
-        if self.loss != Question.loss:
+        if self.loss != SelectionOptions.loss:
             raise InputError(
                 "`loss={!r}` cannot go with the {} family, which is fitted by its deviance.",
                 *(self.loss, loss.family),
@@ -188,7 +188,7 @@ def stated_candidates(data: Any, response: Any, keywords: Mapping[str, Any]) -> 
     known = [f.name for f in fields(CandidateOptions)]
     for name in keywords:
         if name not in known:
-            others = [*(f.name for f in fields(Question)), *SOLVER_KEYWORDS]
+            others = [*(f.name for f in fields(SelectionOptions)), *SOLVER_KEYWORDS]
             if name in others:
                 raise InputError(f"This function does not take {name}.")
             raise unknown(name, known + others, "keyword")
@@ -199,63 +199,67 @@ def stated_candidates(data: Any, response: Any, keywords: Mapping[str, Any]) -> 
     return data
 
 
-def coded_for(candidates: CandidateSet, question: Question) -> CandidateSet:
+def coded_for(candidates: CandidateSet, selection: SelectionOptions) -> CandidateSet:
     """Ridge penalises each term's own contribution, which must not depend on reference levels.
 
     A factor is absorbed only by the family's own loss, with no penalty.
     """
-    if question.ridge or question.loss_for(candidates) != candidates.loss:
+    if selection.ridge or selection.loss_for(candidates) != candidates.loss:
         candidates = candidates.with_dummies()
-    return candidates.reference_free() if question.ridge else candidates
+    return candidates.reference_free() if selection.ridge else candidates
 
 
-def routed(candidates: CandidateSet, question: Question, options: SolverOptions) -> CandidateSet:
-    """With the dummies of an absorbed factor, where the search for this question needs them.
+def expand_absorbed(
+    candidates: CandidateSet, selection: SelectionOptions, options: SolverOptions
+) -> CandidateSet:
+    """With the dummies of an absorbed factor, where the search for this selection needs them.
 
     A family's cuts on the Pyomo route do. A factor that is not forced in does without them in the
     built-in search for one best model, by least squares or maximum likelihood.
     """
     built_in = options.solver in ("auto", "bnb") and not (
-        options.formulation or question.constraints
+        options.formulation or selection.constraints
     )
     built_in &= options.presolve
     needs_dummies = isinstance(candidates.loss, Family) and not built_in
     if candidates.is_two_way:
-        is_plain = not question.bounds and question.nbest == 1 and question.within is None
+        is_plain = not selection.bounds and selection.nbest == 1 and selection.within is None
         needs_dummies = not (built_in and is_plain)
     return candidates.with_dummies() if needs_dummies else candidates
 
 
-def make_problem(candidates: CandidateSet, question: Question) -> Problem:
+def make_problem(candidates: CandidateSet, selection: SelectionOptions) -> Problem:
     objective = Objective(
-        loss=question.loss_for(candidates),
-        ridge=question.ridge,
-        bounds=_coefficient_bounds(candidates, question.bounds),
-        constraints=_coefficient_rules(candidates, question.constraints),
+        loss=selection.loss_for(candidates),
+        ridge=selection.ridge,
+        bounds=_coefficient_bounds(candidates, selection.bounds),
+        constraints=_coefficient_rules(candidates, selection.constraints),
     )
     stated = candidates.starts, candidates.linear_rules, candidates.terms, objective
     if not candidates.is_two_way:
         return Problem(candidates.data, *stated)
-    absorbing, without = (make_problem(each, question) for each in candidates.branches)
+    absorbing, without = (make_problem(each, selection) for each in candidates.branches)
     term = candidates.terms.index(str(candidates.absorbed))
     return TwoWayProblem(without.data, *stated, term=term, absorbing=absorbing, without=without)
 
 
 def make_verifier(
-    candidates: CandidateSet, question: Question, problem: Problem | None = None
+    candidates: CandidateSet, selection: SelectionOptions, problem: Problem | None = None
 ) -> Verifier:
-    problem = problem or make_problem(candidates, question)
+    problem = problem or make_problem(candidates, selection)
     kind = TwoWayVerifier if candidates.is_two_way else Verifier
-    return kind(candidates, problem, question.variance, question.sample_size, question.dispersion)
+    return kind(
+        candidates, problem, selection.variance, selection.sample_size, selection.dispersion
+    )
 
 
-def posed(
+def build_problem(
     data: Any, response: Any, keywords: dict[str, Any], **asked: Any
-) -> tuple[CandidateSet, Question, Problem]:
+) -> tuple[CandidateSet, SelectionOptions, Problem]:
     """For a function that takes the objective's keywords among the candidates'."""
-    question = Question(**asked, **take_keywords(keywords, OBJECTIVE_KEYWORDS))
-    candidates = coded_for(as_candidates(data, response, keywords), question)
-    return candidates, question, make_problem(candidates, question)
+    selection = SelectionOptions(**asked, **take_keywords(keywords, OBJECTIVE_KEYWORDS))
+    candidates = coded_for(as_candidates(data, response, keywords), selection)
+    return candidates, selection, make_problem(candidates, selection)
 
 
 def _is_real(value: Any) -> bool:

@@ -11,10 +11,17 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from bestsubset.design.columns import Factor, as_factor, distinct, label, read_quantity, spelling
-from bestsubset.design.frame import Frame, check_cells
-from bestsubset.design.recipes import Cell, Factors, Recipe, Variables, checked, has_level
-from bestsubset.design.splines import Intervals, Spline, basis_of
+from bestsubset.design.coding.recipes import Cell, Factors, Recipe, Variables, checked, has_level
+from bestsubset.design.coding.splines import Intervals, Spline, basis_of
+from bestsubset.design.frame.columns import (
+    Factor,
+    as_factor,
+    distinct,
+    label,
+    read_quantity,
+    spelling,
+)
+from bestsubset.design.frame.table import Frame, check_cells
 from bestsubset.errors import InputError, listed, quoted
 from bestsubset.keywords import unknown
 from bestsubset.linalg.compensated import careful_dot

@@ -1,4 +1,4 @@
-"""Answers one question within its time: `best` first, then the path, then the verifier."""
+"""Runs one selection within its time: `best` first, then the path, then the verifier."""
 
 import time
 from collections.abc import Callable
@@ -19,8 +19,8 @@ from bestsubset.search.interface import SolverOptions
 from bestsubset.search.problem import Problem, Support
 from bestsubset.selection import remarks
 from bestsubset.selection.claims import Certifier
+from bestsubset.selection.options import SelectionOptions, coded_for, make_problem, make_verifier
 from bestsubset.selection.plan import check_start, make_plan
-from bestsubset.selection.question import Question, coded_for, make_problem, make_verifier
 from bestsubset.selection.searching import Trace, Update, weighing_for
 from bestsubset.solvers import dispatch
 from bestsubset.verifier import Verifier, model_notes, scarcity_notes
@@ -54,9 +54,9 @@ class _Box(NamedTuple):
     support: Support
 
 
-def answer(
+def run_selection(
     candidates: CandidateSet,
-    question: Question,
+    selection: SelectionOptions,
     options: SolverOptions,
     deadline: Deadline,
     callbacks: Callbacks | None = None,
@@ -69,31 +69,31 @@ def answer(
     With `only_best`, no time goes to a path that the choice does not need.
     """
     if problem is None:
-        candidates = coded_for(candidates, question)
-        problem = make_problem(candidates, question)
+        candidates = coded_for(candidates, selection)
+        problem = make_problem(candidates, selection)
     with blas_threads(problem.data, options.threads):
-        verifier = make_verifier(candidates, question, problem)
-        selection = _Selection(verifier, question, options, deadline, callbacks or Callbacks())
+        verifier = make_verifier(candidates, selection, problem)
+        run = _Selection(verifier, selection, options, deadline, callbacks or Callbacks())
         # Until here nothing has been found, so Ctrl-C had nothing to keep.
         with catching_interrupts(deadline):
-            return selection.run(validated_size, only_best)
+            return run.run(validated_size, only_best)
 
 
 class _Selection:
     def __init__(
         self,
         verifier: Verifier,
-        question: Question,
+        selection: SelectionOptions,
         options: SolverOptions,
         deadline: Deadline,
         callbacks: Callbacks,
     ) -> None:
         started = time.monotonic()
-        self.verifier, self.problem, self.question = verifier, verifier.problem, question
-        self.plan = plan = make_plan(verifier, question)
+        self.verifier, self.problem, self.selection = verifier, verifier.problem, selection
+        self.plan = plan = make_plan(verifier, selection)
         self.criterion = plan.scoring(verifier)
         direct = self.criterion if self.problem.is_maximum_likelihood else None
-        goal = Goal(plan.sizes, direct, question.nbest)
+        goal = Goal(plan.sizes, direct, selection.nbest)
         start = check_start(verifier, plan, options)
         self.options = dispatch.resolve(self.problem, options)
         started += dispatch.load_solver(self.problem, self.options, deadline, callbacks.notify)
@@ -101,9 +101,9 @@ class _Selection:
         # The models that a choice is made among: the path's, unless terms differ in width.
         self.choice = self.searcher
         if len(plan.sizes) > 1 and (
-            weighing := weighing_for(self.problem, self.criterion, question.dispersion)
+            weighing := weighing_for(self.problem, self.criterion, selection.dispersion)
         ):
-            weighed = Goal(plan.sizes, None, question.nbest, weighing)
+            weighed = Goal(plan.sizes, None, selection.nbest, weighing)
             self.choice = Certifier(verifier, weighed, self.options)
             self.choice.resume()
         self.searcher.resume()
@@ -112,7 +112,7 @@ class _Selection:
         self.box: _Box | None = None
         self.only_best = False
         self.trace = Trace(started, self.criterion, callbacks.progress)
-        unasked = self.criterion is not None and question.max_size is None
+        unasked = self.criterion is not None and selection.max_size is None
         if unasked and self._seconds_to_verify() > max(deadline.seconds_left, _SLOW_PATH):
             self.plan = replace(plan, whole_path=False)
         reserve = min(self._seconds_to_verify(), deadline.seconds_left / 2)
@@ -171,7 +171,7 @@ class _Selection:
             seconds=time.monotonic() - self.trace.started,
             nodes=sum(searcher.nodes for searcher in {self.searcher, self.choice}),
             trace=self.trace.points,
-            options=remarks.keywords_used(verifier.candidates, self.question, self.options),
+            options=remarks.keywords_used(verifier.candidates, self.selection, self.options),
         )
 
     def _at_size(self, size: int) -> tuple[Fit | None, tuple[int, ...]]:
@@ -364,7 +364,7 @@ class _Selection:
             each += 1e-3 + rows * (1e-7 + 2e-8 * columns)
         elif problem.objective.loss.dense_rows(rows, 0):  # a linear program on all the rows
             each += 5e-3 + 5e-6 * rows * columns
-        return float(rows * shared * (2e-8 + 2e-10 * shared) + self.question.nbest * each.sum())
+        return float(rows * shared * (2e-8 + 2e-10 * shared) + self.selection.nbest * each.sum())
 
     def _why_no_model(self, path: list[Fit]) -> BaseException:
         if path:

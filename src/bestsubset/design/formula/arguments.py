@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from bestsubset.design.splines import ENDLESS, MOST_COLUMNS, Quantile, Setting
+from bestsubset.design.coding.splines import ENDLESS, MOST_COLUMNS, Quantile, Setting
 
 RANGE = r"(\d+) ?: ?(\d+)"
 CONSTANTS = {"T": 1.0, "F": 0.0, "Inf": ENDLESS, "inf": ENDLESS, "np.inf": ENDLESS, "NULL": None}

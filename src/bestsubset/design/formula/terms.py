@@ -5,7 +5,7 @@ from collections.abc import Collection, Iterable
 from itertools import combinations
 from typing import Any, NamedTuple
 
-from bestsubset.design.recipes import Expression, columns_of
+from bestsubset.design.coding.recipes import Expression, columns_of
 from bestsubset.keywords import unused
 
 

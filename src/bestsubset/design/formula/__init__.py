@@ -1,0 +1,1 @@
+"""R formulas, read into terms and never run."""
