@@ -3,7 +3,7 @@ import runpy
 import numba
 import pytest
 
-from bestsubset.compiling import load_or_compile
+from bestsubset.compiling.cache import load_or_compile
 
 DAMAGE = {
     "empty": lambda content: b"",

@@ -11,7 +11,8 @@ import bestsubset as bs
 from bestsubset.design.coding import model_matrix
 from bestsubset.losses.criteria import CRITERIA, LIKELIHOOD_CRITERIA
 from bestsubset.solvers import bnb, branches
-from bestsubset.solvers.bnb.likelihood import minorant
+from bestsubset.solvers.bnb.glm import minorant
+from bestsubset.solvers.bnb.tuning import TUNING
 from tests.campaign import likelihoods, long_runs
 from tests.campaign.families import Case
 from tests.selection.samples import every_model
@@ -148,7 +149,7 @@ def problem(is_forced, seed):
     settings = code_paths.SHORT_SLICES * is_stopped
     if rng.random() < 0.3:  # the first branch runs out of time, and is taken up again
         settings += ((branches, "_FIRST_SHARE", 0.0),)
-    settings += ((bnb, "minorant", recorded), (minorant, "_FEW_TERMS", 0))
+    settings += ((bnb.run, "minorant", recorded), (TUNING, "absorbed_minorant_terms", 0))
     settings += code_paths.SHARING * (threads > 1)
     return Case(dense, keywords, models, settings, check, ranked, floor, calls)
 

@@ -14,8 +14,10 @@ import numpy as np
 
 import bestsubset as bs
 from bestsubset.search import cluster
-from bestsubset.solvers.bnb import scheduler, spreading, stack
-from bestsubset.solvers.bnb.likelihood.refitting import Refitting
+from bestsubset.solvers.bnb import spreading
+from bestsubset.solvers.bnb.core import stack
+from bestsubset.solvers.bnb.generic import GenericEngine
+from bestsubset.solvers.bnb.tuning import TUNING
 from tests.campaign import families, likelihoods, near_best
 from tests.support import code_paths
 
@@ -30,13 +32,13 @@ SOURCES = (
 )
 # Every subtree goes to a worker, which hands most of it back.
 ALL_ON_WORKERS = (
-    (spreading, "_HERE_SECONDS", 0.0),
+    (TUNING, "local_seconds", 0.0),
     (spreading.Spread, "_search_here", lambda *_: time.sleep(0.002)),
-    (spreading, "_CENSUS_SECONDS", 0.0),
-    (spreading, "_SPLITTING", 0.0),
-    (spreading, "_SHORTEST", 0.0),
-    (spreading, "_SHARE_OF_AGE", 0.0),
-    (scheduler, "_WORK_PER_START", 0),
+    (TUNING, "worker_poll_seconds", 0.0),
+    (TUNING, "splitting_task_seconds", 0.0),
+    (TUNING, "shortest_task_seconds", 0.0),
+    (TUNING, "task_share_of_age", 0.0),
+    (TUNING, "work_per_start", 0),
 )
 
 
@@ -67,7 +69,7 @@ def interrupting_after(steps):
 
         return mock.patch.object(engine, "advance", counted)
 
-    with counting(stack.Stack), counting(Refitting):
+    with counting(stack.Stack), counting(GenericEngine):
         yield taken
 
 

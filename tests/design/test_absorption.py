@@ -14,7 +14,7 @@ from bestsubset.design.coding import model_matrix
 from bestsubset.linalg.absorption import absorb
 from bestsubset.linalg.observations import Observations
 from bestsubset.losses import BINOMIAL, POISSON
-from bestsubset.solvers.bnb.likelihood import minorant
+from bestsubset.solvers.bnb.glm import minorant
 
 FAMILIES = ("gaussian", "binomial", "poisson")
 TERMS = ["x0", "x1", "firm", "year"]
@@ -232,7 +232,7 @@ def test_a_sum_of_squares_bounds_the_deviance(absorbing, monkeypatch, family, ha
         made.append((search.problem, highest, minorant.minorant(search, highest)))
         return made[-1][-1]
 
-    monkeypatch.setattr("bestsubset.solvers.bnb.minorant", recorded)
+    monkeypatch.setattr("bestsubset.solvers.bnb.run.minorant", recorded)
     keywords = {"include": ["firm"], "family": family, "exclude": ["year"], "criterion": "aic"}
     monkeypatch.setattr("bestsubset.selection.plan._COMPLETE_FAMILY_PATH_TERMS", 0)
     best, every = bs.select(table, "y", **keywords).best, bs.all_subsets(table, "y", **keywords)
@@ -254,7 +254,7 @@ def test_folds_are_bounded_size_by_size(monkeypatch, family):
             bounded.append(search.goal.sizes)
         return lower
 
-    monkeypatch.setattr("bestsubset.solvers.bnb.minorant", recorded)
+    monkeypatch.setattr("bestsubset.solvers.bnb.run.minorant", recorded)
     keywords = {"include": ["firm"], "family": family}
     result = bs.select(table, "y", cv=2, **keywords)
     path = result.path

@@ -18,8 +18,8 @@ from bestsubset.search.interface import LongRun, SolverOptions
 from bestsubset.selection import near_best
 from bestsubset.selection.searching import Searcher
 from bestsubset.solvers import bnb
-from bestsubset.solvers.bnb import stack
-from bestsubset.solvers.bnb.likelihood import minorant
+from bestsubset.solvers.bnb.glm import minorant
+from bestsubset.solvers.bnb.tuning import TUNING
 from tests.campaign import attempts as campaign
 from tests.campaign import likelihoods, long_runs
 from tests.selection.samples import every_model, ranked_values
@@ -33,7 +33,7 @@ KEYWORDS = {"max_size": 10, "criterion": "aic", "nbest": 2, "warm_start": False,
 
 @pytest.fixture(autouse=True)
 def short_slices(monkeypatch):
-    monkeypatch.setattr(stack, "_SLICE", 1.0)
+    monkeypatch.setattr(TUNING, "slice_work", 1.0)
 
 
 @pytest.fixture
@@ -133,7 +133,7 @@ def test_a_list_whose_first_pass_holds_only_ties(path, monkeypatch):
 
 
 def test_a_search_under_a_minorant_goes_on(path, monkeypatch):
-    monkeypatch.setattr(minorant, "_MANY_TERMS", 0)
+    monkeypatch.setattr(TUNING, "minorant_terms", 0)
     rng = np.random.default_rng(5)
     x = rng.normal(size=(3000, 7))
     y = 1.0 * (rng.random(3000) < 0.5 + x[:, 0] / 40)
@@ -146,7 +146,7 @@ def test_a_search_under_a_minorant_goes_on(path, monkeypatch):
         found.append(minorant.minorant(search, highest))
         return found[-1]
 
-    monkeypatch.setattr(bnb, "minorant", watched)
+    monkeypatch.setattr(bnb.run, "minorant", watched)
     parts = list(long_runs.in_parts(path, [6] * 100, candidates, **keywords))
     assert sum(each is not None for each in found) > 2 and parts[-1].status == "optimal"
     for part in parts:

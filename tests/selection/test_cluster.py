@@ -13,8 +13,8 @@ import bestsubset as bs
 from bestsubset.cli import commands
 from bestsubset.design.coding import model_matrix
 from bestsubset.search import cluster
-from bestsubset.solvers.bnb import errand, scheduler, spreading
-from bestsubset.solvers.bnb.likelihood import minorant
+from bestsubset.solvers.bnb import task
+from bestsubset.solvers.bnb.tuning import TUNING
 from tests.campaign import attempts as campaign
 from tests.campaign import long_runs
 from tests.design.test_absorption import panel
@@ -59,8 +59,8 @@ def run_on(client, statement, workers=None):
 
 
 def take_short_steps(client):
-    run_on(client, "from bestsubset.solvers.bnb import stack; stack._SLICE = 1.0")
-    run_on(client, "from bestsubset.solvers.bnb import scheduler; scheduler._WORK_PER_START = 0")
+    run_on(client, "from bestsubset.solvers.bnb.tuning import TUNING; TUNING.slice_work = 1.0")
+    run_on(client, "from bestsubset.solvers.bnb.tuning import TUNING; TUNING.work_per_start = 0")
 
 
 def test_a_worker_of_another_version_is_refused_or_if_it_joins_later_left_out(dask_client, faults):
@@ -169,7 +169,7 @@ def test_if_the_scheduler_goes_the_best_so_far_has_a_valid_bound(faults):
 
 
 def test_progress_is_reported_while_workers_search(monkeypatch):
-    monkeypatch.setattr(scheduler, "REPORT_SECONDS", 0.0)
+    monkeypatch.setattr(TUNING, "report_seconds", 0.0)
     keywords, updates = {"size": 5, "warm_start": False}, []
     with long_runs.local_cluster(1, processes=False) as workers, on_workers_only():
         address = workers.scheduler_address
@@ -194,7 +194,7 @@ def test_while_no_worker_is_ready_this_machine_searches(faults, monkeypatch):
             with pytest.raises(bs.InputError, match="no workers"):
                 method(CANDIDATES, scheduler=empty.scheduler_address)
         monkeypatch.setattr(cluster, "_check_workers", lambda *_: None)
-        monkeypatch.setattr(spreading, "_HERE_SECONDS", 1e-4)
+        monkeypatch.setattr(TUNING, "local_seconds", 1e-4)
         result = bs.select(CANDIDATES, **KEYWORDS, scheduler=empty.scheduler_address)
     assert (result.status, faults(result)) == ("optimal", [])
 
@@ -205,10 +205,10 @@ def test_an_absorbed_factor_in_parts_on_workers(engine, monkeypatch, tmp_path):
     keywords = {"family": "poisson", "include": ["firm"], "size": 5, "dispersion": 1.0}
     dummies, bounded = bs.select(table, "y", **keywords).best, set()
     monkeypatch.setattr(model_matrix, "MOST_DUMMIES", 5)
-    monkeypatch.setattr(minorant, "_FEW_TERMS", 0 if engine == "minorant" else 99)
-    start = errand.starter
+    monkeypatch.setattr(TUNING, "absorbed_minorant_terms", 0 if engine == "minorant" else 99)
+    start = task.starter
     monkeypatch.setattr(
-        errand, "starter", lambda s, c: bounded.add(bool(s.problem.family)) or start(s, c)
+        task, "starter", lambda s, c: bounded.add(bool(s.problem.family)) or start(s, c)
     )
     with mock.patch.object(*code_paths.SHORT_SLICES[0]):
         assert next(long_runs.in_parts(path, [1], table, "y", **keywords)).interrupted

@@ -10,15 +10,15 @@ from bestsubset.search.goal import Goal, Incumbents
 from bestsubset.search.interface import Search
 from bestsubset.selection import run
 from bestsubset.solvers import bnb
-from bestsubset.solvers.bnb import effort
+from bestsubset.solvers.bnb.tuning import TUNING
 from tests.selection.samples import hard_arrays, mixed_table
 from tests.support.problems import make_problem
 
 
 @pytest.fixture(autouse=True)
 def short_stages(monkeypatch):
-    for name in ("_FLOOR_SECONDS", "_FIRST_LOOK", "_LEAST_QUIET"):
-        monkeypatch.setattr(bnb, name, 0.05)
+    for name in ("floor_seconds", "first_estimate_seconds", "quiet_seconds"):
+        monkeypatch.setattr(TUNING, name, 0.05)
     monkeypatch.setattr(run, "_FIRST_STAGE", 0.1)
     monkeypatch.setattr(run, "_SMALL_SIZES", 0.5)
 
@@ -57,7 +57,7 @@ def test_a_limit_that_is_given_is_not_given_up():
 
 
 def test_a_tall_search_is_given_up_only_if_it_is_far_too_long(monkeypatch):
-    monkeypatch.setattr(effort, "_SECONDS_FOR_A_RUN", 5.0)
+    monkeypatch.setattr(TUNING, "sampling_seconds", 5.0)
     assert bs.select(*hard_arrays(200, 180), size=40).status == "heuristic"
     assert bs.select(*hard_arrays(80, 55), size=18).status == "optimal"
 

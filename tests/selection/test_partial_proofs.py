@@ -15,15 +15,15 @@ from bestsubset.search.interface import Search, SolverOptions
 from bestsubset.selection import run
 from bestsubset.selection.searching import Searcher
 from bestsubset.solvers import bnb
-from bestsubset.solvers.bnb import division, engines
 from bestsubset.solvers.bnb.frontier import root_subtrees
+from bestsubset.solvers.bnb.tuning import TUNING
 from tests.campaign.families import bounded_objective
 from tests.support import code_paths, oracle
 from tests.support.checks import Countdown
 from tests.support.problems import make_problem
 
 # Without a box, the search gives up at once.
-ONLY_IN_A_BOX = ((engines, "_DENSE", -1), (division, "_MOST_PLACES_IN_GROUPS", -1))
+ONLY_IN_A_BOX = ((TUNING, "dense_columns", -1), (TUNING, "most_terms_in_groups", -1))
 
 
 def cold(gap=0.0):

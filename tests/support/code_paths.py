@@ -8,32 +8,43 @@ import numpy as np
 
 from bestsubset.linalg import standard_form
 from bestsubset.solvers import dispatch
-from bestsubset.solvers.bnb import division, engines, scheduler, stack, state, worker
-from bestsubset.solvers.bnb.descent import diagonal, engine, projection
-from bestsubset.solvers.bnb.likelihood import minorant, refitting
+from bestsubset.solvers.bnb import generic, splitting
+from bestsubset.solvers.bnb.core import stack, state
+from bestsubset.solvers.bnb.dense import engine as dense_engine
+from bestsubset.solvers.bnb.glm import minorant
+from bestsubset.solvers.bnb.sparse import diagonal, engine
+from bestsubset.solvers.bnb.tuning import TUNING
 
-SHORT_SLICES = ((stack, "_SLICE", 1.0),)
-SHARING = (*SHORT_SLICES, (scheduler, "_ALONE_SECONDS", 0.0))
-EAGER_RENEWAL = ((worker, "_PATIENCE", 0.0),)
-SMALL_ARENA = ((worker, "_ARENA_LENGTH", 0),)
+SHORT_SLICES = ((TUNING, "slice_work", 1.0),)
+SHARING = (*SHORT_SLICES, (TUNING, "single_thread_seconds", 0.0))
+EAGER_RENEWAL = ((TUNING, "dense_patience", 0.0),)
+SMALL_ARENA = ((TUNING, "arena_length", 0),)
 SINGLE_PRECISION = ((standard_form, "_SINGLE_PRECISION_CELLS", 0),)
 # Small problems are treated as large ones.
-DESCENT = ((engines, "_NARROW", 1), (engines, "_SCANNED_PLACES", 0), (engines, "_WEAK_BOUND", 1e-9))
+DESCENT = (
+    (TUNING, "narrow_columns", 1),
+    (TUNING, "scanned_terms", 0),
+    (TUNING, "weak_bound_share", 1e-9),
+)
 RENEWING = (
     *DESCENT,
-    (engines, "_RENEWAL", 0.0),
-    (engines, "_RESTART", 0.0),
-    (diagonal, "_BLOCK", 3),
+    (TUNING, "renewal_patience", 0.0),
+    (TUNING, "restart_patience", 0.0),
+    (TUNING, "diagonal_block", 3),
 )
 WORKING_SET = (
     *DESCENT,
-    (engine, "_FEW_COLUMNS", 0),
-    (engine, "_BATCH", 1),
-    (projection, "_LARGEST_MATRIX", 0),
-    (engine, "_MOST_SLOTS", 0),
+    (TUNING, "whole_set_columns", 0),
+    (TUNING, "admitted_terms", 1),
+    (TUNING, "largest_matrix", 0),
+    (TUNING, "most_slots", 0),
 )
-FROM_THE_DATA = (*WORKING_SET, (engine, "_MOST_SLOTS", 8), (engine, "_LEAST_CELLS", 0))
-SCREENING = ((engines, "_SCREENED", 2), (division, "_BLOCK", 4), (division, "_LEAST_BLOCK", 2))
+FROM_THE_DATA = (*WORKING_SET, (TUNING, "most_slots", 8), (TUNING, "least_row_cells", 0))
+SCREENING = (
+    (TUNING, "screened_columns", 2),
+    (TUNING, "screen_block", 4),
+    (TUNING, "least_screen_block", 2),
+)
 
 
 def matrices(searcher, depth):
@@ -60,7 +71,12 @@ def watching(settings=()):
     """Yields the set of paths seen so far. `settings` has (module, constant, value) to patch."""
     seen, caller = set(), threading.current_thread()
     paths = [
-        (worker.Worker, "_explore", "a full arena", lambda event, *_: event == state.NO_ROOM),
+        (
+            dense_engine.DenseEngine,
+            "_explore",
+            "a full arena",
+            lambda event, *_: event == state.NO_ROOM,
+        ),
         (
             stack.Stack,
             "advance",
@@ -68,20 +84,35 @@ def watching(settings=()):
             lambda *_: threading.current_thread() is not caller,
         ),
         # A root's coefficients start at 0, and only the relaxation moves them.
-        (worker.Worker, "advance", "the perspective bound", _is_relaxed),
-        (worker.Worker, "advance", "an exact group", lambda _, self: -1 in _anchor_signs(self)),
-        (worker.Worker, "advance", "a near group", lambda _, self: 1 in _anchor_signs(self)),
-        (engine.Descent, "_explore", "coordinate descent", None),
-        (engine.Descent, "_explore", "a focus", lambda _, self, work: self._focus.fields["slots"]),
-        (engine.Descent, "_extend", "a growing working set", None),
-        (engine.Descent, "_anchor", "slopes from the data", None),
-        (engine.Descent, "_evict", "a full working set", None),
+        (dense_engine.DenseEngine, "advance", "the perspective bound", _is_relaxed),
+        (
+            dense_engine.DenseEngine,
+            "advance",
+            "an exact group",
+            lambda _, self: -1 in _anchor_signs(self),
+        ),
+        (
+            dense_engine.DenseEngine,
+            "advance",
+            "a near group",
+            lambda _, self: 1 in _anchor_signs(self),
+        ),
+        (engine.SparseEngine, "_explore", "coordinate descent", None),
+        (
+            engine.SparseEngine,
+            "_explore",
+            "a focus",
+            lambda _, self, work: self._focus.fields["slots"],
+        ),
+        (engine.SparseEngine, "_extend", "a growing working set", None),
+        (engine.SparseEngine, "_anchor", "slopes from the data", None),
+        (engine.SparseEngine, "_evict", "a full working set", None),
         (diagonal, "_fitted_diagonal", "a fitted diagonal", lambda found, *_: found is not None),
         (dispatch, "solve_branches", "two branches", None),
-        (refitting.Refitting, "advance", "refits of absorbed levels", None),
+        (generic.GenericEngine, "advance", "refits of absorbed levels", None),
         (minorant, "quadratic_problem", "a sum of squares under the deviance", None),
-        (division, "screened", "screening", None),
-        (division, "in_groups", "overlapping parts", None),
+        (splitting, "screened", "screening", None),
+        (splitting, "in_groups", "overlapping parts", None),
         (standard_form.StandardForm, "correlate", "single precision", _is_single),
     ]
 

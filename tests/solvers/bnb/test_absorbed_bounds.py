@@ -11,8 +11,8 @@ from bestsubset.search.interface import Search
 from bestsubset.selection.options import SelectionOptions, make_problem
 from bestsubset.solvers.bnb.cutoffs import Cutoffs
 from bestsubset.solvers.bnb.frontier import lowest_by_size, root_subtrees
-from bestsubset.solvers.bnb.likelihood import minorant
-from bestsubset.solvers.bnb.likelihood.refitting import Refitting
+from bestsubset.solvers.bnb.generic import GenericEngine
+from bestsubset.solvers.bnb.glm import minorant
 from tests.campaign import likelihoods
 from tests.design.test_absorption import panel
 
@@ -32,7 +32,7 @@ def test_every_model_is_covered_after_each_step(family):
     search = Search(problem, goal, Incumbents(problem, goal))
     cutoffs = Cutoffs(search)
     for root in root_subtrees(search, cutoffs.add_rank_up_to):
-        engine, more = Refitting(search, cutoffs, root), True
+        engine, more = GenericEngine(search, cutoffs, root), True
         while more:
             cutoffs.refresh()
             more = engine.advance()

@@ -9,8 +9,8 @@ from bestsubset.losses.criteria import CRITERIA
 from bestsubset.search.goal import Goal
 from bestsubset.search.interface import SolverOptions
 from bestsubset.solvers import bnb
-from bestsubset.solvers.bnb import engines, worker
-from bestsubset.solvers.bnb.state import LARGEST_INVERSE
+from bestsubset.solvers.bnb.core.state import LARGEST_INVERSE
+from bestsubset.solvers.bnb.tuning import TUNING
 from tests.support import code_paths
 from tests.support.checks import check_search, run
 from tests.support.problems import NASTY, ORDINARY, make_problem, random_problem
@@ -27,7 +27,7 @@ def test_paths_single_sizes_and_criteria(kind):
 
 @pytest.mark.parametrize("kind", ORDINARY + NASTY)
 def test_deeper_trees(kind, monkeypatch):
-    monkeypatch.setattr(worker, "_PATIENCE", 0.0)  # D is renewed at every step
+    monkeypatch.setattr(TUNING, "dense_patience", 0.0)  # D is renewed at every step
     problem = random_problem(20, kind, terms=11)
     check_search(bnb.solve, problem, COLD, ["bic", "aic"])
 
@@ -45,7 +45,7 @@ def test_the_perspective_bound(kind, ridge):
 
 @pytest.mark.parametrize("kind", ORDINARY + NASTY)
 def test_the_last_two_places_by_matrix_products(kind):
-    with code_paths.watching((*code_paths.SCREENING, (engines, "_WIDE_TERM", 3))) as paths:
+    with code_paths.watching((*code_paths.SCREENING, (TUNING, "wide_term_columns", 3))) as paths:
         for seed, ridge in enumerate([0.0, 0.0, 0.001]):
             problem = random_problem(seed, kind, terms=8, rules=seed == 1)
             objective = dataclasses.replace(problem.objective, ridge=ridge)
@@ -56,7 +56,7 @@ def test_the_last_two_places_by_matrix_products(kind):
 
 @pytest.mark.parametrize("kind", ["wide", "collinear", "blocks"])
 def test_too_many_columns_are_searched_in_overlapping_parts(kind):
-    with code_paths.watching([(engines, "_DENSE", 6)]) as paths:
+    with code_paths.watching([(TUNING, "dense_columns", 6)]) as paths:
         check_search(bnb.solve, random_problem(1, kind, terms=10), COLD, ["bic"], sizes=range(4))
     assert "overlapping parts" in paths
 

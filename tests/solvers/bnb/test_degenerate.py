@@ -8,7 +8,8 @@ from bestsubset.rules.linear_rules import Row
 from bestsubset.search.goal import Goal, Incumbents
 from bestsubset.search.interface import Search, SolverOptions
 from bestsubset.solvers import bnb
-from bestsubset.solvers.bnb import stack, worker
+from bestsubset.solvers.bnb.dense import engine as dense_engine
+from bestsubset.solvers.bnb.tuning import TUNING
 from tests.support import oracle
 from tests.support.checks import Countdown, check_search, run
 from tests.support.code_paths import lowest_eigenvalue
@@ -32,7 +33,7 @@ def test_a_copy_with_a_smaller_mean_is_not_left_out():
 
 @pytest.mark.parametrize("seed", range(6))
 def test_the_bound_on_a_criterion_allows_for_forced_terms_that_add_no_rank(seed, monkeypatch):
-    monkeypatch.setattr(stack, "_SLICE", 1.0)
+    monkeypatch.setattr(TUNING, "slice_work", 1.0)
     rng = np.random.default_rng(seed)
     x = rng.normal(size=(200, 14))
     x[:, 0:6:2] = rng.integers(0, 2, (200, 3))
@@ -50,7 +51,7 @@ def test_the_bound_on_a_criterion_allows_for_forced_terms_that_add_no_rank(seed,
 
 def test_the_diagonal_stays_valid_when_factors_share_a_level_and_nodes_move(monkeypatch):
     """G − D is checked at every node that has a D."""
-    lowest, explore = [], worker.Worker.advance
+    lowest, explore = [], dense_engine.DenseEngine.advance
 
     def checked(self):
         event = explore(self)
@@ -60,9 +61,9 @@ def test_the_diagonal_stays_valid_when_factors_share_a_level_and_nodes_move(monk
                 lowest.append(lowest_eigenvalue(self, depth))
         return event
 
-    monkeypatch.setattr(worker.Worker, "advance", checked)
-    monkeypatch.setattr(worker, "_ARENA_LENGTH", 0)
-    monkeypatch.setattr(stack, "_SLICE", 3000.0)
+    monkeypatch.setattr(dense_engine.DenseEngine, "advance", checked)
+    monkeypatch.setattr(TUNING, "arena_length", 0)
+    monkeypatch.setattr(TUNING, "slice_work", 3000.0)
     for seed in range(8):
         rng = np.random.default_rng(seed)
         absent = rng.random(150) < 0.3

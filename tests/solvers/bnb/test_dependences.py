@@ -12,11 +12,12 @@ from bestsubset.search.dominance import needless_copies
 from bestsubset.search.goal import Goal, Incumbents
 from bestsubset.search.interface import Search, SolverOptions
 from bestsubset.solvers import bnb
-from bestsubset.solvers.bnb import stack, worker
+from bestsubset.solvers.bnb.core.state import as_node, as_tree, list_free_terms
 from bestsubset.solvers.bnb.cutoffs import Cutoffs
+from bestsubset.solvers.bnb.dense import engine as dense_engine
+from bestsubset.solvers.bnb.dense.perspective import relax
 from bestsubset.solvers.bnb.frontier import root_subtrees
-from bestsubset.solvers.bnb.perspective import relax
-from bestsubset.solvers.bnb.state import as_node, as_tree, list_free_terms
+from bestsubset.solvers.bnb.tuning import TUNING
 from tests.support import code_paths, oracle
 from tests.support.checks import check_search, run
 from tests.support.problems import dependent_data, make_problem
@@ -46,7 +47,7 @@ def test_groups_lose_no_model():
 @pytest.mark.parametrize("patience", [0.0, 1.0])
 def test_every_node_has_a_valid_diagonal_and_valid_bounds(patience, monkeypatch):
     """A wrong bound seldom costs the optimum, so each is held against its own node's models."""
-    advance, checked = worker.Worker.advance, Counter()
+    advance, checked = dense_engine.DenseEngine.advance, Counter()
 
     def checking(self):
         more = advance(self)
@@ -64,9 +65,9 @@ def test_every_node_has_a_valid_diagonal_and_valid_bounds(patience, monkeypatch)
                 checked.update(set(np.sign(vectors["anchor"][vectors["group"] > 0])))
         return more
 
-    monkeypatch.setattr(worker.Worker, "advance", checking)
-    monkeypatch.setattr(stack, "_SLICE", 1.0)
-    monkeypatch.setattr(worker, "_PATIENCE", patience)
+    monkeypatch.setattr(dense_engine.DenseEngine, "advance", checking)
+    monkeypatch.setattr(TUNING, "slice_work", 1.0)
+    monkeypatch.setattr(TUNING, "dense_patience", patience)
     for seed in range(10, 22):
         problem = dependent_problem(seed + 12 * int(patience), 9)
         models = oracle.all_models(problem, range(10))
@@ -84,7 +85,7 @@ def relax_once(tree_address, node_address):
 
 
 def test_a_members_score_is_what_it_adds_to_the_best_subset_of_its_group(monkeypatch):
-    advance, checked = worker.Worker.advance, Counter()
+    advance, checked = dense_engine.DenseEngine.advance, Counter()
 
     def checking(self):
         more = advance(self)
@@ -116,9 +117,9 @@ def test_a_members_score_is_what_it_adds_to_the_best_subset_of_its_group(monkeyp
             assert scores[i] - price == pytest.approx(with_it - without, rel=1e-6, abs=1e-9)
         checked[bool(is_whole)] += 1
 
-    monkeypatch.setattr(worker.Worker, "advance", checking)
-    monkeypatch.setattr(stack, "_SLICE", 2000.0)
-    monkeypatch.setattr(worker, "_PATIENCE", 0.0)
+    monkeypatch.setattr(dense_engine.DenseEngine, "advance", checking)
+    monkeypatch.setattr(TUNING, "slice_work", 2000.0)
+    monkeypatch.setattr(TUNING, "dense_patience", 0.0)
     for seed in range(15):
         run(bnb.solve, dependent_problem(seed, 14), Goal((7,)), COLD)
     assert min(checked[True], checked[False]) > 20
@@ -143,7 +144,7 @@ def root_groups(x):
     problem = make_problem(x, np.random.default_rng(1).normal(size=len(x)))
     goal = Goal((6,))
     search = Search(problem, goal, Incumbents(problem, goal), COLD)
-    searcher = worker.Worker(search, Cutoffs(search), root_subtrees(search, -1)[0])
+    searcher = dense_engine.DenseEngine(search, Cutoffs(search), root_subtrees(search, -1)[0])
     searcher._explore(1.0)
     vectors = searcher._vectors(0)
     return set(vectors["column"].view(np.int64)[vectors["group"] > 0].tolist())

@@ -11,7 +11,8 @@ from bestsubset.search.goal import Goal, Incumbents
 from bestsubset.search.interface import Search, SolverOptions
 from bestsubset.solvers import bnb
 from bestsubset.solvers.bnb import engines
-from bestsubset.solvers.bnb.descent import diagonal
+from bestsubset.solvers.bnb.sparse import diagonal
+from bestsubset.solvers.bnb.tuning import TUNING
 from tests.campaign.families import bounded_objective
 from tests.support import code_paths, oracle
 from tests.support.checks import Countdown
@@ -97,7 +98,7 @@ def test_a_criterion_over_hundreds_of_columns_agrees_with_the_other_engine(monke
     with code_paths.watching() as paths:
         result = bs.select(x, y, warm_start=False)
     assert {"coordinate descent", "a fitted diagonal", "a focus"} <= paths
-    monkeypatch.setattr(engines, "_NARROW", math.inf)
+    monkeypatch.setattr(TUNING, "narrow_columns", math.inf)
     other = bs.select(x, y)
     assert (result.status, other.status, result.best.terms) == ("optimal",) * 2 + (
         other.best.terms,

@@ -14,10 +14,10 @@ from bestsubset.losses import FAMILIES
 from bestsubset.search.goal import Goal, Incumbents
 from bestsubset.search.interface import Search
 from bestsubset.selection.options import build_problem
-from bestsubset.solvers.bnb import stack
 from bestsubset.solvers.bnb.cutoffs import Cutoffs
 from bestsubset.solvers.bnb.frontier import root_subtrees
-from bestsubset.solvers.bnb.likelihood import engine, minorant
+from bestsubset.solvers.bnb.glm import engine, minorant
+from bestsubset.solvers.bnb.tuning import TUNING
 from tests.campaign import attempts as campaign
 from tests.campaign import likelihoods
 
@@ -45,11 +45,11 @@ def check_every_bound(search, models):
     cutoffs, counts = Cutoffs(search), Counter()
     every = {frozenset(m.support): m.objective for own in models.values() for m in own}
     for root in root_subtrees(search, cutoffs.add_rank_up_to):
-        walker, more = engine.Likelihood(search, cutoffs, root), True
+        walker, more = engine.GlmEngine(search, cutoffs, root), True
         while more:
             cutoffs.refresh()
             top = int(walker._tree["depth"])
-            with mock.patch.object(stack, "_SLICE", 1.0):
+            with mock.patch.object(TUNING, "slice_work", 1.0):
                 more = walker.advance()
             node = walker._subtree(top)
             chosen = set(node.chosen.tolist())
@@ -95,7 +95,9 @@ def test_the_relaxation_of_wide_data(family, ridge, limit):
     bounds = limit and [(-limit, limit)] * 20
     models = likelihoods.every_model(candidates, family, [2], ridge, bounds)
     search = search_for(candidates, Goal((2,)), **keywords)
-    with mock.patch.object(engine, "_WIDEST", 0):  # which leaves no other bound above the leaves
+    with mock.patch.object(
+        TUNING, "widest_glm_node", 0
+    ):  # which leaves no other bound above the leaves
         counts = check_every_bound(search, models)
     assert counts["tight"] and counts["all"] < 4 * 190
     assert search.incumbents.by_size[2].top()[0].support == models[2][0].support
@@ -109,7 +111,7 @@ def test_the_minorant_lies_under_the_deviance_and_close_to_it(family):
     warm_start(search)
     models = likelihoods.every_model(candidates, family, range(7))
     highest = models[6][0].objective + 60
-    with mock.patch.object(minorant, "_MANY_TERMS", 0):
+    with mock.patch.object(TUNING, "minorant_terms", 0):
         lower = minorant.minorant(search, highest)
         found = bs.select(candidates, criterion="aic", nbest=5, dispersion=1)
         listed = bs.select(candidates, criterion="aic", within=40, dispersion=1, warm_start=False)

@@ -13,12 +13,12 @@ from bestsubset.rules.linear_rules import Row
 from bestsubset.search.goal import Goal, Incumbents
 from bestsubset.search.interface import Search, SolverOptions
 from bestsubset.solvers import bnb
-from bestsubset.solvers.bnb import division
+from bestsubset.solvers.bnb import splitting
 from bestsubset.solvers.bnb.cutoffs import Cutoffs
-from bestsubset.solvers.bnb.descent import diagonal
-from bestsubset.solvers.bnb.descent.engine import Descent
-from bestsubset.solvers.bnb.descent.projection import Projection
 from bestsubset.solvers.bnb.frontier import Subtree
+from bestsubset.solvers.bnb.sparse import diagonal
+from bestsubset.solvers.bnb.sparse.engine import SparseEngine
+from bestsubset.solvers.bnb.sparse.projection import Projection
 from tests.campaign.families import bounded_objective
 from tests.support import code_paths, oracle
 from tests.support.problems import make_problem
@@ -59,14 +59,14 @@ def held_by(subtree, flags):
 
 
 def search_with(check, search, settings):
-    advance = Descent.advance
+    advance = SparseEngine.advance
 
     def checked(engine):
         more = advance(engine)
         check(engine)
         return more
 
-    patches = (*settings, *code_paths.SHORT_SLICES, (Descent, "advance", checked))
+    patches = (*settings, *code_paths.SHORT_SLICES, (SparseEngine, "advance", checked))
     with code_paths.watching(patches) as paths:
         bnb.solve(search)
     return paths
@@ -200,10 +200,10 @@ def test_screening_keeps_a_model_that_only_just_reaches_the_cutoff(chosen, place
         cutoffs.table[:] = oracle.fit(problem.data, problem.starts, support).objective
         cutoffs.table *= (1 + 1e-10) / problem.data.total
         flags = np.isin(np.arange(14), support)[None]
-        assert any(held_by(part, flags)[0] for part in division.screened(search, cutoffs, root))
+        assert any(held_by(part, flags)[0] for part in splitting.screened(search, cutoffs, root))
 
 
 def test_overlapping_parts_hold_every_model():
     search = random_search(0, 25, [1] * 10, 3)
-    flags, parts = brute_force(search)[0], division.in_groups(root_of(search))
+    flags, parts = brute_force(search)[0], splitting.in_groups(root_of(search))
     assert np.any([held_by(part, flags) for part in parts], axis=0).all()

@@ -10,7 +10,7 @@ from bestsubset.search.deadline import Stop
 from bestsubset.search.goal import Goal, Incumbents
 from bestsubset.search.interface import Search, SolverOptions
 from bestsubset.solvers import bnb
-from bestsubset.solvers.bnb import stack
+from bestsubset.solvers.bnb.tuning import TUNING
 from tests.support import code_paths, oracle
 from tests.support.checks import Countdown, check_search, run
 from tests.support.problems import make_problem, random_problem
@@ -20,7 +20,7 @@ COLD = SolverOptions(warm_start=False, threads=1)
 
 @pytest.mark.parametrize("kind", ["correlated", "blocks", "near_copies", "wide"])
 def test_the_bound_holds_wherever_the_search_stops(kind, monkeypatch):
-    monkeypatch.setattr(stack, "_SLICE", 1.0)
+    monkeypatch.setattr(TUNING, "slice_work", 1.0)
     problem = random_problem(4, kind, terms=10)
     data, sizes = problem.data, tuple(range(1, 7))
     models = oracle.all_models(problem, sizes)

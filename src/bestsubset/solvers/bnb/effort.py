@@ -9,10 +9,11 @@ import numpy as np
 from bestsubset.search.interface import Search
 from bestsubset.solvers.bnb.frontier import Subtree
 from bestsubset.solvers.bnb.scheduler import Engine
+from bestsubset.solvers.bnb.tuning import TUNING
 
 # An unbiased estimate is this many times too high in one run of so many at most (Markov).
 _PLAINLY = 30.0
-_RUNS, _SECONDS_FOR_A_RUN = 2, 0.6
+_RUNS = 2
 _SAMPLE, _SLICES = 3, 2
 _SECONDS_PER_SCANNED_SET = 1e-10
 
@@ -52,7 +53,7 @@ def _passes(
     As in Knuth's estimate of a tree's size, a part that is drawn with probability q stands for
     1/q parts. Each is searched briefly, and what is left of it is drawn from in turn.
     """
-    deadline, estimate = search.deadline.within(_SECONDS_FOR_A_RUN), 0.0
+    deadline, estimate = search.deadline.within(TUNING.sampling_seconds), 0.0
     weights = np.ones(len(parts))
     while len(parts) and estimate < seconds and not deadline.stop:
         sizes = np.log(weights) + [_guessed_size(part) for part in parts]

@@ -16,11 +16,9 @@ from bestsubset.search.deadline import Progress
 from bestsubset.search.interface import Search
 from bestsubset.solvers.bnb.cutoffs import Cutoffs
 from bestsubset.solvers.bnb.frontier import Frontier, Subtree, lowest_by_size
+from bestsubset.solvers.bnb.tuning import TUNING
 
-_ALONE_SECONDS = 0.004  # an easy search is over before a thread would pay
-REPORT_SECONDS = 0.1
 _PAUSE_PER_REPORT = 300  # times what it took
-_WORK_PER_START = 4  # a patient search runs an engine this many times as long as its first node
 _FIRST_TURN = 0.2  # seconds, before which the heuristics get none
 _SHARE, _SHARE_WHILE_GAINING, _SHARE_IF_HOPELESS = 0.04, 0.25, 0.6  # of one thread's time
 _LATE_SECONDS, _LATE_SHARE = 3.0, 0.01  # they hold the GIL, and by then seldom find anything
@@ -66,7 +64,7 @@ class Scheduler:
         self._is_patient = any(search.options.long_run)
         self._changed = threading.Condition()
         self._started = time.monotonic()
-        self._next_report = self._started + REPORT_SECONDS
+        self._next_report = self._started + TUNING.report_seconds
         self._next_turn = self._started + max(_FIRST_TURN - frontier.seconds, 0.0)
 
     def run(self, seconds: float = math.inf) -> None:
@@ -120,7 +118,7 @@ class Scheduler:
             waiting = self._frontier.waiting
             self._idle += 1
             while self._busy and not waiting and not self._stopped():
-                self._changed.wait(REPORT_SECONDS)
+                self._changed.wait(TUNING.report_seconds)
             self._idle -= 1
             if self._stopped() or not waiting:
                 return None
@@ -130,13 +128,13 @@ class Scheduler:
 
     def _drive(self, thread: int, subtree: Subtree) -> Engine:
         began = now = time.monotonic()
-        engine, more, publish = self._start(subtree), True, began + REPORT_SECONDS
+        engine, more, publish = self._start(subtree), True, began + TUNING.report_seconds
         earliest_pause = math.inf if self._is_patient else began
         while more and not self._stopped(now >= earliest_pause):
             self._cutoffs.refresh()
             more, now = engine.advance(), time.monotonic()
             if earliest_pause == math.inf and engine.nodes:
-                earliest_pause = began + _WORK_PER_START * (now - began)
+                earliest_pause = began + TUNING.work_per_start * (now - began)
             if thread == 0:
                 self._call_helpers()
                 self._lead()
@@ -145,12 +143,12 @@ class Scheduler:
                     self._frontier.add(parts)
                     self._changed.notify_all()
             if now > publish:
-                publish = now + REPORT_SECONDS
+                publish = now + TUNING.report_seconds
                 self._busy[thread] = self._by_size(engine.open_bounds())
         return engine
 
     def _call_helpers(self) -> None:
-        if not self._helpers and time.monotonic() > self._started + _ALONE_SECONDS:
+        if not self._helpers and time.monotonic() > self._started + TUNING.single_thread_seconds:
             self._helpers = [self._pool.submit(self._serve, t) for t in range(1, self._threads)]
 
     def _lead(self) -> None:
@@ -160,7 +158,9 @@ class Scheduler:
             began = time.thread_time()
             progress = self.progress()  # it looks at every open subtree, and a cluster has many
             pause = _PAUSE_PER_REPORT * (time.thread_time() - began)
-            self._next_report = now + min(max(pause, REPORT_SECONDS), 20 * REPORT_SECONDS)
+            self._next_report = now + min(
+                max(pause, TUNING.report_seconds), 20 * TUNING.report_seconds
+            )
             search.deadline.report(progress)
         if now > self._next_turn and search.options.warm_start:
             self._give_heuristics_a_turn()
@@ -175,7 +175,7 @@ class Scheduler:
         share = _SHARE_IF_HOPELESS if self._frontier.is_hopeless else share
         intensify(self._search, share * min(age, 1.0))
         now = time.monotonic()
-        self._next_turn = now + max((now - began) * (1 / share - 1), REPORT_SECONDS)
+        self._next_turn = now + max((now - began) * (1 / share - 1), TUNING.report_seconds)
 
     def progress(self) -> Progress:
         goal, lower = self._search.goal, self.lower_bounds()

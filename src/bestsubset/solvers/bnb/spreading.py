@@ -14,28 +14,32 @@ from bestsubset.search.cluster import Cluster
 from bestsubset.search.interface import Search
 from bestsubset.search.problem import Problem
 from bestsubset.solvers.bnb.cutoffs import Cutoffs
-from bestsubset.solvers.bnb.errand import Errand, Reply, carry_out, prepared
 from bestsubset.solvers.bnb.frontier import Frontier, Subtree, pause_scale
-from bestsubset.solvers.bnb.scheduler import REPORT_SECONDS, Engine, Scheduler
+from bestsubset.solvers.bnb.scheduler import Engine, Scheduler
+from bestsubset.solvers.bnb.task import Reply, Task, carry_out, prepared
+from bestsubset.solvers.bnb.tuning import TUNING
 
-_HERE_SECONDS = 0.1  # an easy search is over before its data could be sent
-_SPLITTING, _SHORTEST, _LONGEST = 0.05, 0.25, 4.0  # seconds, for an errand
-_SHARE_OF_AGE = 0.15  # a search that has run long is not likely to end within the next errand
 _MOST_PARTS = 32
 _RETURN_SECONDS = 0.05  # for the last replies to arrive before the deadline
-_CENSUS_SECONDS = 0.05
 
 
 def deal(waiting: deque[Subtree], idle: int, age: float) -> list[tuple[list[Subtree], float]]:
     """For each of `idle` threads while the subtrees last: its parts, and its budget in seconds.
 
-    Half stay for whoever comes next. If there are few, errands are short, and soon bring more.
+    Half stay for whoever comes next. If there are few, tasks are short, and soon bring more.
     """
     count = min(idle, len(waiting))
     if not count:
         return []
     each = min(math.ceil(len(waiting) / (2 * count)), _MOST_PARTS)
-    seconds = min(max(_SHARE_OF_AGE * age, _SHORTEST), _LONGEST) if each > 1 else _SPLITTING
+    seconds = (
+        min(
+            max(TUNING.task_share_of_age * age, TUNING.shortest_task_seconds),
+            TUNING.longest_task_seconds,
+        )
+        if each > 1
+        else TUNING.splitting_task_seconds
+    )
     parts = [waiting.popleft() for _ in range(each * count)]
     return [(parts[first::count], seconds) for first in range(count)]
 
@@ -57,7 +61,7 @@ class Spread(Scheduler):
         self._cluster, self._problems = cluster, (search.problem, bounded)
         self._workers: dict[str, int] = {}  # the threads of those that are ready
         self._next_census = -math.inf
-        self._errands: dict[Future[Reply], str] = {}  # with their workers
+        self._tasks: dict[Future[Reply], str] = {}  # with their workers
         self._done: SimpleQueue[Future[Reply]] = SimpleQueue()
 
     def run(self, seconds: float = math.inf) -> None:
@@ -70,22 +74,24 @@ class Spread(Scheduler):
                 self._cluster.has_ended_a_search = True
                 deadline.interrupted.set()
             elif frontier.lent or self._workers:
-                self._collect(min(left, REPORT_SECONDS, deadline.seconds_left))
+                self._collect(min(left, TUNING.report_seconds, deadline.seconds_left))
             else:
                 self._search_here(left)
 
     def _search_here(self, seconds: float) -> None:
-        stint = min(max(self._frontier.seconds / 4, _HERE_SECONDS), _LONGEST)
+        stint = min(
+            max(self._frontier.seconds / 4, TUNING.local_seconds), TUNING.longest_task_seconds
+        )
         super().run(min(seconds, stint * pause_scale(self._search)))
 
     def _lend(self) -> None:
         search, frontier, now = self._search, self._frontier, time.monotonic()
-        if frontier.seconds < _HERE_SECONDS:
+        if frontier.seconds < TUNING.local_seconds:
             return
         if now >= self._next_census:
-            self._next_census = now + _CENSUS_SECONDS
+            self._next_census = now + TUNING.worker_poll_seconds
             self._workers = self._cluster.ready(self._problems, prepared)
-        idle = list((Counter(self._workers) - Counter(self._errands.values())).elements())
+        idle = list((Counter(self._workers) - Counter(self._tasks.values())).elements())
         seconds_left = search.deadline.seconds_left - _RETURN_SECONDS
         if not (idle and frontier.waiting and seconds_left > 0):
             return
@@ -97,9 +103,9 @@ class Spread(Scheduler):
         try:
             while hands:
                 (parts, seconds), worker = hands[-1], idle.pop()
-                errand = Errand(parts, seconds * pause_scale(search), seconds_left, *shared)
-                future = self._cluster.submit(worker, carry_out, errand, self._problems)
-                frontier.lent[future], self._errands[future] = hands.pop()[0], worker
+                task = Task(parts, seconds * pause_scale(search), seconds_left, *shared)
+                future = self._cluster.submit(worker, carry_out, task, self._problems)
+                frontier.lent[future], self._tasks[future] = hands.pop()[0], worker
                 future.add_done_callback(self._done.put)
         finally:
             frontier.add(part for parts, _ in hands for part in parts)
@@ -115,7 +121,7 @@ class Spread(Scheduler):
                 self._lead()
 
     def _take_in(self, future: Future[Reply]) -> None:
-        frontier, worker = self._frontier, self._errands.pop(future)
+        frontier, worker = self._frontier, self._tasks.pop(future)
         if future.cancelled() or future.exception():
             self._cluster.dismiss(worker, None if future.cancelled() else future.exception())
             self._workers.pop(worker, None)

@@ -1,0 +1,1 @@
+"""The least-squares engine in which each node keeps its own cross-products."""

@@ -1,0 +1,187 @@
+"""The depth-first search. Every node on the stack is a whole subproblem that is still to do."""
+
+from bestsubset.compiling.simd import at, copy_row, kernel
+from bestsubset.solvers.bnb.core.bounds import (
+    apply_drop_bound,
+    apply_perspective_bound,
+    close_sizes,
+    fix_by_drop_costs,
+    set_limits,
+)
+from bestsubset.solvers.bnb.core.rules import has_verdicts, propagate
+from bestsubset.solvers.bnb.core.state import (
+    AGAIN,
+    CLOSED,
+    DONE,
+    FIXED,
+    FOUND,
+    HEADER_LENGTH,
+    IN,
+    NO_ROOM,
+    OUT,
+    PAUSED,
+    Node,
+    Tree,
+    as_node,
+    as_tree,
+    compiled_node_length,
+    compiled_stride_for,
+    lay_out,
+    lead,
+    list_free_terms,
+)
+from bestsubset.solvers.bnb.dense.groups import OBSTACLE
+from bestsubset.solvers.bnb.dense.perspective import contribution
+from bestsubset.solvers.bnb.dense.renewal import is_nearly_done, maintain, start_child
+from bestsubset.solvers.bnb.dense.scans import CLEAR, UNFINISHED, scan_columns, scan_terms
+from bestsubset.solvers.bnb.dense.sweeps import exclude, include, inherit, move_to_end
+
+_FEW_NEARLY_SPANNED = 8
+
+
+def explore(address: int, work: float) -> int:
+    """Search until `work` more is done, or a model is found that Python should look at."""
+    tree = as_tree(address)
+    lay_out(tree, tree.arena, as_node(tree.arena).stride)
+    tree.pause_at = tree.work + work
+    while tree.depth >= 0:
+        if tree.work > tree.pause_at:
+            return PAUSED
+        node = as_node(at(tree.arena, tree.offsets[tree.depth]))
+        step = _examine(tree, node)
+        if step == FOUND:
+            return FOUND
+        if step == CLOSED:
+            tree.depth -= 1
+        elif step == FIXED:
+            _apply_verdicts(tree, node)
+        elif step >= 0 and not _branch(tree, node, step):
+            return NO_ROOM
+    return DONE
+
+
+@kernel
+def _examine(tree: Tree, node: Node) -> int:
+    """Cheap tests first; if none settles the node, the term to branch on."""
+    if node.smallest > node.largest:
+        return CLOSED
+    list_free_terms(tree, node)
+    tree.work += 100 + 10 * node.columns
+    untangle = maintain(tree, node)
+    set_limits(tree, node)
+    if node.has_inverse:
+        apply_drop_bound(tree, node)
+    if not close_sizes(tree, node):
+        return CLOSED
+
+    if node.smallest == node.size:
+        node.smallest += 1
+        tree.found_size = node.size
+        if node.rss <= tree.limit[node.size]:
+            return FOUND if propagate(tree, node, 0) else AGAIN
+        if not close_sizes(tree, node):
+            return CLOSED
+    places = node.largest - node.size
+    if tree.rules:
+        if not propagate(tree, node, places):
+            return CLOSED
+        if has_verdicts(tree):
+            return FIXED
+    if node.has_inverse and places > 1 and fix_by_drop_costs(tree, node):
+        return FIXED
+    if node.has_diagonal and not node.is_relaxed and not is_nearly_done(tree, node):
+        fixed = apply_perspective_bound(tree, node)
+        if not close_sizes(tree, node):
+            return CLOSED
+        if fixed:
+            return FIXED
+
+    fewest = node.smallest - node.size
+    needed = node.rss - tree.limit[node.smallest]
+    if fewest == 1:
+        term = scan_terms(tree, node, needed)
+    elif fewest <= 3 and node.columns == tree.free_terms:
+        term = scan_columns(tree, node, needed)
+    else:
+        return _choose_term(tree, node, untangle)
+    node.smallest += term == CLEAR
+    return AGAIN if term in (CLEAR, UNFINISHED) else term
+
+
+@kernel
+def _choose_term(tree: Tree, node: Node, untangle: bool) -> int:
+    """The term that matters most, of those that are an obstacle to D if they are to go first."""
+    best, highest, close = tree.free[0], -1.0, 0
+    for i in range(node.columns if node.has_inverse and not node.has_diagonal else 0):
+        close += _is_nearly_spanned(node, i)
+    for t in range(tree.free_terms):
+        term = tree.free[t]
+        i = lead(tree, term)
+        merit = 0.2 * node.gain[i]
+        if node.has_inverse:
+            merit += 0.55 * node.cost[i]
+        if node.has_diagonal and node.is_relaxed:
+            merit += 0.3 * contribution(tree, node, term, node.gram, node.stride + 1)
+            if node.group[i] > 0:
+                merit += 0.7 * max(tree.score[term], 0.0)
+        for column in range(tree.first[term], tree.first[term] + tree.width[term] * untangle):
+            if node.group[tree.place[column]] == OBSTACLE:
+                merit += 10.0
+                break
+        if 0 < close <= _FEW_NEARLY_SPANNED and _is_nearly_spanned(node, i):
+            merit += 5.0
+        if merit > highest:
+            best, highest = term, merit
+    return best
+
+
+@kernel
+def _is_nearly_spanned(node: Node, i: int) -> bool:
+    """Whether the others leave so little of a column that no D can be proved while it is free."""
+    return 10 * node.inverse[i * node.stride + i] * node.floor[i] > 1
+
+
+@kernel
+def _apply_verdicts(tree: Tree, node: Node) -> None:
+    keep = node.columns
+    for t in range(tree.free_terms):
+        if tree.verdict[tree.free[t]] == OUT:
+            keep = move_to_end(tree, node, tree.free[t], keep)
+    if keep < node.columns:
+        exclude(tree, node, keep)
+    for t in range(tree.free_terms):
+        if tree.verdict[tree.free[t]] == IN:
+            if node.size == node.largest:
+                node.smallest = node.largest + 1
+                return
+            keep = move_to_end(tree, node, tree.free[t], keep)
+            tree.chosen[node.size] = tree.free[t]
+            node.size += 1
+    if keep < node.columns:
+        node.smallest = max(node.smallest, node.size)
+        include(tree, node, node, keep)
+
+
+@kernel
+def _branch(tree: Tree, node: Node, term: int) -> bool:
+    """Push the node with the term in, and leave it out of this one; False if the arena is full."""
+    depth = tree.depth
+    keep = move_to_end(tree, node, term, node.columns)
+    tree.nodes += 1
+    stride = compiled_stride_for(keep)
+    offset = tree.offsets[depth] + compiled_node_length(tree.sizes, node.stride)
+    if offset + compiled_node_length(tree.sizes, stride) > tree.arena_length:
+        return False
+    tree.depth += 1
+    tree.offsets[tree.depth] = offset
+    base = at(tree.arena, offset)
+    copy_row(base, at(tree.arena, tree.offsets[depth]), HEADER_LENGTH + node.largest + 1)
+    lay_out(tree, base, stride)
+    child = as_node(base)
+    tree.chosen[node.size] = term
+    child.size += 1
+    start_child(tree, node, child)
+    inherit(node, child, keep)
+    include(tree, node, child, keep)
+    exclude(tree, node, keep)
+    return True

@@ -1,0 +1,73 @@
+"""The engine for a family with an absorbed factor, whose levels the compiled one cannot fit.
+
+A node's bound is the deviance of the fit of all its terms, and it branches on the term that this
+fit needs most (Furnival and Wilson 1974).
+"""
+
+import numpy as np
+
+from bestsubset.linalg.least_squares import LeastSquares
+from bestsubset.linalg.observations import Floats
+from bestsubset.search.interface import Search
+from bestsubset.search.problem import Support
+from bestsubset.solvers.bnb.cutoffs import Cutoffs
+from bestsubset.solvers.bnb.frontier import Subtree
+
+_ROUNDING = 1e-9  # of a fit's deviance
+
+
+class GenericEngine:
+    def __init__(self, search: Search, cutoffs: Cutoffs, subtree: Subtree) -> None:
+        self.nodes, self._open = 0, [subtree]
+        self._problem, self._cutoffs = search.problem, cutoffs
+
+    def advance(self) -> bool:
+        if self._open:
+            self.nodes += 1
+            parts = self._children(self._open.pop())
+            self._open += [part for part in parts if len(part.lower)]
+        return bool(self._open)
+
+    def open_bounds(self) -> list[tuple[int, Floats]]:
+        return [(part.smallest, part.lower) for part in self._open]
+
+    def shed(self, wanted: bool) -> list[Subtree]:
+        return [self._open.pop(0)] if wanted and len(self._open) > 1 else []
+
+    def rest(self) -> list[Subtree]:
+        return self._open
+
+    def _children(self, node: Subtree) -> list[Subtree]:
+        cutoffs = self._cutoffs
+        node = node.within(cutoffs.limits_of(node))
+        if len(node.lower) and not node.places:
+            cutoffs.offer(node.chosen)
+        if not len(node.lower) or not node.places:
+            return []
+        support = tuple(sorted([*node.chosen.tolist(), *node.free.tolist()]))
+        if node.smallest == len(support):
+            cutoffs.offer(np.array(support))
+            return []
+        lowest = self._problem.penalised(support).objective * (1 - _ROUNDING) / cutoffs.unit
+        node = node._replace(lower=np.maximum(node.lower, lowest))
+        plain = self._problem.least_squares(support)
+        node = node.within(cutoffs.limits_of(node, lost=int((~plain.kept).sum())))
+        if not len(node.lower):
+            return []
+        term = node.free[self._needs(support, plain)[node.free].argmax()]
+        without = node._replace(free=node.free[node.free != term])
+        parts = without, without._replace(chosen=np.append(node.chosen, term))
+        return [part.with_sizes(0, node.largest) for part in parts]
+
+    def _needs(self, support: Support, plain: LeastSquares) -> Floats:
+        """By term, Wald's statistics as if all rows had one variance. They only set an order.
+
+        Aliased terms come first: until they are settled, a size does not tell its models' ranks.
+        """
+        problem = self._problem
+        slopes = problem.penalised(support).coefficients[plain.kept]
+        statistics = slopes**2 / np.square(plain.inverse_factor).sum(axis=1)
+        owners = problem.owners[plain.columns[plain.kept]]
+        needs = np.bincount(owners, statistics, problem.terms) / problem.widths
+        needs[problem.owners[plain.columns[~plain.kept]]] = np.inf
+        return needs

@@ -1,0 +1,159 @@
+"""The built-in branch and bound, for the squared loss or a deviance, with any ridge and bounds."""
+
+import math
+from collections import deque
+from dataclasses import replace
+
+import numpy as np
+
+from bestsubset.heuristics.intensify import effort_so_far, intensify
+from bestsubset.heuristics.warm_start import is_needless, warm_start
+from bestsubset.linalg.blas import one_blas_thread
+from bestsubset.search.deadline import Stop
+from bestsubset.search.interface import Bound, Outcome, Search
+from bestsubset.solvers.bnb.cutoffs import Cutoffs
+from bestsubset.solvers.bnb.effort import has_no_bound, is_out_of_reach
+from bestsubset.solvers.bnb.engines import starter
+from bestsubset.solvers.bnb.frontier import (
+    Frontier,
+    Subtree,
+    lowest_by_size,
+    pause_scale,
+    root_subtrees,
+)
+from bestsubset.solvers.bnb.glm.minorant import minorant
+from bestsubset.solvers.bnb.scheduler import Scheduler
+from bestsubset.solvers.bnb.tuning import TUNING
+
+_WARM_SHARE = 0.5  # of the time, at most
+_MOST_FOR_FLOORS = 1.0
+_LONG_RUN = 1e8  # seconds: about a day of a thousand threads
+
+
+def solve(search: Search) -> Outcome:
+    goal = search.goal
+    tops = (search.incumbents.ranking(goal, size).top() for size in goal.sizes)
+    started = all(any(entry.support != search.incumbents.start for entry in top) for top in tops)
+    if search.options.warm_start and not started and not is_needless(search):
+        warm_start(replace(search, deadline=search.deadline.share(_WARM_SHARE)))
+    with one_blas_thread():
+        return _Run(search).finish()
+
+
+class _Run:
+    """The search in stretches of doubling length, between which it takes stock."""
+
+    def __init__(self, search: Search) -> None:
+        self.search, remainder = search, search.remainder
+        self.cutoffs = Cutoffs(search)
+        # What the engines bound: the problem itself, or a sum of squares under its deviance.
+        self.bounded = search
+        if search.problem.family and (remainder is None or remainder.is_bare):
+            lower = minorant(search, self.cutoffs.table.max() * self.cutoffs.unit)
+            if lower is not None:
+                self.bounded = replace(search, problem=lower)
+                self.cutoffs = Cutoffs(search, lower.standard.y_length**2)
+        self.start = starter(self.bounded, self.cutoffs)
+        self.threads = search.options.thread_count
+        if remainder is None:
+            self.frontier = Frontier(deque(self._roots()), np.zeros(self.cutoffs.sizes))
+        else:
+            self.frontier = remainder.for_sizes(search.goal.sizes).in_units_of(self.cutoffs.unit)
+
+    def finish(self) -> Outcome:
+        search, frontier, deadline = self.search, self.frontier, self.search.deadline
+        scheduler, first = self._scheduler(), TUNING.floor_seconds * pause_scale(search)
+        stretch = 0.0 if frontier.seconds else min(first, deadline.seconds_left / 3)
+        if has_no_bound(search):
+            frontier.is_hopeless = self._is_out_of_reach(self._smallest_open())
+        while True:
+            scheduler.run(stretch)
+            if not frontier.is_open or deadline.stop:
+                break
+            if not frontier.floors.any():
+                self._raise_floors()
+            if frontier.seconds >= TUNING.first_estimate_seconds or has_no_bound(search):
+                frontier.is_hopeless = self._is_out_of_reach(self._smallest_open())
+            if frontier.is_hopeless and search.may_give_up:
+                break
+            stretch = max(frontier.seconds, TUNING.first_estimate_seconds - frontier.seconds)
+            if search.options.long_run.checkpoint:
+                search.keep(self._remainder())
+                stretch = min(stretch, TUNING.save_seconds * pause_scale(search))
+        if list(frontier) and search.options.warm_start and search.box is None:
+            self._exhaust_heuristics(scheduler)
+
+        obstacles = [part.obstacle or Stop.OUT_OF_REACH for part in frontier]
+        stop = deadline.stop or min(obstacles, default=Stop.FINISHED)
+        self.cutoffs.refresh()
+        bounds = {}
+        for size, lower in scheduler.lower_bounds().items():
+            proved = self.cutoffs.proved[None if search.goal.criterion else size]
+            bounds[size] = Bound(lower, stop) if lower < proved else Bound(proved, Stop.FINISHED)
+        hopeless, remainder = frontier.is_hopeless, self._remainder()
+        return Outcome(bounds, scheduler.nodes, is_hopeless=hopeless, remainder=remainder)
+
+    def _scheduler(self) -> Scheduler:
+        shared = self.search, self.cutoffs, self.frontier, self.start, self.threads
+        if (cluster := self.search.options.long_run.cluster) is None:
+            return Scheduler(*shared)
+        from bestsubset.solvers.bnb.spreading import Spread
+
+        return Spread(*shared, cluster, self.bounded.problem)
+
+    def _remainder(self) -> Frontier:
+        """A copy. A minorant's bounds hold for the deviance, but its relaxations suit no other."""
+        copy = self.frontier.for_sizes(self.search.goal.sizes)
+        return copy if self.bounded is self.search else copy.bare(self.cutoffs.unit)
+
+    def _roots(self) -> list[Subtree]:
+        return root_subtrees(self.bounded, self.cutoffs.add_rank_up_to)
+
+    def _smallest_open(self) -> list[Subtree]:
+        """On a path, the next size is worth proving whatever comes after it."""
+        parts = [
+            part.within(self.cutoffs.limits_of(part)) for part in self.frontier if not part.obstacle
+        ]
+        parts = [part for part in parts if len(part.lower)]
+        if self.search.goal.criterion is None and parts:
+            size = min(part.smallest for part in parts)
+            return [part.with_sizes(size, size) for part in parts if part.smallest == size]
+        return parts
+
+    def _is_out_of_reach(self, parts: list[Subtree]) -> bool:
+        search = self.search  # its deadline may be for one stage of the call only
+        if any(search.options.long_run):  # only a count of the models can be so far out
+            return has_no_bound(search) and is_out_of_reach(search, parts, self.start, _LONG_RUN)
+        seconds = self.threads * (search.options.time_limit - self.frontier.seconds)
+        return seconds < math.inf and is_out_of_reach(self.search, parts, self.start, seconds)
+
+    def _raise_floors(self) -> None:
+        """Sizes that are still waiting have no relaxation yet, and a box's is solved roughly."""
+        search, floors = self.search, self.frontier.floors
+        floors[:] = np.finfo(float).tiny
+        roots, deadline = self._roots(), search.deadline.share(0.2).within(_MOST_FOR_FLOORS)
+        limited = search.problem.objective.bounds is not None and search.box is None
+        for root in roots if limited or (len(roots) > 1 and not has_no_bound(search)) else ():
+            engine = self.start(root._replace(renew=True))
+            while not (deadline.stop or engine.nodes) and engine.advance():
+                pass
+            lower = lowest_by_size(engine.open_bounds(), len(floors))
+            floors[root.smallest : root.largest + 1] = lower[root.smallest : root.largest + 1]
+            if deadline.stop:
+                break
+
+    def _exhaust_heuristics(self, scheduler: Scheduler) -> None:
+        """Where no more can be proved, the time goes to better models."""
+        search, effort, before = self.search, effort_so_far(self.search), -1.0
+        next_save = 0.0
+        while effort.seconds > before and not search.deadline.stop:
+            if search.may_give_up and effort.seconds >= max(
+                2 * effort.last_gain, TUNING.quiet_seconds
+            ):
+                return
+            if search.options.long_run.checkpoint and effort.seconds >= next_save:
+                next_save = effort.seconds + TUNING.save_seconds
+                search.keep(self._remainder())
+            search.deadline.report(scheduler.progress())
+            before = effort.seconds
+            intensify(search, TUNING.report_seconds)

@@ -1,0 +1,215 @@
+"""The depth-first search. A node's free terms are the first so many of `tree.free`."""
+
+import math
+
+from bestsubset.compiling.simd import at, copy_row, kernel
+from bestsubset.solvers.bnb.core.bounds import apply_scores, close_sizes, open_range, set_limits
+from bestsubset.solvers.bnb.core.rules import has_verdicts, propagate
+from bestsubset.solvers.bnb.core.state import (
+    AGAIN,
+    CLOSED,
+    DONE,
+    DUE,
+    FIXED,
+    FOUND,
+    FREE,
+    HEADER_LENGTH,
+    IN,
+    NEEDS_SLOPES,
+    NEEDS_TERMS,
+    PAUSED,
+    Node,
+    Tree,
+    as_node,
+    as_tree,
+)
+from bestsubset.solvers.bnb.sparse.focus import relax
+from bestsubset.solvers.bnb.sparse.relaxation import (
+    WorkingSet,
+    as_working_set,
+    inner_bound,
+    list_active,
+    outer_excess,
+)
+
+_WORTH_ADDING = 0.25  # of a node's gap: what the terms without slots may take off its bound
+_TRIM = 0.25
+_MOST_REQUESTS = 12  # for more terms, by one node
+
+
+def explore(tree_address: int, work_address: int, focus_address: int, amount: float) -> int:
+    """Search until `amount` more work is done, or Python has a model or terms to see to."""
+    tree, work = as_tree(tree_address), as_working_set(work_address)
+    tree.pause_at = tree.work + amount
+    while tree.depth >= 0:
+        if tree.work > tree.pause_at:
+            return PAUSED
+        node = _node_at(tree, tree.depth)
+        tree.free_terms = work.free_counts[tree.depth]
+        step = _examine(tree, node, work, as_working_set(focus_address))
+        if step in (FOUND, NEEDS_TERMS, NEEDS_SLOPES, DUE):
+            return step
+        if step == CLOSED:
+            tree.depth -= 1
+        elif step == FIXED:
+            _apply_verdicts(tree, node, work)
+        elif step >= 0:
+            _remove(tree, node, work, step)
+            _choose(tree, _push(tree, node, work), work, step)
+    return DONE
+
+
+@kernel
+def _node_at(tree: Tree, depth: int) -> Node:
+    base = at(tree.arena, tree.offsets[depth])
+    node = as_node(base)
+    node.lower = at(base, HEADER_LENGTH)
+    node.relaxed = at(node.lower, tree.sizes)
+    return node
+
+
+@kernel
+def _examine(tree: Tree, node: Node, work: WorkingSet, focus: WorkingSet) -> int:
+    """Bounds first; if none settles the node, the term to branch on."""
+    if node.smallest > node.largest:
+        return CLOSED
+    tree.work += 200 + 2 * tree.free_terms
+    set_limits(tree, node)
+    if not close_sizes(tree, node):
+        return CLOSED
+    places = node.largest - node.size
+    if not places:
+        tree.free_terms = work.free_counts[tree.depth] = node.columns = 0
+    for t in range(tree.free_terms):
+        tree.verdict[tree.free[t]] = FREE
+    if tree.rules:
+        if not propagate(tree, node, places):
+            return CLOSED
+        if has_verdicts(tree):
+            return FIXED
+    if not node.is_relaxed:
+        return _bound(tree, node, work, focus)
+    if not places:
+        node.smallest += 1
+        tree.found_size = node.size
+        return FOUND
+    if node.smallest == node.size:  # the chosen terms alone get a node of their own
+        _push(tree, node, work).largest = node.size
+        node.smallest += 1
+        return AGAIN
+    # A fresh start has to branch at least once, or it might never get anywhere.
+    has_branched = tree.nodes or node.strengthened < 0
+    if has_branched and tree.work - node.strengthened > work.patience[node.columns]:
+        return DUE
+    return _term_to_branch_on(tree, node, work)
+
+
+@kernel
+def _bound(tree: Tree, node: Node, work: WorkingSet, focus: WorkingSet) -> int:
+    fewest, most, high, low = open_range(tree, node)
+    trims = work.trims and most > fewest + 2 and math.inf > high > low
+    if trims:  # a price a little under the rate at which the limits fall rules out large sizes
+        low += _TRIM * (high - low)
+    if work.is_solved:
+        list_active(tree, node, work)
+        bound, work.is_solved = inner_bound(tree, node, work)[0], False
+    else:
+        bound = relax(tree, node, work, focus, fewest, most, high + node.slop, low + node.slop)
+    for i in range(work.slots if work.outer_stride and not work.has_outer else 0):
+        if node.relaxed[i] != work.anchor[i]:
+            work.is_solved = True
+            return NEEDS_SLOPES
+    price = node.price**2
+    slack = max(low + most * price, high + fewest * price) - bound
+    excess = outer_excess(tree, node, work) if work.outer_stride else 0.0
+    sizes = node.largest - node.smallest
+    fixed = math.isfinite(bound - excess) and apply_scores(tree, node, bound - excess)
+    if not close_sizes(tree, node):
+        return CLOSED
+    # Far fewer sizes call for another price.
+    settled = node.largest - node.smallest >= 0.8 * sizes
+    node.is_relaxed = settled and not trims
+    work.trims = trims and not settled
+    if fixed:
+        _apply_verdicts(tree, node, work)
+    margin, node.slop = node.slop, 0.0
+    # Within a box, a node that cannot be closed gains little from a better bound.
+    worth = math.inf if work.boxed and slack > 0 and not work.thorough else _WORTH_ADDING * slack
+    if excess > max(worth, 0.0) and node.scan_row < _MOST_REQUESTS:
+        node.is_relaxed = False
+        if slack < 0 and not margin:  # a few more sweeps may cover what the others take off
+            node.slop = excess
+            return AGAIN
+        node.scan_row += 1
+        return NEEDS_TERMS
+    return AGAIN
+
+
+@kernel
+def _term_to_branch_on(tree: Tree, node: Node, work: WorkingSet) -> int:
+    """The free member that the relaxation leans on most."""
+    best, highest = NEEDS_TERMS, -1.0
+    for m in range(work.member_count):
+        term = work.members[m]
+        if work.position[term] < tree.free_terms:
+            merit = 0.0
+            for i in range(work.slot[term], work.slot[term] + tree.width[term]):
+                merit += work.curvature[term] * node.relaxed[i] ** 2
+            # A term that is wholly in already would change the bound only by going out.
+            merit *= 1 - 0.7 * min(math.sqrt(work.diagonal[term] * merit) / node.price, 1.0)
+            merit += 1e-9 * min(tree.score[term], 1.0)
+            if not merit <= highest:
+                best, highest = term, merit
+    return best
+
+
+@kernel
+def _apply_verdicts(tree: Tree, node: Node, work: WorkingSet) -> None:
+    for t in range(tree.free_terms - 1, -1, -1):
+        term = tree.free[t]
+        if tree.verdict[term] != FREE:
+            _remove(tree, node, work, term)
+            if tree.verdict[term] == IN:
+                if node.size == node.largest:
+                    node.smallest = node.largest + 1
+                    return
+                _choose(tree, node, work, term)
+
+
+@kernel
+def _remove(tree: Tree, node: Node, work: WorkingSet, term: int) -> None:
+    """Swap it just past the node's free terms, which leaves those of every ancestor in place."""
+    tree.free_terms -= 1
+    work.free_counts[tree.depth] = end = tree.free_terms
+    last, place = tree.free[end], work.position[term]
+    tree.free[place], work.position[last] = last, place
+    tree.free[end], work.position[term] = term, end
+    node.columns -= tree.width[term]
+    if work.slot[term] >= 0 and node.relaxed[work.slot[term]]:
+        node.is_relaxed = False
+
+
+@kernel
+def _choose(tree: Tree, node: Node, work: WorkingSet, term: int) -> None:
+    tree.chosen[node.size] = term
+    node.size += 1
+    node.smallest = max(node.smallest, node.size)
+    node.rank += tree.width[term] * work.independent
+    node.most_columns -= tree.width[term]
+    node.is_relaxed = False
+
+
+@kernel
+def _push(tree: Tree, node: Node, work: WorkingSet) -> Node:
+    """A copy of the node, on top of it."""
+    source = at(tree.arena, tree.offsets[tree.depth])
+    work.thorough = False
+    tree.depth += 1
+    tree.nodes += 1
+    work.free_counts[tree.depth] = tree.free_terms
+    node.scan_row = 0
+    copy_row(at(tree.arena, tree.offsets[tree.depth]), source, HEADER_LENGTH + node.largest + 1)
+    child = _node_at(tree, tree.depth)
+    copy_row(child.relaxed, node.relaxed, work.slots)
+    child.strengthened, child.is_relaxed = tree.work, False
+    return child
