@@ -41,11 +41,11 @@ class Estimate:
         if not np.isfinite(self.objective):
             return data.row_offsets.copy()
         columns, origin = self.columns, self.origin[:-1]
-        values = data.row_offsets + (self.origin[-1] + self.level)
+        values, constant = data.row_offsets.copy(), self.origin[-1] + self.level
         if self.effects is not None and data.absorbed:
             values += self.effects[data.absorbed.codes]
         for rows in data.row_chunks(len(columns)):
-            values[rows] += careful_dot(data.x[rows, columns], self.coefficients, origin=origin)
+            values[rows] += careful_dot(data.x[rows, columns], self.coefficients, constant, origin)
         return values
 
 

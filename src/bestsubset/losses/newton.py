@@ -10,6 +10,7 @@ from scipy.linalg import lapack
 
 from bestsubset.errors import SolverError
 from bestsubset.linalg.absorption import Absorbed
+from bestsubset.linalg.compensated import exact_dot, shifted_dot
 from bestsubset.linalg.compression import Compressed, triangle
 from bestsubset.linalg.least_squares import Estimate, independent_columns
 from bestsubset.linalg.observations import Flags, Floats, Ints
@@ -26,6 +27,8 @@ _FAR = 30.0  # on the scale of the linear predictor
 _LIGHTEST = 1e-300  # a level's total weight
 _UNMOVED = 1e-9  # of the length of a row, or of a column
 _FITTED_EXACTLY = 1e-6  # a row with this share of the deviance may be on its way to none
+_FAR_UNDER_AVERAGE = 1e-2  # but among many rows, only if it has this share of the average
+_MAGNIFIED = 1e5  # a column that magnifies rounding more than this is summed with compensation
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -69,9 +72,13 @@ class Coordinates:
         self.origin, self.centre = compressed.origin[places], compressed.offsets[places]
         self.height = (data.rows * data.mean_weight) ** -0.5  # of the intercept's column
         self.design = np.full((data.rows, first + self.basis.shape[1]), self.height)
+        magnified = np.flatnonzero(np.abs(mixing).max(axis=0, initial=0.0) > _MAGNIFIED)
         for rows in data.row_chunks(len(columns)):
-            centred = data.x[rows, columns] - self.origin - self.centre
-            self.design[rows, first:] = centred @ self.basis
+            values = data.x[rows, columns]
+            self.design[rows, first:] = (values - self.origin - self.centre) @ self.basis
+            for place, slopes in zip(first + magnified, self.basis.T[magnified], strict=True):
+                shift = exact_dot(self.centre, -slopes).high
+                self.design[rows, place] = shifted_dot(values, self.origin, slopes, shift)
         self.design[:, ~np.concatenate(live)] = 0.0
         self.ridge = objective.ridge * np.concatenate(live).astype(float)
         self.ridge[:first] = 0.0
@@ -273,7 +280,8 @@ def fit_family(
     if point is None:
         return None
     deviances = data.row_weights * family.errors(data.y, space.linear(point) + data.row_offsets)
-    suspects = deviances < _FITTED_EXACTLY * (deviances.sum() + data.mean_weight)
+    share = min(_FITTED_EXACTLY, _FAR_UNDER_AVERAGE / data.rows)
+    suspects = deviances < share * (deviances.sum() + data.mean_weight)
     rows, separated = space.separated(family.pulls(data.y) * suspects, point)
     value = float(deviances[~rows].sum() + space.ridge @ np.square(point[: len(space.ridge)]))
     estimate = vars(space.estimate(point, value))
