@@ -149,6 +149,13 @@ def test_a_rows_least_curvature_holds_over_its_whole_range(family):
 
 
 @both_families
+@pytest.mark.filterwarnings("error")
+def test_a_range_so_wide_that_the_variance_underflows_has_no_curvature(family):
+    reach = np.array([720.0, 800.0])
+    assert not minorant.least_curvatures(FAMILIES[family], np.zeros(2), -reach, reach).any()
+
+
+@both_families
 @pytest.mark.parametrize(("solver", "count"), [("bnb", 24), ("highs", 8)])
 def test_a_slice_of_the_campaign(family, solver, count):
     draw = {family: lambda seed: likelihoods.problem(family, seed, solver)}

@@ -81,7 +81,7 @@ def least_curvatures(family: Family, predictor: Floats, low: Floats, high: Float
     ln b″ is concave, so on the way to either end it stays above the straight line to it.
     """
     variance = family.variance(predictor)
-    with np.errstate(divide="ignore", invalid="ignore"):
+    with np.errstate(divide="ignore", over="ignore", invalid="ignore"):
         fall = np.log(variance / np.minimum(family.variance(low), family.variance(high)))
         fall = np.maximum(fall, 1e-3)
         return np.nan_to_num(variance * 2 * (np.expm1(-fall) + fall) / fall**2)
@@ -134,7 +134,8 @@ def _effect_moves(absorbed: Absorbed, radii: Floats, weights: Floats, scores: Fl
     """
     largest = np.zeros(len(absorbed.shares))
     np.maximum.at(largest, absorbed.codes, radii)
-    own = np.abs(absorbed.totals(scores)) / np.maximum(absorbed.totals(weights), 1e-300)
+    with np.errstate(over="ignore"):
+        own = np.abs(absorbed.totals(scores)) / np.maximum(absorbed.totals(weights), 1e-300)
     moves = largest + np.where(own < 0.1, 2 * own, math.inf)
     for _ in range(3 if moves.max() < math.inf else 0):
         reach = largest + moves
