@@ -78,3 +78,12 @@ def test_the_home_folder_is_written_to_as_it_is_read_from(tmp_path, monkeypatch)
     write_text("~/model.json", "new")
     assert [path.read_text() for path in tmp_path.iterdir()] == ["new"]
     assert Checkpoint("~/study").folder == tmp_path / "study"
+
+
+def test_a_file_system_that_refuses_chmod_is_still_written_to(old, monkeypatch):
+    def refuse(*arguments, **keywords):
+        raise PermissionError(errno.EPERM, os.strerror(errno.EPERM))
+
+    monkeypatch.setattr(os, "chmod", refuse)
+    write_text(old, "new")
+    assert [path.read_text() for path in old.parent.iterdir()] == ["new"]

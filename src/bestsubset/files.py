@@ -4,7 +4,7 @@ import os
 import secrets
 import shutil
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from bestsubset.errors import InputError
@@ -41,7 +41,8 @@ def replacing(path: FilePath) -> Iterator[Path]:
             with temporary.open("rb+") as written:
                 os.fsync(written.fileno())
             if target.exists():
-                shutil.copymode(target, temporary)
+                with suppress(OSError):  # some network shares have no permissions to set
+                    shutil.copymode(target, temporary)
             temporary.replace(target)
         finally:
             temporary.unlink(missing_ok=True)

@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 
 from bestsubset.design.candidate_set import CandidateSet
+from bestsubset.design.frame.columns import alphabetical
 from bestsubset.errors import InputError
 from tests.design.tables import flats, notes
 
@@ -66,5 +67,43 @@ def test_short_codes_that_differ_in_case_are_the_users_call():
     with pytest.raises(InputError, match=r"differ only in case.*factors"):
         CandidateSet(table, "y")
     candidates = CandidateSet(table, "y", factors=["f"])
-    assert candidates.column_names[2:4] == ("f[Aa]", "f[aa]")
+    assert candidates.column_names[2:4] == ("f[Aa]", "f[AA]")
     assert "kept apart" in notes(candidates)
+
+
+def test_levels_are_in_the_order_that_r_gives_in_an_english_locale():
+    in_r = ["_a", "-", "?", "(x)", "&", "#", "%", "+", "<=50K", ">50K", "~", "$5", "10", "9", "a"]
+    in_r += ["A", "a b", "a_b", "a-b", "a.b", "a1", "ab", "B", "control", "ea", "Ea", "Éa", "eb"]
+    in_r += ["Øre", "PD", "ß", "zé"]
+    assert sorted(in_r[::-1], key=alphabetical) == in_r
+    table = TABLE.assign(y=["PD", "control"] * 30, f=["Zoo", "ant", "ZOO", "Bee"] * 15)
+    candidates = CandidateSet(table, "y")
+    assert candidates.coding.classes == ("control", "PD")
+    assert candidates.column_names[2:4] == ("f[Bee]", "f[ZOO]")
+
+
+def test_a_few_numbers_and_a_word_are_a_factor():
+    candidates = CandidateSet(TABLE.assign(f=["1", "2", "0.5", "2", "some", "10"] * 10), "y")
+    assert set(candidates.coding.levels["f"]) == {"0.5", "1", "2", "10", "some"}
+    assert "'some' among a few numbers" in notes(candidates)
+
+
+@pytest.mark.parametrize("code", ["QX {}", "A/5 {}", "{}B", "id_{}", "{}f3"])
+def test_mixed_codes_are_an_identifier(code):
+    tickets = [code.format(n) if n % 4 == 0 else str(n) for n in range(20_000, 20_060)]
+    candidates = CandidateSet(TABLE.assign(ticket=tickets), "y")
+    assert "ticket" not in candidates.terms and "identifier" in notes(candidates)
+
+
+@pytest.mark.parametrize("stray", ["refused", "<{}", "about {}", "{}K", "{} lb", "T"])
+def test_text_in_many_rows_of_a_measurement_still_stops_the_run(stray):
+    income = [stray.format(n) if n % 4 == 0 else str(n) for n in range(200, 260)]
+    with pytest.raises(InputError, match="'income' is mostly numbers"):
+        CandidateSet(TABLE.assign(income=income), "y")
+
+
+def test_a_trace_of_rain_is_zero():
+    rain = ["T", "0", None, *(str(n / 100) for n in range(1, 58))]
+    candidates = CandidateSet(TABLE[["y"]].assign(rain=rain), "y", max_dropped=1)
+    assert candidates.data.x[:2, 0].tolist() == [0, 0]
+    assert candidates.data.x[-1, 0] == 0.57 and "as a trace" in notes(candidates)

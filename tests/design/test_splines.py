@@ -170,3 +170,9 @@ def test_a_damaged_basis_is_refused(term, damage, tmp_path):
     path.write_text(json.dumps(record))
     with pytest.raises(bs.InputError, match="damaged"):
         bs.load(path)
+
+
+def test_a_product_of_splines_wider_than_the_rows_is_refused():
+    table = pd.DataFrame(np.random.default_rng(0).normal(size=(200, 3)), columns=["a", "b", "y"])
+    with pytest.raises(bs.InputError, match="has 40,000 columns, and there are only 200 rows"):
+        bs.CandidateSet(table, formula="y ~ bs(a, df=200):bs(b, df=200)")

@@ -1,4 +1,6 @@
 import gzip
+import re
+from decimal import Decimal
 from types import SimpleNamespace
 
 import numpy as np
@@ -9,7 +11,7 @@ from click.testing import CliRunner
 
 import bestsubset as bs
 from bestsubset.cli.commands import predict
-from bestsubset.tables import labelled, reading
+from bestsubset.tables import labelled, reading, statistical
 
 RNG = np.random.default_rng(0)
 CODES = pd.DataFrame(
@@ -139,9 +141,9 @@ def test_the_limit_holds_where_the_header_counts_no_rows(write, monkeypatch, kin
         raw = path.read_bytes()
         path.write_bytes(raw[:80] + unknown[:4] + raw[84:].replace(count, unknown))
     raw, options = path.read_bytes(), bs.ReadOptions()
-    assert len(labelled.read_labelled(raw, labelled.kind_of(raw), options, 16_000).frame) == 2000
+    assert len(labelled.read_labelled(raw, statistical.kind_of(raw), options, 16_000).frame) == 2000
     with pytest.raises(bs.InputError, match="the limit for a file"):
-        labelled.read_labelled(raw, labelled.kind_of(raw), options, 15_999)
+        labelled.read_labelled(raw, statistical.kind_of(raw), options, 15_999)
 
 
 def test_an_spss_portable_file(tmp_path):
@@ -164,6 +166,7 @@ def test_a_transport_file_of_two_data_sets_is_refused(write, kind):
         *[("stata", shown_as, 21915) for shown_as in ("%tdDD/NN/CCYY", "%-td", "%dD_m_Y")],
         ("stata", "%tcDDmonCCYY_HH:MM", 21915 * 86_400_000),
         ("transport", "MONYY7", 21915),
+        *[("transport", shown_as, 21915 * 86_400) for shown_as in ("DTDATE9.", "DTMONYY7")],
         ("spss", "MOYR8", 13_797_216_000),
     ],
 )
@@ -172,10 +175,20 @@ def test_a_date_is_one_however_it_is_shown(write, kind, shown_as, value):
     assert bs.read_table(path).frame.day[0] == pd.Timestamp("2020-01-01")
 
 
-def test_an_impossible_date_is_named(write):
-    path = write("stata", pd.DataFrame({"day": [1e8]}), variable_format={"day": "%td"})
-    with pytest.raises(bs.InputError, match="date outside the years"):
-        bs.read_table(path)
+@pytest.mark.parametrize(
+    ("kind", "shown_as"), [("stata", "%td"), ("spss", "DATE11"), ("sas", "DATE9"), ("sas", "TIME8")]
+)
+def test_an_impossible_date_is_missing_and_its_column_set_aside(write, kind, shown_as):
+    days = [1e30, 1e15, -1e13, np.nan, *range(56)]
+    table = bs.read_table(write(kind, CODES.assign(day=days), variable_format={"day": shown_as}))
+    assert table.frame.day.isna().tolist() == [True] * 4 + [False] * 56
+    assert "outside the years 1 to 9999" in table.notes[0]
+    assert bs.CandidateSet(table, "y").terms == ("x", "area", "mood")
+
+
+def test_a_date_past_what_nanoseconds_can_hold(write):
+    path = write("stata", pd.DataFrame({"day": [2936549.0]}), variable_format={"day": "%td"})
+    assert str(bs.read_table(path).frame.day[0]) == "9999-12-31 00:00:00"
 
 
 @with_labels
@@ -255,3 +268,99 @@ def test_a_response_with_more_labels_asks_whether_it_is_a_scale(write):
 def test_a_response_with_two_labels_is_binomial(write):
     path = write("spss", CODES.assign(y=[1, 2] * 30), {"y": {1: "no", 2: "yes"}})
     assert bs.CandidateSet(path, "y").coding.mean_name == "P(y = yes)"
+
+
+@pytest.mark.parametrize(
+    "kind", ["stata", "old stata", "spss", "packed spss", "transport", "old transport"]
+)
+def test_no_cut_near_the_end_gives_another_table(write, kind):
+    labels = None if "transport" in kind else {"area": LABELS["area"]}
+    path = write(kind, CODES[["x", "area", "mood", "y"]].assign(z="abc"), labels)
+    raw, whole = path.read_bytes(), bs.read_table(path).frame
+    # The 35 bytes of a row divide no multiple of 80 below 560.
+    for lost in range(80, 400, 80) if "transport" in kind else range(1, 95, 5):
+        path.write_bytes(raw[:-lost])
+        try:
+            cut = bs.read_table(path).frame
+        except bs.InputError as error:
+            assert "cut short" in str(error)
+        else:
+            pd.testing.assert_frame_equal(cut, whole)
+
+
+def test_a_stata_file_may_name_labels_that_it_never_defines(write):
+    path = write("old stata", labels={"area": LABELS["area"]})
+    before, name, after = path.read_bytes().rpartition(b"area0")
+    path.write_bytes(before + name.upper() + after)
+    assert bs.read_table(path).frame.area.tolist() == CODES.area.tolist()
+
+
+def test_the_unused_byte_of_an_old_stata_header_may_hold_anything(write):
+    path = write("old stata")
+    path.write_bytes(path.read_bytes()[:3] + b"\x01" + path.read_bytes()[4:])
+    pd.testing.assert_frame_equal(bs.read_table(path).frame, CODES, check_dtype=False)
+
+
+def test_a_sas_file_of_an_old_release(write):
+    frame = CODES.assign(town=["a", "Süd", "c"] * 20, day=21915.0)
+    path = write("sas", frame, variable_format={"day": "DATE9"})
+    new = bs.read_table(path).frame
+    raw, count = re.subn(rb"9\.\d{4}M\d", b"8.00.00B", path.read_bytes(), count=1)
+    assert count == 1
+    path.write_bytes(raw)
+    pd.testing.assert_frame_equal(bs.read_table(path).frame, new, check_dtype=False)
+    path.write_bytes(raw[:-1000])
+    with pytest.raises(bs.InputError, match="cut short"):
+        bs.read_table(path)
+
+
+@pytest.mark.parametrize(
+    "column",
+    [
+        pd.array([12, 98, None, 7], "Int16"),
+        pd.Categorical([12, 98, None, 7]),
+        [Decimal("12.0"), Decimal("98.0"), None, Decimal("7.0")],
+        np.array([12, 98, np.nan, 7], np.float32),
+        ["12", "98", None, "7"],
+    ],
+    ids=["integer", "category", "decimal", "single", "text"],
+)
+def test_na_finds_a_number_however_it_is_stored(tmp_path, column):
+    frame = pd.DataFrame({"educ": column})
+    frame.to_parquet(tmp_path / "table")
+    read = bs.read_table(tmp_path / "table", bs.ReadOptions(na=[98])).frame
+    assert read.educ.isna().tolist() == [False, True, True, False]
+
+
+def test_na_finds_whole_numbers_beside_a_gap_in_stata(tmp_path):
+    frame = pd.DataFrame({"educ": pd.array([12, 98, None, 7], "Int16")})
+    frame.to_stata(tmp_path / "table", write_index=False)
+    read = bs.read_table(tmp_path / "table", bs.ReadOptions(na=[98])).frame
+    np.testing.assert_array_equal(read.educ, [12, np.nan, np.nan, 7])
+
+
+@pytest.mark.parametrize("form", ["to_stata", "to_parquet"])
+def test_a_code_in_single_precision(tmp_path, form):
+    temp = np.r_[999.9, 999.9, np.arange(58) / 10 + 15]
+    frame, path = CODES[["y"]].assign(temp=temp.astype(np.float32)), tmp_path / "table"
+    getattr(frame, form)(path)
+    for table in (frame, path):
+        with pytest.raises(bs.InputError, match=r"^999\.9 appears 2 times in 'temp'"):
+            bs.CandidateSet(table, "y")
+    read = bs.read_table(path, bs.ReadOptions(na=["999.9"])).frame.temp
+    assert read.isna().sum() == 2
+    if form == "to_stata":
+        assert read[2:].tolist() == [float(f"{value:.1f}") for value in temp[2:]]
+
+
+@pytest.mark.parametrize("index", [["area", "mood"], ["area"]])
+def test_the_index_of_a_parquet_file_is_columns(tmp_path, index):
+    CODES.set_index(index).to_parquet(tmp_path / "table")
+    pd.testing.assert_frame_equal(bs.read_table(tmp_path / "table").frame, CODES, check_like=True)
+    with pytest.raises(bs.InputError, match=r"'area' is in the table's index; reset_index"):
+        bs.CandidateSet(CODES.set_index(index), "y", groups="area")
+
+
+def test_the_row_labels_of_a_filtered_parquet_file_are_no_term(tmp_path):
+    CODES[CODES.x > 0].to_parquet(tmp_path / "table")
+    assert bs.CandidateSet(tmp_path / "table", "y").terms == ("x", "area", "mood")

@@ -1,6 +1,7 @@
 """Files that could be fitted or predicted wrongly without a word."""
 
 import io
+import re
 
 import numpy as np
 import openpyxl
@@ -9,6 +10,8 @@ import pytest
 
 import bestsubset as bs
 from bestsubset.cli.commands import run
+from bestsubset.errors import in_flags
+from bestsubset.tables import delimited
 
 RNG = np.random.default_rng(3)
 AIR = pd.DataFrame(RNG.normal([20, 8], [4, 2], (24, 2)).round(1), columns=["temp", "wind"])
@@ -70,7 +73,9 @@ def test_a_far_off_code_stops_the_fit_unless_it_is_kept(code, column):
     table = with_code(code, column)
     if (code, column) == (99, "ozone"):
         table.loc[table["ozone"] < 99, "ozone"] /= 10
-    with pytest.raises(bs.InputError, match=f"{code} appears 2 times in '{column}'.*na={code}"):
+    with pytest.raises(
+        bs.InputError, match=f"{code} appears 2 times in '{column}'.*{column}={code}"
+    ):
         bs.CandidateSet(table, "ozone")
     kept = bs.CandidateSet(table, "ozone", keep_codes=True).data
     assert np.array_equal(np.c_[kept.x, kept.y], table)
@@ -90,7 +95,8 @@ def test_no_reference_table_has_a_code_or_loses_a_measurement(data_folder):
         table = bs.read_table(path)
         response = np.arange(len(table.frame))
         candidates = bs.CandidateSet(table, response, max_dropped=1)
-        assert "numbers the rows" not in " ".join(candidates.notes), path.name
+        counters = [note for note in candidates.notes if "numbers the rows" in note]
+        assert all("'id'" in note for note in counters), path.name
 
 
 @pytest.mark.parametrize("labels", [None, ["N", "S"] * 12, [f"plot {n}" for n in range(24)]])
@@ -257,3 +263,53 @@ def test_predict_gives_one_row_for_each_row(saved, tmp_path, capsys, form):
     np.testing.assert_allclose(
         pd.read_csv(io.StringIO(capsys.readouterr().out)).iloc[:, 0], expected
     )
+
+
+@pytest.mark.parametrize(
+    "codes", [(77, 99), (97, 98, 99), (777, 999), (-9, -8, -7), (-99, 99), (9998, 9999), (88,)]
+)
+def test_codes_do_not_hide_one_another(read, codes):
+    band = np.r_[np.repeat(codes, 2), np.arange(100 - 2 * len(codes)) % 12 + 1]
+    table = pd.DataFrame({"band": band, "age": np.arange(100), "y": np.sin(np.arange(100))})
+    with pytest.raises(bs.InputError, match=" and ".join(map(str, codes))) as caught:
+        bs.CandidateSet(table, "y")
+    advice = re.findall(r"--na (\S+)", in_flags(caught.value))
+    cleaned = read(table.to_csv(index=False), na=advice)
+    assert bs.CandidateSet(cleaned, "y").data.rows == 100 - 2 * len(codes)
+    assert cleaned.frame.age.notna().all()
+
+
+@pytest.mark.parametrize("values", [range(-10, 11), range(70, 100), [0, 25, 50, 77, 88, 99]])
+def test_a_scale_that_ends_in_such_numbers_is_fitted(values):
+    table = pd.DataFrame({"scale": np.resize(values, 60), "y": np.sin(np.arange(60))})
+    assert bs.CandidateSet(table, "y").data.rows == 60
+
+
+@pytest.mark.parametrize("na", [["a=9", "B = X"], {"a": 9, "b": ["X"]}])
+def test_na_for_one_column_leaves_the_others_alone(read, na):
+    table = read("a,b,c,d\n9,X,9,X\n1,north,2,N/A\n3,N/A,4,p=q\n", na=na)
+    assert table.frame.isna().to_numpy().astype(int).tolist() == [
+        [1, 1, 0, 0],
+        [0, 0, 0, 1],
+        [0, 0, 0, 0],
+    ]
+    assert not any("matches no value" in note for note in table.notes)
+
+
+def test_na_with_an_equals_sign_that_names_no_column_is_text(read):
+    table = read("a,d\n9,X\n3,p=q\n", na=["p=q", "typo=9"])
+    assert table.frame.d.isna().tolist() == [False, True] and table.frame.a.notna().all()
+    assert "'typo=9') matches no value" in table.notes[-1]
+
+
+@pytest.mark.parametrize(("sep", "decimal"), [(",", "."), (";", ",")])
+def test_a_wide_short_file_reads_as_any_other(read, monkeypatch, sep, decimal):
+    table = AIR[:6].assign(site=["a", 'b, "c"', None, "a", "NA", "b"], code=["01", "2"] * 3)
+    text = table.mask(table == table.temp[1]).to_csv(index=False, sep=sep, decimal=decimal)
+    narrow = read(text)
+    monkeypatch.setattr(delimited, "_WIDE", 1)
+    wide = read(text)
+    pd.testing.assert_frame_equal(wide.frame, narrow.frame)
+    assert wide.notes == narrow.notes
+    with pytest.raises(bs.InputError, match="line 8 has 2 fields"):
+        read(text + f"1{sep}2\n")

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import io
+import threading
 import warnings
 from collections.abc import Callable, Sequence
 from pathlib import Path
@@ -25,6 +26,9 @@ MOST_NAMES = 40
 _LONGEST_NAME = 32
 _WIDTH, _HEIGHT = 5.6, 4.2  # inches, of one panel
 
+# matplotlib's settings and Python's warning filters belong to the process, not to a thread.
+_DRAWING = threading.RLock()
+
 Subject = TypeVar("Subject")
 Panels = list[Callable[..., "Axes"]]  # each draws on the Axes that it is given
 
@@ -42,11 +46,11 @@ def draw(
 
 
 def as_svg(panels: Panels) -> bytes:
-    """Its text is left to the browser, which has fonts for the scripts that matplotlib lacks."""
+    """Draw the panels as SVG. Text is left to the browser, which has fonts for every script."""
     from matplotlib import rc_context
 
     image = io.BytesIO()
-    with warnings.catch_warnings(), rc_context({"svg.fonttype": "none"}):
+    with _DRAWING, warnings.catch_warnings(), rc_context({"svg.fonttype": "none"}):
         warnings.filterwarnings("ignore", "Glyph .* missing")
         _write(panels, image, "svg", across=1)
     return image.getvalue()
@@ -60,7 +64,8 @@ def save(panels: Panels, target: FilePath) -> None:
 def _write(panels: Panels, image: IO[bytes], file_format: str, across: int) -> None:
     from matplotlib.figure import Figure
 
-    lay_out(panels, Figure, across).savefig(image, format=file_format, dpi=150)
+    with _DRAWING:
+        lay_out(panels, Figure, across).savefig(image, format=file_format, dpi=150)
 
 
 def lay_out(panels: Panels, new_figure: Callable[..., Any], across: int) -> Any:

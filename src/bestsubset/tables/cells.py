@@ -2,7 +2,8 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
+from functools import cache
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
@@ -175,24 +176,51 @@ def _dressed_numbers(cells: Cells, decimal: str) -> Numbers | None:
     return Numbers(signed, cells, decimal, units[0])
 
 
+class MissingCodes:
+    """The user's `na` for one table. `educ=98` is for one column, if the table has `educ`."""
+
+    def __init__(self, given: Collection[str], names: Iterable[str]) -> None:
+        # Each code, with the entry of `na` that gave it.
+        self._everywhere: dict[str, str] = {}
+        self._by_column: dict[str, dict[str, str]] = defaultdict(dict)
+        exact = {name: name for name in names} if given else {}
+        columns = {name.casefold(): name for name in exact}
+        for entry in given:
+            for sign in re.finditer("=", entry):
+                written, code = entry[: sign.start()].strip(), entry[sign.end() :].strip()
+                if name := exact.get(written) or columns.get(written.casefold()):
+                    self._by_column[name][code] = entry
+                    break
+            else:
+                self._everywhere[entry] = entry
+
+    def of(self, name: str) -> dict[str, str]:
+        """Return the codes that apply to a column, each with the entry that gave it."""
+        return self._everywhere | self._by_column.get(name, {})
+
+
 class ColumnReader:
     """Reads the columns of one file, and says each assumption once, with its columns."""
 
-    def __init__(self, options: ReadOptions) -> None:
+    def __init__(self, options: ReadOptions, names: Sequence[str]) -> None:
         self.options = options
+        self._names = names
+        self._codes = MissingCodes(options.na or (), names)
         self._assumed: dict[tuple[str, str], dict[str, None]] = defaultdict(dict)
-        self._unmatched = dict.fromkeys(filter(None, options.na or ()))
+        self._matched: set[str] = set()  # entries of `na`
 
     def notes(self) -> list[str]:
         notes = [
             f"{what} in {listed(names)}" + tip + "." for (what, tip), names in self._assumed.items()
         ]
-        return notes + [
-            Message("`na={}` matches no value.", quoted(code)) for code in self._unmatched
-        ]
+        for entry in dict.fromkeys(self.options.na or ()):
+            if entry and not entry.endswith("=") and entry not in self._matched:
+                notes.append(Message("`na={}` matches no value.", quoted(entry)))
+        return notes
 
-    def frame(self, names: Sequence[str], columns: Sequence[Cells], mark: str) -> pd.DataFrame:
-        """Some columns may be floats already, read with the decimal `mark`."""
+    def frame(self, columns: Sequence[Cells], mark: str) -> pd.DataFrame:
+        """Make the table. Some columns may be floats already, read with the decimal `mark`."""
+        names = self._names
         # Numbers go straight to their row. Rows that are left over are never touched, and are free.
         block = np.empty((len(columns), len(columns[0])))
         numeric: dict[int, Numbers] = {}
@@ -206,8 +234,9 @@ class ColumnReader:
             if numbers.unit:
                 self._note(f"Read numbers without the unit {quoted(numbers.unit)}", names[place])
         commas = [names[place] for place, numbers in numeric.items() if numbers.mark == ","]
-        for name in commas if self.options.decimal is None else ():
-            self._note("Read decimal commas", name)
+        if self.options.decimal is None:
+            for name in commas:
+                self._note("Read decimal commas", name)
 
         frame = pd.DataFrame(block[: len(numeric)].T, columns=list(numeric), copy=False)
         if others:
@@ -218,13 +247,16 @@ class ColumnReader:
 
     def mask_codes(self, frame: pd.DataFrame, mark: str = ".") -> None:
         """Make the user's codes missing, with numbers matched by value: `-200,0` is -200."""
-        for code in filter(None, self.options.na or ()):
-            number = infer_numbers(pa.array([code]), mark) or infer_numbers(pa.array([code]))
-            value = number.values.item() if number else np.nan
-            for place, (name, column) in enumerate(frame.items()):
-                rows = column == value if column.dtype.kind in "fiu" else column.isin([code])
-                if code not in self.options.levels.get(name, ()) and rows.any():
-                    frame.isetitem(place, column.mask(rows))
+        if not self.options.na:
+            return
+        for place, (name, column) in enumerate(list(frame.items())):
+            for code in self._codes.of(str(name)):
+                if not code or code in self.options.levels.get(name, ()):
+                    continue
+                rows = _holds_code(column, code, _code_value(code, mark))
+                if rows.any():
+                    column = column.mask(rows)
+                    frame.isetitem(place, column)
                     self._note_missing([code], str(name))
 
     def _note(self, what: str, name: str, tip: str = "") -> None:
@@ -232,7 +264,7 @@ class ColumnReader:
 
     def _note_missing(self, markers: list[str], name: str, tip: str = "") -> None:
         for marker in markers:
-            self._unmatched.pop(marker, None)
+            self._matched.add(self._codes.of(name).get(marker, ""))
             self._note(
                 f"Read {quoted(marker)} as missing", name, "" if marker in SHEET_ERRORS else tip
             )
@@ -240,12 +272,14 @@ class ColumnReader:
     def _read(self, name: str, cells: Cells, mark: str, row: np.ndarray) -> Any:
         """A Series, or `Numbers` whose values are in `row`."""
         if cells.type == pa.float64():
-            np.concatenate([part.to_numpy(zero_copy_only=False) for part in cells.chunks], out=row)
-            self._note_missing(["NaN"] if np.isnan(row).sum() > cells.null_count else [], name)
+            row[:] = cells.to_numpy(zero_copy_only=False)
+            if np.count_nonzero(np.isnan(row)) > cells.null_count:
+                self._note_missing(["NaN"], name)
             return Numbers(row, cells, mark)
         if name in self.options.levels:
             return self._text(name, pc.utf8_trim(cells, _SPACES))
-        values = None if self.options.na or self.options.decimal == "," else plain_numbers(cells)
+        is_special = self._codes.of(name) or self.options.decimal == ","
+        values = None if is_special else plain_numbers(cells)
         if values is not None and np.isnan(values).sum() == cells.null_count:
             numbers: Numbers | None = Numbers(values, cells)
         else:
@@ -260,7 +294,7 @@ class ColumnReader:
 
     def _numbers(self, name: str, cells: Cells) -> Numbers | None:
         """Numbers as people write them, among text that means missing."""
-        given, decimal = self.options.na or (), self.options.decimal
+        given, decimal = self._codes.of(name), self.options.decimal
         known, found = without(cells, (*MISSING_NUMBER, *given))
         numbers = infer_numbers(known, decimal or (None if self.options.sep == "," else ".,"))
         # With the user's own list, `None` among 1, 2 and 3 can still become a level.
@@ -273,7 +307,7 @@ class ColumnReader:
 
     def _text(self, name: str, cells: Cells) -> pd.Series:
         levels = set(pc.unique(cells).drop_null()[:1000].to_pylist()) - {""}
-        given, fitted = self.options.na, self.options.levels.get(name)
+        given, fitted = self._codes.of(name), self.options.levels.get(name)
         markers = {*(given or MISSING), *SHEET_ERRORS, ""}.difference(fitted or ())
         if not (given or fitted) and _are_codes(levels - markers):
             markers.remove("NA")
@@ -308,6 +342,23 @@ class ColumnReader:
             bare = abs(values[same]).max(initial=0) > 10 * np.nanmedian(abs(values[~same]))
             if commas or no_lead or bare:
                 raise Unreadable(f"column {quoted(names[place])} " + two_readings(cells))
+
+
+@cache
+def _code_value(code: str, mark: str) -> float | None:
+    number = infer_numbers(pa.array([code]), mark) or infer_numbers(pa.array([code]))
+    return number.values.item() if number else None
+
+
+def _holds_code(column: pd.Series, code: str, value: float | None) -> NDArray[np.bool_]:
+    """Mark the rows that hold a code, as text or as a number of any type."""
+    if value is None or column.dtype.kind in "bmM":
+        return column.isin([code]).to_numpy(bool)
+    if column.dtype.kind in "fiu":
+        return (column == value).to_numpy(bool, na_value=False)
+    if pd.api.types.infer_dtype(column) == "decimal":
+        return column.astype(float).to_numpy() == value
+    return column.isin([code, value]).to_numpy(bool)
 
 
 def _are_padded(numbers: Numbers) -> bool:

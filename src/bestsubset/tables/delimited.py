@@ -9,17 +9,20 @@ from dataclasses import replace
 from functools import partial
 from itertools import islice
 
+import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 import pyarrow.csv
 
 from bestsubset.errors import Message, quoted
-from bestsubset.tables.cells import Cells
+from bestsubset.tables.cells import Cells, contains, without
 from bestsubset.tables.layout import HEAD_ROWS, Fields, as_dataset, filled, find_header, is_remark
 from bestsubset.tables.table import Dataset, ReadOptions, Unreadable
 
 MOST_FILE_COLUMNS = 500_000
 
 _HEAD_BYTES = 1 << 20
+_WIDE, _SHORT = 5000, 50  # columns, and lines
 _ENCODINGS = ("utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "cp1252")
 _SNIFFED_LINES = 30
 _SNIFFED_CHARACTERS = 1000  # of each line
@@ -112,13 +115,15 @@ def _end_of_rows(text: bytes, start: int, sep: str, notes: list[str]) -> int:
 
 
 def _fractions(body: list[Fields], options: ReadOptions) -> tuple[set[int], str]:
-    """Columns that start with fractions beyond doubt, and their decimal mark.
+    """Find the columns that start with fractions beyond doubt, and their decimal mark.
 
     They can be read as numbers straight away, which halves the time and memory of a large file.
     """
+    if options.na:
+        return set(), "."
     rows = (row for row in body if len(row) == len(body[0]))
     columns = ["\n".join(cells) for cells in zip(*rows, strict=True)]
-    for mark in "" if options.na else (options.decimal or ".,").replace(options.sep or "", ""):
+    for mark in (options.decimal or ".,").replace(options.sep or "", ""):
         plain = re.compile(rf"[-+\deE\n{mark}]*")
         sure = re.compile(rf"^-?0[{mark}]|[{mark}](\d\d?|\d{{4,}})$", re.MULTILINE)
         twice = re.compile(rf"[{mark}]\d*[{mark}]")
@@ -174,6 +179,8 @@ def _split(
     end: int | None = None,
 ) -> list[Cells] | None:
     """The columns, if every row has this many fields and the `floats` columns hold only numbers."""
+    if width > _WIDE and text.count(b"\n", start, end) + text.count(b"\r", start, end) < _SHORT:
+        return _split_by_rows(text[start:end], sep, width, floats, mark)
     types = {str(n): pa.float64() if n in floats else pa.string() for n in range(width)}
     # Long pieces of each column keep a wide file quick.
     block_size = min(max(1 << 21, width << 14), 1 << 29)
@@ -196,6 +203,35 @@ def _split(
         ).columns
     except pa.ArrowInvalid:
         return None
+
+
+def _split_by_rows(
+    text: bytes, sep: str, width: int, floats: Collection[int], mark: str
+) -> list[Cells] | None:
+    """Split a wide, short table, as `_split` does. Arrow's reader takes 5 kB for each column."""
+    try:
+        rows = [pa.array(row) for row in csv.reader(_lines(text), delimiter=sep) if row]
+    except csv.Error:
+        return None
+    if not rows or any(len(row) != width for row in rows):
+        return None
+    cells, _ = without(pa.concat_arrays(rows), [""])
+    positions = np.arange(len(cells)).reshape(len(rows), width).T
+    is_float = np.zeros(width, bool)
+    is_float[list(floats)] = True
+    fractions = cells.take(positions[is_float].ravel())
+    if mark == "," and contains(fractions, "."):
+        return None
+    try:
+        numbers = pc.replace_substring(fractions, mark, ".").cast(pa.float64())
+    except pa.ArrowInvalid:
+        return None
+    texts = cells.take(positions[~is_float].ravel())
+    firsts = len(rows) * (np.where(is_float, is_float.cumsum(), (~is_float).cumsum()) - 1)
+    return [
+        (numbers if is_number else texts).slice(first, len(rows))
+        for is_number, first in zip(is_float.tolist(), firsts.tolist(), strict=True)
+    ]
 
 
 def _evened(text: bytes, end: int, sep: str, names: Fields, first: int) -> bytes:

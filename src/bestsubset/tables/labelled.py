@@ -1,93 +1,49 @@
-"""Stata, SAS and SPSS files, read by ReadStat, with their value labels as levels."""
+"""A Stata, SAS or SPSS file as a dataset, with its value labels as levels."""
 
-import io
 import re
 import unicodedata
-import warnings
 from collections import Counter
 from collections.abc import Mapping
-from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import pandas as pd
 
 from bestsubset.errors import Message, listed, quoted
 from bestsubset.tables.cells import ColumnReader
-from bestsubset.tables.table import Dataset, Labelled, ReadOptions, Unreadable, too_large
+from bestsubset.tables.statistical import Kind, convert_dates, read_contents
+from bestsubset.tables.table import Dataset, Labelled, ReadOptions
 
-
-class Kind(NamedTuple):
-    name: str
-    reader: str  # in pyreadstat
-    start: bytes  # a pattern for the file's first bytes
-
-
-_STATA = Kind("a Stata file", "read_dta", rb"<stata_dta>|[\x68-\x73][\x01\x02]\x01\x00")
-_SPSS = Kind("an SPSS file", "read_sav", rb"\$FL[23]@\(#\)")
-_PORTABLE = Kind("an SPSS portable file", "read_por", rb"(?s).{40}ASCII SPSS PORT FILE")
-_SAS = Kind("a SAS file", "read_sas7bdat", rb"\0{12}\xc2\xea\x81\x60")
-_TRANSPORT = Kind("a SAS transport file", "read_xport", rb"HEADER RECORD\*{7}LIB")
-_CATALOG = Kind("a SAS catalog", "read_sas7bcat", rb"\0{12}\xc2\xea\x81\x63")
-_RECORD = 80  # bytes; a transport file does not state its length, but is made of whole records
-_MEMBER = re.compile(rb"HEADER RECORD\*{7}MEMB(ER|V8) +HEADER RECORD!{7}")
-# Display formats that mark a date, and a date with a time; the library knows only the plainest.
-_DATE = r"%-?t?d.*|(MOYR|QYR|WKYR|MONYY|YYMON|YYMM|YYQ|MMYY|WORDDAT|JULIAN|NLDATE)[A-Z]?[\d.]*"
-_MOMENT = r"%-?t[cC].*"
 _NO_ANSWER = re.compile(
-    r"(-?\d+\W+)?(refus(ed|al)|declined|(do not|don.?t) know|dk|unknown|not known|missing|n/?a"
-    r"|(not |in)applicable|no (answer|response)|not (answered|ascertained|asked|stated))\W*",
+    r"(-?\d+\W+)?(refus(ed|al)|declined|(do not|don.?t) know([/ ]+not sure)?|dk|unknown|not known"
+    r"|missing|n/?a|(not |in)applicable|no (answer|response)"
+    r"|not (answered|ascertained|asked|stated))\W*",
     re.IGNORECASE,
 )
 
 
-def kind_of(raw: bytes) -> Kind | None:
-    kinds = (_STATA, _SPSS, _PORTABLE, _SAS, _TRANSPORT, _CATALOG)
-    return next((kind for kind in kinds if re.match(kind.start, raw)), None)
-
-
-def check_catalog(kind: Kind | None, options: ReadOptions) -> None:
-    if kind == _CATALOG:
-        raise Unreadable(
-            Message("it is a SAS catalog, with no rows; give it as `catalog`, beside its data set")
-        )
-    if options.catalog is not None and kind not in (_SAS, _TRANSPORT):
-        raise Unreadable(Message("`catalog` is for SAS files, and this is not one"))
+def is_non_answer(label: str) -> bool:
+    """Whether a label is one such as "Refused" or "Don't know"."""
+    return _NO_ANSWER.fullmatch(label.strip()) is not None
 
 
 def read_labelled(raw: bytes, kind: Kind, options: ReadOptions, most_bytes: int) -> Dataset:
-    if kind == _TRANSPORT and (members := len(_MEMBER.findall(raw))) > 1:
-        raise Unreadable(f"it is {kind.name} of {members} data sets; export the one to use alone")
-    if kind == _TRANSPORT and len(raw) % _RECORD:
-        raise Unreadable(f"it is {kind.name} that is damaged or cut short")
-    declared = {"user_missing": True} if kind == _SPSS else {}
-    _, stated = _read(raw, kind, options, metadataonly=True, **declared)
-    most_rows = most_bytes // (8 * max(stated.number_columns, 1))
-    if _has_more_rows(raw, kind, options, stated.number_rows, most_rows):
-        raise too_large(most_bytes)
-    formats = {*filter(None, stated.original_variable_types.values())}
-    frame, about = _read(
-        *(raw, kind, options),
-        dates_as_pandas_datetime=True,
-        extra_date_formats=[each for each in formats if re.fullmatch(_DATE, each)],
-        extra_datetime_formats=[each for each in formats if re.fullmatch(_MOMENT, each)],
-    )
-    if len(frame) < (stated.number_rows or 0):
-        raise Unreadable(f"it is {kind.name} that is damaged or cut short")
-    labels = about.variable_value_labels
-    if options.catalog is not None:
-        labels = _catalog_labels(about.original_variable_types, options, most_bytes)
+    contents = read_contents(raw, kind, options, most_bytes)
+    frame = contents.frame
+    labels = {name: own for name, own in contents.value_labels.items() if own}
 
     notes = []
-    if options.catalog is not None and not any(labels.values()):
+    if options.catalog is not None and not labels:
         notes.append("The catalog has labels for none of the columns.")
-    if stated.missing_ranges:
-        notes.append(f"Read user-missing values as missing in {listed(stated.missing_ranges)}.")
-    reader = ColumnReader(options)
+    if contents.user_missing:
+        notes.append(f"Read user-missing values as missing in {listed(contents.user_missing)}.")
+    if far_dates := convert_dates(contents, kind.calendar):
+        notes.append(f"Read dates outside the years 1 to 9999 as missing in {listed(far_dates)}.")
+    reader = ColumnReader(options, list(frame))
     reader.mask_codes(frame)
     labelled = {
         name: _with_labels(frame[name], labels[name], reader)
         for name in frame
-        if labels.get(name) and frame[name].dtype.kind != "M"
+        if name in labels and frame[name].dtype.kind != "M"
     }
     partly: dict[str, list[str]] = {}
     for name, column in labelled.items():
@@ -95,7 +51,7 @@ def read_labelled(raw: bytes, kind: Kind, options: ReadOptions, most_bytes: int)
         unanswered = [
             code
             for code, text in labels[name].items()
-            if options.labels and codes.dtype.kind == "f" and _NO_ANSWER.fullmatch(text.strip())
+            if options.labels and codes.dtype.kind == "f" and is_non_answer(text)
         ]
         # As a level, "Refused" is an answer like any other. As a number, its code means nothing.
         labelled[name] = column = column._replace(codes=codes.mask(codes.isin(unanswered)))
@@ -122,75 +78,18 @@ def read_labelled(raw: bytes, kind: Kind, options: ReadOptions, most_bytes: int)
         + Message("(`na` makes a value missing, and `factors` makes the column a factor).")
         for name, found in partly.items()
     ]
-    return Dataset(frame, (*notes, *reader.notes()), labelled=labelled)
-
-
-def _has_more_rows(
-    raw: bytes, kind: Kind, options: ReadOptions, stated: int | None, most: int
-) -> bool:
-    """Where the header does not count the rows, those up to the limit are skipped, and not kept."""
-    if stated:
-        return stated > most
-    return len(_read(raw, kind, options, row_offset=most, row_limit=1)[0]) > 0
+    notes += reader.notes()
+    return Dataset(frame, tuple(notes), labelled=labelled, weight_by=contents.weight_by)
 
 
 def _shown(codes: list[Any], labels: Mapping[Any, str]) -> list[str]:
     return [f"{_code(code)} = {labels[code]}" for code in sorted(codes)]
 
 
-def _read(raw: bytes, kind: Kind, options: ReadOptions, **keywords: Any) -> Any:
-    import pyreadstat
-
-    if kind != _PORTABLE:  # which has a table of its own characters
-        keywords["encoding"] = options.encoding
-    try:
-        with warnings.catch_warnings(action="ignore"):
-            return getattr(pyreadstat, kind.reader)(io.BytesIO(raw), **keywords)
-    except (
-        *(pyreadstat.ReadstatError, pyreadstat.PyreadstatError),
-        *(ArithmeticError, LookupError, TypeError, ValueError),
-    ) as error:
-        if isinstance(error, OverflowError) and re.search("date|days", str(error)):
-            raise Unreadable(
-                "it has a date outside the years 1 to 9999; correct or drop it"
-            ) from None
-        if isinstance(error, UnicodeError) or re.search("encoding|character set", str(error)):
-            raise Unreadable(
-                f"it is {kind.name} whose text cannot be decoded; "
-                + Message("give its encoding, such as `encoding='latin1'`")
-            ) from None
-        raise Unreadable(
-            f"it is {kind.name} that is damaged or cut short ({str(error)[:200].rstrip('.')})"
-        ) from None
-
-
-def _catalog_labels(
-    formats: Mapping[str, str | None], options: ReadOptions, most_bytes: int
-) -> dict[str, Any]:
-    """SAS keeps value labels in a file of their own, under the names of formats."""
-    path = Path(str(options.catalog)).expanduser()
-    try:
-        if path.stat().st_size > most_bytes:
-            raise too_large(most_bytes)
-        if kind_of(raw := path.read_bytes()) != _CATALOG:
-            raise Unreadable("it is not a SAS catalog")
-        known = _read(raw, _CATALOG, options)[1].value_labels
-    except (OSError, Unreadable) as error:
-        cause = getattr(error, "strerror", None) or error
-        raise Unreadable("its catalog {} cannot be read: {}", quoted(str(path)), cause) from None
-    known = {_format_name(name): labels for name, labels in known.items()}
-    return {column: known.get(_format_name(name)) for column, name in formats.items() if name}
-
-
-def _format_name(written: str) -> str:
-    """A SAS format's name cannot end in a digit, so what follows it is a width."""
-    return written.upper().rstrip("0123456789.")
-
-
 def _with_labels(codes: pd.Series, labels: Mapping[Any, str], reader: ColumnReader) -> Labelled:
-    """Levels are in the order of their codes, and two codes are never one level."""
-    if pd.api.types.infer_dtype(codes) in ("integer", "floating", "mixed-integer-float", "empty"):
-        codes = codes.astype(float)  # whole numbers with gaps come as objects
+    """Pair a column's codes with its levels, which are in the codes' order, one for each code."""
+    if codes.dtype.kind == "i":
+        codes = codes.astype(float)
     texts = {code: " ".join(unicodedata.normalize("NFC", t).split()) for code, t in labels.items()}
     if reader.options.na:
         shown = codes.map(texts).astype(object).to_frame()

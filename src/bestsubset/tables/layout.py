@@ -9,7 +9,14 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from bestsubset.errors import Message, listed, quoted
-from bestsubset.tables.cells import MISSING, MISSING_NUMBER, Cells, ColumnReader, plain_numbers
+from bestsubset.tables.cells import (
+    MISSING,
+    MISSING_NUMBER,
+    Cells,
+    ColumnReader,
+    MissingCodes,
+    plain_numbers,
+)
 from bestsubset.tables.table import Dataset, ReadOptions, Unreadable
 
 Fields = list[str]  # the fields of one row
@@ -56,7 +63,11 @@ def find_header(
         raise Unreadable("it has column names but no rows")
     if _have_row_names(body, len(names)):
         names = ["", *names]
-    units = ["" if text in (options.na or ()) else text for text in body[0]]
+    units = body[0]
+    if options.na:
+        codes = MissingCodes(options.na, names)
+        pairs = zip_longest(names, units, fillvalue="")
+        units = ["" if text in codes.of(name) else text for name, text in pairs]
     if _are_units(units, body[1:6]):
         notes.append(f"Skipped a row of text under the header: {listed(filter(None, units), 3)}.")
         top = min(place for place in rows if place > top)
@@ -88,8 +99,8 @@ def as_dataset(
     if not kept.all():
         unbroken = kept[: len(rows)].all()  # then nothing is copied
         columns = [cells[: len(rows)] if unbroken else cells.take(rows) for cells in columns]
-    reader = ColumnReader(options)
-    return Dataset(reader.frame(names, columns, mark), (*notes, *reader.notes()), kept)
+    reader = ColumnReader(options, names)
+    return Dataset(reader.frame(columns, mark), (*notes, *reader.notes()), kept)
 
 
 def _have_row_names(body: list[Fields], names: int) -> bool:

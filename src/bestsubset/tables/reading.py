@@ -18,7 +18,8 @@ import pyarrow as pa
 
 from bestsubset.errors import InputError, Message
 from bestsubset.tables.cells import ColumnReader
-from bestsubset.tables.labelled import check_catalog, kind_of, read_labelled
+from bestsubset.tables.labelled import read_labelled
+from bestsubset.tables.statistical import check_catalog, kind_of
 from bestsubset.tables.table import Dataset, ReadOptions, Unreadable, too_large
 
 MOST_BYTES = 4 << 30
@@ -67,7 +68,7 @@ def _limited(stream: Any) -> bytes:
 
 
 def _unpacked(stream: Any, usual: int) -> bytes:
-    """What unpacks to more than is usual is first measured, without being kept."""
+    """Decompress the stream. Past the `usual` size, it is measured before it is kept."""
     if len(whole := stream.read(usual)) < usual:
         return whole
     del whole
@@ -104,7 +105,7 @@ def _parse(raw: bytes, options: ReadOptions) -> Dataset | Callable[[], Dataset]:
 
         return split_delimited(raw, options)
     _check_header(options)
-    reader = ColumnReader(options)
+    reader = ColumnReader(options, list(map(str, frame)))
     reader.mask_codes(frame)
     return Dataset(frame, tuple(reader.notes()))
 
@@ -119,7 +120,15 @@ def _read_parquet(raw: bytes) -> pd.DataFrame:
 
     stated = read_metadata(io.BytesIO(raw))
     _check_size(8 * stated.num_rows * stated.num_columns)
-    return pd.read_parquet(io.BytesIO(raw))
+    frame = pd.read_parquet(io.BytesIO(raw))
+    # pandas restores the columns that were its index, but for the plain count that it never saved.
+    if not isinstance(frame.index, pd.RangeIndex) or frame.index.name is not None:
+        names = [
+            f"Unnamed: {place}" if name is None else name
+            for place, name in enumerate(frame.index.names)
+        ]
+        frame = frame.reset_index(names=names, allow_duplicates=True)
+    return frame
 
 
 def _read_arff(raw: bytes, encoding: str | None) -> pd.DataFrame:

@@ -1,9 +1,9 @@
 """What a user can say about a file, and the dataset that comes back."""
 
 import os
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, field, replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -30,7 +30,8 @@ class ReadOptions:
         sep: The separator: one character, "tab" or "space".
         decimal: The decimal mark, "." or ",".
         encoding: The text's encoding, such as "cp1252".
-        na: Text or numbers that mean a missing value, in every column.
+        na: Text or numbers that mean a missing value. "educ=98", or {"educ": [98]}, is for one
+            column only.
         sheet: A workbook's sheet: its name, or its number from 1.
         skip_rows: The number of rows above the header.
         header: False if there is none. The columns are then x0, x1 and so on.
@@ -41,7 +42,7 @@ class ReadOptions:
     sep: str | None = None
     decimal: str | None = None
     encoding: str | None = None
-    na: Sequence[str] | None = None  # missing everywhere, and the only missing text among levels
+    na: Collection[str] | None = None
     sheet: str | int | None = None
     skip_rows: int | None = None
     # Columns to keep as text, with values that are never missing: a model's `coding.text_levels`.
@@ -64,8 +65,17 @@ class ReadOptions:
             raise InputError("`header` must be True or False, not {!r}.", self.header)
         if not isinstance(self.labels, bool):
             raise InputError("`labels` must be True or False, not {!r}.", self.labels)
-        given = [self.na] if isinstance(self.na, str | float | int) else self.na or ()
-        object.__setattr__(self, "na", tuple(str(text).strip() for text in given) or None)
+        object.__setattr__(self, "na", _na_texts(self.na) or None)
+
+
+def _na_texts(given: Any) -> tuple[str, ...]:
+    """Return `na` as the command would be given it."""
+    if isinstance(given, Mapping):
+        return tuple(f"{name}={text}" for name, own in given.items() for text in _na_texts(own))
+    if given is None:
+        return ()
+    texts = given if isinstance(given, Iterable) and not isinstance(given, str) else [given]
+    return tuple(str(text).strip() for text in texts)
 
 
 class Labelled(NamedTuple):
@@ -82,6 +92,7 @@ class Dataset:
     notes: tuple[str, ...] = ()  # what reading it took
     kept: NDArray[np.bool_] | None = None  # which rows of the file are in `frame`; None for all
     labelled: Mapping[str, Labelled] = field(default_factory=dict, repr=False)
+    weight_by: str | None = None  # the column that an SPSS file is weighted by
 
     def as_fitted(self, factors: Mapping[str, Collection[str]]) -> "Dataset":
         """With labels where a model's `factors` have them as levels, and codes elsewhere.

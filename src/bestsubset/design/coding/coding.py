@@ -106,7 +106,7 @@ class Coding:
 
     @property
     def has_breaks(self) -> bool:
-        return any(isinstance(basis, Intervals) for basis in self.bases)
+        return any(type(basis) is Intervals for basis in self.bases)
 
     def recipe(self, term: str) -> Recipe:
         return self.recipes.get(term) or Recipe((term,), (term,))

@@ -16,10 +16,11 @@ from bestsubset.design.coding.recipes import (
     Recipe,
     Variables,
     has_level,
+    is_comparison,
     outside_breaks,
     width_of,
 )
-from bestsubset.design.coding.splines import Intervals, basis_of, restated
+from bestsubset.design.coding.splines import Intervals, Logical, basis_of, restated
 from bestsubset.design.formula.terms import Part, is_column, loose_name
 from bestsubset.design.frame.columns import Factor, as_factor, distinct, label
 from bestsubset.design.frame.sample import check_levels, check_range, varies_within_range
@@ -32,6 +33,7 @@ from bestsubset.linalg.observations import Floats, Ints
 
 INTERCEPT = "(Intercept)"
 MOST_DUMMIES = 100  # a factor with more levels is absorbed
+MOST_SPARE_COLUMNS = 1000  # a term with more columns than this must have as many rows
 
 
 class ModelMatrix:
@@ -56,7 +58,8 @@ class ModelMatrix:
 
         terms, in_block = model.terms, model.sample.in_block
         special = [name for name in terms.names if name not in in_block or name == INTERCEPT]
-        special += [n for n in terms.names if terms.parts and not is_column(terms.parts[n])]
+        if terms.parts:
+            special += [name for name in terms.names if not self._is_plain(terms.parts[name])]
         self._taken = {INTERCEPT, *terms.names} if special else set()
         for name in dict.fromkeys(special):
             self._add(name)
@@ -100,11 +103,30 @@ class ModelMatrix:
         others = self._model.sample.others
         return part.categorical or isinstance(others.get(part.expression), Factor)  # type: ignore[arg-type]
 
+    def _is_plain(self, parts: tuple[Part, ...]) -> bool:
+        return is_column(parts) and not self._needs_both_values(parts[0], parts)
+
+    def _needs_both_values(self, part: Part, parts: tuple[Part, ...]) -> bool:
+        """Whether a part is a logical that, as a factor, would keep its reference level."""
+        expression, model = part.expression, self._model
+        if isinstance(expression, str):
+            is_logical = model.frame.is_logical(expression) and not self._is_factor(part)
+        else:
+            is_logical = is_comparison(expression)
+        return is_logical and bool(model.terms.parts) and not self._is_spanned(part, parts)
+
+    def _expression(self, part: Part, parts: tuple[Part, ...]) -> Expression:
+        if self._needs_both_values(part, parts):
+            return Logical.expression(part.expression)
+        return part.expression
+
     def _add(self, name: str) -> None:
         model = self._model
         parts = model.terms.parts_of(name)
         factors = tuple(str(part.expression) for part in parts if self._is_factor(part))
-        numbers = tuple(p.expression for p in parts if not (factors and self._is_factor(p)))
+        numbers = tuple(
+            self._expression(p, parts) for p in parts if not (factors and self._is_factor(p))
+        )
         recipe = Recipe((name,), numbers, factors)
         for read in recipe.inputs:
             if read not in self._numbers:
@@ -126,8 +148,7 @@ class ModelMatrix:
         else:
             self._check_levels(factors)
             self._columns += width * len(coded) - 1
-        advice = f". {quoted(name)} has {width * len(coded):,} of them"
-        check_cells(len(model.y), self._columns, advice if width * len(coded) > 1 else "")
+        self._check_width(name, width * len(coded))
 
         contrasted = tuple(self._contrasted(p, parts) for p in parts if not self._is_factor(p))
         keep_all = len(parts) > 1 and (bool(factors) or contrasted != numbers)
@@ -167,6 +188,16 @@ class ModelMatrix:
             self._recipes[title], self.labels[title] = piece, labels
             self.pieces[name][frozenset(zip(factors, known[place], strict=True))] = title
 
+    def _check_width(self, name: str, columns: int) -> None:
+        rows = len(self._model.y)
+        advice = f". {quoted(name)} has {columns:,} of them"
+        check_cells(rows, self._columns, advice if columns > 1 else "")
+        if columns > max(rows, MOST_SPARE_COLUMNS):
+            raise InputError(
+                f"{quoted(name)} has {columns:,} columns, and there are only {rows:,} rows to "
+                "estimate them from; give its splines, polynomials or factors fewer columns."
+            )
+
     def _absorbs(self, name: str, known: tuple[Cell, ...]) -> bool:
         options = self._model.options
         if options.split_factors or any(rule.kind == "max_correlation" for rule in options.rules):
@@ -186,9 +217,13 @@ class ModelMatrix:
     def _contrasted(self, part: Part, parts: tuple[Part, ...]) -> Expression:
         """cut() loses its first interval where a factor would lose its reference level."""
         if isinstance(basis := basis_of(part.expression), Intervals):
-            spanned = self._model.intercept if len(parts) == 1 else self._rests_on(part, parts)
+            spanned = self._is_spanned(part, parts)
             return restated(part.expression, replace(basis, has_reference=spanned))
-        return part.expression
+        return self._expression(part, parts)
+
+    def _is_spanned(self, part: Part, parts: tuple[Part, ...]) -> bool:
+        """Whether every model with this term already spans the part's reference level."""
+        return self._model.intercept if len(parts) == 1 else self._rests_on(part, parts)
 
     def _rests_on(self, part: Part, parts: tuple[Part, ...]) -> bool:
         """Whether the term without this part is in every model that has the term."""
@@ -219,7 +254,7 @@ class ModelMatrix:
         for part in parts:
             if self._is_factor(part):
                 choices.append([f"{part.label}[{next(levels)}]"])
-            elif (basis := basis_of(part.expression)) and basis.width > 1:
+            elif (basis := basis_of(self._expression(part, parts))) and basis.width > 1:
                 names = part.interval_labels or basis.names
                 choices.append([f"{part.label}[{column}]" for column in names])
             elif (width := width_of(part.expression)) > 1:

@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from bestsubset.design.coding.splines import BASES, MOST_DEGREE, Intervals, basis_of, restated
+from bestsubset.design.coding.splines import CODED_BASES, MOST_DEGREE, Intervals, basis_of, restated
 from bestsubset.errors import InputError, quoted
 from bestsubset.linalg.observations import Flags, Floats, Ints
 
@@ -36,6 +36,14 @@ UNARY: dict[str, Callable[..., Any]] = {
         *("sign", "floor", "ceil", "sin", "cos", "tan", "tanh", "arcsin", "arctan", "arcsinh"),
     )
 }
+COMPARISONS = {
+    "<": _flag(np.less),
+    "<=": _flag(np.less_equal),
+    ">": _flag(np.greater),
+    ">=": _flag(np.greater_equal),
+    "==": _flag(np.equal),
+    "!=": _flag(np.not_equal),
+}
 BINARY: dict[str, Callable[..., Any]] = {
     "+": np.add,
     "-": np.subtract,
@@ -45,14 +53,9 @@ BINARY: dict[str, Callable[..., Any]] = {
     "%": np.mod,
     "minimum": np.minimum,
     "maximum": np.maximum,
-    "<": _flag(np.less),
-    "<=": _flag(np.less_equal),
-    ">": _flag(np.greater),
-    ">=": _flag(np.greater_equal),
-    "==": _flag(np.equal),
-    "!=": _flag(np.not_equal),
+    **COMPARISONS,
 }
-_LEARNING = ("center", "scale", "poly", *BASES)
+_LEARNING = ("center", "scale", "poly", *CODED_BASES)
 
 
 def evaluate(expression: Expression, numbers: Mapping[Any, Floats]) -> Any:
@@ -113,6 +116,13 @@ def columns_of(expression: Expression) -> list[str]:
     return [read if isinstance(read, str) else read[1] for read in inputs_of(expression)]
 
 
+def is_comparison(expression: Expression) -> bool:
+    match expression:
+        case ("is", *_) | ("-", 1.0, ("is", *_)):
+            return True
+    return isinstance(expression, tuple) and expression[0] in COMPARISONS
+
+
 def outside_breaks(expression: Expression, numbers: Mapping[Any, Floats]) -> Flags | bool:
     """The rows that cut() puts in no interval."""
     if isinstance(expression, tuple) and isinstance(basis := basis_of(expression), Intervals):
@@ -149,11 +159,11 @@ def checked(record: Any, depth: int = 0) -> Expression:
         fits = extra == 1 and all(isinstance(text, str) for text in expression)
     elif not all(isinstance(number, float) for number in expression[2:]):
         fits = False
-    elif depth and function in ("poly", "powers", *BASES):
+    elif depth and function in ("poly", "powers", *CODED_BASES):
         name = function.replace("powers", "poly")
         raise ValueError(f"{name}() gives several columns, so it cannot be inside a function")
-    elif function in BASES:
-        fits = extra >= 6 and BASES[function].of(function, record[2:]).is_valid
+    elif function in CODED_BASES:
+        fits = extra >= 6 and CODED_BASES[function].of(function, record[2:]).is_valid
     elif function in ("poly", "powers"):
         fits = (extra % 2 == 1 if function == "poly" else extra == 1) and (
             1 <= width_of(expression) <= MOST_DEGREE

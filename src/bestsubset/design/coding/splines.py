@@ -204,7 +204,24 @@ class Intervals:
         return texts
 
 
+class Logical(Intervals):
+    """A column for each value of a logical, where R would code it as a factor with both levels."""
+
+    @classmethod
+    def expression(cls, logical: Any) -> tuple[Any, ...]:
+        both = cls(True, False, False, False, breaks=(-ENDLESS, 0.5, ENDLESS), shares=(1.0, 1.0))
+        return ("logical", logical, *both.numbers)
+
+    def meaning(self, label: str) -> str:
+        return f"{label}[True] is 1 where {label} is true, and {label}[False] where it is false."
+
+    @property
+    def _written(self) -> list[str]:
+        return ["False", "True"]
+
+
 BASES: dict[str, type[Spline] | type[Intervals]] = {"bs": Spline, "ns": Spline, "cut": Intervals}
+CODED_BASES = {**BASES, "logical": Logical}  # no formula names the last
 # In R's order, so that they can be given by position.
 ARGUMENTS = {
     "bs": ("x", "df", "knots", "degree", "intercept", "Boundary.knots"),
@@ -215,8 +232,8 @@ Settings = dict[str, Setting]
 
 
 def basis_of(expression: Any) -> Spline | Intervals | None:
-    if isinstance(expression, tuple) and expression[0] in BASES:
-        return BASES[expression[0]].of(expression[0], expression[2:])
+    if isinstance(expression, tuple) and expression[0] in CODED_BASES:
+        return CODED_BASES[expression[0]].of(expression[0], expression[2:])
     return None
 
 

@@ -1,6 +1,8 @@
 """What a column is: numbers, a factor with its levels, or something to set aside."""
 
+import itertools
 import re
+import shlex
 import unicodedata
 from collections import defaultdict
 from collections.abc import Mapping
@@ -22,13 +24,27 @@ _FEW_CODES = 20
 _PROBE = 200
 _UNNAMED = re.compile(r"|Unnamed: \d+(\.\d+)?|\.\.\.1|__index_level_0__")
 _IDENTIFIER = re.compile(r"(?i:(.*[\W_])?id)|.*[a-z](Id|ID)")
+# As in `PC 17599`, `V57.1`, `id_12`, `4F2A` and `221B`; but not `about 3`, or `5K` for thousands.
+_MIXED_CODE = re.compile(r"[A-Z][A-Z./ -]*\d|[a-z]{1,2}[-_]?\d|\d+[A-Za-z]+\d|\d+[A-JLN-Z]$")
+_TRACE = ("T", "Tr", "tr", "trace", "Trace", "TRACE")
 _COUNTER = re.compile(
     r"(index|level_0|row.?names|obs|observation|row|case|record|serial|no|nr|#)"
     r"([ _.]?(no|nr|num|number))?\.?",
     re.IGNORECASE,
 )
 COUNTER_NAME = re.compile(f"{_IDENTIFIER.pattern}|(?i:{_COUNTER.pattern})|{_UNNAMED.pattern}")
+_MOST_CODES = 5  # for missing values, at one end of a column
 _NINES = [float("9" * whole + "." + "9" * places) for whole in range(2, 11) for places in range(4)]
+_NINES += [float(np.float32(code)) for code in _NINES if code % 1 and code < 1e5]
+# Surveys use 77, 88, 97 and 98, and the same with more digits, beside 99.
+_CODES = _NINES + [
+    float(code)
+    for digits in range(2, 11)
+    for code in ("7" * digits, "8" * digits, 10**digits - 3, 10**digits - 2)
+]
+_PUNCTUATION = " _-,;:!?.'\"()[]{}@*/\\&#%`^+<=>|~$"  # in the order of Unicode's collation
+_LETTERS = str.maketrans({"ø": "o", "đ": "d", "ł": "l", "æ": "ae", "œ": "oe"})
+_SORT_FIRST = str.maketrans(_PUNCTUATION, "".join(map(chr, range(len(_PUNCTUATION)))))
 _DATES = Message("it holds dates or times; derive a number from it, or name it in `factors`")
 
 
@@ -71,6 +87,18 @@ def spelling(level: str) -> str:
     return re.sub(r"(?<=[^\W\d])\.$", "", folded) if "." in folded else folded
 
 
+def alphabetical(level: str) -> tuple[str, str, str]:
+    """Return the key that sorts text as R does in an English locale.
+
+    Punctuation comes before digits and letters. Accents, and then case, only break ties.
+    """
+    letters = folded = level.casefold()
+    if not level.isascii():
+        folded = unicodedata.normalize("NFKD", folded)
+        letters = "".join(c for c in folded if not unicodedata.combining(c)).translate(_LETTERS)
+    return letters.translate(_SORT_FIRST), folded, level.swapcase()
+
+
 def distinct(column: pd.Series, name: str) -> tuple[Ints, list[Any]]:
     """Each row's place among the column's values, and those values."""
     if isinstance(column.dtype, pd.CategoricalDtype):
@@ -87,8 +115,10 @@ def as_factor(codes: Ints, values: list[Any], in_order: bool = False) -> Factor:
     labels = [label(value) for value in values]
     order = labels
     if not in_order:
-        by_value = all(isinstance(value, Real) for value in values)
-        order = [label(value) for value in sorted(values)] if by_value else sorted(labels)
+        if all(isinstance(value, Real | Decimal) for value in values):
+            order = [label(value) for value in sorted(values)]
+        else:
+            order = sorted(labels, key=alphabetical)
     return Factor(codes, ()).relabelled(labels, list(filter(None, dict.fromkeys(order))))
 
 
@@ -115,7 +145,7 @@ def merge_spellings(factor: Factor, name: str, declared: bool, notes: list[str])
     )
     counts = dict(zip(factor.levels, factor.counts.tolist(), strict=True))
     labels = [max(groups[spelling(level)], key=counts.__getitem__) for level in factor.levels]
-    return factor.relabelled(labels, sorted(set(labels)))
+    return factor.relabelled(labels, sorted(set(labels), key=alphabetical))
 
 
 def _is_word(level: str) -> bool:
@@ -167,7 +197,7 @@ def read_quantity(column: pd.Series, what: str, notes: list[str]) -> Floats:
     codes, values = distinct(column, what)
     if all(map(_is_number, values)):
         return _spread(np.array(values, float), codes)
-    numbers, texts, found = _parse(values, what)
+    numbers, texts, found = _parse(values, what, notes)
     if numbers is None:
         raise InputError(f"{capital(what)} is not numeric: {_strays(texts, codes)}.")
     if found:
@@ -190,29 +220,60 @@ def numbers_rows(name: str, values: Floats, first: bool) -> bool:
 
 
 def may_be_code(values: Floats) -> Flags:
-    """Codes for a missing value are runs of nines, or negative whole numbers."""
-    return np.isin(np.abs(values), _NINES) | ((values <= -9) & (values == np.rint(values)))
+    """Mark the values that are usual codes for a missing value, such as 99, 77 and -8."""
+    return np.isin(np.abs(values), _CODES) | ((values <= -7) & (values == np.rint(values)))
 
 
 def check_no_missing_code(columns: Mapping[str, Floats]) -> None:
-    """Stop at a code that is repeated, and lies far from the rest of its columns."""
+    """Stop at codes that are repeated, and lie far from the rest of their columns."""
     found: dict[float, dict[str, int]] = defaultdict(dict)
     for name, values in columns.items():
-        ends = np.array([values.min(), values.max()])
-        for code in ends[may_be_code(ends)].tolist():
-            rest = values[values != code]
-            if len(rest) and (spread := np.ptp(rest)):
-                far = np.abs(rest - code).min() > 2 * spread
-                if far or (-code in _NINES and rest.min() >= 0):
-                    found[code][name] = len(values) - len(rest)
-    for code, counts in found.items():
-        if (times := sum(counts.values())) > 1:
-            raise InputError(
-                f"{label(code)} appears {times:,} times in {listed(counts)}, far from the other "
-                "values, and looks like a code for a missing value. "
-                + Message("Give `na={}` to read it as missing (in a DataFrame, ", label(code))
-                + Message("replace it by NaN), or fit it as data with `keep_codes`.")
-            )
+        if may_be_code(np.array([values.min(), values.max()])).any():
+            for code in _far_codes(np.unique(values)):
+                found[code][name] = int(np.count_nonzero(values == code))
+    repeated = {n for counts in found.values() if sum(counts.values()) > 1 for n in counts}
+    pairs = [(name, code) for code in sorted(found) for name in found[code] if name in repeated]
+    if not pairs:
+        return
+    names = list(dict.fromkeys(name for name, _ in pairs))
+    shown = {
+        code: f"{code:.7g}" if code % 1 and abs(code) < 1e4 else label(code) for _, code in pairs
+    }
+    times = sum(found[code][name] for name, code in pairs)
+    if len(pairs) <= _MOST_CODES:  # 77 may be a code in one column, and an age in another
+        entries = [f"{name}={shown[code]}" for name, code in pairs]
+    else:
+        entries = list(shown.values())
+    appear, look_like, them = "appears", "looks like a code for a missing value", "it"
+    if len(shown) > 1:
+        appear, look_like, them = "appear", "look like codes for missing values", "them"
+    raise InputError(
+        f"{' and '.join(shown.values())} {appear} {times:,} times in {listed(names)}, far from "
+        f"the other values, and {look_like}. Give "
+        + _na_advice(entries)
+        + f" to read {them} as missing (in a DataFrame, replace {them} by NaN), or fit {them} as "
+        + Message("data with `keep_codes`.")
+    )
+
+
+def _far_codes(values: Floats) -> list[float]:
+    """Find the most codes at the two ends of these sorted values that stand apart from the rest.
+
+    They are taken together, since each would hide the others.
+    """
+    most_low = np.cumprod(may_be_code(values[:_MOST_CODES])).sum()
+    most_high = np.cumprod(may_be_code(values[::-1][:_MOST_CODES])).sum()
+    for low, high in itertools.product(range(most_low, -1, -1), range(most_high, -1, -1)):
+        rest = values[low : max(len(values) - high, 0)]
+        if len(rest) < 2:
+            continue
+        below, above, reach = values[:low], values[len(values) - high :], 2 * np.ptp(rest)
+        is_usual = np.isin(-below, _NINES).any() or (low > 1 and below[0] == -9)
+        only_negatives = rest[0] >= 0 and is_usual
+        low_is_far = not low or only_negatives or (rest[0] - below[-1] > reach and below[0] <= -9)
+        if low_is_far and (not high or above[0] - rest[-1] > reach):
+            return [*below.tolist(), *above.tolist()]
+    return []
 
 
 def _is_number(value: Any) -> bool:
@@ -228,14 +289,29 @@ def _spread(values: Floats, codes: Ints) -> Floats:
     return np.append(values, np.nan)[codes]
 
 
-def _parse(values: list[Any], what: str) -> tuple[cells.Numbers | None, pa.Array, list[str]]:
-    """The numbers if the values spell any, their text, and the markers of missing among them."""
+def _parse(
+    values: list[Any], what: str, notes: list[str]
+) -> tuple[cells.Numbers | None, pa.Array, list[str]]:
+    """Return the numbers if the values spell any, their text, and the markers of missing found."""
     labels = pa.array([label(value).encode(errors="replace") for value in values], pa.string())
     texts, found = cells.without(labels, cells.MISSING_NUMBER)
-    numbers = cells.infer_numbers(texts)
+    numbers = cells.infer_numbers(texts) or _amounts_with_traces(texts, what, notes)
     if numbers and cells.contains(texts, ",") and numbers.with_commas():
         raise InputError(f"{capital(what)} " + cells.two_readings(texts) + ".")
     return numbers, texts, found
+
+
+def _amounts_with_traces(texts: pa.Array, what: str, notes: list[str]) -> cells.Numbers | None:
+    """Read amounts, as of rain, that start at 0 and where `T` is too little to measure."""
+    measured, traces = cells.without(texts, _TRACE)
+    numbers = cells.infer_numbers(measured) if traces else None
+    if numbers is None or np.nanmin(numbers.values, initial=1) != 0:
+        return None
+    if not (numbers.values % 1 > 0).any():
+        return None
+    notes.append(f"Read {listed(traces)} in {what} as a trace, which counts as 0.")
+    is_missing = np.asarray(texts.is_null())
+    return numbers._replace(values=np.where(is_missing, np.nan, np.nan_to_num(numbers.values)))
 
 
 def _numbers_in_text(codes: Ints, values: list[Any], name: str, notes: list[str]) -> Floats | None:
@@ -243,9 +319,10 @@ def _numbers_in_text(codes: Ints, values: list[Any], name: str, notes: list[str]
     if not any(cells.NUMBER_START.match(str(value)) for value in values[:_PROBE]):
         return None
     what = f"column {quoted(name)}"
-    numbers, texts, found = _parse(values, what)
+    numbers, texts, found = _parse(values, what, notes)
     if numbers is None:
-        _check_not_mostly_numbers(texts, codes, what)
+        if _is_mostly_numbers(texts, codes):
+            _check_not_a_measurement(texts, codes, name, notes)
         return None
     spelt = texts.drop_null().to_pylist()
     if not found and all(map(str.isdecimal, spelt)):
@@ -258,25 +335,51 @@ def _numbers_in_text(codes: Ints, values: list[Any], name: str, notes: list[str]
     return _spread(numbers.values, codes)
 
 
-def _check_not_mostly_numbers(texts: pa.Array, codes: Ints, what: str) -> None:
+def _is_mostly_numbers(texts: pa.Array, codes: Ints) -> bool:
     numeric = np.asarray(cells.look_numeric(texts).fill_null(False))
     bare = np.array([text is not None and text[-1].isdigit() for text in texts.to_pylist()], bool)
     counts = np.bincount(codes + 1, minlength=len(texts) + 1)[1:]
     known = counts[np.asarray(texts.is_valid())].sum()
     # Few values with letters, such as `1st` and `2nd`, are ordinary levels.
     counted = numeric if numeric.sum() > _FEW_CODES else numeric & bare
-    if counts[counted].sum() > known / 2 or counted.sum() > max(10, len(texts) / 2):
-        raise InputError(
-            f"{capital(what)} is mostly numbers, but {_strays(texts, codes)}; fix it, give that "
-            + Message(
-                "text to `na` if it means missing, or name the column in `factors` or `exclude`."
-            )
+    return bool(counts[counted].sum() > known / 2 or counted.sum() > max(10, len(texts) / 2))
+
+
+def _check_not_a_measurement(texts: pa.Array, codes: Ints, name: str, notes: list[str]) -> None:
+    """Stop at stray text among numbers, unless the column holds a few levels, or codes."""
+    spelt, rows = texts.drop_null().to_pylist(), np.count_nonzero(codes >= 0)
+    words = texts.filter(_is_text(texts)).to_pylist()
+    few = min(_FEW_CODES, max(rows / 5, min(5, rows / 2)))
+    if words and len(spelt) <= few:
+        notes.append(
+            f"{quoted(name)} has {listed(words, 3)} among a few numbers, so it is a factor."
         )
+        return
+    is_code = [_MIXED_CODE.match(text) is not None for text in spelt]
+    if max(3, len(spelt) / 20) <= sum(is_code) < len(spelt) or _IDENTIFIER.fullmatch(name):
+        return
+    problem = f"Column {quoted(name)} is mostly numbers, but {_strays(texts, codes)}; fix it, "
+    if 0 < len(words) <= _MOST_CODES and max(map(len, words)) < 40:
+        problem += "give " + _na_advice([f"{name}={word}" for word in words])
+    else:
+        problem += Message("give that text to `na`")
+    raise InputError(
+        problem + Message(" if it means missing, or name the column in `factors` or `exclude`.")
+    )
+
+
+def _na_advice(entries: list[str]) -> Message:
+    flags = " ".join(f"--na {shlex.quote(entry)}" for entry in entries)
+    return Message("`ReadOptions(na={0!r})|{1}`", entries, flags)
+
+
+def _is_text(texts: pa.Array) -> Flags:
+    return ~np.asarray(cells.look_numeric(texts).fill_null(True))
 
 
 def _strays(texts: pa.Array, codes: Ints) -> str:
-    """Where a column stops being numbers."""
-    odd = ~np.asarray(cells.look_numeric(texts).fill_null(True))
+    """Say where a column stops being numbers."""
+    odd = _is_text(texts)
     if not odd.any():
         # The shortest run of values that cannot be read alike ends in one that is out of step.
         low, high = 0, len(texts)

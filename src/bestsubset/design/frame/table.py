@@ -34,6 +34,7 @@ class Frame:
             given = read_table(given, options)
         self.notes = list(given.notes) if isinstance(given, Dataset) else []
         self.labelled = given.labelled if isinstance(given, Dataset) else {}
+        self.weight_by = given.weight_by if isinstance(given, Dataset) else None
         data = given
         if isinstance(given, Dataset):
             data = given.frame if fitted is None else given.as_fitted(fitted).every_row()
@@ -61,6 +62,10 @@ class Frame:
 
     def place(self, name: str) -> int:
         if name not in self.places:
+            if name in self.data.index.names:
+                raise InputError(
+                    f"{quoted(name)} is in the table's index; reset_index() makes it a column."
+                )
             raise unknown(name, self.places, "column")
         if name in self.repeated:
             raise InputError(f"Two different columns are named {quoted(name)}; rename one.")
@@ -68,6 +73,19 @@ class Frame:
 
     def column(self, name: str) -> pd.Series:
         return self.data.iloc[:, self.place(name)]
+
+    def is_logical(self, name: str) -> bool:
+        """Whether a column holds True and False, with or without gaps."""
+        return name in self._logical_columns
+
+    @cached_property
+    def _logical_columns(self) -> set[str]:
+        return {
+            self.names[place]
+            for place, dtype in enumerate(self.data.dtypes.tolist())
+            if dtype.kind in "bO"
+            and pd.api.types.infer_dtype(self.data.iloc[:, place]) == "boolean"
+        }
 
     def use_codes(self, name: str) -> None:
         """Where a file's column has to be numbers, its value labels give way to its codes."""
