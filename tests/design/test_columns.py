@@ -75,11 +75,11 @@ def test_levels_are_in_the_order_that_r_gives_in_an_english_locale():
     in_r = ["_a", "-", "?", "(x)", "&", "#", "%", "+", "<=50K", ">50K", "~", "$5", "10", "9", "a"]
     in_r += ["A", "a b", "a_b", "a-b", "a.b", "a1", "ab", "B", "control", "ea", "Ea", "Éa", "eb"]
     in_r += ["Øre", "PD", "ß", "zé"]
-    assert sorted(in_r[::-1], key=alphabetical) == in_r
+    assert sorted(set(in_r), key=alphabetical) == in_r
     table = TABLE.assign(y=["PD", "control"] * 30, f=["Zoo", "ant", "ZOO", "Bee"] * 15)
     candidates = CandidateSet(table, "y")
     assert candidates.coding.classes == ("control", "PD")
-    assert candidates.column_names[2:4] == ("f[Bee]", "f[ZOO]")
+    assert candidates.column_names[2:4] == ("f[Bee]", "f[Zoo]")
 
 
 def test_a_few_numbers_and_a_word_are_a_factor():
