@@ -41,6 +41,7 @@ def test_other_text_among_numbers_is_named(stray):
         ["4", "6", "8"],
         ["1st", "2nd", "3rd"],
         ["3G", "4G", "5G"],
+        ["1", "1OT", "2"],
         ["0-9", "10-19", "20+"],
         ["EU", "NA", "None"],
     ],
@@ -95,7 +96,7 @@ def test_mixed_codes_are_an_identifier(code):
     assert "ticket" not in candidates.terms and "identifier" in notes(candidates)
 
 
-@pytest.mark.parametrize("stray", ["refused", "<{}", "about {}", "{}K", "{} lb", "T"])
+@pytest.mark.parametrize("stray", ["refused", "<{}", "about {}", "{}K", "{} lb", "T", "USD {}"])
 def test_text_in_many_rows_of_a_measurement_still_stops_the_run(stray):
     income = [stray.format(n) if n % 4 == 0 else str(n) for n in range(200, 260)]
     with pytest.raises(InputError, match="'income' is mostly numbers"):
@@ -107,3 +108,9 @@ def test_a_trace_of_rain_is_zero():
     candidates = CandidateSet(TABLE[["y"]].assign(rain=rain), "y", max_dropped=1)
     assert candidates.data.x[:2, 0].tolist() == [0, 0]
     assert candidates.data.x[-1, 0] == 0.57 and "as a trace" in notes(candidates)
+
+
+@pytest.mark.parametrize("period", ["{} Jan", "{} Q1", "{}-W07"])
+def test_months_quarters_and_weeks_are_dates(period):
+    table = TABLE.assign(when=[period.format(year) for year in range(1940, 2000)])
+    assert "dates or times" in notes(CandidateSet(table, "y"))

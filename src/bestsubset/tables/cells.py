@@ -28,9 +28,9 @@ MISSING_NUMBER = (
     "*",
 )
 
-_CURRENCY = "[A-Z]{0,2}[$€£¥₹]|USD|EUR|GBP|CHF|JPY|CNY|INR|CAD|AUD|SEK|NOK|DKK|PLN"
+CURRENCY = "[A-Z]{0,2}[$€£¥₹]|USD|EUR|GBP|CHF|JPY|CNY|INR|CAD|AUD|SEK|NOK|DKK|PLN"
 _PARTS = (
-    rf"^(?P<open>[-+(]?) ?(?P<currency>{_CURRENCY}|) ?(?P<minus>-?)"
+    rf"^(?P<open>[-+(]?) ?(?P<currency>{CURRENCY}|) ?(?P<minus>-?)"
     r"(?P<digits>(?:[\d.,][\d.,' ]*)?\d[.,]?(?:[eE][-+]?\d+)?)"
     r" ?(?P<unit>(?:[A-Za-z%$\x80-\x{ffff}][A-Za-z/^\x80-\x{ffff}]{0,7})?)(?P<close>[-)]?)$"
 )
@@ -40,6 +40,7 @@ _TIME = rf"\d\d?:\d\d(?::\d\d(?:[.,]\d+)?)? ?(?:[ap]m)?{_ZONE}"
 _DATE = re.compile(
     rf"(?:\d{{4}}[-/.]\d\d?[-/.]\d\d?|\d\d?[-/.]\d\d?[-/.](?:\d\d){{1,2}}|[12]\d{{3}}-[01]\d"
     rf"|\d\d?[- ./]*{_MONTH}[- ,/]*\d{{2,4}}|{_MONTH} \d\d?,? \d{{4}}"
+    rf"|[12]\d{{3}}[- ]?(?:{_MONTH}|q[1-4]|w[0-5]\d)"
     r"|[12]\d{3}[01]\d[0-3]\d(?=[t _]))"  # eight digits alone are a number
     rf"(?:[t ,:_]+(?:{_TIME}|(?:\d\d){{1,3}}(?:\.\d+)?{_ZONE}))?|{_TIME}",
     re.IGNORECASE,
@@ -53,7 +54,7 @@ _OTHER_MARK = {  # where it cannot be grouping thousands
     decimal: re.compile(rf"^\W*0[{other}]|[{other}](?!\d{{3}}(?![\deE])|\d\d,)")
     for decimal, other in [(".", ","), (",", ".")]
 }
-NUMBER_START = re.compile(rf"\W*(({_CURRENCY})?\W*\d|inf(inity)?$)", re.IGNORECASE)
+NUMBER_START = re.compile(rf"\W*(({CURRENCY})?\W*\d|inf(inity)?$)", re.IGNORECASE)
 
 
 class Numbers(NamedTuple):

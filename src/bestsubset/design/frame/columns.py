@@ -24,8 +24,11 @@ _FEW_CODES = 20
 _PROBE = 200
 _UNNAMED = re.compile(r"|Unnamed: \d+(\.\d+)?|\.\.\.1|__index_level_0__")
 _IDENTIFIER = re.compile(r"(?i:(.*[\W_])?id)|.*[a-z](Id|ID)")
-# As in `PC 17599`, `V57.1`, `id_12`, `4F2A` and `221B`; but not `about 3`, or `5K` for thousands.
-_MIXED_CODE = re.compile(r"[A-Z][A-Z./ -]*\d|[a-z]{1,2}[-_]?\d|\d+[A-Za-z]+\d|\d+[A-JLN-Z]$")
+# As in `PC 17599`, `V57.1`, `id_12`, `4F2A`, `221B` and `007`; but not `about 3`, or `5K`.
+_MIXED_CODE = re.compile(
+    rf"(?!{cells.CURRENCY})[A-Z][A-Z./ -]*\d|[a-z]{{1,2}}[-_]?\d"
+    r"|\d+(?![eE]\d+$)[A-Za-z]+\d|\d+[A-JLN-Z]$|0\d"
+)
 _TRACE = ("T", "Tr", "tr", "trace", "Trace", "TRACE")
 _COUNTER = re.compile(
     r"(index|level_0|row.?names|obs|observation|row|case|record|serial|no|nr|#)"
@@ -348,15 +351,15 @@ def _is_mostly_numbers(texts: pa.Array, codes: Ints) -> bool:
 def _check_not_a_measurement(texts: pa.Array, codes: Ints, name: str, notes: list[str]) -> None:
     """Stop at stray text among numbers, unless the column holds a few levels, or codes."""
     spelt, rows = texts.drop_null().to_pylist(), np.count_nonzero(codes >= 0)
-    words = texts.filter(_is_text(texts)).to_pylist()
-    few = min(_FEW_CODES, max(rows / 5, min(5, rows / 2)))
+    words = texts.filter(_is_text(texts)).to_pylist() or [t for t in spelt if t[-1].isalpha()]
+    few = min(_FEW_CODES, max(rows / 4, min(5, rows / 2)))
     if words and len(spelt) <= few:
         notes.append(
             f"{quoted(name)} has {listed(words, 3)} among a few numbers, so it is a factor."
         )
         return
-    is_code = [_MIXED_CODE.match(text) is not None for text in spelt]
-    if max(3, len(spelt) / 20) <= sum(is_code) < len(spelt) or _IDENTIFIER.fullmatch(name):
+    mixed = [text for text in spelt if _MIXED_CODE.match(text)]
+    if len(mixed) >= max(3, len(spelt) / 20) or _IDENTIFIER.fullmatch(name):
         return
     problem = f"Column {quoted(name)} is mostly numbers, but {_strays(texts, codes)}; fix it, "
     if 0 < len(words) <= _MOST_CODES and max(map(len, words)) < 40:
