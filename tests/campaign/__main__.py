@@ -8,7 +8,7 @@ import sys
 from collections import Counter
 from concurrent.futures import ProcessPoolExecutor
 
-from tests.campaign.attempts import FAMILIES, attempt
+from tests.campaign.attempts import KINDS_OF_PROBLEM, attempt
 
 
 def main():
@@ -16,7 +16,9 @@ def main():
     parser.add_argument("--problems", type=int, default=20_000, help="in all families together")
     parser.add_argument("--first", type=int, default=0, help="the first seed of each family")
     parser.add_argument("--jobs", type=int, default=2)
-    parser.add_argument("--families", nargs="+", choices=FAMILIES, default=list(FAMILIES))
+    parser.add_argument(
+        "--families", nargs="+", choices=KINDS_OF_PROBLEM, default=list(KINDS_OF_PROBLEM)
+    )
     options = parser.parse_args()
     seeds = range(options.first, options.first + options.problems // len(options.families))
     total = 0

@@ -15,6 +15,7 @@ from tests.campaign import (
     fixed_effects,
     likelihoods,
     long_runs,
+    many_cases,
     near_best,
 )
 from tests.selection.samples import every_model, random_candidates, ranked_values
@@ -110,10 +111,13 @@ FAMILIES["cuts"] = cutting_planes.problem
 FAMILIES["absorbed"] = partial(fixed_effects.problem, True)
 FAMILIES["branched"] = partial(fixed_effects.problem, False)
 FAMILIES |= {"resumed": long_runs.resumed, "spread": long_runs.spread}
+KINDS_OF_PROBLEM = (*FAMILIES, "many_cases")
 
 
 def attempt(seed, family="squared"):
     """The solver, what came of the problem, and what was wrong."""
+    if family == "many_cases":  # its claims are checked in the criterion's units
+        return many_cases.attempt(seed)
     try:
         case = FAMILIES[family](seed)
     except bs.InfeasibleError:

@@ -5,14 +5,15 @@ import math
 import sys
 import threading
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
 import numpy as np
 
 from bestsubset.linalg.observations import Ints
 from bestsubset.losses.criteria import Criterion, Numbers
-from bestsubset.search.problem import OPTIMAL_GAP, TIE, Evaluation, Problem, Support
+from bestsubset.search.problem import Evaluation, Problem, Support
+from bestsubset.search.tolerance import Tolerance
 
 _ROOM, _LEAST_ROOM = 2.0, 1.5  # a box, as a multiple of the best model's largest coefficient
 _TIES_KEPT = 64
@@ -29,9 +30,10 @@ class Entry(NamedTuple):
 class Ranking:
     """The `capacity` best entries. Their order does not depend on the order of arrival."""
 
-    def __init__(self, capacity: int) -> None:
-        self.capacity = capacity
+    def __init__(self, capacity: int, tolerance: Tolerance) -> None:
+        self.capacity, self.tolerance = capacity, tolerance
         self._entries: list[Entry] = []
+        self._highest_kept = math.inf
 
     @property
     def cutoff(self) -> float:
@@ -41,15 +43,19 @@ class Ranking:
 
     def add(self, entry: Entry) -> bool:
         """Returns whether the entry is kept."""
+        if entry.value > self._highest_kept or entry.value == math.inf:
+            return False
         place = bisect.bisect_left(self._entries, entry)
-        repeated = self._entries[place : place + 1] == [entry]
-        if repeated or entry.value > self.cutoff * (1 + TIE) or entry.value == math.inf:
+        if self._entries[place : place + 1] == [entry]:
             return False
         entries = [*self._entries[:place], entry, *self._entries[place:]]
+        if len(entries) >= self.capacity:
+            self._highest_kept = self.tolerance.highest_rival(entries[self.capacity - 1].value)
         if len(entries) > self.capacity:
-            limit = entries[self.capacity - 1].value * (1 + TIE)
-            tied = [other for other in entries[self.capacity :] if other.value <= limit]
-            entries[self.capacity :] = sorted(sorted(tied, key=_precedence)[:_TIES_KEPT])
+            rivals = [each for each in entries[self.capacity :] if each.value <= self._highest_kept]
+            if len(rivals) > _TIES_KEPT:  # the lowest, and those that would win a tie
+                rivals[1:] = sorted(sorted(rivals[1:], key=_precedence)[:_TIES_KEPT])
+            entries[self.capacity :] = rivals
         self._entries = entries  # one assignment, so that readers need no lock
         return True
 
@@ -60,7 +66,28 @@ class Ranking:
     def top(self) -> list[Entry]:
         """Best first; among ties the smaller model, then the earlier columns."""
         entries = self._entries
-        return entries[:] if len(entries) < 2 else _in_order(entries, self.capacity)
+        return entries[:] if len(entries) < 2 else self._in_order(entries, self.capacity)
+
+    def close_rival(self, entry: Entry) -> Entry | None:
+        """A model after this one of `top` that, for all that rounding shows, could be too much
+        better for it to be called optimal."""
+        if self.tolerance.slack(entry.value) >= 0:
+            return None
+        top = self.top()
+        placed, needed = top[: top.index(entry) + 1], self.tolerance.needed_bound(entry.value)
+        return next((e for e in self._entries if e.value < needed and e not in placed), None)
+
+    def _in_order(self, entries: list[Entry], count: int) -> list[Entry]:
+        """The first of these sorted entries, with ties put in order of precedence."""
+        ordered: list[Entry] = []
+        while len(ordered) < min(count, len(entries)):
+            first, last = len(ordered), len(ordered) + 1
+            highest = self.tolerance.highest_tie(entries[first].value)
+            while last < len(entries) and entries[last].value <= highest:
+                last += 1
+            tied = entries[first:last]
+            ordered += sorted(tied, key=_precedence) if len(tied) > 1 else tied
+        return ordered[:count]
 
 
 class Window(Ranking):
@@ -70,8 +97,10 @@ class Window(Ranking):
     Searches see only the best entry, as `top`, and a cutoff that no number of ties can move.
     """
 
-    def __init__(self, criterion: Criterion, reach: float, most: int = sys.maxsize) -> None:
-        super().__init__(sys.maxsize)
+    def __init__(
+        self, criterion: Criterion, reach: float, tolerance: Tolerance, most: int = sys.maxsize
+    ) -> None:
+        super().__init__(sys.maxsize, tolerance)
         self.reach, self.most, self.is_narrowed = reach, most, False
         self.limit = math.inf  # the highest score that is listed
         self._criterion = criterion
@@ -86,7 +115,10 @@ class Window(Ranking):
     @property
     def cutoff(self) -> float:
         """Past the limit by more than a proof's tolerance, so that a model on it is not lost."""
-        return self.limit * (1 + 2 * OPTIMAL_GAP)
+        limit = self.limit
+        if limit == math.inf:
+            return limit
+        return limit + 2 * max(limit - self.tolerance.needed_bound(limit), 0.0)
 
     def add(self, entry: Entry) -> bool:
         """Returns whether the cutoff moved."""
@@ -95,13 +127,17 @@ class Window(Ranking):
         before, self._members[entry.support] = self.limit, entry
         if not self._entries or entry < self._entries[0]:
             self._entries = [entry]
-            self._set_limit(self._criterion.worsened(entry.value, self.reach) * (1 + TIE))
+            self._set_limit(self.limit_for(entry.value))
         if len(self._members) > self.most:
             self._narrow()
         return self.limit != before
 
     def held(self) -> list[Entry]:
         return sorted(self._members.values())
+
+    def limit_for(self, best: float) -> float:
+        """The highest score within `reach` of this one, with all that rounding leaves in doubt."""
+        return self.tolerance.highest_rival(self._criterion.worsened(best, self.reach))
 
     def narrow_to(self, limit: float) -> None:
         """A limit that leaves not even the best ends the search, and its ties are kept."""
@@ -113,7 +149,7 @@ class Window(Ranking):
 
     def listed(self) -> list[Entry]:
         """Best first; among ties the smaller model, then the earlier columns."""
-        return _in_order(sorted(self._members.values()), len(self._members))
+        return self._in_order(sorted(self._members.values()), len(self._members))
 
     def _set_limit(self, limit: float) -> None:
         self.limit = min(limit, self.limit)
@@ -121,7 +157,8 @@ class Window(Ranking):
 
     def _narrow(self) -> None:
         middle = sorted(entry.value for entry in self._members.values())[self.most // 2]
-        self.narrow_to(middle * (1 - 2 * TIE))
+        tied = max(self.tolerance.highest_rival(middle) - middle, math.ulp(middle))
+        self.narrow_to(middle - 2 * tied)
 
     @property
     def width(self) -> float:
@@ -130,19 +167,6 @@ class Window(Ranking):
             return 0.0
         value = self._criterion.value_of_score
         return abs(float(value(self.limit) - value(self._entries[0].value)))
-
-
-def _in_order(entries: list[Entry], count: int) -> list[Entry]:
-    """The first of these sorted entries, with ties put in order of precedence."""
-    ordered: list[Entry] = []
-    while len(ordered) < min(count, len(entries)):
-        first, last = len(ordered), len(ordered) + 1
-        limit = entries[first].value * (1 + TIE)
-        while last < len(entries) and entries[last].value <= limit:
-            last += 1
-        tied = entries[first:last]
-        ordered += sorted(tied, key=_precedence) if len(tied) > 1 else tied
-    return ordered[:count]
 
 
 def box_around(problem: Problem, entries: list[Entry], box: float = 0.0) -> float:
@@ -173,6 +197,7 @@ class Goal:
     # Where terms differ in width: ranks each size's models, in place of their objective.
     weighing: Criterion | None = None
     within: float | None = None  # in place of `nbest`: all models this near the criterion's best
+    tolerance: Tolerance = field(default_factory=Tolerance)
 
     @property
     def scoring(self) -> Criterion | None:
@@ -183,9 +208,12 @@ class Goal:
         """Whether a model can be passed over once another is known to be at least as good."""
         return self.nbest == 1 and self.within is None
 
-    def new_ranking(self) -> Ranking:
-        """It holds the models that are wanted, and its `cutoff` is the goal's."""
-        return Ranking(self.nbest)
+    def new_ranking(self, criterion: Criterion | None = None) -> Ranking:
+        """For the models of one size or, given a criterion, for those of all sizes."""
+        tolerance = self.tolerance.for_scores(criterion)
+        if criterion is not None and self.within is not None:
+            return Window(criterion, self.within, tolerance)
+        return Ranking(self.nbest, tolerance)
 
     def value(self, objective: Numbers, rank: Numbers, size: Numbers) -> Numbers:
         """What a model is ranked by. It never falls as the objective or the rank rises."""
@@ -200,12 +228,10 @@ class Incumbents:
     """Shared by warm starts, solvers and threads. Checks, refits and ranks each model offered."""
 
     def __init__(self, problem: Problem, goal: Goal) -> None:
-        self.problem = problem
+        self.problem, self.goal = problem, goal
         self.criterion, self.weighing = goal.criterion, goal.weighing
         self.by_size = {size: goal.new_ranking() for size in goal.sizes}
-        self.by_criterion = goal.new_ranking()  # empty without a criterion
-        if goal.criterion is not None and goal.within is not None:
-            self.by_criterion = Window(goal.criterion, goal.within)
+        self.by_criterion = goal.new_ranking(goal.criterion)  # empty without a criterion
         self.version = 0  # grows whenever a ranking changes
         self.start: Support | None = None  # the user's own first model
         self.on_change: Callable[[int], None] = lambda size: None  # is told of each model kept

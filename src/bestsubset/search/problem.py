@@ -8,7 +8,7 @@ from typing import NamedTuple, cast
 import numpy as np
 
 from bestsubset.linalg.compression import Compressed, compress
-from bestsubset.linalg.least_squares import Estimate, LeastSquares, fit_compressed, keeps_its_digits
+from bestsubset.linalg.least_squares import Estimate, LeastSquares, fit_compressed
 from bestsubset.linalg.observations import Floats, Ints, Observations
 from bestsubset.linalg.standard_form import StandardForm
 from bestsubset.losses import MAXIMUM_LIKELIHOOD
@@ -26,6 +26,7 @@ _DEAR_FULL_FIT, _ROWS_PER_COLUMN = 5e8, 20  # the first in rows × columns²
 _ESTIMATES_KEPT = 256
 _LEAST_SQUARES = Objective(SQUARED)
 _ROUNDING = 1e-9
+RSS_ERROR = 2e-11  # a fit whose RSS could be out by more than this share is refined
 _FEW_SPARE_CELLS, _EVENTS_PER_CELL = 20, 5
 OPTIMAL_GAP = 1e-6  # a model is optimal when proved to this relative gap
 TIE = 1e-10  # among models this close the smaller wins, then the earlier columns
@@ -214,14 +215,20 @@ class Problem:
     @cached_property
     def is_well_conditioned(self) -> bool:
         """If so, the compressed rows give every model's RSS accurately, with no refinement."""
+        return self.rss_error < RSS_ERROR
+
+    @cached_property
+    def rss_error(self) -> float:
+        """The most that rounding moves any model's RSS, as a share of it."""
         compressed, full = self.standard.compressed, self.full
         if compressed is None or full is None or not self.is_full_rank:
-            return False
+            return RSS_ERROR
+        if full.rss <= 4 * self.data.exact_rss:
+            return RSS_ERROR
         # In any subset, |β| is at most |y| times the length of its row of the full inverse factor.
-        largest = np.linalg.norm(full.inverse_factor, axis=1) * self.data.total**0.5
-        return full.rss > 4 * self.data.exact_rss and keeps_its_digits(
-            compressed, float(largest @ compressed.lengths), full.rss
-        )
+        reach = float(np.linalg.norm(full.inverse_factor, axis=1) @ compressed.lengths)
+        error = 2 * compressed.precision * (reach + 1) * (self.data.total / full.rss) ** 0.5
+        return min(float(error), RSS_ERROR)
 
     @cached_property
     def standard_bounds(self) -> tuple[Floats, Floats]:

@@ -1,16 +1,24 @@
 """What may be said of each verified model: its bound, its gap and its status."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 from bestsubset.losses.criteria import Criterion
 from bestsubset.results import Fit
+from bestsubset.search.deadline import Stop
 from bestsubset.search.goal import Entry, Goal, Ranking
 from bestsubset.search.interface import Bound, Proof, SolverOptions, Status, status_of
 from bestsubset.search.problem import OPTIMAL_GAP, TIE, Support
+from bestsubset.search.tolerance import Tolerance
 from bestsubset.selection.searching import Searcher
 from bestsubset.verifier import Verifier
+
+
+def tolerance_for(verifier: Verifier) -> Tolerance:
+    """By the n and the dispersion of the criteria, whether or not one of them chooses."""
+    scale = verifier.criterion("aic")
+    return Tolerance.of(verifier.problem, scale.rows, scale.dispersion)
 
 
 class Certifier(Searcher):
@@ -20,6 +28,8 @@ class Certifier(Searcher):
         super().__init__(verifier.problem, goal, options)
         self.verifier, self._loss = verifier, verifier.problem.objective.loss
         self._fits: dict[Support, Fit] = {}
+        self.is_short_by_rounding = False  # a search finished, and its model is still not proved
+        self._rival_sizes: set[int] = set()  # of models that rounding cannot tell from the choice
 
     def verify(self, sizes: Sequence[int]) -> None:
         """Refit, together, the models of these sizes and the criterion's."""
@@ -39,8 +49,9 @@ class Certifier(Searcher):
 
     def best_by_criterion(self, criterion: Criterion) -> Fit | None:
         """The criterion's optimum over all models; None if it is undefined for all of them."""
-        bound, leaders = self.by_criterion, self.incumbents.by_criterion.top()
-        ranked = [self._scored(self._fits[entry.support], criterion, bound) for entry in leaders]
+        ranked = self._scored(
+            self.incumbents.by_criterion, self._fits, criterion, self.by_criterion
+        )
         return self._with_top(ranked) if ranked else None
 
     def along_path(
@@ -50,7 +61,7 @@ class Certifier(Searcher):
         ranking = self.ranked_on_path(path, criterion)
         fits = {fit.support: fit for first in path for fit in first.top or [first]}
         bound = Bound.lowest(self._score_bound(criterion, size) for size in open_sizes)
-        ranked = [self._scored(fits[entry.support], criterion, bound) for entry in ranking.top()]
+        ranked = self._scored(ranking, fits, criterion, bound)
         for place, fit in enumerate(ranked):
             # A model that is not known to be the best of its size is not known to be on the path.
             if fit.status == "optimal":
@@ -58,12 +69,13 @@ class Certifier(Searcher):
         return self._with_top(ranked) if ranked else None
 
     def ranked_on_path(self, path: Sequence[Fit], criterion: Criterion) -> Ranking:
-        ranking = Ranking(self.goal.nbest)
+        ranking = self.goal.new_ranking(criterion)
         previous = math.inf
         for first in path:
             for fit in first.top or [first]:
                 # A term held at 0 by its bounds helps the refit, but not the model that predicts.
-                if abs(fit.objective - previous) > TIE * fit.objective:
+                low, high = sorted((fit.objective, previous))
+                if high > self.goal.tolerance.highest_tie(low):
                     score = self._score(fit, criterion)
                     ranking.add(
                         Entry(score, fit.support, fit.objective, fit.rank - criterion.absorbed)
@@ -73,11 +85,16 @@ class Certifier(Searcher):
 
     def cannot_beat(self, best: Fit, criterion: Criterion) -> list[bool]:
         """By size, whether it is proved to hold no better choice."""
-        score = self._score(best, criterion) * (1 - OPTIMAL_GAP)
+        sizes, tolerance = self.goal.sizes, self.goal.tolerance.for_scores(criterion)
+        needed = tolerance.needed_bound(self._score(best, criterion))
         if self.goal.criterion is not None:
-            return (self.score_bounds >= score).tolist()
-        bounds = (self._score_bound(criterion, size).value for size in self.goal.sizes)
-        return [self.proved(k) or b >= score for k, b in zip(self.goal.sizes, bounds, strict=True)]
+            settled = (self.score_bounds >= needed).tolist()
+        else:
+            settled = [
+                self.proved(size) or self._score_bound(criterion, size).value >= needed
+                for size in sizes
+            ]
+        return [done and k not in self._rival_sizes for k, done in zip(sizes, settled, strict=True)]
 
     def _score_bound(self, criterion: Criterion, size: int) -> Bound:
         """On the score of the best model of a size that is still open."""
@@ -89,37 +106,72 @@ class Certifier(Searcher):
         return replace(bound, value=max(score, deviances[1]))
 
     def _at_size(self, entry: Entry) -> Fit:
-        fit, bound = self._fits[entry.support], self.by_size[len(entry.support)]
-        if fit.objective <= self.problem.exact_objective:
+        size = len(entry.support)
+        fit, ranking = self._fits[entry.support], self.incumbents.by_size[size]
+        is_exact = fit.objective <= self.problem.exact_objective
+        if is_exact and ranking.tolerance.slack(entry.value) >= 0:
             return replace(fit, bound=0.0, gap=0.0, status="optimal")
+        bound = self.by_size[size]
+        if rival := ranking.close_rival(entry):
+            bound = _lowered_to(rival, bound)
         value = float(bound.value)
+        is_close = entry.value - value <= ranking.tolerance.slack(entry.value)
         if (weighing := self.goal.weighing) is not None:
             tying = float(weighing.tying_rss(value, entry.rank, fit.size))
             value = fit.objective if value >= entry.value else tying
         value = min(max(value, 0.0), fit.objective)
-        if entry.objective < fit.objective * (1 - TIE):  # rounded coefficients fall short of it
+        if entry.objective < fit.objective * (1 - TIE) and not is_exact:
+            # Rounded coefficients fall short of the model's own optimum.
             value = min(value, entry.objective)
-        gap = 1 - value / fit.objective
-        return replace(fit, bound=value, gap=gap, status=self._status(gap, bound))
+            is_close &= fit.objective - entry.objective <= ranking.tolerance.slack(entry.value)
+        gap = 1 - value / fit.objective if fit.objective else 0.0
+        return replace(fit, bound=value, gap=gap, status=self._status(gap, is_close, bound))
 
-    def _scored(self, fit: Fit, criterion: Criterion, bound: Bound) -> Fit:
-        score, value = self._score(fit, criterion), getattr(fit, criterion.figure)
-        status = self._status(1 - bound.value / score, bound)
-        if bound.value >= score or (status == "optimal" and score <= criterion.exact_rss):
-            return replace(fit, bound=value, gap=0.0, status=status, top=None)
-        limit = float(criterion.value_of_score(max(bound.value, 0.0)))
-        limit = max(limit, value) if criterion.name == "adj_r2" else min(limit, value)
-        return replace(fit, bound=limit, gap=abs(value - limit), status=status, top=None)
+    def _scored(
+        self, ranking: Ranking, fits: Mapping[Support, Fit], criterion: Criterion, bound: Bound
+    ) -> list[Fit]:
+        """The top of a ranking by the criterion, under this bound on all the other models."""
+        ranked = []
+        for entry in ranking.top():
+            fit, own = fits[entry.support], bound
+            if rival := ranking.close_rival(entry):
+                own = _lowered_to(rival, bound)
+                self._rival_sizes.add(len(rival.support))
+            score, value = self._score(fit, criterion), getattr(fit, criterion.figure)
+            is_close = score - own.value <= ranking.tolerance.slack(score)
+            status = self._status(1 - own.value / score, is_close, own)
+            limit = value
+            if own.value < score and not (status == "optimal" and score <= criterion.exact_rss):
+                limit = float(criterion.value_of_score(max(own.value, 0.0)))
+                limit = max(limit, value) if criterion.name == "adj_r2" else min(limit, value)
+            ranked.append(
+                replace(fit, bound=limit, gap=abs(value - limit), status=status, top=None)
+            )
+        return ranked
 
     def _score(self, fit: Fit, criterion: Criterion) -> float:
         deviance = self._loss.deviance(fit.deviance, fit.objective, criterion.rows)
         return float(criterion.score(deviance, fit.rank - criterion.absorbed, fit.size))
 
-    def _status(self, gap: float, bound: Bound) -> Status:
-        proof = Proof.WITHIN_BOX if bound.within_box else Proof.NONE
-        if gap <= max(OPTIMAL_GAP, self.options.gap):
-            proof = Proof.OPTIMAL if gap <= OPTIMAL_GAP else Proof.WITHIN_GAP
-        return status_of(proof, bound.stop)
+    def _status(self, gap: float, is_close: bool, bound: Bound) -> Status:
+        """`gap` is relative, and `is_close` says whether it is small on the criterion's scale."""
+        if gap <= OPTIMAL_GAP and is_close:
+            return status_of(Proof.OPTIMAL, bound.stop)
+        if self.options.gap and gap <= self.options.gap + TIE:
+            return status_of(Proof.WITHIN_GAP, bound.stop)
+        if bound.within_box:
+            return status_of(Proof.WITHIN_BOX, bound.stop)
+        self.is_short_by_rounding |= bound.stop == Stop.FINISHED and not self.options.gap
+        return status_of(Proof.NONE, bound.stop)
 
     def _with_top(self, fits: list[Fit]) -> Fit:
         return replace(fits[0], top=fits) if self.goal.nbest > 1 else fits[0]
+
+
+def _lowered_to(rival: Entry, bound: Bound) -> Bound:
+    """A bound that covers this incumbent too. No more searching can raise it past the rival."""
+    return (
+        Bound(rival.value, Stop.FINISHED)
+        if rival.value <= bound.value
+        else Bound(bound.value, bound.stop)
+    )

@@ -18,6 +18,7 @@ from bestsubset.search.deadline import Deadline
 from bestsubset.search.interface import LongRun, SolverOptions
 from bestsubset.search.problem import Problem
 from bestsubset.selection.options import SelectionOptions, coded_for, make_problem
+from bestsubset.selection.remarks import SHORT_BY_ROUNDING
 from bestsubset.selection.resuming import digest, rows_digests
 from bestsubset.solvers import dispatch
 
@@ -111,7 +112,8 @@ def _is_open(result: Result) -> bool:
     validation = result.details.get("validation")
     has_open_folds = validation is not None and validation["share_proved"] not in (None, 1)
     is_complete = getattr(result, "complete", True)
-    return bool(result.advice) or result.interrupted or has_open_folds or not is_complete
+    is_unfinished = result.advice not in (None, SHORT_BY_ROUNDING)
+    return is_unfinished or result.interrupted or has_open_folds or not is_complete
 
 
 def _fingerprint(

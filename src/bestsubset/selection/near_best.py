@@ -22,9 +22,10 @@ from bestsubset.results.records import Record, entries
 from bestsubset.search.deadline import Deadline, Stop, catching_interrupts
 from bestsubset.search.goal import Entry, Goal, Incumbents, Window
 from bestsubset.search.interface import Proof, SolverOptions, status_of
-from bestsubset.search.problem import TIE, Evaluation, Support
+from bestsubset.search.problem import Evaluation, Support
 from bestsubset.selection import remarks
 from bestsubset.selection.census import Census
+from bestsubset.selection.claims import tolerance_for
 from bestsubset.selection.options import SelectionOptions, make_verifier
 from bestsubset.selection.plan import Plan, make_plan
 from bestsubset.selection.run import Callbacks, run_selection
@@ -166,7 +167,8 @@ class _Listing:
         self.verifier, self.problem, self.criterion = verifier, verifier.problem, criterion
         self.plan, self.within, self.options, self.first = plan, within, options, first
         self.nodes, self.stop = 0, Stop.FINISHED
-        self.window = Window(criterion, within)
+        self.goal = Goal(plan.sizes, criterion, within=within, tolerance=tolerance_for(verifier))
+        self.window = Window(criterion, within, self.goal.tolerance.for_scores(criterion))
         self.proved = 0.0  # every model with a score up to this is in the window
         self.start = None  # for Newton's method
         if self.problem.family:
@@ -194,11 +196,11 @@ class _Listing:
     def _pass(
         self, most: int, deadline: Deadline, may_give_up: bool, may_defer: bool
     ) -> _Collector:
-        goal = Goal(self.plan.sizes, self.criterion, within=self.within)
+        goal = self.goal
         # The built-in search uses heuristics only to find a best model, which it already has.
         warm = self.options.warm_start and self.options.solver != "bnb"
         searcher = Searcher(self.problem, goal, replace(self.options, warm_start=warm))
-        window = Window(self.criterion, self.within, most)
+        window = Window(self.criterion, self.within, self.window.tolerance, most)
         searcher.incumbents = collector = _Collector(self.refits, goal, window, may_defer)
         searcher.resume("whole list" if most == sys.maxsize else "nearest")
         for entry in self.window.listed():
@@ -223,7 +225,7 @@ class _Listing:
 
     def _is_too_long(self, deadline: Deadline) -> bool:
         best, known = self.window.top()[0], [entry.support for entry in self.window.listed()]
-        limit = self.criterion.worsened(best.value, self.within) * (1 + TIE)
+        limit = self.window.limit_for(best.value)
         census = Census(self.problem, self.criterion, self.plan.sizes, limit)
         return census.supersets(best) > MOST_LISTED or census.surely_exceeds(
             MOST_LISTED, known, self.start, deadline
@@ -253,8 +255,9 @@ class _Listing:
         models = self.refits.models([entry.support for entry in listed])
         values = models.figures[criterion.figure]
         deltas, weights = deltas_and_weights(criterion.name, values)
-        is_placed = np.array([entry.value for entry in listed]) <= self.proved
-        bounds = np.where(is_placed, values, criterion.value_of_score(self.proved))
+        scores = np.array([entry.value for entry in listed])
+        is_placed = (scores <= self.proved) & ~self._has_close_rival(scores)
+        bounds = np.where(scores <= self.proved, values, criterion.value_of_score(self.proved))
         statuses = np.array([status_of(Proof.NONE, self.stop), "optimal"], object)[1 * is_placed]
         claims = {"bound": bounds, "gap": np.abs(values - bounds), "status": statuses}
         if (
@@ -265,6 +268,14 @@ class _Listing:
                 each[at] = getattr(known, name)
         shares = {} if weights is None else {"weight": weights}
         return replace(models, figures=models.figures | claims | shares | {"delta": deltas})
+
+    def _has_close_rival(self, scores: Floats) -> Flags:
+        """Whether rounding leaves it in doubt that each model is as good as the next."""
+        tolerance = self.window.tolerance
+        if min(tolerance.slack(scores[0]), tolerance.slack(scores[-1])) >= 0:
+            return np.zeros(len(scores), bool)
+        needed = np.array([tolerance.needed_bound(score) for score in scores.tolist()])
+        return np.append(scores[1:], np.inf) < needed
 
     def result(self) -> NearBestResult:
         first, listed = self.first, self.window.listed()

@@ -14,6 +14,12 @@ from bestsubset.selection.options import SelectionOptions
 from bestsubset.selection.plan import Plan
 from bestsubset.solvers.dispatch import BUILT_IN
 
+SHORT_BY_ROUNDING = (
+    "The search finished, but double precision cannot show that no model is better by more than "
+    "0.01 of the criterion. With very many cases, that happens where two models fit equally well: "
+    "leave out terms that repeat or nearly repeat others."
+)
+
 
 def objective_name(problem: Problem) -> str:
     objective = problem.objective

@@ -12,9 +12,8 @@ import numpy as np
 from bestsubset.linalg.observations import Floats, Observations
 from bestsubset.search.checkpoint import SearchFile
 from bestsubset.search.goal import Goal, Incumbents, Window
-from bestsubset.search.problem import OPTIMAL_GAP, Problem, Support
+from bestsubset.search.problem import TIE, Problem, Support
 
-_AGREEMENT = OPTIMAL_GAP / 10  # between a saved figure and the same one computed again
 _CELLS_PER_CHUNK = 1 << 19
 _OTHER_FIGURES = (
     "its models do not have the saved values when they are fitted again, so its bounds may not "
@@ -112,7 +111,7 @@ class Bookmark:
             for bounds in (proved.by_size, proved.scores):
                 if np.isnan(np.fromiter(bounds, float, len(self._goal.sizes))).any():
                     raise ValueError("not a bound")
-            agrees = proved.ranked == ranked and _agree(state["scale"], self._scale(), 0.0)
+            agrees = proved.ranked == ranked and self._agree(state["scale"], self._scale(), 0.0)
             agrees = agrees and self._refits(incumbents, state["models"])
             window = incumbents.by_criterion
             if agrees and isinstance(window, Window) and state["narrowed"] is not None:
@@ -136,7 +135,16 @@ class Bookmark:
                 return False
             fresh[support] = fit.objective
         again = [fresh[support] for support in saved]
-        return _agree(list(saved.values()), again, self._problem.exact_objective)
+        return self._agree(list(saved.values()), again, self._problem.exact_objective)
+
+    def _agree(self, saved: list[float], fresh: Iterable[float], exact: float) -> bool:
+        """Whether figures computed again are the saved ones, to a small part of the tolerance."""
+        tolerance = self._goal.tolerance
+        return all(
+            old == new
+            or abs(old - new) <= exact + max(TIE * new, (new - tolerance.needed_bound(new)) / 10)
+            for old, new in zip(saved, map(float, fresh), strict=True)
+        )
 
     def _scale(self) -> Floats:
         """What one objective ranks as at each size, which shows any change in a criterion."""
@@ -148,10 +156,6 @@ def _objectives(incumbents: Incumbents) -> dict[Support, float]:
     incumbents.flush()
     rankings = incumbents.by_criterion, *incumbents.by_size.values()
     return {entry.support: entry.objective for ranking in rankings for entry in ranking.held()}
-
-
-def _agree(saved: Any, fresh: Any, exact: float) -> bool:
-    return bool(np.allclose(saved, fresh, rtol=_AGREEMENT, atol=exact))
 
 
 def digest(*parts: Any) -> str:

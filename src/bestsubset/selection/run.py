@@ -18,7 +18,7 @@ from bestsubset.search.goal import Goal
 from bestsubset.search.interface import SolverOptions
 from bestsubset.search.problem import Problem, Support
 from bestsubset.selection import remarks
-from bestsubset.selection.claims import Certifier
+from bestsubset.selection.claims import Certifier, tolerance_for
 from bestsubset.selection.options import SelectionOptions, coded_for, make_problem, make_verifier
 from bestsubset.selection.plan import check_start, make_plan
 from bestsubset.selection.searching import Trace, Update, weighing_for
@@ -93,7 +93,8 @@ class _Selection:
         self.plan = plan = make_plan(verifier, selection)
         self.criterion = plan.scoring(verifier)
         direct = self.criterion if self.problem.is_maximum_likelihood else None
-        goal = Goal(plan.sizes, direct, selection.nbest)
+        tolerance = tolerance_for(verifier)
+        goal = Goal(plan.sizes, direct, selection.nbest, tolerance=tolerance)
         start = check_start(verifier, plan, options)
         self.options = dispatch.resolve(self.problem, options)
         started += dispatch.load_solver(self.problem, self.options, deadline, callbacks.notify)
@@ -103,7 +104,7 @@ class _Selection:
         if len(plan.sizes) > 1 and (
             weighing := weighing_for(self.problem, self.criterion, selection.dispersion)
         ):
-            weighed = Goal(plan.sizes, None, selection.nbest, weighing)
+            weighed = Goal(plan.sizes, None, selection.nbest, weighing, tolerance=tolerance)
             self.choice = Certifier(verifier, weighed, self.options)
             self.choice.resume()
         self.searcher.resume()
@@ -144,6 +145,9 @@ class _Selection:
         verifier = self.verifier
         gave_up = self.searcher.gave_up() or self.choice.gave_up()
         gave_up |= best.status == "box_optimal" and self._resumes
+        is_short_by_rounding = (
+            self.searcher.is_short_by_rounding or self.choice.is_short_by_rounding
+        )
         return Result(
             candidates=verifier.candidates,
             best=best,
@@ -166,7 +170,8 @@ class _Selection:
                 *scarcity_notes(verifier),
             ],
             advice=self.searcher.obstacle
-            or remarks.advice(self.problem, self.options, best, path, gave_up),
+            or remarks.advice(self.problem, self.options, best, path, gave_up)
+            or (remarks.SHORT_BY_ROUNDING if is_short_by_rounding else None),
             interrupted=self.deadline.interrupted.is_set(),
             seconds=time.monotonic() - self.trace.started,
             nodes=sum(searcher.nodes for searcher in {self.searcher, self.choice}),
@@ -206,7 +211,9 @@ class _Selection:
         choice = self.choice
         choice.share_models(self.searcher)
         if not choice.proved(size) and (limit := choice.search_in_box(size, deadline)):
-            self.box = _Box(limit, choice.incumbents.by_size[size].top()[0].support)
+            ranking = choice.incumbents.by_size[size]
+            if not ranking.close_rival(best := ranking.top()[0]):
+                self.box = _Box(limit, best.support)
         choice.share_models(self.searcher)
 
     def _fill_in(

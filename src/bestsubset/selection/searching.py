@@ -19,7 +19,7 @@ from bestsubset.search.deadline import Deadline, Progress, Stop
 from bestsubset.search.dominance import terms_add_rank_up_to
 from bestsubset.search.goal import Goal, Incumbents, Ranking, box_around
 from bestsubset.search.interface import Bound, Outcome, Search, SolverOptions
-from bestsubset.search.problem import OPTIMAL_GAP, TIE, Problem, Support
+from bestsubset.search.problem import Problem, Support
 from bestsubset.selection.resuming import Bookmark, Proved, Remainders
 from bestsubset.solvers import dispatch
 from bestsubset.verifier.dispersion import estimate_dispersion
@@ -221,8 +221,9 @@ class Searcher:
 
     @property
     def is_criterion_proved(self) -> bool:
-        cutoff = self.incumbents.by_criterion.cutoff
-        return self.by_criterion.value >= cutoff * (1 - max(OPTIMAL_GAP, self.options.gap))
+        ranking = self.incumbents.by_criterion
+        needed = ranking.tolerance.needed_bound(ranking.cutoff, self.options.gap)
+        return self.by_criterion.value >= needed
 
     def lowest_scores(
         self, criterion: Criterion, rss: np.ndarray | float, sizes: Sequence[int]
@@ -244,7 +245,7 @@ class Searcher:
         best = self.incumbents.by_size[size].top()
         value = best[0].value if best else math.inf
         exact = value <= self.problem.exact_objective
-        return exact or self.by_size[size].value >= value * (1 - OPTIMAL_GAP)
+        return exact or self.by_size[size].value >= self.goal.tolerance.needed_bound(value)
 
     def gave_up(self) -> bool:
         """Whether the search for the criterion, or for some size, was left as out of reach."""
@@ -260,9 +261,10 @@ class Searcher:
 
     def check_claims(self) -> None:
         """A model found later must not beat what an earlier search said it had proved."""
+        exact = self.problem.exact_objective
         for ranking, claim in self._claims:
             best = ranking.top()
-            if best and best[0].value + self.problem.exact_objective < claim * (1 - OPTIMAL_GAP):
+            if best and ranking.tolerance.contradicts(best[0].value + exact, claim):
                 terms = [self.problem.names[term] for term in best[0].support]
                 raise SolverError(
                     f"The solver {self.options.solver} proved a bound of {claim:.10g}, but the "
@@ -283,7 +285,9 @@ class Searcher:
         # A tie may hide earlier columns, unless the search by criterion has already broken it.
         leaders = {entry.support for entry in self.incumbents.by_criterion.top()}
         untied = all(entry.support in leaders for entry in ranking.top())
-        return bound >= ranking.cutoff * (1 - OPTIMAL_GAP if untied else 1 + TIE)
+        if untied:
+            return bound >= ranking.tolerance.needed_bound(ranking.cutoff)
+        return bound >= ranking.tolerance.highest_rival(ranking.cutoff)
 
     def _record_claim(self, ranking: Ranking, bound: float) -> None:
         self._claims.append((ranking, min([bound, *(entry.value for entry in ranking.top())])))

@@ -11,7 +11,7 @@ from bestsubset.linalg.observations import Floats, Ints
 from bestsubset.search.dominance import terms_add_rank_up_to
 from bestsubset.search.goal import Ranking
 from bestsubset.search.interface import Search
-from bestsubset.search.problem import OPTIMAL_GAP, TIE
+from bestsubset.search.problem import TIE
 from bestsubset.solvers.bnb.frontier import Subtree
 
 _SPARE_RANKS = 8
@@ -19,7 +19,6 @@ _HIGHEST_EXCESS = 300
 # Tied models are compared one by one, until they prove to be many. From then on a node that can
 # at best tie is searched only if it could hold earlier terms, and in the end not at all.
 _MANY_TIES = 100
-_TIE_GAP = OPTIMAL_GAP / 10
 _TIE_SECONDS = 2.0
 
 
@@ -93,7 +92,7 @@ class Cutoffs:
         ranking = incumbents.ranking(self._search.goal, len(terms))
         before = ranking.cutoff
         incumbents.collect(terms)
-        if ranking.cutoff >= before * (1 - _TIE_GAP) and before < math.inf:
+        if before < math.inf and ranking.cutoff >= before * (1 - _tie_gap(ranking, before)):
             self._ties[key] += 1
             if self._ties[key] == _MANY_TIES + ranking.capacity:
                 self._version = -1
@@ -124,12 +123,19 @@ class Cutoffs:
         exact = value <= self._search.problem.exact_objective
         if gap and not exact:
             return self.proved[key]
-        if exact or self._ties[key] >= _MANY_TIES + ranking.capacity:
+        target, tie_gap = ranking.tolerance.target_bound(value), _tie_gap(ranking, value)
+        self.proved[key] = max(value, target)
+        if exact or (tie_gap > 0 and self._ties[key] >= _MANY_TIES + ranking.capacity):
             rival = ranking.top()[-1].support
             size = len(rival)
-            self.proved[key] = value if exact else value * (1 - _TIE_GAP)
+            self.proved[key] = value if exact else value * (1 - tie_gap)
             self.rivals[size, :size] = rival
-            self.tie_shares[size] = -1.0 if exact else 1 - _TIE_GAP / 2
+            self.tie_shares[size] = -1.0 if exact else 1 - tie_gap / 2
             if exact:
                 self._exact_since.setdefault(size, time.monotonic())
-        return value * (1 + TIE)
+        return max(value * (1 + TIE), target)
+
+
+def _tie_gap(ranking: Ranking, value: float) -> float:
+    """The share of `value` that may be given up once ties are many; not positive if none may."""
+    return (1 - ranking.tolerance.target_bound(value) / value) / 5 if value else 0.0

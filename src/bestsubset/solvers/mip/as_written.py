@@ -24,7 +24,7 @@ from bestsubset.presolve.subproblem import Subproblem
 from bestsubset.search.deadline import Deadline, Stop
 from bestsubset.search.goal import Goal, Incumbents
 from bestsubset.search.interface import Bound, Outcome, Search
-from bestsubset.search.problem import OPTIMAL_GAP, Support
+from bestsubset.search.problem import Support
 from bestsubset.solvers.mip.adapter import AsWritten, Refused, adapter_for, formulation_for
 from bestsubset.solvers.mip.strata import Stratum, list_strata
 
@@ -101,7 +101,7 @@ def _key(stratum: Stratum) -> tuple[object, ...]:
 
 def _bound(stratum: Stratum, done: _Solve) -> Bound:
     search, value = stratum.search, stratum.value(done.floor)
-    enough = stratum.ranking.cutoff * (1 - max(OPTIMAL_GAP, search.options.gap))
+    enough = stratum.ranking.tolerance.needed_bound(stratum.ranking.cutoff, search.options.gap)
     if value >= enough or stratum.ceiling() < 0:
         return Bound(value, Stop.FINISHED)
     if stratum.value(done.boxed_floor) >= enough:
@@ -130,7 +130,8 @@ def _solve_once(
     # A multiple of the objective itself, so that a relative gap means the same to the solver.
     shift = box.offset / box.unit
     builder.model.objective = Objective(expr=shift + excess)
-    tolerance = float(np.clip(OPTIMAL_GAP * shift / 20, *_TOLERANCES))
+    gap = 1 - search.goal.tolerance.needed_bound(ceiling) / ceiling
+    tolerance = float(np.clip(gap * shift / 20, *_TOLERANCES))
 
     def to_objective(bound: float) -> float:
         if bound == math.inf and holds_all:
@@ -160,7 +161,7 @@ def _solve_once(
     floor = to_objective(answer.bound)
     least = min((refit.objective for refit in refits if refit), default=math.inf)
     # A refit may leave a guessed box, but no box leaves out the model of zero coefficients.
-    refuted = least < floor * (1 - OPTIMAL_GAP / 2) and (box.proved or floor == math.inf)
+    refuted = search.goal.tolerance.contradicts(least, floor) and (box.proved or floor == math.inf)
     if answer.end == "failed" or refuted:
         cause = "gave a bound that a refit contradicts" if refuted else "met numerical trouble"
         return _Solve(0.0, Stop.NOT_TRIED, 0.0, answer.nodes, _obstacle(options.solver, cause))

@@ -15,7 +15,6 @@ from bestsubset.presolve.cuts import Cuts
 from bestsubset.presolve.fixing import fixed
 from bestsubset.search.deadline import Deadline
 from bestsubset.search.interface import SolverOptions
-from bestsubset.search.problem import OPTIMAL_GAP
 from bestsubset.solvers.mip.adapter import End, adapter_for
 
 _TOLERANCE = 1e-5  # how far a solver may put a model's excess, or its bound, too high
@@ -74,8 +73,8 @@ def solve_master(
         cuts.cut(np.flatnonzero(model))
     # A refit above the solver's value only costs another round. One below its bound refutes it.
     bound = to_objective(answer.bound)
-    claimed = min(bound, ceiling) * (1 - OPTIMAL_GAP / 2)
-    refuted = any(refit is not None and refit.objective < claimed for refit in refits)
+    claimed, tolerance = min(bound, ceiling), cuts.incumbents.goal.tolerance
+    refuted = any(tolerance.contradicts(refit.objective, claimed) for refit in refits if refit)
     stuck = answer.end == "closed" and not len(new) and bound < math.inf
     if answer.end == "failed" or refuted or stuck:
         return Verdict("failed", nodes=answer.nodes)

@@ -14,7 +14,6 @@ from bestsubset.presolve.subproblem import Subproblem
 from bestsubset.search.deadline import Deadline, Stop
 from bestsubset.search.goal import box_around
 from bestsubset.search.interface import Bound
-from bestsubset.search.problem import OPTIMAL_GAP
 from bestsubset.solvers.mip.adapter import Refused, Report
 from bestsubset.solvers.mip.master import Verdict, solve_master
 from bestsubset.solvers.mip.strata import Stratum
@@ -91,8 +90,8 @@ class Prover:
         self._cuts, self._unfinished = None, {}
 
     def _proves(self, floor: float) -> bool:
-        stratum = self.stratum
-        close = stratum.value(floor) >= stratum.ranking.cutoff * (1 - OPTIMAL_GAP / 2)
+        stratum, ranking = self.stratum, self.stratum.ranking
+        close = stratum.value(floor) >= ranking.tolerance.target_bound(ranking.cutoff)
         return close or floor > stratum.ceiling()
 
     def _advance(self, deadline: Deadline, briefly: bool) -> bool:

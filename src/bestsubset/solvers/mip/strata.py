@@ -36,7 +36,9 @@ class Stratum:
     @property
     def target(self) -> float:
         """The bound to prove, on the objective or on the score."""
-        return self.ranking.cutoff * (1 - max(self.search.options.gap * (1 - _TIES), _TIES))
+        cutoff, gap = self.ranking.cutoff, self.search.options.gap
+        target = max(cutoff * (1 - _TIES), self.ranking.tolerance.target_bound(cutoff))
+        return min(target, cutoff * (1 - gap * (1 - _TIES))) if gap else target
 
     def ceiling(self) -> float:
         """Only models with an objective up to this matter. Negative if none does."""

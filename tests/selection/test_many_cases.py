@@ -1,0 +1,55 @@
+"""With very many cases, `optimal` is still within 0.01 of the criterion."""
+
+import pytest
+
+import bestsubset as bs
+from bestsubset.losses.criteria import Criterion
+from bestsubset.search import tolerance
+from bestsubset.selection.remarks import SHORT_BY_ROUNDING
+from tests.campaign import many_cases
+
+
+def test_a_slice_of_the_campaign():
+    attempts = [many_cases.attempt(seed) for seed in range(18)]
+    assert [line for _, _, wrong in attempts for line in wrong] == []
+
+
+@pytest.mark.slow
+def test_the_campaign_sees_the_false_proofs_of_a_relative_tolerance(monkeypatch):
+    monkeypatch.setattr(tolerance, "CRITERION_GAP", 1e30)
+    assert any("behind" in line for seed in range(120) for line in many_cases.attempt(seed)[2])
+
+
+@pytest.mark.parametrize("solver", ["bnb", "highs"])
+@pytest.mark.parametrize("loss", ["squared", "binomial", "poisson"])
+def test_a_billion_cases_are_proved(loss, solver):
+    candidates, keywords = many_cases.draw(1, loss, 10**9)
+    keywords |= {"criterion": "bic", "solver": solver, "warm_start": False}
+    result = bs.select(candidates, **keywords)
+    assert {fit.status for fit in (result.best, *result.path)} == {"optimal"}
+    truth = many_cases.brute_force(candidates, loss, 10**9)
+    assert list(many_cases.faults(result, keywords, *truth)) == []
+
+
+@pytest.mark.parametrize("solver", ["bnb", "highs"])
+def test_a_tie_that_rounding_could_hide_is_not_proved_and_says_why(solver):
+    candidates, keywords = many_cases.draw(0, "squared", 10**15, is_tied=True)
+    pair = bs.CandidateSet(
+        candidates.data.x[:, :2], candidates.data.y, weights=candidates.data.weights
+    )
+    result = bs.select(pair, size=1, solver=solver, **keywords)
+    assert (result.status, result.advice) == ("heuristic", SHORT_BY_ROUNDING)
+    assert bs.select(pair, size=2, solver=solver, **keywords).status == "optimal"
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_a_gap_that_is_asked_for_is_met_and_not_taken_for_a_proof(seed):
+    candidates, keywords = many_cases.draw(seed, "squared", 10**9)
+    result = bs.select(candidates, size=3, gap=5e-7, warm_start=False, **keywords)
+    assert result.status == "gap_limit"
+
+
+def test_cp_is_held_to_its_own_scale():
+    cp = Criterion("cp", rows=100, terms=3, total=2.0, exact_rss=1e-22, variance=1e-6)
+    needed = tolerance.Tolerance(share=1e-4).for_scores(cp).needed_bound(1.0)
+    assert cp.value_of_score(1.0) - cp.value_of_score(needed) == pytest.approx(0.01)
