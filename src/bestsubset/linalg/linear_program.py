@@ -29,12 +29,25 @@ def load_program(costs: Floats, columns: Limits, matrix: Any, rows: Limits) -> h
     return highs
 
 
+def run_on_one_thread(highs: highspy.Highs) -> None:
+    """Solve, and leave no trace for the user's own solves.
+
+    HiGHS keeps a pool for each calling thread, and fails if a later solve asks for another size.
+    """
+    highs.setOptionValue("threads", 1)
+    highspy.Highs.resetGlobalScheduler(True)
+    try:
+        highs.run()
+    finally:
+        highspy.Highs.resetGlobalScheduler(True)
+
+
 def solve_program(highs: highspy.Highs) -> bool:
     """Whether the linear program has an optimum, as opposed to being infeasible or unbounded."""
     highs.setOptionValue("presolve", "off")
     highs.setOptionValue("primal_feasibility_tolerance", 1e-9)
     highs.setOptionValue("dual_feasibility_tolerance", 1e-9)
-    highs.run()
+    run_on_one_thread(highs)
     status, known = highs.getModelStatus(), highspy.HighsModelStatus
     if status in (known.kInfeasible, known.kUnbounded, known.kUnboundedOrInfeasible):
         return False

@@ -150,7 +150,7 @@ def _solve(rules: LinearRules, low: int, high: int, deadline: float) -> tuple[in
     """A permitted model of `low` to `high` terms, from an integer program over the ruled terms."""
     import highspy
 
-    from bestsubset.linalg.linear_program import load_program
+    from bestsubset.linalg.linear_program import load_program, run_on_one_thread
 
     terms = rules.matrix.shape[1]
     uses = np.bincount(rules.matrix.indices, minlength=terms)
@@ -176,7 +176,7 @@ def _solve(rules: LinearRules, low: int, high: int, deadline: float) -> tuple[in
     highs.changeColsIntegrality(len(ruled), columns, np.ones(len(ruled), np.uint8))
     while (seconds := deadline - time.monotonic()) > 0:
         highs.setOptionValue("time_limit", seconds)
-        highs.run()
+        run_on_one_thread(highs)
         status = highs.getModelStatus()
         if status == highspy.HighsModelStatus.kInfeasible:
             return None
