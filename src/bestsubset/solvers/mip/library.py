@@ -9,6 +9,7 @@ take minutes, so such a model is solved in a process of its own.
 
 import os
 import pickle
+import subprocess
 import sys
 import threading
 from abc import abstractmethod
@@ -29,6 +30,11 @@ from bestsubset.solvers.mip.adapter import Adapter, Answer
 
 Products = list[tuple[float, int, int]]  # weight × x[i] × x[j]
 _LARGE = 50_000  # entries; the first steps then take longer than a process takes to start
+# Only this process should get Ctrl-C. The first keyword is for POSIX, and the second for Windows.
+_WITHOUT_CTRL_C = {
+    "start_new_session": True,
+    "creationflags": getattr(subprocess, "CREATE_NEW_PROCESS_GROUP", 0),
+}
 
 
 class Flat(NamedTuple):
@@ -117,7 +123,7 @@ class Library(Adapter):
         environment = os.environ | {"PYTHONPATH": os.pathsep.join(filter(None, sys.path))}
         with (
             suppress(BrokenPipeError, EOFError, pickle.UnpicklingError),
-            self.started(command, env=environment, start_new_session=True) as process,
+            self.started(command, env=environment, **_WITHOUT_CTRL_C) as process,
         ):
             pickle.dump((type(self), self.options, self.as_written), process.stdin)
             pickle.dump((flat, cutoff, deadline.end), process.stdin)
