@@ -3,11 +3,14 @@
 import os
 import signal
 import socket
+import time
+from concurrent.futures import Future
 from contextlib import ExitStack, contextmanager
 from unittest import mock
 
 import numpy as np
 import pytest
+from distributed import Status
 
 import bestsubset as bs
 from bestsubset.cli import commands
@@ -15,6 +18,7 @@ from bestsubset.design.coding import model_matrix
 from bestsubset.search import cluster
 from bestsubset.solvers.bnb import task
 from bestsubset.solvers.bnb.tuning import TUNING
+from bestsubset.validation.workers import Workers
 from tests.campaign import attempts as campaign
 from tests.campaign import long_runs
 from tests.design.test_absorption import panel
@@ -154,6 +158,111 @@ def test_resamples_are_the_same_though_a_worker_is_killed(dask_client):
     assert (found.terms, found.models) == (expected.terms, expected.models)
 
 
+@pytest.mark.slow
+def test_a_paused_workers_subtrees_are_taken_back(faults, monkeypatch):
+    with long_runs.local_cluster(1, processes=False, memory_limit=None) as workers:
+        (worker,) = workers.workers.values()
+
+        def pause(count, _):
+            if count == 12:
+                workers.sync(set_status, worker, Status.paused)
+
+        def resume(self, *_):  # only once its task has been given up
+            workers.sync(set_status, worker, Status.running)
+
+        with on_workers_only(before=pause) as used:
+            monkeypatch.setattr(cluster.Cluster, "dismiss", resume)
+            result = bs.select(CANDIDATES, **KEYWORDS, scheduler=workers.scheduler_address)
+    assert len(used) > 12
+    assert (result.status, faults(result)) == ("optimal", [])
+
+
+async def set_status(worker, status):
+    worker.status = status
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("status", [Status.paused, Status.closed])
+def test_tasks_are_run_here_when_no_worker_is_left(status):
+    with long_runs.local_cluster(1, processes=False, memory_limit=None) as workers:
+        (worker,) = workers.workers.values()
+
+        def stop(done, total):
+            if done == 2 and status == Status.paused:
+                workers.sync(set_status, worker, status)
+            elif done == 2:
+                workers.sync(worker.close)
+
+        pool = Workers(scheduler=workers.scheduler_address, progress=stop)
+        outcomes = sorted(pool.run(lambda number: -number, 20))
+    assert outcomes == [(number, -number) for number in range(20)]
+
+
+@contextmanager
+def frozen_by_their_first_task(client, count):
+    pids = list(client.run(os.getpid).values())[:count]
+
+    def task(number):
+        if os.getpid() in pids:
+            os.kill(os.getpid(), signal.SIGSTOP)
+        return -number
+
+    try:
+        yield task
+    finally:
+        for pid in pids:  # their nannies start others
+            os.kill(pid, signal.SIGKILL)
+        while set(pids) & set(client.run(os.getpid, on_error="ignore").values()):
+            pass
+
+
+@pytest.mark.slow
+def test_a_frozen_workers_tasks_are_run_again(dask_client, monkeypatch):
+    monkeypatch.setattr(cluster, "_SILENCE_SECONDS", 3)
+    dask_client.wait_for_workers(2)
+    with frozen_by_their_first_task(dask_client, 1) as task:
+        outcomes = sorted(Workers(scheduler=dask_client).run(task, 500))
+        monkeypatch.setattr(cluster, "_CONNECT_SECONDS", 0.5)
+        with cluster.connected(dask_client) as client:
+            assert client is dask_client
+    assert outcomes == [(number, -number) for number in range(500)]
+
+
+@pytest.mark.slow
+def test_folds_are_not_waited_for_past_the_time_limit(monkeypatch):
+    monkeypatch.setattr(cluster.Cluster, "submit", lambda *_: Future())  # that never ends
+    monkeypatch.setattr(TUNING, "local_seconds", np.inf)
+    with long_runs.local_cluster(1, processes=False) as workers:
+        result = bs.select(CANDIDATES, cv=3, time_limit=0.5, scheduler=workers.scheduler_address)
+    assert result.details["validation"]["folds"] == 1
+
+
+@pytest.mark.slow
+def test_a_tasks_own_error_reaches_the_caller(dask_client):
+    with pytest.raises(ZeroDivisionError):
+        list(Workers(scheduler=dask_client).run(lambda number: 1 / number, 3))
+
+
+@pytest.mark.slow
+def test_folds_refuse_another_python_or_if_it_joins_later_leave_it_out(
+    dask_client, monkeypatch, capsys
+):
+    dask_client.wait_for_workers(2)
+    monkeypatch.setattr(cluster, "PYTHON", "3.0")
+    with pytest.raises(bs.InputError, match=r"another version of Python.* need Python 3\.0"):
+        bs.select(CANDIDATES, cv=3, scheduler=dask_client)
+    monkeypatch.setattr(cluster, "_check_python", lambda client: None)
+    pids = dict(Workers(scheduler=dask_client).run(lambda _: os.getpid(), 3))
+    assert pids == dict.fromkeys(range(3), os.getpid())
+    assert "another version of Python" in capsys.readouterr().err
+
+
+def test_an_encrypted_address_asks_for_certificates():
+    with socket.socket() as closed, pytest.raises(bs.InputError, match="needs certificates"):
+        closed.bind(("127.0.0.1", 0))
+        bs.select(CANDIDATES, scheduler=f"tls://127.0.0.1:{closed.getsockname()[1]}")
+
+
 def test_if_the_scheduler_goes_the_best_so_far_has_a_valid_bound(faults):
     with long_runs.local_cluster(1, processes=False) as workers:
 
@@ -184,7 +293,8 @@ def test_folds_end_with_a_clear_error_if_the_scheduler_goes():
         pytest.raises(bs.SolverError, match="scheduler is gone"),
     ):
         address = workers.scheduler_address
-        bs.stability(CANDIDATES, scheduler=address, progress=lambda *_: workers.close())
+        pool = Workers(scheduler=address, progress=lambda *_: workers.close())
+        list(pool.run(lambda _: time.sleep(0.01), 5000))
 
 
 def test_while_no_worker_is_ready_this_machine_searches(faults, monkeypatch):

@@ -1,7 +1,9 @@
 import signal
 import sys
+from contextlib import nullcontext
 
 import pytest
+from joblib.externals.loky import get_reusable_executor
 
 import bestsubset as bs
 from bestsubset.validation import workers
@@ -18,6 +20,14 @@ def test_processes_give_the_same_results():
     assert validation == bs.select(table, "y", cv=3).details["validation"]
 
 
+@pytest.mark.slow
+def test_processes_ignore_ctrl_c_though_they_inherit_no_handler(monkeypatch):
+    get_reusable_executor().shutdown()
+    monkeypatch.setattr(workers, "_ignoring_interrupts", nullcontext)  # as on Windows
+    handlers = workers.Workers(jobs=2).run(lambda _: signal.getsignal(signal.SIGINT), 2)
+    assert dict(handlers) == {0: signal.SIG_IGN, 1: signal.SIG_IGN}
+
+
 def test_a_missing_extra_names_its_install_command(monkeypatch):
     monkeypatch.setitem(sys.modules, "distributed", None)
     with pytest.raises(bs.InputError, match=r'pip install "\.\[dask\]"'):
@@ -27,7 +37,7 @@ def test_a_missing_extra_names_its_install_command(monkeypatch):
 def test_ctrl_c_does_not_wait_for_the_workers_folds(monkeypatch):
     waited = []
 
-    def run(self, task, count):
+    def run(self, task, count, deadline):
         signal.raise_signal(signal.SIGINT)
         waited.append(count)
         yield 0, task(0)

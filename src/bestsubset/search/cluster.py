@@ -1,4 +1,4 @@
-"""A Dask cluster, as a long search sees it: workers that hold its data, and may come and go."""
+"""A Dask cluster: workers that hold the data, and may come, go, pause or freeze."""
 
 import hashlib
 import logging
@@ -18,8 +18,8 @@ from weakref import WeakKeyDictionary
 from bestsubset.errors import InputError, how_to_install, listed
 
 _CONNECT_SECONDS, _WORKER_SECONDS = 5, 20
-_SURVEY_SECONDS = 0.25
-_SILENCE_SECONDS = 30  # after which a scheduler that does not answer counts as gone
+_SURVEY_SECONDS, _SURVEY_SECONDS_PER_WORKER = 0.25, 0.01
+_SILENCE_SECONDS = 30  # after which a scheduler or a worker that does not answer counts as gone
 _CLOSE_SECONDS = 1
 
 
@@ -31,6 +31,7 @@ def _edition() -> str:
 
 
 EDITION = _edition()  # at import, so that a worker that outlives an upgrade is found out
+PYTHON = "{}.{}".format(*sys.version_info)
 
 
 def check_scheduler(scheduler: Any) -> None:
@@ -43,10 +44,13 @@ def check_scheduler(scheduler: Any) -> None:
 
 
 @contextmanager
-def connected(scheduler: Any) -> Iterator[Any]:
-    """A client whose cluster has workers, all with this bestsubset. The user's own stays open."""
+def connected(scheduler: Any, same_python: bool = False) -> Iterator[Any]:
+    """A client whose cluster has workers, all with this bestsubset. The user's own stays open.
+
+    Work that travels as bytecode needs the `same_python` too.
+    """
     try:
-        import distributed
+        import distributed  # noqa: F401
     except ImportError as error:
         raise InputError("`scheduler` needs Dask. {}", how_to_install("dask")) from error
     client, is_ours = scheduler, isinstance(scheduler, str)
@@ -54,8 +58,10 @@ def connected(scheduler: Any) -> Iterator[Any]:
     try:
         try:
             if is_ours:
-                client = distributed.Client(address, timeout=_CONNECT_SECONDS, set_as_default=False)
+                client = _new_client(address)
             _check_workers(client, address)
+            if same_python:
+                _check_python(client)
         except InputError:
             raise
         except (OSError, ValueError, RuntimeError) as error:
@@ -64,6 +70,20 @@ def connected(scheduler: Any) -> Iterator[Any]:
     finally:
         if client is not scheduler:
             _close(client)
+
+
+def _new_client(address: str) -> Any:
+    from distributed import Client
+
+    try:
+        return Client(address, timeout=_CONNECT_SECONDS, set_as_default=False)
+    except TypeError as error:  # how Dask says that it has no certificates
+        raise InputError(
+            "Cannot connect to {}: an encrypted connection needs certificates. Name them in Dask's "
+            "configuration, under distributed.comm.tls, or in Python give `scheduler` a Client "
+            "that has them.",
+            address,
+        ) from error
 
 
 def _close(client: Any) -> None:
@@ -82,19 +102,38 @@ def _check_workers(client: Any, address: str) -> None:
         client.wait_for_workers(1, timeout=_WORKER_SECONDS)
     except TimeoutError as error:
         raise InputError(f"The Dask scheduler at {address} has no workers.") from error
-    probe = pkgutil.resolve_name, f"{__name__}:EDITION"
-    editions = client.run(*probe, on_error="return")
+    editions = _on_workers(client, "EDITION")
     try:
-        editions[address] = client.run_on_scheduler(*probe)
+        editions[address] = client.run_on_scheduler(pkgutil.resolve_name, f"{__name__}:EDITION")
     except (ImportError, AttributeError):
         editions[address] = None
-    # A worker that cannot be reached is on its way out.
-    reached = {at: own for at, own in editions.items() if not isinstance(own, OSError)}
-    if others := [at for at, own in reached.items() if own != EDITION]:
+    if others := [at for at, own in editions.items() if own != EDITION]:
         raise InputError(
             f"The Dask cluster has another version of bestsubset, or none, at {listed(others, 3)}. "
             "Install this one on every machine, and restart the scheduler and the workers."
         )
+
+
+def _check_python(client: Any) -> None:
+    if others := [at for at, own in _on_workers(client, "PYTHON").items() if own != PYTHON]:
+        raise InputError(
+            f"The Dask cluster has another version of Python at {listed(others, 3)}. Folds and "
+            f"resamples need Python {PYTHON} on every worker, as here."
+        )
+
+
+def _on_workers(client: Any, constant: str) -> dict[str, Any]:
+    """Each worker's value of one of this module's constants; nothing if one of them is frozen.
+
+    A worker that goes unchecked here is found out by its first task.
+    """
+    probe = pkgutil.resolve_name, f"{__name__}:{constant}"
+    try:
+        values = client.run(*probe, on_error="return", callback_timeout=_CONNECT_SECONDS)
+    except TimeoutError:
+        return {}
+    # A worker that cannot be reached is on its way out.
+    return {at: value for at, value in values.items() if not isinstance(value, OSError)}
 
 
 class Cluster:
@@ -103,7 +142,8 @@ class Cluster:
     def __init__(self, client: Any, warn: Callable[[str], None]) -> None:
         self.address: str = client.scheduler.address
         self._client, self._warn = client, warn
-        self._threads: dict[str, int] = client.nthreads()  # by worker
+        self._heartbeats: dict[str, tuple[float, float]] = {}  # on the scheduler's clock, and ours
+        self._threads = self._working_threads()
         self._failed: set[str] = set()
         # For each thing that was sent: its bytes, and its copy on each worker.
         self._sent: WeakKeyDictionary[Any, tuple[Any, dict[str, Any]]] = WeakKeyDictionary()
@@ -119,6 +159,11 @@ class Cluster:
         asked_at = self._asked_at
         self._is_cut_off |= asked_at is not None and time.monotonic() > asked_at + _SILENCE_SECONDS
         return self._is_cut_off
+
+    @property
+    def has_workers(self) -> bool:
+        """Whether any could take work, once it has the data."""
+        return bool(self._threads.keys() - self._failed)
 
     def ready(self, things: Sequence[Any], prepare: Callable[[Any], Any]) -> dict[str, int]:
         """The threads of each worker that has `prepare(thing)` for all of them.
@@ -146,7 +191,10 @@ class Cluster:
     def submit(
         self, worker: str, function: Callable[..., Any], argument: Any, things: Sequence[Any]
     ) -> Future[Any]:
-        """`function(argument, *things)` on a ready worker. It is cancelled if that worker goes."""
+        """`function(argument, *things)` on a ready worker.
+
+        It is cancelled if that worker leaves, freezes or is paused.
+        """
         copies = [self._sent[thing][1][worker] for thing in things]
         payload, executor = pickle.dumps((function, argument)), self._client.get_executor()
         future = self._submit(executor, _call, EDITION, payload, *copies, on=worker)
@@ -157,7 +205,7 @@ class Cluster:
     def dismiss(self, worker: str, error: BaseException | None) -> None:
         """It gets no more work, unless it is started again. Without an error, it has only left."""
         if error is not None and worker not in self._failed:
-            self._warn(f"The search went on without the worker {worker}, which failed: {error!r}")
+            self._warn(f"The work went on without the worker {worker}, which failed: {error!r}")
         self._failed |= {worker} & self._threads.keys()
 
     def close(self) -> None:
@@ -181,11 +229,28 @@ class Cluster:
             self._is_cut_off = True
             raise ConnectionError from error
 
+    def _working_threads(self) -> dict[str, int]:
+        """By worker. Dask also lists those that are frozen, or that it has paused for memory."""
+        workers = self._client.sync(self._client.scheduler.identity)["workers"]
+        now, earlier = time.monotonic(), self._heartbeats
+        self._heartbeats = {at: (worker["last_seen"], now) for at, worker in workers.items()}
+        for at in workers.keys() & earlier.keys():
+            if earlier[at][0] == workers[at]["last_seen"]:
+                self._heartbeats[at] = earlier[at]
+        return {
+            at: worker["nthreads"]
+            for at, worker in workers.items()
+            if worker["status"] == "running" and now < self._heartbeats[at][1] + _SILENCE_SECONDS
+        }
+
     def _survey(self) -> None:
         with suppress(Exception):
-            while not self._closing.wait(_SURVEY_SECONDS) and self._client.status == "running":
+            while self._client.status == "running":
+                pause = max(_SURVEY_SECONDS, _SURVEY_SECONDS_PER_WORKER * len(self._heartbeats))
+                if self._closing.wait(pause):
+                    break
                 self._asked_at = time.monotonic()
-                self._threads = self._client.nthreads()
+                self._threads = self._working_threads()
                 self._asked_at = None
                 self._failed -= self._failed - self._threads.keys()
                 for future, worker in self._running.copy().items():

@@ -121,13 +121,13 @@ def _scores(
     watching = catching_interrupts if workers.is_serial else leaving_at_interrupt
     for_folds, scores = clock.within(_MOST_FOR_FOLDS * clock.seconds_left), {}
     with watching(deadline) if deadline else nullcontext():
-        for fold, outcome in workers.run(task, count):
+        for fold, outcome in workers.run(task, count, for_folds):
             scores[fold] = outcome
             if for_folds.stop:
                 break
-    if not scores:  # Ctrl-C came before any worker finished; heuristics score one fold here
+    if not scores:  # the clock or Ctrl-C came before any worker finished; one fold is scored here
         with catching_interrupts(clock):
-            return [score(seconds, clock.interrupted, 0)]
+            return [score(min(seconds, clock.seconds_left / 2), clock.interrupted, 0)]
     return [scores[fold] for fold in sorted(scores)]
 
 

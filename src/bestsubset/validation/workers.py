@@ -1,19 +1,32 @@
 """Runs numbered tasks here, in joblib's processes or on a Dask cluster, with the same results."""
 
+import pickle
 import signal
 import sys
 import threading
+import time
+from collections import Counter, deque
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager
+from concurrent.futures import FIRST_COMPLETED, Future, wait
+from contextlib import closing, contextmanager, suppress
 from dataclasses import dataclass, replace
-from typing import Any, TypeVar
+from itertools import islice
+from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
 from bestsubset.errors import InputError, SolverError
 from bestsubset.keywords import check_callback, check_whole
+from bestsubset.search.deadline import Deadline
 from bestsubset.search.interface import LongRun, SolverOptions
+
+if TYPE_CHECKING:
+    from bestsubset.search.cluster import Cluster
 
 T = TypeVar("T")
 Counted = Callable[[int, int], None]  # told how many tasks are done, of how many
+
+_POLL_SECONDS = 0.02
+_IDLE_SECONDS = 20  # for the data to reach a worker
+_MOST_LOSSES = 3  # of one task, whose memory may be what stops the workers
 
 
 def to_stderr(message: str) -> None:
@@ -48,19 +61,30 @@ class Workers:
             return options
         return replace(options, threads=options.threads or 1, long_run=LongRun())
 
-    def run(self, task: Callable[[int], T], count: int) -> Iterator[tuple[int, T]]:
-        """(number, task(number)) for each number under `count`, in the order they finish."""
+    def run(
+        self, task: Callable[[int], T], count: int, deadline: Deadline | None = None
+    ) -> Iterator[tuple[int, T]]:
+        """(number, task(number)) for each number under `count`, in the order they finish.
+
+        A cluster is not waited for past the `deadline`.
+        """
         tell = check_callback("progress", self.progress)
+        finished: Iterator[tuple[int, T]]
         if self.is_serial or not count:
             finished = (_numbered(task, number) for number in range(count))
         elif self.scheduler is None:
             import joblib
 
-            pool = joblib.Parallel(self.jobs, return_as="generator_unordered")
+            pool = joblib.Parallel(
+                self.jobs,
+                return_as="generator_unordered",
+                initializer=signal.signal,  # on Windows, a process inherits no signal handlers
+                initargs=(signal.SIGINT, signal.SIG_IGN),
+            )
             with _ignoring_interrupts():
                 finished = pool(joblib.delayed(_numbered)(task, number) for number in range(count))
         else:
-            finished = _on_cluster(self.scheduler, task, count)
+            finished = _on_cluster(self.scheduler, task, count, deadline or Deadline())
         for done, outcome in enumerate(finished, 1):
             yield outcome
             tell(done, count)
@@ -96,17 +120,88 @@ def _numbered(task: Callable[[int], T], number: int) -> tuple[int, T]:
     return number, task(number)
 
 
-def _on_cluster(scheduler: Any, task: Callable[[int], Any], count: int) -> Any:
-    from bestsubset.search.cluster import connected
+def _on_cluster(
+    scheduler: Any, task: Callable[[int], T], count: int, deadline: Deadline
+) -> Iterator[tuple[int, T]]:
+    from bestsubset.search.cluster import Cluster, connected
 
-    with connected(scheduler) as client:
-        import distributed
+    with (
+        connected(scheduler, same_python=True) as client,
+        closing(Cluster(client, to_stderr)) as cluster,
+        closing(_ClusterQueue(cluster, task, count)) as queue,
+    ):
+        while (queue.waiting or queue.running) and not deadline.stop:
+            with suppress(ConnectionError):
+                queue.hand_out()
+            if cluster.is_lost:
+                raise SolverError("The Dask scheduler is gone.")
+            yield from queue.collect()
 
-        # The data travels once, as a task's result and not by `scatter`, so that the scheduler
-        # can make it again when the worker that held it dies.
-        held = client.submit(lambda: task, pure=False)
-        futures = [client.submit(_numbered, held, number, pure=False) for number in range(count)]
-        for future in distributed.as_completed(futures, loop=client.loop):
+
+class _ClusterQueue(Generic[T]):
+    """Tasks on a cluster. Those that no worker can take, or that fail there, are run here."""
+
+    def __init__(self, cluster: "Cluster", task: Callable[[int], T], count: int) -> None:
+        self.waiting = deque(range(count))
+        self.running: dict[Future[T], tuple[str, int]] = {}  # with their workers and numbers
+        self._cluster, self._task, self._things = cluster, task, [_Bytecode(task)]
+        self._losses, self._busy_at = Counter[int](), time.monotonic()
+
+    def hand_out(self) -> None:
+        threads = Counter(self._cluster.ready(self._things, _Bytecode.load))
+        if len(self.waiting) > threads.total():  # a second task hides the network's delay
+            threads += threads
+        idle = threads - Counter(worker for worker, _ in self.running.values())
+        for worker in islice(idle.elements(), len(self.waiting)):
+            future = self._cluster.submit(worker, _run_task, self.waiting[0], self._things)
+            self.running[future] = worker, self.waiting.popleft()
+
+    def collect(self) -> Iterator[tuple[int, T]]:
+        """The tasks that end within a moment, with their outcomes."""
+        if not self.running:
+            if self._cluster.has_workers and time.monotonic() < self._busy_at + _IDLE_SECONDS:
+                time.sleep(_POLL_SECONDS)
+            else:
+                yield _numbered(self._task, self.waiting.popleft())
+            return
+        self._busy_at = time.monotonic()
+        wait(self.running, _POLL_SECONDS, FIRST_COMPLETED)
+        for future in [future for future in self.running if future.done()]:
+            worker, number = self.running.pop(future)
             if future.cancelled():
-                raise SolverError("The Dask scheduler is gone, or has cancelled the work.")
-            yield future.result()
+                self._losses[number] += 1
+                if self._losses[number] < _MOST_LOSSES:
+                    self.waiting.appendleft(number)
+                else:
+                    yield _numbered(self._task, number)
+            elif error := future.exception():
+                yield _numbered(self._task, number)  # which raises, if the fault is the task's
+                self._cluster.dismiss(worker, error)
+            else:
+                yield number, future.result()
+
+    def close(self) -> None:
+        for future in self.running:
+            future.cancel()
+
+
+class _Bytecode:
+    """A closure on its way to a worker. Another version of Python would crash on running it."""
+
+    def __init__(self, task: Callable[[int], Any]) -> None:
+        from distributed.protocol.pickle import dumps
+
+        from bestsubset.search.cluster import PYTHON
+
+        self._python, self._pickled = PYTHON, dumps(task)
+
+    def load(self) -> Any:
+        from bestsubset.search.cluster import PYTHON
+
+        if self._python != PYTHON:
+            raise ImportError("it has another version of Python")
+        return pickle.loads(self._pickled)
+
+
+def _run_task(number: int, task: Callable[[int], T]) -> T:
+    return task(number)
