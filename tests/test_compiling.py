@@ -1,9 +1,12 @@
+import os
 import runpy
+import subprocess
+import sys
 
 import numba
 import pytest
 
-from bestsubset.compiling.cache import load_or_compile
+from bestsubset.compiling.cache import fingerprint, load_or_compile
 
 DAMAGE = {
     "empty": lambda content: b"",
@@ -30,3 +33,44 @@ def test_a_damaged_cache_is_compiled_again_once(tmp_path, monkeypatch, suffix, d
     (path,) = tmp_path.rglob(f"*.{suffix}")
     path.write_bytes(DAMAGE[damage](path.read_bytes()))
     assert [compiles(), compiles()] == [True, False]
+
+
+CALLER = """
+from bestsubset.compiling.kernels import kernel
+from bestsubset.compiling.structs import Struct, reinterpret
+class Pair:
+    left: int
+    right: float
+as_pair, FACTOR = reinterpret(Struct(Pair)), 2
+@kernel
+def inner(address):
+    return as_pair(address).left * FACTOR + 1
+@kernel
+def middle(address):
+    return inner(address)
+def outer(address):
+    return middle(address)
+"""
+
+
+@pytest.mark.parametrize(
+    ("old", "new"), [("+ 1", "- 1"), ("+ 1", "+ 3"), ("), 2", "), 3"), ("left: int", "left: float")]
+)
+def test_the_cache_sees_an_edit_to_a_kernel_a_constant_or_a_struct(old, new):
+    def key(source):
+        scope = {"__name__": "example"}
+        exec(source, scope)
+        return fingerprint(scope["outer"])
+
+    assert key(CALLER) == key(CALLER) != key(CALLER.replace(old, new))
+
+
+@pytest.mark.slow
+def test_switching_off_the_compiler_gets_a_clear_message(tmp_path):
+    table = tmp_path / "table.csv"
+    table.write_text("a,b,y\n" + "".join(f"{k % 3},{k % 7},{k * k % 11}\n" for k in range(30)))
+    command = [sys.executable, "-m", "bestsubset", "select", table, "-y", "y"]
+    environment = os.environ | {"NUMBA_DISABLE_JIT": "1"}
+    done = subprocess.run(command, env=environment, capture_output=True, text=True)
+    assert done.returncode and "NUMBA_DISABLE_JIT is set" in done.stderr
+    assert "Traceback" not in done.stderr

@@ -9,6 +9,7 @@ import numpy as np
 
 import bestsubset as bs
 from bestsubset.losses.criteria import CRITERIA
+from bestsubset.solvers.bnb.tuning import TUNING
 from tests.campaign import (
     cutting_planes,
     families,
@@ -104,9 +105,24 @@ def squared(seed):
     return families.Case(candidates, keywords, every_model(candidates, keywords["ridge"]))
 
 
+def generic(seed):
+    """Problems of other families, on the engine that has no kernels."""
+    sources = ("squared", "binomial", "poisson", "bounds", "within", "resumed")
+    case = FAMILIES[sources[seed % len(sources)]](seed // len(sources))
+    settings = (
+        *case.settings,
+        (TUNING, "uses_kernels", False),
+        (TUNING, "minorant_terms", math.inf),
+    )
+    keywords = case.keywords | {"solver": "auto", "warm_start": False}
+    keywords.pop("formulation", None)
+    return case._replace(keywords=keywords, settings=settings)
+
+
 FAMILIES = {"squared": squared, **families.FAMILIES}
 FAMILIES |= {name: partial(likelihoods.problem, name) for name in ("binomial", "poisson")}
 FAMILIES["within"] = near_best.problem
+FAMILIES["generic"] = generic
 FAMILIES["cuts"] = cutting_planes.problem
 FAMILIES["absorbed"] = partial(fixed_effects.problem, True)
 FAMILIES["branched"] = partial(fixed_effects.problem, False)

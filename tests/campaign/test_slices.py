@@ -67,7 +67,7 @@ def test_a_factor_that_is_absorbed(family):
     assert [line for _, _, wrong in attempts for line in wrong] == []
     paths = {each for _, own, _ in attempts for each in own}
     assert ("ran two branches" in paths) == (family == "branched")
-    assert {"ran refits of absorbed levels", "ran a sum of squares under the deviance"} <= paths
+    assert {"ran the generic engine", "ran a sum of squares under the deviance"} <= paths
     assert "ran a resumed search" in paths
 
 

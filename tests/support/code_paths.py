@@ -9,8 +9,10 @@ import numpy as np
 from bestsubset.linalg import standard_form
 from bestsubset.solvers import dispatch
 from bestsubset.solvers.bnb import generic, splitting
-from bestsubset.solvers.bnb.core import stack, state
+from bestsubset.solvers.bnb.core import stack
+from bestsubset.solvers.bnb.core.node import NO_ROOM
 from bestsubset.solvers.bnb.dense import engine as dense_engine
+from bestsubset.solvers.bnb.dense.node import HEADER_LENGTH, VECTORS
 from bestsubset.solvers.bnb.glm import minorant
 from bestsubset.solvers.bnb.sparse import diagonal, engine
 from bestsubset.solvers.bnb.tuning import TUNING
@@ -48,17 +50,17 @@ SCREENING = (
 
 
 def matrices(searcher, depth):
-    """G and D, at one node of a worker's stack."""
+    """G and D, at one node of the dense engine's stack."""
     node, vectors = searcher._header(depth), searcher._vectors(depth)
     count, stride = node["columns"], node["stride"]
-    start = searcher._arrays["offsets"][depth] + state.HEADER_LENGTH + searcher._tree["sizes"]
-    memory = searcher._arrays["arena"][start + state.VECTORS * stride :]
+    start = searcher._arrays["offsets"][depth] + HEADER_LENGTH + searcher._tree["sizes"]
+    memory = searcher._arrays["arena"][start + VECTORS * stride :]
     part = np.diag(vectors["diagonal"])
     for label in set(vectors["group"][vectors["group"] > 0]):
         members = vectors["group"] == label
-        pull = np.where(members, vectors["diagonal"] * vectors["direction"], 0.0)
-        total = vectors["anchor"][members][0] + pull[members] @ vectors["direction"][members]
-        part -= np.outer(pull, pull / total)
+        scaled = np.where(members, vectors["diagonal"] * vectors["direction"], 0.0)
+        total = vectors["anchor"][members][0] + scaled[members] @ vectors["direction"][members]
+        part -= np.outer(scaled, scaled / total)
     return memory[: count * stride].reshape(count, stride)[:, :count], part
 
 
@@ -75,7 +77,7 @@ def watching(settings=()):
             dense_engine.DenseEngine,
             "_explore",
             "a full arena",
-            lambda event, *_: event == state.NO_ROOM,
+            lambda event, *_: event == NO_ROOM,
         ),
         (
             stack.Stack,
@@ -109,7 +111,7 @@ def watching(settings=()):
         (engine.SparseEngine, "_evict", "a full working set", None),
         (diagonal, "_fitted_diagonal", "a fitted diagonal", lambda found, *_: found is not None),
         (dispatch, "solve_branches", "two branches", None),
-        (generic.GenericEngine, "advance", "refits of absorbed levels", None),
+        (generic.GenericEngine, "advance", "the generic engine", None),
         (minorant, "quadratic_problem", "a sum of squares under the deviance", None),
         (splitting, "screened", "screening", None),
         (splitting, "in_groups", "overlapping parts", None),

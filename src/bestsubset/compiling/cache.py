@@ -11,6 +11,8 @@ from typing import Any
 import numba
 from numba.core import event
 
+from bestsubset.errors import InputError
+
 # This folder defines operators and fields, which kernels use without naming a function.
 _OWN_SOURCE = b"".join(map(Path.read_bytes, sorted(Path(__file__).parent.glob("*.py"))))
 
@@ -21,6 +23,11 @@ class Compiled:
     _lock = threading.Lock()
 
     def __init__(self, function: Callable[..., Any], signature: str) -> None:
+        if numba.config.DISABLE_JIT:  # type: ignore[attr-defined]
+            raise InputError(
+                "The environment variable NUMBA_DISABLE_JIT is set, and the search cannot run "
+                "without compiling. Unset it, or set it to 0."
+            )
         self._function = numba.njit(function, nogil=True, error_model="numpy")
         self._signature, self._is_ready = signature, False
 

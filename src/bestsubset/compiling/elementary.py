@@ -5,7 +5,8 @@ from typing import Any
 
 from llvmlite import ir
 
-from bestsubset.compiling.simd import LANES, kernel, primitive, splat
+from bestsubset.compiling.kernels import kernel, primitive
+from bestsubset.compiling.simd import LANES, splat
 
 _BITS = ir.VectorType(ir.IntType(64), LANES)
 _FRACTION_BITS, _BIAS = 52, 1023

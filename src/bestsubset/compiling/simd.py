@@ -1,4 +1,4 @@
-"""What kernels are written in: vectors of eight numbers.
+"""Vectors of eight numbers, and operations on rows of them.
 
 The tree works on rows of 20 to 200 numbers. At that length Numba's arrays spend more on reference
 counts and on the ends of auto-vectorised loops than on arithmetic. LLVM lowers these vectors to
@@ -6,54 +6,21 @@ whatever the processor has.
 """
 
 import operator
-from collections.abc import Callable
-from types import SimpleNamespace
-from typing import Any, TypeVar
+from typing import Any
 
-import numba
 from llvmlite import ir
 from numba import types
-from numba.core import cgutils, codegen, compiler
+from numba.core import cgutils
 from numba.extending import lower_builtin, models, register_model, type_callable
 
+from bestsubset.compiling.kernels import kernel, primitive
 from bestsubset.compiling.structs import Pointer
 
 LANES = 8
 
-Function = TypeVar("Function", bound=Callable[..., Any])
 
 _VECTOR = ir.VectorType(ir.DoubleType(), LANES)
 _INT32 = ir.IntType(32)
-
-
-class _Fragment(codegen.JITCodeLibrary):
-    """A kernel's code, which is only ever linked into its callers.
-
-    Numba would optimise it and make machine code of it, with all that it calls, at every level of
-    calls. Leaving both to the entry point saves most of the time that compiling takes.
-    """
-
-    codegen: Any = SimpleNamespace(set_env=lambda name, environment: None)
-
-    def _optimize_final_module(self) -> None:
-        pass
-
-    def _finalize_final_module(self) -> None:
-        self._finalized = True
-
-
-class _FragmentCompiler(compiler.Compiler):
-    def compile_extra(self, function: Any) -> Any:
-        self.state.library = _Fragment(self.state.targetctx.codegen(), function.__qualname__)
-        return super().compile_extra(function)
-
-
-def kernel(function: Function) -> Function:
-    """Compile a function that only other kernels call."""
-    options: Any = {"no_cpython_wrapper": True, "no_cfunc_wrapper": True, "no_rewrites": True}
-    options["pipeline_class"] = _FragmentCompiler
-    compiled: Any = numba.njit(function, error_model="numpy", fastmath={"contract"}, **options)
-    return compiled
 
 
 class _Lanes(types.Type):
@@ -62,22 +29,6 @@ class _Lanes(types.Type):
 
 _lanes = _Lanes("Lanes")
 register_model(_Lanes)(lambda manager, kind: models.PrimitiveModel(manager, kind, _VECTOR))
-
-
-def primitive(returns: Callable[..., Any]) -> Callable[[Callable[..., Any]], Any]:
-    """Makes `emit(builder, *values)` callable from kernels; `returns(*types)` is its type."""
-
-    def register(emit: Callable[..., Any]) -> Any:
-        type_callable(emit)(lambda context: returns)
-
-        @lower_builtin(emit, types.VarArg(types.Any))
-        def lower(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-            result = emit(builder, *values)
-            return context.get_dummy_value() if signature.return_type == types.none else result
-
-        return emit
-
-    return register
 
 
 @primitive(lambda base, offset: base)

@@ -3,7 +3,7 @@
 A struct is declared as a class of annotations. Python owns all the memory, as NumPy arrays.
 """
 
-from typing import Annotated, Any
+from typing import Annotated, Any, get_type_hints
 
 import numpy as np
 from llvmlite import ir
@@ -20,6 +20,9 @@ from numba.extending import (
 # Indexed like flat arrays, unchecked.
 Pointer = Annotated[Any, "floats"]
 IntPointer = Annotated[Any, "integers"]
+# Pointers to memory that follows the struct, each with the same length.
+Vector = Annotated[Any, "own floats"]
+IntVector = Annotated[Any, "own integers"]
 
 _FIELDS: dict[Any, tuple[str, types.Type]] = {
     int: ("i8", types.int64),
@@ -27,20 +30,33 @@ _FIELDS: dict[Any, tuple[str, types.Type]] = {
     bool: ("?", types.boolean),
     Pointer: ("u8", types.CPointer(types.float64)),
     IntPointer: ("u8", types.CPointer(types.int64)),
+    Vector: ("u8", types.CPointer(types.float64)),
+    IntVector: ("u8", types.CPointer(types.int64)),
 }
 
 
 class Struct(types.Type):
-    """Every field takes eight bytes. `layout` is the same memory as NumPy sees it."""
+    """The type of a declared struct. Every field takes eight bytes, and a base class's come first.
+
+    `layout` is the same memory as NumPy sees it, and `length` its doubles, in whole cache lines.
+    """
 
     def __init__(self, declaration: type) -> None:
         super().__init__(declaration.__name__)
-        kinds = {name: _FIELDS[kind] for name, kind in declaration.__annotations__.items()}
+        declared = get_type_hints(declaration, include_extras=True)
+        kinds = {name: _FIELDS[kind] for name, kind in declared.items()}
+        self.vectors = [name for name, kind in declared.items() if kind in (Vector, IntVector)]
+        self.length = -(-len(kinds) // 8) * 8
         self.fields = {name: (k, kind) for k, (name, (_, kind)) in enumerate(kinds.items())}
         formats, offsets = [code for code, _ in kinds.values()], range(0, 8 * len(kinds), 8)
         self.layout = np.dtype(
             {"names": list(kinds), "formats": formats, "offsets": offsets, "itemsize": offsets.stop}
         )
+
+    @property
+    def key(self) -> tuple[object, ...]:
+        """Numba takes types with equal keys for one type."""
+        return self.name, *self.fields.items()
 
 
 register_model(Struct)(
@@ -94,3 +110,4 @@ def reinterpret(kind: types.Type) -> Any:
 
 as_integers = reinterpret(types.CPointer(types.int64))
 as_floats = reinterpret(types.CPointer(types.float64))
+as_pointers = reinterpret(types.CPointer(types.CPointer(types.float64)))

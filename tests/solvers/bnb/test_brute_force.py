@@ -9,7 +9,7 @@ from bestsubset.losses.criteria import CRITERIA
 from bestsubset.search.goal import Goal
 from bestsubset.search.interface import SolverOptions
 from bestsubset.solvers import bnb
-from bestsubset.solvers.bnb.core.state import LARGEST_INVERSE
+from bestsubset.solvers.bnb.dense.node import LARGEST_INVERSE
 from bestsubset.solvers.bnb.tuning import TUNING
 from tests.support import code_paths
 from tests.support.checks import check_search, run

@@ -12,9 +12,9 @@ from bestsubset.search.dominance import needless_copies
 from bestsubset.search.goal import Goal, Incumbents
 from bestsubset.search.interface import Search, SolverOptions
 from bestsubset.solvers import bnb
-from bestsubset.solvers.bnb.core.state import as_node, as_tree, list_free_terms
 from bestsubset.solvers.bnb.cutoffs import Cutoffs
 from bestsubset.solvers.bnb.dense import engine as dense_engine
+from bestsubset.solvers.bnb.dense.node import as_node, as_tree, list_free_terms
 from bestsubset.solvers.bnb.dense.perspective import relax
 from bestsubset.solvers.bnb.frontier import root_subtrees
 from bestsubset.solvers.bnb.tuning import TUNING
@@ -58,8 +58,8 @@ def test_every_node_has_a_valid_diagonal_and_valid_bounds(patience, monkeypatch)
                 chosen = self._arrays["chosen"][: node["size"]].tolist()
                 free = set(self._arrays["owner"][vectors["column"].view(np.int64)].tolist())
                 smallest, bounds = self._bounds(depth)
-                for places, bound in enumerate(bounds, smallest - len(chosen)):
-                    added = itertools.combinations(free, places)
+                for terms_left, bound in enumerate(bounds, smallest - len(chosen)):
+                    added = itertools.combinations(free, terms_left)
                     least = min((rss[frozenset((*chosen, *a))] for a in added), default=np.inf)
                     assert bound * problem.data.total <= least * (1 + 1e-9)
                 checked.update(set(np.sign(vectors["anchor"][vectors["group"] > 0])))
@@ -102,19 +102,22 @@ def test_a_members_score_is_what_it_adds_to_the_best_subset_of_its_group(monkeyp
         gram, part = code_paths.matrices(self, depth)
         if not node["has_diagonal"] or vectors["diagonal"][members].min() < 1e-3:
             return
-        slopes, price = vectors["cross"] - (gram - part) @ vectors["relaxed"], node["price"] ** 2
+        slopes, multiplier = (
+            vectors["cross"] - (gram - part) @ vectors["relaxed"],
+            node["sqrt_multiplier"] ** 2,
+        )
         is_whole, gains = vectors["anchor"][members[0]] < 0, {}
         for size in range(len(members) + 1 - is_whole):
             for subset in itertools.combinations(members, size):
                 own, block = slopes[list(subset)], part[np.ix_(subset, subset)]
-                gains[subset] = own @ np.linalg.solve(block, own) - price * size
+                gains[subset] = own @ np.linalg.solve(block, own) - multiplier * size
         scores = self._arrays["score"][self._arrays["owner"][vectors["column"].view(np.int64)]]
         for i in members:
             # With all the others, a member of an exact dependence is as good as in.
             spanning = len(members) - is_whole
             with_it = max(gain for s, gain in gains.items() if i in s or len(s) == spanning)
             without = max(gain for s, gain in gains.items() if i not in s)
-            assert scores[i] - price == pytest.approx(with_it - without, rel=1e-6, abs=1e-9)
+            assert scores[i] - multiplier == pytest.approx(with_it - without, rel=1e-6, abs=1e-9)
         checked[bool(is_whole)] += 1
 
     monkeypatch.setattr(dense_engine.DenseEngine, "advance", checking)

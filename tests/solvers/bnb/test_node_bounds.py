@@ -190,11 +190,11 @@ def test_a_diagonal_is_taken_only_if_it_leaves_the_matrix_definite(share, is_pro
 
 
 @pytest.mark.parametrize("chosen", [(), (0,)])
-@pytest.mark.parametrize("places", [1, 2])
-def test_screening_keeps_a_model_that_only_just_reaches_the_cutoff(chosen, places):
-    search = random_search(0, 25, [1] * 14, len(chosen) + places)
+@pytest.mark.parametrize("terms_left", [1, 2])
+def test_screening_keeps_a_model_that_only_just_reaches_the_cutoff(chosen, terms_left):
+    search = random_search(0, 25, [1] * 14, len(chosen) + terms_left)
     problem, root = search.problem, root_of(search, chosen)
-    for added in itertools.combinations(root.free.tolist(), places):
+    for added in itertools.combinations(root.free.tolist(), terms_left):
         support = (*chosen, *added)
         cutoffs = Cutoffs(search)
         cutoffs.table[:] = oracle.fit(problem.data, problem.starts, support).objective

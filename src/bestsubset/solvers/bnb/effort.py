@@ -38,7 +38,7 @@ def is_out_of_reach(
 
 
 def _hardest(part: Subtree) -> int:
-    return min(part.places, len(part.free) // 2)
+    return min(part.terms_left, len(part.free) // 2)
 
 
 def _passes(
@@ -61,9 +61,9 @@ def _passes(
         chances /= chances.sum()
         drawn = rng.multinomial(_SAMPLE, chances)
         left: list[tuple[Subtree, float]] = []
-        for place in np.flatnonzero(drawn).tolist():
-            weight = weights[place] * drawn[place] / (_SAMPLE * chances[place])
-            engine = start(parts[place])
+        for index in np.flatnonzero(drawn).tolist():
+            weight = weights[index] * drawn[index] / (_SAMPLE * chances[index])
+            engine = start(parts[index])
             engine.advance()  # setting up is not counted: a real search seldom does it
             began = time.thread_time()
             for _ in range(_SLICES):
@@ -75,5 +75,5 @@ def _passes(
 
 
 def _guessed_size(part: Subtree) -> float:
-    """A logarithm. A poor guess makes the estimate noisy, but no higher on average."""
+    """Guess the logarithm of its work. A poor guess adds noise to the estimate, but no bias."""
     return 0.25 * math.log(math.comb(len(part.free), _hardest(part)))

@@ -17,6 +17,7 @@ from bestsubset.solvers.bnb.frontier import Subtree
 from bestsubset.solvers.bnb.generic import GenericEngine
 from bestsubset.solvers.bnb.glm.minorant import is_tall
 from bestsubset.solvers.bnb.scheduler import Engine
+from bestsubset.solvers.bnb.scopes import GLM_KERNELS, LEAST_SQUARES_KERNELS, require
 from bestsubset.solvers.bnb.sparse import engine
 from bestsubset.solvers.bnb.sparse.diagonal import first_relaxation, improve, renewed
 from bestsubset.solvers.bnb.sparse.engine import SparseEngine
@@ -30,54 +31,61 @@ _WEAK_BESIDE_A_SCAN = 0.85  # of the cutoff
 _SMALL_OVERRUN = 0.1  # seconds
 
 
-def may_use_descent(problem: Problem) -> bool:
+def may_use_sparse_engine(problem: Problem) -> bool:
     width, rows = problem.data.x.shape[::-1]
     return width > min(TUNING.narrow_columns, rows - 1) or problem.objective.bounds is not None
 
 
 def prepare(problem: Problem | None, notify: Callable[[], None]) -> None:
     """Load the engines that the problem may need; `notify` is called before each is compiled."""
-    if problem is not None and problem.family:
-        from bestsubset.solvers.bnb.glm import engine as likelihood
+    if problem is not None and not LEAST_SQUARES_KERNELS.holds(problem.objective):
+        if not GLM_KERNELS.holds(problem.objective):
+            return
+        from bestsubset.solvers.bnb.glm import engine as glm_engine
 
         if not problem.data.absorbed:
-            likelihood.run.prepare(notify)
+            glm_engine.run.prepare(notify)
         if not is_tall(problem):
             return
     dense_engine.run.prepare(notify)
-    if problem is not None and may_use_descent(problem):
+    if problem is not None and may_use_sparse_engine(problem):
         engine.run.prepare(notify)
         improve.prepare(notify)
 
 
 def starter(search: Search, cutoffs: Cutoffs) -> Callable[[Subtree], Engine]:
-    if search.problem.family:
+    """Return what makes an engine for each of the search's subtrees."""
+    problem = search.problem
+    if TUNING.uses_kernels and LEAST_SQUARES_KERNELS.holds(problem.objective):
+        return LeastSquaresEngines(search, cutoffs).start
+    if TUNING.uses_kernels and GLM_KERNELS.holds(problem.objective) and not problem.data.absorbed:
         from bestsubset.solvers.bnb.glm.engine import GlmEngine
 
-        return partial(
-            GenericEngine if search.problem.data.absorbed else GlmEngine, search, cutoffs
-        )
-    return Engines(search, cutoffs).start
+        return partial(GlmEngine, search, cutoffs)
+    return partial(GenericEngine, search, cutoffs)
 
 
-class Engines:
+class LeastSquaresEngines:
+    """Chooses among the dense engine, the sparse engine and the ways to split a subtree."""
+
     def __init__(self, search: Search, cutoffs: Cutoffs) -> None:
+        require(LEAST_SQUARES_KERNELS, search.problem.objective)
         self._search, self._cutoffs, self._problem = search, cutoffs, search.problem
         self._limited = search.box is not None or search.problem.objective.bounds is not None
 
     def start(self, subtree: Subtree) -> Engine:
         if subtree.dense or (self._width(subtree) <= TUNING.narrow_columns and not self._limited):
-            return self._without_descent(subtree)
+            return self._dense_or_split(subtree)
         subtree = subtree.within(self._cutoffs.limits_of(subtree))
-        if not len(subtree.lower) or not subtree.places:
+        if not len(subtree.lower) or not subtree.terms_left:
             return SplitEngine(subtree, self._offer)
         widths = self._problem.widths[subtree.free]
         if widths.max() > TUNING.wide_term_columns:  # it makes every step slow until it is settled
             return splitting.on_term(subtree, subtree.free[widths.argmax()])
-        return self._descent(subtree) or self._without_descent(subtree)
+        return self._sparse(subtree) or self._dense_or_split(subtree)
 
-    def _descent(self, subtree: Subtree) -> Engine | None:
-        """None where its relaxation has nothing to offer."""
+    def _sparse(self, subtree: Subtree) -> Engine | None:
+        """Start the sparse engine; None where its relaxation has nothing to offer."""
         search, width = self._search, self._width(subtree)
         is_wide = width + len(subtree.chosen) >= self._problem.standard.rows
         if is_wide and not self._limited and self._is_ridge_weak(subtree):
@@ -123,26 +131,37 @@ class Engines:
     def _is_ridge_weak(self, subtree: Subtree) -> bool:
         """With more columns than rows: whether scanning is better than a bound from the ridge."""
         ridge, rows = self._problem.objective.ridge, self._problem.standard.rows
-        limits, scannable = self._cutoffs.limits_of(subtree), subtree.places <= TUNING.scanned_terms
+        cutoffs, scannable = (
+            self._cutoffs.limits_of(subtree),
+            subtree.terms_left <= TUNING.scanned_terms,
+        )
         if subtree.relaxation is None:
-            # Fitting the response exactly costs the relaxation less than ridge × rows / places.
-            return not ridge or (scannable and ridge * rows < subtree.places * limits.min())
+            # An exact fit costs the relaxation less than ridge × rows / terms left.
+            return not ridge or (scannable and ridge * rows < subtree.terms_left * cutoffs.min())
         share = _WEAK_BESIDE_A_SCAN if scannable else TUNING.weak_bound_share
-        weak = subtree.renew and bool((subtree.lower / share < limits).all())
-        return weak and (subtree.places < TUNING.scanned_terms or self._fits_densely(subtree))
+        weak = subtree.renew and bool((subtree.lower / share < cutoffs).all())
+        return weak and (subtree.terms_left < TUNING.scanned_terms or self._fits_densely(subtree))
 
-    def _without_descent(self, subtree: Subtree) -> Engine:
+    def _dense_or_split(self, subtree: Subtree) -> Engine:
         search, width = self._search, self._width(subtree)
-        few_places = subtree.smallest - len(subtree.chosen) <= 2
-        if width > TUNING.screened_columns and few_places and subtree.smallest < subtree.largest:
+        few_terms_left = subtree.smallest - len(subtree.chosen) <= 2
+        if (
+            width > TUNING.screened_columns
+            and few_terms_left
+            and subtree.smallest < subtree.largest
+        ):
             return SplitEngine(subtree, splitting.smallest_size_first)
-        if width > TUNING.screened_columns and few_places and splitting.can_screen(search, subtree):
+        if (
+            width > TUNING.screened_columns
+            and few_terms_left
+            and splitting.can_screen(search, subtree)
+        ):
             return SplitEngine(
                 subtree, lambda whole: splitting.screened(search, self._cutoffs, whole)
             )
         if not self._fits_densely(subtree):
             return SplitEngine(subtree, splitting.in_groups)
-        # A worker cannot pause until it has projected out the chosen columns from the free.
+        # The dense engine cannot pause until it has projected out the chosen columns from the free.
         chosen, rows = self._problem.widths[subtree.chosen].sum(), self._problem.standard.rows
         seconds = (1.6e-10 * chosen + 2e-11 * width) * (chosen + width) * rows
         if seconds > search.deadline.seconds_left + _SMALL_OVERRUN:

@@ -15,7 +15,7 @@ from bestsubset.search.dominance import needless_copies
 from bestsubset.search.interface import Search
 from bestsubset.search.problem import Problem
 
-FIRST_PRICE = 0.03
+FIRST_SQRT_MULTIPLIER = 0.03
 _CELLS_PER_SECOND = 2e7
 _ONE_TREE_TERMS = 45  # a path over this few terms is over at once
 _BAND_ENDS = (3, 7, 12, 18, 36, 72, 144)
@@ -27,8 +27,8 @@ class Relaxed(NamedTuple):
 
     diagonal: Floats
     coefficients: Floats
-    price: float
-    gap: float = math.inf  # in prices, when D was last renewed
+    sqrt_multiplier: float
+    gap: float = math.inf  # in multipliers, when D was last renewed
     is_improving: bool = False  # that gap was far below the one before
     nodes: int = 0  # searched on the way to it
 
@@ -50,12 +50,12 @@ class Subtree(NamedTuple):
         return self.smallest + len(self.lower) - 1
 
     @property
-    def places(self) -> int:
+    def terms_left(self) -> int:
         return self.largest - len(self.chosen)
 
-    def within(self, limits: Floats) -> "Subtree":
-        """Without the sizes at either end whose bounds are past these limits."""
-        still_open = self.smallest + np.flatnonzero(self.lower <= limits)
+    def within(self, cutoffs: Floats) -> "Subtree":
+        """Without the sizes at either end whose bounds are past these cutoffs."""
+        still_open = self.smallest + np.flatnonzero(self.lower <= cutoffs)
         return self.with_sizes(*(still_open[[0, -1]].tolist() if len(still_open) else (0, -1)))
 
     def with_sizes(self, smallest: int, largest: int) -> "Subtree":
@@ -67,7 +67,7 @@ class Subtree(NamedTuple):
 
 
 def root_subtrees(search: Search, add_rank_up_to: int) -> list[Subtree]:
-    """Copies are left out up to the size at which a criterion could gain by them."""
+    """The subtrees that hold all models, without copies up to the size where they could pay."""
     problem, goal = search.problem, search.goal
     largest = add_rank_up_to if goal.scoring else goal.sizes[-1]
     copies = needless_copies(problem, goal, largest >= 0)
@@ -81,8 +81,10 @@ def root_subtrees(search: Search, add_rank_up_to: int) -> list[Subtree]:
 
 
 def _bands(search: Search, left_out: Ints) -> list[Subtree]:
-    """One tree serves many sizes for little more than the hardest costs. A long path is still cut
-    into bands, easiest first, so that a search that runs out of time has proved what it could."""
+    """Cut a long path into bands of sizes, easiest first.
+
+    One tree would be little slower, but with bands a search that runs out of time has proved some.
+    """
     problem, sizes = search.problem, search.goal.sizes
     chosen = problem.rules.forced
     free = np.delete(np.arange(problem.terms), np.append(chosen, left_out))
@@ -90,7 +92,7 @@ def _bands(search: Search, left_out: Ints) -> list[Subtree]:
     whole = Subtree(chosen, free, sizes[0], np.full(sizes[-1] + 1 - sizes[0], floor))
     ends = [-1, len(free)]
     if search.goal.criterion is None and len(free) > _ONE_TREE_TERMS:
-        most = min(whole.places, len(free))
+        most = min(whole.terms_left, len(free))
         if problem.standard.width < problem.standard.rows:
             ends[1:1] = [end for end in _BAND_ENDS if 1.25 * end < most]
         else:
@@ -103,8 +105,7 @@ def _bands(search: Search, left_out: Ints) -> list[Subtree]:
 
 
 def pause_scale(search: Search) -> float:
-    """Pauses are this much rarer on large data: the engines lose working sets, which take passes
-    over it to build."""
+    """How much rarer pauses are on large data, where a lost working set is slow to rebuild."""
     return max(search.problem.standard.stored.size / _CELLS_PER_SECOND, 1)
 
 
@@ -129,13 +130,13 @@ class Frontier:
         return bool(self.waiting or self.lent)
 
     def for_sizes(self, sizes: Sequence[int]) -> "Frontier":
-        """To be taken up again."""
+        """Copy it for a search of these sizes, with every subtree waiting."""
         parts = (part.with_sizes(sizes[0], sizes[-1])._replace(obstacle=None) for part in self)
         waiting = deque(part for part in parts if len(part.lower))
         return replace(self, waiting=waiting, floors=self.floors.copy(), set_aside=[], lent={})
 
     def bare(self, unit: float) -> "Frontier":
-        """For any engine, on any machine. `unit` is the objective at a standard value of 1."""
+        """Strip what belongs to one engine. `unit` is the objective at a standard value of 1."""
         return self if self.is_bare else replace(self._scaled(unit), is_bare=True)
 
     def in_units_of(self, unit: float) -> "Frontier":
@@ -146,7 +147,7 @@ class Frontier:
         return replace(self, waiting=parts, floors=self.floors * factor, set_aside=[], lent={})
 
     def to_record(self, problem: Problem) -> dict[str, Any]:
-        """For JSON. A subtree's free terms are the bits of a hexadecimal text, the first on top."""
+        """Convert it for JSON. Free terms are the bits of a hexadecimal text, the first on top."""
         bare, parts = self.bare(problem.standard.y_length**2), []
         for part in bare:
             flags = np.zeros(problem.terms, bool)
@@ -157,7 +158,7 @@ class Frontier:
 
     @classmethod
     def from_record(cls, record: Any, problem: Problem, largest: int) -> "Frontier":
-        """Kernels check no index, so whatever is out of range raises here."""
+        """Read a record, and raise on whatever is out of range, since kernels check no index."""
         parts: deque[Subtree] = deque()
         for chosen, text, smallest, lower in record["subtrees"]:
             free = np.flatnonzero(np.unpackbits(np.frombuffer(bytes.fromhex(text), np.uint8)))
@@ -176,13 +177,16 @@ class Frontier:
         return cls(parts, floors, seconds=float(record["seconds"]), is_bare=True)
 
     def add(self, subtrees: Iterable[Subtree]) -> None:
-        """The last one is taken up first."""
+        """Add subtrees, of which the last is taken up first."""
         for subtree in subtrees:
-            (self.set_aside.append if subtree.obstacle else self.waiting.appendleft)(subtree)
+            if subtree.obstacle:
+                self.set_aside.append(subtree)
+            else:
+                self.waiting.appendleft(subtree)
 
 
 def lowest_by_size(parts: Iterable[tuple[int, Floats]], sizes: int) -> Floats:
-    """Over parts, each given as its smallest size and its bounds from that size on."""
+    """The lowest bound at each size. Each part is its smallest size and its bounds from there."""
     bounds = np.full(sizes, np.inf)
     for smallest, lower in parts:
         own = slice(smallest, smallest + len(lower))

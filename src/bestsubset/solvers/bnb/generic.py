@@ -1,6 +1,6 @@
-"""The engine for a family with an absorbed factor, whose levels the compiled one cannot fit.
+"""The engine for any loss whose least value cannot fall when a term is dropped.
 
-A node's bound is the deviance of the fit of all its terms, and it branches on the term that this
+A node's bound is the problem's own fit of all its terms, and it branches on the term that this
 fit needs most (Furnival and Wilson 1974).
 """
 
@@ -13,7 +13,7 @@ from bestsubset.search.problem import Support
 from bestsubset.solvers.bnb.cutoffs import Cutoffs
 from bestsubset.solvers.bnb.frontier import Subtree
 
-_ROUNDING = 1e-9  # of a fit's deviance
+_ROUNDING = 1e-9  # of a fit's objective
 
 
 class GenericEngine:
@@ -38,11 +38,14 @@ class GenericEngine:
         return self._open
 
     def _children(self, node: Subtree) -> list[Subtree]:
+        """What is left of a node after its bound: nothing, or its two branches."""
         cutoffs = self._cutoffs
+        if not self._may_meet_rules(node):
+            return []
         node = node.within(cutoffs.limits_of(node))
-        if len(node.lower) and not node.places:
+        if len(node.lower) and not node.terms_left:
             cutoffs.offer(node.chosen)
-        if not len(node.lower) or not node.places:
+        if not len(node.lower) or not node.terms_left:
             return []
         support = tuple(sorted([*node.chosen.tolist(), *node.free.tolist()]))
         if node.smallest == len(support):
@@ -58,6 +61,16 @@ class GenericEngine:
         without = node._replace(free=node.free[node.free != term])
         parts = without, without._replace(chosen=np.append(node.chosen, term))
         return [part.with_sizes(0, node.largest) for part in parts]
+
+    def _may_meet_rules(self, node: Subtree) -> bool:
+        """Whether each rule, by itself, can still be met."""
+        rules = self._problem.rules
+        if not len(rules):
+            return True
+        (lower, upper), free = rules.limits, rules.matrix[:, node.free]
+        settled = rules.matrix[:, node.chosen].sum(axis=1)
+        least, most = settled + free.minimum(0).sum(axis=1), settled + free.maximum(0).sum(axis=1)
+        return bool((least <= upper).all() and (most >= lower).all())
 
     def _needs(self, support: Support, plain: LeastSquares) -> Floats:
         """By term, Wald's statistics as if all rows had one variance. They only set an order.

@@ -1,4 +1,4 @@
-"""The built-in branch and bound, for the squared loss or a deviance, with any ridge and bounds."""
+"""One run of the built-in search, from its warm start to its bounds."""
 
 import math
 from collections import deque
@@ -23,6 +23,7 @@ from bestsubset.solvers.bnb.frontier import (
 )
 from bestsubset.solvers.bnb.glm.minorant import minorant
 from bestsubset.solvers.bnb.scheduler import Scheduler
+from bestsubset.solvers.bnb.scopes import GLM_KERNELS
 from bestsubset.solvers.bnb.tuning import TUNING
 
 _WARM_SHARE = 0.5  # of the time, at most
@@ -48,7 +49,7 @@ class _Run:
         self.cutoffs = Cutoffs(search)
         # What the engines bound: the problem itself, or a sum of squares under its deviance.
         self.bounded = search
-        if search.problem.family and (remainder is None or remainder.is_bare):
+        if GLM_KERNELS.holds(search.problem.objective) and (remainder is None or remainder.is_bare):
             lower = minorant(search, self.cutoffs.table.max() * self.cutoffs.unit)
             if lower is not None:
                 self.bounded = replace(search, problem=lower)
@@ -102,7 +103,7 @@ class _Run:
         return Spread(*shared, cluster, self.bounded.problem)
 
     def _remainder(self) -> Frontier:
-        """A copy. A minorant's bounds hold for the deviance, but its relaxations suit no other."""
+        """Copy the frontier, without any relaxations that belong to a minorant."""
         copy = self.frontier.for_sizes(self.search.goal.sizes)
         return copy if self.bounded is self.search else copy.bare(self.cutoffs.unit)
 
@@ -110,7 +111,7 @@ class _Run:
         return root_subtrees(self.bounded, self.cutoffs.add_rank_up_to)
 
     def _smallest_open(self) -> list[Subtree]:
-        """On a path, the next size is worth proving whatever comes after it."""
+        """The open subtrees; on a path, only at the next size, which is worth proving by itself."""
         parts = [
             part.within(self.cutoffs.limits_of(part)) for part in self.frontier if not part.obstacle
         ]
@@ -128,12 +129,14 @@ class _Run:
         return seconds < math.inf and is_out_of_reach(self.search, parts, self.start, seconds)
 
     def _raise_floors(self) -> None:
-        """Sizes that are still waiting have no relaxation yet, and a box's is solved roughly."""
+        """Solve the roots' relaxations: waiting sizes have none yet, and a box's is only rough."""
         search, floors = self.search, self.frontier.floors
         floors[:] = np.finfo(float).tiny
         roots, deadline = self._roots(), search.deadline.share(0.2).within(_MOST_FOR_FLOORS)
         limited = search.problem.objective.bounds is not None and search.box is None
-        for root in roots if limited or (len(roots) > 1 and not has_no_bound(search)) else ():
+        if not limited and (len(roots) <= 1 or has_no_bound(search)):
+            return
+        for root in roots:
             engine = self.start(root._replace(renew=True))
             while not (deadline.stop or engine.nodes) and engine.advance():
                 pass
@@ -143,7 +146,7 @@ class _Run:
                 break
 
     def _exhaust_heuristics(self, scheduler: Scheduler) -> None:
-        """Where no more can be proved, the time goes to better models."""
+        """Spend the time left on finding better models, once no more can be proved."""
         search, effort, before = self.search, effort_so_far(self.search), -1.0
         next_save = 0.0
         while effort.seconds > before and not search.deadline.stop:

@@ -166,7 +166,7 @@ class Scheduler:
             self._give_heuristics_a_turn()
 
     def _give_heuristics_a_turn(self) -> None:
-        """Their share never depends on the time limit, so a longer search repeats a shorter one."""
+        """Run them. Their share ignores the time limit, so more time repeats what less did."""
         effort = effort_so_far(self._search)
         began = time.monotonic()
         age = self._frontier.seconds + began - self._started

@@ -64,9 +64,9 @@ def in_groups(subtree: Subtree) -> list[Subtree]:
         return [subtree._replace(obstacle=Stop.OUT_OF_REACH)]
     if subtree.smallest < subtree.largest:
         return smallest_size_first(subtree)
-    if 0 < len(subtree.free) <= subtree.places:
+    if 0 < len(subtree.free) <= subtree.terms_left:
         return _branches(subtree, subtree.free[:1])
-    groups = np.array_split(np.arange(len(subtree.free)), subtree.places + 1)
+    groups = np.array_split(np.arange(len(subtree.free)), subtree.terms_left + 1)
     return [subtree._replace(free=np.delete(subtree.free, group)) for group in groups]
 
 
@@ -75,22 +75,22 @@ def can_screen(search: Search, subtree: Subtree) -> bool:
 
 
 def screened(search: Search, cutoffs: Cutoffs, subtree: Subtree) -> list[Subtree]:
-    """With two places or fewer: what is left after one pass, by the test that scans.py explains.
+    """Screen a subtree with up to two terms left, by the test that dense/scans.py explains.
 
     It ignores limits on coefficients, which only make a fit worse.
     """
-    if not subtree.places:
+    if not subtree.terms_left:
         cutoffs.offer(subtree.chosen)
         return []
     projection = Projection(search, subtree, ignoring_limits=True)
     if not projection.is_accurate:
         return [subtree._replace(dense=True)]
-    limit = float(cutoffs.limits_of(subtree)[0])
+    cutoff = float(cutoffs.limits_of(subtree)[0])
     # Rounding is made to overstate every gain.
     error = 4 * projection.precision
-    needed, squares = projection.total - limit - error, projection.squares
+    needed, squares = projection.total - cutoff - error, projection.squares
     gains = (np.abs(projection.products) + error) ** 2 / np.maximum(squares - error, 1e-300)
-    if subtree.places == 1 or needed <= 0:
+    if subtree.terms_left == 1 or needed <= 0:
         order = np.argsort(-gains)
         suspects = subtree.free[order[gains[order] >= needed]]
         if len(suspects) <= TUNING.screen_block // 4:
@@ -113,15 +113,15 @@ def screened(search: Search, cutoffs: Cutoffs, subtree: Subtree) -> list[Subtree
     crosses, scales = projection.products / np.sqrt(needed), 1 / np.sqrt(left)
     margin = 1 - 4 * 6e-8 * (rows + 4) / _LEAST_LEFT - 1e-5
 
-    def scaled(places: Ints, sign: float) -> np.ndarray:
-        stacked = np.vstack([projection.values(places), sign * crosses[places]])
-        return (stacked * scales[places]).astype(np.float32)
+    def scaled(indices: Ints, sign: float) -> np.ndarray:
+        stacked = np.vstack([projection.values(indices), sign * crosses[indices]])
+        return (stacked * scales[indices]).astype(np.float32)
 
     block, *others = np.split(np.arange(len(left)), range(count, len(left), TUNING.screen_block))
     own, largest = scaled(block, -1.0).T, np.zeros(len(block))
-    for places in (block, *others):
-        correlations = own @ scaled(places, 1.0)
-        if places is block:
+    for indices in (block, *others):
+        correlations = own @ scaled(indices, 1.0)
+        if indices is block:
             np.fill_diagonal(correlations, 0.0)
         largest = np.maximum.reduce([largest, correlations.max(axis=1), -correlations.min(axis=1)])
     kept = np.append(block[largest >= margin], np.arange(len(block), len(left)))

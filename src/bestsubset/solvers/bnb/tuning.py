@@ -28,6 +28,8 @@ class Tuning:
     longest_task_seconds: float = 4.0
     task_share_of_age: float = 0.15  # a search that has run long is not likely to end soon
 
+    uses_kernels: bool = True  # otherwise the generic engine takes every subtree
+
     # Which least-squares engine takes a subtree.
     narrow_columns: int = 200  # up to here a node can afford cross-products of its own
     dense_columns: int = 4500  # and up to here it gets them if nothing else works

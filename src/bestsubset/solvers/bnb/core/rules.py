@@ -1,12 +1,12 @@
 """What the rules say about a node's free terms."""
 
-from bestsubset.compiling.simd import kernel
-from bestsubset.solvers.bnb.core.state import FREE, IN, OUT, Node, Tree
+from bestsubset.compiling.kernels import kernel
+from bestsubset.solvers.bnb.core.node import FREE, IN, OUT, Node, Tree
 
 
 @kernel
-def propagate(tree: Tree, node: Node, places: int) -> bool:
-    """Verdicts on the free terms, of which at most `places` can join; False if no model is left."""
+def propagate(tree: Tree, node: Node, terms_left: int) -> bool:
+    """Give verdicts on the free terms, of which `terms_left` can join; False if infeasible."""
     for t in range(tree.term_count):
         tree.verdict[tree.local_terms[t]] = OUT
     for t in range(tree.free_terms):
@@ -15,8 +15,8 @@ def propagate(tree: Tree, node: Node, places: int) -> bool:
         tree.verdict[tree.chosen[s]] = IN
     tree.work += 4 * tree.rule_starts[tree.rules]
     for rule in range(tree.rules):
-        places = _propagate_rule(tree, rule, places)
-        if places < 0:
+        terms_left = _propagate_rule(tree, rule, terms_left)
+        if terms_left < 0:
             return False
     return True
 
@@ -31,8 +31,8 @@ def has_verdicts(tree: Tree) -> bool:
 
 
 @kernel
-def _propagate_rule(tree: Tree, rule: int, places: int) -> int:
-    """For Σ values × z ≤ limit. Returns the places left, negative if it cannot hold."""
+def _propagate_rule(tree: Tree, rule: int, terms_left: int) -> int:
+    """Apply Σ values × z ≤ limit. Returns the terms left, negative if it cannot hold."""
     slack, relief, steepest = tree.rule_limits[rule], 0.0, 0.0
     start, end = tree.rule_starts[rule], tree.rule_starts[rule + 1]
     for k in range(start, end):
@@ -42,10 +42,10 @@ def _propagate_rule(tree: Tree, rule: int, places: int) -> int:
         elif verdict == FREE and value < 0:
             relief -= value
             steepest = max(steepest, -value)
-    if slack + min(relief, places * steepest) < 0:
+    if slack + min(relief, terms_left * steepest) < 0:
         return -1
-    # A term that joins without helping takes one of the places.
-    room = slack + min(relief, max(places - 1, 0) * steepest)
+    # A term that joins without helping still uses up one of the terms left.
+    room = slack + min(relief, max(terms_left - 1, 0) * steepest)
     for k in range(start, end):
         value, term = tree.rule_values[k], tree.rule_terms[k]
         if tree.verdict[term] == FREE:
@@ -53,5 +53,5 @@ def _propagate_rule(tree: Tree, rule: int, places: int) -> int:
                 tree.verdict[term] = OUT
             elif slack + relief + value < 0:
                 tree.verdict[term] = IN
-                places -= 1
-    return places
+                terms_left -= 1
+    return terms_left

@@ -1,26 +1,19 @@
 """What the compiled engines share on the Python side: a stack of nodes in memory that it owns."""
 
 from abc import ABC, abstractmethod
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 from scipy import sparse
 
 from bestsubset.compiling.simd import LANES
+from bestsubset.compiling.structs import Struct
 from bestsubset.linalg.observations import Floats, Ints
 from bestsubset.search.interface import Search
 from bestsubset.search.problem import Problem
-from bestsubset.solvers.bnb.core.state import (
-    DONE,
-    FOUND,
-    HEADER_LENGTH,
-    NO_ROOM,
-    NODE,
-    PAUSED,
-    TREE,
-)
+from bestsubset.solvers.bnb.core.node import DONE, FOUND, NO_ROOM, PAUSED
 from bestsubset.solvers.bnb.cutoffs import Cutoffs
-from bestsubset.solvers.bnb.frontier import FIRST_PRICE, Subtree
+from bestsubset.solvers.bnb.frontier import FIRST_SQRT_MULTIPLIER, Subtree
 from bestsubset.solvers.bnb.tuning import TUNING
 
 # Between slices a thread needs the GIL, so they grow with the work that an engine has done.
@@ -30,14 +23,14 @@ _SLICES_PER_STEP, _MOST_STEPS = 4, 12
 class Memory:
     """A struct that kernels read, and the arrays that it points to."""
 
-    def __init__(self, layout: np.dtype) -> None:
-        self._block = np.zeros(1, layout)
+    def __init__(self, struct: Struct) -> None:
+        self._struct, self._block = struct, np.zeros(1, struct.layout)
         self.address, self.fields = self._block.ctypes.data, self._block[0]
         self.arrays: dict[str, Any] = {}
 
     def copy(self) -> "Memory":
-        """It points to the same arrays."""
-        other = Memory(self.fields.dtype)
+        """Return a struct that points to the same arrays."""
+        other = Memory(self._struct)
         other._block.view(np.uint8)[:], other.arrays = self._block.view(np.uint8), dict(self.arrays)
         return other
 
@@ -51,6 +44,9 @@ class Memory:
 class Stack(ABC):
     """One subtree's search. `columns` are the standard columns that the kernel numbers from 0."""
 
+    node_type: ClassVar[Struct]
+    tree_type: ClassVar[Struct]
+
     def __init__(self, search: Search, cutoffs: Cutoffs, subtree: Subtree, columns: Ints) -> None:
         problem = search.problem
         self._search, self._cutoffs, self._columns = search, cutoffs, columns
@@ -62,7 +58,9 @@ class Stack(ABC):
         first[terms] = np.cumsum(width[terms]) - width[terms]
         chosen, has_blocks = np.zeros(cutoffs.sizes, np.int64), bool(width.max() > 1)
         chosen[: len(subtree.chosen)] = subtree.chosen
-        self._memory = Memory(TREE)
+        position = np.full(problem.terms, problem.terms)
+        position[subtree.free] = np.arange(len(subtree.free))
+        self._memory = Memory(self.tree_type)
         self._memory.update(
             owner=owner,
             first=first,
@@ -75,13 +73,14 @@ class Stack(ABC):
             lowest_excess=cutoffs.lowest_excess,
             sizes=cutoffs.sizes,
             excess_ranks=cutoffs.table.shape[1],
-            cutoffs=cutoffs.table,
+            cutoff_table=cutoffs.table,
             tie_shares=cutoffs.tie_shares,
             rivals=cutoffs.rivals,
             chosen=chosen,
+            position=position,
             verdict=np.zeros(problem.terms, np.int64),
             score=np.zeros(problem.terms),
-            limit=np.zeros(cutoffs.sizes),
+            cutoff=np.zeros(cutoffs.sizes),
             **_rules(problem, subtree),
         )
         self._tree, self._arrays = self._memory.fields, self._memory.arrays
@@ -131,11 +130,13 @@ class Stack(ABC):
         return self._arrays["arena"][self._arrays["offsets"][depth] :]
 
     def _header(self, depth: int) -> Any:
-        return np.frombuffer(self._arrays["arena"], NODE, 1, 8 * self._arrays["offsets"][depth])[0]
+        return np.frombuffer(
+            self._arrays["arena"], self.node_type.layout, 1, 8 * self._arrays["offsets"][depth]
+        )[0]
 
     def _bounds(self, depth: int) -> tuple[int, Floats]:
         """A node's smallest open size, and its bounds from that size on."""
-        node, lower = self._header(depth), self._frame(depth)[HEADER_LENGTH:]
+        node, lower = self._header(depth), self._frame(depth)[self.node_type.length :]
         return int(node["smallest"]), lower[node["smallest"] : node["largest"] + 1].copy()
 
     def _chosen(self, depth: int) -> Ints:
@@ -143,11 +144,13 @@ class Stack(ABC):
 
     def _start(self, subtree: Subtree, vector_length: int) -> Any:
         """Lay down the first node, with its vectors cleared, and return its fields."""
-        self._frame(0)[: HEADER_LENGTH + self._tree["sizes"] + vector_length] = 0.0
-        self._frame(0)[HEADER_LENGTH:][subtree.smallest : subtree.largest + 1] = subtree.lower
+        self._frame(0)[: self.node_type.length + self._tree["sizes"] + vector_length] = 0.0
+        self._frame(0)[self.node_type.length :][subtree.smallest : subtree.largest + 1] = (
+            subtree.lower
+        )
         node = self._header(0)
         node["size"], node["smallest"] = len(subtree.chosen), subtree.smallest
-        node["largest"], node["price"] = subtree.largest, FIRST_PRICE
+        node["largest"], node["sqrt_multiplier"] = subtree.largest, FIRST_SQRT_MULTIPLIER
         node["columns"] = node["most_columns"] = self._arrays["width"][subtree.free].sum()
         node["nullity"] = node["columns"]
         return node
@@ -160,7 +163,7 @@ def aligned(length: int) -> Floats:
 
 
 def live_columns(problem: Problem, terms: Ints) -> Ints:
-    """Without those that add nothing to their own term, though every term keeps one."""
+    """The terms' columns, without those that add nothing to their own term. Each term keeps one."""
     live = problem.standard.live.copy()
     live[problem.starts[:-1]] |= ~np.logical_or.reduceat(live, problem.starts[:-1])
     columns = problem.columns(terms)

@@ -1,19 +1,22 @@
 """Finding a D with G − D positive definite that makes the perspective bound strong.
 
 With W = (G − D)⁻¹ and any slopes u, the terms gain at most (c − u)'W(c − u) + Σ max(u²/d − τ², 0)
-beyond their price. Coordinate descent on d and u lowers that, less Σ w_j log d_j so that D also
+beyond τ² each. Coordinate descent on d and u lowers that, less Σ w_j log d_j so that D also
 suits the nodes below, and less a barrier μ log det(G − D). The point γ = W(c − u) moves along.
 """
 
 import math
 
-from bestsubset.compiling.simd import LANES, at, clear_row, copy_row, kernel, subtract_row
+from bestsubset.compiling.kernels import kernel
+from bestsubset.compiling.simd import LANES, at, clear_row, copy_row, subtract_row
 from bestsubset.compiling.structs import IntPointer, Pointer
-from bestsubset.solvers.bnb.core.state import Node, Tree
+from bestsubset.solvers.bnb.core.bounds import weight
+from bestsubset.solvers.bnb.core.cholesky import factor_panel
+from bestsubset.solvers.bnb.core.coordinate_step import add_outer, improve_entry
 from bestsubset.solvers.bnb.dense.groups import group_near_dependences, list_groups, lower_diagonal
-from bestsubset.solvers.bnb.dense.perspective import contribution, weight
+from bestsubset.solvers.bnb.dense.node import DenseNode, DenseTree
+from bestsubset.solvers.bnb.dense.perspective import contribution
 from bestsubset.solvers.bnb.dense.refactor import FLOOR
-from bestsubset.solvers.bnb.dense.sweeps import factor_panel
 
 _BARRIERS = (1.3, 0.55, 0.24)  # μ, for each pass
 _RESTART = 0.85  # of the old D, which lies too near the boundary to move
@@ -23,22 +26,23 @@ _SPARE = 0.01  # of the least d v² in an exact dependence: how far its anchor i
 
 
 @kernel
-def renew_diagonal(tree: Tree, node: Node) -> None:
-    """Including or excluding terms leaves room for a larger D, so this pays again down the tree."""
+def renew_diagonal(tree: DenseTree, node: DenseNode) -> None:
+    """Fit D to the node. Settled terms leave room for a larger D, so this pays down the tree."""
     stride, count = node.stride, node.columns
     if node.has_diagonal and node.has_inverse:
         group_near_dependences(tree, node)
-    for i in range(0 if node.has_diagonal else count):
-        if node.anchor[i] > 0:  # it was part of the D that is lost
-            node.group[i] = 0
+    if not node.has_diagonal:
+        for i in range(count):
+            if node.anchor[i] > 0:  # it was part of the D that is lost
+                node.group[i] = 0
     list_groups(tree, node)
     if not (node.has_diagonal or node.has_inverse):
         return
     diagonal, anchors, slopes = tree.scratch, at(tree.scratch, stride), at(tree.scratch, 2 * stride)
-    point, prices = at(tree.scratch, 3 * stride), at(tree.scratch, 4 * stride)
+    point, multipliers = at(tree.scratch, 3 * stride), at(tree.scratch, 4 * stride)
     weights, matrix = at(tree.scratch, 5 * stride), at(tree.scratch, 6 * stride)
     _start(node, diagonal, anchors, slopes, point)
-    _weigh(tree, node, diagonal, slopes, prices, weights)
+    _weigh(tree, node, diagonal, slopes, multipliers, weights)
     tree.work += (len(_BARRIERS) + 1.3) * count * count * (2 + count / LANES)
 
     _subtract_diagonal(tree, node, diagonal, anchors, 1.0, matrix)
@@ -54,7 +58,7 @@ def renew_diagonal(tree: Tree, node: Node) -> None:
             if node.group[i] <= 0:
                 improve_entry(
                     matrix, stride, count, i, diagonal, slopes, point, tree.panel,
-                    prices[i], own, weights[i], barrier,
+                    multipliers[i], own, weights[i], barrier,
                 )  # fmt: skip
 
     # W may have drifted: only a Cholesky factor proves that D is valid.
@@ -69,48 +73,9 @@ def renew_diagonal(tree: Tree, node: Node) -> None:
 
 
 @kernel
-def improve_entry(
-    inverse: Pointer,
-    stride: int,
-    count: int,
-    i: int,
-    diagonal: Pointer,
-    slopes: Pointer,
-    point: Pointer,
-    spare_row: Pointer,
-    price: float,
-    bound_weight: float,
-    log_weight: float,
-    barrier: float,
-) -> None:
-    """One step for d_i and u_i, at the price τ², with W and γ kept up to date.
-
-    G − D allows d_i up to some `room`. With d_i = s² × room, and t for the slope in units of
-    τ√room, the column's part of the bound is τ²(t − s)² / (1 − s²) while s < t < 1/s.
-    """
-    w = inverse[i * stride + i]
-    room, pull = 1 / w + diagonal[i], slopes[i] + point[i] / w
-    unit = math.sqrt(price * room)
-    t = min(math.sqrt(pull * pull / (price * room) + 0.1), 9.0)  # slopes will move down the tree
-    s, step = 0.5, 0.25
-    for _ in range(8):
-        left = 1 - s * s
-        wanted = bound_weight * max(t - s, 0.0) * max(1 - t * s, 0.0) * s + log_weight * left * left
-        s += math.copysign(step, wanted - barrier * s * s * left)
-        step /= 2
-    change = room * s * s - diagonal[i]
-    diagonal[i] += change
-    slopes[i] = math.copysign(max(min(abs(pull), unit * s), abs(pull) * s * s), pull)
-    copy_row(spare_row, at(inverse, i * stride), count)
-    moved = point[i] - (pull - slopes[i]) / (room - diagonal[i])
-    subtract_row(point, point, moved / w, spare_row, count)
-    _add_outer(inverse, stride, count, change / (1 - change * w), spare_row)
-
-
-@kernel
 def _improve_group(
-    tree: Tree,
-    node: Node,
+    tree: DenseTree,
+    node: DenseNode,
     inverse: Pointer,
     members: IntPointer,
     diagonal: Pointer,
@@ -144,7 +109,7 @@ def _improve_group(
             w += scale * along[a] * row[members[a]]
         old = 1 / (1 / own + 1 / most)
         new = min((old + 1 / w) * log_weight / (log_weight + barrier), max(0.85 * most, old))
-        _add_outer(inverse, stride, count, (new - old) / (1 - (new - old) * w), row)
+        add_outer(inverse, stride, count, (new - old) / (1 - (new - old) * w), row)
         own = 1 / (1 / new - 1 / most)
         if k:
             diagonal[i] = own
@@ -154,7 +119,7 @@ def _improve_group(
 
 @kernel
 def _start(
-    node: Node, diagonal: Pointer, anchors: Pointer, slopes: Pointer, point: Pointer
+    node: DenseNode, diagonal: Pointer, anchors: Pointer, slopes: Pointer, point: Pointer
 ) -> None:
     stride, count = node.stride, node.columns
     copy_row(slopes, node.cross, count)
@@ -177,29 +142,41 @@ def _start(
 
 @kernel
 def _weigh(
-    tree: Tree, node: Node, diagonal: Pointer, slopes: Pointer, prices: Pointer, weights: Pointer
+    tree: DenseTree,
+    node: DenseNode,
+    diagonal: Pointer,
+    slopes: Pointer,
+    multipliers: Pointer,
+    weights: Pointer,
 ) -> None:
-    """A term's columns share its price by their scores. A term that γ half uses weighs most."""
+    """Share each term's multiplier among its columns, and weigh most the terms that γ half uses."""
     for t in range(tree.free_terms):
         term = tree.free[t]
-        places, width = at(tree.place, tree.first[term]), tree.width[term]
+        indices, width = at(tree.index, tree.first[term]), tree.width[term]
         log_weight = float(weight(tree, term))
-        price, score = node.price * node.price * log_weight, 0.0
+        multiplier, score = node.sqrt_multiplier * node.sqrt_multiplier * log_weight, 0.0
         if node.has_diagonal:
-            share = min(math.sqrt(contribution(tree, node, term, node.diagonal, 1) / price), 1.0)
+            share = min(
+                math.sqrt(contribution(tree, node, term, node.diagonal, 1) / multiplier), 1.0
+            )
             log_weight *= _LEAST_WEIGHT + 4 * share * (1 - share)
         for k in range(width):
-            i = places[k]
-            prices[i] = slopes[i] * slopes[i] / diagonal[i] + 0.1 * price / width
-            score += prices[i]
+            i = indices[k]
+            multipliers[i] = slopes[i] * slopes[i] / diagonal[i] + 0.1 * multiplier / width
+            score += multipliers[i]
         for k in range(width):
-            prices[places[k]] *= price / score
-            weights[places[k]] = log_weight / width
+            multipliers[indices[k]] *= multiplier / score
+            weights[indices[k]] = log_weight / width
 
 
 @kernel
 def _subtract_diagonal(
-    tree: Tree, node: Node, diagonal: Pointer, anchors: Pointer, lift: float, matrix: Pointer
+    tree: DenseTree,
+    node: DenseNode,
+    diagonal: Pointer,
+    anchors: Pointer,
+    lift: float,
+    matrix: Pointer,
 ) -> None:
     """matrix = G − D, which an exact dependence with an anchor of 0 leaves singular.
 
@@ -227,15 +204,8 @@ def _subtract_diagonal(
 
 
 @kernel
-def _add_outer(matrix: Pointer, stride: int, count: int, scale: float, row: Pointer) -> None:
-    for i in range(count):
-        target = at(matrix, i * stride)
-        subtract_row(target, target, -scale * row[i], row, count)
-
-
-@kernel
 def _invert(matrix: Pointer, stride: int, count: int, row: Pointer) -> bool:
-    """In place, by bordering; False unless the matrix is positive definite."""
+    """Invert in place, by bordering; False unless the matrix is positive definite."""
     for k in range(count):
         new = at(matrix, k * stride)
         for j in range(k + LANES):
@@ -252,5 +222,5 @@ def _invert(matrix: Pointer, stride: int, count: int, row: Pointer) -> bool:
             new[j] = matrix[j * stride + k] = 0.0
         for j in range(k + 1, k + LANES):
             row[j] = 0.0
-        _add_outer(matrix, stride, k + 1, 1 / pivot, row)
+        add_outer(matrix, stride, k + 1, 1 / pivot, row)
     return True

@@ -1,4 +1,4 @@
-"""The engine in which each node keeps its own cross-products, given its chosen terms."""
+"""Sets a subtree up for the compiled search, and reads its open nodes back."""
 
 import math
 
@@ -8,16 +8,17 @@ from bestsubset.compiling import Compiled
 from bestsubset.compiling.simd import LANES
 from bestsubset.linalg.observations import ALIASING, Floats
 from bestsubset.search.interface import Search
+from bestsubset.solvers.bnb.core.node import stride_for
 from bestsubset.solvers.bnb.core.stack import Stack, aligned, live_columns
-from bestsubset.solvers.bnb.core.state import (
+from bestsubset.solvers.bnb.cutoffs import Cutoffs
+from bestsubset.solvers.bnb.dense.node import (
     HEADER_LENGTH,
     LARGEST_INVERSE,
-    VECTOR_NAMES,
+    NODE,
+    TREE,
     VECTORS,
     node_length,
-    stride_for,
 )
-from bestsubset.solvers.bnb.cutoffs import Cutoffs
 from bestsubset.solvers.bnb.dense.tree import explore
 from bestsubset.solvers.bnb.frontier import Relaxed, Subtree
 from bestsubset.solvers.bnb.tuning import TUNING
@@ -27,6 +28,8 @@ run = Compiled(explore, "(int64, float64)")
 
 
 class DenseEngine(Stack):
+    node_type, tree_type = NODE, TREE
+
     def __init__(self, search: Search, cutoffs: Cutoffs, subtree: Subtree) -> None:
         problem, standard = search.problem, search.problem.standard
         columns = live_columns(problem, np.concatenate([subtree.chosen, subtree.free]))
@@ -37,7 +40,7 @@ class DenseEngine(Stack):
         factor[0, : standard.rows] = standard.y
         factor[1:, : standard.rows] = standard.columns(columns).T
         stride, amplification = stride_for(count), standard.amplification[columns]
-        depth = subtree.places + 2
+        depth = subtree.terms_left + 2
         # A narrower node can be longer, since it has room for an inverse.
         length = max(node_length(cutoffs.sizes, s) for s in (stride, min(stride, LARGEST_INVERSE)))
         arena_length = min(depth * length, max(TUNING.arena_length, 3 * length))
@@ -55,7 +58,7 @@ class DenseEngine(Stack):
             arena=aligned(arena_length),
             arena_length=arena_length,
             offsets=np.zeros(depth + 1, np.int64),
-            place=np.zeros(count, np.int64),
+            index=np.zeros(count, np.int64),
             free=np.zeros(count + 1, np.int64),
             members=np.zeros(2 * count + 2, np.int64),
             scratch=aligned((count + 12) * (rows + stride + LANES)),
@@ -70,11 +73,11 @@ class DenseEngine(Stack):
         node, vectors = self._header(depth), self._vectors(depth)
         local, width = vectors["column"].view(np.int64), self._search.problem.standard.width
         relaxation = None
-        # Another worker may blank out a different column of a block, and D would not fit that.
+        # Another engine may blank out a different column of a block, and D would not fit that.
         in_block = self._arrays["width"][self._arrays["owner"][local]] > 1
         is_plain = node["has_diagonal"] and not (vectors["group"] > 0).any()
         if is_plain and (vectors["floor"][in_block] >= 0).all():
-            relaxation = Relaxed(np.ones(width), np.zeros(width), node["price"])
+            relaxation = Relaxed(np.ones(width), np.zeros(width), node["sqrt_multiplier"])
             relaxation.diagonal[self._columns[local]] = vectors["diagonal"]
             relaxation.coefficients[self._columns[local]] = vectors["relaxed"]
         free = np.unique(self._arrays["owner"][local])
@@ -83,7 +86,7 @@ class DenseEngine(Stack):
     def _vectors(self, depth: int) -> dict[str, Floats]:
         node, start = self._header(depth), HEADER_LENGTH + self._tree["sizes"]
         rows = self._frame(depth)[start : start + VECTORS * node["stride"]].reshape(VECTORS, -1)
-        return dict(zip(VECTOR_NAMES, rows[:, : node["columns"]], strict=True))
+        return dict(zip(NODE.vectors, rows[:, : node["columns"]], strict=True))
 
     def _push_root(self, subtree: Subtree) -> None:
         local = np.arange(self._arrays["width"][subtree.chosen].sum(), len(self._columns))
@@ -92,8 +95,8 @@ class DenseEngine(Stack):
         vectors = self._vectors(0)
         vectors["column"].view(np.int64)[:] = local
         if subtree.relaxation is not None and subtree.relaxation.diagonal.any():
-            node["has_diagonal"], node["price"] = True, subtree.relaxation.price
+            node["has_diagonal"], node["sqrt_multiplier"] = True, subtree.relaxation.sqrt_multiplier
             vectors["diagonal"][:] = subtree.relaxation.diagonal[self._columns[local]]
             vectors["relaxed"][:] = subtree.relaxation.coefficients[self._columns[local]]
         elif len(local) <= _RENEW_AT_ONCE:
-            node["strengthened"] = -math.inf
+            node["renewed_at"] = -math.inf

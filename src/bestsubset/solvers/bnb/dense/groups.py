@@ -14,9 +14,10 @@ model then has a least-squares fit in which some member's coefficient is 0, and 
 
 import math
 
-from bestsubset.compiling.simd import at, kernel
+from bestsubset.compiling.kernels import kernel
+from bestsubset.compiling.simd import at
 from bestsubset.compiling.structs import IntPointer, Pointer
-from bestsubset.solvers.bnb.core.state import Node, Tree
+from bestsubset.solvers.bnb.dense.node import DenseNode, DenseTree
 
 OBSTACLE = -1  # in place of a group: the column has to be settled before there can be a D
 _LEAST_MULTIPLE = 1e-3  # of the largest in an exact dependence
@@ -25,9 +26,9 @@ _STARTS_GROUP, _JOINS_GROUP = 0.4, 0.2  # squared partial correlations
 
 @kernel
 def group_exact_dependence(
-    tree: Tree, node: Node, multiples: Pointer, last: int, rounding: float
+    tree: DenseTree, node: DenseNode, multiples: Pointer, last: int, rounding: float
 ) -> None:
-    """A group takes terms of one column, each with a clear part in this dependence and no other."""
+    """Group a dependence's terms, if each has one column, and a clear part in this one only."""
     smallest, largest, fits, blocked = 1.0, 1.0, True, False
     for j in range(last + 1):
         multiple = abs(multiples[j])
@@ -46,7 +47,7 @@ def group_exact_dependence(
 
 
 @kernel
-def group_near_dependences(tree: Tree, node: Node) -> None:
+def group_near_dependences(tree: DenseTree, node: DenseNode) -> None:
     """Join a column to those that predict it, given all the others: v is its row of H.
 
     D stays valid, since a positive anchor can only lower it.
@@ -59,10 +60,11 @@ def group_near_dependences(tree: Tree, node: Node) -> None:
         scales[i] = 1 / pivot if is_alone and pivot > node.inverse_floor[i] else 0.0
     for i in range(count):
         total = highest = 0.0
-        for j in range(count if scales[i] else 0):
-            square = inverse[i * stride + j] * inverse[i * stride + j] * scales[i] * scales[j]
-            if square > _JOINS_GROUP and j != i:
-                total, highest = total + square, max(highest, square)
+        if scales[i]:
+            for j in range(count):
+                square = inverse[i * stride + j] * inverse[i * stride + j] * scales[i] * scales[j]
+                if square > _JOINS_GROUP and j != i:
+                    total, highest = total + square, max(highest, square)
         merits[i] = total if highest > _STARTS_GROUP else 0.0
     while True:
         first = 0
@@ -78,15 +80,16 @@ def group_near_dependences(tree: Tree, node: Node) -> None:
                 size += 1
         merits[first] = 0.0
         # Scoring a group takes size² steps, which must not outweigh the sweeps.
-        for k in range(size if 1 < size * size <= 4 * count else 0):
-            j = tree.members[k]
-            node.group[j], node.anchor[j] = node.column[first] + 1, anchor
-            scales[j] = merits[j] = 0.0
+        if 1 < size * size <= 4 * count:
+            for k in range(size):
+                j = tree.members[k]
+                node.group[j], node.anchor[j] = node.column[first] + 1, anchor
+                scales[j] = merits[j] = 0.0
 
 
 @kernel
-def list_groups(tree: Tree, node: Node) -> None:
-    """Fill `tree.members` with each group's size and then its places, and end it with 0."""
+def list_groups(tree: DenseTree, node: DenseNode) -> None:
+    """Fill `tree.members` with each group's size and then its indices, and end it with 0."""
     members, group = tree.members, node.group
     for i in range(node.columns):
         own = group[i]
@@ -112,8 +115,8 @@ def list_groups(tree: Tree, node: Node) -> None:
 
 
 @kernel
-def move_anchor(node: Node, i: int, d: float, is_whole: bool) -> None:
-    """By d v², for column i. Unless its dependence `is_whole`, the anchor has to stay positive."""
+def move_anchor(node: DenseNode, i: int, d: float, is_whole: bool) -> None:
+    """Add d v² for column i. Unless its dependence `is_whole`, the anchor must stay positive."""
     anchor = node.anchor[i] + d * node.direction[i] * node.direction[i]
     if not (is_whole or anchor > 0):
         node.has_diagonal, anchor = False, 1.0
@@ -123,7 +126,7 @@ def move_anchor(node: Node, i: int, d: float, is_whole: bool) -> None:
 
 
 @kernel
-def lower_diagonal(node: Node, i: int, margin: float) -> None:
+def lower_diagonal(node: DenseNode, i: int, margin: float) -> None:
     """Take at least margin × e_i² off D."""
     if node.group[i] > 0:  # e² ≤ 2(e − mv)² + 2m²v²
         margin *= 2
@@ -133,57 +136,67 @@ def lower_diagonal(node: Node, i: int, margin: float) -> None:
 
 
 @kernel
-def score_group(tree: Tree, node: Node, places: IntPointer, size: int, residual: Pointer) -> float:
-    """The most that any subset of the group gains, less its price. Also sets the members' scores,
+def score_group(
+    tree: DenseTree, node: DenseNode, indices: IntPointer, size: int, residual: Pointer
+) -> float:
+    """The most that any subset of the group gains, less τ² each. Also sets the members' scores,
     as τ² plus how much more the best subset with a member gains than the best without it.
 
     With r = c − Gγ and u = r + dγ, leaving a member out loses (u + m d v)² / d and saves τ². At
     each m the choices are independent, and they change only where a loss crosses τ². So the best
     subset is one of those that start at a crossing, and its loss is a quadratic in m.
     """
-    masses, pulls, losses = tree.scratch, at(tree.scratch, size), at(tree.scratch, 2 * size)
+    masses, gradients, losses = tree.scratch, at(tree.scratch, size), at(tree.scratch, 2 * size)
     if_in, if_out = at(tree.scratch, 3 * size), at(tree.scratch, 4 * size)
     crossings = at(tree.scratch, 5 * size)
-    price, anchor, tilt, gained = node.price * node.price, node.anchor[places[0]], 0.0, 0.0
+    multiplier, anchor, tilt, gained = (
+        node.sqrt_multiplier * node.sqrt_multiplier,
+        node.anchor[indices[0]],
+        0.0,
+        0.0,
+    )
     for k in range(size):
-        i = places[k]
+        i = indices[k]
         d, v, r, point = node.diagonal[i], node.direction[i], residual[i], node.relaxed[i]
         u = r + d * point
-        masses[k], pulls[k], losses[k] = d * v * v, u * v, u * u / d - price
-        middle, reach = -pulls[k] / masses[k], node.price / math.sqrt(masses[k])
+        masses[k], gradients[k], losses[k] = d * v * v, u * v, u * u / d - multiplier
+        middle, reach = -gradients[k] / masses[k], node.sqrt_multiplier / math.sqrt(masses[k])
         crossings[2 * k], crossings[2 * k + 1] = middle - reach, middle + reach
         tilt -= r * v
-        gained += point * (node.cross[i] + r) + r * r / d - price
+        gained += point * (node.cross[i] + r) + r * r / d - multiplier
     all_in = math.inf
     for k in range(size):
-        if_out[k] = _least(anchor + masses[k], tilt + pulls[k], losses[k])
+        if_out[k] = _least(anchor + masses[k], tilt + gradients[k], losses[k])
         all_in = min(all_in, if_out[k])
     if anchor > 0:
         all_in = _least(anchor, tilt, 0.0)
     else:  # some member is aliased, up to rounding
-        gained += 2 * node.slop * math.sqrt(abs(node.rss))
+        gained += 2 * node.rounding_error * math.sqrt(abs(node.rss))
     for k in range(size):
         if_in[k] = all_in
     for start in range(2 * size):
         m, curvature, slope, loss, left_out = crossings[start], anchor, tilt, 0.0, 0
         for k in range(size):
             out = (crossings[2 * k] <= m) & (m < crossings[2 * k + 1])
-            curvature, slope = curvature + out * masses[k], slope + out * pulls[k]
+            curvature, slope = curvature + out * masses[k], slope + out * gradients[k]
             loss, left_out = loss + out * losses[k], left_out + out
         same = _least(curvature, slope, loss)
-        for k in range(size if left_out else 0):
-            out = (crossings[2 * k] <= m) & (m < crossings[2 * k + 1])
-            sign = 1.0 - 2.0 * out
-            flipped = _least(
-                curvature + sign * masses[k], slope + sign * pulls[k], loss + sign * losses[k]
-            )
-            flipped = flipped if left_out > out else all_in
-            if_in[k] = min(if_in[k], flipped if out else same)
-            if_out[k] = min(if_out[k], same if out else flipped)
+        if left_out:
+            for k in range(size):
+                out = (crossings[2 * k] <= m) & (m < crossings[2 * k + 1])
+                sign = 1.0 - 2.0 * out
+                flipped = _least(
+                    curvature + sign * masses[k],
+                    slope + sign * gradients[k],
+                    loss + sign * losses[k],
+                )
+                flipped = flipped if left_out > out else all_in
+                if_in[k] = min(if_in[k], flipped if out else same)
+                if_out[k] = min(if_out[k], same if out else flipped)
     least = all_in
     for k in range(size):
         least = min(least, min(if_in[k], if_out[k]))
-        tree.score[tree.owner[node.column[places[k]]]] = price + (if_out[k] - if_in[k])
+        tree.score[tree.owner[node.column[indices[k]]]] = multiplier + (if_out[k] - if_in[k])
     tree.work += 8 * size * size
     return gained - least
 

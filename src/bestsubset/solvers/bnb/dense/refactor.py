@@ -7,6 +7,7 @@ rounding was magnified; under ridge they are also the penalty's rows.
 
 import math
 
+from bestsubset.compiling.kernels import kernel
 from bestsubset.compiling.simd import (
     LANES,
     at,
@@ -14,14 +15,13 @@ from bestsubset.compiling.simd import (
     copy_row,
     dot,
     four_dots,
-    kernel,
     padded,
     subtract_row,
 )
 from bestsubset.compiling.structs import Pointer, as_integers
 from bestsubset.linalg.least_squares import ALIASING
-from bestsubset.solvers.bnb.core.state import Node, Tree
 from bestsubset.solvers.bnb.dense.groups import group_exact_dependence, lower_diagonal
+from bestsubset.solvers.bnb.dense.node import DenseNode, DenseTree
 from bestsubset.solvers.bnb.dense.sweeps import measure_terms
 
 SWEEP_ERROR = 4e-16  # for each column, relative to the diagonal
@@ -34,7 +34,7 @@ _STRAY = 1e-7
 
 
 @kernel
-def refactor(tree: Tree, node: Node, invert: bool) -> None:
+def refactor(tree: DenseTree, node: DenseNode, invert: bool) -> None:
     rows = tree.rows
     columns = as_integers(tree.panel)
     chosen = 0
@@ -75,13 +75,13 @@ def refactor(tree: Tree, node: Node, invert: bool) -> None:
 
 
 @kernel
-def _product(tree: Tree, a: Pointer, b: Pointer, recipe: int) -> float:
+def _product(tree: DenseTree, a: Pointer, b: Pointer, recipe: int) -> float:
     rows, ridge = tree.rows, tree.ridge
     return dot(a, b, rows) + (ridge * dot(at(a, rows), at(b, rows), recipe) if ridge else 0.0)
 
 
 @kernel
-def _magnified(tree: Tree, row: Pointer, used: int, by_column: Pointer, own: float) -> float:
+def _magnified(tree: DenseTree, row: Pointer, used: int, by_column: Pointer, own: float) -> float:
     """The largest of `by_column` times that column's multiple in the row."""
     columns = as_integers(tree.panel)
     for i in range(used):
@@ -90,7 +90,7 @@ def _magnified(tree: Tree, row: Pointer, used: int, by_column: Pointer, own: flo
 
 
 @kernel
-def _project_out(tree: Tree, step: int, i: int, count: int) -> tuple[float, bool, float]:
+def _project_out(tree: DenseTree, step: int, i: int, count: int) -> tuple[float, bool, float]:
     """Take row i out of the later rows and y. Returns its squared length (0 if it is left out),
     whether it is sure to add rank, and what it adds to the trace of the inverse."""
     rows = tree.rows
@@ -108,7 +108,7 @@ def _project_out(tree: Tree, step: int, i: int, count: int) -> tuple[float, bool
 
 
 @kernel
-def _renew_gram(tree: Tree, node: Node, step: int, chosen: int, count: int) -> None:
+def _renew_gram(tree: DenseTree, node: DenseNode, step: int, chosen: int, count: int) -> None:
     stride = node.stride
     free, y = at(tree.scratch, chosen * step), at(tree.scratch, count * step)
     rss = _product(tree, y, y, count)
@@ -151,7 +151,9 @@ def _renew_gram(tree: Tree, node: Node, step: int, chosen: int, count: int) -> N
 
 
 @kernel
-def _cross_products(tree: Tree, node: Node, free: Pointer, step: int, chosen: int) -> None:
+def _cross_products(
+    tree: DenseTree, node: DenseNode, free: Pointer, step: int, chosen: int
+) -> None:
     """G off its diagonal, four columns at a time so that they stay in the cache."""
     stride, rows, count = node.stride, tree.rows, node.columns
     products = at(free, (count + 4) * step)
@@ -169,7 +171,7 @@ def _cross_products(tree: Tree, node: Node, free: Pointer, step: int, chosen: in
 
 @kernel
 def _renew_inverse(
-    tree: Tree, node: Node, step: int, chosen: int, count: int, trace: float
+    tree: DenseTree, node: DenseNode, step: int, chosen: int, count: int, trace: float
 ) -> None:
     """H = Σ recipe·recipe' / |row|²."""
     stride, rows = node.stride, tree.rows
@@ -178,7 +180,7 @@ def _renew_inverse(
         node.inverse_floor[i] = 0.0
         if not node.has_diagonal:
             node.group[i] = 0
-    node.nullity, node.tangled, node.obstacles = 0, False, 0
+    node.nullity, node.has_exact_dependence, node.obstacles = 0, False, 0
     for i in range(chosen, count):
         square, adds_rank, growth = _project_out(tree, step, i, count)
         node.nullity += not adds_rank
@@ -193,7 +195,7 @@ def _renew_inverse(
 
     y = at(tree.scratch, count * step)
     node.full_rss = _product(tree, y, y, count)
-    node.slop = 2 * (tree.precision + tree.left_out) * math.sqrt(trace)
+    node.rounding_error = 2 * (tree.precision + tree.left_out) * math.sqrt(trace)
     shift = SWEEP_ERROR * (count + 8)
     for i in range(node.columns):
         node.coefficient[i] = -y[rows + chosen + i]
@@ -204,7 +206,7 @@ def _renew_inverse(
 
 
 @kernel
-def _note_dependence(tree: Tree, node: Node, recipe: Pointer, i: int) -> None:
+def _note_dependence(tree: DenseTree, node: DenseNode, recipe: Pointer, i: int) -> None:
     """Column i is spanned by the chosen terms and the free columns in its recipe."""
     stride, term = node.stride, tree.owner[node.column[i]]
     shared = False
@@ -212,7 +214,7 @@ def _note_dependence(tree: Tree, node: Node, recipe: Pointer, i: int) -> None:
         shared |= abs(recipe[j]) > _TAKES_PART and tree.owner[node.column[j]] != term
     if shared:
         # With an infinite floor these columns stay in the full fit when excluded, which is safe.
-        node.tangled = True
+        node.has_exact_dependence = True
         for j in range(i + 1):
             if abs(recipe[j]) > _TAKES_PART:
                 node.inverse_floor[j] = math.inf
@@ -227,14 +229,15 @@ def _note_dependence(tree: Tree, node: Node, recipe: Pointer, i: int) -> None:
 
 
 @kernel
-def _largest_stray(node: Node, recipe: Pointer, count: int) -> float:
+def _largest_stray(node: DenseNode, recipe: Pointer, count: int) -> float:
     """The largest multiple in a dependence that may be rounding.
 
     Near-copies that take no part in it get small multiples all the same, but those cancel.
     """
     square = 0.0
     for i in range(count):
-        for j in range(count if abs(recipe[i]) <= _STRAY else 0):
-            if abs(recipe[j]) <= _STRAY:
-                square += recipe[i] * recipe[j] * node.gram[i * node.stride + j]
+        if abs(recipe[i]) <= _STRAY:
+            for j in range(count):
+                if abs(recipe[j]) <= _STRAY:
+                    square += recipe[i] * recipe[j] * node.gram[i * node.stride + j]
     return _STRAY if abs(square) <= _TAKES_PART * _TAKES_PART else _TAKES_PART

@@ -1,4 +1,4 @@
-"""The last places of a model, tried all at once. A scan either clears a size or names a term.
+"""The last terms of a model, tried all at once. A scan either clears a size or names a term.
 
 A set of single columns gains `needed` or more only if its part of M = G − cc'/needed is not
 positive definite. For a pair, that takes a correlation in M of 1. For a triple it takes, by
@@ -7,26 +7,27 @@ Gershgorin's theorem, one of ½, so only the few pairs that reach ½ are tried w
 
 import math
 
-from bestsubset.compiling.simd import LANES, at, kernel, load, not_below, padded, splat, store
+from bestsubset.compiling.kernels import kernel
+from bestsubset.compiling.simd import LANES, at, load, not_below, padded, splat, store
 from bestsubset.compiling.structs import Pointer
-from bestsubset.solvers.bnb.core.state import Node, Tree, lead
+from bestsubset.solvers.bnb.dense.node import DenseNode, DenseTree, first_index
 
 CLEAR, UNFINISHED = -1, -2
 
 
 @kernel
-def scan_terms(tree: Tree, node: Node, needed: float) -> int:
+def scan_terms(tree: DenseTree, node: DenseNode, needed: float) -> int:
     """The free term that gains most, if it gains `needed`."""
     best = CLEAR
     for t in range(tree.free_terms):
-        gain = node.gain[lead(tree, tree.free[t])]
+        gain = node.gain[first_index(tree, tree.free[t])]
         if gain >= needed:
             best, needed = tree.free[t], gain
     return best
 
 
 @kernel
-def scan_columns(tree: Tree, node: Node, needed: float) -> int:
+def scan_columns(tree: DenseTree, node: DenseNode, needed: float) -> int:
     """A term of some pair or triple that may gain `needed` at the node's smallest size.
 
     Rows are done from the last up, and the scan goes on from there after a pause or an exclusion.
@@ -73,7 +74,9 @@ def scan_columns(tree: Tree, node: Node, needed: float) -> int:
 
 
 @kernel
-def _clears(tree: Tree, node: Node, b: int, cross: Pointer, row: Pointer, left: Pointer) -> bool:
+def _clears(
+    tree: DenseTree, node: DenseNode, b: int, cross: Pointer, row: Pointer, left: Pointer
+) -> bool:
     """Whether M is positive definite on `row`'s column, column b, and any third."""
     gram, own = at(node.gram, b * node.stride), left[b]
     entry, factor, pivot = splat(cross[b]), splat(row[b]), splat(own)

@@ -7,37 +7,28 @@ positive, a sweep of G overstates what a term gains and a sweep of H understates
 
 import math
 
-from bestsubset.compiling.simd import (
-    LANES,
-    at,
-    copy_row,
-    kernel,
-    load,
-    padded,
-    splat,
-    store,
-    subtract_row,
-)
+from bestsubset.compiling.kernels import kernel
+from bestsubset.compiling.simd import LANES, at, copy_row, load, padded, splat, store, subtract_row
 from bestsubset.compiling.structs import Pointer
-from bestsubset.solvers.bnb.core.state import VECTORS, Node, Tree, lead
+from bestsubset.solvers.bnb.core.cholesky import factor_panel
 from bestsubset.solvers.bnb.dense.groups import move_anchor
+from bestsubset.solvers.bnb.dense.node import VECTORS, DenseNode, DenseTree, first_index
 
 
 @kernel
-def move_to_end(tree: Tree, node: Node, term: int, end: int) -> int:
+def move_to_end(tree: DenseTree, node: DenseNode, term: int, end: int) -> int:
     """Put a term's columns just before `end`, and return where they start."""
-    vectors = at(node.cross, -node.stride)
     for column in range(tree.first[term], tree.first[term] + tree.width[term]):
         end -= 1
-        place = tree.place[column]
-        if place != end:
-            tree.place[node.column[end]] = place
-            tree.place[column] = end
-            _swap_columns(vectors, node.stride, VECTORS, place, end)
+        index = tree.index[column]
+        if index != end:
+            tree.index[node.column[end]] = index
+            tree.index[column] = end
+            _swap_columns(node.vectors, node.stride, VECTORS, index, end)
             if not node.stale:
-                _swap(node.gram, node.stride, node.columns, place, end)
+                _swap(node.gram, node.stride, node.columns, index, end)
             if node.has_inverse:
-                _swap(node.inverse, node.stride, node.columns, place, end)
+                _swap(node.inverse, node.stride, node.columns, index, end)
     return end
 
 
@@ -58,41 +49,6 @@ def _swap(matrix: Pointer, stride: int, count: int, a: int, b: int) -> None:
 
 
 @kernel
-def factor_panel(
-    panel: Pointer,
-    matrix: Pointer,
-    stride: int,
-    vector: Pointer,
-    floor: Pointer,
-    keep: int,
-    count: int,
-) -> tuple[float, int]:
-    """Cholesky rows for pivots `keep` to `count`, each with the vector's entry at [stride].
-
-    Returns v'M⁻¹v over those pivots, and how many were left out for being under their floor.
-    """
-    quadratic, skipped = 0.0, 0
-    step = stride + LANES
-    for t in range(count - keep):
-        place = count - 1 - t
-        row, source = at(panel, t * step), at(matrix, place * stride)
-        entry = vector[place]
-        for s in range(t):
-            earlier = at(panel, s * step)
-            subtract_row(row, source, earlier[place], earlier, place + 1)
-            entry -= earlier[place] * earlier[stride]
-            source = row
-        usable = source[place] > max(floor[place], 0.0)
-        scale = 1 / math.sqrt(source[place]) if usable else 0.0
-        for j in range(0, place + 1, LANES):
-            store(row, j, load(source, j) * splat(scale))
-        row[stride] = entry * scale
-        quadratic += row[stride] * row[stride]
-        skipped += not usable
-    return quadratic, skipped
-
-
-@kernel
 def apply_panel(
     panel: Pointer,
     pivots: int,
@@ -104,7 +60,7 @@ def apply_panel(
     target_vector: Pointer,
     target_stride: int,
 ) -> None:
-    """target = source − panel'panel on the first `keep` places, two pivots to a pass."""
+    """target = source − panel'panel on the first `keep` columns, two pivots to a pass."""
     step = stride + LANES
     for t in range(pivots):
         row = at(panel, t * step)
@@ -124,7 +80,7 @@ def apply_panel(
 
 
 @kernel
-def include(tree: Tree, node: Node, child: Node, keep: int) -> None:
+def include(tree: DenseTree, node: DenseNode, child: DenseNode, keep: int) -> None:
     """Sweep the columns from `keep` on into `child`: the node itself, or a copy of its child."""
     stride, count = node.stride, node.columns
     child.fresh = child.is_relaxed = False
@@ -162,7 +118,7 @@ def include(tree: Tree, node: Node, child: Node, keep: int) -> None:
 
 
 @kernel
-def exclude(tree: Tree, node: Node, keep: int) -> None:
+def exclude(tree: DenseTree, node: DenseNode, keep: int) -> None:
     """Remove the columns from `keep` on."""
     stride, count = node.stride, node.columns
     for i in range(keep, count):
@@ -193,11 +149,11 @@ def exclude(tree: Tree, node: Node, keep: int) -> None:
 
 
 @kernel
-def inherit(node: Node, child: Node, keep: int) -> None:
+def inherit(node: DenseNode, child: DenseNode, keep: int) -> None:
     """Copy what including a term leaves as it is."""
     source, target = node.stride, child.stride
-    for k in range(-1, VECTORS - 1):
-        copy_row(at(child.cross, k * target), at(node.cross, k * source), keep)
+    for k in range(VECTORS):
+        copy_row(at(child.vectors, k * target), at(node.vectors, k * source), keep)
     if child.has_inverse:
         for i in range(keep):
             copy_row(at(child.inverse, i * target), at(node.inverse, i * source), keep)
@@ -205,8 +161,8 @@ def inherit(node: Node, child: Node, keep: int) -> None:
 
 @kernel
 def measure_terms(
-    tree: Tree,
-    node: Node,
+    tree: DenseTree,
+    node: DenseNode,
     matrix: Pointer,
     vector: Pointer,
     floor: Pointer,
@@ -230,12 +186,12 @@ def measure_terms(
                 at(tree.scratch, step),
                 at(tree.scratch, 2 * step),
             )
-            places = at(tree.place, first)
+            indices = at(tree.index, first)
             for a in range(width):
-                entries[a], floors[a] = vector[places[a]], floor[places[a]]
+                entries[a], floors[a] = vector[indices[a]], floor[indices[a]]
                 store(block, a * step + (a & -LANES), splat(0.0))
                 for b in range(a + 1):
-                    block[a * step + b] = matrix[places[a] * stride + places[b]]
+                    block[a * step + b] = matrix[indices[a] * stride + indices[b]]
             value, skipped = factor_panel(tree.panel, block, step, entries, floors, 0, width)
-            result[lead(tree, term)] = value + (if_doubtful if skipped else 0.0)
+            result[first_index(tree, term)] = value + (if_doubtful if skipped else 0.0)
             tree.work += width * (20 + 2 * width)

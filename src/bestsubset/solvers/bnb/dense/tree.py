@@ -1,36 +1,38 @@
 """The depth-first search. Every node on the stack is a whole subproblem that is still to do."""
 
-from bestsubset.compiling.simd import at, copy_row, kernel
-from bestsubset.solvers.bnb.core.bounds import (
-    apply_drop_bound,
-    apply_perspective_bound,
-    close_sizes,
-    fix_by_drop_costs,
-    set_limits,
-)
-from bestsubset.solvers.bnb.core.rules import has_verdicts, propagate
-from bestsubset.solvers.bnb.core.state import (
+from bestsubset.compiling.kernels import kernel
+from bestsubset.compiling.simd import at, copy_row
+from bestsubset.solvers.bnb.core.bounds import close_sizes, set_cutoffs
+from bestsubset.solvers.bnb.core.node import (
     AGAIN,
     CLOSED,
     DONE,
     FIXED,
     FOUND,
-    HEADER_LENGTH,
     IN,
     NO_ROOM,
     OUT,
     PAUSED,
-    Node,
-    Tree,
+    compiled_stride_for,
+)
+from bestsubset.solvers.bnb.core.rules import has_verdicts, propagate
+from bestsubset.solvers.bnb.dense.bounds import (
+    apply_drop_bound,
+    apply_perspective_bound,
+    fix_by_drop_costs,
+)
+from bestsubset.solvers.bnb.dense.groups import OBSTACLE
+from bestsubset.solvers.bnb.dense.node import (
+    HEADER_LENGTH,
+    DenseNode,
+    DenseTree,
     as_node,
     as_tree,
     compiled_node_length,
-    compiled_stride_for,
+    first_index,
     lay_out,
-    lead,
     list_free_terms,
 )
-from bestsubset.solvers.bnb.dense.groups import OBSTACLE
 from bestsubset.solvers.bnb.dense.perspective import contribution
 from bestsubset.solvers.bnb.dense.renewal import is_nearly_done, maintain, start_child
 from bestsubset.solvers.bnb.dense.scans import CLEAR, UNFINISHED, scan_columns, scan_terms
@@ -61,14 +63,14 @@ def explore(address: int, work: float) -> int:
 
 
 @kernel
-def _examine(tree: Tree, node: Node) -> int:
+def _examine(tree: DenseTree, node: DenseNode) -> int:
     """Cheap tests first; if none settles the node, the term to branch on."""
     if node.smallest > node.largest:
         return CLOSED
     list_free_terms(tree, node)
     tree.work += 100 + 10 * node.columns
-    untangle = maintain(tree, node)
-    set_limits(tree, node)
+    is_blocked = maintain(tree, node)
+    set_cutoffs(tree, node)
     if node.has_inverse:
         apply_drop_bound(tree, node)
     if not close_sizes(tree, node):
@@ -77,17 +79,17 @@ def _examine(tree: Tree, node: Node) -> int:
     if node.smallest == node.size:
         node.smallest += 1
         tree.found_size = node.size
-        if node.rss <= tree.limit[node.size]:
+        if node.rss <= tree.cutoff[node.size]:
             return FOUND if propagate(tree, node, 0) else AGAIN
         if not close_sizes(tree, node):
             return CLOSED
-    places = node.largest - node.size
+    terms_left = node.largest - node.size
     if tree.rules:
-        if not propagate(tree, node, places):
+        if not propagate(tree, node, terms_left):
             return CLOSED
         if has_verdicts(tree):
             return FIXED
-    if node.has_inverse and places > 1 and fix_by_drop_costs(tree, node):
+    if node.has_inverse and terms_left > 1 and fix_by_drop_costs(tree, node):
         return FIXED
     if node.has_diagonal and not node.is_relaxed and not is_nearly_done(tree, node):
         fixed = apply_perspective_bound(tree, node)
@@ -97,26 +99,27 @@ def _examine(tree: Tree, node: Node) -> int:
             return FIXED
 
     fewest = node.smallest - node.size
-    needed = node.rss - tree.limit[node.smallest]
+    needed = node.rss - tree.cutoff[node.smallest]
     if fewest == 1:
         term = scan_terms(tree, node, needed)
     elif fewest <= 3 and node.columns == tree.free_terms:
         term = scan_columns(tree, node, needed)
     else:
-        return _choose_term(tree, node, untangle)
+        return _choose_term(tree, node, is_blocked)
     node.smallest += term == CLEAR
     return AGAIN if term in (CLEAR, UNFINISHED) else term
 
 
 @kernel
-def _choose_term(tree: Tree, node: Node, untangle: bool) -> int:
+def _choose_term(tree: DenseTree, node: DenseNode, is_blocked: bool) -> int:
     """The term that matters most, of those that are an obstacle to D if they are to go first."""
     best, highest, close = tree.free[0], -1.0, 0
-    for i in range(node.columns if node.has_inverse and not node.has_diagonal else 0):
-        close += _is_nearly_spanned(node, i)
+    if node.has_inverse and not node.has_diagonal:
+        for i in range(node.columns):
+            close += _is_nearly_spanned(node, i)
     for t in range(tree.free_terms):
         term = tree.free[t]
-        i = lead(tree, term)
+        i = first_index(tree, term)
         merit = 0.2 * node.gain[i]
         if node.has_inverse:
             merit += 0.55 * node.cost[i]
@@ -124,10 +127,11 @@ def _choose_term(tree: Tree, node: Node, untangle: bool) -> int:
             merit += 0.3 * contribution(tree, node, term, node.gram, node.stride + 1)
             if node.group[i] > 0:
                 merit += 0.7 * max(tree.score[term], 0.0)
-        for column in range(tree.first[term], tree.first[term] + tree.width[term] * untangle):
-            if node.group[tree.place[column]] == OBSTACLE:
-                merit += 10.0
-                break
+        if is_blocked:
+            for column in range(tree.first[term], tree.first[term] + tree.width[term]):
+                if node.group[tree.index[column]] == OBSTACLE:
+                    merit += 10.0
+                    break
         if 0 < close <= _FEW_NEARLY_SPANNED and _is_nearly_spanned(node, i):
             merit += 5.0
         if merit > highest:
@@ -136,13 +140,13 @@ def _choose_term(tree: Tree, node: Node, untangle: bool) -> int:
 
 
 @kernel
-def _is_nearly_spanned(node: Node, i: int) -> bool:
+def _is_nearly_spanned(node: DenseNode, i: int) -> bool:
     """Whether the others leave so little of a column that no D can be proved while it is free."""
     return 10 * node.inverse[i * node.stride + i] * node.floor[i] > 1
 
 
 @kernel
-def _apply_verdicts(tree: Tree, node: Node) -> None:
+def _apply_verdicts(tree: DenseTree, node: DenseNode) -> None:
     keep = node.columns
     for t in range(tree.free_terms):
         if tree.verdict[tree.free[t]] == OUT:
@@ -163,7 +167,7 @@ def _apply_verdicts(tree: Tree, node: Node) -> None:
 
 
 @kernel
-def _branch(tree: Tree, node: Node, term: int) -> bool:
+def _branch(tree: DenseTree, node: DenseNode, term: int) -> bool:
     """Push the node with the term in, and leave it out of this one; False if the arena is full."""
     depth = tree.depth
     keep = move_to_end(tree, node, term, node.columns)

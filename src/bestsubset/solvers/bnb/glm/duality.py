@@ -7,10 +7,11 @@ found. The quadratic model gives such a q, as μ + WX × move, unless that leave
 
 import math
 
-from bestsubset.compiling.simd import at, copy_row, dot, kernel
+from bestsubset.compiling.kernels import kernel
+from bestsubset.compiling.simd import at, copy_row, dot
 from bestsubset.compiling.structs import as_floats
-from bestsubset.solvers.bnb.core.state import Tree
-from bestsubset.solvers.bnb.dense.perspective import boxed_score
+from bestsubset.solvers.bnb.core.bounds import boxed_score
+from bestsubset.solvers.bnb.core.node import Tree
 from bestsubset.solvers.bnb.glm.rows import (
     ROOM,
     Rows,
@@ -74,7 +75,7 @@ def drop_bound(tree: Tree, rows: Rows, step: Step) -> float:
             copy_row(rows.floors, at(step.weights, rows.count), rows.count)
         step.is_obstructed = True
         return 0.0
-    bound = dual_value(rows) - 2 * (misfit + step.fuzz * length) * step.reach
+    bound = dual_value(rows) - 2 * (misfit + step.span_error * length) * step.reach
     tree.work += 8 * rows.count
     error = (misfit + rows.precision * length) * math.sqrt(step.curvature) * rows.longest
     for i in range(count):

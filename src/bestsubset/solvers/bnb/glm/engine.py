@@ -10,15 +10,18 @@ from scipy.special import xlogy
 from bestsubset.compiling import Compiled
 from bestsubset.compiling.simd import LANES
 from bestsubset.linalg.observations import ALIASING, Floats, Ints
+from bestsubset.losses import BINOMIAL
 from bestsubset.search.interface import Search
 from bestsubset.search.problem import Problem
+from bestsubset.solvers.bnb.core.node import stride_for
 from bestsubset.solvers.bnb.core.stack import Memory, Stack, aligned, live_columns
-from bestsubset.solvers.bnb.core.state import HEADER_LENGTH, stride_for
 from bestsubset.solvers.bnb.cutoffs import Cutoffs
 from bestsubset.solvers.bnb.frontier import Relaxed, Subtree
+from bestsubset.solvers.bnb.glm.node import HEADER_LENGTH, NODE, TREE, step_length
 from bestsubset.solvers.bnb.glm.rows import CHUNK, ROWS, TILE
 from bestsubset.solvers.bnb.glm.step import STEP, STEP_LENGTH
 from bestsubset.solvers.bnb.glm.tree import explore
+from bestsubset.solvers.bnb.scopes import GLM_KERNELS, require
 from bestsubset.solvers.bnb.tuning import TUNING
 
 _LARGEST_MODEL = 500  # columns; a larger model is fitted outside the compiled code
@@ -36,8 +39,8 @@ class Layout:
     """
 
     def __init__(self, problem: Problem) -> None:
-        data, standard, family = problem.data, problem.standard, problem.family
-        assert family is not None
+        data, standard = problem.data, problem.standard
+        require(GLM_KERNELS, problem.objective)
         weights = data.row_weights / standard.y_length**2
         height = math.sqrt(data.row_weights.sum())  # of a column, over its standard length
         self.count = count = -(-data.rows // LANES) * LANES
@@ -46,7 +49,7 @@ class Layout:
         null = problem.maximum_likelihood(())
         events, offset = weights * data.y, data.row_offsets + null.intercept
         deviance = null.objective / standard.y_length**2
-        is_binomial = family.highest_mean == 1
+        is_binomial = problem.objective.loss == BINOMIAL
         if is_binomial:
             others = weights * (1 - data.y)
             constant = 2 * (xlogy(events, events) + xlogy(others, others)).sum()
@@ -58,6 +61,7 @@ class Layout:
             size = np.abs(xlogy(events, events)) + events
         precision = float(np.finfo(float).eps * (16 + count / LANES))
         light = _LIGHT * min(deviance / data.rows, float(np.median(weights))) + 1e-100
+        is_binary = is_binomial and not (events * others).any()
         extremes = np.log([weights.max(), events.sum() + light, light])
         self.fields: dict[str, Any] = {
             "count": count,
@@ -70,10 +74,8 @@ class Layout:
             "null_deviance": deviance + 4 * precision * size.sum() + light,
             "light": light,
             "cheap": light * _CHEAP / _LIGHT,
-            "separating": math.log(4)
-            * weights.min()
-            * (is_binomial and not (events * others).any()),
-            "link_range": 20 + np.ptp(extremes) + (not is_binomial) * np.abs(extremes).max(),
+            "separating": math.log(4) * weights.min() if is_binary else 0.0,
+            "link_range": 20 + np.ptp(extremes) + (0.0 if is_binomial else np.abs(extremes).max()),
             "precision": precision,
             "longest": max(self.matrix.max(), -self.matrix.min()),
             "has_limits": problem.objective.bounds is not None,
@@ -81,7 +83,8 @@ class Layout:
 
         # By column, the intercept last.
         ridge = problem.objective.ridge * weights.sum()
-        ridge *= ridge > _LEAST_RIDGE * max(weights.sum(), events.sum())
+        if ridge <= _LEAST_RIDGE * max(weights.sum(), events.sum()):
+            ridge = 0.0
         self.ridge = np.append(np.full(standard.width, ridge), 0.0)
         lower, upper = (side[problem.owners] for side in problem.standard_bounds)
         # The limits of a term that may be out include 0.
@@ -123,8 +126,11 @@ def layout_of(problem: Problem) -> Layout:
 
 
 class GlmEngine(Stack):
+    node_type, tree_type = NODE, TREE
+
     def __init__(self, search: Search, cutoffs: Cutoffs, subtree: Subtree) -> None:
-        problem, layout = search.problem, layout_of(search.problem)
+        problem = search.problem
+        layout = layout_of(problem)
         columns = live_columns(problem, np.concatenate([subtree.chosen, subtree.free]))
         super().__init__(search, cutoffs, subtree, columns)
         self._all = every = np.append(columns, problem.standard.width)
@@ -136,11 +142,9 @@ class GlmEngine(Stack):
         widest = TUNING.widest_glm_node if layout.ridge.any() else widest
         largest = min(np.sort(widths)[::-1][: subtree.largest].sum(), _LARGEST_MODEL)
         self._capacity = capacity = stride_for(min(max(widest, largest), len(columns)) + 1)
-        stride, depth = stride_for(len(every)), subtree.places + 2
-        own_length = STEP_LENGTH + stride + 3 * capacity
+        stride, depth = stride_for(len(every)), subtree.terms_left + 2
+        own_length = step_length(stride, capacity)
         length = HEADER_LENGTH + cutoffs.sizes + own_length + capacity**2 + 3 * layout.count
-        position = np.zeros(problem.terms, np.int64)
-        position[subtree.free] = np.arange(len(subtree.free))
         self._memory.update(
             owner=np.append(self._arrays["owner"], problem.terms),
             score=np.zeros(problem.terms + 1),
@@ -148,7 +152,6 @@ class GlmEngine(Stack):
             arena=aligned(depth * length),
             offsets=np.arange(depth) * length,
             free=subtree.free.astype(np.int64),
-            place=np.zeros(stride + 1, np.int64),
             scratch=aligned(capacity + LANES),
             panel=aligned(3 * capacity + LANES),
         )
@@ -167,13 +170,13 @@ class GlmEngine(Stack):
             else 0.0,
             capacity=capacity,
             widest=widest,
-            position=position,
             predictor=aligned(layout.count),
             floors=aligned(layout.count),
             dual=aligned(layout.count),
             weighted=aligned(TILE * CHUNK),
             remainders=self._remainders.ctypes.data,
             listed=np.zeros(stride + 1, np.int64),
+            wanted=np.zeros(stride + 1, np.int64),
             active=np.zeros(problem.terms + 1, np.int64),
             curvatures=np.zeros(problem.terms),
             slopes=aligned(stride + LANES),
@@ -188,12 +191,12 @@ class GlmEngine(Stack):
         self._no_floors = np.zeros(2 * layout.count)
         step["weights"] = self._no_floors.ctypes.data
         node["stride"], node["nullity"] = stride, layout.nullity
-        node["strengthened"], node["price"] = -math.inf, 1e50
+        node["sqrt_multiplier"] = 1e50
         is_limited = np.isfinite(layout.highest - layout.lowest) | (layout.ridge > 0)
-        node["has_diagonal"] = is_limited[columns].all() and not subtree.dense
+        node["uses_relaxation"] = is_limited[columns].all() and not subtree.dense
         if subtree.relaxation is not None:
             self._point(0)[:] = subtree.relaxation.coefficients[every]
-            node["price"] = subtree.relaxation.price
+            node["sqrt_multiplier"] = subtree.relaxation.sqrt_multiplier
 
     def _explore(self, work: float) -> int:
         return run(self._memory.address, self._rows.address, work)
@@ -201,8 +204,8 @@ class GlmEngine(Stack):
     def _subtree(self, depth: int) -> Subtree:
         node, coefficients = self._header(depth), np.zeros(self._search.problem.standard.width + 1)
         coefficients[self._all] = self._point(depth)
-        start = Relaxed(np.empty(0), coefficients, node["price"])
-        bounds, dense = self._bounds(depth), not node["has_diagonal"]
+        start = Relaxed(np.empty(0), coefficients, node["sqrt_multiplier"])
+        bounds, dense = self._bounds(depth), not node["uses_relaxation"]
         return Subtree(self._chosen(depth), self._free(depth), *bounds, start, dense)
 
     def _free(self, depth: int) -> Ints:
@@ -212,7 +215,7 @@ class GlmEngine(Stack):
         return self._frame(depth)[HEADER_LENGTH + self._tree["sizes"] :]
 
     def _step(self, depth: int) -> Any:
-        return self._own(depth)[: STEP.itemsize // 8].view(STEP)[0]
+        return self._own(depth)[: len(STEP.fields)].view(STEP.layout)[0]
 
     def _point(self, depth: int) -> Floats:
         return self._own(depth)[STEP_LENGTH:][: len(self._all)]

@@ -7,7 +7,8 @@ import math
 from typing import Any
 
 from bestsubset.compiling.elementary import exp, if_below, larger, log, magnitude
-from bestsubset.compiling.simd import LANES, at, kernel, load, splat, store, total
+from bestsubset.compiling.kernels import kernel
+from bestsubset.compiling.simd import LANES, at, load, splat, store, total
 from bestsubset.compiling.structs import IntPointer, Pointer, Struct, as_floats, reinterpret
 
 TILE = 4  # columns that a pass takes together
@@ -49,13 +50,13 @@ class Rows:
     capacity: int  # columns in a step of Newton's method
     widest: int  # columns in a node that has a drop bound
     has_limits: bool
-    position: IntPointer  # by term: its place in `tree.free`
     # Scratch, by row and then by place.
     predictor: Pointer
     dual: Pointer
     floors: Pointer
     weighted: Pointer
     remainders: int  # the address of room for `capacity` more columns
+    wanted: IntPointer  # the columns of the next step
     listed: IntPointer
     active: IntPointer  # the terms that the relaxation works on
     curvatures: Pointer
@@ -64,13 +65,13 @@ class Rows:
     mixing: Pointer  # for each remainder, what was taken off its column
 
 
-ROWS = Struct(Rows).layout
-as_rows = reinterpret(Struct(Rows))
+ROWS = Struct(Rows)
+as_rows = reinterpret(ROWS)
 
 
 @kernel
 def _tile(listed: IntPointer, first: int, count: int) -> tuple[Pointer, Pointer, Pointer, Pointer]:
-    """Past the end of the list, its last column is repeated."""
+    """Four listed columns. Past the end of the list, its last column is repeated."""
     return (
         as_floats(listed[first]),
         as_floats(listed[min(first + 1, count - 1)]),
@@ -125,7 +126,7 @@ def scale(target: Pointer, factor: float, count: int) -> None:
 
 @kernel
 def largest_entries(rows: Rows, vector: Pointer, weights: Pointer) -> tuple[float, float]:
-    """In size, and up to LANES times too high: on the rows that have a weight, and on all."""
+    """The largest magnitude, up to LANES times too high: on rows with a weight, and on all."""
     zero = kept = every = splat(0.0)
     for i in range(0, rows.count, LANES):
         size = magnitude(load(vector, i))

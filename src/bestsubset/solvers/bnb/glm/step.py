@@ -2,18 +2,10 @@
 
 import math
 
-from bestsubset.compiling.simd import (
-    LANES,
-    at,
-    clear_row,
-    copy_row,
-    dot,
-    kernel,
-    padded,
-    subtract_row,
-)
+from bestsubset.compiling.kernels import kernel
+from bestsubset.compiling.simd import LANES, at, clear_row, copy_row, dot, padded, subtract_row
 from bestsubset.compiling.structs import IntPointer, Pointer, Struct, as_floats, reinterpret
-from bestsubset.solvers.bnb.core.state import Tree
+from bestsubset.solvers.bnb.core.node import Tree
 from bestsubset.solvers.bnb.glm.rows import (
     Rows,
     combine,
@@ -61,7 +53,7 @@ class Step:
     reach: float  # see `Rows`
     spread: float
     inflation: float  # the sum of the variance inflation factors
-    fuzz: float  # the relative error in the columns' span
+    span_error: float  # the relative error in the columns' span
     # These may belong to an ancestor.
     residuals: Pointer
     weights: Pointer
@@ -74,24 +66,24 @@ class Step:
     room: Pointer  # for an inverse, residuals, weights and floors
 
 
-STEP = Struct(Step).layout
-STEP_LENGTH = -(-STEP.itemsize // 64) * 8
-as_step = reinterpret(Struct(Step))
+STEP = Struct(Step)
+STEP_LENGTH = STEP.length
+as_step = reinterpret(STEP)
 
 
 @kernel
 def advance(tree: Tree, rows: Rows, step: Step, count: int) -> None:
     """Go to the model's minimum, or as far that way as helps, and make a new model there.
 
-    It is on the first `count` columns of `tree.place`.
+    It is on the first `count` columns of `rows.wanted`.
     """
     target, origin = tree.scratch, rows.moves
     for i in range(count):
-        origin[i] = 0.0 if step.is_changed else step.point[tree.place[i]]
+        origin[i] = 0.0 if step.is_changed else step.point[rows.wanted[i]]
     for i in range(step.count):
         step.point[step.column[i]] += step.move[i]
     for i in range(count):
-        step.column[i] = column = tree.place[i]
+        step.column[i] = column = rows.wanted[i]
         rows.listed[i] = rows.address[column]
         target[i] = min(max(step.point[column], rows.lowest[column]), rows.highest[column])
     if not step.is_obstructed:
@@ -100,7 +92,7 @@ def advance(tree: Tree, rows: Rows, step: Step, count: int) -> None:
     step.count, step.inverse = count, step.room
     step.residuals = at(step.room, rows.capacity * rows.capacity)
     step.weights = at(step.residuals, rows.count)
-    ceiling = (rows.null_deviance if step.is_changed else step.deviance) * (1 + 1e-9)
+    highest = (rows.null_deviance if step.is_changed else step.deviance) * (1 + 1e-9)
     for retreat in range(_MOST_RETREATS):
         combine(rows, rows.predictor, target, count)
         step.deviance, step.curvature = linearise(rows, step.residuals, step.weights)
@@ -108,7 +100,7 @@ def advance(tree: Tree, rows: Rows, step: Step, count: int) -> None:
         for i in range(count):
             step.point[step.column[i]] = target[i]
             step.deviance += rows.ridge[step.column[i]] * target[i] ** 2
-        if step.deviance <= ceiling:
+        if step.deviance <= highest:
             break
         step.repeats += 4  # progress is slow from here
         share = _RETREAT if retreat < 5 or not step.is_changed else 0.0
@@ -123,7 +115,7 @@ def advance(tree: Tree, rows: Rows, step: Step, count: int) -> None:
 @kernel
 def _solve(tree: Tree, rows: Rows, step: Step) -> None:
     count, slopes = step.count, rows.slopes
-    step.is_fragile, step.is_sound, step.fuzz = False, True, 0.0
+    step.is_fragile, step.is_sound, step.span_error = False, True, 0.0
     correlate(rows, slopes, step.residuals, count)
     for i in range(count):
         column = step.column[i]
@@ -152,7 +144,7 @@ def solve(step: Step, target: Pointer, slopes: Pointer) -> float:
 
 @kernel
 def _invert(tree: Tree, rows: Rows, step: Step) -> bool:
-    """By Gauss-Jordan sweeps. False if a column was replaced, and all has to be done again.
+    """Invert X'WX by Gauss-Jordan sweeps. False if a column was replaced: then start again.
 
     An aliased column's row gets its dependence, with the cost of dropping it on the diagonal.
     """
@@ -204,60 +196,60 @@ def _invert(tree: Tree, rows: Rows, step: Step) -> bool:
 
 
 @kernel
-def _replace(tree: Tree, rows: Rows, step: Step, place: int) -> bool:
+def _replace(tree: Tree, rows: Rows, step: Step, index: int) -> bool:
     """Find what the earlier columns leave of this one. If that is real, it takes the place."""
-    stride, column = padded(step.count), step.column[place]
-    address = rows.remainders + 8 * place * rows.count
-    if rows.listed[place] == address or rows.ridge[column]:
+    stride, column = padded(step.count), step.column[index]
+    address = rows.remainders + 8 * index * rows.count
+    if rows.listed[index] == address or rows.ridge[column]:
         step.is_sound = False
         return False
-    parts, products = at(rows.mixing, place * (rows.capacity + LANES)), at(tree.panel, 2 * stride)
-    remainder, row = as_floats(address), at(step.inverse, place * stride)
-    for i in range(place):
+    parts, products = at(rows.mixing, index * (rows.capacity + LANES)), at(tree.panel, 2 * stride)
+    remainder, row = as_floats(address), at(step.inverse, index * stride)
+    for i in range(index):
         parts[i] = -row[i]
-    parts[place] = 1.0
+    parts[index] = 1.0
     for refinement in range(4):
-        combine(rows, remainder, parts, place + 1)
-        tree.work += rows.count * (place + 8) / 4
+        combine(rows, remainder, parts, index + 1)
+        tree.work += rows.count * (index + 8) / 4
         left, anywhere = largest_entries(rows, remainder, step.weights)
         tolerance, errors, least = 0.0, 0.0, 1.0
-        for i in range(place + 1):
+        for i in range(index + 1):
             tolerance = max(tolerance, abs(parts[i]) * rows.rounding[step.column[i]])
             errors += abs(parts[i])
             least = min(least, abs(parts[i]) if abs(parts[i]) > _NEGLIGIBLE else 1.0)
         if anywhere <= tolerance or left <= _NOTHING * errors:
-            for i in range(place):
+            for i in range(index):
                 if abs(parts[i]) > _NEGLIGIBLE and step.role[i] == SOLVED:
                     step.role[i] = SHARED
             # Without the others, a column with a small part would magnify what is left.
-            step.fuzz += left / least
+            step.span_error += left / least
             is_exact = anywhere <= tolerance or step.is_fragile
-            parts[place] = 0.0 if is_exact else _separate(tree, rows, step, place, parts, anywhere)
+            parts[index] = 0.0 if is_exact else _separate(tree, rows, step, index, parts, anywhere)
             return False
         if refinement == 3:
             break
         multiply(rows.dual, remainder, step.weights, rows.count)
-        correlate(rows, products, rows.dual, place)
-        clear_row(at(products, place), 1)
-        for i in range(place):
-            parts[i] += dot(at(step.inverse, i * stride), products, place)
+        correlate(rows, products, rows.dual, index)
+        clear_row(at(products, index), 1)
+        for i in range(index):
+            parts[i] += dot(at(step.inverse, i * stride), products, index)
     scale(remainder, 1 / left, rows.count)
-    scale(parts, 1 / left, place + 1)
-    rows.listed[place], step.is_fragile = address, True
-    step.fuzz += 1e-15 * errors / left
-    rows.slopes[place] = dot(remainder, step.residuals, rows.count)
-    for i in range(place):
+    scale(parts, 1 / left, index + 1)
+    rows.listed[index], step.is_fragile = address, True
+    step.span_error += 1e-15 * errors / left
+    rows.slopes[index] = dot(remainder, step.residuals, rows.count)
+    for i in range(index):
         step.role[i] = SOLVED if step.role[i] == SHARED else step.role[i]
     return True
 
 
 @kernel
-def _separate(tree: Tree, rows: Rows, step: Step, place: int, parts: Pointer, size: float) -> float:
+def _separate(tree: Tree, rows: Rows, step: Step, index: int, parts: Pointer, size: float) -> float:
     """For a remainder that moves only rows that are left out: go far enough along it that they
     stay out. Returns roughly what dropping its column would cost."""
     remainder, now = (
-        as_floats(rows.remainders + 8 * place * rows.count),
-        step.point[step.column[place]],
+        as_floats(rows.remainders + 8 * index * rows.count),
+        step.point[step.column[index]],
     )
     ahead, behind, agreed, cost = 0.0, 0.0, 0, 1e-300
     for i in range(rows.count):
@@ -275,7 +267,7 @@ def _separate(tree: Tree, rows: Rows, step: Step, place: int, parts: Pointer, si
                 behind = min(behind, needed)
     tree.work += 2 * rows.count
     if agreed != 3 and abs(ahead + behind) * size < _FARTHEST and not rows.has_limits:
-        for i in range(place + 1):
+        for i in range(index + 1):
             step.point[step.column[i]] += (ahead + behind) * parts[i]
     return cost
 
@@ -283,42 +275,42 @@ def _separate(tree: Tree, rows: Rows, step: Step, place: int, parts: Pointer, si
 @kernel
 def restore_columns(rows: Rows, step: Step) -> None:
     """Turn a move along remainders into one along the columns themselves."""
-    for place in range(step.count - 1, -1, -1):
-        if rows.listed[place] != rows.address[step.column[place]]:
-            parts, move = at(rows.mixing, place * (rows.capacity + LANES)), step.move[place]
-            step.move[place] = 0.0
-            for i in range(place + 1):
+    for index in range(step.count - 1, -1, -1):
+        if rows.listed[index] != rows.address[step.column[index]]:
+            parts, move = at(rows.mixing, index * (rows.capacity + LANES)), step.move[index]
+            step.move[index] = 0.0
+            for i in range(index + 1):
                 step.move[i] += parts[i] * move
 
 
 @kernel
-def pin(tree: Tree, step: Step, place: int, value: float, role: int) -> None:
+def pin(tree: Tree, step: Step, index: int, value: float, role: int) -> None:
     """Set one coefficient, and move the solved ones to the model's minimum given that."""
     count, stride = step.count, padded(step.count)
-    change = value - step.point[step.column[place]] - step.move[place]
-    if step.role[place] == HELD or step.is_fragile or not step.is_sound:
+    change = value - step.point[step.column[index]] - step.move[index]
+    if step.role[index] == HELD or step.is_fragile or not step.is_sound:
         step.is_current = step.is_current and not change and not step.is_fragile
-    elif step.role[place] == ALIASED:
-        parts = at(step.inverse, place * stride)
-        for i in range(place):
+    elif step.role[index] == ALIASED:
+        parts = at(step.inverse, index * stride)
+        for i in range(index):
             step.point[step.column[i]] += change * parts[i]
-        step.point[step.column[place]] = value
-        step.is_current = step.is_current and not parts[place]
+        step.point[step.column[index]] = value
+        step.is_current = step.is_current and not parts[index]
     else:
-        step.is_current = step.is_current and step.role[place] == SOLVED
+        step.is_current = step.is_current and step.role[index] == SOLVED
         pivots, source = tree.panel, step.inverse
-        copy_row(pivots, at(source, place * stride), count)
-        inverse, step.inverse = 1 / pivots[place], step.room
+        copy_row(pivots, at(source, index * stride), count)
+        inverse, step.inverse = 1 / pivots[index], step.room
         for i in range(count):
             row = at(step.room, i * stride)
             subtract_row(row, at(source, i * stride), pivots[i] * inverse, pivots, count)
-            row[place] = 0.0
-        clear_row(at(step.room, place * stride), count)
+            row[index] = 0.0
+        clear_row(at(step.room, index * stride), count)
         subtract_row(step.move, step.move, -change * inverse, pivots, count)
         step.estimate += change * change * inverse
         step.drift += change * change * inverse
         tree.work += count * (4 + count / 4)
-    step.move[place], step.role[place] = value - step.point[step.column[place]], role
+    step.move[index], step.role[index] = value - step.point[step.column[index]], role
     step.is_tried = False
 
 

@@ -2,30 +2,23 @@
 
 import math
 
-from bestsubset.compiling.simd import clear_row, dot, kernel, padded
+from bestsubset.compiling.kernels import kernel
+from bestsubset.compiling.simd import clear_row, dot, padded
 from bestsubset.compiling.structs import as_floats
 from bestsubset.solvers.bnb.core.bounds import (
     apply_scores,
     can_precede,
     close_sizes,
     open_range,
-    set_limits,
+    set_cutoffs,
 )
+from bestsubset.solvers.bnb.core.node import AGAIN, CLOSED, DONE, FOUND, FREE, PAUSED, Tree
 from bestsubset.solvers.bnb.core.rules import propagate
-from bestsubset.solvers.bnb.core.state import (
-    AGAIN,
-    CLOSED,
-    DONE,
-    FOUND,
-    FREE,
-    PAUSED,
-    Node,
-    Tree,
-    as_tree,
-)
 from bestsubset.solvers.bnb.glm.duality import drop_bound
-from bestsubset.solvers.bnb.glm.nodes import (
+from bestsubset.solvers.bnb.glm.node import (
+    GlmNode,
     apply_verdicts,
+    as_tree,
     choose,
     drop,
     node_at,
@@ -83,65 +76,65 @@ def explore(tree_address: int, rows_address: int, amount: float) -> int:
 
 
 @kernel
-def _examine(tree: Tree, node: Node, rows: Rows, step: Step) -> int:
+def _examine(tree: Tree, node: GlmNode, rows: Rows, step: Step) -> int:
     """One piece of work on the node; if none is left to do, the term to branch on."""
     if node.smallest > node.largest:
         return CLOSED
     tree.work += 200
     terms_add_rank = node.largest <= tree.add_rank_up_to
     node.rank = max(step.chosen_columns - node.nullity, node.size * terms_add_rank)
-    set_limits(tree, node)
+    set_cutoffs(tree, node)
     for size in range(node.smallest, node.largest + 1):
         # Separated models tie at a deviance of 0, where no bound can tell them apart.
-        is_tie = tree.tie_shares[size] < 1 and tree.limit[size] < rows.tie
+        is_tie = tree.tie_shares[size] < 1 and tree.cutoff[size] < rows.tie
         if is_tie and not can_precede(tree, node, size):
-            tree.limit[size] = -1.0
+            tree.cutoff[size] = -1.0
     if not close_sizes(tree, node):
         return CLOSED
     if step.leaving >= 0:
         drop(tree, node, rows, step, step.leaving)
         step.leaving = -1
-    places = node.largest - node.size
+    terms_left = node.largest - node.size
     if tree.rules:
-        if not propagate(tree, node, places):
+        if not propagate(tree, node, terms_left):
             return CLOSED
-        if places and apply_verdicts(tree, node, rows, step):
+        if terms_left and apply_verdicts(tree, node, rows, step):
             return AGAIN
-    if not places:
+    if not terms_left:
         return _settle(tree, node, rows, step)
 
     is_narrow = step.chosen_columns + node.columns <= rows.widest
     # For the last place, trying each term costs less than bounding many.
     scan_work = node.columns * (step.chosen_columns + 8) ** 2
-    is_worthwhile = places > 1 or 2 * (step.chosen_columns + node.columns) ** 2 < scan_work
+    is_worthwhile = terms_left > 1 or 2 * (step.chosen_columns + node.columns) ** 2 < scan_work
     covers_all = step.is_current and not step.is_scan
-    if is_narrow and not node.has_diagonal and (is_worthwhile or covers_all):
-        limit = tree.limit[node.largest]
+    if is_narrow and not node.uses_relaxation and (is_worthwhile or covers_all):
+        cutoff = tree.cutoff[node.largest]
         for size in range(max(node.smallest, node.size + 1), node.largest):
-            limit = max(limit, tree.limit[size])
-        if _tighten(tree, node, rows, step, limit, is_worthwhile):
+            cutoff = max(cutoff, tree.cutoff[size])
+        if _tighten(tree, node, rows, step, cutoff, is_worthwhile):
             return AGAIN
         return _costliest_term(tree, rows, step)
     if node.smallest == node.size:  # the chosen terms alone get a node of their own
         push(tree, node, rows, step)[0].largest = node.size
         node.smallest += 1
         return AGAIN
-    if node.has_diagonal:
+    if node.uses_relaxation:
         if node.is_relaxed:
             return _heaviest_term(tree, step)
         _relax(tree, node, rows, step, is_narrow)
         return AGAIN
-    return _scan(tree, node, rows, step, places)
+    return _scan(tree, node, rows, step, terms_left)
 
 
 @kernel
-def _renew(tree: Tree, node: Node, rows: Rows, step: Step, is_scan: bool) -> None:
+def _renew(tree: Tree, node: GlmNode, rows: Rows, step: Step, is_scan: bool) -> None:
     """A step of Newton's method on the chosen terms and, unless for a scan, the free ones."""
-    tree.place[0], count = rows.intercept, int(rows.intercept >= 0)
+    rows.wanted[0], count = rows.intercept, int(rows.intercept >= 0)
     for t in range(-node.size, 0 if is_scan else tree.free_terms):
         term = tree.chosen[node.size + t] if t < 0 else tree.free[t]
         for column in range(tree.first[term], tree.first[term] + tree.width[term]):
-            tree.place[count] = column
+            rows.wanted[count] = column
             count += 1
     step.is_changed = step.is_changed or step.is_scan != is_scan
     step.is_scan = is_scan
@@ -156,13 +149,13 @@ def _renew(tree: Tree, node: Node, rows: Rows, step: Step, is_scan: bool) -> Non
 
 @kernel
 def _readmit_rows(rows: Rows, step: Step) -> None:
-    """Those that were once in the way of a dual point."""
+    """Bring back the rows that were left out because they prevented a dual point."""
     clear_row(rows.floors, rows.count)
     step.is_obstructed = True
 
 
 @kernel
-def _raise_bound(tree: Tree, node: Node, rows: Rows, step: Step) -> None:
+def _raise_bound(tree: Tree, node: GlmNode, rows: Rows, step: Step) -> None:
     bound = drop_bound(tree, rows, step)
     step.is_tried = True
     if bound and step.estimate - bound > step.drift + 30 * rows.cheap:
@@ -172,13 +165,15 @@ def _raise_bound(tree: Tree, node: Node, rows: Rows, step: Step) -> None:
 
 
 @kernel
-def _tighten(tree: Tree, node: Node, rows: Rows, step: Step, limit: float, may_renew: bool) -> bool:
-    """Work on the drop bound if it may pass `limit`, or on the model if that has drifted too far
+def _tighten(
+    tree: Tree, node: GlmNode, rows: Rows, step: Step, cutoff: float, may_renew: bool
+) -> bool:
+    """Work on the drop bound if it may pass `cutoff`, or on the model if that has drifted too far
     to say. Returns whether there was anything to do."""
     if step.is_current and not step.is_scan:
         if step.deviance < rows.separating and not step.is_changed:
             return False
-        shortfall, drift = limit - step.estimate, step.drift / (step.curvature + rows.light)
+        shortfall, drift = cutoff - step.estimate, step.drift / (step.curvature + rows.light)
         # A new model is tried out before the nodes below come to rely on it.
         is_wanted = shortfall < (0.0 if step.is_changed else step.curvature)
         if is_wanted and not step.is_tried and drift < _REACH_OF_DUAL:
@@ -187,7 +182,7 @@ def _tighten(tree: Tree, node: Node, rows: Rows, step: Step, limit: float, may_r
         if step.repeats >= _MOST_REPEATS and not step.is_changed:
             return False
         if shortfall < 0:  # the dual point fell short, and another step may make up for that
-            missing = limit - node.lower[node.largest] if step.is_tried else 0.0
+            missing = cutoff - node.lower[node.largest] if step.is_tried else 0.0
             will_do = _ERROR * step.drift < missing and drift < _CLOSE
         elif step.is_changed:
             will_do = drift < _CLOSE + _ERROR * shortfall / (step.curvature + rows.light)
@@ -203,15 +198,15 @@ def _tighten(tree: Tree, node: Node, rows: Rows, step: Step, limit: float, may_r
 
 
 @kernel
-def _settle(tree: Tree, node: Node, rows: Rows, step: Step) -> int:
-    """Only the chosen terms are left. Dropping a few of the others often bounds them."""
-    limit = tree.limit[node.size]
-    if limit == math.inf or step.chosen_columns >= rows.capacity:
+def _settle(tree: Tree, node: GlmNode, rows: Rows, step: Step) -> int:
+    """Bound the model of the chosen terms alone, if possible by dropping only a few others."""
+    cutoff = tree.cutoff[node.size]
+    if cutoff == math.inf or step.chosen_columns >= rows.capacity:
         return FOUND
     if tree.free_terms:
         if step.is_current and not step.is_scan:
             is_near = step.drift < _REACH_OF_WALD * step.curvature
-            if is_near and step.estimate > limit and not step.is_tried:
+            if is_near and step.estimate > cutoff and not step.is_tried:
                 _raise_bound(tree, node, rows, step)
                 return AGAIN
             if is_near:
@@ -223,10 +218,10 @@ def _settle(tree: Tree, node: Node, rows: Rows, step: Step) -> int:
         step.is_current, step.is_changed = False, True
         _readmit_rows(rows, step)
     if step.is_current and not step.is_scan:
-        if step.deviance <= max(limit, rows.separating) and not step.is_changed:
+        if step.deviance <= max(cutoff, rows.separating) and not step.is_changed:
             return FOUND
         if (
-            step.estimate > limit
+            step.estimate > cutoff
             and not step.is_tried
             and step.drift < _REACH_OF_DUAL * step.curvature
         ):
@@ -239,7 +234,7 @@ def _settle(tree: Tree, node: Node, rows: Rows, step: Step) -> int:
 
 
 @kernel
-def _scan(tree: Tree, node: Node, rows: Rows, step: Step, places: int) -> int:
+def _scan(tree: Tree, node: GlmNode, rows: Rows, step: Step, terms_left: int) -> int:
     """With no bound to be had, each free term is added in turn to the chosen terms' fit."""
     if step.chosen_columns >= rows.capacity:
         return tree.free[tree.free_terms - 1]
@@ -248,39 +243,42 @@ def _scan(tree: Tree, node: Node, rows: Rows, step: Step, places: int) -> int:
         _renew(tree, node, rows, step, True)
         return AGAIN
     best, highest = tree.free[tree.free_terms - 1], 0.0
-    for t in range(tree.free_terms if places > 1 else 0):
-        term, merit = tree.free[t], 0.0
-        for column in range(tree.first[term], tree.first[term] + tree.width[term]):
-            merit += dot(as_floats(rows.address[column]), step.residuals, rows.count) ** 2
-            tree.work += rows.count / 4
-        if merit > highest:
-            best, highest = term, merit
+    if terms_left > 1:
+        for t in range(tree.free_terms):
+            term, merit = tree.free[t], 0.0
+            for column in range(tree.first[term], tree.first[term] + tree.width[term]):
+                merit += dot(as_floats(rows.address[column]), step.residuals, rows.count) ** 2
+                tree.work += rows.count / 4
+            if merit > highest:
+                best, highest = term, merit
     return best
 
 
 @kernel
-def _relax(tree: Tree, node: Node, rows: Rows, step: Step, is_narrow: bool) -> None:
+def _relax(tree: Tree, node: GlmNode, rows: Rows, step: Step, is_narrow: bool) -> None:
     """One round: solve on the terms in use, bound with all, and admit those that are missed."""
-    fewest, most, high, low = open_range(tree, node)
+    fewest, most, high, low = open_range(tree, node, 0.0)
     natural = (high - low) / max(most - fewest, 1) if math.inf > high > low else 0.0
     step.count, step.is_current, step.is_changed = 0, False, True
     descend(tree, node, rows, step, fewest, most, natural)
     in_use = list_active(tree, node, rows, step) - node.size
     base = relaxed_bound(tree, node, rows, step)
     if not in_use:
-        node.price = math.sqrt(max(ranked_score(tree, step, most + 1, False), natural, 1e-14))
+        node.sqrt_multiplier = math.sqrt(
+            max(ranked_score(tree, step, most + 1, False), natural, 1e-14)
+        )
     excess, idle = admit(tree, node, step, in_use)
-    price = node.price**2
-    slack = max(low + most * price, high + fewest * price) - (base - excess + idle)
-    node.scan_row += 1
+    multiplier = node.sqrt_multiplier**2
+    slack = max(low + most * multiplier, high + fewest * multiplier) - (base - excess + idle)
+    node.rounds += 1
     node.is_relaxed = in_use > 0 and idle <= _WORTH_ADMITTING * min(
         max(slack, 0.0), rows.null_deviance
     )
-    node.is_relaxed = node.is_relaxed or node.scan_row >= _MOST_ROUNDS
-    # At a low price it says little more than the drop bound, and costs far more.
-    is_weak = is_narrow and in_use > 0 and most * price < slack
+    node.is_relaxed = node.is_relaxed or node.rounds >= _MOST_ROUNDS
+    # At a low multiplier it says little more than the drop bound, and costs far more.
+    is_weak = is_narrow and in_use > 0 and most * multiplier < slack
     if is_weak or 2 * in_use > rows.count or (most == 1 and node.is_relaxed):
-        node.has_diagonal = False
+        node.uses_relaxation = False
     if math.isfinite(base - excess):
         for t in range(tree.free_terms):
             tree.verdict[tree.free[t]] = FREE

@@ -13,9 +13,9 @@ from bestsubset.compiling.simd import LANES, at, clear_row, copy_row, subtract_r
 from bestsubset.compiling.structs import as_floats
 from bestsubset.linalg.observations import Floats
 from bestsubset.search.interface import Search
-from bestsubset.solvers.bnb.core.state import stride_for
-from bestsubset.solvers.bnb.dense.diagonal import improve_entry
-from bestsubset.solvers.bnb.frontier import FIRST_PRICE, Relaxed, Subtree
+from bestsubset.solvers.bnb.core.coordinate_step import improve_entry
+from bestsubset.solvers.bnb.core.node import stride_for
+from bestsubset.solvers.bnb.frontier import FIRST_SQRT_MULTIPLIER, Relaxed, Subtree
 from bestsubset.solvers.bnb.sparse import nogil_lapack
 from bestsubset.solvers.bnb.sparse.projection import Projection
 from bestsubset.solvers.bnb.tuning import TUNING
@@ -28,37 +28,39 @@ _IMPROVING = 0.6  # of the last gap
 
 
 def first_relaxation(search: Search, subtree: Subtree, projection: Projection) -> Relaxed:
-    """At the incumbent, where the optimum is usually near."""
+    """Start the relaxation at the incumbent, since the optimum is usually near it."""
     problem, standard = search.problem, search.problem.standard
-    ridge, point, price = problem.objective.ridge, np.zeros(standard.width), FIRST_PRICE
-    for best in search.incumbents.ranking(search.goal, subtree.largest).top()[:1]:
-        if len(own := problem.columns(best.support)):
-            x = standard.columns(own)
-            penalty = (ridge + 1e-9) * np.eye(len(own))
-            point[own] = np.linalg.solve(x.T @ x + penalty, standard.y @ x)
-            explained = max(1 - best.objective / standard.y_length**2, 1e-6)
-            price = math.sqrt(explained / len(best.support)) / 2
+    ridge, point, tau = problem.objective.ridge, np.zeros(standard.width), FIRST_SQRT_MULTIPLIER
+    leaders = search.incumbents.ranking(search.goal, subtree.largest).top()
+    if leaders and leaders[0].support:
+        best = leaders[0]
+        own = problem.columns(best.support)
+        x = standard.columns(own)
+        penalty = (ridge + 1e-9) * np.eye(len(own))
+        point[own] = np.linalg.solve(x.T @ x + penalty, standard.y @ x)
+        explained = max(1 - best.objective / standard.y_length**2, 1e-6)
+        tau = math.sqrt(explained / len(best.support)) / 2
     diagonal = np.full(standard.width, ridge)
     if projection.is_tall and (found := _even_diagonal(projection)) is not None:
         diagonal[projection.columns] = found
-    return Relaxed(diagonal, point, price)
+    return Relaxed(diagonal, point, tau)
 
 
-def renewed(search: Search, subtree: Subtree, projection: Projection, limits: Floats) -> Relaxed:
-    """With a D that suits the subtree's terms, and the point that its relaxation has reached."""
+def renewed(search: Search, subtree: Subtree, projection: Projection, cutoffs: Floats) -> Relaxed:
+    """Fit D again, to the subtree's terms and the point that its relaxation has reached."""
     relaxed, columns = subtree.relaxation, projection.columns
     assert relaxed is not None
-    price = relaxed.price**2
-    gap = float((limits - subtree.lower).max()) / price
+    multiplier = relaxed.sqrt_multiplier**2
+    gap = float((cutoffs - subtree.lower).max()) / multiplier
     found = None
     if not (relaxed.diagonal[columns] > search.problem.objective.ridge).any():
         found = _even_diagonal(projection)
     elif 0 < gap < math.inf:
-        places = np.arange(subtree.smallest, subtree.largest + 1) - len(subtree.chosen)
-        allowed = projection.total - float((limits + price * places).max())
+        terms_left = np.arange(subtree.smallest, subtree.largest + 1) - len(subtree.chosen)
+        allowed = projection.total - float((cutoffs + multiplier * terms_left).max())
         is_chosen = np.isin(search.problem.owners[columns], subtree.chosen)
-        prices = np.where(is_chosen, 1e-9 * price, price)
-        found = _fitted_diagonal(search, projection, relaxed, prices, allowed, gap)
+        multipliers = np.where(is_chosen, 1e-9 * multiplier, multiplier)
+        found = _fitted_diagonal(search, projection, relaxed, multipliers, allowed, gap)
     diagonal = relaxed.diagonal.copy()
     diagonal[columns] = diagonal[columns] if found is None else found
     improving = found is not None and gap < _IMPROVING * relaxed.gap
@@ -82,14 +84,14 @@ def _even_diagonal(projection: Projection) -> Floats | None:
 
 
 def _proved(projection: Projection, diagonal: Floats) -> Floats | None:
-    """Less a margin for rounding, if a Cholesky factor shows that it leaves A − D definite."""
+    """D less a margin for rounding, if a Cholesky factor shows that A − D is definite."""
     margin = (projection.precision + 1e-15) * len(diagonal)
     valid = diagonal.min() > 10 * margin and _factor(projection.matrix, diagonal) is not None
     return diagonal - margin if valid else None
 
 
 def _factor(matrix: Floats, diagonal: Floats | float) -> Floats | None:
-    """Of the matrix less this diagonal, in the upper triangle; None if that is not definite."""
+    """The upper Cholesky factor of the matrix less this diagonal; None if it is not definite."""
     rest = matrix.T.copy("F")
     rest[np.diag_indices(len(rest))] -= diagonal
     return rest if nogil_lapack.cholesky(rest) else None
@@ -99,12 +101,12 @@ def _fitted_diagonal(
     search: Search,
     projection: Projection,
     relaxed: Relaxed,
-    prices: Floats,
+    multipliers: Floats,
     allowed: float,
     gap: float,
 ) -> Floats | None:
     """Passes over the columns, until the relaxation gains less than is `allowed`, or stalls."""
-    matrix, products, count = projection.matrix, projection.products, len(prices)
+    matrix, products, count = projection.matrix, projection.products, len(multipliers)
     start = _RESTART * relaxed.diagonal[projection.columns]
     if (inverse := _factor(matrix, start)) is None:
         return None
@@ -115,12 +117,14 @@ def _fitted_diagonal(
     )
     whole[:] = np.where(np.tri(count, dtype=bool), inverse.T, inverse)
     diagonal, slopes, point = vectors[:3]
-    diagonal[:], point[:], vectors[3] = start, relaxed.coefficients[projection.columns], prices
+    diagonal[:], point[:], vectors[3] = start, relaxed.coefficients[projection.columns], multipliers
     slopes[:], left = products - matrix @ point + diagonal * point, math.inf
     update, address = nogil_lapack.product_adder(whole.T, scaled.T, panel.T), rows.ctypes.data
     for turn in range(_PASSES):
-        gained = point @ (products - slopes) + np.maximum(slopes**2 / diagonal - prices, 0).sum()
-        before, left = left, (gained - allowed) / relaxed.price**2
+        gained = (
+            point @ (products - slopes) + np.maximum(slopes**2 / diagonal - multipliers, 0).sum()
+        )
+        before, left = left, (gained - allowed) / relaxed.sqrt_multiplier**2
         if left < 0 or (turn > 2 and left > 0.97 * before) or search.deadline.stop:
             break
         gap = min(gap, left)
@@ -134,13 +138,17 @@ def _fitted_diagonal(
 def _improve(rows: int, count: int, stride: int, first: int, block: int, barrier: float) -> None:
     """One step for each column of a block. Each adds αww' to W = (A − D)⁻¹, which is left to do.
 
-    The rows at that address: W; the block's w, and then its αw; d, u, γ and prices; a spare one.
+    The rows at that address: W; the block's w, and then its αw; d, u, γ and τ²; a spare one.
     """
     inverse = as_floats(rows)
     panel, scaled = at(inverse, count * stride), at(inverse, (count + block) * stride)
     diagonal = at(scaled, block * stride)
-    slopes, point, prices = at(diagonal, stride), at(diagonal, 2 * stride), at(diagonal, 3 * stride)
-    entry = at(prices, stride)  # W and γ at the one column, which is all that its step reads
+    slopes, point, multipliers = (
+        at(diagonal, stride),
+        at(diagonal, 2 * stride),
+        at(diagonal, 3 * stride),
+    )
+    entry = at(multipliers, stride)  # W and γ at the one column, which is all that its step reads
     moved, spare = at(entry, LANES), at(entry, 2 * LANES)
     clear_row(scaled, block * stride)
     for k in range(min(block, count - first)):
@@ -149,7 +157,7 @@ def _improve(rows: int, count: int, stride: int, first: int, block: int, barrier
         for j in range(k):
             subtract_row(column, column, -scaled[j * stride + i], at(panel, j * stride), count)
         entry[0], moved[0], before = column[i], point[i], diagonal[i]
-        weights = prices[i], 1.0, _LOG_WEIGHT * barrier, barrier
+        weights = multipliers[i], 1.0, _LOG_WEIGHT * barrier, barrier
         improve_entry(entry, LANES, 1, 0, at(diagonal, i), at(slopes, i), moved, spare, *weights)
         subtract_row(point, point, (point[i] - moved[0]) / column[i], column, count)
         change, own = diagonal[i] - before, at(scaled, k * stride)

@@ -8,17 +8,12 @@ from bestsubset.compiling import Compiled
 from bestsubset.compiling.simd import LANES
 from bestsubset.linalg.observations import Floats, Ints
 from bestsubset.search.interface import Search
+from bestsubset.solvers.bnb.core.node import DUE, NEEDS_SLOPES, NEEDS_TERMS, stride_for
 from bestsubset.solvers.bnb.core.stack import Memory, Stack, aligned
-from bestsubset.solvers.bnb.core.state import (
-    DUE,
-    HEADER_LENGTH,
-    NEEDS_SLOPES,
-    NEEDS_TERMS,
-    stride_for,
-)
 from bestsubset.solvers.bnb.cutoffs import Cutoffs
 from bestsubset.solvers.bnb.frontier import Subtree
 from bestsubset.solvers.bnb.sparse.focus import FOCUS_SLOTS
+from bestsubset.solvers.bnb.sparse.node import HEADER_LENGTH, NODE, TREE
 from bestsubset.solvers.bnb.sparse.projection import Projection
 from bestsubset.solvers.bnb.sparse.relaxation import LARGEST_SYSTEM, WORKING_SET
 from bestsubset.solvers.bnb.sparse.tree import explore
@@ -32,6 +27,8 @@ run = Compiled(explore, "(int64, int64, int64, float64)")
 
 class SparseEngine(Stack):
     """A node that has had its `patience` of work is handed back; `at_once`, the first one is."""
+
+    node_type, tree_type = NODE, TREE
 
     def __init__(
         self,
@@ -48,8 +45,10 @@ class SparseEngine(Stack):
         super().__init__(search, cutoffs, subtree, projection.columns)
         problem, count = search.problem, len(projection.columns)
         self._projection, self._relaxed = projection, relaxed
-        self._crowd = 30 + 2 * np.sort(problem.widths[subtree.free])[: subtree.places].sum()
-        self._crowd += count - problem.widths[subtree.free].sum()
+        self._target_active_size = (
+            30 + 2 * np.sort(problem.widths[subtree.free])[: subtree.terms_left].sum()
+        )
+        self._target_active_size += count - problem.widths[subtree.free].sum()
         self._due: list[Subtree] = []
         terms = projection.terms
         few = TUNING.whole_set_columns * (_LONG_SEARCH_FACTOR if relaxed.nodes > _MANY_NODES else 1)
@@ -64,9 +63,7 @@ class SparseEngine(Stack):
         if count:
             diagonal[terms] = np.minimum.reduceat(self._relaxed.diagonal[self._columns], firsts)
         independent = projection.is_well_scaled and bool(diagonal[terms].all())
-        position = np.full(problem.terms, problem.terms)
-        position[subtree.free] = np.arange(len(subtree.free))
-        depth, self._length = subtree.places + 3, HEADER_LENGTH + cutoffs.sizes + stride
+        depth, self._length = subtree.terms_left + 3, HEADER_LENGTH + cutoffs.sizes + stride
         system = LARGEST_SYSTEM + LANES
         self._memory.update(
             precision=projection.precision,
@@ -88,14 +85,13 @@ class SparseEngine(Stack):
             boxed=not projection.is_tall and projection.is_boxed().all(),
             thorough=subtree.renew,
             slot=np.full(problem.terms, -1),
-            position=position,
             diagonal=diagonal,
             curvature=np.full(problem.terms, 1 + problem.objective.ridge),
             lowest=projection.lowest,
             highest=projection.highest,
             products=np.append(products, np.zeros(2 * LANES)),
             slopes=aligned(outer_stride),
-            outer=_matrix(self._capacity * has_outer, outer_stride),
+            outer=_matrix(self._capacity if has_outer else 0, outer_stride),
             has_outer=has_outer,
             outer_stride=outer_stride,
             outer_error=projection.row_error,
@@ -112,7 +108,8 @@ class SparseEngine(Stack):
         )
         self._focus = self._focus_within(self._work)
         node = self._start(subtree, stride)
-        node["price"], node["strengthened"] = self._relaxed.price, -1e18 * at_once
+        node["sqrt_multiplier"] = self._relaxed.sqrt_multiplier
+        node["started_at"] = -1e18 if at_once else 0.0
         if independent:
             node["rank"], node["nullity"] = problem.widths[subtree.chosen].sum(), 0
 
@@ -139,7 +136,9 @@ class SparseEngine(Stack):
 
     def _explore(self, work: float) -> int:
         # The larger the tree has grown, the more a node's bound is worth.
-        self._work.fields["crowd"] = self._crowd * math.sqrt(1 + self._all_nodes / _FEW_NODES)
+        self._work.fields["target_active_size"] = self._target_active_size * math.sqrt(
+            1 + self._all_nodes / _FEW_NODES
+        )
         event = run(self._memory.address, self._work.address, self._focus.address, work)
         if event == NEEDS_TERMS:
             self._extend()
@@ -153,7 +152,9 @@ class SparseEngine(Stack):
         coefficients = np.zeros(len(self._relaxed.coefficients))
         coefficients[self._columns[self._slots]] = self._points[depth, : len(self._slots)]
         relaxed = self._relaxed._replace(
-            coefficients=coefficients, price=self._header(depth)["price"], nodes=self._all_nodes
+            coefficients=coefficients,
+            sqrt_multiplier=self._header(depth)["sqrt_multiplier"],
+            nodes=self._all_nodes,
         )
         return Subtree(self._chosen(depth), self._free(depth), *self._bounds(depth), relaxed)
 
@@ -172,7 +173,7 @@ class SparseEngine(Stack):
 
     @staticmethod
     def _focus_within(work: Memory) -> Memory:
-        """It shares what is kept by term, and has slots of its own."""
+        """Make a working set with slots of its own, which shares all that is kept by term."""
         focus, stride = work.copy(), stride_for(FOCUS_SLOTS) + LANES
         focus.update(
             is_focus=True,
@@ -211,7 +212,7 @@ class SparseEngine(Stack):
         self._tree["work"] += len(slopes) * len(self._projection.y) / 2
 
     def _best(self, terms: Ints, merits: Floats, count: int) -> Ints:
-        """Up to `count` of them, in half of the slots at most, unless there are slots for all."""
+        """The best `count` terms, within half of the slots unless there are slots for all."""
         if count < len(terms):
             kept = np.argpartition(-merits, count)[:count]
             terms, merits = terms[kept], merits[kept]
@@ -227,7 +228,7 @@ class SparseEngine(Stack):
         terms = np.concatenate([chosen[slot[chosen] < 0], free[slot[free] < 0]])
         merits = self._arrays["score"][terms]
         merits[: np.count_nonzero(slot[chosen] < 0)] = np.inf
-        wanted = int((merits > self._header(depth)["price"] ** 2).sum())
+        wanted = int((merits > self._header(depth)["sqrt_multiplier"] ** 2).sum())
         most = TUNING.admitted_terms * (2 if self._work.fields["has_outer"] else 6)
         terms = self._best(
             terms, merits, max(TUNING.admitted_terms, min(wanted, len(self._slots) // 2, most))
@@ -293,5 +294,5 @@ def _ranges(firsts: Ints, widths: Ints) -> Ints:
 
 
 def _matrix(rows: int, stride: int) -> Floats:
-    """Not cleared: an entry is written before its value is used."""
+    """Allocate a matrix without clearing it: an entry is written before it is used."""
     return aligned(rows * stride)[: rows * stride].reshape(rows, stride)

@@ -3,9 +3,11 @@
 Every step of coordinate descent updates a whole row of cross-products, so short rows pay.
 """
 
-from bestsubset.compiling.simd import at, clear_row, kernel
-from bestsubset.solvers.bnb.core.state import Node, Tree, compiled_stride_for
-from bestsubset.solvers.bnb.dense.perspective import weight
+from bestsubset.compiling.kernels import kernel
+from bestsubset.compiling.simd import at, clear_row
+from bestsubset.solvers.bnb.core.bounds import weight
+from bestsubset.solvers.bnb.core.node import compiled_stride_for
+from bestsubset.solvers.bnb.sparse.node import SparseNode, SparseTree
 from bestsubset.solvers.bnb.sparse.relaxation import (
     WorkingSet,
     inner_bound,
@@ -14,14 +16,14 @@ from bestsubset.solvers.bnb.sparse.relaxation import (
 )
 
 FOCUS_SLOTS = 600
-_NEAR = 0.8  # of the price: a term that scores this much may soon be in use
+_NEAR = 0.8  # of the multiplier: a term that scores this much may soon be in use
 _TRIES = 4
 
 
 @kernel
 def relax(
-    tree: Tree,
-    node: Node,
+    tree: SparseTree,
+    node: SparseNode,
     work: WorkingSet,
     focus: WorkingSet,
     fewest: int,
@@ -34,8 +36,8 @@ def relax(
     for attempt in range(_TRIES + 1):
         list_active(tree, node, work)
         bound = inner_bound(tree, node, work)[0]
-        price = node.price**2
-        slack = max(low + most * price, high + fewest * price) - bound
+        multiplier = node.sqrt_multiplier**2
+        slack = max(low + most * multiplier, high + fewest * multiplier) - bound
         settled = attempt and shortfall > 0 and slack < 1.3 * shortfall
         if slack < 0 or settled or attempt == _TRIES:
             break
@@ -45,17 +47,17 @@ def relax(
         node.relaxed = point
         if not chosen.is_focus:
             return reached
-        price = node.price**2
-        shortfall = max(low + most * price, high + fewest * price) - reached
+        multiplier = node.sqrt_multiplier**2
+        shortfall = max(low + most * multiplier, high + fewest * multiplier) - reached
         for i in range(focus.slots):
             point[focus.origin[i]] = focus.point[i]
     return bound
 
 
 @kernel
-def _gather(tree: Tree, node: Node, work: WorkingSet, focus: WorkingSet) -> bool:
+def _gather(tree: SparseTree, node: SparseNode, work: WorkingSet, focus: WorkingSet) -> bool:
     """Copy the terms in use, and those near it; False if they are too many for that to pay."""
-    count, terms, near = 0, 0, _NEAR * node.price**2
+    count, terms, near = 0, 0, _NEAR * node.sqrt_multiplier**2
     for a in range(work.active_count):
         term = work.active[a]
         first, width = work.slot[term], tree.width[term]
@@ -75,7 +77,7 @@ def _gather(tree: Tree, node: Node, work: WorkingSet, focus: WorkingSet) -> bool
         if work.slot[tree.chosen[s]] < 0:
             focus.slot[tree.chosen[s]] = -1
     focus.slots, focus.member_count, focus.stride = count, terms, compiled_stride_for(count)
-    focus.thorough, focus.crowd = work.thorough, work.crowd
+    focus.thorough, focus.target_active_size = work.thorough, work.target_active_size
     for a in range(count):
         source, target = (
             at(work.inner, focus.origin[a] * work.stride),

@@ -95,15 +95,15 @@ class Projection:
             return (self._part @ vectors.astype(self._part.dtype)).astype(float)
         return self._standard.correlate(vectors)[self.columns]
 
-    def rows(self, places: Ints, values: Floats) -> Floats:
+    def rows(self, indices: Ints, values: Floats) -> Floats:
         """Those of `matrix` for some columns and their `values`; not its diagonal."""
         if self.count or self._is_small_part:
             return self.correlate(values).T
-        return self._standard.cross_rows(self.columns[places])[:, self.columns]
+        return self._standard.cross_rows(self.columns[indices])[:, self.columns]
 
-    def values(self, places: Ints) -> Floats:
-        """(rows, len(places))"""
-        return self._without_chosen(self._standard.columns(self.columns[places]))
+    def values(self, indices: Ints) -> Floats:
+        """(rows, len(indices))"""
+        return self._without_chosen(self._standard.columns(self.columns[indices]))
 
     @cached_property
     def _part(self) -> Floats:

@@ -2,10 +2,11 @@
 
 import math
 
-from bestsubset.compiling.simd import at, copy_row, kernel
-from bestsubset.solvers.bnb.core.bounds import apply_scores, close_sizes, open_range, set_limits
-from bestsubset.solvers.bnb.core.rules import has_verdicts, propagate
-from bestsubset.solvers.bnb.core.state import (
+from bestsubset.compiling.kernels import kernel
+from bestsubset.compiling.simd import at, copy_row
+from bestsubset.solvers.bnb.core.bounds import apply_scores, close_sizes, open_range, set_cutoffs
+from bestsubset.solvers.bnb.core.free_terms import add_chosen_term, remove_free_term
+from bestsubset.solvers.bnb.core.node import (
     AGAIN,
     CLOSED,
     DONE,
@@ -13,17 +14,20 @@ from bestsubset.solvers.bnb.core.state import (
     FIXED,
     FOUND,
     FREE,
-    HEADER_LENGTH,
     IN,
     NEEDS_SLOPES,
     NEEDS_TERMS,
     PAUSED,
-    Node,
-    Tree,
-    as_node,
-    as_tree,
 )
+from bestsubset.solvers.bnb.core.rules import has_verdicts, propagate
 from bestsubset.solvers.bnb.sparse.focus import relax
+from bestsubset.solvers.bnb.sparse.node import (
+    HEADER_LENGTH,
+    SparseNode,
+    SparseTree,
+    as_tree,
+    node_at,
+)
 from bestsubset.solvers.bnb.sparse.relaxation import (
     WorkingSet,
     as_working_set,
@@ -44,7 +48,7 @@ def explore(tree_address: int, work_address: int, focus_address: int, amount: fl
     while tree.depth >= 0:
         if tree.work > tree.pause_at:
             return PAUSED
-        node = _node_at(tree, tree.depth)
+        node = node_at(tree, tree.depth)
         tree.free_terms = work.free_counts[tree.depth]
         step = _examine(tree, node, work, as_working_set(focus_address))
         if step in (FOUND, NEEDS_TERMS, NEEDS_SLOPES, DUE):
@@ -60,36 +64,27 @@ def explore(tree_address: int, work_address: int, focus_address: int, amount: fl
 
 
 @kernel
-def _node_at(tree: Tree, depth: int) -> Node:
-    base = at(tree.arena, tree.offsets[depth])
-    node = as_node(base)
-    node.lower = at(base, HEADER_LENGTH)
-    node.relaxed = at(node.lower, tree.sizes)
-    return node
-
-
-@kernel
-def _examine(tree: Tree, node: Node, work: WorkingSet, focus: WorkingSet) -> int:
+def _examine(tree: SparseTree, node: SparseNode, work: WorkingSet, focus: WorkingSet) -> int:
     """Bounds first; if none settles the node, the term to branch on."""
     if node.smallest > node.largest:
         return CLOSED
     tree.work += 200 + 2 * tree.free_terms
-    set_limits(tree, node)
+    set_cutoffs(tree, node)
     if not close_sizes(tree, node):
         return CLOSED
-    places = node.largest - node.size
-    if not places:
+    terms_left = node.largest - node.size
+    if not terms_left:
         tree.free_terms = work.free_counts[tree.depth] = node.columns = 0
     for t in range(tree.free_terms):
         tree.verdict[tree.free[t]] = FREE
     if tree.rules:
-        if not propagate(tree, node, places):
+        if not propagate(tree, node, terms_left):
             return CLOSED
         if has_verdicts(tree):
             return FIXED
     if not node.is_relaxed:
         return _bound(tree, node, work, focus)
-    if not places:
+    if not terms_left:
         node.smallest += 1
         tree.found_size = node.size
         return FOUND
@@ -98,65 +93,68 @@ def _examine(tree: Tree, node: Node, work: WorkingSet, focus: WorkingSet) -> int
         node.smallest += 1
         return AGAIN
     # A fresh start has to branch at least once, or it might never get anywhere.
-    has_branched = tree.nodes or node.strengthened < 0
-    if has_branched and tree.work - node.strengthened > work.patience[node.columns]:
+    has_branched = tree.nodes or node.started_at < 0
+    if has_branched and tree.work - node.started_at > work.patience[node.columns]:
         return DUE
     return _term_to_branch_on(tree, node, work)
 
 
 @kernel
-def _bound(tree: Tree, node: Node, work: WorkingSet, focus: WorkingSet) -> int:
-    fewest, most, high, low = open_range(tree, node)
+def _bound(tree: SparseTree, node: SparseNode, work: WorkingSet, focus: WorkingSet) -> int:
+    fewest, most, high, low = open_range(tree, node, 0.0)
     trims = work.trims and most > fewest + 2 and math.inf > high > low
-    if trims:  # a price a little under the rate at which the limits fall rules out large sizes
+    if trims:  # a multiplier a little under the rate at which the limits fall rules out large sizes
         low += _TRIM * (high - low)
     if work.is_solved:
         list_active(tree, node, work)
         bound, work.is_solved = inner_bound(tree, node, work)[0], False
     else:
-        bound = relax(tree, node, work, focus, fewest, most, high + node.slop, low + node.slop)
-    for i in range(work.slots if work.outer_stride and not work.has_outer else 0):
-        if node.relaxed[i] != work.anchor[i]:
-            work.is_solved = True
-            return NEEDS_SLOPES
-    price = node.price**2
-    slack = max(low + most * price, high + fewest * price) - bound
+        bound = relax(tree, node, work, focus, fewest, most, high + node.margin, low + node.margin)
+    if work.outer_stride and not work.has_outer:
+        for i in range(work.slots):
+            if node.relaxed[i] != work.anchor[i]:
+                work.is_solved = True
+                return NEEDS_SLOPES
+    multiplier = node.sqrt_multiplier**2
+    slack = max(low + most * multiplier, high + fewest * multiplier) - bound
     excess = outer_excess(tree, node, work) if work.outer_stride else 0.0
     sizes = node.largest - node.smallest
     fixed = math.isfinite(bound - excess) and apply_scores(tree, node, bound - excess)
     if not close_sizes(tree, node):
         return CLOSED
-    # Far fewer sizes call for another price.
+    # Far fewer sizes call for another multiplier.
     settled = node.largest - node.smallest >= 0.8 * sizes
     node.is_relaxed = settled and not trims
     work.trims = trims and not settled
     if fixed:
         _apply_verdicts(tree, node, work)
-    margin, node.slop = node.slop, 0.0
+    margin, node.margin = node.margin, 0.0
     # Within a box, a node that cannot be closed gains little from a better bound.
     worth = math.inf if work.boxed and slack > 0 and not work.thorough else _WORTH_ADDING * slack
-    if excess > max(worth, 0.0) and node.scan_row < _MOST_REQUESTS:
+    if excess > max(worth, 0.0) and node.requests < _MOST_REQUESTS:
         node.is_relaxed = False
         if slack < 0 and not margin:  # a few more sweeps may cover what the others take off
-            node.slop = excess
+            node.margin = excess
             return AGAIN
-        node.scan_row += 1
+        node.requests += 1
         return NEEDS_TERMS
     return AGAIN
 
 
 @kernel
-def _term_to_branch_on(tree: Tree, node: Node, work: WorkingSet) -> int:
+def _term_to_branch_on(tree: SparseTree, node: SparseNode, work: WorkingSet) -> int:
     """The free member that the relaxation leans on most."""
     best, highest = NEEDS_TERMS, -1.0
     for m in range(work.member_count):
         term = work.members[m]
-        if work.position[term] < tree.free_terms:
+        if tree.position[term] < tree.free_terms:
             merit = 0.0
             for i in range(work.slot[term], work.slot[term] + tree.width[term]):
                 merit += work.curvature[term] * node.relaxed[i] ** 2
             # A term that is wholly in already would change the bound only by going out.
-            merit *= 1 - 0.7 * min(math.sqrt(work.diagonal[term] * merit) / node.price, 1.0)
+            merit *= 1 - 0.7 * min(
+                math.sqrt(work.diagonal[term] * merit) / node.sqrt_multiplier, 1.0
+            )
             merit += 1e-9 * min(tree.score[term], 1.0)
             if not merit <= highest:
                 best, highest = term, merit
@@ -164,7 +162,7 @@ def _term_to_branch_on(tree: Tree, node: Node, work: WorkingSet) -> int:
 
 
 @kernel
-def _apply_verdicts(tree: Tree, node: Node, work: WorkingSet) -> None:
+def _apply_verdicts(tree: SparseTree, node: SparseNode, work: WorkingSet) -> None:
     for t in range(tree.free_terms - 1, -1, -1):
         term = tree.free[t]
         if tree.verdict[term] != FREE:
@@ -177,39 +175,31 @@ def _apply_verdicts(tree: Tree, node: Node, work: WorkingSet) -> None:
 
 
 @kernel
-def _remove(tree: Tree, node: Node, work: WorkingSet, term: int) -> None:
-    """Swap it just past the node's free terms, which leaves those of every ancestor in place."""
-    tree.free_terms -= 1
-    work.free_counts[tree.depth] = end = tree.free_terms
-    last, place = tree.free[end], work.position[term]
-    tree.free[place], work.position[last] = last, place
-    tree.free[end], work.position[term] = term, end
-    node.columns -= tree.width[term]
+def _remove(tree: SparseTree, node: SparseNode, work: WorkingSet, term: int) -> None:
+    remove_free_term(tree, node, term)
+    work.free_counts[tree.depth] = tree.free_terms
     if work.slot[term] >= 0 and node.relaxed[work.slot[term]]:
         node.is_relaxed = False
 
 
 @kernel
-def _choose(tree: Tree, node: Node, work: WorkingSet, term: int) -> None:
-    tree.chosen[node.size] = term
-    node.size += 1
-    node.smallest = max(node.smallest, node.size)
-    node.rank += tree.width[term] * work.independent
-    node.most_columns -= tree.width[term]
-    node.is_relaxed = False
+def _choose(tree: SparseTree, node: SparseNode, work: WorkingSet, term: int) -> None:
+    add_chosen_term(tree, node, term)
+    if work.independent:
+        node.rank += tree.width[term]
 
 
 @kernel
-def _push(tree: Tree, node: Node, work: WorkingSet) -> Node:
+def _push(tree: SparseTree, node: SparseNode, work: WorkingSet) -> SparseNode:
     """A copy of the node, on top of it."""
     source = at(tree.arena, tree.offsets[tree.depth])
     work.thorough = False
     tree.depth += 1
     tree.nodes += 1
     work.free_counts[tree.depth] = tree.free_terms
-    node.scan_row = 0
+    node.requests = 0
     copy_row(at(tree.arena, tree.offsets[tree.depth]), source, HEADER_LENGTH + node.largest + 1)
-    child = _node_at(tree, tree.depth)
+    child = node_at(tree, tree.depth)
     copy_row(child.relaxed, node.relaxed, work.slots)
-    child.strengthened, child.is_relaxed = tree.work, False
+    child.started_at, child.is_relaxed = tree.work, False
     return child

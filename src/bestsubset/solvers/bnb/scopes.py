@@ -1,0 +1,13 @@
+"""The objectives that each engine's bounds hold for."""
+
+from bestsubset.losses import BINOMIAL, POISSON, SQUARED
+from bestsubset.losses.objective import Objective, Scope
+
+LEAST_SQUARES_KERNELS = Scope((SQUARED,), bounds=True)
+GLM_KERNELS = Scope((BINOMIAL, POISSON), bounds=True)
+
+
+def require(scope: Scope, objective: Objective) -> None:
+    """Refuse an objective outside the scope, for which a bound would give false proofs."""
+    if obstacle := scope.obstacle(objective):
+        raise NotImplementedError(f"These bounds do not hold with the {obstacle}.")
