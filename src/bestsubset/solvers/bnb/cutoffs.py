@@ -23,16 +23,16 @@ _TIE_SECONDS = 2.0
 
 
 class Cutoffs:
-    """Kernels read the arrays without a lock: every value that they can see is a valid one.
+    """The cutoffs by size and rank. Kernels read them without a lock: any value seen is valid.
 
-    `ceilings` has the highest value of interest at each of the goal's sizes. One search can pass
+    `cutoff_values` has the highest value of interest at each of the goal's sizes. One search can pass
     its own to another, which then needs to know none of the models that set them.
     """
 
     def __init__(
-        self, search: Search, unit: float | None = None, ceilings: Floats | None = None
+        self, search: Search, unit: float | None = None, cutoff_values: Floats | None = None
     ) -> None:
-        self._search, self._given = search, math.inf if ceilings is None else ceilings
+        self._search, self._given = search, math.inf if cutoff_values is None else cutoff_values
         problem, goal = search.problem, search.goal
         # Up to this size, every term of a model that is wanted adds to its rank.
         self.add_rank_up_to, lost = terms_add_rank_up_to(problem, goal), 0
@@ -63,7 +63,7 @@ class Cutoffs:
         self._lock = threading.Lock()
         self.refresh()
 
-    def limits_of(self, subtree: Subtree, lost: int = _HIGHEST_EXCESS) -> Floats:
+    def of_subtree(self, subtree: Subtree, lost: int = _HIGHEST_EXCESS) -> Floats:
         """The highest objective of interest at each of its sizes, with `lost` columns aliased at
         most."""
         sizes = np.arange(subtree.smallest, subtree.largest + 1)
@@ -86,7 +86,7 @@ class Cutoffs:
         return dict(zip(goal.sizes, values.tolist(), strict=True))
 
     def offer(self, terms: Ints) -> None:
-        """A model that the search could not rule out."""
+        """Fit and rank a model that the search could not rule out."""
         incumbents = self._search.incumbents
         key = None if self._search.goal.criterion else len(terms)
         ranking = incumbents.ranking(self._search.goal, len(terms))
@@ -103,18 +103,20 @@ class Cutoffs:
             if self._version != incumbents.version:
                 self._version = incumbents.version
                 if goal.criterion is None:
-                    values = [self._limit(size, incumbents.by_size[size]) for size in goal.sizes]
+                    values = [
+                        self._cutoff_of(size, incumbents.by_size[size]) for size in goal.sizes
+                    ]
                 else:
-                    values = [self._limit(None, incumbents.by_criterion)]
+                    values = [self._cutoff_of(None, incumbents.by_criterion)]
                 sizes = self._sizes
-                self.ceilings = np.minimum(np.broadcast_to(values, len(sizes)), self._given)
-                tying = goal.tying_objective(self.ceilings[:, None], self._ranks, sizes)
+                self.cutoff_values = np.minimum(np.broadcast_to(values, len(sizes)), self._given)
+                tying = goal.tying_objective(self.cutoff_values[:, None], self._ranks, sizes)
                 self.table[sizes[:, 0]] = tying / self.unit
             for size, since in self._exact_since.items():
                 if now > since + _TIE_SECONDS:
-                    self.table[size] = self.ceilings[self._sizes[:, 0] == size] = -1.0
+                    self.table[size] = self.cutoff_values[self._sizes[:, 0] == size] = -1.0
 
-    def _limit(self, key: int | None, ranking: Ranking) -> float:
+    def _cutoff_of(self, key: int | None, ranking: Ranking) -> float:
         """The highest value of interest in a ranking; also sets up its ties."""
         value, gap = ranking.cutoff, self._search.options.gap
         self.proved[key] = value * (1 - gap)

@@ -76,7 +76,7 @@ class LeastSquaresEngines:
     def start(self, subtree: Subtree) -> Engine:
         if subtree.dense or (self._width(subtree) <= TUNING.narrow_columns and not self._limited):
             return self._dense_or_split(subtree)
-        subtree = subtree.within(self._cutoffs.limits_of(subtree))
+        subtree = subtree.within(self._cutoffs.of_subtree(subtree))
         if not len(subtree.lower) or not subtree.terms_left:
             return SplitEngine(subtree, self._offer)
         widths = self._problem.widths[subtree.free]
@@ -97,7 +97,7 @@ class LeastSquaresEngines:
         if relaxed is None:
             relaxed, at_once = first_relaxation(search, subtree, projection), projection.is_tall
         elif subtree.renew and projection.is_tall:
-            relaxed = renewed(search, subtree, projection, self._cutoffs.limits_of(subtree))
+            relaxed = renewed(search, subtree, projection, self._cutoffs.of_subtree(subtree))
             at_once = relaxed.is_improving
         open_ended = subtree.free[~projection.is_boxed(subtree.free)]
         if not relaxed.diagonal[projection.columns].all() and not projection.is_boxed().all():
@@ -132,7 +132,7 @@ class LeastSquaresEngines:
         """With more columns than rows: whether scanning is better than a bound from the ridge."""
         ridge, rows = self._problem.objective.ridge, self._problem.standard.rows
         cutoffs, scannable = (
-            self._cutoffs.limits_of(subtree),
+            self._cutoffs.of_subtree(subtree),
             subtree.terms_left <= TUNING.scanned_terms,
         )
         if subtree.relaxation is None:

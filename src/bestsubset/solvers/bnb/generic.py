@@ -42,7 +42,7 @@ class GenericEngine:
         cutoffs = self._cutoffs
         if not self._may_meet_rules(node):
             return []
-        node = node.within(cutoffs.limits_of(node))
+        node = node.within(cutoffs.of_subtree(node))
         if len(node.lower) and not node.terms_left:
             cutoffs.offer(node.chosen)
         if not len(node.lower) or not node.terms_left:
@@ -54,7 +54,7 @@ class GenericEngine:
         lowest = self._problem.penalised(support).objective * (1 - _ROUNDING) / cutoffs.unit
         node = node._replace(lower=np.maximum(node.lower, lowest))
         plain = self._problem.least_squares(support)
-        node = node.within(cutoffs.limits_of(node, lost=int((~plain.kept).sum())))
+        node = node.within(cutoffs.of_subtree(node, lost=int((~plain.kept).sum())))
         if not len(node.lower):
             return []
         term = node.free[self._needs(support, plain)[node.free].argmax()]

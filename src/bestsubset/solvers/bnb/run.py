@@ -113,7 +113,9 @@ class _Run:
     def _smallest_open(self) -> list[Subtree]:
         """The open subtrees; on a path, only at the next size, which is worth proving by itself."""
         parts = [
-            part.within(self.cutoffs.limits_of(part)) for part in self.frontier if not part.obstacle
+            part.within(self.cutoffs.of_subtree(part))
+            for part in self.frontier
+            if not part.obstacle
         ]
         parts = [part for part in parts if len(part.lower)]
         if self.search.goal.criterion is None and parts:

@@ -85,7 +85,7 @@ def screened(search: Search, cutoffs: Cutoffs, subtree: Subtree) -> list[Subtree
     projection = Projection(search, subtree, ignoring_limits=True)
     if not projection.is_accurate:
         return [subtree._replace(dense=True)]
-    cutoff = float(cutoffs.limits_of(subtree)[0])
+    cutoff = float(cutoffs.of_subtree(subtree)[0])
     # Rounding is made to overstate every gain.
     error = 4 * projection.precision
     needed, squares = projection.total - cutoff - error, projection.squares

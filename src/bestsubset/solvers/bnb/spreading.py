@@ -98,7 +98,7 @@ class Spread(Scheduler):
         self._cutoffs.refresh()
         rankings = search.incumbents.rankings(search.goal)
         leaders = [entry for ranking in rankings for entry in ranking.top()[:1]]
-        shared = search.goal, search.options.gap, search.box, leaders, self._cutoffs.ceilings
+        shared = search.goal, search.options.gap, search.box, leaders, self._cutoffs.cutoff_values
         hands = deal(frontier.waiting, len(idle), frontier.seconds)
         try:
             while hands:

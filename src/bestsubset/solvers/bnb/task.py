@@ -33,7 +33,7 @@ class Task(NamedTuple):
     gap: float
     box: float | None
     leaders: list[Entry]
-    ceilings: Floats  # see Cutoffs
+    cutoff_values: Floats  # see Cutoffs
 
 
 class Reply(NamedTuple):
@@ -59,7 +59,7 @@ def carry_out(task: Task, problem: Problem, bounded: Problem) -> Reply:
                 incumbents.ranking(goal, len(entry.support)).add(entry)
             else:  # fitted on two machines, one model could take two places
                 incumbents.offer(entry.support)
-        cutoffs = Cutoffs(search, bounded.standard.y_length**2, task.ceilings)
+        cutoffs = Cutoffs(search, bounded.standard.y_length**2, task.cutoff_values)
         frontier = Frontier(deque(task.parts), np.zeros(cutoffs.sizes))
         shift = _Shift(
             search, cutoffs, frontier, starter(replace(search, problem=bounded), cutoffs)
