@@ -29,7 +29,7 @@ def write_text(path: FilePath, text: str) -> None:
 
 @contextmanager
 def replacing(path: FilePath) -> Iterator[Path]:
-    """A file to write, with the same suffix, that takes the place of `path` once it is whole."""
+    """Yield a file to write, with the same suffix, that replaces `path` once it is whole."""
     with _naming_failures(path):
         if _is_stream(path):
             yield Path(path)
@@ -49,7 +49,7 @@ def replacing(path: FilePath) -> Iterator[Path]:
 
 
 def check_writable(path: FilePath) -> None:
-    """Fail before a long search rather than after it."""
+    """Raise if `path` cannot be written, so that this is known before a long search."""
     with _naming_failures(path):
         if not _is_stream(path):
             _create_beside(_target(path)).unlink()
@@ -60,7 +60,7 @@ def _target(path: FilePath) -> Path:
 
 
 def _is_stream(path: FilePath) -> bool:
-    """Pipes and devices, such as /dev/stdout, are written to and never replaced."""
+    """Whether the path is a pipe or a device, such as /dev/stdout, which is never replaced."""
     return Path(path).is_char_device() or Path(path).is_fifo()
 
 

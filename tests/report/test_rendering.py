@@ -3,10 +3,12 @@
 import base64
 import csv
 import io
+import threading
 from dataclasses import replace
 from html.parser import HTMLParser
 from xml.etree import ElementTree
 
+import matplotlib
 import numpy as np
 import pandas as pd
 import pytest
@@ -14,7 +16,7 @@ from matplotlib.figure import Figure
 
 import bestsubset as bs
 from bestsubset.report import plots
-from bestsubset.report.canvas import draw
+from bestsubset.report.canvas import as_svg, draw
 from bestsubset.report.html import as_page
 from bestsubset.report.plain import as_csv
 from bestsubset.report.text import body
@@ -185,3 +187,23 @@ def test_a_chosen_model_off_the_path_shows_its_own_proof_and_whole_names():
     row = next(line for line in str(result).splitlines() if line.lstrip().startswith("*"))
     assert "optimal" in row
     assert "+a_long_name_for_a_column_0" in row
+
+
+def test_drawing_in_two_threads_leaves_the_settings_of_matplotlib_alone():
+    before = matplotlib.rcParams["svg.fonttype"]
+    first_began, second_began, first_ended = (threading.Event() for _ in range(3))
+
+    def first(ax):
+        first_began.set()
+        second_began.wait(0.2)
+
+    def second(ax):
+        second_began.set()
+        first_ended.wait(5)
+
+    other = threading.Thread(target=lambda: (first_began.wait(5), as_svg([second])))
+    other.start()
+    as_svg([first])
+    first_ended.set()
+    other.join()
+    assert second_began.is_set() and matplotlib.rcParams["svg.fonttype"] == before != "none"

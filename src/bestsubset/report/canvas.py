@@ -36,7 +36,7 @@ Panels = list[Callable[..., "Axes"]]  # each draws on the Axes that it is given
 def draw(
     plot: Callable[[Subject, Axes], None], subject: Subject, ax: Axes | None, **choices: Any
 ) -> Axes:
-    """On `ax`, or on a new pyplot figure."""
+    """Draw a plot on `ax`, or on a new pyplot figure."""
     if ax is None:
         from matplotlib import pyplot
 
@@ -78,7 +78,7 @@ def lay_out(panels: Panels, new_figure: Callable[..., Any], across: int) -> Any:
 
 
 def finite(values: Sequence[Any]) -> np.ndarray:
-    """With NaN, which is not drawn, for None and infinities."""
+    """Return the values with NaN, which is not drawn, for None and infinities."""
     numbers = np.array(values, float)
     return np.where(np.isfinite(numbers), numbers, np.nan)
 
@@ -102,7 +102,7 @@ def label(ax: Axes, title: str, x: str, y: str = "", legend: bool = False) -> No
 
 
 def name_rows(ax: Axes, names: Sequence[str]) -> None:
-    """One name for each of the rows 0, 1, ..., from the top down."""
+    """Label the rows 0, 1, ... with these names, from the top down."""
     size = "medium" if len(names) <= 16 else "small" if len(names) <= 26 else "x-small"
     ax.set_yticks(range(len(names)), [short(name) for name in names], fontsize=size, **LITERAL)
     ax.set_ylim(max(len(names), 1) - 0.5, -0.5)

@@ -16,7 +16,7 @@ _DODGE = 0.08  # between the points of one level
 
 
 def effect(shown: Effect, ax: Axes) -> None:
-    """A curve for a number and points for a factor; one for each value of a second variable."""
+    """Draw a curve for a number, or points for a factor, for each value of a second variable."""
     along, *others = (shown.variables[name] for name in shown.variables)
     is_factor, banded = along.dtype.kind != "f", "low" in shown.values
     levels = list(dict.fromkeys(along))
@@ -30,10 +30,12 @@ def effect(shown: Effect, ax: Axes) -> None:
             if banded:
                 ax.hlines(y, own["low"], own["high"], color=colour)
         else:
-            marks += ax.plot(x, own["prediction"], c=colour, marker="o" * (len(x) <= 3))
+            marks += ax.plot(x, own["prediction"], c=colour, marker="o" if len(x) <= 3 else "")
             if banded:
                 ax.fill_between(x, own["low"], own["high"], color=colour, alpha=0.15, lw=0)
-    title = f"Effect of {short(shown.term)}" + f", with {100 * shown.level:.10g}% limits" * banded
+    title = f"Effect of {short(shown.term)}"
+    if banded:
+        title += f", with {100 * shown.level:.10g}% limits"
     axes = short(str(along.name)), f"predicted {short(shown.response)}"
     canvas.label(ax, title, *(axes[::-1] if is_factor else axes))
     if is_factor:

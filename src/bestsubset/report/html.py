@@ -29,7 +29,7 @@ def as_table(document: Document) -> str:
 
 
 def as_page(result: Reported, command: str | None = None) -> str:
-    """`command` is the line that gave the result."""
+    """Render a self-contained page. `command` is the line that gave the result."""
     document, record = result.document(), result.to_dict()
     stated = record.get("candidates")
     options = record.get("options", {})
@@ -61,5 +61,5 @@ def _templates(flagged: bool) -> Environment:
 
 
 def _as_text(value: object) -> Markup:
-    """Everything that a template prints, but for the output of its own macros."""
+    """Escape everything that a template prints, but for the output of its own macros."""
     return value if isinstance(value, Markup) else escape(visible(value))

@@ -19,12 +19,12 @@ _ACTIVE = re.compile(
 
 
 def visible(text: object) -> str:
-    """The text on one line, with each character that a terminal would obey spelled out."""
+    """Return the text on one line, with each character that a terminal would obey spelled out."""
     return _ACTIVE.sub(lambda match: ascii(match.group())[1:-1], str(text))
 
 
 def spreadsheet_text(text: str) -> str:
-    """A leading apostrophe stops a spreadsheet from running the cell as a formula."""
+    """Put an apostrophe before text that a spreadsheet would run as a formula."""
     text = visible(text)
     return f"'{text}" if text.lstrip().startswith(("=", "+", "-", "@")) else text
 
@@ -34,7 +34,7 @@ def is_finite(value: float | None) -> TypeGuard[float]:
 
 
 def number(value: float | None, digits: int = 6) -> str:
-    """Rounded to significant digits, but never within the whole part of an everyday number."""
+    """Round to significant digits, but never within the whole part of an everyday number."""
     if not is_finite(value):
         return MISSING
     if 10**digits - 1 <= abs(value) < 1e12:
@@ -43,7 +43,7 @@ def number(value: float | None, digits: int = 6) -> str:
 
 
 def aligned(values: Iterable[float | None], digits: int = 6) -> list[str]:
-    """Numbers of one kind with their decimal points in line, if their magnitudes allow it."""
+    """Format numbers with their decimal points in line, if their magnitudes allow it."""
     values = list(values)
     sizes = [abs(value) for value in values if value and math.isfinite(value)]
     if not sizes or not 1e-3 <= min(sizes) <= max(sizes) < min(1e12, 1e4 * min(sizes)):

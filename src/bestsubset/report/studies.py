@@ -71,7 +71,8 @@ def _difference(row: MethodScore) -> str:
 
 def _excess(row: MethodScore) -> str:
     at_least = row["optimum_status"] != "optimal" and is_finite(row["excess"])
-    return "≥ " * at_least + percent(round(row["excess"], 7))
+    excess = percent(round(row["excess"], 7))
+    return f"≥ {excess}" if at_least else excess
 
 
 def describe_inference(study: Inference) -> Document:
@@ -96,8 +97,9 @@ def describe_stability(study: Stability) -> Document:
         Column("std error", [percent(term["std_error"]) for term in seen]),
         Column("on all rows", ["yes" if term["selected"] else "" for term in seen], words=True),
     )
-    never = len(study.terms) - len(seen)
-    unseen = [Paragraph(f"Never selected: {counted(never, 'term')}.", tone="quiet")] * bool(never)
+    unseen = []
+    if never := len(study.terms) - len(seen):
+        unseen.append(Paragraph(f"Never selected: {counted(never, 'term')}.", tone="quiet"))
     models = table_of(
         Column("selected in", [percent(model["frequency"]) for model in study.models]),
         Column("model", [terms_of(model["terms"]) for model in study.models], words=True),
@@ -122,7 +124,7 @@ def describe_stability(study: Stability) -> Document:
 
 
 def scenarios(summary: Sequence[Record]) -> dict[str, list[Record]]:
-    """The summary's rows, by the setting, correlation and coefficients that they share."""
+    """Group the summary's rows by their setting, correlation and coefficients."""
     groups: dict[str, list[Record]] = {}
     for row in summary:
         name = f"{row['setting']}, ρ = {row['rho']:g}, beta type {row['beta_type']}"
@@ -141,8 +143,9 @@ def describe_simulation(study: Simulation) -> Document:
 def _scenario(name: str, rows: Sequence[Record]) -> Section:
     rows = sorted(rows, key=lambda row: row["snr"])
     ratios = [row["snr"] for row in rows]
+    firsts = [number(snr, 3) if ratios.index(snr) == row else "" for row, snr in enumerate(ratios)]
     table = table_of(
-        Column("SNR", [number(snr, 3) * (ratios.index(snr) == i) for i, snr in enumerate(ratios)]),
+        Column("SNR", firsts),
         Column("method", [method_name(row["method"]) for row in rows], words=True),
         *(
             Column(title.replace("relative", "rel."), [fixed(row[key], 3) for row in rows])

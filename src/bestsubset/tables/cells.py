@@ -20,13 +20,10 @@ Cells: TypeAlias = pa.Array | pa.ChunkedArray  # of text, unless said; null wher
 # Missing wherever they stand, unless the user gives a list.
 MISSING = ("NA", "N/A", "n/a", "NaN", "nan", "NULL", "null", "<NA>", "#N/A", "#NA", "\\N", "?")
 SHEET_ERRORS = ("#DIV/0!", "#VALUE!", "#REF!", "#NUM!", "#NAME?", "#NULL!", "#SPILL!", "#CALC!")
-# Missing only among numbers: elsewhere `None` or `-` can be a level.
-MISSING_NUMBER = (
-    *MISSING,
-    *("", ".", "..", "-", "--", "–", "—", "na", "n.a.", "NAN", "Null", "None", "none", "missing"),
-    *SHEET_ERRORS,
-    "*",
-)
+# These are missing only among numbers: elsewhere `None` or `-` can be a level.
+_DASHES = ("-", "--", "–", "—")
+_MISSING_WORDS = ("na", "n.a.", "NAN", "Null", "None", "none", "missing")
+MISSING_NUMBER = (*MISSING, "", ".", "..", *_DASHES, *_MISSING_WORDS, *SHEET_ERRORS, "*")
 
 CURRENCY = "[A-Z]{0,2}[$€£¥₹]|USD|EUR|GBP|CHF|JPY|CNY|INR|CAD|AUD|SEK|NOK|DKK|PLN"
 _PARTS = (
@@ -64,12 +61,12 @@ class Numbers(NamedTuple):
     unit: str = ""  # written in every cell, and dropped
 
     def with_commas(self) -> "Numbers | None":
-        """The other reading of the same cells, if there is one: `1,234` has two."""
+        """Return the reading with a decimal comma, if there is one: `1,234` has two."""
         return infer_numbers(self.cells, ",") if self.mark == "." else None
 
 
 def infer_numbers(cells: Cells, marks: str | None = None) -> Numbers | None:
-    """The numbers that all these cells spell, by the first decimal mark that suits them.
+    """Read the cells as numbers, by the first decimal mark that suits them all.
 
     Unless `marks` names it, a decimal comma is tried only where there is a comma, so that
     `10.100.100.101` stays an address.
@@ -81,7 +78,7 @@ def infer_numbers(cells: Cells, marks: str | None = None) -> Numbers | None:
 
 
 def plain_numbers(cells: Cells) -> NDArray[np.float64] | None:
-    """The values, if all are written as a program would write them."""
+    """Return the values, if all are written as a program would write them."""
     try:
         # A cast that fails pays dearly for every cell, so one cell is tried first.
         float((cells[0].as_py() if len(cells) else None) or 0)
@@ -91,7 +88,7 @@ def plain_numbers(cells: Cells) -> NDArray[np.float64] | None:
 
 
 def _read_numbers(cells: Cells, decimal: str) -> Numbers | None:
-    """The values, if every cell is a number with this decimal mark."""
+    """Return the values, if every cell is a number with this decimal mark."""
     head = list(filter(None, cells[:_PROBE].to_pylist()))
     if not all(map(NUMBER_START.match, head)):
         return None
@@ -103,16 +100,16 @@ def _read_numbers(cells: Cells, decimal: str) -> Numbers | None:
             return Numbers(values, cells, decimal)
     if len(cells) > 1000 and not pc.all(look_numeric(cells[:100]), min_count=0).as_py():
         return None
-    return _dressed_numbers(cells, decimal)
+    return _formatted_numbers(cells, decimal)
 
 
 def look_numeric(cells: Cells) -> Cells:
-    """Which cells hold a number, with any decimal mark, sign or unit."""
+    """Mark the cells that hold a number, with any decimal mark, sign or unit."""
     return pc.match_substring_regex(_tidied(cells), _PARTS + r"|(?i)^[-+]?inf(inity)?$")
 
 
 def two_readings(cells: Cells) -> Message:
-    """The complaint about a column in which `1,234` could be either of two numbers."""
+    """Describe a column in which `1,234` could be either of two numbers."""
     example = cells.filter(pc.match_substring_regex(cells, "[.,]"))[0].as_py()
     return (
         f"holds {quoted(example)}, where the mark could set off decimals or thousands; "
@@ -125,7 +122,7 @@ def contains(cells: Cells, text: str) -> bool:
 
 
 def without(cells: Cells, markers: Sequence[str]) -> tuple[Cells, list[str]]:
-    """The cells with these markers made missing, and the markers that were there."""
+    """Return the cells with these markers made missing, and the markers that were there."""
     marked = pc.is_in(cells, pa.array(markers, cells.type))
     found = pc.unique(cells.filter(marked)).to_pylist()
     if not found:
@@ -139,7 +136,7 @@ def are_dates(texts: Iterable[str]) -> bool:
 
 
 def _tidied(cells: Cells) -> Cells:
-    """With full-width digits, odd spaces and typographic signs made plain."""
+    """Make full-width digits, odd spaces and typographic signs plain."""
     if pc.all(pc.string_is_ascii(cells)).as_py():
         return cells
     # Normalising would turn a power into one more digit.
@@ -148,8 +145,8 @@ def _tidied(cells: Cells) -> Cells:
     return pc.replace_substring(cells, "’", "'")
 
 
-def _dressed_numbers(cells: Cells, decimal: str) -> Numbers | None:
-    """Numbers with grouped thousands, an accountant's sign, or one unit throughout."""
+def _formatted_numbers(cells: Cells, decimal: str) -> Numbers | None:
+    """Read numbers with grouped thousands, an accountant's sign, or one unit throughout."""
     parts = pc.extract_regex(_tidied(cells), _PARTS)
     if parts.null_count > cells.null_count:
         return None
@@ -271,7 +268,7 @@ class ColumnReader:
             )
 
     def _read(self, name: str, cells: Cells, mark: str, row: np.ndarray) -> Any:
-        """A Series, or `Numbers` whose values are in `row`."""
+        """Read a column as a Series, or as `Numbers` whose values are in `row`."""
         if cells.type == pa.float64():
             row[:] = cells.to_numpy(zero_copy_only=False)
             if np.count_nonzero(np.isnan(row)) > cells.null_count:
@@ -294,7 +291,7 @@ class ColumnReader:
         return numbers._replace(values=row)
 
     def _numbers(self, name: str, cells: Cells) -> Numbers | None:
-        """Numbers as people write them, among text that means missing."""
+        """Read numbers as people write them, among text that means missing."""
         given, decimal = self._codes.of(name), self.options.decimal
         known, found = without(cells, (*MISSING_NUMBER, *given))
         numbers = infer_numbers(known, decimal or (None if self.options.sep == "," else ".,"))
@@ -322,7 +319,7 @@ class ColumnReader:
         return _text_series(cells)
 
     def _settle_marks(self, names: Sequence[str], numeric: dict[int, Numbers]) -> None:
-        """`1.234` and `1,234` read both ways: the file's other columns decide."""
+        """Decide from the other columns whether `1.234` and `1,234` are decimals or thousands."""
         commas = any(numbers.mark == "," for numbers in numeric.values())
         if self.options.sep == "," and not commas:
             return
@@ -363,7 +360,7 @@ def _holds_code(column: pd.Series, code: str, value: float | None) -> NDArray[np
 
 
 def _are_padded(numbers: Numbers) -> bool:
-    """Whole numbers with leading zeros may be codes, and `01` need not mean `1`."""
+    """Whether whole numbers have leading zeros, so that `01` need not mean `1`."""
     cells, head = numbers.cells, numbers.values[:8]
     if (np.rint(head) < head).any() or (np.rint(head) > head).any():
         return False
@@ -374,7 +371,7 @@ def _are_padded(numbers: Numbers) -> bool:
 
 
 def _are_codes(levels: set[str]) -> bool:
-    """Among `EU` and `APAC`, `NA` is North America."""
+    """Whether levels are short codes such as `EU` and `APAC`, among which `NA` is a level."""
     return all(map(_CODE.fullmatch, levels)) and any(len(code) == 2 for code in levels - {"NO"})
 
 

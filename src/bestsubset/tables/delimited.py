@@ -29,7 +29,7 @@ _SNIFFED_CHARACTERS = 1000  # of each line
 
 
 def split_delimited(raw: bytes, options: ReadOptions) -> Callable[[], Dataset]:
-    """Splits the text. The function returned makes the table, and does not keep `raw` in memory."""
+    """Split the text, and return a function that makes the table without keeping `raw`."""
     notes: list[str] = []
     text = as_utf8(raw, options.encoding, notes)
     if announced := re.match(rb'"?sep=([\t -~])"?[\r\n]', text):
@@ -51,7 +51,7 @@ def split_delimited(raw: bytes, options: ReadOptions) -> Callable[[], Dataset]:
         columns = split(floats, mark) if floats else None
         columns = columns or split()
     if not columns or not _fit_header(columns, len(names), text, end):
-        columns = _split(_evened(text, end, sep, names, first), ",", len(names))
+        columns = _split(_with_even_rows(text, end, sep, names, first), ",", len(names))
     if not columns:
         raise Unreadable("it has column names but no rows")
     return partial(as_dataset, names, columns, options, notes, mark)
@@ -91,7 +91,9 @@ def _separator(text: bytes, skipped: int) -> str:
     if regular and mixed and len({line.count("\t") for line in sample}) > 1:
         sample = [" ".join(line.split()) for line in sample]
     # A lone column of names such as `New York` is not split.
-    choices = [",", ";", "\t", "|", *[" "] * (" " in "".join(sample[:1]))]
+    choices = [",", ";", "\t", "|"]
+    if sample and " " in sample[0]:
+        choices.append(" ")
     joined = "\n".join(sample)
     if not any(rival in joined for rival in choices[1:]):
         return ","
@@ -102,7 +104,7 @@ def _separator(text: bytes, skipped: int) -> str:
 
 
 def _end_of_rows(text: bytes, start: int, sep: str, notes: list[str]) -> int:
-    """Where the rows end, with a note on each line of prose below them."""
+    """Return where the rows end, and note each line of prose below them."""
     end, place = len(text), len(notes)
     for line in reversed(text[max(start, end - 5000) :].splitlines(keepends=True)[1:]):
         remark = line.decode().strip()
@@ -140,7 +142,7 @@ def _fit_header(columns: list[Cells], names: int, text: bytes, end: int) -> bool
     """Whether the columns beyond the header are empty, and every quote was closed."""
     if any(cells.null_count < len(cells) for cells in columns[names:]):
         return False
-    return len(columns[-1]) > 0 and not _runs_on(columns[-1][-1].as_py(), text, end)
+    return len(columns[-1]) > 0 and not _is_open_quote(columns[-1][-1].as_py(), text, end)
 
 
 def _lines(text: bytes) -> Iterator[str]:
@@ -148,7 +150,7 @@ def _lines(text: bytes) -> Iterator[str]:
 
 
 def _head(text: bytes, sep: str, skipped: int) -> tuple[list[Fields], list[int]]:
-    """The first records, and the bytes at which they start and the last one ends."""
+    """Return the first records, and the bytes at which they start and the last one ends."""
     records, starts = [], [0]
     position = used = 0
 
@@ -178,7 +180,7 @@ def _split(
     start: int = 0,
     end: int | None = None,
 ) -> list[Cells] | None:
-    """The columns, if every row has this many fields and the `floats` columns hold only numbers."""
+    """Return the columns, if every row has this many fields and `floats` hold only numbers."""
     if width > _WIDE and text.count(b"\n", start, end) + text.count(b"\r", start, end) < _SHORT:
         return _split_by_rows(text[start:end], sep, width, floats, mark)
     types = {str(n): pa.float64() if n in floats else pa.string() for n in range(width)}
@@ -234,13 +236,13 @@ def _split_by_rows(
     ]
 
 
-def _evened(text: bytes, end: int, sep: str, names: Fields, first: int) -> bytes:
-    """The rows with one field for each name. This is slow, but a bad line is named."""
+def _with_even_rows(text: bytes, end: int, sep: str, names: Fields, first: int) -> bytes:
+    """Rewrite the rows with one field for each name. This is slow, but names a bad line."""
     width, named, even = len(names), filled(names), io.StringIO()
     writer = csv.writer(even)
     for line, record in islice(_records(_lines(text[:end]), sep), first, None):
         used = filled(record)
-        if used and _runs_on(record[-1], text, end):
+        if used and _is_open_quote(record[-1], text, end):
             raise Unreadable(f"line {line:,} opens a quote that is never closed")
         if used > width or (used and len(record) < named):
             raise Unreadable(
@@ -253,7 +255,7 @@ def _evened(text: bytes, end: int, sep: str, names: Fields, first: int) -> bytes
     return even.getvalue().encode()
 
 
-def _runs_on(cell: object, text: bytes, end: int) -> bool:
+def _is_open_quote(cell: object, text: bytes, end: int) -> bool:
     """Whether a row's last cell is a quote left open, which took in the rest of the file."""
     if not isinstance(cell, str) or not ("\n" in cell or "\r" in cell):
         return False
@@ -262,7 +264,7 @@ def _runs_on(cell: object, text: bytes, end: int) -> bool:
 
 
 def _records(lines: Iterable[str], sep: str) -> Iterator[tuple[int, Fields]]:
-    """Each record, with the line that it starts on."""
+    """Yield each record, with the line that it starts on."""
     if sep == " ":
         lines = (line.replace("\t", " ").strip(" \r\n") + "\n" for line in lines)
     reader = csv.reader(lines, delimiter=sep, skipinitialspace=True)

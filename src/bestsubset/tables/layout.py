@@ -23,12 +23,12 @@ Fields = list[str]  # the fields of one row
 HEAD_ROWS = 100  # the header is looked for among so many
 
 _NUMBER = re.compile(r"[-+]?[\d.,]*\d[.,]?([eE][-+]?\d+)?")
-_DRESSED = re.compile(r"\W*(\d(?!/)|inf)", re.IGNORECASE)
+_STARTS_AS_NUMBER = re.compile(r"\W*(\d(?!/)|inf)", re.IGNORECASE)
 _SUMMARY = re.compile(r"(grand )?(totals?|sum|summe|gesamt|totaal|totale):?", re.IGNORECASE)
 
 
 def filled(record: Fields) -> int:
-    """The number of fields up to the last one that holds something."""
+    """Count the fields up to the last one that holds something."""
     end = len(record)
     while end and not record[end - 1].strip():
         end -= 1
@@ -43,7 +43,7 @@ def is_remark(text: str) -> bool:
 def find_header(
     head: Sequence[Fields], options: ReadOptions, notes: list[str]
 ) -> tuple[Fields, int]:
-    """The columns' names, and the first record below them and their units."""
+    """Return the columns' names, and the place of the first record below them and their units."""
     skip = options.skip_rows
     rows = {place: [field.strip() for field in record] for place, record in enumerate(head)}
     rows = {place: row for place, row in rows.items() if any(row) and place >= (skip or 0)}
@@ -93,7 +93,7 @@ def as_dataset(
     rows = np.flatnonzero(kept)
     if len(rows) and (blank := rows[-1] + 1 - len(rows)):
         notes.append(f"Skipped rows with no value at all: {blank:,}.")
-    while len(rows) > 1 and (what := _foot(columns, int(rows[-1]))):
+    while len(rows) > 1 and (what := _describe_footer(columns, int(rows[-1]))):
         notes.append(f"Skipped {what} under the table.")
         kept[rows[-1]], rows = False, rows[:-1]
     if not kept.all():
@@ -104,7 +104,7 @@ def as_dataset(
 
 
 def _have_row_names(body: list[Fields], names: int) -> bool:
-    """R's write.table leaves out the name of its column of row names."""
+    """Whether each row starts with a name that has no header, as R's write.table gives."""
     labels = [row[0] for row in body]
     longer = (
         names > 1 and all(len(row) == names + 1 for row in body) and any(row[-1] for row in body)
@@ -149,7 +149,7 @@ def _used(cells: Cells) -> np.ndarray:
 
 
 def _header(rows: dict[int, Fields]) -> int:
-    """The first row that names more than half of the columns, or a better one above the numbers.
+    """Find the first row that names most columns, or a better one above the numbers.
 
     A row of text is better if it has more different names, or if an empty row sets it off.
     """
@@ -172,7 +172,7 @@ def _count_numbers(row: Fields) -> int:
 
 
 def _counts_up(texts: Fields) -> bool:
-    """Years, wavelengths and pandas' own 0, 1, 2 can be names."""
+    """Whether the texts are ascending whole numbers, such as years or wavelengths."""
     texts = [text for text in texts if text]
     return all(map(str.isdecimal, texts)) and all(int(a) < int(b) for a, b in pairwise(texts))
 
@@ -186,11 +186,11 @@ def _are_units(row: Fields, below: list[Fields]) -> bool:
         known = [cell for cell in cells if cell not in MISSING_NUMBER]
         above += [text] if 0 < _count_numbers(known) == len(known) else []
     units = set(above) - {*MISSING_NUMBER}
-    return len(above) > 1 and bool(units) and not any(map(_DRESSED.match, units))
+    return len(above) > 1 and bool(units) and not any(map(_STARTS_AS_NUMBER.match, units))
 
 
-def _foot(columns: list[Cells], row: int) -> str | None:
-    """What the last row is, if it is not data."""
+def _describe_footer(columns: list[Cells], row: int) -> str | None:
+    """Describe the last row if it is a total or a remark, and otherwise return None."""
     first = _text(columns[0], row)
     alone = len(columns) > 2 and not any(_text(cells, row) for cells in columns[1:])
     if alone and is_remark(first):

@@ -95,7 +95,7 @@ class Dataset:
     weight_by: str | None = None  # the column that an SPSS file is weighted by
 
     def as_fitted(self, factors: Mapping[str, Collection[str]]) -> "Dataset":
-        """With labels where a model's `factors` have them as levels, and codes elsewhere.
+        """Use labels where a model's `factors` have them as levels, and codes elsewhere.
 
         A few new rows cannot show which of the two a column is.
         """
@@ -112,7 +112,7 @@ class Dataset:
         return replace(self, frame=frame)
 
     def every_row(self) -> pd.DataFrame:
-        """One row for each of the file's, with missing values in those that were skipped."""
+        """Return a row for each of the file's, with missing values in those that were skipped."""
         if self.kept is None or self.kept.all():
             return self.frame
         return self.frame.set_axis(np.flatnonzero(self.kept)).reindex(range(len(self.kept)))

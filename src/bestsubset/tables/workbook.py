@@ -40,7 +40,7 @@ def read_workbook(raw: bytes, options: ReadOptions) -> Dataset:
 
 
 def _column(cells: list[Any], decimal: str, as_text: bool) -> Cells:
-    """Whole numbers go as text, because they do not show the sheet's decimal mark."""
+    """Return a column as floats or text. Whole numbers show no decimal mark, so they are text."""
     numeric = not as_text and all(isinstance(cell, float) or cell == "" for cell in cells)
     if numeric and any(cell % 1 for cell in filter(None, cells)):
         return pa.chunked_array([[None if cell == "" else cell for cell in cells]], pa.float64())

@@ -15,8 +15,10 @@ from bestsubset.design.coding.splines import ENDLESS, MOST_COLUMNS, Quantile, Se
 RANGE = r"(\d+) ?: ?(\d+)"
 CONSTANTS = {"T": 1.0, "F": 0.0, "Inf": ENDLESS, "inf": ENDLESS, "np.inf": ENDLESS, "NULL": None}
 _OPERATORS = {
-    **{ast.Add: operator.add, ast.Sub: operator.sub},
-    **{ast.Mult: operator.mul, ast.Div: operator.truediv},
+    ast.Add: operator.add,
+    ast.Sub: operator.sub,
+    ast.Mult: operator.mul,
+    ast.Div: operator.truediv,
 }
 _SUMMARIES = {"min": [0.0], "max": [1.0], "range": [0.0, 1.0], "median": [0.5]}
 _QUARTILES = [0.0, 0.25, 0.5, 0.75, 1.0]
@@ -31,20 +33,20 @@ class Arguments:
     function: Callable[[ast.Call], str]
     expression: Callable[[ast.expr], Any]
 
-    def matched(self, call: ast.Call, names: Sequence[str], idle: Sequence[str] = ()) -> Given:
-        """By name, and then by position among the rest. Any that is NULL or idle is left out."""
+    def matched(self, call: ast.Call, names: Sequence[str], ignored: Sequence[str] = ()) -> Given:
+        """Match arguments by name, and then by position. Leave out the NULL and the `ignored`."""
         given = {self.written(str(keyword.arg)): keyword.value for keyword in call.keywords}
         given |= dict(zip([name for name in names if name not in given], call.args, strict=False))
-        if given.keys() - {*names, *idle} or len(given) < len(call.args) + len(call.keywords):
+        if given.keys() - {*names, *ignored} or len(given) < len(call.args) + len(call.keywords):
             raise ValueError(f"{self.function(call)}() takes {', '.join(names)}, each at most once")
         return {
             name: node
             for name, node in given.items()
-            if name not in idle and (name == "x" or self._text(node) not in ("NULL", "None"))
+            if name not in ignored and (name == "x" or self._text(node) not in ("NULL", "None"))
         }
 
     def labels(self, node: ast.expr, count: int) -> tuple[str, ...]:
-        """Of a cut's intervals."""
+        """Read the labels of a cut's intervals."""
         if self._text(node) in ("FALSE", "False", "F"):
             raise ValueError("labels=FALSE makes the intervals numbers; leave it out for a factor")
         items = self._items(node) or []
@@ -57,7 +59,7 @@ class Arguments:
         return labels
 
     def setting(self, node: ast.expr, name: str, x: Any) -> Setting:
-        """Numbers, among which may be quantiles of `x`."""
+        """Read an argument's numbers, among which may be quantiles of `x`."""
         if (items := self._items(node)) is not None:
             values: Setting = []
             for item in items:
@@ -103,9 +105,8 @@ class Arguments:
         function = self.function(call)
         if x is None:
             raise ValueError(f"in {name}, {function}() cannot be inside arithmetic or seq()")
-        given = self.matched(
-            call, ("x", "probs")[: 1 + (function == "quantile")], ("na.rm", "names")
-        )
+        names = ("x", "probs") if function == "quantile" else ("x",)
+        given = self.matched(call, names, ("na.rm", "names"))
         if "x" not in given or self.expression(given["x"]) != x:
             raise ValueError(f"in {name}, {function}() must be of the term's own variable")
         shares = _SUMMARIES.get(function, _QUARTILES)

@@ -60,13 +60,13 @@ class Factor(NamedTuple):
         return np.bincount(self.codes + 1, minlength=len(self.levels) + 1)[1:]
 
     def relabelled(self, labels: list[str], order: list[str]) -> "Factor":
-        """With a new label for each level. Labels left out of `order` become missing."""
+        """Give each level a new label. Labels left out of `order` become missing."""
         places = {label: place for place, label in enumerate(order)}
         moves = np.array([*(places.get(label, -1) for label in labels), -1], np.intp)
         return Factor(moves[self.codes], tuple(order))
 
     def on_rows(self, rows: Ints | slice) -> "Factor":
-        """Only these rows, and only the levels that they have."""
+        """Keep only these rows, and only the levels that they have."""
         part = Factor(self.codes[rows], self.levels)
         present = part.counts > 0
         if present.all():
@@ -75,7 +75,7 @@ class Factor(NamedTuple):
 
 
 def label(value: Any) -> str:
-    """A level's name, which is the same for 4, 4.0 and ' 4'."""
+    """Return a level's name, which is the same for 4, 4.0 and ' 4'."""
     if isinstance(value, bytes):
         value = value.decode(errors="replace")
     if isinstance(value, str):
@@ -85,7 +85,7 @@ def label(value: Any) -> str:
 
 
 def spelling(level: str) -> str:
-    """What is left of a level when case, width and a final full stop are set aside."""
+    """Return a level without its case, its width or a final full stop."""
     folded = unicodedata.normalize("NFKC", level).casefold()
     return re.sub(r"(?<=[^\W\d])\.$", "", folded) if "." in folded else folded
 
@@ -103,7 +103,7 @@ def alphabetical(level: str) -> tuple[str, str, str]:
 
 
 def distinct(column: pd.Series, name: str) -> tuple[Ints, list[Any]]:
-    """Each row's place among the column's values, and those values."""
+    """Return each row's place among the column's values, and those values."""
     if isinstance(column.dtype, pd.CategoricalDtype):
         return column.cat.codes.to_numpy(np.intp), column.cat.categories.tolist()
     try:
@@ -114,7 +114,7 @@ def distinct(column: pd.Series, name: str) -> tuple[Ints, list[Any]]:
 
 
 def as_factor(codes: Ints, values: list[Any], in_order: bool = False) -> Factor:
-    """Levels are sorted, numbers by value, unless they came in an order. Blanks are missing."""
+    """Make a factor, with its levels sorted unless they came in an order. Blanks are missing."""
     labels = [label(value) for value in values]
     order = labels
     if not in_order:
@@ -162,7 +162,7 @@ class SetAside(Exception):
 
 
 def read_column(column: pd.Series, name: str, declared: bool, notes: list[str]) -> Floats | Factor:
-    """A column that is not of a numeric type, or that the user `declared` a factor."""
+    """Read a column that is not of a numeric type, or that the user `declared` a factor."""
     categorical = isinstance(column.dtype, pd.CategoricalDtype)
     inferred = not declared and not categorical
     if inferred:
@@ -176,7 +176,7 @@ def read_column(column: pd.Series, name: str, declared: bool, notes: list[str]) 
     codes, values = distinct(column, name)
     if inferred:
         if values and all(map(_is_number, values)):
-            return _spread(np.array(values, float), codes)
+            return _by_row(np.array(values, float), codes)
         if cells.are_dates(map(label, values[:_PROBE])):
             raise SetAside(_DATES)
         numbers = _numbers_in_text(codes, values, name, notes)
@@ -192,20 +192,20 @@ def read_column(column: pd.Series, name: str, declared: bool, notes: list[str]) 
 
 
 def read_quantity(column: pd.Series, what: str, notes: list[str]) -> Floats:
-    """A column that has to be numbers: a response, weights, or a numeric term's new values."""
+    """Read a column that has to be numbers: a response, weights, or a term's new values."""
     if column.dtype.kind in "fiub":
         return column.to_numpy(np.float64, na_value=np.nan)
     if column.dtype.kind == "m":
         return _seconds(column)
     codes, values = distinct(column, what)
     if all(map(_is_number, values)):
-        return _spread(np.array(values, float), codes)
+        return _by_row(np.array(values, float), codes)
     numbers, texts, found = _parse(values, what, notes)
     if numbers is None:
-        raise InputError(f"{capital(what)} is not numeric: {_strays(texts, codes)}.")
+        raise InputError(f"{capital(what)} is not numeric: {_describe_stray_text(texts, codes)}.")
     if found:
         notes.append(f"Read {listed(found)} as missing in {what}.")
-    return _spread(numbers.values, codes)
+    return _by_row(numbers.values, codes)
 
 
 def numbers_rows(name: str, values: Floats, first: bool) -> bool:
@@ -288,7 +288,7 @@ def _seconds(column: pd.Series) -> Floats:
     return column.dt.total_seconds().to_numpy(np.float64, na_value=np.nan)
 
 
-def _spread(values: Floats, codes: Ints) -> Floats:
+def _by_row(values: Floats, codes: Ints) -> Floats:
     return np.append(values, np.nan)[codes]
 
 
@@ -318,7 +318,7 @@ def _amounts_with_traces(texts: pa.Array, what: str, notes: list[str]) -> cells.
 
 
 def _numbers_in_text(codes: Ints, values: list[Any], name: str, notes: list[str]) -> Floats | None:
-    """The numbers that a column of text spells, or None if it is a factor."""
+    """Return the numbers that a column of text spells, or None if it is a factor."""
     if not any(cells.NUMBER_START.match(str(value)) for value in values[:_PROBE]):
         return None
     what = f"column {quoted(name)}"
@@ -335,7 +335,7 @@ def _numbers_in_text(codes: Ints, values: list[Any], name: str, notes: list[str]
             return None
     missing = f", and {listed(found)} as missing" if found else ""
     notes.append(f"Read the text in {quoted(name)} as numbers{missing}.")
-    return _spread(numbers.values, codes)
+    return _by_row(numbers.values, codes)
 
 
 def _is_mostly_numbers(texts: pa.Array, codes: Ints) -> bool:
@@ -361,7 +361,8 @@ def _check_not_a_measurement(texts: pa.Array, codes: Ints, name: str, notes: lis
     mixed = [text for text in spelt if _MIXED_CODE.match(text)]
     if len(mixed) >= max(3, len(spelt) / 20) or _IDENTIFIER.fullmatch(name):
         return
-    problem = f"Column {quoted(name)} is mostly numbers, but {_strays(texts, codes)}; fix it, "
+    stray = _describe_stray_text(texts, codes)
+    problem = f"Column {quoted(name)} is mostly numbers, but {stray}; fix it, "
     if 0 < len(words) <= _MOST_CODES and max(map(len, words)) < 40:
         problem += "give " + _na_advice([f"{name}={word}" for word in words])
     else:
@@ -380,7 +381,7 @@ def _is_text(texts: pa.Array) -> Flags:
     return ~np.asarray(cells.look_numeric(texts).fill_null(True))
 
 
-def _strays(texts: pa.Array, codes: Ints) -> str:
+def _describe_stray_text(texts: pa.Array, codes: Ints) -> str:
     """Say where a column stops being numbers."""
     odd = _is_text(texts)
     if not odd.any():

@@ -29,7 +29,7 @@ class Frame:
         options: ReadOptions | None = None,
         fitted: Mapping[str, Collection[str]] | None = None,
     ) -> None:
-        """Rows to predict come with the `fitted` levels of the model's factors."""
+        """Read a table. Rows to predict come with the `fitted` levels of the model's factors."""
         if isinstance(given, str | os.PathLike):
             given = read_table(given, options)
         self.notes = list(given.notes) if isinstance(given, Dataset) else []
@@ -50,7 +50,7 @@ class Frame:
         self.numeric = np.array([dtype.kind in "fiub" for dtype in self.data.dtypes.tolist()], bool)
 
     def spelt(self, name: Any) -> Any:
-        """The name as the table spells it, if one column matches it but for case."""
+        """Return the name as the table spells it, if one column matches it but for case."""
         if not isinstance(name, str) or name in self.places:
             return name
         return self._by_lower_case.get(name.casefold(), name)
@@ -88,7 +88,7 @@ class Frame:
         }
 
     def use_codes(self, name: str) -> None:
-        """Where a file's column has to be numbers, its value labels give way to its codes."""
+        """Replace a column's value labels by its codes, where it has to be numbers."""
         both = self.labelled.get(name)
         if both and both.codes.dtype.kind == "f" and self.column(name).equals(both.levels):
             self.data = self.data.copy(deep=False)
@@ -101,7 +101,7 @@ class Frame:
             )
 
     def numbers(self, places: list[int]) -> Floats:
-        """Columns of a numeric type, NaN where missing."""
+        """Return columns of a numeric type as a matrix, with NaN where missing."""
         first = places[0] if places else 0
         run = range(first, first + len(places))
         # A slice is a view.
@@ -113,7 +113,7 @@ class Frame:
             return part.astype(np.float64).to_numpy()
 
     def vector(self, given: Any, what: str) -> pd.Series:
-        """A vector given beside the table, row for row."""
+        """Return a vector given beside the table, checked to match it row for row."""
         if isinstance(given, pd.DataFrame) and given.shape[1] == 1:
             given = given.iloc[:, 0]
         if isinstance(given, pd.Series):
@@ -137,7 +137,7 @@ class Frame:
         return series
 
     def _find_repeats(self) -> set[str]:
-        """Names that different columns share. An exact repeat counts once."""
+        """Return the names that different columns share. An exact repeat counts once."""
         differing = set()
         counts = Counter(self.names)
         for place, name in enumerate(self.names):
@@ -165,7 +165,7 @@ def _name(label: Any) -> str:
 
 
 def _as_pandas(given: Any) -> tuple[pd.DataFrame, bool]:
-    """The DataFrame, and whether its columns came with names."""
+    """Return a DataFrame, and whether its columns came with names."""
     if type(given).__name__ == "LazyFrame":
         given = given.collect()
     if hasattr(given, "to_pandas"):
@@ -194,7 +194,7 @@ def _from_containers(given: Any) -> tuple[pd.DataFrame, bool]:
     if isinstance(given, list | tuple):
         if len({len(row) for row in given if isinstance(row, list | tuple | np.ndarray)}) > 1:
             raise ValueError("its rows differ in length")
-        return pd.DataFrame(list(given)), any(isinstance(row, Mapping) for row in given[:1])
+        return pd.DataFrame(list(given)), len(given) > 0 and isinstance(given[0], Mapping)
     if isinstance(given, pd.Categorical | pd.Index | pd.api.extensions.ExtensionArray):
         return pd.DataFrame({0: given}), False
     array = given if isinstance(given, np.ma.MaskedArray) else np.asarray(given)
