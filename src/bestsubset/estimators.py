@@ -12,10 +12,12 @@ from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.feature_selection import SelectorMixin
 from sklearn.utils import Tags, check_array, check_consistent_length, column_or_1d
+from sklearn.utils.class_weight import compute_class_weight
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from bestsubset.design.frame.table import Frame
+from bestsubset.design.weights import are_whole
 from bestsubset.errors import InputError
 from bestsubset.linalg.observations import Flags, Floats
 from bestsubset.results import INTERCEPT
@@ -29,7 +31,8 @@ class _BestSubset(SelectorMixin, BaseEstimator):
     """The parameters are keywords of `bestsubset.select`, and one more: `weights_as_counts`.
 
     While it is true, a `sample_weight` of whole numbers counts repeated rows, as scikit-learn
-    expects, so that n in the criteria is their sum. Any other weights are precision weights.
+    expects: it is given to `select` as `frequencies`. The scale of any other changes no selection.
+    The regressor takes it as precision weights, and the classifier as `survey_weights`.
 
     Attributes:
         result_: The `Result`, with the path and what was proved. It holds the training data.
@@ -68,20 +71,28 @@ class _BestSubset(SelectorMixin, BaseEstimator):
     seed: int = 0
     solver_options: Mapping[str, Any] | None = None
 
-    def _select(self, table: Any, y: Floats, sample_weight: Any, **fixed: Any) -> None:
+    def _weights(self, sample_weight: Any, y: Floats, other_kind: str) -> dict[str, Any]:
+        """The keyword of `select` for these weights: frequencies, or else the `other_kind`."""
+        if sample_weight is None:
+            return {}
+        weights = _vector(sample_weight, "sample_weight")
+        check_consistent_length(y, weights)
+        if not weights.any():
+            raise InputError("Every sample_weight is zero.")
+        if self.weights_as_counts and are_whole(weights):
+            return {"frequencies": weights}
+        if other_kind == "weights" and are_whole(weights):  # stating n says that they count nothing
+            return {"weights": weights, "sample_size": int(np.count_nonzero(weights))}
+        return {other_kind: weights}
+
+    def _select(self, table: Any, y: Floats, **fixed: Any) -> None:
         keywords = self.get_params(deep=False) | fixed
-        as_counts = keywords.pop("weights_as_counts")
+        for own in ("weights_as_counts", "class_weight"):
+            keywords.pop(own, None)
         if self.time_limit == "auto":
             keywords["time_limit"] = DEFAULT_TIME_LIMIT
         if self.criterion not in (None, "cv"):  # so that a grid search can vary it alone
             keywords.update(cv=None, one_se=False)
-        if sample_weight is not None:
-            keywords["weights"] = weights = _vector(sample_weight, "sample_weight")
-            check_consistent_length(y, weights)
-            if not weights.any():
-                raise InputError("Every sample_weight is zero.")
-            if as_counts and (weights >= 0).all() and (weights % 1 == 0).all():
-                keywords["sample_size"] = int(weights.sum())
         check_consistent_length(table, y)
         self.result_ = result = select(table, y, **keywords)
         coefficients, coded = result.best.coefficients, list(result.candidates.column_names)
@@ -155,7 +166,8 @@ class BestSubsetRegressor(RegressorMixin, _BestSubset):
         """`groups` and `order_by` are vectors, in place of the parameters that name columns."""
         table = self._checked(X, reset=True)
         labels = self._row_labels(groups=groups, order_by=order_by)
-        self._select(table, _vector(column_or_1d(y, warn=True), "y"), sample_weight, **labels)
+        y = _vector(column_or_1d(y, warn=True), "y")
+        self._select(table, y, **self._weights(sample_weight, y, "weights"), **labels)
         return self
 
     def predict(self, X: Any) -> Floats:
@@ -175,7 +187,11 @@ class BestSubsetClassifier(ClassifierMixin, _BestSubset):
     `classes_` has the two labels. As in LogisticRegression, `coef_` has one row and `intercept_`
     one value, for the log odds of the second class.
 
+    `class_weight` is "balanced", or a dict from a class to its weight. It moves the probabilities
+    as in LogisticRegression. The criteria allow for it, so that it admits no irrelevant terms.
     """
+
+    class_weight: Mapping[Any, float] | str | None = None
 
     def fit(
         self, X: Any, y: Any, sample_weight: Any = None, groups: Any = None, order_by: Any = None
@@ -189,16 +205,26 @@ class BestSubsetClassifier(ClassifierMixin, _BestSubset):
                 f"Only binary classification is supported. y has {len(self.classes_)} classes: "
                 "use scikit-learn's OneVsRestClassifier around this one."
             )
-        weights = (
-            np.ones(len(y)) if sample_weight is None else _vector(sample_weight, "sample_weight")
-        )
-        check_consistent_length(y, weights)
-        if len(np.unique(events[weights != 0])) == 1:
+        weights = self._weights(sample_weight, y, "survey_weights")
+        stated = next(iter(weights.values()), np.ones(len(y)))
+        if len(np.unique(events[stated != 0])) == 1:
             raise InputError("The response has only one class, so there is nothing to explain.")
+        if self.class_weight is not None:
+            by_class = self._class_weights(np.bincount(events, stated).astype(float))
+            weights["survey_weights"] = weights.get("survey_weights", 1.0) * by_class[events]
         labels = self._row_labels(groups=groups, order_by=order_by)
-        self._select(table, events.astype(float), sample_weight, family="binomial", **labels)
+        self._select(table, events.astype(float), family="binomial", **weights, **labels)
         self.coef_, self.intercept_ = self.coef_[None], np.array([self.intercept_])
         return self
+
+    def _class_weights(self, totals: Floats) -> Floats:
+        if self.class_weight == "balanced":
+            return totals.sum() / (2 * totals)
+        if not isinstance(self.class_weight, Mapping):
+            raise InputError(
+                f"class_weight must be 'balanced' or a dict, not {self.class_weight!r}."
+            )
+        return compute_class_weight(dict(self.class_weight), classes=self.classes_, y=self.classes_)
 
     def decision_function(self, X: Any) -> Floats:
         """The log odds of `classes_[1]`."""

@@ -87,8 +87,8 @@ def test_the_lasso_stays_finite_where_terms_separate():
 def test_folds_keep_a_rare_class_in_proportion():
     x, y = np.arange(200.0), np.arange(200) % 20 == 0
     candidates = bs.CandidateSet(x, y, family="binomial")
-    assert [y[rows].sum() for rows in make_folds(candidates, 10, 0).held_out] == [1] * 10
-    (held,) = make_folds(candidates, 0.3, 0).held_out
+    assert [y[part.rows].sum() for part in make_folds(candidates, 10, 0).held_out] == [1] * 10
+    held = make_folds(candidates, 0.3, 0).held_out[0].rows
     assert (len(held), y[held].sum()) == (60, 3)
 
 

@@ -12,7 +12,7 @@ from scipy import stats
 import bestsubset as bs
 from bestsubset.cli import commands
 from bestsubset.design.coding import coding
-from bestsubset.results.uncertainty import EventRates
+from bestsubset.results.uncertainty import EventRates, Scored
 from bestsubset.validation.folds import make_folds
 
 
@@ -129,7 +129,7 @@ def spreads(fit, rows):
 def test_intervals_after_selection_come_from_selecting_in_each_fold():
     table, errors = TABLE[[*"abcy"]], []
     result = bs.select(table, "y", size=2, threads=1)
-    for held in make_folds(result.candidates, None, 1).held_out:
+    for held, *_ in make_folds(result.candidates, None, 1).held_out:
         rest = table.drop(held)
         fits = [smf.ols(f"y ~ {pair}", rest).fit() for pair in ("a + b", "a + c", "b + c")]
         best, rows = min(fits, key=lambda fit: fit.ssr), table.loc[held]
@@ -185,7 +185,8 @@ def test_a_selected_logistic_model_gives_event_rates(tmp_path):
 def test_event_rates_from_few_groups_are_less_sure():
     """Every group has the same rate, so only their number tells the two apart."""
     y, zeros = np.tile([0.0, 1.0], 20), np.zeros(40)
-    few, many = (EventRates.of(y, zeros, zeros + 1, np.arange(40) // size) for size in (10, 1))
+    scored = Scored(y, zeros, *np.ones((3, 40)))
+    few, many = (EventRates.of(scored, np.arange(40) // size) for size in (10, 1))
     assert many.trials == 40
     assert few.trials == pytest.approx(40 * (stats.norm.isf(0.025) / stats.t.isf(0.025, 3)) ** 2)
 

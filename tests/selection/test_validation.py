@@ -63,7 +63,7 @@ def test_standard_errors_and_the_one_standard_error_rule():
 def test_a_holdout_takes_its_standard_error_from_its_rows():
     table = numeric_table(2)
     split = make_folds(bs.CandidateSet(table, "y"), 0.25, seed=0).split(0)
-    misses = held_out_misses(table, *split, 1, 0, np.ones(80))
+    misses = held_out_misses(table, split[0].rows, split[1].rows, 1, 0, np.ones(80))
     result = bs.select(table, "y", cv=0.25)
     assert len(misses) == 20
     assert curve(result)[1] == pytest.approx(misses.mean())
@@ -100,10 +100,10 @@ def test_a_level_absent_from_a_training_fold():
 def test_copies_of_a_row_stay_in_one_fold():
     sample = bs.CandidateSet(numeric_table(6), "y").on_rows(np.arange(80) // 3)
     folds = make_folds(sample, 4, seed=0)
-    assert sorted(np.concatenate(folds.held_out)) == list(range(80))
+    assert sorted(np.concatenate([part.rows for part in folds.held_out])) == list(range(80))
     for fold in range(4):
         training, held_out = folds.split(fold)
-        assert not set(sample.used_rows[training]) & set(sample.used_rows[held_out])
+        assert not set(sample.used_rows[training.rows]) & set(sample.used_rows[held_out.rows])
 
 
 def test_an_exact_fit_gives_the_smallest_exact_model():

@@ -12,7 +12,7 @@ from scipy import signal, stats
 from sklearn.model_selection import GroupKFold, KFold
 
 import bestsubset as bs
-from bestsubset.validation.folds import bootstrap_rows, make_folds
+from bestsubset.validation.folds import bootstrap_sample, make_folds
 
 
 def panel(seed=0, firms=24, years=10):
@@ -34,11 +34,11 @@ def test_outer_and_inner_folds_respect_groups_and_time(groups, order_by, family,
     assert whole.rows_dropped == 1
     assert not {groups, order_by} & set(whole.terms)
     inner = whole.on_rows(make_folds(whole, 3, 0).split(0)[0])
-    resampled = whole.on_rows(bootstrap_rows(whole, np.random.default_rng(0)))
+    resampled = whole.on_rows(bootstrap_sample(whole, np.random.default_rng(0)))
     for part in (whole, inner, resampled):
         folds = make_folds(part, cv, 1)
         for fold in range(len(folds.held_out)):
-            fitted, scored = (table.iloc[part.used_rows[rows]] for rows in folds.split(fold))
+            fitted, scored = (table.iloc[part.used_rows[side.rows]] for side in folds.split(fold))
             assert not groups or not set(fitted.firm) & set(scored.firm)
             assert not order_by or fitted.year.max() < scored.year.min()
 
@@ -46,7 +46,7 @@ def test_outer_and_inner_folds_respect_groups_and_time(groups, order_by, family,
 def test_resamples_and_holdout_batches_keep_groups_whole():
     table = panel()
     candidates = bs.CandidateSet(table, "y", groups=table.firm)
-    copies = np.bincount(bootstrap_rows(candidates, np.random.default_rng(0)), minlength=240)
+    copies = np.bincount(bootstrap_sample(candidates, np.random.default_rng(0)).rows, minlength=240)
     assert (pd.Series(copies).groupby(table.firm).nunique() == 1).all()
     assert copies.max() > 1
     assert np.bincount(make_folds(candidates, 0.25, 0).batches).tolist() == [10] * 6

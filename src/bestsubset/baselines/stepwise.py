@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from bestsubset.baselines.refusals import refuse_rules, refuse_search_keywords
-from bestsubset.baselines.walk import ClusteredTests, Levels, Visit, Walk, run_on, settle, top_down
+from bestsubset.baselines.walk import Levels, RobustTests, Visit, Walk, run_on, settle, top_down
 from bestsubset.design.candidate_set import CandidateSet
 from bestsubset.errors import InputError
 from bestsubset.keywords import check_choice, check_share
@@ -34,7 +34,7 @@ from bestsubset.validation.held_out import method_keywords, repeat_for_intervals
 from bestsubset.validation.model_path import ModelPath
 from bestsubset.validation.workers import Workers
 from bestsubset.verifier import Verifier, model_notes, scarcity_notes
-from bestsubset.verifier.significance import clustered_tests
+from bestsubset.verifier.significance import robust_tests
 
 _DEFAULT_LEVELS = Levels(enter=0.05, remove=0.10)
 METHODS = {
@@ -96,7 +96,7 @@ def stepwise(
     selection = SelectionOptions(
         size, max_size, None if by_p else criterion, variance, cv, one_se, dispersion=dispersion
     )
-    candidates = as_candidates(data, response, candidate_keywords)
+    candidates = as_candidates(data, response, candidate_keywords, selection)
     level, options = check_share("level", level), solver_options(seed=seed)
     workers, started = Workers(jobs, scheduler), time.monotonic()
     used = remarks.keywords_used(candidates, selection, options) | {"direction": direction}
@@ -110,7 +110,7 @@ def stepwise(
             plan = replace(plan, criterion=selection.criterion, size_notes=())
         candidates.permitted_sizes(plan.sizes)
         if direction == "top_down":
-            walk = top_down(verifier.problem, level, verifier.dispersion, _clustered(verifier))
+            walk = top_down(verifier.problem, level, verifier.scale, _robust(verifier))
             chosen, used["level"] = walk.steps[-1], level
         else:
             walk, chosen = _walk(verifier, direction, levels, selection, plan)
@@ -181,7 +181,7 @@ def _check(
     check_choice("direction", direction, METHODS)
     method = METHODS[direction].capitalize()
     if direction in ("backward", "top_down") and verifier.full is None:
-        rows, width = candidates.data.rows, verifier.width
+        rows, width = candidates.data.cases, verifier.width
         raise InputError(
             f"{method} starts from all {width:,} columns, and {rows:,} rows are too few for that. "
             "Forward selection can be used."
@@ -197,8 +197,8 @@ def _check(
             raise InputError(f"{method} moves one term at a time, so it cannot honour '{rule}'.")
 
 
-def _clustered(verifier: Verifier) -> ClusteredTests | None:
-    return None if verifier.candidates.clusters is None else partial(clustered_tests, verifier)
+def _robust(verifier: Verifier) -> RobustTests | None:
+    return partial(robust_tests, verifier) if verifier.candidates.needs_robust_errors else None
 
 
 def _ranking(verifier: Verifier, selection: SelectionOptions, plan: Plan) -> Criterion | None:
@@ -237,7 +237,7 @@ def _walk(
     criterion = plan.scoring(verifier)
     judge = levels or _ranking(verifier, selection, plan)
     full = direction == "backward"
-    walk = Walk(verifier.problem, judge, full, verifier.dispersion, _clustered(verifier))
+    walk = Walk(verifier.problem, judge, full, verifier.scale, _robust(verifier))
     lowest, highest = plan.sizes[0] if direction == "backward" else 0, plan.sizes[-1]
     validated = plan.criterion == "cv"
     # Under validation the criterion only ranks the steps, as it does in the folds.

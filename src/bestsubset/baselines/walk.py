@@ -14,13 +14,13 @@ from bestsubset.linalg.observations import Floats, Ints
 from bestsubset.losses.criteria import Criterion
 from bestsubset.rules.linear_rules import Violations
 from bestsubset.search.problem import TIE, Problem, Support
-from bestsubset.verifier.dispersion import Dispersion
+from bestsubset.verifier.scale import Scale
 from bestsubset.verifier.significance import Test, joint_test
 
 Action = Literal["start", "add", "drop"]
 Current = UpdatingFit | Refitted
-ClusteredTests = Callable[[Support, Sequence[int]], list[Test]]  # of some of a model's terms
-_PLAIN = Dispersion()
+RobustTests = Callable[[Support, Sequence[int]], list[Test]]  # of some of a model's terms
+_PLAIN = Scale()
 
 
 class Levels(NamedTuple):
@@ -56,15 +56,15 @@ class Walk:
         problem: Problem,
         judge: Judge,
         full: bool,
-        dispersion: Dispersion = _PLAIN,
-        clustered: ClusteredTests | None = None,
+        scale: Scale = _PLAIN,
+        robust: RobustTests | None = None,
     ) -> None:
         """Starts from all terms if `full`, and otherwise from the forced ones."""
-        self.problem, self.judge, self._clustered = problem, judge, clustered
+        self.problem, self.judge, self._robust = problem, judge, robust
         self._violations = Violations(problem.rules)
         self._is_free = ~np.isin(np.arange(problem.terms), problem.rules.forced)
-        self._dispersion, self.unit = dispersion, 1.0 if problem.family else problem.data.total
-        self._test = partial(joint_test, problem, dispersion)
+        self._scale, self.unit = scale, 1.0 if problem.family else problem.data.total
+        self._test = partial(joint_test, problem, scale)
         terms = range(problem.terms) if full else problem.rules.forced
         self.fit: Current = (
             Refitted(problem, terms) if problem.family else Fitter(problem).fit(terms)
@@ -95,9 +95,9 @@ class Walk:
         gains = fit.gains()
         rss, rank = self._rss(fit.loss - gains.loss[terms]), fit.rank + gains.rank[terms]
         order = self._order(rss, rank, self.size + 1)
-        if self._clustered and isinstance(self.judge, Levels):
+        if self._robust and isinstance(self.judge, Levels):
             larger = ((tuple(sorted((*fit.support, term))), [term]) for term in terms.tolist())
-            order = _p_values([self._clustered(*each)[0] for each in larger])
+            order = _p_values([self._robust(*each)[0] for each in larger])
         return self.moving(int(terms[_leaders(order, rss)[0]]))
 
     def removal(self) -> Move | None:
@@ -110,15 +110,15 @@ class Walk:
         costs = fit.costs()
         rss, rank = self._rss(fit.loss + costs.loss[places]), fit.rank - costs.rank[places]
         order = self._order(rss, rank, self.size - 1)
-        if self._clustered and isinstance(self.judge, Levels):
+        if self._robust and isinstance(self.judge, Levels):
             order = -_p_values(self.tests())[places]
         return self.moving(fit.support[places[_leaders(order, rss)[-1]]])
 
     def tests(self) -> list[Test]:
         """Of each term of the current model, given the others."""
         fit = self.fit
-        if self._clustered:
-            return self._clustered(tuple(sorted(fit.support)), fit.support)
+        if self._robust:
+            return self._robust(tuple(sorted(fit.support)), fit.support)
         rss, costs = fit.loss * self.unit, fit.costs()
         return [
             self._test((rss + loss * self.unit, fit.rank - rank), (rss, fit.rank))
@@ -130,8 +130,8 @@ class Walk:
         leaves = term in self.fit.support
         fit = self.fit.minus(term) if leaves else self.fit.plus(term)
         small, big = (fit, self.fit) if leaves else (self.fit, fit)
-        if self._clustered:
-            (test,) = self._clustered(tuple(sorted(big.support)), [term])
+        if self._robust:
+            (test,) = self._robust(tuple(sorted(big.support)), [term])
         else:
             test = self._test(*((each.loss * self.unit, each.rank) for each in (small, big)))
         return Move(fit, self._step("drop" if leaves else "add", term, fit, test))
@@ -171,7 +171,7 @@ class Walk:
             return rss
         if isinstance(self.judge, Levels):
             if self.problem.family:
-                chi2 = np.abs(rss - fit.loss) / self._dispersion.value
+                chi2 = np.abs(rss - fit.loss) / self._scale.dispersion
                 return (size - self.size) * log_chi2_p(chi2, np.abs(rank - fit.rank))
             if size > self.size:
                 return log_p(rss / self._rss(fit.loss), rank - fit.rank, rows - rank)
@@ -280,12 +280,12 @@ def run_on(walk: Walk, direction: str, lowest: int, highest: int) -> None:
 def top_down(
     problem: Problem,
     level: float,
-    dispersion: Dispersion = _PLAIN,
-    clustered: ClusteredTests | None = None,
+    scale: Scale = _PLAIN,
+    robust: RobustTests | None = None,
 ) -> Walk:
     """Keep the terms that are significant among all; if none is, the best that is so alone."""
     alpha, forced = 1 - level, set(problem.rules.forced.tolist())
-    walk = Walk(problem, Levels(alpha, alpha), True, dispersion, clustered)
+    walk = Walk(problem, Levels(alpha, alpha), True, scale, robust)
     # Terms that stand in for each other have no test, and would all be lost.
     while spare := set(walk.fit.terms[walk.fit.costs().rank == 0].tolist()) - forced:
         walk.take(walk.moving(max(spare)))

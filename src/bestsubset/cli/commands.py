@@ -178,8 +178,9 @@ def verify(keywords: Keywords, outputs: Outputs) -> int:
     With no --terms, the model is the intercept alone.
     """
     stated = take_candidates(keywords)
-    outputs.note(*stated.notes)
-    return outputs.deliver(bs.verify(stated, **{"terms": (), **keywords}))
+    fit = bs.verify(stated, **{"terms": (), **keywords})
+    outputs.note(*fit.candidates.notes)
+    return outputs.deliver(fit)
 
 
 @subcommand(
@@ -192,6 +193,8 @@ def all_subsets(keywords: Keywords, outputs: Outputs) -> None:
     stated = take_candidates(keywords)
     with progress_line(outputs.quiet):
         frame = bs.all_subsets(stated, **keywords)
+    if "rss" in frame:
+        stated = stated.for_least_squares()
     whole = outputs.json or len(frame) <= _ALL_SHOWN
     criterion, shown = keywords.get("criterion"), frame
     if not whole:
@@ -221,7 +224,7 @@ def export(keywords: Keywords, outputs: Outputs) -> None:
 
     A map from the model's variables to the terms is written beside it, as FILE.names.json.
     """
-    stated = take_candidates(keywords)
+    stated = take_candidates(keywords).for_least_squares()
     with progress_line(outputs.quiet):
         files = bs.export(stated, path=str(outputs.output), **keywords)
     if outputs.json:

@@ -160,11 +160,13 @@ TERMS = (
     _terms(
         "--family",
         "",
-        "Default: binomial for a response of two text levels, otherwise gaussian.",
+        "Default: binomial for a response of two values, otherwise gaussian.",
         type=click.Choice(["gaussian", "binomial", "poisson"]),
     ),
     _terms("--offset", "COLUMN", "An offset: a column, or an expression such as 'log(years)'."),
     _terms("--weights", "COLUMN", "A column of precision weights, or of a proportion's trials."),
+    _terms("--frequencies", "COLUMN", "A column with the number of identical cases in each row."),
+    _terms("--survey-weights", "COLUMN", "A column of sampling weights."),
     _terms(
         "--groups",
         "COLUMN",
@@ -231,7 +233,7 @@ ONE_SE = question(
     "--one-se", "", "Choose the smallest model within one standard error of the best."
 )
 SAMPLE_SIZE = question(
-    "--sample-size", "N", "The n in the criteria, if weights are frequencies.", type=int
+    "--sample-size", "N", "The n in the criteria. Default: the number of cases.", type=int
 )
 NBEST = question("--nbest", "N", "Find the N best models, overall and of each size.", type=int)
 WITHIN = question(

@@ -18,7 +18,9 @@ from bestsubset.design.frame.table import check_cells
 from bestsubset.design.model_frame import ModelFrame
 from bestsubset.design.options import CandidateOptions
 from bestsubset.design.record import Provenance, record_of, set_aside_notes
+from bestsubset.design.response import Response
 from bestsubset.design.restrictions import TermIndex, correlation_rows, stated_rows
+from bestsubset.design.weights import Subsample, Weights, check_meaning
 from bestsubset.errors import InputError, quoted
 from bestsubset.keywords import check_count
 from bestsubset.linalg.absorption import absorb
@@ -48,9 +50,12 @@ class CandidateSet:
         hierarchy: Which main effects an interaction needs: strong (all), weak (one) or none.
         rules: Rules such as `at_most(1, [...])`, and paths of TOML files of rules.
         min_size: The fewest terms that a model may have.
-        family: gaussian, binomial or poisson. By default, numbers are gaussian and two classes
-            are binomial.
-        weights, offset: As in R's lm and glm: a column's name, or a vector.
+        family: gaussian, binomial or poisson. By default, a response of two values is binomial,
+            and other numbers are gaussian.
+        weights: Precision weights, or a proportion's trials: a column's name, or a vector.
+        frequencies: Likewise, the number of identical cases that each row stands for.
+        survey_weights: Likewise, sampling weights.
+        offset: As in R's lm and glm.
         groups, order_by: Each row's group or time, for rows that are not independent.
         intercept: Whether the models have one.
         max_dropped: The largest share of rows to drop for missing predictors.
@@ -64,25 +69,21 @@ class CandidateSet:
         self.coding: Coding = design.coding
         self.response, self.terms = self.coding.response, self.coding.terms
         self.min_size = options.min_size
-        self.loss: Loss = model.loss  # the family's own
-        self.family = model.loss.family
-        self.offset: Floats | None = model.offset
+        self.outcome: Response = model.response
         self.absorbed = design.absorbed  # a factor that is fitted without its dummies
         self._variables, self._whole = design.variables, design.whole
-        raw = self._observations(design.x, model.y, model.weights, model.offset, model.intercept)
+        raw = self.outcome.observations(design.x, model.intercept)
         check_weights(raw)
         self._hold(raw)
-        self.used_rows: Ints = model.rows.used  # positions in the table
         self.groups, self.order = model.groups, model.order
-        self.rows_dropped, self.weights_name = model.rows.dropped, model.weights_name
-        self.notes = (*model.notes, *set_aside_notes(model.sample.set_aside))
+        self.rows_dropped, self.weight_names = model.rows.dropped, model.weight_names
+        self._notes = (*model.notes, *set_aside_notes(model.sample.set_aside))
 
         split = {name: list(pieces.values()) for name, pieces in design.pieces.items()}
         self._index = TermIndex(design.coding, split, model.absent)
         margins = design.margins()
         self._stated_rows = stated_rows(options, self._index, margins)
         self._labels = design.labels
-        self._outcome, self._response_recipe = model.outcome, model.response_recipe
         self._parent: CandidateSet | None = None
         hierarchy = options.hierarchy if margins else None
         self._provenance = Provenance(model.rows, model.sample.set_aside, hierarchy)
@@ -93,6 +94,29 @@ class CandidateSet:
     @property
     def column_names(self) -> tuple[str, ...]:
         return self.coding.column_names
+
+    @property
+    def loss(self) -> Loss:
+        """The family's own."""
+        return self.outcome.loss
+
+    @property
+    def family(self) -> str:
+        return self.loss.family
+
+    @property
+    def notes(self) -> tuple[str, ...]:
+        """What was assumed, dropped or set aside."""
+        return (*self.outcome.notes, *self._notes)
+
+    @property
+    def used_rows(self) -> Ints:
+        """Positions in the table."""
+        return self.outcome.row_numbers
+
+    @property
+    def offset(self) -> Floats | None:
+        return self.outcome.offset
 
     @property
     def starts(self) -> Ints:
@@ -108,6 +132,11 @@ class CandidateSet:
     def clusters(self) -> Ints | None:
         """Each row's group or, failing that, its block of time; None for independent rows."""
         return clusters_of(self.groups, self.order)
+
+    @property
+    def needs_robust_errors(self) -> bool:
+        """Whether groups, times or survey weights rule out the model's own standard errors."""
+        return bool(self.groups or self.order) or self.data.weight_kind == "survey"
 
     @cached_property
     def linear_rules(self) -> LinearRules:
@@ -151,39 +180,40 @@ class CandidateSet:
         """The sizes that the rules leave open. If there are none, the error names the conflict."""
         return feasibility.permitted_sizes(self.linear_rules, sizes)
 
-    def on_rows(self, positions: Sequence[int] | Ints) -> "CandidateSet":
+    def on_rows(self, rows: Subsample | Sequence[int] | Ints) -> "CandidateSet":
         """The same terms and columns on some of the used rows, which may repeat.
 
         Means, scales, polynomials, knots and the correlation cap are learned from these rows alone.
         """
-        positions = np.asarray(positions, np.intp)
+        rows = _as_subsample(rows)
         part = copy.copy(self)
         part._parent = self
         vars(part).pop("_two_branches", None)
-        part.used_rows = self.used_rows[positions]
-        part.offset = None if self.offset is None else self.offset[positions]
-        part.groups = self.groups and self.groups.on_rows(positions)
-        part.order = self.order and self.order.on_rows(positions)
-        part._variables = self._variables.on_rows(positions)
-        part._outcome = self._outcome.on_rows(positions)
-        part._response_recipe = self._response_recipe.learned(part._outcome)
+        part.outcome = self.outcome.on_rows(rows)
+        part.groups = self.groups and self.groups.on_rows(rows.rows)
+        part.order = self.order and self.order.on_rows(rows.rows)
+        frequencies = part.outcome.weights.frequencies
+        part._variables = self._variables.on_rows(rows.rows)._replace(frequencies=frequencies)
         recipes = {term: r.learned(part._variables) for term, r in self.coding.recipes.items()}
         if recipes != self.coding.recipes:
             part.coding = replace(self.coding, recipes=recipes)
-        part._hold(part._code_parent_rows(positions))
+        part._hold(
+            part.outcome.observations(part._code_parent_rows(rows.rows), self.data.intercept)
+        )
         if any(rule.kind == "max_correlation" for rule in self.options.rules):
             part.__dict__.pop("linear_rules", None)
         return part
 
-    def held_out(self, positions: Sequence[int] | Ints) -> Observations:
+    def held_out(self, rows: Subsample | Sequence[int] | Ints) -> Observations:
         """Rows of the set that `on_rows` was called on, coded by what this part learned.
 
         A level that this part never saw is given the average of the levels that it did see.
         """
         if self._parent is None:
             raise InputError("held_out is for a candidate set that on_rows returned.")
-        positions = np.asarray(positions, np.intp)
-        data = self._code_parent_rows(positions)
+        rows = _as_subsample(rows)
+        positions, outcome = rows.rows, self._parent.outcome.on_rows(rows, self.outcome.recipe)
+        data = outcome.observations(self._code_parent_rows(positions), self.data.intercept)
         dummies = {recipe.factors for recipe in self.layout.recipes.values() if recipe.coded}
         for factors, shares in self.cell_shares().items():
             unseen = np.flatnonzero(shares[self._parent._variables.cells[factors][positions]] == 0)
@@ -216,10 +246,6 @@ class CandidateSet:
                 columns[name] = pd.Categorical(values, list(dict.fromkeys(levels)))
         return pd.DataFrame(columns)
 
-    @property
-    def response_expression(self) -> Any:
-        return self._response_recipe.numbers[0]
-
     def cell_shares(self) -> dict[tuple[str, ...], Floats]:
         """Each level's share of the rows, by weight; for an interaction, each combination's."""
         totals = {
@@ -239,6 +265,29 @@ class CandidateSet:
         other._parent = self._parent and self._parent.reference_free()
         other.coding = replace(self.coding, recipes={**self.coding.recipes, **whole})
         return self._coded_again(other)
+
+    def check_meaning_of_weights(self) -> None:
+        if "weights" in self.weight_names and not self.is_part:
+            name, outcome = self.weight_names["weights"], self.outcome
+            check_meaning(name, outcome.weights, self.data, outcome.is_yes_no)
+
+    def for_least_squares(self) -> "CandidateSet":
+        """With a response of two numbers as numbers, unless it was stated to be classes."""
+        return self._with_outcome(self.outcome.as_numbers) if self.outcome.as_numbers else self
+
+    def with_weights_as_frequencies(self) -> "CandidateSet":
+        weights = Weights(frequencies=self.outcome.weights.precision)
+        other = self._with_outcome(replace(self.outcome, weights=weights))
+        other.weight_names = {"frequencies": self.weight_names["weights"]}
+        return other
+
+    def _with_outcome(self, outcome: Response) -> "CandidateSet":
+        other = copy.copy(self)
+        vars(other).pop("_two_branches", None)
+        other.outcome = outcome
+        other.coding = replace(self.coding, family=outcome.loss.family, classes=outcome.classes)
+        other._hold(outcome.observations(self.data.raw.x, self.data.intercept))
+        return other
 
     def with_dummies(self) -> "CandidateSet":
         """With a column for each level of an absorbed factor, for what cannot do without them."""
@@ -348,7 +397,7 @@ class CandidateSet:
             f"{len(self.terms):,} terms in {len(self.column_names):,} columns>"
         )
 
-    def _code_parent_rows(self, positions: Ints) -> Observations:
+    def _code_parent_rows(self, positions: Ints) -> Floats:
         parent = self._parent
         assert parent is not None
         x: Floats = parent.data.raw.x[positions]
@@ -358,16 +407,8 @@ class CandidateSet:
             for term, recipe in self.coding.recipes.items():
                 if recipe is not parent.coding.recipes[term]:
                     recipe.fill(x[:, parent.layout.span(term)], variables, numbers)
-        y = self._response_recipe.product(parent._outcome.on_rows(positions), numbers)[:, 0]
-        weights, offset = (
-            None if values is None else values[positions]
-            for values in (parent.data.weights, parent.offset)
-        )
-        return self._observations(x, y, weights, offset, parent.data.intercept)
+        return x
 
-    def _observations(
-        self, x: Floats, y: Floats, weights: Floats | None, offset: Floats | None, intercept: bool
-    ) -> Observations:
-        if offset is None or isinstance(self.loss, Family):
-            return Observations(x, y, weights, intercept, offset)
-        return Observations(x, y - offset, weights, intercept)
+
+def _as_subsample(rows: Subsample | Sequence[int] | Ints) -> Subsample:
+    return rows if isinstance(rows, Subsample) else Subsample(np.asarray(rows, np.intp))

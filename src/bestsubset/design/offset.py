@@ -40,12 +40,14 @@ class Offset:
                 self.columns.append(read)
         self._expressions = [part.expression for part in parts]
 
-    def on_rows(self, rows: Ints) -> tuple[Floats | None, Recipe | None]:
+    def on_rows(
+        self, rows: Ints, frequencies: Floats | None
+    ) -> tuple[Floats | None, Recipe | None]:
         """Its values; and how new rows supply it, unless it was a vector."""
         if self.name is None:
             return None, None
         total = reduce(lambda left, right: ("+", left, right), self._expressions)
-        variables = Variables(self._numbers, {}).on_rows(rows)
+        variables = Variables(self._numbers, {}, frequencies).on_rows(rows)
         recipe = Recipe((self.name,), (total,)).learned(variables)
         values = recipe.product(variables, rows)[:, 0]
         if (gaps := np.isnan(values)).any():

@@ -12,6 +12,8 @@ from bestsubset.losses import FAMILIES
 from bestsubset.rules.stated import Rule, names_of, read_rules
 
 HIERARCHIES = ("strong", "weak", "none")
+# Each takes a column's name, or a vector with a value for each row.
+ROW_KEYWORDS = ("weights", "frequencies", "survey_weights", "offset", "groups", "order_by")
 
 
 @dataclass(frozen=True, eq=False)
@@ -25,8 +27,10 @@ class CandidateOptions:
     hierarchy: Literal["strong", "weak", "none"] = "strong"
     rules: tuple[Rule, ...] = ()
     min_size: int = 0
-    weights: Any = None  # a column's name, or a vector
-    family: str | None = None  # unset: binomial for a response of two classes, or else gaussian
+    weights: Any = None  # a column's name, or a vector: precisions, or a proportion's trials
+    frequencies: Any = None  # likewise: how many cases each row stands for
+    survey_weights: Any = None  # likewise: sampling weights
+    family: str | None = None  # unset: binomial for a response of two values, or else gaussian
     offset: Any = None  # a column's name, an expression such as 'log(years)', or a vector
     groups: Any = None  # a column's name or a vector: rows of one group may depend on one another
     order_by: Any = None  # likewise: each row's time

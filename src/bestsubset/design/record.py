@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from bestsubset.design.coding.coding import Coding
 from bestsubset.design.frame.sample import RowCounts
+from bestsubset.design.weights import WEIGHT_KEYWORDS
 from bestsubset.errors import listed
 from bestsubset.rules.counting import Count
 
@@ -31,12 +32,13 @@ def record_of(candidates: "CandidateSet", provenance: Provenance, count: Count) 
         "offset": candidates.coding.offset_name,
         "rows": {
             "used": candidates.data.rows,
+            "cases": candidates.data.cases,
             "dropped": candidates.rows_dropped,
             "missing": dict(provenance.rows.missing),
             "zero_weight": provenance.rows.zero_weight,
         },
         "intercept": candidates.data.intercept,
-        "weights": candidates.weights_name,
+        **{option: candidates.weight_names.get(option) for option in WEIGHT_KEYWORDS},
         "groups": candidates.groups
         and {"name": candidates.groups.name, "count": candidates.groups.levels},
         "order_by": candidates.order and candidates.order.name,

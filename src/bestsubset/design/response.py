@@ -1,8 +1,24 @@
-"""What a response is: numbers or two classes, and whether its family can take it."""
+"""The response: numbers, two classes or successes in trials, with its weights and its offset."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+from numbers import Integral
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
+from bestsubset.design.coding.coding import TRUTH
+from bestsubset.design.coding.recipes import (
+    Expression,
+    Input,
+    Recipe,
+    Variables,
+    columns_of,
+    inputs_of,
+    width_of,
+)
+from bestsubset.design.formula.terms import Part
 from bestsubset.design.frame.columns import (
     Factor,
     as_factor,
@@ -11,20 +27,286 @@ from bestsubset.design.frame.columns import (
     merge_spellings,
     read_quantity,
 )
+from bestsubset.design.frame.sample import check_range
+from bestsubset.design.frame.table import Frame
+from bestsubset.design.options import CandidateOptions
+from bestsubset.design.weights import (
+    WEIGHT_KEYWORDS,
+    Subsample,
+    Weights,
+    are_whole,
+    check_values,
+)
 from bestsubset.errors import InputError, Message, capital, listed, quoted
 from bestsubset.keywords import unknown
-from bestsubset.linalg.observations import Floats, Ints
-from bestsubset.losses import BINOMIAL, POISSON, SQUARED
+from bestsubset.linalg.observations import Flags, Floats, Ints, Observations
+from bestsubset.losses import BINOMIAL, FAMILIES, POISSON, SQUARED
+from bestsubset.losses.family import Family
 from bestsubset.losses.objective import Loss
 
 _FEW_CLASSES = 20  # more different texts than this are numbers with a fault, or names
 _LOW_COUNT = 10  # with a mean above this, least squares is a usual choice for counts
 
 
-def read_levels(column: pd.Series, name: str, declared: bool, notes: list[str]) -> Factor:
-    ordered = isinstance(column.dtype, pd.CategoricalDtype)
-    factor = as_factor(*distinct(column, name), ordered).on_rows(slice(None))
-    return merge_spellings(factor, name, declared or ordered, notes)
+@dataclass(frozen=True, eq=False)
+class Response:
+    """What the models explain, on some rows."""
+
+    name: str
+    loss: Loss  # the family's own
+    recipe: Recipe  # computes `y` from `variables`
+    variables: Variables
+    row_numbers: Ints  # positions in the table
+    weights: Weights
+    offset: Floats | None
+    classes: tuple[str, ...] = ()  # of a response other than 0 and 1; the event is last
+    is_transformed: bool = False
+    # For least squares, where two numbers were taken as classes only since no family was named.
+    as_numbers: "Response | None" = None
+    notes: tuple[str, ...] = ()  # on the family that was assumed
+
+    @cached_property
+    def y(self) -> Floats:
+        return self.recipe.product(self.variables, self.row_numbers)[:, 0]
+
+    @property
+    def expression(self) -> Expression:
+        return self.recipe.numbers[0]
+
+    @property
+    def is_yes_no(self) -> bool:
+        return self.loss == BINOMIAL and not self.weights.are_trials and are_whole(self.y)
+
+    def on_rows(self, part: Subsample, recipe: Recipe | None = None) -> "Response":
+        """Its means and scales are learned from these rows, unless a `recipe` has them."""
+        weights = self.weights.on_rows(part)
+        variables = self.variables.on_rows(part.rows)._replace(frequencies=weights.frequencies)
+        return replace(
+            self,
+            as_numbers=None,
+            recipe=recipe or self.recipe.learned(variables),
+            variables=variables,
+            row_numbers=self.row_numbers[part.rows],
+            weights=weights,
+            offset=None if self.offset is None else self.offset[part.rows],
+        )
+
+    def observations(self, x: Floats, intercept: bool) -> Observations:
+        y, offset, weights = self.y, self.offset, self.weights
+        if offset is not None and not isinstance(self.loss, Family):
+            y, offset = y - offset, None
+        return Observations(
+            x,
+            y,
+            weights.product,
+            intercept,
+            offset,
+            frequencies=weights.frequencies,
+            survey_weights=weights.survey,
+            weight_kind=weights.kind,
+        )
+
+
+class ResponseColumns:
+    """The response and the weights in every row of the table, before any is dropped."""
+
+    def __init__(
+        self, frame: Frame, options: CandidateOptions, given: Any, written: Part | None
+    ) -> None:
+        """`given` is a column's name or a vector, and `written` the left side of a formula."""
+        self._frame, self._options = frame, options
+        self._asked = FAMILIES[options.family] if options.family else None
+        self._classes: tuple[str, ...] = ()
+        self.roles: dict[str, str] = {}  # the columns that it takes, and as what
+        self.weight_names: dict[str, str] = {}  # by keyword
+        self.part, self._numbers = self._read(frame.spelt(given), written)
+        self._stated = {option: self._read_weights(option) for option in WEIGHT_KEYWORDS}
+        precision, frequencies, survey = self._stated.values()
+        self.weights = Weights(precision, frequencies, survey)
+        if self.part.failures is not None:
+            self._count_trials()
+
+    @property
+    def columns(self) -> dict[str, Floats]:
+        return {columns_of(read)[0]: values for read, values in self._numbers.items()}
+
+    def gaps(self) -> dict[str, Flags]:
+        """By column, the rows that lack the response or a weight."""
+        needed = self.columns
+        for option, values in self._stated.items():
+            if values is not None:
+                needed[self.weight_names[option]] = values
+        return {name: np.isnan(values) for name, values in needed.items()}
+
+    def on_rows(self, rows: Ints, offset: Floats | None, intercept: bool) -> Response:
+        """The response on the rows used, checked for its family."""
+        part, what = self.part, f"the response {quoted(self.part.label)}"
+        weights = self.weights.on_rows(Subsample(rows))
+        if weights.product is not None:
+            check_range(weights.product, "the weight", rows)
+        variables = Variables(self._numbers, {}, self.weights.frequencies).on_rows(rows)
+        response = Response(
+            name=part.label,
+            loss=self._asked or (BINOMIAL if self._classes else SQUARED),
+            recipe=Recipe((part.label,), (part.expression,)).learned(variables),
+            variables=variables,
+            row_numbers=rows,
+            weights=weights.normalised(),
+            offset=offset,
+            classes=self._classes,
+            is_transformed=not (isinstance(part.expression, str) or self._classes),
+        )
+        check_range(response.y, what, rows)
+        response = _with_trials(self._with_two_values_as_classes(response))
+        _check_support(response, what)
+        _check_varies(response, what, intercept)
+        return replace(response, notes=tuple(_family_notes(response, self._asked)))
+
+    def _with_two_values_as_classes(self, response: Response) -> Response:
+        y, low, high = response.y, float(response.y.min()), float(response.y.max())
+        if self._classes or self._asked not in (None, BINOMIAL) or low == high:
+            return response
+        if not ((y == low) | (y == high)).all():
+            return response
+        changes: dict[str, Any] = {
+            "loss": BINOMIAL,
+            "as_numbers": None if self._asked else response,
+        }
+        if (low, high) == (0, 1):
+            return replace(response, is_transformed=False, **changes)
+        are_proportions = self._asked is not None and 0 <= low < high <= 1
+        if response.is_transformed or are_proportions:
+            return response
+        recipe = replace(response.recipe, numbers=(("==", response.expression, high),))
+        return replace(response, recipe=recipe, classes=(label(low), label(high)), **changes)
+
+    def _read(self, given: Any, written: Part | None) -> tuple[Part, dict[Input, Floats]]:
+        if isinstance(given, str) and given not in self._frame.places:
+            if "~" in given:
+                raise InputError(
+                    f"{quoted(given)} is not a column; give it as the formula instead."
+                )
+            if given.startswith("cbind("):
+                raise InputError("Write {} in a `formula`, before the ~.", quoted(given))
+        if isinstance(given, str | Integral):
+            part = written or Part(str(given), str(given))
+            if str(given) not in columns_of(part.expression):
+                raise InputError(
+                    f"The response is given as {given!r}, but the formula's is {part.label!r}."
+                )
+        elif given is not None:
+            if written is not None:
+                raise InputError("The response is given twice: as a vector, and in the formula.")
+            name, series = self._read_vector(given, "the response")
+            name = name or "y"
+            return Part(name, name), {name: self._read_outcome(series, name)}
+        elif written is None:
+            raise InputError("There is no response: name its column, or write it before the ~.")
+        else:
+            part = written
+        return self._read_part(part)
+
+    def _read_part(self, part: Part) -> tuple[Part, dict[Input, Floats]]:
+        frame = self._frame
+        expressions = [each for each in (part.expression, part.failures) if each is not None]
+        if max(map(width_of, expressions)) > 1 or part.is_offset:
+            raise InputError(f"The response {quoted(part.label)} must be one numeric column.")
+        reads = [read for expression in expressions for read in inputs_of(expression)]
+        self.roles |= {columns_of(read)[0]: "it is the response" for read in reads}
+        if isinstance(own := part.expression, str) and part.failures is None:
+            if self._asked not in (None, BINOMIAL):
+                frame.use_codes(own)
+            elif self._asked is None and own in frame.labelled:
+                _check_not_a_scale(frame.column(own), own)
+            values = self._read_outcome(frame.column(own), own, part.categorical)
+            return Part(own, own) if part.categorical else part, {own: values}
+        is_comparison = len(reads) == 1 and part.expression in (reads[0], ("-", 1.0, reads[0]))
+        if is_comparison and self._asked in (None, BINOMIAL):
+            self._classes = TRUTH
+        return part, {read: self._read_input(read) for read in reads}
+
+    def _count_trials(self) -> None:
+        """Turn cbind(successes, failures) into a proportion, with its trials as weights."""
+        part = self.part
+        assert part.failures is not None
+        if self._asked not in (None, BINOMIAL):
+            raise InputError("{} is a response for `family='binomial'`.", quoted(part.label))
+        if self.weights.precision is not None:
+            raise InputError(
+                "{} gives each row's trials, so it takes no `weights`. For other weights, give "
+                "`frequencies` or `survey_weights`.",
+                quoted(part.label),
+            )
+        variables, rows = Variables(self._numbers, {}), np.arange(self._frame.rows)
+        counts = [
+            Recipe((part.label,), (expression,)).product(variables, rows)[:, 0]
+            for expression in (part.expression, part.failures)
+        ]
+        for values, name in zip(counts, ("successes", "failures"), strict=True):
+            if (is_wrong := (values < 0) | (np.abs(values - np.rint(values)) > 1e-6)).any():
+                raise InputError(
+                    f"The {name} in {quoted(part.label)} must be counts, but row "
+                    f"{is_wrong.argmax() + 1:,} has {values[is_wrong.argmax()]:g}."
+                )
+        trials = ("+", part.expression, part.failures)
+        self.part = part._replace(expression=("/", part.expression, trials))
+        self.weights = replace(self.weights, precision=counts[0] + counts[1], are_trials=True)
+        self._classes = (
+            part.failures if isinstance(part.failures, str) else "failure",
+            part.expression if isinstance(part.expression, str) else "success",
+        )
+
+    def _read_outcome(self, column: pd.Series, name: str, declared: bool = False) -> Floats:
+        in_table = name in self.roles  # a vector may only share a predictor's name
+        reference = self._options.reference.get(name) if in_table else None
+        declared |= (in_table and name in self._options.factors) or reference is not None
+        values, self._classes = _read_numbers_or_classes(
+            column, name, self._asked, declared, reference, self._frame.notes
+        )
+        return values
+
+    def _read_input(self, read: Input) -> Floats:
+        if isinstance(read, str):
+            return self._read_column(read, "the response")
+        _, name, level = read
+        declared = name in self._options.factors
+        levels = _read_levels(self._frame.column(name), name, declared, self._frame.notes)
+        return _indicator(levels, level, name)
+
+    def _read_weights(self, option: str) -> Floats | None:
+        given, kind = getattr(self._options, option), option.replace("_", " ")
+        if given is None:
+            return None
+        if isinstance(given, str | Integral):
+            name: str | None = str(given)
+            if name in self.weight_names.values():
+                raise InputError(f"{quoted(str(given))} is given as two kinds of weight.")
+            values = self._read_column(str(given), f"the {kind} column")
+        else:
+            name, series = self._read_vector(given, f"the {kind} vector")
+            values = read_quantity(series, f"the {kind} vector", self._frame.notes)
+        check_values(values, option)
+        self.weight_names[option] = name or option
+        return values
+
+    def _read_column(self, name: str, role: str) -> Floats:
+        if name in self._options.factors:
+            raise InputError(f"{capital(role)} {quoted(name)} cannot be a factor.")
+        self.roles[name] = f"it is {role}"
+        self._frame.use_codes(name)
+        return read_quantity(self._frame.column(name), f"{role} {quoted(name)}", self._frame.notes)
+
+    def _read_vector(self, given: Any, role: str) -> tuple[str | None, pd.Series]:
+        series = self._frame.vector(given, role)
+        name = None if series.name is None else str(series.name)
+        if name in self._frame.places:
+            column = self._frame.column(name).reset_index(drop=True)
+            if column.equals(series.reset_index(drop=True)):
+                self.roles[name] = f"it is {role}"
+                self._frame.notes.append(
+                    f"Column {quoted(name)} is {role}, so it is not a candidate."
+                )
+        return name, series
 
 
 def check_level(level: str, factor: Factor, name: str) -> str:
@@ -33,12 +315,18 @@ def check_level(level: str, factor: Factor, name: str) -> str:
     return level
 
 
-def indicator(factor: Factor, level: str, name: str) -> Floats:
+def _read_levels(column: pd.Series, name: str, declared: bool, notes: list[str]) -> Factor:
+    ordered = isinstance(column.dtype, pd.CategoricalDtype)
+    factor = as_factor(*distinct(column, name), ordered).on_rows(slice(None))
+    return merge_spellings(factor, name, declared or ordered, notes)
+
+
+def _indicator(factor: Factor, level: str, name: str) -> Floats:
     code = factor.levels.index(check_level(level, factor, name))
     return np.where(factor.codes < 0, np.nan, factor.codes == code)
 
 
-def read_response(
+def _read_numbers_or_classes(
     column: pd.Series,
     name: str,
     loss: Loss | None,
@@ -62,7 +350,7 @@ def read_response(
             if not takes_classes:
                 hint = Message(" Two classes need `family='binomial'`.") if len(texts) == 2 else ""
                 raise InputError("{}{}", error, hint) from None
-    factor = read_levels(column, name, declared, notes)
+    factor = _read_levels(column, name, declared, notes)
     classes = factor.levels
     if len(classes) > 2:
         raise InputError(
@@ -76,51 +364,91 @@ def read_response(
     if reference is not None:
         first = check_level(label(reference), factor, name)
         classes = classes if first == classes[0] else classes[::-1]
-    return indicator(factor, classes[1], name), classes
+    return _indicator(factor, classes[1], name), classes
 
 
-def check_response(
-    y: Floats, weights: Floats | None, loss: Loss, what: str, row_numbers: Ints
-) -> None:
+def _check_not_a_scale(response: pd.Series, name: str) -> None:
+    if response.dtype == "category" and (count := response.nunique()) > 2:
+        raise InputError(
+            "The response {} has {:,} labelled values. If they are a scale, `family='gaussian'` "
+            "fits its codes. To set one against the rest, write it in a formula as I({} == {}).",
+            quoted(name),
+            count,
+            name,
+            quoted(response.dropna().iloc[0]),
+        )
+
+
+def _with_trials(response: Response) -> Response:
+    """A proportion's `weights` are its trials, if they are whole numbers."""
+    weights = response.weights
+    if response.loss != BINOMIAL or weights.precision is None or are_whole(response.y):
+        return response
+    if weights.are_trials or not are_whole(weights.precision):
+        return response
+    return replace(response, weights=replace(weights, are_trials=True))
+
+
+def _check_support(response: Response, what: str) -> None:
     """Refuse values that the family cannot have."""
+    y, loss, weights = response.y, response.loss, response.weights
 
-    def first(wrong: np.ndarray) -> str:
-        return f"row {row_numbers[wrong.argmax()] + 1:,} has {y[wrong.argmax()]:g}"
+    def first(is_wrong: Flags) -> str:
+        row = is_wrong.argmax()
+        return f"row {response.row_numbers[row] + 1:,} has {y[row]:g}"
 
     if loss == POISSON and (y < 0).any():
         raise InputError(f"{capital(what)} cannot be negative, as it is a count: {first(y < 0)}.")
     if loss != BINOMIAL:
         return
-    if (outside := (y < 0) | (y > 1)).any():
-        remedy = Message("For counts of successes, give their share, and the trials as `weights`.")
-        if len(np.unique(y)) == 2:
-            remedy = Message("To take its two values as classes, name it in `factors`.")
+    if (is_outside := (y < 0) | (y > 1)).any():
         raise InputError(
-            "With `family='binomial'`, {} must lie between 0 and 1, but {}. {}",
-            *(what, first(outside), remedy),
+            "With `family='binomial'`, {} must have two values or lie between 0 and 1, but {}. "
+            "For counts, write the response of a `formula` as cbind(successes, failures).",
+            what,
+            first(is_outside),
         )
-    if weights is None and (between := (y > 0) & (y < 1)).any():
+    if weights.precision is None and weights.survey is None and not are_whole(y):
         raise InputError(
             "{} is a proportion ({}), so give each row's number of trials as `weights`.",
-            *(capital(what), first(between)),
+            capital(what),
+            first((y > 0) & (y < 1)),
         )
 
 
-def family_notes(y: Floats, weights: Floats | None, asked: Loss | None, loss: Loss) -> list[str]:
-    """Where the response suggests another family than the one in use."""
-    whole = bool((y == np.rint(y)).all())
-    if loss == POISSON and not whole and weights is None:
-        return ["The response is not all whole numbers, so the Poisson fit is a quasi-likelihood."]
-    if asked is not None or loss != SQUARED or not whole or y.min() < 0:
-        return []
-    if y.max() == 1:
+def _check_varies(response: Response, what: str, intercept: bool) -> None:
+    y, loss, offset = response.y, response.loss, response.offset
+    if offset is not None and not isinstance(loss, Family):
+        y, what = y - offset, what + ", less the offset,"
+        check_range(y, what, response.row_numbers)
+    nothing = y[0] if intercept or loss == BINOMIAL else 0
+    # Given an offset, one count or proportion in every row still says something.
+    if isinstance(loss, Family) and offset is not None:
+        nothing = y[0] if loss.pulls(y)[0] else np.nan
+    if (y == nothing).all():
+        is_class = response.classes and y[0] in (0, 1)
+        value = quoted(response.classes[int(y[0])]) if is_class else f"{y[0]:g}"
+        raise InputError(
+            f"{capital(what)} is {value} in every row, so there is nothing to explain."
+        )
+
+
+def _family_notes(response: Response, asked: Loss | None) -> list[str]:
+    """Say which family was assumed, or where the response suggests another."""
+    y = response.y
+    if response.as_numbers:
         return [
             Message(
-                "The response is 0 or 1, and is fitted by least squares. For logistic "
-                "regression, give `family='binomial'`."
+                "The response has two values, so the model is a logistic regression for the chance "
+                "of {}. For least squares, give `family='gaussian'`.",
+                response.classes[1] if response.classes else "1",
             )
         ]
-    if y.min() == 0 or y.mean() < _LOW_COUNT:
+    if response.loss == POISSON and not are_whole(y) and response.weights.precision is None:
+        return ["The response is not all whole numbers, so the Poisson fit is a quasi-likelihood."]
+    if asked is not None or response.loss != SQUARED or not are_whole(y) or y.min() < 0:
+        return []
+    if y.min() == 0 or np.average(y, weights=response.weights.frequencies) < _LOW_COUNT:
         return [
             Message(
                 "The response may be a count, and is fitted by least squares. For Poisson "

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Literal
 
 import numpy as np
 from numpy.typing import NDArray
@@ -14,6 +14,8 @@ if TYPE_CHECKING:
 Floats = NDArray[np.float64]
 Ints = NDArray[np.intp]
 Flags = NDArray[np.bool_]
+# Frequencies and trials are counts, whose scale matters. That of the other kinds does not.
+WeightKind = Literal["counts", "precision", "survey"]
 
 # A column adds no rank when what is left of it, after the intercept and the model's other
 # columns, is under this share of its reference length.
@@ -29,16 +31,24 @@ class Observations:
 
     x: Floats  # (rows, columns), without the intercept
     y: Floats
-    weights: Floats | None = None  # positive precision weights, or a proportion's trials
+    weights: Floats | None = None  # positive; the product of every kind of weight
     intercept: bool = True
     # Added to a family's linear predictor. Least squares has it taken from `y` instead.
     offset: Floats | None = None
     absorbed: "Absorbed | None" = None  # a factor whose levels were taken out of these rows
+    frequencies: Floats | None = None  # the cases that each row stands for; a factor of `weights`
+    survey_weights: Floats | None = None  # another factor of `weights`
+    weight_kind: WeightKind = "precision"
     _rounded: dict[int, bool] = field(default_factory=dict, init=False, repr=False)  # by column
 
     @property
     def rows(self) -> int:
         return len(self.y)
+
+    @cached_property
+    def cases(self) -> int:
+        """The sample size: the rows of the table written one case to a row."""
+        return self.rows if self.frequencies is None else int(self.frequencies.sum())
 
     @property
     def raw(self) -> "Observations":
@@ -53,7 +63,7 @@ class Observations:
     @property
     def freedom(self) -> int:
         """The degrees of freedom that the intercept and the columns can use."""
-        return self.rows - self.absorbed_rank
+        return self.cases - self.absorbed_rank
 
     @cached_property
     def total(self) -> float:
@@ -79,6 +89,36 @@ class Observations:
     @cached_property
     def row_weights(self) -> Floats:
         return np.ones(self.rows) if self.weights is None else self.weights
+
+    @cached_property
+    def row_frequencies(self) -> Floats:
+        return np.ones(self.rows) if self.frequencies is None else self.frequencies
+
+    @cached_property
+    def case_weights(self) -> Floats:
+        """The weight of one of each row's cases."""
+        return self.row_weights if self.frequencies is None else self.row_weights / self.frequencies
+
+    @cached_property
+    def multiplicities(self) -> Floats:
+        """How much of the population each row stands for: its weight, less its precision."""
+        survey = self.survey_weights
+        return self.row_frequencies if survey is None else self.row_frequencies * survey
+
+    @cached_property
+    def precisions(self) -> Floats:
+        """Each case's precision or, for a proportion, its number of trials."""
+        return self.row_weights / self.multiplicities
+
+    @property
+    def has_arbitrary_scale(self) -> bool:
+        """Whether multiplying all weights by one number must change no conclusion."""
+        return self.weights is not None and self.weight_kind != "counts"
+
+    @cached_property
+    def unit_weight(self) -> float:
+        """The weight that counts as one observation."""
+        return float(self.row_weights.sum()) / self.cases if self.has_arbitrary_scale else 1.0
 
     @cached_property
     def row_offsets(self) -> Floats:

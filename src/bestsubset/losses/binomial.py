@@ -45,9 +45,9 @@ class BinomialLoss(Family):
         return (data.row_weights * data.y + 0.5) / (data.row_weights + 1)
 
     def saturated_log_likelihood(self, data: Observations) -> float:
-        trials, events = data.row_weights, data.row_weights * data.y
+        trials, events = data.precisions, data.precisions * data.y
         ways = gammaln(trials + 1) - gammaln(events + 1) - gammaln(trials - events + 1)
-        return float(ways.sum() + trials @ self.conjugate(data.y))
+        return float(data.multiplicities @ (ways + trials * self.conjugate(data.y)))
 
 
 BINOMIAL = BinomialLoss()

@@ -139,11 +139,16 @@ class DevianceCriterion(Criterion):
 
     constant: float = 0.0  # −2 ln(likelihood) of the saturated model
 
+    @property
+    def _scales(self) -> int:
+        """QAIC and QAICc count the dispersion as a parameter, as in MuMIn."""
+        return int(self.dispersion != 1 and self.name in ("aic", "aicc"))
+
     def value(self, rss: Numbers, rank: Numbers, size: Numbers) -> Numbers:
-        return self.value_of_score(rss) + self._penalty(rank, size, scales=0)
+        return self.value_of_score(rss) + self._penalty(rank, size, self._scales)
 
     def value_of_score(self, score: Numbers) -> Numbers:
-        return (score + self.constant) / self.dispersion
+        return (score + self.constant) / self.dispersion + 2 * self._scales
 
     def worsened(self, score: float, delta: float) -> float:
         return score + delta * self.dispersion
@@ -158,5 +163,5 @@ class DevianceCriterion(Criterion):
 
     def charge(self, rank: Numbers, size: Numbers) -> Numbers:
         """What the score adds to the deviance; infinite for a model that cannot be chosen."""
-        charge = self.dispersion * self.penalty_share * self._penalty(rank, size, scales=0)
+        charge = self.dispersion * self.penalty_share * self._penalty(rank, size, self._scales)
         return np.where(np.asarray(rank) + self.absorbed <= self.most_rank, charge, np.inf)

@@ -24,7 +24,7 @@ class Family(Loss):
     """
 
     label, criteria, takes_ridge = "deviance", LIKELIHOOD_CRITERIA, True
-    fitting = "maximum-likelihood"
+    fitting, is_monotone = "maximum-likelihood", True
     highest_mean: ClassVar[float]  # the lowest is 0
     ratio: ClassVar[str]  # what exp(coefficient) is called
     events_name: ClassVar[str]
@@ -56,10 +56,16 @@ class Family(Loss):
     def residuals(self, y: Floats, predictor: Floats) -> Floats:
         return y - self.mean(predictor)
 
+    def scores(self, y: Floats, predictor: Floats) -> Floats:
+        return self.residuals(y, predictor)
+
+    def information(self, predictor: Floats) -> Floats:
+        return self.variance(predictor)
+
     def events(self, data: Observations) -> float:
         """The total count, or that of the rarer class. Few of them make many rows say little."""
         mean = float(data.mean(data.y))
-        return min(mean, self.highest_mean - mean) * data.rows * data.mean_weight
+        return min(mean, self.highest_mean - mean) * data.rows * data.mean_weight / data.unit_weight
 
     def pulls(self, y: Floats) -> Floats:
         """+1 or −1 where a row's deviance goes to 0 as η goes to that infinity; otherwise 0."""

@@ -29,7 +29,7 @@ def fit_firth(
     family: Family, compressed: Compressed, columns: Ints, owners: Ints, objective: Objective
 ) -> Estimate:
     """Within the objective's limits, which must be possible to meet. Its value is the deviance."""
-    data = compressed.data
+    data, unit = compressed.data, compressed.data.unit_weight
     space = plain = coordinates(compressed, columns, owners, objective)
     if objective.ridge or objective.limits_coefficients:
         plain = coordinates(compressed, columns, owners, Objective(family))
@@ -40,19 +40,21 @@ def fit_firth(
         if not np.isfinite(value):
             return np.inf, predictor, point
         inverse = plain.inverse_factor(weights := data.row_weights * family.variance(predictor))
-        return value - plain.log_information(weights, inverse), predictor, inverse
+        return value / unit - plain.log_information(weights, inverse), predictor, inverse
 
     point = first_point(family, space)
     assert point is not None
     value, predictor, inverse = evaluated(point)
     for _ in range(_MOST_STEPS):
         variances = family.variance(predictor)
-        rows = augmented(family, data, plain.leverages(data.row_weights * variances, inverse))
+        rows = augmented(
+            family, data, unit * plain.leverages(data.row_weights * variances, inverse)
+        )
         residuals = family.residuals(rows.y, predictor)
         curvatures = np.maximum(variances, 1e-3 * np.abs(residuals))
         found = space.step(rows.row_weights * curvatures, rows.row_weights * residuals, point)
         assert found is not None
-        step, gain = found
+        step, gain = found[0], found[1] / unit
         if gain <= _CONVERGED:
             break
         for share in 0.25 ** np.arange(20 if gain > _NEARLY else 1):

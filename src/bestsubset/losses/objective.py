@@ -29,6 +29,7 @@ class Loss(ABC):
     link_name: ClassVar[str] = "identity"
     fitting: ClassVar[str] = "least-squares"  # how the family's plain fit is made
     takes_ridge: ClassVar[bool] = False
+    is_monotone: ClassVar[bool] = False  # dropping a term never lowers the least value of a fit
     power: ClassVar[float] = 1.0  # −2 ln(likelihood) is n × power × ln(loss), up to a constant
 
     @abstractmethod
@@ -56,11 +57,19 @@ class Loss(ABC):
         """The prediction at this linear predictor."""
         return predictor
 
+    def scores(self, y: Floats, predictor: Floats) -> Floats:
+        """The slope of each row's log-likelihood in its linear predictor, before its weight."""
+        return y - predictor
+
+    def information(self, predictor: Floats) -> Floats:
+        """The variance of that slope."""
+        return np.ones_like(predictor)
+
     def log_likelihood(self, deviance: Floats, data: Observations) -> Floats:
         """Of the family's own fit with this deviance, as R's logLik gives it."""
-        variance = np.maximum(deviance, data.exact_rss) / data.rows
-        spread = 0.0 if data.weights is None else np.log(data.weights).sum()
-        return (spread - data.rows * (np.log(2 * math.pi * variance) + 1)) / 2
+        variance = np.maximum(deviance, data.exact_rss) / data.cases
+        spread = 0.0 if data.weights is None else data.row_frequencies @ np.log(data.case_weights)
+        return (spread - data.cases * (np.log(2 * math.pi * variance) + 1)) / 2
 
     def exact_loss(self, data: Observations) -> float:
         """A fit with a loss this low is exact: what is left is rounding."""

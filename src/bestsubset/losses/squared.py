@@ -17,6 +17,7 @@ class SquaredLoss(Loss):
     """Σ weight × residual²: the likelihood of normal errors."""
 
     name, label, takes_ridge = "squared", "rss", True
+    is_monotone = True
 
     def errors(self, y: Floats, predictor: Numbers = 0.0) -> Floats:
         return np.square(y - predictor)

@@ -119,6 +119,17 @@ def _notes(average: Average) -> list[str]:
     notes = []
     if average.candidates.clusters is not None:
         notes.append("Each model's standard errors are clustered.")
+    elif average.candidates.needs_robust_errors:
+        notes.append("Each model's standard errors allow for the survey weights.")
+    if average.models[0].divisor != 1:
+        scales = {
+            "dispersion": average.models[0].dispersion,
+            "design effect": average.models[0].design_effect,
+        }
+        named = [
+            f"the {name} ({value:.4g})" for name, value in scales.items() if value not in (None, 1)
+        ]
+        notes.append(f"The weights of the models allow for {' and '.join(named)}.")
     if aliased := average.count_with("not_identifiable"):
         notes.append(
             f"Columns are aliased in {counted(aliased, 'listed model')}. The later ones count as "

@@ -22,7 +22,10 @@ def headline(candidates: CandidateSet) -> str:
     dropped = f" ({candidates.rows_dropped:,} dropped)" if candidates.rows_dropped else ""
     terms = counted(len(candidates.terms), "candidate term")
     response = subject(candidates.response, candidates.family)
-    return f"{response}: {terms}, {counted(candidates.data.rows, 'row')}{dropped}"
+    rows = counted(candidates.data.rows, "row")
+    if candidates.data.frequencies is not None:
+        rows = f"{counted(candidates.data.cases, 'case')} in {rows}"
+    return f"{response}: {terms}, {rows}{dropped}"
 
 
 def describe_candidates(candidates: CandidateSet, record: Record) -> Document:
@@ -56,6 +59,7 @@ def statement(candidates: Record) -> Section:
         coding.append("a factor is in or out whole")
     set_aside = [f"{name} (" + why + ")" for name, why in candidates["set_aside"].items()]
     classes, groups = candidates["classes"], candidates["groups"]
+    frequencies = candidates["frequencies"]
     facts = {
         "Response": subject(candidates["response"], candidates["family"]),
         "Event": classes and f"{classes[1]}, against {classes[0]}",
@@ -64,6 +68,8 @@ def statement(candidates: Record) -> Section:
         "Rows": f"{rows['used']:,} used, {rows['dropped']:,} dropped"
         + f" ({listed(causes, _MOST_NAMES)})" * bool(causes),
         "Weights": candidates["weights"],
+        "Frequencies": frequencies and f"{frequencies} ({rows['cases']:,} cases)",
+        "Survey weights": candidates["survey_weights"],
         "Groups": groups and f"{groups['name']} ({groups['count']:,})",
         "Ordered by": candidates["order_by"],
         "Coding": "; ".join(coding),

@@ -127,7 +127,7 @@ def equation_notes(model: Fit) -> list[str]:
     recipes = {term: coding.recipes[term] for term in model.terms if term in coding.recipes}
     if coding.offset is not None:
         recipes["the offset"] = coding.offset
-    recipes[coding.response] = Recipe((), (model.candidates.response_expression,))
+    recipes[coding.response] = Recipe((), (model.candidates.outcome.expression,))
     for term, recipe in recipes.items():
         for function, inner, *learned in (c for each in recipe.numbers for c in _calls(each)):
             if function in ("center", "scale"):

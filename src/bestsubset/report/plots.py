@@ -11,6 +11,7 @@ from scipy.special import ndtri
 
 from bestsubset.errors import InputError
 from bestsubset.linalg.observations import Floats
+from bestsubset.linalg.quantiles import case_quantiles
 from bestsubset.losses.binomial import area_under, roc_curve
 from bestsubset.losses.criteria import figure_of
 from bestsubset.report import canvas
@@ -165,11 +166,12 @@ def quantiles(diagnostics: dict[str, Floats], ax: Axes) -> None:
 def calibration(diagnostics: dict[str, Floats], ax: Axes) -> None:
     """Rows are grouped by their fitted means, and equal means stay together."""
     fitted, observed, weights = (diagnostics[key] for key in ("fitted", "observed", "weights"))
-    edges = np.quantile(fitted, np.linspace(0, 1, _GROUPS + 1)[1:-1])
+    cases = diagnostics["frequencies"]
+    edges = case_quantiles(fitted, cases, np.linspace(0, 1, _GROUPS + 1)[1:-1])
     groups = np.unique(np.searchsorted(edges, fitted), return_inverse=True)[1]
     totals = np.bincount(groups, weights)
     x, y = (np.bincount(groups, weights * values) / totals for values in (fitted, observed))
-    spread = np.sqrt(np.bincount(groups, np.square(weights * (observed - fitted)))) / totals
+    spread = np.sqrt(np.bincount(groups, np.square(weights * (observed - fitted)) / cases)) / totals
     ax.axline((x.mean(), x.mean()), slope=1, c=GREY, lw=1, label="perfect calibration")
     ax.errorbar(x, y, spread, fmt="o", c=MAIN, capsize=3, label="a group, ± one standard error")
     canvas.label(ax, "Calibration on the fitted rows", "fitted mean", "observed mean", legend=True)

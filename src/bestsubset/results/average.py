@@ -61,7 +61,6 @@ class Average(Reported):
     conditional: dict[str, float]  # over the models that have the column
     conditional_std_errors: dict[str, float]
     _equations: Equations
-    _rows: int  # the n of the criteria
     _repeat: Callable[[Fit], None] | None  # tells `as_one_model` how it was made, for intervals
 
     def as_one_model(self) -> Fit:
@@ -131,10 +130,10 @@ class Average(Reported):
             means = [self._mean_of_predictions(linear[part], x, scale) for part, x in blocks]
             return np.concatenate(means)
         level = check_share("level", level)
-        if self.candidates.clusters is not None:
+        if self.candidates.needs_robust_errors:
             raise InputError.of(
-                "With `groups` or `order_by`, an average has no `unconditional` intervals. Give "
-                "`level` alone."
+                "With `groups`, `order_by` or `survey_weights`, an average has no `unconditional` "
+                "intervals. Give `level` alone."
             )
         limits = self._limits(rows, linear, keywords.get("offset"), level)
         low, high = (self.predictor.on_scale(limit, scale) for limit in limits)
@@ -157,7 +156,7 @@ class Average(Reported):
             each = linear[:, None] + x @ (part - average).T
             if logarithm:
                 residuals = data.y[:, None] - own @ part.T
-                values = logarithm.smeared(residuals).undone(each, mean=True)
+                values = logarithm.smeared(residuals, data.multiplicities).undone(each, mean=True)
             else:
                 values = self.predictor.on_scale(each, scale)
             total += values @ self.weights[first : first + step]
@@ -169,7 +168,7 @@ class Average(Reported):
             return self._errors.around(linear, errors, level)
         variance = np.zeros(len(linear))  # model by model, since the levels' covariances are many
         for weight, fit in zip(self.weights, self.models, strict=True):
-            own = fit.classical_errors(self._rows)
+            own = fit.classical_errors()
             distance = fit.predict(rows, offset=offset, scale="link") - linear
             variance += weight * (own.std_errors(fit.predictor.coding, rows) ** 2 + distance**2)
         return replace(own, df=self._freedom).around(linear, np.sqrt(variance), level)
@@ -177,7 +176,11 @@ class Average(Reported):
     @property
     def _freedom(self) -> int | None:
         is_gaussian = self.candidates.family == "gaussian"
-        return self._rows - max(values_of(self.models, "rank")) if is_gaussian else None
+        return (
+            self.candidates.data.cases - max(values_of(self.models, "rank"))
+            if is_gaussian
+            else None
+        )
 
     @cached_property
     def _errors(self) -> Classical:
@@ -186,7 +189,7 @@ class Average(Reported):
         """
         data, (used, _) = self.candidates.data, self._equations.used
         average, parts = np.array([*self.coefficients.values()]), [np.zeros((1, len(used)))]
-        factors = error_factors(self.models, used[used >= 0], self._rows)
+        factors = error_factors(self.models, used[used >= 0])
         for place, (fit, factor) in enumerate(factors):
             own = np.zeros((factor.shape[1] + 1, len(used)))
             values = [*fit.coefficients.values()]
@@ -217,7 +220,7 @@ class Average(Reported):
 
     def to_dict(self) -> Record:
         about = {"response": self.candidates.response, "family": self.candidates.family}
-        own = entries(self, "candidates", "models", "weights", "_equations", "_rows", "_repeat")
+        own = entries(self, "candidates", "models", "weights", "_equations", "_repeat")
         return self._record({**about, "count": len(self.models), **own}, None)
 
     document = averaging.describe_average
@@ -230,13 +233,13 @@ class Average(Reported):
         return draw(averaging.plot_importance, self, ax)
 
 
-def averaged(models: Sequence[Fit], weights: Floats, rows: int) -> Record:
-    """The figures of an `Average`. `rows` is the n of the criteria."""
+def averaged(models: Sequence[Fit], weights: Floats) -> Record:
+    """The figures of an `Average`."""
     candidates = models[0].candidates
     if isinstance(models, ModelList):
         equations = models.equations
     else:
-        equations = Equations.of(models, classical_variances(models, rows))
+        equations = Equations.of(models, classical_variances(models))
     used, places = equations.used
     values, variances = equations.coefficients, equations.variances
     # An aliased column has no estimate, and is treated as absent, as R's NA is.
@@ -270,5 +273,4 @@ def averaged(models: Sequence[Fit], weights: Floats, rows: int) -> Record:
             for name, figure in zip(_BY_COLUMN, figures, strict=True)
         },
         "_equations": equations,
-        "_rows": rows,
     }

@@ -8,6 +8,8 @@ import numpy as np
 import pandas as pd
 
 from bestsubset.keywords import unknown, unused
+from bestsubset.linalg.observations import Floats
+from bestsubset.linalg.quantiles import case_quantiles, order_statistics
 from bestsubset.results.uncertainty import Classical
 
 if TYPE_CHECKING:
@@ -44,18 +46,29 @@ def effect_of(fit: Fit, term: str, level: float = 0.95) -> Effect:
     model, candidates = fit.predictor, fit.candidates
     table = candidates.variables_of(fit.terms)
     factors = [name for name in table if table[name].dtype.kind != "f"]
-    typical: dict[str, Any] = {name: table[name].median() for name in table if name not in factors}
+    cases = candidates.data.row_frequencies
+    typical: dict[str, Any] = {
+        name: float(case_quantiles(table[name].to_numpy(), cases, 0.5))
+        for name in table
+        if name not in factors
+    }
     if factors:  # the commonest combination, which the model is sure to know
-        typical |= zip(factors, table.value_counts(factors).index.to_frame().iloc[0], strict=True)
+        typical |= zip(factors, _commonest(table[factors], cases).to_frame().iloc[0], strict=True)
     sources = dict.fromkeys(model.coding.recipe(term).sources)
     moving = sorted(sources, key=factors.__contains__)[:2]
-    steps = [_steps(table[name], name in factors, place == 0) for place, name in enumerate(moving)]
+    steps = [
+        _steps(table[name], cases, name in factors, place == 0) for place, name in enumerate(moving)
+    ]
     grid = pd.MultiIndex.from_product(steps, names=moving).to_frame(index=False)
     rows = pd.DataFrame({**typical, **{name: grid[name] for name in moving}})
     for crossed, known in model.coding.cells.items():
         rows = rows[pd.MultiIndex.from_frame(rows[list(crossed)]).isin(known)]
     rows = rows.reset_index(drop=True)
-    offset = None if candidates.offset is None else np.full(len(rows), np.median(candidates.offset))
+    offset = (
+        None
+        if candidates.offset is None
+        else np.full(len(rows), case_quantiles(candidates.offset, cases, 0.5))
+    )
     linear, mean = model.predict(rows, offset=offset, scale="link"), candidates.loss.mean
     values = pd.DataFrame({"prediction": mean(linear)})
     if fit.has_classical_intervals and isinstance(known_errors := fit.uncertainty, Classical):
@@ -64,12 +77,23 @@ def effect_of(fit: Fit, term: str, level: float = 0.95) -> Effect:
     return Effect(term, model.coding.mean_name, rows[moving], values, level)
 
 
-def _steps(column: pd.Series, is_factor: bool, along_the_axis: bool) -> Any:
+def _commonest(factors: pd.DataFrame, cases: Floats) -> pd.Index:
+    """The combinations of levels, with those of the most cases first."""
+    totals = (
+        pd.Series(cases).groupby([column for _, column in factors.items()], observed=True).sum()
+    )
+    return totals.sort_values(ascending=False, kind="stable").index
+
+
+def _steps(column: pd.Series, cases: Floats, is_factor: bool, along_the_axis: bool) -> Any:
     if is_factor:
-        common = column.value_counts().index[: _MOST_LEVELS if along_the_axis else _MOST_LINES]
+        common = _commonest(column.to_frame(), cases)[
+            : _MOST_LEVELS if along_the_axis else _MOST_LINES
+        ]
         return [level for level in column.cat.categories if level in common]
     if column.nunique() <= 3:
         return np.unique(column)
     if along_the_axis:
         return np.linspace(column.min(), column.max(), _POINTS)
-    return np.unique(np.quantile(column, [0.1, 0.5, 0.9], method="nearest"))
+    ranks = np.rint((cases.sum() - 1) * np.array([0.1, 0.5, 0.9]))
+    return np.unique(order_statistics(column.to_numpy(), cases, ranks))

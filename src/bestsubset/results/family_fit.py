@@ -44,14 +44,15 @@ class FamilyFit(Fit):
     def diagnostics(self) -> dict[str, Floats]:
         """For each row used: fitted mean, deviance residual, its standardized form and leverage.
 
-        Also the linear predictor, the response and the weight.
+        Also the linear predictor, the response, the weight and the frequency.
         """
         data, family, predictor = self.candidates.data, self._family, self._linear_predictor()
         owners = np.zeros_like(self.columns)
         space = coordinates(compress(data, self.columns), self.columns, owners, Objective(family))
         weights = data.row_weights * family.variance(predictor)
-        leverage = np.minimum(space.leverages(weights, space.inverse_factor(weights)), 1.0)
-        sizes = np.sqrt(data.row_weights * family.errors(data.y, predictor))
+        leverage = space.leverages(weights, space.inverse_factor(weights))
+        leverage = np.minimum(leverage / data.row_frequencies, 1.0)
+        sizes = np.sqrt(data.case_weights * family.errors(data.y, predictor))
         residuals = np.copysign(sizes, family.residuals(data.y, predictor))
         left = (self.dispersion or 1.0) * np.where(leverage < 1 - 1e-10, 1 - leverage, np.nan)
         return {
@@ -62,9 +63,10 @@ class FamilyFit(Fit):
             "linear_predictor": predictor,
             "observed": data.y.copy(),
             "weights": data.row_weights.copy(),
+            "frequencies": data.row_frequencies.copy(),
         }
 
-    def error_factor(self, compressed: Compressed, rows: int) -> Floats:
+    def error_factor(self, compressed: Compressed) -> Floats:
         data, family = self.candidates.data, self._family
         space = coordinates(
             compressed, self.columns, np.zeros_like(self.columns), Objective(family)
@@ -84,12 +86,19 @@ class FamilyFit(Fit):
                 "finite ones. verify gives Firth's, with their tests."
             )
         data, family = self.candidates.data, self._family
-        weights = data.weights
+        weights = None if data.weights is None else data.case_weights
         if weights is not None and family.highest_mean == 1:  # only so does it count the trials
             response, weights = np.column_stack([data.y, 1 - data.y]) * weights[:, None], None
         theirs = getattr(families, family.name.capitalize())()
-        model = GLM(response, design, theirs, data.offset, var_weights=weights)
-        model.df_model, model.df_resid = self.rank - data.intercept, data.rows - self.rank
+        model = GLM(
+            response,
+            design,
+            theirs,
+            data.offset,
+            freq_weights=data.frequencies,
+            var_weights=weights,
+        )
+        model.df_model, model.df_resid = self.rank - data.intercept, data.cases - self.rank
         start = np.array(list((self.refit or self.coefficients).values()))
         method = "pinv" if self.not_identifiable else "qr"
         scale = None if self.dispersion == 1 else self.dispersion

@@ -76,7 +76,7 @@ class Fit(Displayed):
     deviance_explained: float | None
     log_likelihood: float
     dispersion: float | None = None  # in the binomial and Poisson families
-    design_effect: float | None = None  # where rows have groups or times
+    design_effect: float | None = None  # of groups, times or survey weights
     rss: float | None = None  # this and the next three, only in the Gaussian family
     r2: float | None = None
     adj_r2: float | None = None
@@ -188,11 +188,16 @@ class Fit(Displayed):
         candidates, logarithm = self.candidates, None
         if not isinstance(candidates.loss, Family):
             logarithm = Logarithm.of(
-                candidates.response_expression, lambda: candidates.data.y - self._linear_predictor()
+                candidates.outcome.expression,
+                lambda: candidates.data.y - self._linear_predictor(),
+                candidates.data.multiplicities,
             )
         coding = candidates.coding.restricted(self.terms)
         return Predictor(
-            self.coefficients, coding, logarithm=logarithm, weights_name=candidates.weights_name
+            self.coefficients,
+            coding,
+            logarithm=logarithm,
+            weights_name=candidates.weight_names.get("weights"),
         )
 
     def learn_errors_from(self, held_out: Callable[[], Uncertainty]) -> None:
@@ -203,7 +208,7 @@ class Fit(Displayed):
     def has_classical_intervals(self) -> bool:
         """Only a plain fit of terms that the user named, with rows to spare."""
         named = self.tests is not None and self._held_out_errors is None
-        return named and (self.dispersion is not None or self.rank < self.candidates.data.rows)
+        return named and (self.dispersion is not None or self.rank < self.candidates.data.cases)
 
     @cached_property
     def uncertainty(self) -> Uncertainty:
@@ -218,14 +223,14 @@ class Fit(Displayed):
             )
         if not self.has_classical_intervals:
             raise InputError("The model has a coefficient for every row, so it has no intervals.")
-        return self.classical_errors(self.candidates.data.rows)
+        return self.classical_errors()
 
-    def classical_errors(self, rows: int) -> Classical:
-        """Had the terms been named in advance. `rows` is the number of observations."""
+    def classical_errors(self) -> Classical:
+        """Had the terms been named in advance."""
         data, loss = self.candidates.data, self.candidates.loss
         compressed, owners = compress(data, self.columns), np.zeros_like(self.columns)
         space = coordinates(compressed, self.columns, owners, Objective(loss))
-        weights, df = data.row_weights, float(rows - self.rank)
+        weights, df = data.row_weights, float(data.cases - self.rank)
         if isinstance(loss, Family):
             weights, df = weights * loss.variance(self._linear_predictor()), self._dispersion_df
         root = space.inverse_factor(weights)
@@ -303,13 +308,15 @@ class Fit(Displayed):
             own_mean = 1 / (absorbed.shares[absorbed.codes] * weights.sum())
         x, refit = data.x[:, columns], least_squares(data, columns)
         distance = np.square((x - refit.means)[:, refit.kept] @ refit.inverse_factor).sum(axis=1)
-        leverage = np.minimum(weights * (distance + own_mean), 1.0)
+        leverage = np.minimum(data.case_weights * (distance + own_mean), 1.0)
         residuals = data.y - fitted
         fitted += data.raw.y - data.y
         rss = max(float(weights @ residuals**2), data.exact_rss)
-        variance = rss / max(data.rows - self.rank, 1)
+        variance = rss / max(data.cases - self.rank, 1)
         # A row that is fitted by a coefficient of its own has no residual to standardize.
-        spread = np.sqrt(variance * np.where(leverage < 1 - 1e-10, 1 - leverage, np.nan) / weights)
+        spread = np.sqrt(
+            variance * np.where(leverage < 1 - 1e-10, 1 - leverage, np.nan) / data.case_weights
+        )
         return {
             "fitted": fitted if self.candidates.offset is None else fitted + self.candidates.offset,
             "residuals": residuals,
@@ -317,21 +324,21 @@ class Fit(Displayed):
             "leverage": leverage,
         }
 
-    def error_factor(self, compressed: Compressed, rows: int) -> Floats:
+    def error_factor(self, compressed: Compressed) -> Floats:
         """U, with UU′ the coefficients' covariance had the terms been named in advance.
 
-        An aliased column has zeros. `compressed` covers the columns; `rows` is the criteria's n.
+        An aliased column has zeros. `compressed` covers the columns.
         """
         data = self.candidates.data
         unit = fit_compressed(compressed, self.columns).unit_error_factor(data)
-        return unit * np.sqrt(max(self.deviance, data.exact_rss) / (rows - self.rank))
+        return unit * np.sqrt(max(self.deviance, data.exact_rss) / (data.cases - self.rank))
 
     def to_statsmodels(self) -> Any:
         """The least-squares or maximum-likelihood fit of these terms, as a statsmodels result."""
         try:
             import statsmodels  # noqa: F401
 
-            from bestsubset.results.to_statsmodels import cluster_errors, teach_terms
+            from bestsubset.results.to_statsmodels import make_errors_robust, teach_terms
         except ImportError as error:
             message = f"statsmodels is not installed. {how_to_install('statsmodels')}"
             raise InputError(message) from error
@@ -347,8 +354,8 @@ class Fit(Displayed):
         design = pd.DataFrame(x, columns=list(self.coefficients))
         response = pd.Series(data.y, name=self.candidates.response)
         fitted = self._fitted_by_statsmodels(response, design)
-        if (clusters := self.candidates.clusters) is not None:
-            cluster_errors(fitted, clusters, self.rank)
+        if self.candidates.needs_robust_errors:
+            make_errors_robust(fitted, data, self.candidates.clusters, self.rank)
         fitted.cov_kwds["description"] += f"\n{AFTER_SELECTION}"  # under a Gaussian summary
         return teach_terms(fitted, self.predictor.coding, self.not_identifiable)
 
@@ -360,8 +367,9 @@ class Fit(Displayed):
             model = OLS(response, design, hasconst=data.intercept)
         else:
             model = WLS(response, design, data.weights, hasconst=data.intercept)
+        model.nobs = float(data.cases)
         # Its own rank and its default pseudo-inverse lose columns whose scales differ widely.
-        model.df_model, model.df_resid = self.rank - data.intercept, data.rows - self.rank
+        model.df_model, model.df_resid = self.rank - data.intercept, data.cases - self.rank
         return model.fit(method="pinv" if self.not_identifiable else "qr")
 
     def to_dict(self) -> Record:

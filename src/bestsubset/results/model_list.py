@@ -76,16 +76,16 @@ def numbered(candidates: CandidateSet, columns: Ints) -> Ints:
     return np.insert(columns, [0] * candidates.data.intercept, -1, axis=-1)
 
 
-def error_factors(fits: Sequence[Fit], columns: Ints, rows: int) -> Iterator[tuple[Fit, Floats]]:
+def error_factors(fits: Sequence[Fit], columns: Ints) -> Iterator[tuple[Fit, Floats]]:
     """Each model with its `error_factor`. They have these columns between them."""
     data = fits[0].candidates.data
     shared = compress(data, columns) if len(columns) <= _SHARED_COLUMNS else None
-    return ((fit, fit.error_factor(shared or compress(data, fit.columns), rows)) for fit in fits)
+    return ((fit, fit.error_factor(shared or compress(data, fit.columns))) for fit in fits)
 
 
-def classical_variances(fits: Sequence[Fit], rows: int) -> list[Floats]:
+def classical_variances(fits: Sequence[Fit]) -> list[Floats]:
     columns = np.unique(np.concatenate([fit.columns for fit in fits]))
-    return [np.square(factor).sum(axis=1) for _, factor in error_factors(fits, columns, rows)]
+    return [np.square(factor).sum(axis=1) for _, factor in error_factors(fits, columns)]
 
 
 @dataclass(frozen=True, eq=False, repr=False)

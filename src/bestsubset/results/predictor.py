@@ -44,7 +44,9 @@ class Logarithm(NamedTuple):
     smearing: float  # Duan's (1983) ratio of the mean to the plain back-transformation
 
     @classmethod
-    def of(cls, response: Any, residuals: Callable[[], Floats]) -> "Logarithm | None":
+    def of(
+        cls, response: Any, residuals: Callable[[], Floats], counts: Floats
+    ) -> "Logarithm | None":
         """None unless the response's expression is the logarithm of a column plus a number."""
         match response:
             case (function, str(column)):
@@ -57,11 +59,11 @@ class Logarithm(NamedTuple):
                 return None
         if not (unit := _LOG_UNITS.get(function)):
             return None
-        return cls(column, unit, shift + (function == "log1p"), 1.0).smeared(residuals())
+        return cls(column, unit, shift + (function == "log1p"), 1.0).smeared(residuals(), counts)
 
-    def smeared(self, residuals: Floats) -> "Logarithm":
+    def smeared(self, residuals: Floats, counts: Floats) -> "Logarithm":
         """For the model with these residuals, or for one model in each column."""
-        ratios = np.exp(np.minimum(self.unit * residuals, 600)).mean(axis=0)
+        ratios = counts / counts.sum() @ np.exp(np.minimum(self.unit * residuals, 600))
         return self._replace(smearing=ratios.tolist() if ratios.ndim == 0 else ratios)
 
     def undone(self, values: Floats, mean: bool = False) -> Floats:

@@ -133,13 +133,14 @@ class Result(Reported):
                 "Averaging needs least-squares or maximum-likelihood fits that are ranked by a "
                 "criterion. Select with `within`, such as `within=4`."
             )
-        if self.candidates.clusters is not None and "within" not in self.options:
-            raise InputError.of("With `groups` or `order_by`, averaging needs `within`.")
+        if self.candidates.needs_robust_errors and "within" not in self.options:
+            raise InputError.of(
+                "With `groups`, `order_by` or `survey_weights`, averaging needs `within`."
+            )
         criterion, models = str(self.criterion), self.top
         values = np.array(values_of(models, criterion))
         if (weights := deltas_and_weights(criterion, values)[1]) is None:
             raise InputError.of("Adjusted R² gives no weights: select with another `criterion`.")
-        rows = self.options.get("sample_size") or self.candidates.data.rows
         return Average(
             candidates=self.candidates,
             models=models,
@@ -148,7 +149,7 @@ class Result(Reported):
             complete=self._is_top_proved,
             interrupted=self.interrupted,
             _repeat=self._repeat_average,
-            **averaged(models, weights, rows),
+            **averaged(models, weights),
         )
 
     @property

@@ -14,8 +14,8 @@ from statsmodels.regression.linear_model import OLS
 
 from bestsubset.design.coding.coding import Coding
 from bestsubset.errors import InputError, listed
-from bestsubset.linalg.jackknife import jackknife
-from bestsubset.linalg.observations import Ints
+from bestsubset.linalg.jackknife import robust_freedom, sandwich_moves
+from bestsubset.linalg.observations import Ints, Observations
 
 
 class _DataWithTerms(PandasData):
@@ -25,8 +25,8 @@ class _DataWithTerms(PandasData):
     design_info = model_spec = property(attrgetter("term_columns"))
 
 
-def cluster_errors(fitted: Any, clusters: Ints, rank: int) -> None:
-    """Give a fit the jackknife covariance of `verify`, which statsmodels' own understates.
+def make_errors_robust(fitted: Any, data: Observations, clusters: Ints | None, rank: int) -> None:
+    """Give a fit the robust covariance of `verify`, which statsmodels' own understates.
 
     What only one cluster can estimate, such as its fixed effect, keeps the classical variance.
     """
@@ -42,13 +42,16 @@ def cluster_errors(fitted: Any, clusters: Ints, rank: int) -> None:
     lengths = np.linalg.norm(design, axis=0)
     lengths[lengths == 0] = 1.0
     basis, sizes, axes = np.linalg.svd(design / lengths, full_matrices=False)
-    moves, lone = jackknife(basis[:, :rank], residuals, clusters)
-    count = len(moves)
-    roots = np.vstack([moves * np.sqrt(1 - 1 / count), lone * np.sqrt(results.scale)])
+    moves, lone, units = sandwich_moves(data, basis[:, :rank], residuals, clusters)
+    roots = np.vstack([moves, lone * np.sqrt(results.scale)])
     roots = roots @ (axes[:rank] / sizes[:rank, None] / lengths)
     results.cov_params_default = roots.T @ roots
-    results.cov_type, results.use_t, results.df_resid_inference = "cluster", True, count - 1
-    results.cov_kwds["description"] = f"Standard errors are clustered (CR3), in {count} clusters."
+    results.cov_type, results.use_t = "HC0" if clusters is None else "cluster", True
+    results.df_resid_inference = robust_freedom(data, units, rank)
+    description = f"Standard errors are clustered (CR3), in {units} clusters."
+    if data.weight_kind == "survey":
+        description = "Standard errors allow for the survey weights, as in R's svyglm."
+    results.cov_kwds["description"] = description
     for name in ("bse", "tvalues", "pvalues"):
         results._cache.pop(name, None)
 

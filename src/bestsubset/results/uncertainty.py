@@ -1,14 +1,16 @@
 """What a model knows of its own errors, as summaries that hold no row, and the intervals."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any, ClassVar
+from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 from scipy.special import betaincinv, stdtrit
 
 from bestsubset.design.coding.coding import Coding
 from bestsubset.errors import InputError
-from bestsubset.linalg.observations import Floats, Ints
+from bestsubset.linalg.observations import Floats, Ints, Observations
+from bestsubset.linalg.quantiles import case_quantiles, order_statistics
 from bestsubset.losses import BINOMIAL, POISSON
 from bestsubset.losses.objective import Loss
 from bestsubset.results.leverage import Leverage
@@ -17,7 +19,31 @@ Limits = tuple[Floats, Floats]
 
 _LEVELS = np.r_[np.arange(100) / 100, 0.975, 0.995, 0.999]
 _CLEAR_GAIN = 2.0  # in log-likelihood, for one more parameter
+_WILD = 50  # times the typical squared error
 _ROWS_IN_A_BAND, _MOST_BANDS = 30, 10
+
+
+class Scored(NamedTuple):
+    """Held-out rows, with the linear predictors of the models that did not see them."""
+
+    y: Floats
+    linear: Floats
+    precisions: Floats
+    frequencies: Floats
+    multiplicities: Floats
+
+    @classmethod
+    def of(cls, folds: Sequence[Observations], linears: Sequence[Floats]) -> "Scored":
+        parts = (
+            (data.y, linear, data.precisions, data.row_frequencies, data.multiplicities)
+            for data, linear in zip(folds, linears, strict=True)
+        )
+        return cls(*map(np.concatenate, zip(*parts, strict=True)))
+
+    @property
+    def counts(self) -> Floats:
+        """The multiplicities, scaled so that they add up to the number of cases."""
+        return self.multiplicities * (self.frequencies.sum() / self.multiplicities.sum())
 
 
 @dataclass(frozen=True, eq=False)
@@ -61,14 +87,9 @@ class Classical:
             return loss.mean(low), loss.mean(high)
         if loss != POISSON:
             return self.around(linear, np.sqrt(errors**2 + self.variance / weights), level)
-        from scipy.stats import nbinom
-
-        # A negative binomial with the mean of the count, and the variance of count and estimate.
-        mean = np.maximum(loss.mean(linear) * weights, 1e-300)
-        excess = np.maximum(self.variance - 1 + mean * errors**2, 1e-8)
-        tails = np.array([[1 - level], [1 + level]]) / 2
-        low, high = nbinom.ppf(tails, mean / excess, 1 / (1 + excess)) / weights
-        return low, high
+        return _count_limits(
+            loss.mean(linear), weights, self.variance, errors**2 / self.variance, level
+        )
 
     def fits(self, loss: Loss, coding: Coding) -> bool:
         return self._has_shape(len(coding.column_names))
@@ -120,35 +141,33 @@ class ErrorQuantiles:
 
     levels: Floats
     sizes: Floats
-    whole: float  # 1 if the response is a whole number
+    whole: float  # 1 if the response, times its weight, is a count
     excess: float = 0.0  # above 0 where counts vary like a negative binomial
     centre: Floats = field(default_factory=lambda: np.zeros(0))  # with `factor`, the `leverage`
     factor: Floats = field(default_factory=lambda: np.zeros(0))
+    dispersion: float = 1.0  # of counts, on top of that spread
 
     @classmethod
-    def of(
-        cls,
-        loss: Loss,
-        y: Floats,
-        linear: Floats,
-        weights: Floats,
-        leverages: Floats,
-        final: Leverage,
-    ) -> "ErrorQuantiles":
+    def of(cls, loss: Loss, scored: Scored, leverages: Floats, final: Leverage) -> "ErrorQuantiles":
         """Each row's leverage is for the model that predicted it, and `final` is for new rows."""
-        excess, misses = 0.0, np.abs(y - linear)
+        y, linear, weights, counts = scored.y, scored.linear, scored.precisions, scored.counts
+        excess, dispersion, misses = 0.0, 1.0, np.abs(y - linear)
         if loss == POISSON:
             means = np.fmin(loss.mean(linear), 1e100)
             misses = np.abs(np.sqrt(y) - np.sqrt(means))
-            excess = _excess(misses, 1 / weights + means * leverages, means)
-        sizes = np.fmin(misses / _spreads(loss, linear, weights, leverages + excess), 1e300)
+            excess = _excess(misses, 1 / weights + means * leverages, means, counts)
+        spreads = _spreads(loss, linear, weights, leverages + excess)
+        if loss == POISSON:
+            dispersion = _dispersion(np.square((y - means) / spreads), means, counts)
         # A new error is below the k-th smallest of n with probability k / (n + 1).
-        levels = np.sort(_LEVELS[len(y) / (len(y) + 1) >= _LEVELS])
-        quantiles = np.quantile(sizes, levels, method="weibull") * (levels > 0)
+        cases = scored.frequencies.sum()
+        levels = np.sort(_LEVELS[cases / (cases + 1) >= _LEVELS])
+        ranks = np.clip(levels * (cases + 1) - 1, 0, cases - 1)
+        sizes = order_statistics(np.fmin(misses / spreads, 1e300), counts, ranks) * (levels > 0)
         # Rounded upwards, so that none is a row's own error.
-        rounded = np.array([float(f"{size * 1.001:.4g}") for size in quantiles])
-        whole = float(loss == POISSON and (y == np.rint(y)).all())
-        return cls(levels, rounded, whole, excess, *final)
+        rounded = np.array([float(f"{size * 1.001:.4g}") for size in sizes])
+        whole = float(loss == POISSON and np.allclose(y * weights, np.rint(y * weights)))
+        return cls(levels, rounded, whole, excess, *final, dispersion)
 
     @property
     def leverage(self) -> Leverage:
@@ -171,15 +190,34 @@ class ErrorQuantiles:
             return linear - reach, linear + reach
         root = np.sqrt(loss.mean(linear))
         low, high = np.maximum(root - reach, 0) ** 2, (root + reach) ** 2
-        if self.whole:
-            nearest = np.rint(root**2)
-            return np.minimum(np.ceil(low), nearest), np.maximum(np.floor(high), nearest)
-        return low, high
+        if not self.whole:
+            return low, high
+        # Roots of small counts have no common distribution, so no one quantile serves them all.
+        least, most = _count_limits(
+            root**2, weights, self.dispersion, leverages + self.excess, level
+        )
+        low, high = np.ceil(low * weights) / weights, np.floor(high * weights) / weights
+        nearest = np.rint(root**2 * weights) / weights
+        return np.fmin(np.minimum(low, nearest), least), np.fmax(np.maximum(high, nearest), most)
 
     def fits(self, loss: Loss, coding: Coding) -> bool:
         shaped = self.levels.shape == self.sizes.shape == (self.levels.size or 1,)
         shaped &= self.leverage.fits(coding) and not np.shape(self.excess) and self.excess >= 0
+        shaped &= not np.shape(self.dispersion) and self.dispersion > 0
         return shaped and loss != BINOMIAL and bool((self.sizes >= 0).all())
+
+
+def _count_limits(
+    means: Floats, weights: Floats, dispersion: float, leverages: Floats, level: float
+) -> Limits:
+    """Of a negative binomial whose variance is dispersion × mean × (1/weight + mean × leverage)."""
+    from scipy.stats import nbinom
+
+    counts = np.maximum(means * weights, 1e-300)
+    excess = np.maximum(dispersion * (1 + counts * leverages) - 1, 1e-8)
+    tails = np.array([[1 - level], [1 + level]]) / 2
+    low, high = nbinom.ppf(tails, counts / excess, 1 / (1 + excess)) / weights
+    return low, high
 
 
 def _spreads(loss: Loss, linear: Floats, weights: Floats, leverages: Floats) -> Floats:
@@ -187,14 +225,25 @@ def _spreads(loss: Loss, linear: Floats, weights: Floats, leverages: Floats) -> 
     return np.sqrt(1 / weights + means * leverages)
 
 
-def _excess(misses: Floats, variances: Floats, means: Floats) -> float:
+def _dispersion(squares: Floats, means: Floats, counts: Floats) -> float:
+    """The ratio of the squared errors to the means. A wild prediction counts for little."""
+    weights = counts / (1 + means)
+    ratios = np.fmin(squares / np.maximum(means, 1e-100), 1e100)
+    typical = max(float(case_quantiles(ratios, counts, 0.75)), 1.0)
+    squares = np.fmin(squares, _WILD * typical * (1 + means))
+    return max(float(weights @ squares / (weights @ means + 1e-100)), 1e-100)
+
+
+def _excess(misses: Floats, variances: Floats, means: Floats, counts: Floats) -> float:
     """How fast the variance of a count's root grows with its mean; 0 unless it clearly does.
 
     The errors are taken as Laplace, so that a few wild ones cannot decide.
     """
-    trials = np.r_[0, np.geomspace(0.01, 100, 25)] * np.median(variances) / (means.mean() or 1)
+    trials = np.r_[0, np.geomspace(0.01, 100, 25)] * case_quantiles(variances, counts, 0.5)
+    trials /= np.average(means, weights=counts) or 1
     costs = [
-        len(misses) * np.log(np.mean(misses / spreads) + 1e-300) + np.log(spreads).sum()
+        counts.sum() * np.log(np.average(misses / spreads, weights=counts) + 1e-300)
+        + counts @ np.log(spreads)
         for spreads in (np.sqrt(variances + trial * means) for trial in trials)
     ]
     return float(trials[np.argmin(costs)]) if costs[0] - min(costs) > _CLEAR_GAIN else 0.0
@@ -211,22 +260,26 @@ class EventRates:
     trials: Floats  # as many independent ones would give the rate its variance
 
     @classmethod
-    def of(cls, y: Floats, linear: Floats, weights: Floats, clusters: Ints) -> "EventRates":
-        count = int(np.clip(len(y) // _ROWS_IN_A_BAND, 1, _MOST_BANDS))
+    def of(cls, scored: Scored, clusters: Ints | None) -> "EventRates":
+        y, linear, cases = scored.y, scored.linear, scored.frequencies
+        weights = scored.precisions * scored.multiplicities
+        count = int(np.clip(cases.sum() // _ROWS_IN_A_BAND, 1, _MOST_BANDS))
         edges: list[float] = []
-        for edge in np.quantile(linear, np.arange(1, count) / count).round(2).tolist():
+        for edge in case_quantiles(linear, cases, np.arange(1, count) / count).round(2).tolist():
             below = (linear <= edge) & (linear > max(edges, default=-np.inf))
-            if min(below.sum(), (linear > edge).sum()) >= _ROWS_IN_A_BAND / 2:
+            if min(cases @ below, cases @ (linear > edge)) >= _ROWS_IN_A_BAND / 2:
                 edges.append(edge)
         bands = np.searchsorted(edges, linear)
         trials = np.bincount(bands, weights).astype(float)
         rates = np.clip(np.bincount(bands, weights * y) / trials, 0, 1)
         for band, rate in enumerate(rates):
-            sums = np.bincount(clusters, weights * (y - rate) * (bands == band))
+            own = bands == band
+            scores = weights * (y - rate) * own
+            sums = scores / np.sqrt(cases) if clusters is None else np.bincount(clusters, scores)
             if sums @ sums > (independent := trials[band] * rate * (1 - rate)) > 0:
                 trials[band] *= independent / (sums @ sums)
             # Korn and Graubard's allowance for a variance that few clusters estimate.
-            if (count := len(np.unique(clusters[bands == band]))) < (bands == band).sum():
+            if clusters is not None and (count := len(np.unique(clusters[own]))) < cases @ own:
                 normal, student = stdtrit([np.inf, max(count - 1, 1)], 0.975)
                 trials[band] *= (normal / student) ** 2
         return cls(np.array(edges), rates, trials)

@@ -1,9 +1,9 @@
 """What is minimised, over which models: arrays, blocks and linear rules; names only as labels."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import NamedTuple, cast
+from typing import Any, NamedTuple, TypeVar, cast
 
 import numpy as np
 
@@ -15,11 +15,13 @@ from bestsubset.losses import MAXIMUM_LIKELIHOOD
 from bestsubset.losses.criteria import Criterion, DevianceCriterion
 from bestsubset.losses.family import Family
 from bestsubset.losses.firth import fit_firth
+from bestsubset.losses.linearised import Linearised
 from bestsubset.losses.newton import FamilyEstimate
 from bestsubset.losses.objective import Objective
 from bestsubset.losses.squared import LEAST_SQUARES, QUADRATIC, SQUARED
 from bestsubset.rules.linear_rules import LinearRules
 
+T = TypeVar("T")
 Support = tuple[int, ...]  # the selected terms, ascending
 _WIDE_FULL_FIT = 3e6  # rows² × columns, up to which a wide model with all terms is fitted
 _DEAR_FULL_FIT, _ROWS_PER_COLUMN = 5e8, 20  # the first in rows × columns²
@@ -49,6 +51,16 @@ class Problem:
 
     def __post_init__(self) -> None:
         self.objective.loss.check(self.data)
+
+    def derived(self, make: Callable[["Problem"], T]) -> T:
+        """`make(self)`, computed once for this problem."""
+        if make not in self._derived:
+            self._derived[make] = make(self)
+        return self._derived[make]
+
+    @cached_property
+    def _derived(self) -> dict[Any, Any]:
+        return {}
 
     @property
     def terms(self) -> int:
@@ -114,6 +126,11 @@ class Problem:
     def exact_objective(self) -> float:
         """Objectives up to this are exact fits, and tie with each other."""
         return self.objective.loss.exact_loss(self.data)
+
+    @cached_property
+    def exact_deviance(self) -> float:
+        """The same for a `plain_fit`."""
+        return self.exact_objective if self.family else self.data.exact_rss
 
     @cached_property
     def is_least_squares(self) -> bool:
@@ -283,6 +300,17 @@ class Problem:
         if self.is_maximum_likelihood:
             return cast(FamilyEstimate, self.penalised(support))
         return cast(FamilyEstimate, self._fit(support, Objective(self.family)))
+
+    def plain_fit(self, support: Support) -> Estimate:
+        """A model's fit by least squares or maximum likelihood, whatever the objective."""
+        return self.maximum_likelihood(support) if self.family else self.least_squares(support)
+
+    def linearised(self, fit: Estimate) -> Linearised:
+        """A plain fit, or Firth's, as weighted least squares."""
+        predictor = fit.linear_predictor(self.data)
+        return Linearised(
+            self.family or SQUARED, self.data, fit.columns, predictor, self.compressed
+        )
 
     def finite_fit(self, support: Support) -> Estimate:
         """The coefficients that predict: the best ones or, if those are infinite, Firth's."""

@@ -4,6 +4,7 @@ import math
 import numbers
 from collections.abc import Iterable, Mapping, Sequence, Sized
 from dataclasses import dataclass, fields
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -20,9 +21,10 @@ from bestsubset.losses.objective import Loss, Objective
 from bestsubset.rules.linear_rules import LinearRules, Row
 from bestsubset.rules.stated import names_of
 from bestsubset.search.interface import SOLVER_KEYWORDS, SolverOptions
-from bestsubset.search.problem import Problem
+from bestsubset.search.problem import Problem, Support
 from bestsubset.search.two_way import TwoWayProblem
 from bestsubset.verifier import Verifier
+from bestsubset.verifier.scale import estimate_scale
 from bestsubset.verifier.two_way import TwoWayVerifier
 
 MOST_NBEST = 1000
@@ -46,7 +48,7 @@ class SelectionOptions:
     loss: str = "squared"
     bounds: Bounds | None = None
     constraints: Sequence[Constraint] | None = None
-    sample_size: int | None = None  # the n of the criteria, where weights count repeated rows
+    sample_size: int | None = None  # the n of the criteria, in place of the number of cases
     dispersion: float | None = None  # in a family; unset, it is estimated if clearly above 1
 
     def __post_init__(self) -> None:
@@ -73,22 +75,28 @@ class SelectionOptions:
     def loss_function(self) -> Loss:
         return LOSSES[self.loss]
 
+    @property
+    def needs_least_squares(self) -> bool:
+        is_gaussian_criterion = self.criterion in ("cp", "adj_r2") or self.variance is not None
+        return is_gaussian_criterion or self.loss != SelectionOptions.loss
+
     def loss_for(self, candidates: CandidateSet) -> Loss:
         """That of the candidates' family, unless `loss` names another."""
         loss = candidates.loss
         if self.loss_function.family == loss.family:
-            if self.dispersion is not None and candidates.clusters is None:
+            is_weighted = candidates.data.has_arbitrary_scale
+            if self.dispersion is not None and not (candidates.needs_robust_errors or is_weighted):
                 raise InputError.of(
                     "`dispersion` needs `family='poisson'` or `family='binomial'`, or rows with "
-                    "`groups` or `order_by`."
+                    "`groups`, `order_by` or weights."
                 )
             is_plain = self.dispersion == 1 or (self.criterion == "cp" and self.variance)
-            is_dependent = candidates.groups or candidates.order
+            is_dependent = candidates.needs_robust_errors
             if self.criterion in ("cp", "adj_r2") and is_dependent and not is_plain:
                 raise InputError.of(
-                    "Cp and adjusted R² assume independent rows, and admit too many terms with "
-                    "`groups` or `order_by`. Use `criterion='aic'`, which is close to Cp and "
-                    "allows for the dependence, or give `dispersion=1` to ignore it."
+                    "Cp and adjusted R² assume a simple random sample, and admit too many terms "
+                    "with `groups`, `order_by` or `survey_weights`. Use `criterion='aic'`, which "
+                    "is close to Cp and allows for them, or give `dispersion=1` to ignore them."
                 )
             return self.loss_function
         if self.loss != SelectionOptions.loss:
@@ -177,13 +185,49 @@ def take_keywords(keywords: dict[str, Any], names: Iterable[str]) -> dict[str, A
     return {name: keywords.pop(name) for name in names if name in keywords}
 
 
-def as_candidates(data: Any, response: Any, keywords: Mapping[str, Any]) -> CandidateSet:
+def as_candidates(
+    data: Any,
+    response: Any,
+    keywords: Mapping[str, Any],
+    selection: SelectionOptions,
+    options: SolverOptions | None = None,
+) -> CandidateSet:
     """As `stated_candidates`, with dummies for any factor that is not forced in."""
-    candidates = stated_candidates(data, response, keywords)
+    candidates = stated_candidates(data, response, keywords, selection, options)
     return candidates.with_dummies() if candidates.is_two_way else candidates
 
 
-def stated_candidates(data: Any, response: Any, keywords: Mapping[str, Any]) -> CandidateSet:
+def stated_candidates(
+    data: Any,
+    response: Any,
+    keywords: Mapping[str, Any],
+    selection: SelectionOptions,
+    options: SolverOptions | None = None,
+) -> CandidateSet:
+    """The candidates, with their response and weights read as these options need them."""
+    candidates = candidate_set_of(data, response, keywords)
+    if candidates.outcome.as_numbers and _needs_least_squares(selection, options):
+        candidates = candidates.for_least_squares()
+    weights = candidates.outcome.weights
+    if selection.sample_size is not None:
+        is_counted = (
+            weights.are_ambiguous and selection.sample_size == candidates.data.row_weights.sum()
+        )
+        return candidates.with_weights_as_frequencies() if is_counted else candidates
+    # Neither the best model of one size, nor a criterion with a stated scale, depends on it.
+    is_sized = selection.size is not None and selection.within is None
+    if selection.criterion == "cv" or not (is_sized or selection.dispersion):
+        candidates.check_meaning_of_weights()
+    return candidates
+
+
+def _needs_least_squares(selection: SelectionOptions, options: SolverOptions | None) -> bool:
+    if options is None or selection.needs_least_squares:
+        return selection.needs_least_squares
+    return not options.presolve or options.formulation not in (None, "cutting_planes", "covers")
+
+
+def candidate_set_of(data: Any, response: Any, keywords: Mapping[str, Any]) -> CandidateSet:
     """The user's CandidateSet, or one made from a table and the candidate keywords."""
     known = [f.name for f in fields(CandidateOptions)]
     for name in keywords:
@@ -244,13 +288,19 @@ def make_problem(candidates: CandidateSet, selection: SelectionOptions) -> Probl
 
 
 def make_verifier(
-    candidates: CandidateSet, selection: SelectionOptions, problem: Problem | None = None
+    candidates: CandidateSet,
+    selection: SelectionOptions,
+    problem: Problem | None = None,
+    named: Support | None = None,
 ) -> Verifier:
+    """The verifier for a selection or, with `named`, for the tests of that model."""
     problem = problem or make_problem(candidates, selection)
-    kind = TwoWayVerifier if candidates.is_two_way else Verifier
-    return kind(
-        candidates, problem, selection.variance, selection.sample_size, selection.dispersion
+    is_default = named is None and selection.criterion is None and selection.size is None
+    scale = partial(
+        estimate_scale, problem, candidates.clusters, selection.dispersion, named, is_default
     )
+    kind = TwoWayVerifier if candidates.is_two_way else Verifier
+    return kind(candidates, problem, scale, selection.variance, selection.sample_size)
 
 
 def build_problem(
@@ -258,7 +308,7 @@ def build_problem(
 ) -> tuple[CandidateSet, SelectionOptions, Problem]:
     """For a function that takes the objective's keywords among the candidates'."""
     selection = SelectionOptions(**asked, **take_keywords(keywords, OBJECTIVE_KEYWORDS))
-    candidates = coded_for(as_candidates(data, response, keywords), selection)
+    candidates = coded_for(as_candidates(data, response, keywords, selection), selection)
     return candidates, selection, make_problem(candidates, selection)
 
 

@@ -125,7 +125,7 @@ def _default_criterion(verifier: Verifier) -> tuple[str, int | None, list[str]]:
     if admitted > 1 or terms > spare / 2:
         cause = f"{terms:,} candidate terms and {rows:,} rows"
     # A few idle terms together can fit a handful of events exactly, however many rows there are.
-    elif family and terms > (events := family.events(problem.data) / verifier.dispersion.value):
+    elif family and terms > (events := verifier.events):
         cause = f"more candidate terms ({terms:,}) than {family.events_name} ({events:.3g})"
     if cause and spare > 2 + problem.data.intercept:
         return "ebicc", None, [_WHY_NOT_BIC.format("EBICc", cause)]

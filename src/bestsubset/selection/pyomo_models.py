@@ -15,7 +15,14 @@ from bestsubset.results import Result
 from bestsubset.search.deadline import Deadline
 from bestsubset.search.interface import SolverOptions
 from bestsubset.search.problem import Problem
-from bestsubset.selection.options import SelectionOptions, build_problem, make_problem
+from bestsubset.selection.options import (
+    OBJECTIVE_KEYWORDS,
+    SelectionOptions,
+    build_problem,
+    candidate_set_of,
+    make_problem,
+    take_keywords,
+)
 from bestsubset.selection.plan import check_size
 from bestsubset.selection.run import Callbacks, run_selection
 from bestsubset.solvers.mip import choose_solver
@@ -102,7 +109,9 @@ def _stated(
 ) -> tuple[CandidateSet, SelectionOptions, Problem]:
     if size is None:
         raise InputError.of("A mixed-integer model is for one size: give `size`.")
-    candidates, selection, _ = build_problem(data, response, keywords, size=size)
+    objective = take_keywords(keywords, OBJECTIVE_KEYWORDS)
+    stated = candidate_set_of(data, response, keywords).for_least_squares()
+    candidates, selection, _ = build_problem(stated, None, objective, size=size)
     candidates = candidates.with_dummies()  # the model names every coefficient
     problem = make_problem(candidates, selection)
     check_size(size, len(candidates.terms))

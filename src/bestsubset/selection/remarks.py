@@ -5,6 +5,7 @@ from dataclasses import MISSING, fields
 from typing import Any
 
 from bestsubset.design.candidate_set import CandidateSet
+from bestsubset.design.options import ROW_KEYWORDS
 from bestsubset.errors import Message, joined, keyword
 from bestsubset.losses import FAMILIES
 from bestsubset.results import Fit
@@ -108,9 +109,7 @@ def keywords_used(
         for entry in fields(group):
             value = getattr(group, entry.name)
             default = entry.default if entry.default_factory is MISSING else entry.default_factory()
-            if entry.name in ("weights", "offset", "groups", "order_by") and not isinstance(
-                value, str | None
-            ):
+            if entry.name in ROW_KEYWORDS and not isinstance(value, str | None):
                 used[entry.name] = "(a vector)"
             elif entry.name == "long_run":
                 continue

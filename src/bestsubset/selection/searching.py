@@ -22,7 +22,7 @@ from bestsubset.search.interface import Bound, Outcome, Search, SolverOptions
 from bestsubset.search.problem import Problem, Support
 from bestsubset.selection.resuming import Bookmark, Proved, Remainders
 from bestsubset.solvers import dispatch
-from bestsubset.verifier.dispersion import estimate_dispersion
+from bestsubset.verifier.scale import estimate_scale
 
 _SECONDS_PER_CUBED_COLUMN = 2e-10  # to fit the model of all terms, and to verify it
 _MOST_BOUNDS = 400
@@ -348,8 +348,8 @@ def weighing_for(
     if problem.widths[forced].sum() + data.intercept + 3 >= data.freedom:
         return None  # no criterion is defined
     if criterion is None:
-        dispersion = dispersion or estimate_dispersion(problem).value
-        criterion = problem.criterion("aicc", data.rows, dispersion=dispersion)
+        divisor = estimate_scale(problem, given=dispersion).divisor
+        criterion = problem.criterion("aicc", data.cases, dispersion=divisor)
     # Ridge leaves each coefficient only a share of a degree of freedom.
     share = 1 / (problem.objective.loss.power * (1 + problem.objective.ridge))
     return replace(criterion, exact_rss=problem.exact_objective, penalty_share=share)

@@ -80,10 +80,10 @@ def select(
         criterion: bic, aic, aicc, ebic, ebicc, cp, adj_r2 or cv. The default is bic, or ebicc
             where there are so many terms for the rows that bic would select irrelevant ones.
         variance: The error variance for Cp, in place of the full model's estimate.
-        dispersion: Divides a binomial or Poisson deviance in the criteria. The default is Pearson's
-            estimate where that is clearly above 1, and otherwise 1. With `groups` or `order_by`, in
-            any family, it takes the place of the estimated design effect too.
-        sample_size: The n of the criteria: the sum of the weights, if they count repeated rows.
+        dispersion: Divides a binomial or Poisson deviance in the criteria. The default is
+            estimated where it is clearly above 1, and is otherwise 1. With `groups`, `order_by` or
+            weights, in any family, it takes the place of the estimated design effect too.
+        sample_size: The n of the criteria, in place of the number of cases.
         cv: For the criterion cv: a number of folds, a share to hold out, or a splitter.
         one_se: Choose the smallest size within one standard error of the best validation error.
         nbest: Also prove the runners-up, this many models in all, for each size and for `best`.
@@ -130,7 +130,9 @@ def select(
 
         return answer_model(data, selection, options, deadline, callbacks)
     candidates = expand_absorbed(
-        stated_candidates(data, response, candidate_keywords), selection, options
+        stated_candidates(data, response, candidate_keywords, selection, options),
+        selection,
+        options,
     )
     if candidates.is_two_way and (checkpoint is not None or scheduler is not None):
         candidates = candidates.with_dummies()  # only one tree can be saved or spread
@@ -142,9 +144,9 @@ def select(
             search = run_selection if selection.within is None else select_within
             result = search(candidates, selection, own, deadline, callbacks)
     result = sitting.remarked(result)
-    again = partial(_select_again, selection, options, candidates.data.rows)
+    again = partial(_select_again, selection, options, candidates.data.cases)
     repeat_for_intervals(result.best, candidates, again, options.seed)
-    average = partial(_average_again, selection, options, candidates.data.rows)
+    average = partial(_average_again, selection, options, candidates.data.cases)
     repeat = partial(
         repeat_for_intervals, candidates=candidates, procedure=average, seed=options.seed
     )
@@ -152,29 +154,29 @@ def select(
 
 
 def _select_again(
-    selection: SelectionOptions, options: SolverOptions, all_rows: int, rows: CandidateSet
+    selection: SelectionOptions, options: SolverOptions, all_cases: int, rows: CandidateSet
 ) -> Result:
     search = select_by_validation if selection.criterion == "cv" else run_selection
-    fold = _in_a_fold(replace(selection, nbest=1), options, all_rows, rows)
+    fold = _in_a_fold(replace(selection, nbest=1), options, all_cases, rows)
     return search(rows, *fold, only_best=True)
 
 
 def _average_again(
-    selection: SelectionOptions, options: SolverOptions, all_rows: int, rows: CandidateSet
+    selection: SelectionOptions, options: SolverOptions, all_cases: int, rows: CandidateSet
 ) -> Fit:
     search = run_selection if selection.within is None else select_within
-    result = search(rows, *_in_a_fold(selection, options, all_rows, rows), Callbacks())
+    result = search(rows, *_in_a_fold(selection, options, all_cases, rows), Callbacks())
     if result.interrupted:
         raise KeyboardInterrupt
     return result.average().as_one_model()
 
 
 def _in_a_fold(
-    selection: SelectionOptions, options: SolverOptions, all_rows: int, rows: CandidateSet
+    selection: SelectionOptions, options: SolverOptions, all_cases: int, rows: CandidateSet
 ) -> tuple[SelectionOptions, SolverOptions, Deadline]:
     """The folds for intervals share one time limit."""
     size = selection.sample_size and max(
-        round(selection.sample_size * rows.data.rows / all_rows), 1
+        round(selection.sample_size * rows.data.cases / all_cases), 1
     )
     selection = replace(selection, sample_size=size, cv=folds_within(selection.cv, rows))
     options = replace(options, start=None)  # it may have been chosen on the held-out rows

@@ -66,7 +66,7 @@ def verify(
     smallest = support if against is None else set(support) & set(candidates.support_of(against))
     if candidates.absorbed not in (None, *(candidates.terms[term] for term in smallest)):
         candidates = candidates.with_dummies()
-    verifier = make_verifier(candidates, selection)
+    verifier = make_verifier(candidates, selection, named=support)
     with blas_threads(candidates.data):
         (fit,) = verifier.fits([support])
         if math.isinf(fit.objective):
@@ -75,20 +75,20 @@ def verify(
         if against is not None:
             tests["nested"] = nested_test(verifier, candidates.support_of(against), support)
         notes = [*model_notes(verifier, fit), AFTER_SELECTION]
-    if candidates.clusters is not None:
+    if candidates.needs_robust_errors:
         notes += error_notes(candidates, tests)
     notes += absorption_notes(candidates)
     if fit.refit is not None:
         notes.append(f"The tests are those of the {candidates.loss.fitting} refit.")
-    fit = replace(fit, tests=tests, notes=notes, _dispersion_df=verifier.dispersion.df)
-    # Classical intervals are those of a plain fit to independent rows.
-    if fit.refit is not None or candidates.groups or candidates.order:
+    fit = replace(fit, tests=tests, notes=notes, _dispersion_df=verifier.scale.df)
+    # Classical intervals are those of a plain fit to a simple random sample.
+    if fit.refit is not None or candidates.needs_robust_errors:
         repeat_for_intervals(fit, candidates, partial(_refitted, selection, support))
     return fit
 
 
 def _refitted(selection: SelectionOptions, support: tuple[int, ...], rows: CandidateSet) -> Fit:
-    return make_verifier(rows, selection).fits([support])[0]
+    return make_verifier(rows, selection, named=support).fits([support])[0]
 
 
 def all_subsets(
@@ -109,7 +109,7 @@ def all_subsets(
     if criterion is not None:
         check_choice("criterion", criterion, CRITERIA)
     selection = SelectionOptions(size, max_size, criterion, variance, dispersion=dispersion)
-    candidates = as_candidates(data, response, candidate_keywords)
+    candidates = as_candidates(data, response, candidate_keywords, selection)
     terms = len(candidates.terms)
     highest = min(limit for limit in (size, max_size, terms) if limit is not None)
     check_size(size or 0, terms)

@@ -12,8 +12,8 @@ from bestsubset.validation.folds import independent_parts
 from bestsubset.validation.workers import Workers, to_stderr
 from bestsubset.verifier import model_notes, model_tests
 from bestsubset.verifier.caveats import absorption_notes
-from bestsubset.verifier.dispersion import Dispersion, estimate_dispersion
 from bestsubset.verifier.sandwich import error_notes
+from bestsubset.verifier.scale import Scale
 
 _MEANING = (
     "The tests are of a {} fit of the selected terms, on rows that selection never saw. "
@@ -64,18 +64,16 @@ def infer(
             "Give a lower `share`.",
             "groups" if tested.groups else "times",
         )
-    verifier = make_verifier(tested, plain)
-    if plain.dispersion is None:  # terms that were left out add to it
-        verifier.dispersion = estimate_dispersion(verifier.problem, support=selected.best.support)
+    verifier = make_verifier(tested, plain, named=selected.best.support)
     (fit,) = verifier.fits([selected.best.support])
-    if fit.rank >= len(testing):
+    if fit.rank >= testing.cases:
         raise InputError(
-            f"The {len(testing):,} rows left are too few to test the {fit.size} selected terms. "
+            f"The {testing.cases:,} rows left are too few to test the {fit.size} selected terms. "
             + Message("Give a lower `share` or `max_size`.")
         )
     tests = model_tests(verifier, fit.support, level, robust)
     if robust:  # these errors owe nothing to a dispersion, so no note should say that they do
-        verifier.dispersion = Dispersion()
+        verifier.scale = Scale(design_effect=verifier.scale.design_effect)
     # What selection said of its own coefficients is beside the point: they are not used.
     stale = model_notes(make_verifier(selected.candidates, plain), selected.best)
     notes = [note for note in selected.notes if note not in stale]
@@ -84,7 +82,7 @@ def infer(
     notes += [_ONE_SPLIT] if candidates.groups or not candidates.order else []
     options = {"share": share, "level": level, "std_errors": std_errors, "method": method}
     return Inference(
-        **selector.statement(options, selection=len(selecting), inference=len(testing)),
+        **selector.statement(options, selection=selecting.cases, inference=testing.cases),
         table=tests["coefficients"],
         method=method,
         criterion=selected.criterion,
@@ -92,18 +90,19 @@ def infer(
         status=selected.status,
         level=level,
         tests=tests,
-        inference_rows=candidates.used_rows[testing],
+        inference_rows=candidates.used_rows[testing.rows],
         notes=[*candidates.notes, *notes],
     )
 
 
 def _is_robust(std_errors: str | None, selector: Selector) -> bool:
-    is_clustered = selector.candidates.clusters is not None
+    is_needed = selector.candidates.needs_robust_errors
     if std_errors is None:
-        return is_clustered or selector.selection.dispersion is None
+        return is_needed or selector.selection.dispersion is None
     check_choice("std_errors", std_errors, ("robust", "classical"))
-    if std_errors == "classical" and is_clustered:
+    if std_errors == "classical" and is_needed:
         raise InputError.of(
-            "Classical errors need independent rows, so they do not go with `groups` or `order_by`."
+            "Classical errors need a simple random sample of independent rows, so they do not go "
+            "with `groups`, `order_by` or `survey_weights`."
         )
     return std_errors == "robust"

@@ -63,7 +63,10 @@ class Selector:
             raise InputError.of(
                 "`sample_size` is for all rows, and a study selects on parts of them."
             )
-        candidates = expand_absorbed(as_candidates(data, response, keywords), selection, options)
+        candidates = expand_absorbed(
+            as_candidates(data, response, keywords, selection, options), selection, options
+        )
+        candidates.check_meaning_of_weights()  # the parts of the rows depend on it
         selection.loss_for(candidates)  # refuses what does not go with the family
         return cls(candidates, selection, workers.shared(options))
 

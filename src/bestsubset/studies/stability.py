@@ -12,7 +12,7 @@ from bestsubset.keywords import check_whole
 from bestsubset.results.studies import Stability, TermFrequency
 from bestsubset.search.problem import Support
 from bestsubset.studies.methods import Selector, checked_methods
-from bestsubset.validation.folds import bootstrap_rows
+from bestsubset.validation.folds import bootstrap_sample
 from bestsubset.validation.workers import Counted, Workers, to_stderr, until_interrupted
 
 _MODELS_LISTED = 10
@@ -100,6 +100,6 @@ def stability(
 
 def _resample(selector: Selector, method: str, number: int) -> tuple[Support, bool]:
     generator = np.random.default_rng([selector.options.seed, number])
-    drawn = bootstrap_rows(selector.candidates, generator)
+    drawn = bootstrap_sample(selector.candidates, generator)
     best = selector.select(method, selector.candidates.on_rows(drawn), only_best=True).best
     return best.support, best.status == "optimal"

@@ -8,29 +8,37 @@ import numpy as np
 
 from bestsubset.design.candidate_set import CandidateSet
 from bestsubset.design.dependence import RowLabels, clusters_of, renumbered
+from bestsubset.design.weights import Subsample
 from bestsubset.errors import InputError, quoted
 from bestsubset.linalg.observations import Floats, Ints
 from bestsubset.losses import BINOMIAL
+from bestsubset.validation import cases
 
 DEFAULT_FOLDS = 10
 _BATCHES = 500  # a lone holdout's standard error comes from up to this many batches of its rows
+_LARGE_BATCHES = 50  # the same, for more cases than are listed
+_MOST_FOLDS = 10_000  # of a frequency table
 
 
 class Folds(NamedTuple):
     """Rows are positions among the candidate set's used rows."""
 
     scheme: str
-    rows: int
-    held_out: list[Ints]
-    training: list[Ints] | None = None  # None: all the other rows
+    frequencies: Floats  # of all rows: 1, unless they stand for several cases
+    held_out: list[Subsample]
+    training: list[Subsample] | None = None  # None: all the other cases
     batches: Ints | None = None  # of a lone holdout: each row's, with dependent rows together
 
-    def split(self, fold: int) -> tuple[Ints, Ints]:
+    def split(self, fold: int) -> tuple[Subsample, Subsample]:
         """The training rows and the held-out rows."""
         held_out = self.held_out[fold]
         if self.training is not None:
             return self.training[fold], held_out
-        return np.delete(np.arange(self.rows), held_out), held_out
+        if held_out.frequencies is None:
+            return Subsample(np.delete(np.arange(len(self.frequencies)), held_out.rows)), held_out
+        taken = np.bincount(held_out.rows, held_out.frequencies, len(self.frequencies))
+        rows = np.flatnonzero(left := self.frequencies - taken)
+        return Subsample(rows, left[rows]), held_out
 
 
 def make_folds(candidates: CandidateSet, cv: Any, seed: int) -> Folds:
@@ -40,13 +48,13 @@ def make_folds(candidates: CandidateSet, cv: Any, seed: int) -> Folds:
     if not isinstance(cv, str | bytes) and (hasattr(cv, "split") or isinstance(cv, Iterable)):
         folds = _users_folds(candidates, cv)
     elif candidates.order is not None:
-        folds = _forward_folds(candidates.order, candidates.groups, cv, seed)
+        folds = _forward_folds(candidates, candidates.order, cv, seed)
     else:
         folds = _random_folds(candidates, cv, seed)
     _check_sizes(folds)
-    if len(folds.held_out) > 1:
+    if len(folds.held_out) > 1 or folds.batches is not None:
         return folds
-    (held,) = folds.held_out
+    held = folds.held_out[0].rows
     labels = (each and each.on_rows(held) for each in (candidates.groups, candidates.order))
     clusters = clusters_of(*labels)
     return folds._replace(
@@ -54,7 +62,9 @@ def make_folds(candidates: CandidateSet, cv: Any, seed: int) -> Folds:
     )
 
 
-def independent_parts(candidates: CandidateSet, share: float, seed: int) -> tuple[Ints, Ints]:
+def independent_parts(
+    candidates: CandidateSet, share: float, seed: int
+) -> tuple[Subsample, Subsample]:
     """All rows in two parts, with `share` in the first: by group if there are any, else by time."""
     if candidates.groups is None:
         return make_folds(candidates, 1 - share, seed).split(0)
@@ -63,23 +73,33 @@ def independent_parts(candidates: CandidateSet, share: float, seed: int) -> tupl
     return folds.split(0)
 
 
-def bootstrap_rows(candidates: CandidateSet, generator: np.random.Generator) -> Ints:
-    """Rows, whole groups or blocks of time, drawn with replacement; ascending."""
+def bootstrap_sample(candidates: CandidateSet, generator: np.random.Generator) -> Subsample:
+    """Cases, whole groups or blocks of time, drawn with replacement; in the order of the rows."""
+    clusters, weights = candidates.clusters, candidates.outcome.weights
+    draws_cases = clusters is None and weights.frequencies is not None
+    if draws_cases and candidates.data.cases > cases.MOST_LISTED:
+        return cases.poisson_bootstrap(weights, generator)
     rows = np.arange(candidates.data.rows)
-    units = rows if (clusters := candidates.clusters) is None else clusters
+    if draws_cases:
+        rows = np.repeat(rows, cases.distinct_cases(weights))
+    units = np.arange(len(rows)) if clusters is None else clusters
     count = int(units.max()) + 1
     drawn = generator.integers(count, size=count)
-    if (classes := _strata(candidates, units)) is not None:  # a rare class keeps its count
+    if (classes := _strata(candidates, rows, units)) is not None:  # a rare class keeps its count
         members = (np.flatnonzero(classes == each) for each in np.unique(classes))
         drawn = np.concatenate([generator.choice(own, len(own)) for own in members])
-    return np.repeat(rows, np.bincount(drawn, minlength=count)[units])
+    copies = np.bincount(drawn, minlength=count)[units]
+    if draws_cases:
+        return cases.resampled(*cases.tallied(rows, copies))
+    return Subsample(np.repeat(rows, copies))
 
 
-def _strata(candidates: CandidateSet, units: Ints) -> Floats | None:
-    """Whether each unit of rows has only events (1), none (−1) or both, in the binomial family."""
+def _strata(candidates: CandidateSet, rows: Ints, units: Ints) -> Floats | None:
+    """Whether each unit of these rows has only events (1), none (−1) or both; if there are any."""
     if candidates.loss != BINOMIAL:
         return None
-    return np.trunc(np.bincount(units, BINOMIAL.pulls(candidates.data.y)) / np.bincount(units))
+    signs = BINOMIAL.pulls(candidates.data.y)[rows]
+    return np.trunc(np.bincount(units, signs) / np.bincount(units))
 
 
 def _within_reach(part: CandidateSet, folds: int) -> int | float:
@@ -90,11 +110,11 @@ def _within_reach(part: CandidateSet, folds: int) -> int | float:
 
 
 def _check_sizes(folds: Folds) -> None:
-    rows, held = folds.rows, [*map(len, folds.held_out)] or [0]
-    trained = map(len, folds.training) if folds.training else [rows - max(held)]
+    total, held = int(folds.frequencies.sum()), [part.cases for part in folds.held_out] or [0]
+    trained = [part.cases for part in folds.training] if folds.training else [total - max(held)]
     if min(trained) < 2 or min(held) < 1:
         raise InputError(
-            f"Each split of the {rows:,} usable rows needs 2 rows to train on and 1 to hold out."
+            f"Each split of the {total:,} usable rows needs 2 rows to train on and 1 to hold out."
         )
 
 
@@ -112,33 +132,83 @@ def _is_share(cv: Any, most: int, limit: str = "") -> bool:
 
 
 def _random_folds(candidates: CandidateSet, cv: Any, seed: int) -> Folds:
-    rows, groups = candidates.data.rows, candidates.groups
+    if candidates.groups is None and candidates.data.frequencies is not None:
+        return _folds_of_cases(candidates, cv, seed)
+    groups, rows = candidates.groups, np.arange(candidates.data.rows)
     # Copies of one row, as in a bootstrap sample, stay on one side.
     units = renumbered(candidates.used_rows) if groups is None else groups.codes
-    count, classes = int(units.max()) + 1, _strata(candidates, units)
-    places = np.random.default_rng(seed).permutation(count)
-    if classes is not None:  # dealt out class by class
-        places = np.argsort(np.lexsort((places, classes)))
-    places, stratified = places[units], "stratified " * (classes is not None)
+    cv = min(DEFAULT_FOLDS, int(units.max()) + 1) if cv is None else cv
+    limit = " (the number of groups to divide)" if groups else ""
+    is_share = _is_share(cv, int(units.max()) + 1, limit)
+    fold = _dealt(candidates, rows, units, cv, is_share, seed)
+    held_out = list(map(Subsample, _by_fold(fold, 1 if is_share else int(cv))))
+    scheme = _scheme(candidates, held_out, "rows", is_stratified=True)
+    if groups:
+        scheme += f", grouped by {groups.name}"
+    return Folds(scheme, candidates.data.row_frequencies, held_out)
+
+
+def _folds_of_cases(candidates: CandidateSet, cv: Any, seed: int) -> Folds:
+    """A row's cases are spread over the folds."""
+    weights = candidates.outcome.weights
+    count = int(cases.distinct_cases(weights).sum())
     cv = min(DEFAULT_FOLDS, count) if cv is None else cv
-    whole = f", grouped by {groups.name}" if groups else ""
-    if _is_share(cv, count, " (the number of groups to divide)" if groups else ""):
-        held = np.flatnonzero(places < round(float(cv) * count))
-        if classes is not None:
-            held = np.flatnonzero(np.rint((places + 1) * float(cv)) > np.rint(places * float(cv)))
-        return Folds(f"a {stratified}holdout of {len(held):,} rows{whole}", rows, [held])
-    fold = places % int(cv)
-    held_out = np.split(np.argsort(fold, kind="stable"), np.cumsum(np.bincount(fold))[:-1])
-    return Folds(f"{stratified}{cv}-fold cross-validation{whole}", rows, held_out)
+    is_share, is_listed = _is_share(cv, min(count, _MOST_FOLDS)), count <= cases.MOST_LISTED
+    # A label is a fold or, in a lone holdout, a batch; 0 is for cases that are never held out.
+    if is_listed:
+        rows = np.repeat(np.arange(candidates.data.rows), cases.distinct_cases(weights))
+        labels = _dealt(candidates, rows, np.arange(count), cv, is_share, seed) + 1
+        if is_share:
+            labels[labels > 0] += np.arange(np.count_nonzero(labels)) % _BATCHES
+        rows, labels, counts = cases.tallied(rows, labels)
+    else:
+        share, parts = (float(cv), _LARGE_BATCHES) if is_share else (1.0, int(cv))
+        chances = np.append(1 - share, np.full(parts, share / parts))
+        rows, labels, counts = cases.assigned(weights, chances, np.random.default_rng(seed))
+    members = [np.flatnonzero(labels)] if is_share else _by_fold(labels - 1, int(cv))
+    held_out = [cases.with_cases(weights, rows[own], counts[own]) for own in members]
+    scheme = _scheme(candidates, held_out, "cases", is_stratified=is_listed)
+    batches = labels[members[0]] - 1 if is_share else None
+    return Folds(scheme, candidates.data.row_frequencies, held_out, batches=batches)
 
 
-def _forward_folds(order: RowLabels, groups: RowLabels | None, cv: Any, seed: int) -> Folds:
+def _dealt(
+    candidates: CandidateSet, rows: Ints, units: Ints, cv: Any, is_share: bool, seed: int
+) -> Ints:
+    """The fold of each of these rows, with its unit kept whole; −1 if it is never held out."""
+    count, classes = int(units.max()) + 1, _strata(candidates, rows, units)
+    turns = np.random.default_rng(seed).permutation(count)
+    if classes is not None:  # dealt out class by class
+        turns = np.argsort(np.lexsort((turns, classes)))
+    turns = turns[units]
+    if not is_share:
+        return turns % int(cv)
+    if classes is None:
+        return np.where(turns < round(float(cv) * count), 0, -1)
+    return np.where(np.rint((turns + 1) * float(cv)) > np.rint(turns * float(cv)), 0, -1)
+
+
+def _by_fold(fold: Ints, folds: int) -> list[Ints]:
+    ends = np.bincount(fold + 1, minlength=folds + 1).cumsum()
+    return np.split(np.argsort(fold, kind="stable"), ends[:-1])[1:]
+
+
+def _scheme(
+    candidates: CandidateSet, held_out: list[Subsample], unit: str, is_stratified: bool
+) -> str:
+    stratified = "stratified " if is_stratified and candidates.loss == BINOMIAL else ""
+    if len(held_out) == 1:
+        return f"a {stratified}holdout of {held_out[0].cases:,} {unit}"
+    return f"{stratified}{len(held_out)}-fold cross-validation"
+
+
+def _forward_folds(candidates: CandidateSet, order: RowLabels, cv: Any, seed: int) -> Folds:
     """Consecutive periods, each predicted from all the rows before it.
 
     The periods cover only the later half of the times: fits to the first few rows alone would
     favour models that are much too small.
     """
-    times, count = order.codes, order.levels
+    times, count, groups = order.codes, order.levels, candidates.groups
     if cv is None:
         cv = min(DEFAULT_FOLDS, count // 2) if count > 3 else 1 / count
     if _is_share(cv, count - 1, " (the times to divide, less one)"):
@@ -157,13 +227,13 @@ def _forward_folds(order: RowLabels, groups: RowLabels | None, cv: Any, seed: in
             scored = scored[: max(round(share * len(both)), 1)]
             before &= ~np.isin(turn, scored)
             during &= ~np.isin(turn, turn[before])
-        training.append(np.flatnonzero(before))
-        held_out.append(np.flatnonzero(during))
+        training.append(Subsample(np.flatnonzero(before)))
+        held_out.append(Subsample(np.flatnonzero(during)))
     scheme = f"{cv}-fold forward validation"
     if len(held_out) == 1:
-        scheme = f"a holdout of {len(held_out[0]):,} later rows"
+        scheme = f"a holdout of {len(held_out[0].rows):,} later rows"
     scheme += f", in order of {order.name}" + (f" and grouped by {groups.name}" if groups else "")
-    return Folds(scheme, len(times), held_out, training)
+    return Folds(scheme, candidates.data.row_frequencies, held_out, training)
 
 
 def _users_folds(candidates: CandidateSet, cv: Any) -> Folds:
@@ -204,8 +274,9 @@ def _users_folds(candidates: CandidateSet, cv: Any) -> Folds:
                 "a number of folds, or splits that follow `order_by`.",
                 quoted(order.name),
             )
-    training, held_out = map(list, zip(*splits, strict=True))
-    return Folds(f"the {len(splits)} splits given", len(used), held_out, training)
+    training, held_out = (list(map(Subsample, side)) for side in zip(*splits, strict=True))
+    scheme = f"the {len(splits)} splits given"
+    return Folds(scheme, candidates.data.row_frequencies, held_out, training)
 
 
 def _among(used: Ints, total: int, positions: Any) -> Ints:

@@ -13,7 +13,7 @@ from bestsubset.errors import BestSubsetError, InputError
 from bestsubset.losses import BINOMIAL, POISSON
 from bestsubset.results import Fit, Result
 from bestsubset.results.leverage import Leverage, numeric_part
-from bestsubset.results.uncertainty import ErrorQuantiles, EventRates, Uncertainty
+from bestsubset.results.uncertainty import ErrorQuantiles, EventRates, Scored, Uncertainty
 from bestsubset.validation.folds import make_folds
 from bestsubset.validation.model_path import ModelPath
 
@@ -29,7 +29,7 @@ def repeat_for_intervals(
 
 def folds_within(cv: Any, training: CandidateSet) -> Any:
     """Leaving one out of fewer rows takes fewer folds."""
-    return min(int(cv), training.data.rows) if isinstance(cv, Integral) else cv
+    return min(int(cv), training.data.cases) if isinstance(cv, Integral) else cv
 
 
 def method_keywords(arguments: dict[str, Any]) -> dict[str, Any]:
@@ -54,33 +54,35 @@ def _held_out_errors(
         training, held_out = folds.split(fold)
         rows = candidates.on_rows(training)
         # Splits that the user gave number the rows of the whole table.
-        rows.rows_dropped += candidates.data.rows - len(training)
+        rows.rows_dropped += candidates.data.rows - len(training.rows)
         try:
             chosen = procedure(rows)
         except BestSubsetError as error:
             raise InputError(
                 "Intervals repeat the procedure on parts of the rows, and on {:,} it failed: {}",
-                *(len(training), error),
+                training.cases,
+                error,
             ) from error
         if isinstance(chosen, Result) and chosen.interrupted:
             raise KeyboardInterrupt
         fit = chosen.best if isinstance(chosen, Result) else chosen
         data = fit.candidates.held_out(held_out)
         linear = ModelPath.of_fit(fit).linear_predictors(data)[:, 0]
-        parts.append((data.y, linear, data.row_weights, held_out))
+        parts.append((data, linear, held_out.rows))
         coding = numeric_part(fit.predictor.coding)
         if coding.terms and candidates.loss != BINOMIAL:
-            new_rows = candidates.variables_of(coding.terms).iloc[held_out]
+            new_rows = candidates.variables_of(coding.terms).iloc[held_out.rows]
             leverages.append(_leverage(fit).at(coding, new_rows))
         else:
-            leverages.append(np.zeros(len(held_out)))
-    y, linear, weights, positions = map(np.concatenate, zip(*parts, strict=True))
-    clusters = positions if candidates.clusters is None else candidates.clusters[positions]
+            leverages.append(np.zeros(data.rows))
+    folds_data, linears, positions = zip(*parts, strict=True)
+    scored = Scored.of(folds_data, linears)
     if candidates.loss == BINOMIAL:
-        return EventRates.of(y, linear, weights, clusters)
-    return ErrorQuantiles.of(
-        candidates.loss, y, linear, weights, np.concatenate(leverages), _leverage(final)
-    )
+        clusters = candidates.clusters
+        return EventRates.of(
+            scored, None if clusters is None else clusters[np.concatenate(positions)]
+        )
+    return ErrorQuantiles.of(candidates.loss, scored, np.concatenate(leverages), _leverage(final))
 
 
 def _needs_a_known_group(fit: Fit) -> bool:

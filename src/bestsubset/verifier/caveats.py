@@ -25,12 +25,8 @@ def model_notes(verifier: Verifier, fit: Fit) -> list[str]:
     """What to know before using a model's coefficients."""
     verifier = verifier.of(fit.support)
     notes = _family_notes(verifier, fit) if verifier.problem.family else []
-    if verifier.design_effect not in (None, 1):
-        notes.append(
-            f"The design effect is {verifier.design_effect:.3g}: with rows as dependent as these, "
-            "an irrelevant term seems to explain that many times as much as with independent rows. "
-            + Message("QAIC and QBIC allow for it; `dispersion=1` gives the plain criteria.")
-        )
+    if verifier.scale.design_effect not in (None, 1):
+        notes.append(_design_effect_note(verifier))
     if verifier.candidates.coding.transformed_response:
         notes.append(
             f"The fit and its predictions are on the scale of {verifier.candidates.response}."
@@ -55,6 +51,25 @@ def model_notes(verifier: Verifier, fit: Fit) -> list[str]:
     return notes
 
 
+def _design_effect_note(verifier: Verifier) -> str:
+    causes, remedy = [], ""
+    if verifier.candidates.clusters is not None:
+        causes.append("rows as dependent as these")
+    if not verifier.problem.family and verifier.data.weight_kind == "survey":
+        causes.append("these survey weights")
+    if not causes:
+        causes.append("these weights, which do not behave like precisions")
+        remedy = Message(" If they are sampling weights, give them as `survey_weights`.")
+    return Message(
+        "The design effect is {:.3g}: with {}, an irrelevant term seems to explain that many times "
+        "as much as in a simple random sample. QAIC and QBIC allow for it; `dispersion=1` gives "
+        "the plain criteria.{}",
+        verifier.scale.design_effect,
+        " and ".join(causes),
+        remedy,
+    )
+
+
 def _family_notes(verifier: Verifier, fit: Fit) -> list[str]:
     notes: list[str] = []
     if fit.separated:
@@ -68,16 +83,16 @@ def _family_notes(verifier: Verifier, fit: Fit) -> list[str]:
         )
     data = verifier.data
     if data.absorbed and verifier.candidates.loss == BINOMIAL:
-        trials = data.row_weights.sum() / np.count_nonzero(data.absorbed.shares)
+        trials = data.row_weights.sum() / data.unit_weight / np.count_nonzero(data.absorbed.shares)
         if trials < _FEW_TRIALS_PER_LEVEL:
             notes.append(
                 f"With only {trials:.2g} trials for each level of {verifier.candidates.absorbed}, "
                 "maximum likelihood overstates the other terms' effects and their gains in "
                 "deviance (the incidental parameter problem)."
             )
-    value, _, source = verifier.dispersion
+    value, source = verifier.scale.dispersion, verifier.scale.source
     if value != 1:
-        users = "Criteria and tests" if verifier.candidates.clusters is None else "Criteria"
+        users = "Criteria" if verifier.candidates.needs_robust_errors else "Criteria and tests"
         notes.append(
             f"The dispersion is {value:.5g} ({source}). {users} divide the deviance by "
             + Message("it, as in QAIC and QBIC; `dispersion=1` turns that off.")

@@ -50,7 +50,7 @@ def estimate_design_effect(problem: Problem, clusters: Ints) -> float:
     # Each δ is estimated on `freedom` degrees of freedom, which alone would raise Σδ².
     effect = max(effects @ effects / effects.sum() / (1 + 2 / freedom), effects.mean())
     # Past this, a criterion's charge for the forced columns would overflow.
-    most = 10 * problem.data.rows / (problem.forced_columns + 1)
+    most = 10 * problem.data.cases / (problem.forced_columns + 1)
     return float(np.clip(effect, 1.0, most))
 
 
@@ -59,7 +59,7 @@ def _clustered_scores(
 ) -> tuple[Ints, Floats, Floats]:
     """The columns that could join this model; and for each, if it did, its clustered |t| and δ."""
     data, family, plain = problem.data, problem.family, problem.least_squares(support)
-    fit = problem.maximum_likelihood(support) if family else plain
+    fit = problem.plain_fit(support)
     if fit.objective <= problem.exact_objective or plain.rank + 1 >= data.freedom:
         return np.empty(0, np.intp), np.empty(0), np.empty(0)
     predictor, weights = fit.linear_predictor(data), data.row_weights
@@ -97,8 +97,10 @@ def _clustered_scores(
         room = 1 - totals @ np.square(x)
         scores, divisors = x * left, np.maximum(room, _SPANNED)
         spread = (np.square(totals @ scores) / divisors).sum(axis=0)
-        by_rows = ((totals @ np.square(scores)) / divisors).sum(axis=0)
-        variance = by_rows * (1 - 1 / len(room)) * data.rows / (data.freedom - plain.rank)
+        by_rows = ((totals @ (np.square(scores) / data.row_frequencies[:, None])) / divisors).sum(
+            axis=0
+        )
+        variance = by_rows * (1 - 1 / len(room)) * data.cases / (data.freedom - plain.rank)
         t = np.abs(slopes) / np.sqrt(np.maximum(spread, 1e-300))
         # Within one cluster, nothing shows how clusters differ.
         tested = (room > _SPANNED).all(axis=0)

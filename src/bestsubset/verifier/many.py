@@ -56,7 +56,7 @@ class Refits:
             wanted = is_wanted(objectives, ranks, sizes[places])
             known.update(compress(zip(own, evaluated, strict=True), wanted.tolist()))
             sound = wanted & np.isfinite(fits.objectives)
-            if sound.any() and self.verifier.candidates.clusters is None:
+            if sound.any() and not self.verifier.candidates.needs_robust_errors:
                 stack = StackedFits(*(part[sound] for part in fits))
                 self._add_together(list(compress(own, sound.tolist())), columns[sound], stack)
             single += [each for each in compress(own, wanted.tolist()) if each not in self._places]
@@ -80,7 +80,7 @@ class Refits:
         # Far from 0, the intercept needs more digits than these arrays gave it.
         reach = np.abs(slopes) @ np.abs(data.reference_row(used)[:-1])
         kept &= reach <= _FAR * np.sqrt(deviances / (data.rows * data.mean_weight))
-        variance, freedom = verifier.dispersion.value, verifier.rows - rank - data.absorbed_rank
+        variance, freedom = verifier.scale.dispersion, data.freedom - rank
         scale = variance if problem.family else deviances[kept, None] / freedom
         equations = Equations(
             np.full(kept.sum(), rank),
@@ -96,14 +96,14 @@ class Refits:
         fits = verifier.fits(supports)
         for fit in fits:
             verifier.confirm(fit, self._evaluations[fit.support][0])
-        if verifier.candidates.clusters is None:
-            variances = classical_variances(fits, verifier.rows)
+        if verifier.candidates.needs_robust_errors:
+            variances = list(map(self._robust_variances, fits))
         else:
-            variances = list(map(self._clustered, fits))
+            variances = classical_variances(fits)
         self._keep(supports, Equations.of(fits, variances), [fit.deviance for fit in fits])
         self._irregular |= {f.support: f for f in fits if f.not_identifiable or f.separated}
 
-    def _clustered(self, fit: Fit) -> Floats:
+    def _robust_variances(self, fit: Fit) -> Floats:
         compressed = self.verifier.problem.compressed(fit.columns)
         plain = fit_compressed(compressed, fit.columns)
         return Sandwich(self.verifier, compressed, plain, fit.support).variances()
@@ -132,7 +132,7 @@ class Refits:
             **verifier.figures(deviances, deviances, ranks, sizes),
         }
         if problem.family:
-            figures["dispersion"] = np.full(len(places), verifier.dispersion.value)
+            figures["dispersion"] = np.full(len(places), verifier.scale.dispersion)
         else:
             figures["rss"] = deviances
         known = self._irregular

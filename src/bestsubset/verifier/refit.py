@@ -26,9 +26,8 @@ from bestsubset.results import Fit
 from bestsubset.results.family_fit import FamilyFit
 from bestsubset.results.records import Record
 from bestsubset.search.problem import OPTIMAL_GAP, Problem, Support
-from bestsubset.verifier.design_effect import estimate_design_effect
-from bestsubset.verifier.dispersion import Dispersion, estimate_dispersion
 from bestsubset.verifier.evaluation import deviance, losses, ridge_penalties
+from bestsubset.verifier.scale import Scale
 
 _SHARED_COLUMNS = 128  # models share one pass over the rows while they use no more than this
 _LIMIT_TOLERANCE = 1e-6
@@ -41,16 +40,15 @@ class Verifier:
         self,
         candidates: CandidateSet,
         problem: Problem,
+        estimate_scale: Callable[[], Scale] = Scale,
         variance: float | None = None,
         sample_size: int | None = None,
-        dispersion: float | None = None,
     ) -> None:
         self.candidates = candidates
         self.data = candidates.data
         self.problem = problem
-        self._given_variance, self._given_dispersion = variance, dispersion
-        self.sample_size = sample_size
-        self.rows = sample_size or self.data.rows  # the n of the criteria
+        self._estimate_scale, self._given_variance = estimate_scale, variance
+        self.rows = sample_size or self.data.cases  # the n of the criteria
         if self.rows < self.data.rows:
             raise InputError("`sample_size` cannot be less than the {} rows used.", self.data.rows)
 
@@ -77,28 +75,21 @@ class Verifier:
         return max(self.full.rss, self.data.exact_rss) / (self._freedom - self.full.rank)
 
     @cached_property
-    def dispersion(self) -> Dispersion:
-        """What a family's criteria and tests divide the deviance by."""
-        if self._given_dispersion is not None:
-            return Dispersion(float(self._given_dispersion), source="as given")
-        return estimate_dispersion(self.problem, self.sample_size)
+    def scale(self) -> Scale:
+        return self._estimate_scale()
 
-    @cached_property
-    def design_effect(self) -> float | None:
-        """What the criteria also divide by where rows have groups or times, and otherwise None."""
-        if (clusters := self.candidates.clusters) is None:
-            return None
-        if self._given_dispersion is not None:  # it stands for all that the criteria divide by
-            return 1.0 if self.problem.family else float(self._given_dispersion)
-        return estimate_design_effect(self.problem, clusters)
+    @property
+    def events(self) -> float:
+        """In a family, as many independent events would carry the information that these do."""
+        assert self.problem.family is not None
+        return self.problem.family.events(self.data) * self.data.unit_weight / self.scale.dispersion
 
     def of(self, support: Support) -> "Verifier":
         """The one whose rows this model is fitted to."""
         return self
 
     def criterion(self, name: str) -> Criterion:
-        divisor = self.dispersion.value * (self.design_effect or 1.0)
-        divisor = divisor if name in LIKELIHOOD_CRITERIA else 1.0
+        divisor = self.scale.divisor if name in LIKELIHOOD_CRITERIA else 1.0
         return self.problem.criterion(name, self.rows, self.variance, divisor)
 
     def fits(self, supports: Sequence[Support]) -> list[Fit]:
@@ -119,7 +110,7 @@ class Verifier:
     def new_fit(self) -> Callable[..., Fit]:
         """It fills in what all models share."""
         kind = FamilyFit if self.problem.family else Fit
-        return partial(kind, candidates=self.candidates, design_effect=self.design_effect)
+        return partial(kind, candidates=self.candidates, design_effect=self.scale.design_effect)
 
     def figures(
         self, refit: Floats, objective: Floats, rank: Ints, size: Ints
@@ -218,7 +209,7 @@ class Verifier:
         entry["objective"] = entry["deviance"] = deviance(problem.family, self.data, plain)
         entry["exact"] = entry["deviance"] <= problem.exact_objective
         entry["coefficients"] = self._named(problem.made_finite(fit, penalised=False))
-        entry["dispersion"] = self.dispersion.value
+        entry["dispersion"] = self.scale.dispersion
         if not problem.is_maximum_likelihood:
             fit = problem.penalised(support)
             entry["maximum_likelihood"], entry["objective"] = entry["coefficients"], math.inf

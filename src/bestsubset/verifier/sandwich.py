@@ -7,11 +7,10 @@ from scipy import linalg
 
 from bestsubset.design.candidate_set import CandidateSet
 from bestsubset.errors import Message, listed
-from bestsubset.linalg.absorption import level_sums
 from bestsubset.linalg.compression import Compressed
-from bestsubset.linalg.jackknife import FULL_LEVERAGE, jackknife
+from bestsubset.linalg.jackknife import robust_freedom, sandwich_moves
 from bestsubset.linalg.least_squares import Estimate, LeastSquares
-from bestsubset.linalg.observations import Flags, Floats, Ints
+from bestsubset.linalg.observations import Flags, Floats
 from bestsubset.losses.newton import coordinates
 from bestsubset.losses.objective import Objective
 from bestsubset.results.records import Tests
@@ -29,6 +28,8 @@ class Sandwich:
     Pearson residuals, leaving out cluster g moves the estimate by (I − Q_g'Q_g)⁻¹ Q_g'r_g: exactly
     for least squares, and to one Newton step in a family. The covariance is the sum of squares of
     these moves. What only one cluster can estimate, such as its own fixed effect, has none.
+
+    Under survey weights it is the linearised covariance of R's svyglm, whose moves are Q_g'r_g.
     """
 
     def __init__(
@@ -49,23 +50,23 @@ class Sandwich:
             whitening = space.inverse_factor(weights)
             # Separated rows have residuals near 0 however uncertain their coefficients are.
             if unpenalised.separated.any() or unpenalised.objective <= problem.exact_objective:
-                floor = verifier.dispersion.value
+                floor = verifier.scale.dispersion
         else:
             weights, residuals = data.row_weights, data.y - fit.linear_predictor(data)
             whitening = np.eye(space.design.shape[1])
-            floor = data.exact_rss / data.rows if fit.rss <= data.exact_rss else 0.0
+            floor = data.exact_rss / data.cases if fit.rss <= data.exact_rss else 0.0
         roots = np.sqrt(weights)
         design = roots[:, None] * space.centred(weights) @ whitening
-        rows = design, data.row_weights * residuals / roots, clusters
+        residuals = data.row_weights * residuals / roots
         self._own = np.ones(len(fit.columns), bool)  # the columns that can be tested
         if data.absorbed:
-            rows = _with_level_means(*rows, data.absorbed.codes, roots)
             self._own = fit.columns != data.absorbed.column
-        moves, self._lone = jackknife(*rows)
-        self.is_clustered = clusters is not None
-        if self.is_clustered:
-            self.freedom = len(moves) - 1
-            moves *= math.sqrt(self.freedom / len(moves))
+        self.is_cluster_jackknife = clusters is not None and data.weight_kind != "survey"
+        moves, self._lone, units = sandwich_moves(data, design, residuals, clusters, roots)
+        if verifier.candidates.needs_robust_errors:
+            self.freedom = robust_freedom(
+                data, units, fit.rank + (data.absorbed_rank if clusters is None else 0)
+            )
         if floor:
             spreads, axes = np.linalg.eigh(moves.T @ moves)
             moves = np.sqrt(np.maximum(spreads, floor))[:, None] * axes.T
@@ -117,29 +118,6 @@ def _null_space(rows: Floats) -> Floats:
     return axes[np.count_nonzero(sizes > _NEGLIGIBLE) :].T
 
 
-def _with_level_means(
-    design: Floats, residuals: Floats, clusters: Ints | None, levels: Ints, roots: Floats
-) -> tuple[Floats, Floats, Ints | None]:
-    """Leaving out some of an absorbed level's rows also moves its means.
-
-    With s their weighted sum and W the weight that the level keeps, the information loses ss′/W
-    more, as if they had one more row, s/√W. A single row is scaled up to the same effect.
-    """
-    totals = np.bincount(levels, roots**2)
-    if clusters is None:
-        kept = 1 - roots**2 / totals[levels]
-        scales = np.where(kept > 1 - FULL_LEVERAGE, kept, np.inf) ** -0.5
-        return design * scales[:, None], residuals * scales, None
-    cells, places = np.unique(clusters * len(totals) + levels, return_inverse=True)
-    owners, own = np.divmod(cells, len(totals))
-    left = totals[own] - np.bincount(places, roots**2)
-    shared = left > (1 - FULL_LEVERAGE) * totals[own]
-    sums = level_sums(places, len(cells), roots, np.column_stack([design, residuals]))[shared]
-    sums /= np.sqrt(left[shared, None])
-    clusters = np.append(clusters, owners[shared])
-    return np.vstack([design, sums[:, :-1]]), np.append(residuals, sums[:, -1]), clusters
-
-
 def error_notes(candidates: CandidateSet, tests: Tests) -> list[str]:
     """What the standard errors allow for, and what they still assume."""
     clusters, groups, order = candidates.clusters, candidates.groups, candidates.order
@@ -158,6 +136,8 @@ def error_notes(candidates: CandidateSet, tests: Tests) -> list[str]:
         ]
     else:
         notes = [Message("Rows must be independent; if they are not, give `groups` or `order_by`.")]
+    if candidates.data.weight_kind == "survey":
+        notes.append("Errors allow for the survey weights, as in R's svyglm with no strata.")
     if 0 < count < _FEW_CLUSTERS:
         notes.append(f"With only {count} {unit}s, the tests are approximate and have little power.")
     untested = [row["name"] for row in tests["coefficients"] if row["std_error"] is None]

@@ -18,9 +18,9 @@ from bestsubset.losses.newton import coordinates
 from bestsubset.losses.objective import Objective
 from bestsubset.results.records import JointTest, Record, Tests, plain
 from bestsubset.search.problem import Problem, Support
-from bestsubset.verifier.dispersion import Dispersion
 from bestsubset.verifier.refit import Verifier
 from bestsubset.verifier.sandwich import Sandwich
+from bestsubset.verifier.scale import Scale
 
 
 class FTest(NamedTuple):
@@ -47,23 +47,23 @@ Test = FTest | RatioTest
 
 
 def joint_test(
-    problem: Problem, dispersion: Dispersion, small: tuple[float, int], large: tuple[float, int]
+    problem: Problem, scale: Scale, small: tuple[float, int], large: tuple[float, int]
 ) -> Test:
     """The F test or, in a family, the likelihood-ratio test. Each model is (deviance, rank)."""
     if problem.family:
-        return _ratio_test(*small, *large, dispersion)
+        return _ratio_test(*small, *large, scale)
     return f_test(*small, *large, problem.data)
 
 
 def _ratio_test(
-    small: float, rank_small: int, large: float, rank_large: int, dispersion: Dispersion
+    small: float, rank_small: int, large: float, rank_large: int, scale: Scale
 ) -> RatioTest:
     """Does the larger of two nested models, with these deviances, fit better?"""
-    df, chi2 = int(rank_large - rank_small), max(float(small - large), 0.0) / dispersion.value
+    df, chi2 = int(rank_large - rank_small), max(float(small - large), 0.0) / scale.dispersion
     if df <= 0:
         return RatioTest(math.nan, df, math.nan)
-    known = math.isinf(dispersion.df)
-    p = chdtrc(df, chi2) if known else fdtrc(df, dispersion.df, chi2 / df)
+    known = math.isinf(scale.df)
+    p = chdtrc(df, chi2) if known else fdtrc(df, scale.df, chi2 / df)
     return RatioTest(chi2, df, float(p))
 
 
@@ -84,7 +84,7 @@ def model_tests(
 ) -> Tests:
     """Wald tests and intervals for the columns; joint tests for each term, and for all.
 
-    They allow for unequal variances if `robust`, and always where rows have groups or times.
+    They allow for unequal variances if `robust`, and always under groups, times or survey weights.
     """
     level, problem, data = check_share("level", level), verifier.problem, verifier.data
     columns = problem.columns(support)
@@ -92,7 +92,7 @@ def model_tests(
     fit = fit_compressed(compressed, columns)
     tests: list[Test]
     sandwich, kind = None, "classical"
-    if robust or verifier.candidates.clusters is not None:
+    if robust or verifier.candidates.needs_robust_errors:
         sandwich = Sandwich(verifier, compressed, fit, support)
         kind = "robust" if verifier.candidates.clusters is None else "clustered"
         tests = [_sandwich_test(sandwich, problem.owners[columns] == term) for term in support]
@@ -125,14 +125,14 @@ def nested_test(verifier: Verifier, small: Support, large: Support) -> JointTest
         raise InputError(f"The models are not nested: only the smaller one has {extra}.")
     less, more = verifier.fits([small, large])
     figures = (less.deviance, less.column_rank), (more.deviance, more.column_rank)
-    test = joint_test(verifier.problem, verifier.dispersion, *figures)
-    if verifier.candidates.clusters is not None:
+    test = joint_test(verifier.problem, verifier.scale, *figures)
+    if verifier.candidates.needs_robust_errors:
         sandwich, owners = _sandwich_of(verifier, large)
         test = _sandwich_test(sandwich, ~np.isin(owners, small))
     return plain({**test._asdict(), "against": less.terms})
 
 
-def clustered_tests(verifier: Verifier, support: Support, terms: Sequence[int]) -> list[Test]:
+def robust_tests(verifier: Verifier, support: Support, terms: Sequence[int]) -> list[Test]:
     """Of each of these terms of a model, given its others."""
     sandwich, owners = _sandwich_of(verifier, support)
     return [_sandwich_test(sandwich, owners == term) for term in terms]
@@ -152,7 +152,7 @@ def _sandwich_test(sandwich: Sandwich, own: Flags) -> Test:
     if math.isinf(freedom):
         return RatioTest(chi2, df, float(chdtrc(df, chi2)))
     # Hotelling's T²: a covariance from few clusters is noisy, the more so the larger it is.
-    left = max(int(freedom) - max(df - 1, 0) * sandwich.is_clustered, 0)
+    left = max(int(freedom) - max(df - 1, 0) * sandwich.is_cluster_jackknife, 0)
     f = chi2 / df * left / freedom if df and left else math.nan
     return FTest(f, df, left, float(fdtrc(df, left, f)))
 
@@ -178,7 +178,7 @@ def _wald_tests(
         space = coordinates(compressed, fit.columns, problem.owners[fit.columns], Objective(family))
         weights = data.row_weights * family.variance(equation.linear_predictor(data))
         spread = np.square(space.to_coefficients @ space.inverse_factor(weights)).sum(axis=1)
-        variance, freedom, _ = verifier.dispersion
+        variance, freedom = verifier.scale.dispersion, verifier.scale.df
     else:
         spread, freedom = fit.unit_variances(data), data.freedom - fit.rank
         variance = max(fit.rss, data.exact_rss) / freedom if freedom > 0 else np.nan
@@ -217,7 +217,7 @@ def _refitted_test(verifier: Verifier, small: Support, large: Support) -> Test:
         deviance = own.maximum_likelihood(support).objective if own.family else fit.rss
         return deviance, fit.rank + own.data.absorbed_rank - problem.data.absorbed_rank
 
-    return joint_test(problem, verifier.dispersion, figures(small), figures(large))
+    return joint_test(problem, verifier.scale, figures(small), figures(large))
 
 
 def _partial_test(compressed: Compressed, fit: LeastSquares, own: Flags) -> FTest:

@@ -11,17 +11,17 @@ from bestsubset.verifier.refit import Verifier
 
 
 class TwoWayVerifier(Verifier):
-    """Each model goes to its branch. They share one variance, and one dispersion."""
+    """Each model goes to its branch. They share one variance, and one scale."""
 
     @cached_property
     def _branches(self) -> list[Verifier]:
-        given = self._given_variance, self.sample_size, self._given_dispersion
         pairs = zip(self.candidates.branches, self.problem.branches, strict=True)
         absorbing, without = (
-            Verifier(candidates, problem, *given) for candidates, problem in pairs
+            Verifier(candidates, problem, self._estimate_scale, self._given_variance, self.rows)
+            for candidates, problem in pairs
         )
         without._given_variance = absorbing.variance or math.nan
-        absorbing.dispersion = without.dispersion = self.dispersion
+        absorbing.scale = without.scale = self.scale
         return [absorbing, without]
 
     def of(self, support: Support) -> Verifier:

@@ -80,6 +80,8 @@ class Coding:
     @property
     def mean_name(self) -> str:
         """What a model predicts: the response, or the probability of its event."""
+        if self.classes and self.response.startswith("cbind("):
+            return f"P({self.classes[1]})"
         if self.classes and self.classes != TRUTH:
             return f"P({self.response} = {self.classes[1]})"
         return f"P({self.response})" if self.family == BINOMIAL.family else self.response

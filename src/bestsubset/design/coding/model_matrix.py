@@ -50,7 +50,7 @@ class ModelMatrix:
         self._cells: dict[Factors, Ints] = {}
         self._recipes: dict[str, Recipe] = {}
         self._columns = len(model.terms.names)
-        self.variables = Variables(self._numbers, self._cells)
+        self.variables = Variables(self._numbers, self._cells, model.response.weights.frequencies)
         self.whole: dict[str, Recipe] = {}  # interactions coded by contrasts, with all their cells
         self.labels: dict[str, list[str]] = {}  # of the `numbers` in each recipe
         self.pieces: dict[str, dict[frozenset[tuple[str, str]], str]] = {}  # of split terms
@@ -133,7 +133,7 @@ class ModelMatrix:
                 self._numbers[read] = self._read(read)
         if not factors and name != INTERCEPT and all(isinstance(each, str) for each in numbers):
             # A product of columns, of which a formula can have thousands, has nothing to code.
-            check_cells(len(model.y), self._columns)
+            check_cells(len(model.rows.used), self._columns)
             self._recipes[name], self.labels[name] = recipe, [part.label for part in parts]
             return
         known = self._cross(factors) if factors else ((),)
@@ -189,7 +189,7 @@ class ModelMatrix:
             self.pieces[name][frozenset(zip(factors, known[place], strict=True))] = title
 
     def _check_width(self, name: str, columns: int) -> None:
-        rows = len(self._model.y)
+        rows = len(self._model.rows.used)
         advice = f". {quoted(name)} has {columns:,} of them"
         check_cells(rows, self._columns, advice if columns > 1 else "")
         if columns > max(rows, MOST_SPARE_COLUMNS):
@@ -323,12 +323,12 @@ class ModelMatrix:
             tuple(names),
             recipes,
             {key: self._known[key] for r in recipes.values() for key in r.crossings},
-            model.response.label,
-            not (isinstance(model.response.expression, str) or model.classes),
+            model.response.name,
+            model.response.is_transformed,
             {} if model.roles else model.frame.places,
             0 if model.roles else model.frame.width,
-            family=model.loss.family,
-            classes=model.classes,
+            family=model.response.loss.family,
+            classes=model.response.classes,
             offset_name=model.offset_name,
             offset=model.offset_recipe,
         )

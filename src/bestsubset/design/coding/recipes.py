@@ -78,30 +78,32 @@ def evaluate(expression: Expression, numbers: Mapping[Any, Floats]) -> Any:
         if function == "powers":
             return x[:, None] ** np.arange(1, int(rest[0]) + 1)
         if function == "poly":
-            return _orthogonal(x, rest, learning=False)
+            return _orthogonal(x, rest)
         return (UNARY.get(function) or BINARY[function])(x, *rest)
 
 
-def learn(expression: Expression, numbers: Mapping[Any, Floats]) -> Expression:
+def learn(expression: Expression, variables: "Variables") -> Expression:
     """The same expression, with its means, scales, polynomials and knots taken from these rows."""
     if not isinstance(expression, tuple):
         return expression
     function, inner, *rest = expression
-    inner = learn(inner, numbers)
+    inner = learn(inner, variables)
     if function not in _LEARNING:
-        return (function, inner, *(learn(argument, numbers) for argument in rest))
-    x = evaluate(inner, numbers)
+        return (function, inner, *(learn(argument, variables) for argument in rest))
+    x = evaluate(inner, variables.numbers)
+    counts = np.ones(len(x)) if variables.frequencies is None else variables.frequencies
     # Rows that are not finite are reported when the term is computed.
-    x = x[np.isfinite(x)]
+    x, counts = x[np.isfinite(x)], counts[np.isfinite(x)]
     if len(x) < 2:
         return (function, inner, *rest)
     if basis := basis_of(expression):
-        return restated((function, inner), basis.learned(x))
+        return restated((function, inner), basis.learned(x, counts))
     if function == "poly":
-        _orthogonal(x, rest, learning=True)
+        _orthogonal(x, rest, counts)
         return (function, inner, *rest)
-    learned = (float(x.mean()), float(x.std(ddof=1)) or 1.0)
-    return (function, inner, *learned[: len(rest)])
+    mean = float(np.average(x, weights=counts))
+    spread = math.sqrt(counts @ np.square(x - mean) / (counts.sum() - 1))
+    return (function, inner, *(mean, spread or 1.0)[: len(rest)])
 
 
 def inputs_of(expression: Expression) -> list[Input]:
@@ -177,24 +179,24 @@ def checked(record: Any, depth: int = 0) -> Expression:
     return expression
 
 
-def _orthogonal(x: Floats, constants: list[float], learning: bool) -> Floats:
+def _orthogonal(x: Floats, constants: list[float], counts: Floats | None = None) -> Floats:
     """Orthonormal polynomials: n[k+1] p[k+1] = (x − a[k]) p[k] − n[k] p[k−1], with p[0] = 1/n[0].
 
-    `constants` is n[0], a[0], n[1], a[1], ..., and is filled in when learning. A degree that
-    the rows cannot support has n = 0, and a column of zeros.
+    `constants` is n[0], a[0], n[1], a[1], ..., and is learned if the rows' `counts` are given.
+    A degree that the rows cannot support has n = 0, and a column of zeros.
     """
-    if learning:
-        constants[0] = math.sqrt(len(x))
+    if counts is not None:
+        constants[0] = math.sqrt(counts.sum())
     before, current = np.zeros_like(x), np.ones_like(x) / constants[0]
     columns = []
     for place in range(1, len(constants), 2):
-        if learning:
-            constants[place] = float(x @ current**2)
+        if counts is not None:
+            constants[place] = float((counts * x) @ current**2)
         raised = (x - constants[place]) * current
         following = raised - constants[place - 1] * before
-        if learning:
-            length = float(np.linalg.norm(following))
-            constants[place + 1] = length if length > 1e-9 * np.linalg.norm(raised) else 0.0
+        if counts is not None:
+            length = math.sqrt(counts @ following**2)
+            constants[place + 1] = length if length > 1e-9 * math.sqrt(counts @ raised**2) else 0.0
         before, current = current, following / (constants[place + 1] or np.inf)
         columns.append(current)
     return np.column_stack(columns)
@@ -206,11 +208,13 @@ class Variables(NamedTuple):
     numbers: Mapping[Any, Floats]  # by `Input`
     # Each row's place among the known cells: -1 where missing, and past the last where unknown.
     cells: Mapping[Factors, Ints]
+    frequencies: Floats | None = None  # means, scales and knots are those of the cases
 
     def on_rows(self, rows: Ints | slice) -> "Variables":
         return Variables(
             {name: values[rows] for name, values in self.numbers.items()},
             {factors: places[rows] for factors, places in self.cells.items()},
+            None if self.frequencies is None else self.frequencies[rows],
         )
 
 
@@ -247,7 +251,7 @@ class Recipe:
         return math.prod(map(width_of, self.numbers))
 
     def learned(self, variables: Variables) -> "Recipe":
-        numbers = tuple(learn(expression, variables.numbers) for expression in self.numbers)
+        numbers = tuple(learn(expression, variables) for expression in self.numbers)
         return self if numbers == self.numbers else replace(self, numbers=numbers)
 
     def product(

@@ -13,6 +13,7 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 
 from bestsubset.linalg.observations import Flags, Floats
+from bestsubset.linalg.quantiles import case_quantiles
 
 MOST_COLUMNS = 200
 MOST_DEGREE = 20  # of a polynomial too
@@ -70,15 +71,18 @@ class Spline:
         degrees = range(1, MOST_DEGREE + 1) if self.function == "bs" else (3,)
         return self.degree in degrees and _ascend(self.boundary) and _ascend(self.knots)
 
-    def learned(self, x: Floats) -> Self:
+    def learned(self, x: Floats, counts: Floats) -> Self:
         low, high = (float(x.min()), float(x.max())) if self.learns_boundary else self.boundary
         knots = self.knots
         if self.template:
-            (low, high), knots = _filled(self.template[:4], x), _filled(self.template[4:], x)
-        inside = x[(low <= x) & (x <= high)]
+            low, high = _filled(self.template[:4], x, counts)
+            knots = _filled(self.template[4:], x, counts)
+        inside = (low <= x) & (x <= high)
         if self.learns_knots:
             shares = np.linspace(0, 1, len(knots) + 2)[1:-1]
-            knots = tuple(np.quantile(inside if len(inside) else [low], shares).tolist())
+            knots = (low,) * len(knots)
+            if inside.any():
+                knots = tuple(case_quantiles(x[inside], counts[inside], shares).tolist())
         return replace(self, boundary=(low, high), knots=knots)
 
     def columns(self, x: Floats) -> Floats:
@@ -160,15 +164,15 @@ class Intervals:
     def is_valid(self) -> bool:
         return len(self.breaks) == len(self.shares) + 1 > 2 and _ascend(self.breaks)
 
-    def learned(self, x: Floats) -> Self:
+    def learned(self, x: Floats, counts: Floats) -> Self:
         new, count = self, len(self.shares)
         if self.template:
-            new = replace(self, breaks=_filled(self.template, x))
+            new = replace(self, breaks=_filled(self.template, x, counts))
         elif self.learns_breaks:
             inner = np.linspace(x.min(), x.max(), count + 1)[1:-1].tolist()
             new = replace(self, breaks=(-ENDLESS, *inner, ENDLESS))
-        rows = np.bincount(new._places(x), minlength=count)
-        return replace(new, shares=tuple((rows / len(x)).tolist()))
+        cases = np.bincount(new._places(x), counts, count)
+        return replace(new, shares=tuple((cases / counts.sum()).tolist()))
 
     def outside(self, x: Floats) -> Flags:
         low, high = self.breaks[0], self.breaks[-1]
@@ -296,9 +300,9 @@ def _template(values: Sequence[float | Quantile]) -> Template:
     return tuple(number for pair in pairs for number in pair)
 
 
-def _filled(template: Template, x: Floats) -> tuple[float, ...]:
+def _filled(template: Template, x: Floats, counts: Floats) -> tuple[float, ...]:
     is_share, values = np.array(template[::2], bool), np.array(template[1::2])
-    values[is_share] = np.quantile(x, values[is_share])
+    values[is_share] = case_quantiles(x, counts, values[is_share])
     return tuple(sorted(values.tolist()))
 
 

@@ -12,7 +12,7 @@ from formulaic.errors import FormulaicError
 from formulaic.parser import DefaultOperatorResolver, types
 from formulaic.parser.types import Factor, Operator, OrderedSet, Term, Token
 
-from bestsubset.design.coding.recipes import UNARY, Expression, checked
+from bestsubset.design.coding.recipes import UNARY, Expression, checked, inputs_of
 from bestsubset.design.coding.splines import ARGUMENTS, BASES, MOST_DEGREE, stated
 from bestsubset.design.formula.arguments import CONSTANTS, RANGE, Arguments
 from bestsubset.design.formula.terms import Part
@@ -57,7 +57,7 @@ class Formula:
                 del self.columns[stand_in]
         if len(left) > 1:
             raise InputError("A formula has one ~, between the response and the terms.")
-        self.response = self._part(left[0].strip()) if any(left) else None
+        self.response = self._part(left[0].strip(), is_response=True) if any(left) else None
 
     def expand(self, dot: Sequence[str]) -> tuple[list[tuple[Part, ...]], bool]:
         """The terms, lower orders first, and whether there is an intercept. `.` means `dot`."""
@@ -73,6 +73,11 @@ class Formula:
             raise InputError("The formula has no terms after its ~.")
         terms: Any = tree.to_terms()
         return sorted(map(_parts, terms), key=len), _has_intercept(tree)
+
+    def computes_with(self, column: str) -> bool:
+        """Whether some term does arithmetic with this column."""
+        parts = (part for parts in self.expand([])[0] for part in parts)
+        return any(p.expression != column and column in inputs_of(p.expression) for p in parts)
 
     def mentions(self, name: str) -> bool:
         return name in self._written
@@ -113,12 +118,18 @@ class Formula:
                 named = map(Part, dot, dot) if text == "." else map(self._part, {text} - {"0", "1"})
                 yield _Operand(text, list(map(term_of, named)))
 
-    def _part(self, text: str) -> Part:
+    def _part(self, text: str, is_response: bool = False) -> Part:
         if text in self.columns:
             return Part(self.columns[text], self.columns[text])
         name = " ".join(self._as_written(text).split())
         try:
             node = ast.parse(text.strip("{ }").replace("^", "**"), mode="eval").body
+            if isinstance(node, ast.Call) and self._function(node) == "cbind":
+                if not is_response or len(node.args) + len(node.keywords) != 2:
+                    raise ValueError("cbind(successes, failures) is a binomial response")
+                counts = [*node.args, *(keyword.value for keyword in node.keywords)]
+                successes, failures = (checked(self._expression(each)) for each in counts)
+                return Part(name, successes, failures=failures)
             if isinstance(node, ast.Call) and self._function(node) in _AS_FACTOR:
                 match node:
                     case ast.Call(args=[ast.Call() as inner], keywords=[]):

@@ -17,6 +17,7 @@ class Part(NamedTuple):
     categorical: bool = False  # written C(column)
     is_offset: bool = False  # written offset(...)
     interval_labels: tuple[str, ...] = ()  # of a cut()
+    failures: Expression | None = None  # of the response cbind(`expression`, `failures`)
 
     @property
     def identity(self) -> tuple[Expression, bool]:

@@ -172,7 +172,11 @@ def _constant_columns(x: Floats) -> Ints:
 
 
 def fix_rows(
-    required: dict[str, Flags], predictors: dict[str, Flags], zero_weight: Flags, max_dropped: float
+    required: dict[str, Flags],
+    predictors: dict[str, Flags],
+    zero_weight: Flags,
+    max_dropped: float,
+    frequencies: Floats | None,
 ) -> RowCounts:
     """Keep rows with a weight and no gap in the `required` columns or the predictors."""
     usable = ~zero_weight
@@ -189,10 +193,13 @@ def fix_rows(
         cause += f"; {zero_weight.sum():,} rows have weight 0" if zero_weight.any() else ""
         cause += Message(". Give the worst columns to `exclude`{}", _AS_LEVEL) if missing else ""
         raise InputError(f"A fit needs 2 rows or more, and has {len(used)}" + cause + ".")
-    if offered - len(used) > max_dropped * offered:
+    unit, kept = "rows", len(used)
+    if frequencies is not None:
+        unit, offered, kept = "cases", int(frequencies[usable].sum()), int(frequencies[used].sum())
+    if offered - kept > max_dropped * offered:
         at_fault = {name: count for name, count in missing.items() if name in predictors}
         raise InputError(
-            f"{offered - len(used):,} of {offered:,} rows would be dropped for missing values in "
+            f"{offered - kept:,} of {offered:,} {unit} would be dropped for missing values in "
             f"{gap_list(at_fault)}; exclude the worst of these columns, or allow the loss with "
             + Message("`max_dropped=1`{}.", _AS_LEVEL)
         )
