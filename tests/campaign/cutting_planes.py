@@ -10,7 +10,8 @@ from functools import partial
 import numpy as np
 
 import bestsubset as bs
-from bestsubset.presolve import covers, cuts, dual_sets, fixing, gradient_cuts, subproblem
+from bestsubset.presolve import covers, cuts, fixing
+from bestsubset.search.tuning import TUNING
 from bestsubset.solvers.mip import prover
 from tests.campaign import families, likelihoods, near_best
 from tests.selection.samples import every_model, random_candidates
@@ -25,24 +26,32 @@ def _nothing_settled(relaxation, *_):
     return np.zeros((2, len(relaxation.order)), bool)
 
 
-CLIMBING = (
-    (prover, "_FEW_CUTS", -1),
-    (prover, "_CLIMBING", {True: 1e3, False: 1e3}),
-    (prover, "_SHARE_OF_CUTS", 20),
+RAISING_THE_FLOOR = (
+    (TUNING, "few_cuts", -1),
+    (TUNING, "step_seconds", 1e3),
+    (TUNING, "step_seconds_near_proof", 1e3),
+    (TUNING, "step_share_of_cuts", 20),
 )
 # Each group of settings, and the share of the problems that get it.
 SETTINGS = (
-    (0.3, ((covers, "_TRIPLES_COLUMNS", 0),)),
-    (0.15, ((covers, "_AFFORDABLE", 0),)),
-    (0.3, ((covers, "_CHEAP", 0), (covers, "_FEW_COLUMNS", 0))),
-    (0.5, ((gradient_cuts, "_DENSE_TERMS", 0), (gradient_cuts, "_LEADING_TERMS", 2))),
-    (0.3, ((dual_sets, "_MOST_TRIED", 3),)),
-    (0.3, ((subproblem, "_WIDE_WORK", 0),)),
+    (0.3, ((TUNING, "triple_lifting_columns", 0),)),
+    (0.15, ((TUNING, "affordable_cover_work", 0),)),
+    (0.3, ((TUNING, "cheap_cover_work", 0), (TUNING, "few_cover_columns", 0))),
+    (0.5, ((TUNING, "dense_cut_terms", 0), (TUNING, "leading_cut_terms", 2))),
+    (0.3, ((TUNING, "dual_columns", 3),)),
+    (0.3, ((TUNING, "very_wide_work", 0),)),
     (0.4, ((fixing, "_probe", _nothing_settled),)),
     (0.4, ((fixing, "_too_costly_to_drop", lambda left, _: np.zeros(len(left.terms), bool)),)),
-    (0.1, ((cuts, "_PATIENCE", 1), (cuts, "_PATIENCE_PER_CUT", 0), (cuts, "_STEPS", 1))),
-    (0.2, ((prover, "_FIRST_CUTS", 2), (prover, "_CUTS_PER_ROUND", 10))),
-    (0.15, CLIMBING),
+    (
+        0.1,
+        (
+            (TUNING, "walk_patience", 1),
+            (TUNING, "walk_patience_per_cut", 0),
+            (TUNING, "walk_steps", 1),
+        ),
+    ),
+    (0.2, ((TUNING, "first_cuts", 2), (TUNING, "cuts_per_round", 10))),
+    (0.15, RAISING_THE_FLOOR),
 )
 
 
@@ -111,23 +120,23 @@ def _auditing(case, wrong):
     if case.keywords.get("loss") == "absolute":
         rounding = math.sqrt(rounding * data.rows * data.mean_weight)
 
-    def under(ceiling):
-        return [m.support for m in every if m.objective * (1 + 1e-6) + rounding < ceiling]
+    def under(cutoff):
+        return [m.support for m in every if m.objective * (1 + 1e-6) + rounding < cutoff]
 
-    def best_cut(self, model, ceiling, unchecked=cuts.Cuts._best_cut):
-        weights, left = unchecked(self, model, ceiling), self.subproblem
+    def best_cut(self, model, cutoff, unchecked=cuts.Cuts._best_cut):
+        weights, left = unchecked(self, model, cutoff), self.subproblem
         if weights is not None and self._pool:  # without one, a cut may hold only within a box
-            for support in under(ceiling):
+            for support in under(cutoff):
                 own = np.isin(left.terms, support)
                 if set(support) <= set(left.support(own)) and weights[own].sum() < covers.WHOLE:
-                    wrong.append(f"a cut at {ceiling} loses {support}")
+                    wrong.append(f"a cut at {cutoff} loses {support}")
         return weights
 
     def checking_the_floor(step):
         def checked(self, *arguments):
             result, stratum = step(self, *arguments), self.stratum
             whole, offered = stratum.restrict(self._whole), stratum.search.incumbents._evaluations
-            for support in under(min(self._floor, stratum.ceiling())):
+            for support in under(min(self._floor, stratum.cutoff())):
                 rows = whole.rules @ np.isin(whole.terms, support)
                 belongs = np.all((whole.lower - 1e-9 <= rows) & (rows <= whole.upper + 1e-9))
                 if len(support) == stratum.size and belongs and support not in offered:
@@ -140,7 +149,7 @@ def _auditing(case, wrong):
         (cuts.Cuts, "_best_cut", best_cut),
         *(
             (prover.Prover, name, checking_the_floor(getattr(prover.Prover, name)))
-            for name in ("_advance", "_climb")
+            for name in ("_advance", "_raise_floor")
         ),
     )
 

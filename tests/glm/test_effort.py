@@ -6,6 +6,7 @@ import pytest
 
 import bestsubset as bs
 from bestsubset.search.problem import Problem
+from bestsubset.search.tuning import TUNING
 from bestsubset.selection import run
 from bestsubset.solvers import dispatch
 from tests.campaign import likelihoods
@@ -53,7 +54,9 @@ def test_validation_charges_wide_factors_by_the_dispersion_that_is_given(searche
     table["y"] = rng.poisson(np.exp(1 + 0.2 * table.a + 0.8 * (table.f == "p")))
     keywords = {"family": "poisson", "criterion": "cv", "cv": 2, "threads": 1}
     result = bs.select(table, "y", dispersion=50, **keywords)
-    assert {s.goal.weighing.dispersion for s in searches if s.goal.weighing} == {50}
+    assert {
+        s.goal.within_size_criterion.dispersion for s in searches if s.goal.within_size_criterion
+    } == {50}
     assert result.contenders[1].terms == ["a"]
     assert bs.select(table, "y", **keywords).contenders[1].terms == ["f"]
 
@@ -81,6 +84,6 @@ def test_a_full_fit_that_is_slow_and_bounds_little_is_not_made(monkeypatch):
     y, widths = (x[:, 0] + rng.normal(size=200) > 0).astype(float), []
     fit = Problem._fit
     monkeypatch.setattr(Problem, "_fit", lambda *a: widths.append(len(a[1])) or fit(*a))
-    monkeypatch.setattr("bestsubset.search.problem._DEAR_FULL_FIT", 1e5)
+    monkeypatch.setattr(TUNING, "dear_full_fit_work", 1e5)
     result = bs.select(x, y, family="binomial", ridge=0.1, size=2)
     assert result.status == "optimal" and 0 < max(widths) < 40

@@ -1,18 +1,27 @@
-"""No fixing and no cut may lose a model under the ceiling. Nothing here has a warm start."""
+"""No fixing and no cut may lose a model under the cutoff. Nothing here has a warm start."""
 
 import itertools
+from dataclasses import replace
+from functools import partial
 
 import numpy as np
 import pytest
 
 import bestsubset as bs
-from bestsubset.presolve import covers, dual_sets, gradient_cuts
+from bestsubset.errors import InputError
+from bestsubset.losses.absolute import AbsoluteLoss
+from bestsubset.losses.poisson import PoissonLoss
+from bestsubset.losses.squared import SquaredLoss
+from bestsubset.presolve import covers
+from bestsubset.presolve.coefficient_bounds import coefficient_box
 from bestsubset.presolve.cuts import Cuts
 from bestsubset.presolve.dual_sets import DualCovers
 from bestsubset.presolve.fixing import fixed, reduce
+from bestsubset.presolve.relaxation import relaxation_of
 from bestsubset.presolve.subproblem import Subproblem
 from bestsubset.search.deadline import Deadline
 from bestsubset.search.goal import Goal, Incumbents
+from bestsubset.search.tuning import TUNING
 from bestsubset.selection.options import build_problem
 from tests.campaign import likelihoods
 from tests.solvers.mip.checks import true_values, with_limits
@@ -20,20 +29,20 @@ from tests.support.problems import NASTY, ORDINARY, make_problem, random_problem
 
 
 def check_cuts(problem, values, count):
-    """With the ceiling at the `count` best of `values`. Returns the cuts, if any were needed."""
+    """With the cutoff at the `count` best of `values`. Returns the cuts, if any were needed."""
     good = sorted((value, support) for support, value in values.items() if value < np.inf)[:count]
     if not good:
         return None
-    size, ceiling = len(good[0][1]), good[-1][0] * (1 + 1e-7) + 1e-9 * bool(problem.family)
-    left, floor, relaxation = reduce(Subproblem.of(problem, size), ceiling, Deadline())
+    size, cutoff = len(good[0][1]), good[-1][0] * (1 + 1e-7) + 1e-9 * bool(problem.family)
+    left, floor, relaxation = reduce(Subproblem.of(problem, size), cutoff, Deadline())
     assert floor <= good[0][0] * (1 + 1e-7) + 1e-9
     kept = np.array([np.isin(left.terms, support) for _, support in good])
     assert [left.support(z) for z in kept] == [support for _, support in good]
     assert np.all(kept @ left.rules.T >= left.lower - 1e-8)
-    if left.places in (0, len(left.terms)):
+    if left.terms_left in (0, len(left.terms)):
         return None
     incumbents = Incumbents(problem, Goal((size,), nbest=10_000))
-    cuts = Cuts(left, incumbents, lambda: ceiling, relaxation)
+    cuts = Cuts(left, incumbents, lambda: cutoff, relaxation)
     assert cuts.separate_cuts(5000, Deadline())
     offered = {entry.support for entry in incumbents.by_size[size].top()}
     assert {left.support(z) for z in kept[~cuts.permit(kept)]} <= offered
@@ -80,8 +89,8 @@ def wide(seed, **limits):
 @pytest.mark.parametrize("limits", [{"ridge": 0.2}, {"bounds": (-0.6, 0.9)}])
 def test_gradient_cuts_alone_with_one_weight_for_most_terms(limits, monkeypatch):
     monkeypatch.setattr(covers.Covers, "cut", lambda *_: None)
-    monkeypatch.setattr(gradient_cuts, "_DENSE_TERMS", 0)
-    monkeypatch.setattr(gradient_cuts, "_LEADING_TERMS", 3)
+    monkeypatch.setattr(TUNING, "dense_cut_terms", 0)
+    monkeypatch.setattr(TUNING, "leading_cut_terms", 3)
     for seed in range(3):
         problem = wide(seed, **limits)
         values = {s: problem.evaluate(s).objective for s in itertools.combinations(range(22), 3)}
@@ -107,10 +116,10 @@ def test_lifted_covers_need_far_fewer_rows_than_plain_ones():
     rng = np.random.default_rng(1)
     x = rng.normal(size=(60, 24)) + rng.normal(size=(60, 3)) @ rng.normal(size=(3, 24))
     problem = make_problem(x, x.sum(axis=1) + 6 * rng.normal(size=60))
-    ceiling, counts = bs.select(problem.data.x, problem.data.y, size=5).best.rss, []
+    cutoff, counts = bs.select(problem.data.x, problem.data.y, size=5).best.rss, []
     for plain in (True, False):
         incumbents = Incumbents(problem, Goal((5,)))
-        cuts = Cuts(Subproblem.of(problem, 5), incumbents, lambda: ceiling, plain=plain)
+        cuts = Cuts(Subproblem.of(problem, 5), incumbents, lambda: cutoff, plain=plain)
         assert cuts.separate_cuts(5000, Deadline())
         counts.append(len(cuts))
     assert counts[0] > 3 * counts[1]
@@ -125,21 +134,21 @@ def test_an_absolute_loss_is_bounded_closely_and_from_below():
 
 
 def test_a_fit_that_stops_early_gives_no_wrong_cut(monkeypatch):
-    monkeypatch.setattr(dual_sets, "_MOST_STEPS", 2)
+    monkeypatch.setattr(TUNING, "dual_steps", 2)
     problem = with_limits(random_problem(1, "correlated", 7, extras=True), 0, loss="absolute")
     maker = DualCovers(Subproblem.of(problem, 3))
     for support, value in true_values(problem, 3).items():
         assert maker.cut(np.array(support), value * (1 + 1e-8), np.ones(7)) is None
 
 
-def test_shared_cuts_hold_at_a_higher_ceiling_and_with_other_terms_open():
+def test_shared_cuts_hold_at_a_higher_cutoff_and_with_other_terms_open():
     for seed in range(4):
         problem = random_problem(seed, "correlated", 10)
         values = true_values(problem, 4)
-        best, ceiling = min(values, key=values.get), sorted(values.values())[20]
+        best, cutoff = min(values, key=values.get), sorted(values.values())[20]
         check_cuts(problem, values, 2)
         without = fixed(Subproblem.of(problem, 4), np.zeros(10, bool), np.arange(10) == best[0])
-        Cuts(without, Incumbents(problem, Goal((4,))), lambda u=ceiling: u).separate_cuts(
+        Cuts(without, Incumbents(problem, Goal((4,))), lambda u=cutoff: u).separate_cuts(
             99, Deadline()
         )
         check_cuts(problem, values, 20)
@@ -163,3 +172,22 @@ def test_a_family_has_no_model_to_export():
     table, y, _ = likelihoods.draw(np.random.default_rng(0), "poisson", "plain", 5)
     with pytest.raises(bs.InputError, match="no fixed Pyomo model"):
         bs.formulate(table, y, family="poisson", size=2)
+
+
+@pytest.mark.parametrize("known", [SquaredLoss, AbsoluteLoss, PoissonLoss])
+def test_a_loss_that_no_bound_names_gets_none(known):
+    class UnknownLoss(known):
+        name = "unknown"
+
+    rng = np.random.default_rng(0)
+    problem = make_problem(rng.normal(size=(20, 4)), rng.poisson(3.0, 20))
+    problem = replace(problem, objective=replace(problem.objective, loss=UnknownLoss()))
+    subproblem = Subproblem.of(problem, 2)
+    assert relaxation_of(subproblem, Deadline()) is None
+    for bound in (
+        partial(Cuts, subproblem, Incumbents(problem, Goal((2,))), lambda: 1.0),
+        partial(covers.Covers, subproblem),
+        partial(coefficient_box, subproblem, 1.0, Deadline()),
+    ):
+        with pytest.raises(InputError, match="for the unknown loss"):
+            bound()

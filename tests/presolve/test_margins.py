@@ -25,9 +25,9 @@ def test_a_set_that_is_all_but_dependent_fits_as_well_as_its_subsets(question):
         y = rng.poisson(np.exp(1 + (u - v) / 2)).astype(float)
         problem = build_problem(x, y, dict(question), size=2)[2]
         maker = (DualCovers if question else Covers)(Subproblem.of(problem, 2))
-        ceiling = problem.evaluate((0, 1)).objective * (1 + 1e-9)
+        cutoff = problem.evaluate((0, 1)).objective * (1 + 1e-9)
         for model in ([0, 1], [0, 2], [0, 1, 2]):
-            cut = maker.cut(np.array(model), ceiling, np.ones(4))
+            cut = maker.cut(np.array(model), cutoff, np.ones(4))
             assert cut is None or cut[:2].sum() >= 1
 
 
@@ -36,8 +36,8 @@ def test_lifting_columns_that_gain_only_together(first, second):
     for seed in range(12):
         x, _, v, rng = chained(seed, first, second)
         problem = build_problem(x, v + 0.3 * rng.normal(size=60), {}, size=3)[2]
-        whole, ceiling = Subproblem.of(problem, 3), problem.evaluate((0, 1, 2)).objective
-        cut = Covers(whole)._cut(np.arange(3), 0, whole.to_standard(ceiling), np.ones(4), 0.0)
+        whole, cutoff = Subproblem.of(problem, 3), problem.evaluate((0, 1, 2)).objective
+        cut = Covers(whole)._cut(np.arange(3), 0, whole.to_standard(cutoff), np.ones(4), 0.0)
         assert cut[:3].sum() >= 1 - 1e-12
 
 

@@ -1,4 +1,4 @@
-"""Nothing that presolve does may lose a model under the ceiling."""
+"""Nothing that presolve does may lose a model under the cutoff."""
 
 import numpy as np
 import pytest
@@ -21,8 +21,8 @@ def test_presolve_settles_a_clear_signal():
     rng = np.random.default_rng(0)
     x = rng.normal(size=(300, 60))
     problem = make_problem(x, x[:, :6].sum(axis=1) + rng.normal(size=300))
-    ceiling = problem.evaluate(tuple(range(6))).objective
-    left = reduce(subproblem_of(problem, 6), ceiling, Deadline()).subproblem
+    cutoff = problem.evaluate(tuple(range(6))).objective
+    left = reduce(subproblem_of(problem, 6), cutoff, Deadline()).subproblem
     assert (left.chosen, len(left.terms)) == (tuple(range(6)), 0)
 
 
@@ -32,7 +32,7 @@ def test_the_perspective_bound_is_valid_and_beats_the_full_fit(kind, ridge):
     base = random_problem(1, kind, 8)
     problem = make_problem(base.data.x, base.data.y, base.widths, ridge=ridge)
     subproblem = subproblem_of(problem, 2)
-    bound, floor, *_ = relaxation_of(subproblem, np.inf, Deadline()).root
+    bound, floor, *_ = relaxation_of(subproblem, Deadline()).root
     assert floor > subproblem.quadratic.floor
     for model in oracle.all_models(problem, [2, 3]):
         claimed = bound.constant - bound.gains[list(model.support)].sum()
@@ -41,7 +41,7 @@ def test_the_perspective_bound_is_valid_and_beats_the_full_fit(kind, ridge):
 
 @pytest.mark.parametrize("kind", ["plain", "correlated", "blocks", "scales"])
 @pytest.mark.parametrize("limits", [{}, {"bounds": True}, {"loss": "absolute"}])
-def test_the_box_holds_the_coefficients_of_every_model_under_the_ceiling(kind, limits):
+def test_the_box_holds_the_coefficients_of_every_model_under_the_cutoff(kind, limits):
     problem = with_limits(random_problem(3, kind, 6), 0, **limits)
     fits = []
     for model in oracle.all_models(problem, [3]):

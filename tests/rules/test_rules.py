@@ -163,7 +163,7 @@ def test_counts_stay_exact_under_large_structured_rules():
 def test_a_count_that_runs_out_of_work_is_an_upper_bound_and_says_so(monkeypatch, keywords):
     candidates = CandidateSet(*noise(30), rules=max_correlation(0.25), **keywords)
     exact = candidates.count(), candidates.count(max_size=5)
-    monkeypatch.setattr(counting, "_WORK", 2000)
+    monkeypatch.setattr(counting, "MOST_WORK", 2000)
     candidates = CandidateSet(*noise(30), rules=max_correlation(0.25), **keywords)
     for true, bound in zip(exact, (candidates.count(), candidates.count(max_size=5)), strict=True):
         assert (true.exact, bound.exact) == (True, False)

@@ -9,13 +9,14 @@ import pytest
 
 import bestsubset as bs
 from bestsubset.losses.criteria import Criterion
+from bestsubset.search.box import within_box
 from bestsubset.search.deadline import Deadline
 from bestsubset.search.goal import Goal, Incumbents
 from bestsubset.search.interface import Search, SolverOptions
 from bestsubset.selection import run
 from bestsubset.selection.searching import Searcher
-from bestsubset.solvers import bnb
 from bestsubset.solvers.bnb.frontier import root_subtrees
+from bestsubset.solvers.bnb.run import _Run
 from bestsubset.solvers.bnb.tuning import TUNING
 from tests.campaign.families import bounded_objective
 from tests.support import code_paths, oracle
@@ -58,7 +59,7 @@ def with_copies():
 @pytest.mark.parametrize(("box", "searched"), [(None, 5), (0.5, 7)])
 def test_copies_are_searched_in_a_box_since_they_can_share_a_large_coefficient(box, searched):
     problem, goal = with_copies(), Goal((3,))
-    (root,) = root_subtrees(Search(problem, goal, Incumbents(problem, goal), box=box), -1)
+    (root,) = root_subtrees(Search(within_box(problem, box), goal, Incumbents(problem, goal)), -1)
     assert len(root.free) == searched
 
 
@@ -135,7 +136,7 @@ def test_what_is_left_of_some_sizes_is_not_taken_for_the_search_of_others():
 def test_the_bounds_that_are_found_apart_from_the_tree_hold():
     problem, goal = with_factors(0), Goal((2, 3, 4))
     problem = replace(problem, objective=replace(problem.objective, bounds=wide_limits(problem)))
-    run = bnb._Run(Search(problem, goal, Incumbents(problem, goal), cold()))
+    run = _Run(Search(problem, goal, Incumbents(problem, goal), cold()))
     run._raise_floors()
     models = oracle.all_models(with_factors(0), goal.sizes)
     shares = [run.frontier.floors[len(m.support)] / m.objective for m in models]

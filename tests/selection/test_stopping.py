@@ -15,6 +15,7 @@ import bestsubset as bs
 from bestsubset.search import deadline as interrupts
 from bestsubset.search.deadline import Deadline, Progress, Stop
 from bestsubset.search.interface import Bound, Outcome, SolverOptions
+from bestsubset.search.tuning import TUNING
 from bestsubset.selection.searching import Trace
 from bestsubset.solvers import dispatch
 from bestsubset.solvers.dispatch import COMPILING, load_solver
@@ -94,7 +95,7 @@ def test_a_later_ctrl_c_aborts_a_search_that_does_not_stop(monkeypatch):
         signal.raise_signal(signal.SIGINT)
         signal.raise_signal(signal.SIGINT)
         assert deadline.stop == Stop.INTERRUPTED
-        monkeypatch.setattr(interrupts, "_PATIENCE", -1.0)
+        monkeypatch.setattr(TUNING, "interrupt_seconds", -1.0)
         with pytest.raises(KeyboardInterrupt):
             signal.raise_signal(signal.SIGINT)
 

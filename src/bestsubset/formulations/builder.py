@@ -28,7 +28,7 @@ def dots(matrix: sparse.csr_array, variables: Variables) -> Iterator[Expression]
 
 
 def cleaned(matrix: Floats) -> Floats:
-    """Without the rounding errors that stand where a matrix of entries up to about 1 has zeros."""
+    """The matrix, of entries up to about 1, with its rounding errors set to 0."""
     return np.where(np.abs(matrix) < 1e-14, 0.0, matrix)
 
 
@@ -41,7 +41,7 @@ class Builder:
         self.model.z = Var(labels, domain=Binary)
         z = list(self.model.z.values())
         self.z = [z[owner] for owner in subproblem.owners]  # for each column
-        self.add_rows("cardinality", [dot(np.ones(len(z)), z) == subproblem.places])
+        self.add_rows("cardinality", [dot(np.ones(len(z)), z) == subproblem.terms_left])
         lower, upper = subproblem.lower.tolist(), subproblem.upper.tolist()
         rows = zip(lower, dots(subproblem.rules, z), upper, strict=True)
         binding = (row for row in rows if row[1].nargs() and row[::2] != (-np.inf, np.inf))

@@ -8,9 +8,11 @@ import numpy as np
 from bestsubset.errors import InputError, Message
 from bestsubset.formulations import linear, quadratic
 from bestsubset.formulations.builder import Builder, Expression
-from bestsubset.losses import ABSOLUTE, BINOMIAL, POISSON, SQUARED
+from bestsubset.losses import ABSOLUTE, SQUARED
 from bestsubset.losses.objective import Scope
 from bestsubset.losses.squared import QUADRATIC
+from bestsubset.presolve.dual_sets import ABSOLUTE_DUAL, DEVIANCE_DUAL
+from bestsubset.presolve.subproblem import SUM_OF_SQUARES
 from bestsubset.search.problem import Problem
 
 MOST_COLUMNS = 10_000
@@ -28,7 +30,9 @@ class Formulation(NamedTuple):
 
 _BOUNDED = Scope((SQUARED,), bounds=True)
 _ABSOLUTE = Scope((ABSOLUTE,), bounds=True, constraints=True)
-_ANY = Scope((SQUARED, ABSOLUTE, BINOMIAL, POISSON), bounds=True, constraints=True)
+_CUTS = SUM_OF_SQUARES._replace(
+    losses=SUM_OF_SQUARES.losses + ABSOLUTE_DUAL.losses + DEVIANCE_DUAL.losses
+)
 FORMULATIONS = {
     formulation.name: formulation
     for formulation in (
@@ -39,14 +43,14 @@ FORMULATIONS = {
         Formulation("perspective", quadratic.perspective),
         Formulation("absolute", linear.absolute, _ABSOLUTE, linear=True),
         # These have only the cuts, which are added to the others too.
-        Formulation("cutting_planes", lambda _: 0.0, _ANY, linear=True, grows=True),
-        Formulation("covers", lambda _: 0.0, _ANY, linear=True, grows=True),
+        Formulation("cutting_planes", lambda _: 0.0, _CUTS, linear=True, grows=True),
+        Formulation("covers", lambda _: 0.0, _CUTS, linear=True, grows=True),
     )
 }
 
 
 def able_formulations(problem: Problem) -> list[Formulation]:
-    """Those that can state the problem, the strongest first."""
+    """The formulations that can state the problem, the strongest first."""
     able = [each for each in FORMULATIONS.values() if each.scope.holds(problem.objective)]
     if not able:
         raise InputError(f"No formulation can state the {problem.objective.loss.name} loss.")
@@ -89,7 +93,7 @@ def dense_entries(problem: Problem, columns: int) -> int:
 
 
 def is_too_large(problem: Problem, columns: int) -> bool:
-    """For a formulation with a variable for each of these columns."""
+    """Whether a formulation with a variable for each of these columns is too large to build."""
     return columns > MOST_COLUMNS or dense_entries(problem, columns) > MOST_ENTRIES
 
 

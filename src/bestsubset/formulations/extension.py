@@ -46,10 +46,10 @@ def read_back(model: ConcreteModel) -> tuple[Problem, str | None]:
     with PYOMO_LOCK:
         for added in _additions(model):
             form = generate_standard_repn(added.body, quadratic=False)
-            for places, rows in ((terms, rules), (columns, limits)):
-                if form.is_linear() and all(each in places for each in form.linear_vars):
+            for indices, rows in ((terms, rules), (columns, limits)):
+                if form.is_linear() and all(each in indices for each in form.linear_vars):
                     pairs = zip(form.linear_vars, form.linear_coefs, strict=True)
-                    weights = {places[each]: float(weight) for each, weight in pairs}
+                    weights = {indices[each]: float(weight) for each, weight in pairs}
                     lower, upper = added.lower - form.constant, added.upper - form.constant
                     rows.append(Row(weights, lower, upper, added.label))
                     break

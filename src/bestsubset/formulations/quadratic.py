@@ -22,8 +22,8 @@ def _limit_l1_norm(builder: Builder) -> None:
     """|β|₁ ≤ √(nonzeros) × |β|₂, where that says more than the intervals do."""
     subproblem, box, beta = builder.subproblem, builder.box, builder.beta
     largest = np.maximum(np.abs(box.lower), np.abs(box.upper))
-    nonzeros = np.sort(subproblem.widths)[::-1][: subproblem.places].sum()
-    implied = np.sort(subproblem.by_term(largest))[::-1][: subproblem.places].sum()
+    nonzeros = np.sort(subproblem.widths)[::-1][: subproblem.terms_left].sum()
+    implied = np.sort(subproblem.by_term(largest))[::-1][: subproblem.terms_left].sum()
     if not box.proved or (limit := math.sqrt(nonzeros) * box.length) >= implied:
         return
     magnitude = builder.add_variables("magnitude", 0.0, largest)
@@ -33,7 +33,7 @@ def _limit_l1_norm(builder: Builder) -> None:
 
 
 def sos1(builder: Builder) -> Expression:
-    """With special ordered sets, which need no bound on the coefficients."""
+    """State the choice with special ordered sets, which need no bound on the coefficients."""
     builder.link_by_sos1()
     return _quadratic_excess(builder)
 

@@ -67,7 +67,7 @@ def build_model(
         name = "big_m"
     check_size(problem)
     subproblem = Subproblem.of(problem, size)
-    box = coefficient_box(subproblem, _ceiling(problem, size, tight), Deadline())
+    box = coefficient_box(subproblem, _cutoff(problem, size, tight), Deadline())
     builder = Builder(subproblem, problem.names)
     model, excess = builder.model, builder.add_loss(FORMULATIONS[name].formulate, box)
     model.objective = Objective(expr=box.offset + box.unit * excess)
@@ -85,19 +85,19 @@ def build_model(
     return model
 
 
-def _ceiling(problem: Problem, size: int, tight: bool) -> float:
+def _cutoff(problem: Problem, size: int, tight: bool) -> float:
     permitted_sizes(problem.rules, [size])
     # No model is worse than the forced terms alone, if those can meet the constraints.
-    ceiling = problem.evaluate(tuple(problem.rules.forced.tolist())).objective
-    if tight or ceiling == math.inf:
+    cutoff = problem.evaluate(tuple(problem.rules.forced.tolist())).objective
+    if tight or cutoff == math.inf:
         incumbents = Incumbents(problem, Goal((size,)))
         warm_start(Search(problem, Goal((size,)), incumbents))
-        ceiling = min(ceiling, incumbents.by_size[size].cutoff)
-    if ceiling == math.inf:
+        cutoff = min(cutoff, incumbents.by_size[size].cutoff)
+    if cutoff == math.inf:
         raise InfeasibleError(
             f"No model of size {size} was found whose coefficients can meet the constraints."
         )
-    return max(ceiling, problem.exact_objective)
+    return max(cutoff, problem.exact_objective)
 
 
 def export_model(model: ConcreteModel, file_format: str) -> tuple[str, dict[str, Any]]:
@@ -105,10 +105,10 @@ def export_model(model: ConcreteModel, file_format: str) -> tuple[str, dict[str,
 
     The map has each indicator's term, and each coefficient as a sum over the file's `beta`.
     """
-    places = {id(z): place for place, z in enumerate(model.z.values())}
+    index_of = {id(z): position for position, z in enumerate(model.z.values())}
 
     def label(part: Any) -> str:
-        index = places.get(id(part), part.index())
+        index = index_of.get(id(part), part.index())
         return part.parent_component().local_name + ("" if index is None else f"_{index}")
 
     with PYOMO_LOCK, tempfile.TemporaryDirectory() as folder:
@@ -117,8 +117,8 @@ def export_model(model: ConcreteModel, file_format: str) -> tuple[str, dict[str,
         try:
             model.write(str(path), io_options={"labeler": label, **options})
         except OSError as error:
-            place = tempfile.gettempdir()
-            raise InputError(f"Cannot write the model in {place}: {error.strerror}.") from error
+            position = tempfile.gettempdir()
+            raise InputError(f"Cannot write the model in {position}: {error.strerror}.") from error
         text = path.read_text()
     # SCIP reads neither a space inside a power nor a repeated SOS header.
     text = text.replace(" ^ 2", "^2")

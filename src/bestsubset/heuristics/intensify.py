@@ -4,7 +4,6 @@ import math
 import time
 from collections import Counter
 from dataclasses import dataclass, field, replace
-from weakref import WeakKeyDictionary
 
 import numpy as np
 
@@ -14,7 +13,6 @@ from bestsubset.heuristics.updating_fit import Fitter, UpdatingFit
 from bestsubset.heuristics.warm_start import warm_start
 from bestsubset.linalg.observations import Floats, Ints
 from bestsubset.search.deadline import Deadline
-from bestsubset.search.goal import Incumbents
 from bestsubset.search.interface import Search
 from bestsubset.search.problem import TIE, Problem, Support
 
@@ -47,12 +45,15 @@ class Effort:
     last_gain: float = 0.0  # `seconds` when the goal last got a better model
 
 
-_efforts: WeakKeyDictionary[Incumbents, dict[bool, Effort]] = WeakKeyDictionary()
+class _Efforts(dict[bool, Effort]):
+    """One for the searches by a criterion, under True, and one for those by size."""
 
 
 def effort_so_far(search: Search) -> Effort:
-    efforts, pooled = _efforts.setdefault(search.incumbents, {}), bool(search.goal.criterion)
-    return efforts.setdefault(pooled, Effort(np.random.default_rng(search.options.seed)))
+    efforts, by_criterion = search.incumbents.derived(_Efforts), bool(search.goal.criterion)
+    if by_criterion not in efforts:
+        efforts[by_criterion] = Effort(np.random.default_rng(search.options.seed))
+    return efforts[by_criterion]
 
 
 def intensify(search: Search, seconds: float = math.inf) -> None:
@@ -124,10 +125,10 @@ def _round(local: LocalSearch, effort: Effort, size: int) -> None:
 
 
 def _start(local: LocalSearch, size: int, rng: np.random.Generator) -> UpdatingFit:
-    """From the first-order method, or from the best model of this size or one near it."""
+    """A new walk's first model: by the first-order method, or from a known model near this size."""
     search = local.search
     rankings = (search.incumbents.by_size.get(size + step) for step in range(-_REACH, _REACH + 1))
-    known = [entry.support for ranking in rankings if ranking for entry in ranking.top()[:1]]
+    known = [best.support for ranking in rankings if ranking and (best := ranking.best)]
     if known and rng.random() < 0.5:
         return _resized(local, local.fitter.fit(known[rng.integers(len(known))]), size)
     return local.fitter.fit(first_order(local.fitter, size, rng, search.deadline))

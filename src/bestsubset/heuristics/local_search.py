@@ -43,7 +43,7 @@ class LocalSearch:
         self._seconds_for_rules = max(_LEAST_FOR_RULES, search.deadline.seconds_left / 2)
 
     def permitted_model(self, size: int) -> Support | None:
-        """None if there is none, or if the time that all such questions share runs out."""
+        """A model of this size that meets the rules; None if none is found in time."""
         began = time.monotonic()
         try:
             return permitted_model(self.search.problem.rules, size, self._seconds_for_rules)
@@ -56,9 +56,9 @@ class LocalSearch:
         return self.violations.of(fit.terms), self._merit(fit)
 
     def grown(self, fit: UpdatingFit, barred: Collection[int] = ()) -> UpdatingFit:
-        """With one more term, which is among `barred` only if nothing else is left."""
+        """The fit with one more term, which is among `barred` only if nothing else is left."""
         gains, size = fit.gains(), len(fit.support) + 1
-        losses = self._weighed(fit.loss - gains.loss, fit.rank + gains.rank, size)
+        losses = self._charged(fit.loss - gains.loss, fit.rank + gains.rank, size)
         losses[list(barred)] = 2 * _UNDEFINED
         losses[fit.terms] = np.inf
         violations = self.violations.after_adding(fit.terms) if self.has_rules else None
@@ -67,10 +67,10 @@ class LocalSearch:
     def shrunk(self, fit: UpdatingFit) -> UpdatingFit:
         violations = self.violations.after_dropping(fit.terms) if self.has_rules else None
         costs, size = fit.costs(), len(fit.support) - 1
-        losses = self._weighed(fit.loss + costs.loss, fit.rank - costs.rank, size)
+        losses = self._charged(fit.loss + costs.loss, fit.rank - costs.rank, size)
         # Reversed, so that a tie keeps the earlier columns.
-        place = lowest(losses[::-1], None if violations is None else violations[::-1])
-        return fit.minus(fit.support[-1 - place])
+        index = lowest(losses[::-1], None if violations is None else violations[::-1])
+        return fit.minus(fit.support[-1 - index])
 
     def swaps(self, fit: UpdatingFit, pinned: Collection[int] = ()) -> "Swaps":
         """The exchanges worth a look, none of which drops a `pinned` term."""
@@ -79,15 +79,15 @@ class LocalSearch:
             fixed = {*pinned, *self.search.problem.rules.forced.tolist()}
             leaving = np.array([term for term in fit.support if term not in fixed], np.intp)
         if len(leaving) > self._leaving:
-            places = np.searchsorted(fit.terms, leaving)
-            violations = self.violations.after_dropping(fit.terms)[places]
-            leaving = leaving[np.lexsort((fit.costs().loss[places], violations))[: self._leaving]]
+            indices = np.searchsorted(fit.terms, leaving)
+            violations = self.violations.after_dropping(fit.terms)[indices]
+            leaving = leaving[np.lexsort((fit.costs().loss[indices], violations))[: self._leaving]]
         if not len(leaving) or len(fit.support) == self.search.problem.terms:
             return Swaps(fit, leaving, np.full((1, 1), np.inf), None)
         after = self.violations.after_swapping(fit.terms, leaving) if self.has_rules else None
         losses = fit.swaps(leaving)
-        if self.search.goal.weighing is not None:
-            losses = self._weighed(losses, self._ranks_after(fit, leaving), len(fit.support))
+        if self.search.goal.within_size_criterion is not None:
+            losses = self._charged(losses, self._ranks_after(fit, leaving), len(fit.support))
             losses[:, fit.terms] = np.inf
         return Swaps(fit, leaving, losses, after)
 
@@ -101,13 +101,13 @@ class LocalSearch:
             if fit.support in self._local_optima or self.search.deadline.stop:
                 break
             violation, loss = self.standing(fit)
-            target = violation, -1.0 if loss <= self.fitter.exact else loss * (1 - TIE)
+            cutoff = violation, -1.0 if loss <= self.fitter.exact else loss * (1 - TIE)
             swaps = self.swaps(fit, pinned)
             if not goal.may_skip_dominated and size in self._sizes:  # runners-up are wanted
                 for support, merit in swaps.permitted(goal.nbest):
                     self._noted[size].setdefault(support, merit)
-            moved = swaps.best(target)
-            if moved is None or self.standing(moved) >= target:
+            moved = swaps.best(cutoff)
+            if moved is None or self.standing(moved) >= cutoff:
                 if not pinned:
                     self._local_optima.add(fit.support)
                 break
@@ -116,7 +116,7 @@ class LocalSearch:
         return fit
 
     def score(self, fit: UpdatingFit) -> float:
-        """By the goal's criterion."""
+        """The fit's score by the goal's criterion."""
         return float(self._scores(fit.loss, fit.rank, len(fit.support)))
 
     def descend_by_criterion(self, fit: UpdatingFit) -> None:
@@ -129,13 +129,13 @@ class LocalSearch:
             dropped = self._scores(fit.loss + costs.loss, fit.rank - costs.rank, size - 1)
             barred = (self.violations.after_dropping(fit.terms) > 0) | (size - 1 not in self._sizes)
             scores[fit.terms] = np.where(barred, np.inf, dropped)
-            target = self.score(fit) * (1 - TIE)
-            if scores.min(initial=np.inf) < target:
+            cutoff = self.score(fit) * (1 - TIE)
+            if scores.min(initial=np.inf) < cutoff:
                 term = int(scores.argmin())
                 moved = fit.minus(term) if term in fit.support else fit.plus(term)
             else:
                 moved = self._swapped_by_criterion(fit)
-            if self.score(moved) >= target:
+            if self.score(moved) >= cutoff:
                 break
             fit = moved
             self.note(fit)
@@ -175,11 +175,11 @@ class LocalSearch:
         return fit.rank - widths[leaving, None] + widths
 
     def _merit(self, fit: UpdatingFit) -> float:
-        return float(self._weighed(fit.loss, fit.rank, len(fit.support)))
+        return float(self._charged(fit.loss, fit.rank, len(fit.support)))
 
-    def _weighed(self, losses: Numbers, ranks: Numbers, size: int) -> Numbers:
+    def _charged(self, losses: Numbers, ranks: Numbers, size: int) -> Numbers:
         """The losses, raised by the charge for coefficients if the goal makes one."""
-        if self.search.goal.weighing is None:
+        if self.search.goal.within_size_criterion is None:
             return losses
         scores = self._scores(np.maximum(losses, 0.0), ranks, size)
         return np.minimum(scores / (self.search.problem.data.total or 1.0), _UNDEFINED)
@@ -199,13 +199,13 @@ class Swaps(NamedTuple):
     losses: Floats
     violations: Floats | None
 
-    def best(self, target: Standing = (np.inf, np.inf)) -> UpdatingFit | None:
-        """The best exchange, if it promises a (violation, loss) under `target`."""
-        place = divmod(lowest(self.losses, self.violations), self.losses.shape[1])
-        violation = 0.0 if self.violations is None else self.violations[place]
-        if self.losses[place] == np.inf or (violation, max(self.losses[place], 0.0)) >= target:
+    def best(self, cutoff: Standing = (np.inf, np.inf)) -> UpdatingFit | None:
+        """The best exchange, if it promises a (violation, loss) under `cutoff`."""
+        index = divmod(lowest(self.losses, self.violations), self.losses.shape[1])
+        violation = 0.0 if self.violations is None else self.violations[index]
+        if self.losses[index] == np.inf or (violation, max(self.losses[index], 0.0)) >= cutoff:
             return None
-        return self.fit.minus(int(self.leaving[place[0]])).plus(place[1])
+        return self.fit.minus(int(self.leaving[index[0]])).plus(index[1])
 
     def permitted(self, count: int) -> list[tuple[Support, float]]:
         """The best exchanges that meet the rules, and their losses."""

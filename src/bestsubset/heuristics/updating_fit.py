@@ -207,21 +207,21 @@ class UpdatingFit:
     def costs(self) -> Changes:
         """For each term of `support`, the effect of dropping it."""
         basis = self.basis
-        places = np.searchsorted(self.terms, self.fitter.problem.owners[basis.columns])
+        indices = np.searchsorted(self.terms, self.fitter.problem.owners[basis.columns])
         alone = self.coefficients**2 / np.einsum("ij,ij->i", basis.inverse, basis.inverse)
         costs = np.zeros(len(self.support))
-        costs[places] = alone
-        ranks = np.bincount(places, minlength=len(costs))
-        for place in np.flatnonzero(ranks > 1):
-            directions = np.linalg.qr(basis.inverse[places == place].T)[0]
-            costs[place] = np.square(self.explained @ directions).sum()
+        costs[indices] = alone
+        ranks = np.bincount(indices, minlength=len(costs))
+        for index in np.flatnonzero(ranks > 1):
+            directions = np.linalg.qr(basis.inverse[indices == index].T)[0]
+            costs[index] = np.square(self.explained @ directions).sum()
         if len(basis.spare):
             # A spare column takes over from any term that it depends on.
             shares = np.abs(basis.inverse @ self.products[:, basis.spare]).max(axis=1)
-            for place in np.unique(places[shares > np.sqrt(ALIASING)]):
-                smaller = self.minus(self.support[place])
-                costs[place] = max(smaller.loss - self.loss, 0.0)
-                ranks[place] = self.rank - smaller.rank
+            for index in np.unique(indices[shares > np.sqrt(ALIASING)]):
+                smaller = self.minus(self.support[index])
+                costs[index] = max(smaller.loss - self.loss, 0.0)
+                ranks[index] = self.rank - smaller.rank
         return Changes(costs, ranks)
 
     def swaps(self, leaving: Ints) -> Floats:

@@ -28,7 +28,7 @@ _SLOW_TO_SWAP = 100  # columns, in a model where some are aliased: each swap the
 def is_needless(search: Search) -> bool:
     """Whether the built-in search will be done sooner without a start, and well within its time."""
     problem = search.problem
-    most = _FEWER + _MORE_WITHOUT_GAP * (not search.options.gap)  # a gap may let a start stand
+    most = _FEWER if search.options.gap else _FEWER + _MORE_WITHOUT_GAP  # a gap lets a start stand
     if problem.terms > most or problem.standard.width > 2 * most:
         return False
     seconds = _AMPLE * _GROWTH ** max(problem.terms - _FEWER, 0)
@@ -61,8 +61,8 @@ def warm_start(search: Search) -> None:
     local.submit()
     _fill(local, fit)
     if by_criterion and not search.deadline.stop:
-        for entry in search.incumbents.by_criterion.top()[:1]:
-            local.descend_by_criterion(local.fitter.fit(entry.support))
+        if best := search.incumbents.by_criterion.best:
+            local.descend_by_criterion(local.fitter.fit(best.support))
         local.submit()
 
 

@@ -1,4 +1,4 @@
-"""Intervals for the coefficients of every model whose objective is at most a ceiling."""
+"""Intervals for the coefficients of every model whose objective is at most a cutoff."""
 
 import math
 from collections.abc import Callable
@@ -12,7 +12,7 @@ from bestsubset.linalg.linear_program import load_program, solve_program
 from bestsubset.linalg.observations import Floats
 from bestsubset.losses import ABSOLUTE, SQUARED
 from bestsubset.losses.objective import Loss, unit_rows
-from bestsubset.presolve.subproblem import Subproblem, root_moved
+from bestsubset.presolve.subproblem import Subproblem, root_moved, undeclared_loss
 from bestsubset.search.deadline import Deadline
 
 # Past these, a solver's tolerances of about 1e-7 could hide a model.
@@ -26,7 +26,7 @@ class Box:
     """lower ≤ β ≤ upper, where β is a standard coefficient divided by `scale`.
 
     A formulation minimises an excess, and the objective is `offset` + `unit` × excess. The
-    excess of a model under the ceiling is at most 1.
+    excess of a model under the cutoff is at most 1.
     """
 
     subproblem: Subproblem
@@ -71,12 +71,18 @@ class Box:
         return design, centred[:, -1], weights / weights.sum()
 
 
-def coefficient_box(subproblem: Subproblem, ceiling: float, deadline: Deadline) -> Box:
-    """From the ellipsoid (β − b)'G(β − b) ≤ Δ, or the hull of one for each column basis."""
+def coefficient_box(subproblem: Subproblem, cutoff: float, deadline: Deadline) -> Box:
+    """Bound the coefficients of every model with an objective up to `cutoff`.
+
+    The bounds come from the ellipsoid (β − b)'G(β − b) ≤ Δ, or from the hull of one for each column
+    basis.
+    """
     quadratic, objective = subproblem.quadratic, subproblem.problem.objective
-    limit, total = subproblem.to_standard(ceiling), float(quadratic.y @ quadratic.y)
+    if objective.loss not in _BOX_FOR_LOSS:
+        raise undeclared_loss(subproblem.problem, "bounds on coefficients")
+    scaled_cutoff, total = subproblem.to_standard(cutoff), float(quadratic.y @ quadratic.y)
     # The ellipsoid is tight, so rounding would cut off models that lie on it.
-    slack = max(1.001 * (limit - quadratic.floor), 1e-4 * limit, 1e-12 * total)
+    slack = max(1.001 * (scaled_cutoff - quadratic.floor), 1e-4 * scaled_cutoff, 1e-12 * total)
     scale = math.sqrt(slack)
     ellipsoids = quadratic.ellipsoids
     centre, useless = None, objective.limits_coefficients and not _is_one_to_one(subproblem)
@@ -93,11 +99,14 @@ def coefficient_box(subproblem: Subproblem, ceiling: float, deadline: Deadline) 
     offset, unit = quadratic.floor * y_length**2, slack * y_length**2
     noise = quadratic.noise * y_length
     box = Box(subproblem, lower, upper, length, scale, offset, unit, proved, centre, noise)
-    return _BOX_FOR_LOSS[objective.loss](box, ceiling, deadline)
+    return _BOX_FOR_LOSS[objective.loss](box, cutoff, deadline)
 
 
 def _is_one_to_one(subproblem: Subproblem) -> bool:
-    """A limit on one column can make a fit use an aliased one, so no basis holds every fit."""
+    """Whether the columns are independent.
+
+    A limit on one column can make a fit use an aliased one, so no basis holds every fit.
+    """
     quadratic = subproblem.quadratic
     independent = bool(quadratic.ridge) or quadratic.inverse_root is not None
     return independent and bool(subproblem.problem.standard.live.all())
@@ -109,7 +118,7 @@ def _guess(subproblem: Subproblem) -> float:
     matrix, y = quadratic.matrix, quadratic.y
     chosen = np.zeros(len(subproblem.terms), bool)
     largest, residual = float(np.linalg.norm(y)), y
-    for _ in range(subproblem.places):
+    for _ in range(subproblem.terms_left):
         chosen[np.where(chosen, -1, subproblem.by_term((residual @ matrix) ** 2)).argmax()] = True
         columns = matrix[:, chosen[subproblem.owners]]
         coefficients = np.linalg.lstsq(columns, y, rcond=_LEAST_SINGULAR_VALUE)[0]
@@ -118,10 +127,10 @@ def _guess(subproblem: Subproblem) -> float:
     return 2 * largest
 
 
-def _absolute_box(box: Box, ceiling: float, deadline: Deadline) -> Box:
-    """Two linear programs for each column: its extremes at a loss of at most the ceiling."""
+def _absolute_box(box: Box, cutoff: float, deadline: Deadline) -> Box:
+    """Two linear programs for each column: its extremes at a loss of at most the cutoff."""
     problem = box.subproblem.problem
-    unit = max(1.001 * ceiling, 1e3 * problem.exact_objective)
+    unit = max(1.001 * cutoff, 1e3 * problem.exact_objective)
     # Scaled so that the entries of the design are about 1.
     scale = unit / math.sqrt(problem.data.rows * problem.data.mean_weight)
     scale /= problem.standard.y_length
@@ -162,6 +171,6 @@ def _absolute_box(box: Box, ceiling: float, deadline: Deadline) -> Box:
 
 # The ellipsoid holds for any loss that limits the RSS; each loss then states it in its own units.
 _BOX_FOR_LOSS: dict[Loss, Callable[[Box, float, Deadline], Box]] = {
-    SQUARED: lambda box, ceiling, deadline: box,
+    SQUARED: lambda box, cutoff, deadline: box,
     ABSOLUTE: _absolute_box,
 }

@@ -1,6 +1,6 @@
 """Lifted cover cuts for a sum of squares. They need no big-M, and so hold on any design.
 
-If a set T of terms fits worse than the ceiling, a model needs a term outside T. If T with any
+If a set T of terms fits worse than the cutoff, a model needs a term outside T. If T with any
 one, two or three more columns is still worse, it needs several: those columns then count for a
 half, a third or a quarter. Columns that would be enough together are given more, one after
 another, as in the sequential lifting of knapsack covers (Balas 1975; Wolsey 1975).
@@ -11,60 +11,65 @@ import numpy as np
 from bestsubset.compiling import Compiled
 from bestsubset.linalg.observations import Floats, Ints
 from bestsubset.presolve.projection import grow
-from bestsubset.presolve.subproblem import Subproblem
+from bestsubset.presolve.subproblem import SUM_OF_SQUARES, Subproblem, undeclared_loss
+from bestsubset.search.tuning import TUNING
 
 WHOLE = 840  # weights are rounded up to these parts, so that no solver's tolerance matters
 _PARTS = 12  # a half, a third and a quarter are whole numbers of these
 _DEPENDENT = 1e-5  # of a column's square: with less left of it, a gain is not known well enough
 _GAIN_ERROR, _VALUE_ERROR = 1e-4, 1e-9  # relative, at that degree of dependence
-_FEW_COLUMNS, _TRIPLES_COLUMNS, _PAIRS_COLUMNS = 100, 250, 2500
+_PAIRS_COLUMNS = 2500
 _BEST_TRIES = 5
-_CHEAP, _AFFORDABLE = 5e6, 4e8  # rows × columns²
 # How many of a model's weakest terms stay outside T, and the share of the room that T grows by.
 _MANY_TRIES = tuple((spare, share) for spare in (1, 2, 3, 4) for share in (0.0, 0.1, 0.3, 0.6))
 
 
 def in_parts(weights: Floats) -> Ints:
-    """Twelfths are whole parts, however they were rounded."""
+    """Round weights up to whole parts of `WHOLE`. Twelfths stay exact."""
     return np.ceil(np.minimum(weights, 1.0) * WHOLE - 1e-9).astype(np.intp)
 
 
 class Covers:
-    """A cut is a weight for each open term. Those of a model under the ceiling add up to 1."""
+    """Makes cover cuts for a sum of squares.
+
+    A cut is a weight for each open term. Those of a model under the cutoff add up to 1.
+    """
 
     def __init__(self, subproblem: Subproblem, lifted: bool = True) -> None:
+        if not SUM_OF_SQUARES.holds(subproblem.problem.objective):
+            raise undeclared_loss(subproblem.problem, "cover cut")
         self.subproblem = subproblem
         rows, columns = subproblem.quadratic.matrix.shape
         work = rows * columns**2
-        pairs = columns <= _PAIRS_COLUMNS and work <= _AFFORDABLE
-        self.is_dear = work > _AFFORDABLE
+        pairs = columns <= _PAIRS_COLUMNS and work <= TUNING.affordable_cover_work
+        self.is_dear = work > TUNING.affordable_cover_work
         # So many columns outside T are always taken to be enough.
-        self._enough = 2 + pairs + (pairs and columns <= _TRIPLES_COLUMNS) if lifted else 1
-        self._tries = _MANY_TRIES if work <= _CHEAP else ((self._enough - 1, 0.2),)
-        if subproblem.quadratic.is_wide and columns > _FEW_COLUMNS:
+        self._enough = (
+            2 + pairs + (pairs and columns <= TUNING.triple_lifting_columns) if lifted else 1
+        )
+        self._tries = _MANY_TRIES if work <= TUNING.cheap_cover_work else ((self._enough - 1, 0.2),)
+        if subproblem.quadratic.is_wide and columns > TUNING.few_cover_columns:
             self._tries = ((self._enough - 1, 0.0),)  # T would take in few of so many columns
         self._wins, self._turn = np.zeros(len(self._tries)), 0
 
-    def cut(self, model: Ints, ceiling: float, frequency: Floats) -> Floats | None:
-        """For this model, which lists its strongest terms first; None if it is not poor enough.
+    def cut(self, model: Ints, cutoff: float, frequency: Floats) -> Floats | None:
+        """A cut for this model, which lists its strongest terms first; None if it fits too well.
 
-        `frequency` says how often each term is in the models that are still to be cut, and the
-        best cut gives those terms the least.
+        `frequency` says how often each term is in the models that are still to be cut, and the best
+        cut gives those terms the least.
         """
-        limit, found = self.subproblem.to_standard(ceiling), []
+        scaled_cutoff, found = self.subproblem.to_standard(cutoff), []
         # The ways that have done best, and two others in turn.
         self._turn += 2
-        ways = {
-            *np.argsort(-self._wins)[:_BEST_TRIES],
-            *(self._turn + np.arange(2)) * 5 % len(self._wins),
-        }
-        for way in sorted(ways) if self._enough > 1 else ():
+        in_turn = (self._turn + np.arange(2)) * 5 % len(self._wins)
+        ways = {*np.argsort(-self._wins)[:_BEST_TRIES], *in_turn} if self._enough > 1 else set()
+        for way in sorted(ways):
             spare, share = self._tries[way]
-            weights = self._cut(model, max(len(model) - spare, 0), limit, frequency, share)
+            weights = self._cut(model, max(len(model) - spare, 0), scaled_cutoff, frequency, share)
             if weights is not None and weights[model].sum() < 1 - 1e-9:
                 found.append((weights @ frequency, way, weights))
         if not found or len(self._tries) > 1:
-            weights = self._cut(model, len(model), limit, frequency, 1.0)
+            weights = self._cut(model, len(model), scaled_cutoff, frequency, 1.0)
             found += [] if weights is None else [(weights @ frequency, -1, weights)]
         if not found:
             return None
@@ -73,15 +78,15 @@ class Covers:
         return weights
 
     def _cut(
-        self, model: Ints, kept: int, limit: float, frequency: Floats, share: float
+        self, model: Ints, kept: int, scaled_cutoff: float, frequency: Floats, share: float
     ) -> Floats | None:
         subproblem, ridge = self.subproblem, self.subproblem.quadratic.ridge
         vectors, inside = subproblem.quadratic.vectors.copy(), np.zeros(len(frequency), bool)
         inside[model[:kept]] = True
-        value = grow(vectors, subproblem.starts, inside, frequency, ridge, limit, share)
-        if not value > limit:
+        value = grow(vectors, subproblem.starts, inside, frequency, ridge, scaled_cutoff, share)
+        if not value > scaled_cutoff:
             return None
-        room = (value - limit) * (1 - _GAIN_ERROR) - _VALUE_ERROR * value
+        room = (value - scaled_cutoff) * (1 - _GAIN_ERROR) - _VALUE_ERROR * value
         if share == 1 or room <= 0:
             return (~inside).astype(float)
         columns = np.flatnonzero(~inside[subproblem.owners])

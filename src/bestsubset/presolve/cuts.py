@@ -1,6 +1,6 @@
 """The cuts that a solver is given: rows in the indicators alone, with whole coefficients.
 
-A model under the ceiling either meets them all, or has been refitted and ranked.
+A model under the cutoff either meets them all, or has been refitted and ranked.
 """
 
 import math
@@ -8,37 +8,35 @@ import threading
 from collections import Counter
 from collections.abc import Callable
 from typing import Any, Protocol
-from weakref import WeakKeyDictionary
 
 import numpy as np
 from scipy import sparse
 
 from bestsubset.linalg.observations import Flags, Floats, Ints
-from bestsubset.losses import SQUARED
 from bestsubset.presolve import covers, projection, relaxation
 from bestsubset.presolve.covers import WHOLE, in_parts
 from bestsubset.presolve.dual_sets import DualCovers
 from bestsubset.presolve.fixing import RULE_SLACK
 from bestsubset.presolve.gradient_cuts import GradientCuts
-from bestsubset.presolve.subproblem import Subproblem
+from bestsubset.presolve.subproblem import SUM_OF_SQUARES, Subproblem
 from bestsubset.presolve.walk import walk
 from bestsubset.search.deadline import Deadline
 from bestsubset.search.goal import Incumbents
 from bestsubset.search.problem import Problem
+from bestsubset.search.tuning import TUNING
 
 KERNELS = projection.fit_first, projection.grow, covers.lift, relaxation.descend, walk
-MUCH_LOWER = 0.9  # a ceiling that has fallen to this share is worth a new presolve
+MUCH_LOWER = 0.9  # a cutoff that has fallen to this share is worth a new presolve
 _MOST_ENTRIES = 1_000_000  # no solver would finish with more
 _POOL_CELLS, _MOST_KNOWN = 20_000_000, 30
 _MEMORY = 0.985  # of a term's frequency among the models that were cut
-_STEPS, _PATIENCE, _PATIENCE_PER_CUT = 30, 100, 25  # swaps: in one walk, and without a new model
 _LOSSES_BEFORE_REST = 8
 
 
 class _Maker(Protocol):
     is_dear: bool  # it is asked only where the others have no cut that reaches far
 
-    def cut(self, model: Ints, ceiling: float, frequency: Floats) -> Floats | None: ...
+    def cut(self, model: Ints, cutoff: float, frequency: Floats) -> Floats | None: ...
 
 
 class _Growing:
@@ -57,60 +55,56 @@ class _Growing:
 
 
 class _Pool:
-    """A problem's cuts, over all its terms. Each holds for every size, at or under its ceiling."""
+    """A problem's cuts, over all its terms. Each holds for every size, at or under its cutoff."""
 
-    def __init__(self, terms: int) -> None:
-        self._weights = _Growing(np.empty((0, terms), np.int16))
-        self._ceilings = _Growing(np.empty(0))
+    def __init__(self, problem: Problem) -> None:
+        self._weights = _Growing(np.empty((0, problem.terms), np.int16))
+        self._cutoffs = _Growing(np.empty(0))
         self._lock = threading.Lock()
 
-    def add(self, subproblem: Subproblem, weights: Ints, ceiling: float) -> None:
+    def add(self, subproblem: Subproblem, weights: Ints, cutoff: float) -> None:
         if self._weights.all.size < _POOL_CELLS:
             row = np.full(subproblem.problem.terms, WHOLE)
             row[subproblem.terms], row[list(subproblem.chosen)] = weights, 0
             with self._lock:
                 self._weights.extend([row])
-                self._ceilings.extend([ceiling])
+                self._cutoffs.extend([cutoff])
 
-    def cuts(self, subproblem: Subproblem, model: Ints, ceiling: float) -> list[Ints]:
-        """Those that cut off this model, for the open terms."""
+    def cuts(self, subproblem: Subproblem, model: Ints, cutoff: float) -> list[Ints]:
+        """The known cuts that cut off this model, restated for the open terms."""
         with self._lock:
-            known, ceilings = self._weights.all, self._ceilings.all
+            known, cutoffs = self._weights.all, self._cutoffs.all
         needs = WHOLE - known[:, list(subproblem.chosen)].sum(axis=1)
         cutting = known[:, subproblem.terms[model]].sum(axis=1) < needs
-        rows = np.flatnonzero(cutting & (ceilings >= ceiling))[-_MOST_KNOWN:]
+        rows = np.flatnonzero(cutting & (cutoffs >= cutoff))[-_MOST_KNOWN:]
         return list(in_parts(known[rows][:, subproblem.terms] / needs[rows, None]))
 
 
-_pools: WeakKeyDictionary[Problem, _Pool] = WeakKeyDictionary()
-
-
 class Cuts:
-    """`plain` allows cover cuts alone, unlifted. A relaxation within a guessed box is `boxed`."""
+    """The cuts for one subproblem. `plain` allows only cover cuts, with no lifting."""
 
     def __init__(
         self,
         subproblem: Subproblem,
         incumbents: Incumbents,
-        ceiling: Callable[[], float],
+        cutoff: Callable[[], float],
         relaxed: relaxation.Relaxation | None = None,
         seed: int = 0,
         *,
         plain: bool = False,
-        boxed: bool = False,
     ) -> None:
-        self.subproblem, self.incumbents, self.ceiling = subproblem, incumbents, ceiling
+        self.subproblem, self.incumbents, self.cutoff = subproblem, incumbents, cutoff
         problem, terms = subproblem.problem, len(subproblem.terms)
-        is_squared = problem.objective.loss == SQUARED
+        self._is_squared = SUM_OF_SQUARES.holds(problem.objective)
         self._makers: list[_Maker] = [
-            covers.Covers(subproblem, not plain) if is_squared else DualCovers(subproblem)
+            covers.Covers(subproblem, not plain) if self._is_squared else DualCovers(subproblem)
         ]
         if relaxed and not plain:
             self._makers.insert(0, GradientCuts(relaxed))
         self._losses = Counter[_Maker | None]()  # in a row, to a cut of another kind
         self._relaxed, self._order = relaxed, relaxed.order if relaxed else np.arange(terms)
-        self._pool = None if boxed or plain else _pools.setdefault(problem, _Pool(problem.terms))
-        self._frequency = np.full(terms, subproblem.places / terms)
+        self._pool = None if plain or problem.box is not None else problem.derived(_Pool)
+        self._frequency = np.full(terms, subproblem.terms_left / terms)
         self._visited: list[Ints] = []
         self._rng = np.random.default_rng(seed)
         self.patience = 1.0  # how hard walks look for a model that is left
@@ -151,21 +145,21 @@ class Cuts:
     def distinct(self) -> Flags:
         """The terms that some row tells apart, and enough of the others to stand for them all."""
         terms = self._mentioned.copy()
-        terms[self._order[~terms[self._order]][: self.subproblem.places]] = True
+        terms[self._order[~terms[self._order]][: self.subproblem.terms_left]] = True
         return terms
 
     def permit(self, models: Flags) -> Flags:
-        """For models that are one to a row."""
+        """Whether each model, given as a row of flags, meets every cut."""
         matrix, levels = self.rows
         return (matrix @ models.T.astype(float) >= levels[:, None]).all(axis=0)
 
     def cut_known(self, deadline: Deadline) -> None:
         """Cut off the incumbents of this size that presolve has left in."""
         subproblem = self.subproblem
-        for entry in self.incumbents.by_size[len(subproblem.chosen) + subproblem.places].top():
+        for entry in self.incumbents.by_size[len(subproblem.chosen) + subproblem.terms_left].top():
             model = np.flatnonzero(np.isin(subproblem.terms, entry.support))
             has_required = set(subproblem.required) <= set(entry.support)
-            if len(model) == subproblem.places and has_required and not deadline.stop:
+            if len(model) == subproblem.terms_left and has_required and not deadline.stop:
                 self.cut(model)
 
     def cut(self, model: Ints) -> None:
@@ -174,8 +168,8 @@ class Cuts:
         self.is_exhausted = False
         self._frequency *= _MEMORY
         self._frequency[model] += 1 - _MEMORY
-        ceiling = max(self.ceiling(), 0.0)
-        weights = self._best_cut(model, ceiling) if ceiling < math.inf else None
+        cutoff = max(self.cutoff(), 0.0)
+        weights = self._best_cut(model, cutoff) if cutoff < math.inf else None
         if weights is None:
             self.incumbents.offer([*self.subproblem.chosen, *self.subproblem.terms[model]])
             weights = np.full(len(self._frequency), WHOLE)
@@ -188,7 +182,7 @@ class Cuts:
         self._terms.extend(terms)
         self._values.extend(values // divisor)
         self._starts.extend([self.entries])
-        self._levels.extend([math.ceil((WHOLE - common * self.subproblem.places) / divisor)])
+        self._levels.extend([math.ceil((WHOLE - common * self.subproblem.terms_left) / divisor)])
         self._lowest.extend([values.min(initial=0) // divisor])
         self._pressure.extend([1.0])
         self._mentioned[terms] = True
@@ -202,20 +196,22 @@ class Cuts:
         if self.is_exhausted:
             return True
         model = (
-            self._visited[-1] if self._visited else self._order[: self.subproblem.places]
+            self._visited[-1] if self._visited else self._order[: self.subproblem.terms_left]
         ).copy()
-        idle, first_ceiling = 0, self.ceiling()
+        idle, first_cutoff = 0, self.cutoff()
         rows = self._starts, self._terms, self._values, self._levels, self._lowest, self._pressure
-        while idle < self.patience * (_PATIENCE + _PATIENCE_PER_CUT * len(self)):
-            outdated = self.ceiling() < MUCH_LOWER * first_ceiling
+        while idle < self.patience * (
+            TUNING.walk_patience + TUNING.walk_patience_per_cut * len(self)
+        ):
+            outdated = self.cutoff() < MUCH_LOWER * first_cutoff
             if len(self) >= most or self.is_full or deadline.stop or outdated:
                 return False
             candidates, seed = np.flatnonzero(self.distinct), self._rng.integers(1, 2**31 - 1)
-            if walk(*(part.all for part in rows), candidates, model, _STEPS, seed) >= 0:
+            if walk(*(part.all for part in rows), candidates, model, TUNING.walk_steps, seed) >= 0:
                 self.cut(model)
                 idle = 0
             else:
-                idle += _STEPS
+                idle += TUNING.walk_steps
                 # What is left tends to lie beside what was cut.
                 if self._visited and self._rng.random() < 0.5:
                     model = self._visited[self._rng.integers(len(self._visited))].copy()
@@ -223,7 +219,7 @@ class Cuts:
         self.is_exhausted = True
         return True
 
-    def _best_cut(self, model: Ints, ceiling: float) -> Ints | None:
+    def _best_cut(self, model: Ints, cutoff: float) -> Ints | None:
         """The one that gives the least weight to the terms of the models that are left."""
         subproblem, frequency = self.subproblem, self._frequency
         model, wanted = self._strongest_first(model), frequency + 0.03
@@ -235,18 +231,18 @@ class Cuts:
             """Whether it holds with most other terms in place of the weakest."""
             return bool(cut[model[:-1]].sum() + np.median(cut) < WHOLE)
 
-        known = self._pool.cuts(subproblem, model, ceiling) if self._pool else []
+        known = self._pool.cuts(subproblem, model, cutoff) if self._pool else []
         found: list[tuple[Ints, _Maker | None]]
         found = [(cut, None) for cut in known if cut[model].sum() < WHOLE]
         # A sum of squares has its cuts made quickly, and better ones for this size.
-        makers = [] if found and subproblem.problem.objective.loss != SQUARED else self._makers
+        makers = [] if found and not self._is_squared else self._makers
         for maker in makers:
             self._losses[maker] += 1
             # A kind of cut that keeps losing is tried only now and then.
             rests = self._losses[maker] > _LOSSES_BEFORE_REST and len(self) % _LOSSES_BEFORE_REST
             needless = maker.is_dear and any(reaches_far(cut) for cut, _ in found)
             if not (rests or needless) or (not found and maker is makers[-1]):
-                made = maker.cut(model, ceiling, wanted)
+                made = maker.cut(model, cutoff, wanted)
                 if made is not None and (cut := in_parts(made))[model].sum() < WHOLE:
                     found.append((cut, maker))
         if not found:
@@ -254,11 +250,11 @@ class Cuts:
         best, winner = min(found, key=lambda each: weight(each[0]))
         self._losses[winner] = 0
         if self._pool and winner:
-            self._pool.add(subproblem, best, ceiling)
+            self._pool.add(subproblem, best, cutoff)
         return best
 
     def _strongest_first(self, model: Ints) -> Ints:
-        """By the relaxation where it leads the way, and otherwise by the cost of dropping each."""
+        """Sort its terms by the relaxation on wide data, or else by the cost of dropping each."""
         subproblem, quadratic = self.subproblem, self.subproblem.quadratic
         if self._relaxed and quadratic.is_wide:
             return self._order[np.isin(self._order, model)]

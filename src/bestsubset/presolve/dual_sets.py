@@ -6,24 +6,28 @@ weight. A fit that stops early therefore gives a weaker cut, and never a wrong o
 """
 
 from typing import NamedTuple
-from weakref import WeakKeyDictionary
 
 import numpy as np
 from scipy.linalg import lapack
 
 from bestsubset.linalg.observations import ALIASING, Flags, Floats, Ints
-from bestsubset.presolve.subproblem import Subproblem
+from bestsubset.losses import ABSOLUTE, BINOMIAL, POISSON
+from bestsubset.losses.objective import Scope
+from bestsubset.presolve.subproblem import Subproblem, undeclared_loss
 from bestsubset.search.problem import Problem
+from bestsubset.search.tuning import TUNING
 
-IN_RANGE = 0.9  # μ + variance × t is a possible mean while |t| < 1
-_MOST_STEPS, _LONGEST_STEP = 30, 4.0
+# The families with a canonical link in which μ + variance × t is a possible mean while |t| < 1.
+DEVIANCE_DUAL = Scope((BINOMIAL, POISSON), bounds=True, constraints=True)
+ABSOLUTE_DUAL = Scope((ABSOLUTE,), ridge=False, bounds=True, constraints=True)
+IN_RANGE = 0.9  # the largest such t that is used
+_LONGEST_STEP = 4.0
 _LIGHT = 1e-6  # a row with a residual and a variance under this share of a typical one is left out
 _DEPENDENT = 1e-13  # of a column's length
 _SVD_ERROR = 1e-15  # in a singular value
 _ROUNDING = 1e-13  # of the sums in a bound, and of the columns
 _TO_THE_EDGE = 0.9  # of the way, in an interior-point step
 _MIDDLE = 0.3  # the share of the residuals that shows their density at 0
-_MOST_TRIED = 200  # columns that one set may grow by
 
 
 class UnweightedRows(NamedTuple):
@@ -34,20 +38,15 @@ class UnweightedRows(NamedTuple):
     rounding: float  # of a family's dual bound
 
 
-_known: WeakKeyDictionary[Problem, UnweightedRows] = WeakKeyDictionary()
-
-
-def rows_of(problem: Problem) -> UnweightedRows:
-    if problem not in _known:
-        data, family = problem.data, problem.family
-        columns = data.centre(data.x)[0] @ problem.standard.transform
-        columns /= np.sqrt(data.row_weights)[:, None]
-        null, rounding = np.zeros(data.rows), 0.0
-        if family:
-            null = problem.maximum_likelihood(()).linear_predictor(data)
-            rounding = _ROUNDING * data.row_weights @ (1 + np.abs(family.conjugate(data.y)))
-        _known[problem] = UnweightedRows(columns, null, float(rounding))
-    return _known[problem]
+def unweighted_rows(problem: Problem) -> UnweightedRows:
+    data, family = problem.data, problem.family
+    columns = data.centre(data.x)[0] @ problem.standard.transform
+    columns /= np.sqrt(data.row_weights)[:, None]
+    null, rounding = np.zeros(data.rows), 0.0
+    if family:
+        null = problem.maximum_likelihood(()).linear_predictor(data)
+        rounding = _ROUNDING * data.row_weights @ (1 + np.abs(family.conjugate(data.y)))
+    return UnweightedRows(columns, null, float(rounding))
 
 
 class _Fit(NamedTuple):
@@ -60,33 +59,42 @@ class _Fit(NamedTuple):
 
 
 class DualCovers:
-    """A cut gives 1 to each term outside a poor set. A model under the ceiling has one of them."""
+    """Makes cover cuts from dual bounds.
+
+    A cut gives 1 to each term outside a poor set. A model under the cutoff has one of them.
+    """
 
     def __init__(self, subproblem: Subproblem) -> None:
         problem = subproblem.problem
-        self._data, self._family, self._rows = problem.data, problem.family, rows_of(problem)
+        if DEVIANCE_DUAL.holds(problem.objective):
+            self._bound = self._deviance_bound
+        elif ABSOLUTE_DUAL.holds(problem.objective):
+            self._bound = self._absolute_bound
+        else:
+            raise undeclared_loss(problem, "dual bound")
+        self._data, self._family = problem.data, problem.family
+        self._rows = problem.derived(unweighted_rows)
         self._owners, self._roots = subproblem.owners, np.sqrt(problem.data.row_weights)
         self._quadratic = subproblem.quadratic
         self._columns = self._rows.columns[:, subproblem.quadratic.columns]
-        self.is_dear = len(self._owners) > _MOST_TRIED
+        self.is_dear = len(self._owners) > TUNING.dual_columns
         shape = problem.data.rows, int(problem.data.intercept)
         self._ones = np.full(shape, 1 / np.linalg.norm(self._roots))
-        self._bound = self._deviance_bound if problem.family else self._absolute_bound
 
-    def cut(self, model: Ints, ceiling: float, frequency: Floats) -> Floats | None:
-        """Add the least useful terms to the model while its bound stays above `ceiling`."""
+    def cut(self, model: Ints, cutoff: float, frequency: Floats) -> Floats | None:
+        """Add the least useful terms to the model while its bound stays above `cutoff`."""
         terms = np.isin(np.arange(len(frequency)), model)
-        if (fit := self._bound(self._design(terms), self._rows.null, ceiling)) is None:
+        if (fit := self._bound(self._design(terms), self._rows.null, cutoff)) is None:
             return None
-        while order := self._affordable(terms, fit, fit.bound - ceiling, frequency):
+        while order := self._affordable(terms, fit, fit.bound - cutoff, frequency):
             while order:
                 larger = terms.copy()
                 larger[order] = True
-                if found := self._bound(self._design(larger), fit.predictor, ceiling):
+                if found := self._bound(self._design(larger), fit.predictor, cutoff):
                     terms, fit = larger, found
                     break
                 order = order[: len(order) * 2 // 3]
-            if not order or terms[self._owners].sum() > _MOST_TRIED:
+            if not order or terms[self._owners].sum() > TUNING.dual_columns:
                 break
         return (~terms).astype(float)
 
@@ -96,11 +104,11 @@ class DualCovers:
     def _affordable(self, terms: Flags, fit: _Fit, room: float, frequency: Floats) -> list[int]:
         """Further terms, least useful first, whose score statistics add up to less than `room`."""
         tried = ~terms
-        if tried[self._owners].sum() > _MOST_TRIED:
+        if tried[self._owners].sum() > TUNING.dual_columns:
             alone = np.bincount(self._owners, (fit.scores @ self._columns) ** 2, len(terms))
             ranked = np.argsort(np.where(terms, np.inf, alone / frequency))
             widths = np.bincount(self._owners, minlength=len(terms))
-            tried[ranked[np.cumsum(widths[ranked]) > _MOST_TRIED]] = False
+            tried[ranked[np.cumsum(widths[ranked]) > TUNING.dual_columns]] = False
         outside = tried[self._owners]
         design = np.hstack([self._design(terms), self._columns[:, outside]])
         scores, gram = fit.scores @ design, design.T * fit.curvatures @ design
@@ -125,20 +133,23 @@ class DualCovers:
                 gram[column, column] = 1.0
         return order
 
-    def _deviance_bound(self, design: Floats, predictor: Floats, ceiling: float) -> _Fit | None:
-        """By Newton's method, from the predictor of a subset. None unless it is above `ceiling`."""
+    def _deviance_bound(self, design: Floats, predictor: Floats, cutoff: float) -> _Fit | None:
+        """Bound a set's deviance by Newton's method, from the predictor of a subset.
+
+        None unless the bound is above `cutoff`.
+        """
         data, family, kept = self._data, self._family, None
         assert family is not None
         light = _LIGHT * min(float(data.mean(family.variance(self._rows.null))), 1.0)
         value = data.row_weights @ family.errors(data.y, predictor)
-        for _ in range(_MOST_STEPS):
-            if value <= ceiling:
+        for _ in range(TUNING.dual_steps):
+            if value <= cutoff:
                 break
             residuals, variances = family.residuals(data.y, predictor), family.variance(predictor)
             # No row's deviance is negative, so any may be left out. Separated rows have to be.
             heavy = np.maximum(np.abs(residuals), variances) > light
             if kept is None or (heavy != kept).any():
-                kept, (basis, fuzz) = heavy, self._basis(design, heavy)
+                kept, (basis, span_error) = heavy, self._basis(design, heavy)
             weights, scores = (
                 data.row_weights * variances * kept,
                 data.row_weights * residuals * kept,
@@ -150,13 +161,15 @@ class DualCovers:
             longest, dual = np.abs(step[kept]).max(), scores - weights * step
             if longest < IN_RANGE:
                 # What rounding leaves of X'r could be removed by one more step, this short.
-                error = np.abs(basis[kept] @ lapack.dpotrs(factor, dual @ basis)[0]).max() + fuzz
+                error = (
+                    np.abs(basis[kept] @ lapack.dpotrs(factor, dual @ basis)[0]).max() + span_error
+                )
                 sizes = (weights + np.abs(dual)) @ (1 + np.abs(predictor - data.row_offsets))
                 bound = family.dual_bound(data, data.y - dual / data.row_weights)
                 bound -= self._rows.rounding + 4 * error * sizes
-                is_close = value - bound < max(0.1 * (bound - ceiling), 1e-9 * value)
+                is_close = value - bound < max(0.1 * (bound - cutoff), 1e-9 * value)
                 if longest + error < 1 and is_close:
-                    return _Fit(bound, predictor, scores, weights) if bound > ceiling else None
+                    return _Fit(bound, predictor, scores, weights) if bound > cutoff else None
             step *= min(1.0, _LONGEST_STEP / (longest or 1.0))
             for _ in range(10):
                 trial = data.row_weights @ family.errors(data.y, predictor + step)
@@ -168,13 +181,13 @@ class DualCovers:
             predictor, value = predictor + step, trial
         return None
 
-    def _absolute_bound(self, design: Floats, _: Floats, ceiling: float) -> _Fit | None:
-        """By affine scaling on the dual (Vanderbei et al. 1986): every step gives a bound."""
+    def _absolute_bound(self, design: Floats, predictor: Floats, cutoff: float) -> _Fit | None:
+        """Bound a set's absolute loss by affine scaling on the dual (Vanderbei et al. 1986)."""
         data, weights = self._data, self._data.row_weights
-        basis, fuzz = self._basis(design, np.ones(data.rows, bool))
+        basis, span_error = self._basis(design, np.ones(data.rows, bool))
         y = data.centre(data.y[:, None])[0][:, 0] / self._roots
         residuals, dual = y, np.zeros(data.rows)
-        for _step in range(_MOST_STEPS):
+        for _step in range(TUNING.dual_steps):
             slack = np.square(weights - np.abs(dual)) / weights
             if basis.shape[1]:
                 factor, failed = lapack.dpotrf(basis.T * slack @ basis)
@@ -182,22 +195,22 @@ class DualCovers:
                     break
                 residuals = residuals - basis @ lapack.dpotrs(factor, slack * residuals @ basis)[0]
             value, direction = weights @ np.abs(residuals), slack * residuals
-            if value <= ceiling or not direction.any():
+            if value <= cutoff or not direction.any():
                 return None
             room = weights - np.sign(direction) * dual
             dual += direction * (_TO_THE_EDGE / (np.abs(direction) / room).max())
-            if value - (reached := residuals @ dual) < max(0.2 * (reached - ceiling), 1e-7 * value):
+            if value - (reached := residuals @ dual) < max(0.2 * (reached - cutoff), 1e-7 * value):
                 break
         # Rounding has moved the dual off its constraints.
         dual -= weights * (basis @ (dual @ basis))
         dual /= max(np.abs(dual / weights).max(), 1.0)
-        longest = np.sqrt(data.total) + ceiling / self._roots.min()  # of a fit under the ceiling
-        bound = y @ dual - (fuzz + _ROUNDING) * longest * np.linalg.norm(dual / self._roots)
-        if not bound > ceiling:
+        longest = np.sqrt(data.total) + cutoff / self._roots.min()  # of a fit under the cutoff
+        bound = y @ dual - (span_error + _ROUNDING) * longest * np.linalg.norm(dual / self._roots)
+        if not bound > cutoff:
             return None
         # On average the loss is quadratic, with the density of the residuals at 0 as curvature.
-        place = basis.shape[1] + int(_MIDDLE * (data.rows - basis.shape[1]))
-        near = np.sort(np.abs(residuals))[min(place, data.rows - 1)] + 1e-12 * value
+        index = basis.shape[1] + int(_MIDDLE * (data.rows - basis.shape[1]))
+        near = np.sort(np.abs(residuals))[min(index, data.rows - 1)] + 1e-12 * value
         return _Fit(float(bound), y - residuals, dual, weights * 2 * _MIDDLE / near)
 
     def _basis(self, design: Floats, rows: Flags) -> tuple[Floats, float]:
@@ -209,8 +222,8 @@ class DualCovers:
         weighted = design[rows] * self._roots[rows, None]
         _, values, right = np.linalg.svd(weighted, full_matrices=False)
         real = values > _DEPENDENT
-        fuzz = _SVD_ERROR / values[real].min(initial=1.0)
+        span_error = _SVD_ERROR / values[real].min(initial=1.0)
         if not real.all():
             smallest = max(self._quadratic.least_singular_value, ALIASING / 2)
-            fuzz += (values[~real].max() + _SVD_ERROR) / smallest
-        return design @ (right[real].T / values[real]), fuzz
+            span_error += (values[~real].max() + _SVD_ERROR) / smallest
+        return design @ (right[real].T / values[real]), span_error

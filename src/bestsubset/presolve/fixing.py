@@ -1,4 +1,4 @@
-"""Settle the terms that every model under a ceiling must have, or cannot have."""
+"""Settle the terms that every model under a cutoff must have, or cannot have."""
 
 import math
 from dataclasses import replace
@@ -21,50 +21,45 @@ _FEW_SETTLED = 0.1  # of the terms: to leave out no more than these is not worth
 
 
 class Reduced(NamedTuple):
-    subproblem: Subproblem | None  # None if no model is under the ceiling
+    subproblem: Subproblem | None  # None if no model is under the cutoff
     floor: float = math.inf  # on the objectives that are under it
     relaxation: Relaxation | None = None
 
 
-def reduce(
-    subproblem: Subproblem, ceiling: float, deadline: Deadline, box: float = math.inf
-) -> Reduced:
-    """What is left of the models with an objective up to `ceiling`.
-
-    With `box`, of those in which no term's standard coefficients are longer than that.
-    """
-    floor, may_probe = 0.0, ceiling < math.inf
+def reduce(subproblem: Subproblem, cutoff: float, deadline: Deadline) -> Reduced:
+    """What is left of the models with an objective up to `cutoff`."""
+    floor, may_probe = 0.0, cutoff < math.inf
     while True:
-        lowest, limit = subproblem.quadratic.quick_floor, subproblem.to_standard(ceiling)
+        lowest, scaled_cutoff = subproblem.quadratic.quick_floor, subproblem.to_standard(cutoff)
         floor, relaxation = max(floor, subproblem.to_objective(lowest)), None
         inside, outside = _implied_by_rules(subproblem)
-        if lowest > limit or (inside & outside).any():
+        if lowest > scaled_cutoff or (inside & outside).any():
             return Reduced(None)
         inside &= ~subproblem.is_required
-        is_open = 0 < subproblem.places < len(subproblem.terms)
+        is_open = 0 < subproblem.terms_left < len(subproblem.terms)
         if is_open and not (inside | outside).any() and not deadline.stop:
-            inside = _too_costly_to_drop(subproblem, limit)
-            if not inside.any() and (relaxation := relaxation_of(subproblem, box, deadline)):
+            inside = _too_costly_to_drop(subproblem, scaled_cutoff)
+            if not inside.any() and (relaxation := relaxation_of(subproblem, deadline)):
                 floor = max(floor, relaxation.floor)
-                if floor > ceiling:
+                if floor > cutoff:
                     return Reduced(None)
                 if may_probe:
-                    inside, outside = _probe(relaxation, ceiling, deadline)
+                    inside, outside = _probe(relaxation, cutoff, deadline)
                     may_probe = bool(inside.any() or outside.mean() > _FEW_SETTLED)
         if not (inside | outside).any():
             return Reduced(subproblem, floor, relaxation)
         if (inside & outside).any():
             return Reduced(None)
         subproblem = fixed(subproblem, inside, outside)
-        if not subproblem.is_required.sum() <= subproblem.places <= len(subproblem.terms):
+        if not subproblem.is_required.sum() <= subproblem.terms_left <= len(subproblem.terms):
             return Reduced(None)
 
 
 def fixed(subproblem: Subproblem, inside: Flags, outside: Flags) -> Subproblem:
-    """With these open terms settled.
+    """The subproblem with these open terms put in, and those left out.
 
-    Limits on its coefficients, or another loss, keep a term from being projected out. It then
-    stays open, under a rule.
+    Limits on its coefficients, or another loss, keep a term from being projected out. It then stays
+    open, under a rule.
     """
     if inside.any() and not QUADRATIC.holds(subproblem.problem.objective):
         required = (*subproblem.required, *subproblem.terms[inside].tolist())
@@ -76,7 +71,7 @@ def fixed(subproblem: Subproblem, inside: Flags, outside: Flags) -> Subproblem:
         subproblem,
         quadratic=given(subproblem.quadratic, inside[owners], kept[owners]),
         terms=subproblem.terms[kept],
-        places=subproblem.places - int(inside.sum()),
+        terms_left=subproblem.terms_left - int(inside.sum()),
         rules=subproblem.rules[:, np.flatnonzero(kept)],
         lower=subproblem.lower - used,
         upper=subproblem.upper - used,
@@ -84,15 +79,15 @@ def fixed(subproblem: Subproblem, inside: Flags, outside: Flags) -> Subproblem:
     )
 
 
-def _probe(relaxation: Relaxation, ceiling: float, deadline: Deadline) -> tuple[Flags, Flags]:
+def _probe(relaxation: Relaxation, cutoff: float, deadline: Deadline) -> tuple[Flags, Flags]:
     """Terms that cannot be left out, and terms that cannot be put in.
 
     The relaxation is solved again with one term in or out, likeliest first, until that keeps
     failing. Each bound that comes of it speaks of all the terms.
     """
-    limit, root = relaxation.limit(ceiling), relaxation.root
-    states, places = relaxation.first_states, relaxation.subproblem.places
-    inside, outside = (floors > limit for floors in root.bound.floors(states, places))
+    scaled_cutoff, root = relaxation.in_own_units(cutoff), relaxation.root
+    states, terms_left = relaxation.first_states, relaxation.subproblem.terms_left
+    inside, outside = (floors > scaled_cutoff for floors in root.bound.floors(states, terms_left))
     for state, terms in ((OUT, relaxation.order), (IN, relaxation.order[::-1])):
         failures = 0
         for term in terms.tolist():
@@ -101,22 +96,29 @@ def _probe(relaxation: Relaxation, ceiling: float, deadline: Deadline) -> tuple[
             if inside[term] or outside[term] or states[term] != FREE:
                 continue
             tried = np.where(outside, OUT, states)
-            if (tried != OUT).sum() <= places + 1:
+            if (tried != OUT).sum() <= terms_left + 1:
                 return inside, outside
             others = tried.copy()
             tried[term] = state
-            bound = relaxation.solve(tried, root, limit, deadline).bound
-            without, within = bound.floors(others, places)
-            inside |= without > limit
-            outside |= within > limit
+            bound = relaxation.solve(tried, root, scaled_cutoff, deadline).bound
+            without, within = bound.floors(others, terms_left)
+            inside |= without > scaled_cutoff
+            outside |= within > scaled_cutoff
             failures = 0 if inside[term] or outside[term] else failures + 1
     return inside, outside
 
 
 def _implied_by_rules(subproblem: Subproblem) -> tuple[Flags, Flags]:
     """Terms that one row alone puts in, and leaves out. A row that cannot hold does both."""
-    count, places, required = len(subproblem.terms), subproblem.places, subproblem.is_required
-    inside, outside = np.full(count, places == count), ~required & (places == required.sum())
+    count, terms_left, required = (
+        len(subproblem.terms),
+        subproblem.terms_left,
+        subproblem.is_required,
+    )
+    inside, outside = (
+        np.full(count, terms_left == count),
+        ~required & (terms_left == required.sum()),
+    )
     if not len(subproblem.lower):
         return inside, outside
     rows = sparse.vstack([subproblem.rules, -subproblem.rules], format="coo")
@@ -129,8 +131,11 @@ def _implied_by_rules(subproblem: Subproblem) -> tuple[Flags, Flags]:
     return inside, outside
 
 
-def _too_costly_to_drop(subproblem: Subproblem, limit: float) -> Flags:
-    """Dropping a term from the fit on all of them costs b'H⁻¹b, over its columns."""
+def _too_costly_to_drop(subproblem: Subproblem, scaled_cutoff: float) -> Flags:
+    """The terms without which even the fit of all the others is past the cutoff.
+
+    Dropping a term from the fit on all of them costs b'H⁻¹b, over its columns.
+    """
     quadratic = subproblem.quadratic
     costs = np.zeros(len(subproblem.terms))
     if quadratic.is_very_wide or not QUADRATIC.holds(subproblem.problem.objective):
@@ -146,4 +151,4 @@ def _too_costly_to_drop(subproblem: Subproblem, limit: float) -> Flags:
                 costs[term] = shortest @ shortest
         # Small singular values are known only to a few digits.
         costs *= max(1 - 1e-9 - 1e-13 / ellipsoids.smallest, 0.0)
-    return quadratic.floor + costs > limit
+    return quadratic.floor + costs > scaled_cutoff

@@ -2,7 +2,7 @@
 
 A bound taken at a model's own fit cuts off little else. So the model's terms are put in one by
 one, and the more promising terms that it lacks are left out, only until the relaxation passes
-the ceiling. That bound cuts off every model that shares those choices.
+the cutoff. That bound cuts off every model that shares those choices.
 """
 
 import numpy as np
@@ -10,13 +10,16 @@ import numpy as np
 from bestsubset.linalg.observations import Floats, Ints
 from bestsubset.presolve.covers import WHOLE, in_parts
 from bestsubset.presolve.relaxation import FREE, IN, OUT, Relaxation, RelaxedNode, States
+from bestsubset.search.tuning import TUNING
 
-_DENSE_TERMS, _LEADING_TERMS = 150, 15
 _CELLS_KEPT = 5_000_000
 
 
 class GradientCuts:
-    """A cut is a weight for each open term. Those of a model under the ceiling add up to 1."""
+    """Makes cuts from the relaxation's linear bounds.
+
+    A cut is a weight for each open term. Those of a model under the cutoff add up to 1.
+    """
 
     is_dear = False
 
@@ -25,9 +28,9 @@ class GradientCuts:
         # Many models share their first choices.
         self._nodes: dict[tuple[int, ...], RelaxedNode] = {}
 
-    def cut(self, model: Ints, ceiling: float, frequency: Floats) -> Floats | None:
+    def cut(self, model: Ints, cutoff: float, frequency: Floats) -> Floats | None:
         relaxation, ranks = self._relaxation, self._ranks
-        limit, node = relaxation.limit(ceiling), relaxation.root
+        scaled_cutoff, node = relaxation.in_own_units(cutoff), relaxation.root
         states = relaxation.first_states.copy()
         if len(self._nodes) * len(node.beta) > _CELLS_KEPT:
             self._nodes.clear()
@@ -40,25 +43,25 @@ class GradientCuts:
                     continue
                 states[terms] = state
                 if (key := tuple(path)) not in self._nodes:
-                    self._nodes[key] = relaxation.solve(states, node, limit)
+                    self._nodes[key] = relaxation.solve(states, node, scaled_cutoff)
                 node = self._nodes[key]
                 if (
-                    node.floor > limit
-                    and (weights := self._weights(node, states, limit)) is not None
+                    node.floor > scaled_cutoff
+                    and (weights := self._weights(node, states, scaled_cutoff)) is not None
                 ):
                     return weights
         return None
 
-    def _weights(self, node: RelaxedNode, states: States, limit: float) -> Floats | None:
-        """None if, once rounded up, they do not cut off all the node's models."""
-        parts = in_parts(node.bound.gains / (node.bound.constant - limit))
+    def _weights(self, node: RelaxedNode, states: States, scaled_cutoff: float) -> Floats | None:
+        """The node's cut, rounded up; None if it then fails to cut off all the node's models."""
+        parts = in_parts(node.bound.gains / (node.bound.constant - scaled_cutoff))
         inside, free = parts[states == IN], np.sort(parts[states == FREE])[::-1]
-        count, room = self._relaxation.subproblem.places - len(inside), WHOLE - inside.sum()
+        count, room = self._relaxation.subproblem.terms_left - len(inside), WHOLE - inside.sum()
         if free[:count].sum() >= room:
             return None
-        if len(parts) > _DENSE_TERMS and len(free):
+        if len(parts) > TUNING.dense_cut_terms and len(free):
             # With one weight for nearly all terms, the size constraint makes the row sparse.
             common = free[0] if count * free[0] < room else free[count - 1]
-            own = (states == IN) | (self._ranks < _LEADING_TERMS)
+            own = (states == IN) | (self._ranks < TUNING.leading_cut_terms)
             parts = np.where(own, parts, np.maximum(parts, common))
         return parts / WHOLE

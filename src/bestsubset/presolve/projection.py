@@ -30,20 +30,23 @@ def given(quadratic: Quadratic, fitted: Flags, kept: Flags) -> Quadratic:
 @inner
 def dot(first: Floats, second: Floats) -> float:
     total = 0.0
-    for place in range(len(first)):
-        total += first[place] * second[place]
+    for index in range(len(first)):
+        total += first[index] * second[index]
     return total
 
 
 @inner
 def subtract(vector: Floats, multiple: float, other: Floats) -> None:
-    for place in range(len(vector)):
-        vector[place] -= multiple * other[place]
+    for index in range(len(vector)):
+        vector[index] -= multiple * other[index]
 
 
 @inner
 def _fit(vectors: Floats, column: int, fitted: Flags, ridge: float) -> None:
-    """With ridge, I − aa'/(t² + t√ridge), where t² = a'a + ridge, is the root of I − aa'/t²."""
+    """Project one column out of the others.
+
+    With ridge, I − aa'/(t² + t√ridge), where t² = a'a + ridge, is the root of I − aa'/t².
+    """
     own, fitted[column] = vectors[column], True
     length = math.sqrt(dot(own, own) + ridge)
     if length > NOTHING_LEFT:
@@ -70,10 +73,10 @@ def _first(vectors: Floats, count: int, ridge: float) -> float:
 def _value_with(vectors: Floats, first: int, last: int, ridge: float) -> float:
     """The sum of squares that these vectors would leave."""
     trial = np.empty((last - first + 1, vectors.shape[1]))
-    for place in range(len(trial)):
-        source = vectors[first + place] if first + place < last else vectors[-1]
+    for index in range(len(trial)):
+        source = vectors[first + index] if first + index < last else vectors[-1]
         for row in range(len(source)):
-            trial[place, row] = source[row]
+            trial[index, row] = source[row]
     return _fit_first(trial, last - first, ridge)
 
 
@@ -83,10 +86,10 @@ def _grow(
     inside: Flags,
     frequency: Floats,
     ridge: float,
-    limit: float,
+    scaled_cutoff: float,
     share: float,
 ) -> float:
-    """Fit the terms `inside`, and add more of them, for a `share` of the room above `limit`.
+    """Fit the terms `inside`, and add more of them, for a `share` of the room above the cutoff.
 
     A term goes in early if it gains little and is often wanted. Returns the sum of squares.
     """
@@ -96,7 +99,7 @@ def _grow(
         for column in range(starts[term], starts[term + 1] if inside[term] else 0):
             _fit(vectors, column, fitted, ridge)
     value = dot(y, y)
-    lowest = max(value - share * (value - limit), limit)
+    lowest = max(value - share * (value - scaled_cutoff), scaled_cutoff)
     while value > lowest:
         best, least = -1, math.inf
         for term in range(len(inside)):

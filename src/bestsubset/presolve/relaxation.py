@@ -13,19 +13,18 @@ import numpy as np
 
 from bestsubset.compiling import Compiled
 from bestsubset.linalg.observations import Flags, Floats, Ints
-from bestsubset.losses import SQUARED
-from bestsubset.presolve.dual_sets import IN_RANGE, UnweightedRows, rows_of
+from bestsubset.presolve.dual_sets import DEVIANCE_DUAL, IN_RANGE, UnweightedRows, unweighted_rows
 from bestsubset.presolve.perspective import split_diagonal
 from bestsubset.presolve.projection import dot, given, subtract
-from bestsubset.presolve.subproblem import Quadratic, Subproblem
+from bestsubset.presolve.subproblem import SUM_OF_SQUARES, Quadratic, Subproblem
 from bestsubset.search.deadline import Deadline
 
 OUT, FREE, IN = -1, 0, 1  # a term's state
 States = Any  # an array of them
 _ROOT_PASSES, _PASSES, _SWEEPS = 60, 20, 8
-_ENTERING = 30  # terms in each pass, beyond the open places
+_ENTERING = 30  # terms in each pass, beyond those still to choose
 _CONVERGED = 1e-4
-_DEEPER = 0.02  # a bound this far past its limit makes a cut that reaches other models too
+_DEEPER = 0.02  # a bound this far past its cutoff makes a cut that reaches other models too
 _LONGEST_STEP = 2.0  # in a family's linear predictor
 _ROUNDING = 1e-13
 
@@ -36,23 +35,23 @@ class LinearBound(NamedTuple):
     constant: float
     gains: Floats
 
-    def floor(self, states: States, places: int) -> float:
-        """For the models of `places` terms that agree with these states."""
+    def floor(self, states: States, terms_left: int) -> float:
+        """A bound on the models of `terms_left` terms that agree with these states."""
         free, inside = self.gains[states == FREE], self.gains[states == IN]
-        count = places - len(inside)
+        count = terms_left - len(inside)
         best = np.partition(free, -count)[-count:].sum() if count else 0.0
         return float(self.constant - inside.sum() - best)
 
-    def floors(self, states: States, places: int) -> tuple[Floats, Floats]:
+    def floors(self, states: States, terms_left: int) -> tuple[Floats, Floats]:
         """The floor once each free term is left out, and once it is put in.
 
         At least one free term must be in, and one out.
         """
-        free, count = states == FREE, places - int((states == IN).sum())
+        free, count = states == FREE, terms_left - int((states == IN).sum())
         # No value is negative. A larger gain, taken off and put back, would leave only rounding.
         gains = np.minimum(self.gains, max(self.constant, 0.0))
         runner_up, last = np.partition(gains[free], (-count - 1, -count))[[-count - 1, -count]]
-        floor = np.where(free, self._replace(gains=gains).floor(states, places), -np.inf)
+        floor = np.where(free, self._replace(gains=gains).floor(states, terms_left), -np.inf)
         return floor + (gains - runner_up).clip(0), floor + (last - gains).clip(0)
 
 
@@ -62,7 +61,7 @@ class RelaxedNode(NamedTuple):
     bound: LinearBound
     floor: float
     beta: Floats
-    price: float  # of a place
+    multiplier: float  # of the constraint on the size
 
 
 class _Point(NamedTuple):
@@ -86,17 +85,21 @@ class _Squares:
         self.highest = 1.0  # curvature of a term, whose columns were orthonormal
 
     def at(self, beta: Floats, predictor: Floats) -> _Point:
-        residuals, pulls = self._y - predictor, self.rest * beta
-        value = float(residuals @ residuals + pulls @ beta)
-        constant = self._y @ self._y - predictor @ predictor - pulls @ beta
+        residuals, penalty_slopes = self._y - predictor, self.rest * beta
+        value = float(residuals @ residuals + penalty_slopes @ beta)
+        constant = self._y @ self._y - predictor @ predictor - penalty_slopes @ beta
         constant -= _ROUNDING * (self._y @ self._y + np.abs(beta).sum() ** 2)
         return _Point(
-            value, residuals, self._weights, float(constant), self.vectors @ residuals - pulls
+            value,
+            residuals,
+            self._weights,
+            float(constant),
+            self.vectors @ residuals - penalty_slopes,
         )
 
 
 class _Deviance:
-    """A family's. The predictor is measured from that of the model with no terms."""
+    """A family's deviance. The predictor is measured from that of the model with no terms."""
 
     longest_step = _LONGEST_STEP
 
@@ -125,7 +128,7 @@ class _Deviance:
 
 
 class Relaxation:
-    """In it a term takes a share z of a place, pays dβ²/z, and has z times its limits."""
+    """The perspective relaxation: a term with indicator z pays dβ²/z, within z times its limits."""
 
     def __init__(
         self,
@@ -149,55 +152,65 @@ class Relaxation:
         # The terms by their part in the relaxed optimum, largest first.
         self.order = np.lexsort((-self.root.bound.gains, -self._lengths(self.root.beta[:-1])))
 
-    def limit(self, ceiling: float) -> float:
+    def in_own_units(self, cutoff: float) -> float:
         """An objective in the units of the bounds."""
-        return ceiling if self.subproblem.problem.family else self.subproblem.to_standard(ceiling)
+        return cutoff if self.subproblem.problem.family else self.subproblem.to_standard(cutoff)
 
     @property
     def floor(self) -> float:
-        """On the objective."""
+        """The root's bound on the objective."""
         floor = max(self.root.floor, 0.0)
         return floor if self.subproblem.problem.family else self.subproblem.to_objective(floor)
 
     def solve(
-        self, states: States, start: RelaxedNode, limit: float, deadline: Deadline | None = None
+        self, states: States, start: RelaxedNode, cutoff: float, deadline: Deadline | None = None
     ) -> RelaxedNode:
-        """Ends once the floor is well past `limit`, or plainly cannot get there."""
-        loss, places = self._loss, self.subproblem.places
-        beta, price = start.beta.copy(), start.price  # the intercept comes last
+        """Ends once the floor is well past `cutoff`, or plainly cannot get there."""
+        loss, terms_left = self._loss, self.subproblem.terms_left
+        beta, multiplier = start.beta.copy(), start.multiplier  # the intercept comes last
         used = np.flatnonzero(beta[:-1])
         predictor = beta[used] @ loss.vectors[used] + beta[-1]
-        bound, floor, penalty = start.bound, start.bound.floor(states, places), math.inf
-        aim, count = limit * (1 + _DEEPER), places - int((states == IN).sum())
-        for _ in range(_ROOT_PASSES if limit == math.inf else _PASSES):
-            if floor > aim:
+        bound, floor, penalty = start.bound, start.bound.floor(states, terms_left), math.inf
+        deep_cutoff, count = cutoff * (1 + _DEEPER), terms_left - int((states == IN).sum())
+        for _ in range(_ROOT_PASSES if cutoff == math.inf else _PASSES):
+            if floor > deep_cutoff:
                 break
             point = loss.at(beta[:-1], predictor)
             found = LinearBound(float(point.constant), self._gains(point.slopes))
-            if (value := found.floor(states, places)) > floor:
+            if (value := found.floor(states, terms_left)) > floor:
                 bound, floor = found, value
             relaxed = point.value + penalty  # about the most that the floor can reach
-            enough = min(aim, relaxed * (1 - _CONVERGED), (limit + 2 * relaxed) / 3)
-            if relaxed < limit < math.inf or floor > enough or (deadline and deadline.stop):
+            enough = min(deep_cutoff, relaxed * (1 - _CONVERGED), (cutoff + 2 * relaxed) / 3)
+            if relaxed < cutoff < math.inf or floor > enough or (deadline and deadline.stop):
                 break
             gains = np.where(states == FREE, found.gains, 0.0)
             best = np.argpartition(-gains, min(count + _ENTERING, len(gains) - 1))
             best = best[: count + _ENTERING]
-            price = price or float(np.sort(gains[best])[-max(count, 1)]) + 1e-12
+            multiplier = multiplier or float(np.sort(gains[best])[-max(count, 1)]) + 1e-12
             active = (states == IN) | (self._lengths(beta[:-1]) > 0)
-            active[best[gains[best] > 0.9 * price]] = True
+            active[best[gains[best] > 0.9 * multiplier]] = True
             before, residuals = beta.copy(), point.residuals.copy()
-            price, penalty = descend(
-                *(loss.vectors, self._starts, np.flatnonzero(active), states, self._penalties),
-                *(loss.rest, loss.highest, loss.has_intercept, point.weights, residuals, beta),
-                *(count, price),
+            multiplier, penalty = descend(
+                loss.vectors,
+                self._starts,
+                np.flatnonzero(active),
+                states,
+                self._penalties,
+                loss.rest,
+                loss.highest,
+                loss.has_intercept,
+                point.weights,
+                residuals,
+                beta,
+                count,
+                multiplier,
             )
             step = np.abs((point.residuals - residuals) / point.weights).max()
             if step > loss.longest_step:  # too far for the quadratic model
                 beta, penalty = before + (beta - before) * loss.longest_step / step, math.inf
             used = np.flatnonzero(beta[:-1])
             predictor = beta[used] @ loss.vectors[used] + beta[-1]
-        return RelaxedNode(bound, floor, beta, price)
+        return RelaxedNode(bound, floor, beta, multiplier)
 
     def _lengths(self, values: Floats) -> Floats:
         if self._is_simple:
@@ -213,17 +226,20 @@ class Relaxation:
         return best * (2 * lengths - diagonal * best)
 
 
-def relaxation_of(subproblem: Subproblem, box: float, deadline: Deadline) -> Relaxation | None:
-    """None where neither a ridge, a diagonal nor limits keep the terms' gains finite."""
+def relaxation_of(subproblem: Subproblem, deadline: Deadline) -> Relaxation | None:
+    """The solved relaxation, if the loss has one and something keeps the terms' gains finite.
+
+    That can be a ridge, a diagonal or limits on the coefficients.
+    """
     problem, quadratic = subproblem.problem, subproblem.quadratic
-    if not (problem.family or problem.objective.loss == SQUARED):
+    if not (DEVIANCE_DUAL.holds(problem.objective) or SUM_OF_SQUARES.holds(problem.objective)):
         return None
     diagonal = np.full(len(subproblem.terms), quadratic.ridge)
     if not problem.family and (split := split_diagonal(quadratic)) is not None:
         diagonal[:] = split.max()
         np.minimum.at(diagonal, subproblem.owners, split)
     lower, upper = (side[subproblem.terms] for side in problem.standard_bounds)
-    reaches = np.clip([-lower, upper], 0.0, box)
+    reaches = np.maximum([-lower, upper], 0.0)
     unlimited: Flags = (diagonal == 0) & (reaches == math.inf).any(axis=0)
     reaches[:, unlimited | (subproblem.widths == 0)] = 0.0
     free, owners = unlimited[subproblem.owners], subproblem.owners
@@ -231,7 +247,8 @@ def relaxation_of(subproblem: Subproblem, box: float, deadline: Deadline) -> Rel
     if free.all() or free.sum() > (0 if problem.family else len(quadratic.y) / 2):
         return None
     if problem.family:
-        loss, reaches = _Deviance(subproblem, rows_of(problem)), reaches * problem.standard.y_length
+        loss = _Deviance(subproblem, problem.derived(unweighted_rows))
+        reaches *= problem.standard.y_length
     else:
         if free.any():  # such as factors beside bounded terms: every model gets them for nothing
             quadratic, owners = given(quadratic, free, ~free), owners[~free]
@@ -251,21 +268,21 @@ def _descend(
     weights: Floats,
     residuals: Floats,
     beta: Floats,
-    places: int,
-    price: float,
+    terms_left: int,
+    multiplier: float,
 ) -> tuple[float, float]:
     """Sweeps over the active terms, on the loss's quadratic model.
 
-    After each, the price moves so that the free terms' shares come to fill the places. Returns the
-    price, and about what the terms pay.
+    After each, the multiplier moves so that the free terms' indicators come to add up to
+    `terms_left`. Returns the multiplier, and about what the terms pay.
     """
     curvatures, targets = np.zeros(len(active)), np.empty(len(vectors))
-    for place, term in enumerate(active):
+    for index, term in enumerate(active):
         for column in range(starts[term], starts[term + 1]):
             for row in range(len(weights)):
-                curvatures[place] += weights[row] * vectors[column, row] ** 2
+                curvatures[index] += weights[row] * vectors[column, row] ** 2
         if starts[term] < starts[term + 1]:
-            curvatures[place] = max(min(curvatures[place], highest) + rest[starts[term]], 1e-12)
+            curvatures[index] = max(min(curvatures[index], highest) + rest[starts[term]], 1e-12)
     pace, last, paid = 0.5, 0.0, 0.0
     for _ in range(_SWEEPS):
         filled, paid = 0.0, 0.0
@@ -273,38 +290,41 @@ def _descend(
             shift = residuals.sum() / weights.sum()
             beta[-1] += shift
             subtract(residuals, shift, weights)
-        for place, term in enumerate(active):
-            curvature, diagonal = curvatures[place], penalties[0, term]
+        for index, term in enumerate(active):
+            curvature, diagonal = curvatures[index], penalties[0, term]
             square, total = 0.0, 0.0
             for column in range(starts[term], starts[term + 1]):
                 slope = dot(vectors[column], residuals) - rest[column] * beta[column]
                 targets[column] = target = slope + curvature * beta[column]
                 square, total = square + target**2, total + target
-            pull, reach = math.sqrt(square), penalties[1 if total < 0 else 2, term]
-            length = min(pull / (curvature + diagonal), reach) if pull else 0.0
-            if states[term] == OUT or (states[term] == FREE and not places):
+            gradient, reach = math.sqrt(square), penalties[1 if total < 0 else 2, term]
+            length = min(gradient / (curvature + diagonal), reach) if gradient else 0.0
+            if states[term] == OUT or (states[term] == FREE and not terms_left):
                 length = 0.0
             elif states[term] == FREE and length:
-                # Up to this length a term takes part of a place, and pays in proportion.
-                whole = min(math.sqrt(price / (diagonal + 1e-200)), reach)
+                # Up to this length a term has an indicator under 1, and pays in proportion.
+                whole = min(math.sqrt(multiplier / (diagonal + 1e-200)), reach)
                 length = min(
-                    length, max(pull - (price / whole + diagonal * whole) / 2, 0) / curvature
+                    length,
+                    max(gradient - (multiplier / whole + diagonal * whole) / 2, 0) / curvature,
                 )
                 filled += min(length / whole, 1.0)
                 paid += diagonal * length * max(whole - length, 0.0)
             paid += diagonal * length**2
             for column in range(starts[term], starts[term + 1]):
-                change = (targets[column] * length / pull if length else 0.0) - beta[column]
+                change = (targets[column] * length / gradient if length else 0.0) - beta[column]
                 if change:
                     beta[column] += change
                     for row in range(len(weights)):
                         residuals[row] -= change * weights[row] * vectors[column, row]
-        if places:
-            excess = math.log(max(filled / places, 0.3))
+        if terms_left:
+            excess = math.log(max(filled / terms_left, 0.3))
             pace, last = min(1.2 * pace, 1.5) if excess * last > 0 else 0.7 * pace, excess
-            paid += price * (filled - places) + 3 * price * abs((filled - places) * excess)
-            price = max(price * math.exp(pace * min(excess, 1.0)), 1e-100)
-    return price, paid
+            paid += multiplier * (filled - terms_left) + 3 * multiplier * abs(
+                (filled - terms_left) * excess
+            )
+            multiplier = max(multiplier * math.exp(pace * min(excess, 1.0)), 1e-100)
+    return multiplier, paid
 
 
 descend = Compiled(

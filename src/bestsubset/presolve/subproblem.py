@@ -9,13 +9,23 @@ from typing import NamedTuple
 import numpy as np
 from scipy import sparse
 
+from bestsubset.errors import InputError
 from bestsubset.linalg.observations import ALIASING, Flags, Floats, Ints
+from bestsubset.losses import SQUARED
+from bestsubset.losses.objective import Scope
 from bestsubset.search.problem import Problem, Support
+from bestsubset.search.tuning import TUNING
 
+# Limits on coefficients only raise a sum of squares, so its lower bounds hold under them too.
+SUM_OF_SQUARES = Scope((SQUARED,), bounds=True, constraints=True)
 NOTHING_LEFT = 1e-14  # of a column of unit length
 _SINGULAR = 1e-13  # a singular value this small is an exact dependence
 _BASES_WORK = 5e8  # bases × columns³
-_WIDE_WORK = 2e7  # rows² × columns, past which a wide matrix is decomposed only for a box
+
+
+def undeclared_loss(problem: Problem, bound: str) -> InputError:
+    """The refusal of a loss that this kind of bound does not name."""
+    return InputError(f"The Pyomo route has no {bound} for the {problem.objective.loss.name} loss.")
 
 
 class Ellipsoids(NamedTuple):
@@ -33,7 +43,7 @@ class Quadratic:
     matrix: Floats
     y: Floats
     ridge: float
-    columns: Ints  # their places among the problem's
+    columns: Ints  # their indices among the problem's
     noise: float = 0.0  # the most that rounding moves the square root of any model's value
 
     @classmethod
@@ -58,18 +68,18 @@ class Quadratic:
 
     @property
     def is_very_wide(self) -> bool:
-        return self.is_wide and len(self.y) * self.matrix.size > _WIDE_WORK
+        return self.is_wide and len(self.y) * self.matrix.size > TUNING.very_wide_work
 
     @property
     def least_singular_value(self) -> float:
-        """No more than that of any independent columns, with the ridge; 0 if that is not known."""
+        """A lower bound on that of any independent columns, with the ridge; 0 if none is known."""
         if self.is_very_wide or self.ellipsoids is None:
             return math.sqrt(self.ridge)
         return self.ellipsoids.smallest
 
     @property
     def quick_floor(self) -> float:
-        """No more than `floor`, which on wide data is dear to compute and close to 0."""
+        """`floor`, or 0 on very wide data, where it is slow to compute and close to 0."""
         return 0.0 if self.is_very_wide else self.floor
 
     @cached_property
@@ -99,7 +109,7 @@ class Quadratic:
 
     @cached_property
     def ellipsoids(self) -> Ellipsoids | None:
-        """None where there are too many bases to list."""
+        """One for each column basis; None where there are too many bases to list."""
         width = len(self.columns)
         left, values, right = self._decomposition
         rank = width if self.ridge else int((values >= _SINGULAR).sum())
@@ -152,12 +162,12 @@ def root_moved(squares: float, noise: float) -> float:
 
 @dataclass(frozen=True, eq=False)
 class Subproblem:
-    """Add `places` of the open `terms` to those `chosen`, with lower ≤ rules @ z ≤ upper."""
+    """Add `terms_left` of the open `terms` to those `chosen`, with lower ≤ rules @ z ≤ upper."""
 
     problem: Problem
     quadratic: Quadratic  # of the open terms' columns, with the chosen ones fitted
     terms: Ints
-    places: int
+    terms_left: int
     rules: sparse.csr_array  # (rows, open terms); each row's largest entry is about 1
     lower: Floats
     upper: Floats

@@ -27,20 +27,20 @@ def _walk(
     Changes `model` by swaps with ascending `candidates`, which have every term of any row. Returns
     the number of swaps after which it met all the rows, or −1.
     """
-    rows, places, count = len(levels), len(model), max(candidates[-1], model.max()) + 1
-    own, scores = np.zeros((places, rows)), np.zeros(count)
-    place_of, lacks = np.zeros(count, np.intp), np.empty(rows)  # places count from 1
-    for place in range(places):
-        place_of[model[place]] = place + 1
+    rows, size, count = len(levels), len(model), max(candidates[-1], model.max()) + 1
+    own, scores = np.zeros((size, rows)), np.zeros(count)
+    slot_of, lacks = np.zeros(count, np.intp), np.empty(rows)  # slots count from 1
+    for slot in range(size):
+        slot_of[model[slot]] = slot + 1
     for step in range(steps + 1):
         broken = False
         for row in range(rows):
             lack = levels[row]
-            for place in range(places):
-                own[place, row] = 0.0
+            for slot in range(size):
+                own[slot, row] = 0.0
             for entry in range(starts[row], starts[row + 1]):
-                if place_of[terms[entry]]:
-                    own[place_of[terms[entry]] - 1, row] = values[entry]
+                if slot_of[terms[entry]]:
+                    own[slot_of[terms[entry]] - 1, row] = values[entry]
                     lack -= values[entry]
             lacks[row] = lack
             if lack > 0:
@@ -49,12 +49,12 @@ def _walk(
         if not broken:
             return step
         least, leaving, entering = np.inf, 0, -1
-        for place in range(places):
+        for slot in range(size):
             base = 0.1
             for term in candidates:
                 scores[term] = 0.0
             for row in range(rows):
-                lack = lacks[row] + own[place, row]
+                lack = lacks[row] + own[slot, row]
                 if lack > lowest[row]:
                     weight = pressure[row]
                     otherwise = weight if lack > 0 else 0.0
@@ -62,14 +62,14 @@ def _walk(
                     for entry in range(starts[row], starts[row + 1]):
                         scores[terms[entry]] += weight * (values[entry] < lack) - otherwise
             for term in candidates:
-                if not place_of[term] and base + scores[term] < least:
+                if not slot_of[term] and base + scores[term] < least:
                     seed = seed * 48271 % 2147483647  # Park and Miller's generator
                     score = (base + scores[term]) * (1 + seed / 2147483647)
                     if score < least:
-                        least, leaving, entering = score, place, term
+                        least, leaving, entering = score, slot, term
         if entering < 0:
             break
-        place_of[model[leaving]], place_of[entering], model[leaving] = 0, leaving + 1, entering
+        slot_of[model[leaving]], slot_of[entering], model[leaving] = 0, leaving + 1, entering
     return -1
 
 

@@ -18,7 +18,7 @@ from bestsubset.rules.linear_rules import LinearRules
 # (terms, coefficients, lower, upper), all in whole numbers
 Constraint = tuple[tuple[int, ...], tuple[int, ...], int, int]
 
-_WORK = 1_500_000  # entries visited before an upper bound has to do: about a second
+MOST_WORK = 1_500_000  # entries visited before an upper bound has to do: about a second
 _BIT_WORK = 3e9  # likewise, for the bits of all the binomials in a sum
 _DEPTH = 250
 _PACKED_BITS = 1 << 22
@@ -130,7 +130,7 @@ class _Counter:
         """The models over `terms` terms, among which are all that the constraints name."""
         fixed = fixed or {}
         # Branches that are already open get some more work, since they tighten the bound most.
-        if self.work > 1.3 * _WORK:
+        if self.work > 1.3 * MOST_WORK:
             self.exact = False
             return self._free(terms - len(fixed)) << self.shift * sum(fixed.values()) & self.mask
         left = self._propagate(constraints, fixed)
@@ -155,7 +155,7 @@ class _Counter:
         if part in self.known:
             return self.known[part]
         total = self._count_row(part[0]) if len(part) == 1 else None
-        if total is None and (self.work > _WORK or self.depth > _DEPTH):
+        if total is None and (self.work > MOST_WORK or self.depth > _DEPTH):
             self.exact = False
             return self._free(terms)
         if total is None:
@@ -179,7 +179,7 @@ class _Counter:
             longest = min(terms, self.most, (upper - rebate) // weight if weight > 0 else terms)
             ways = list(_binomials(terms, 0, int(longest)))
             self.work += len(sums) * len(ways) * (1 + self.mask.bit_length() // 3000) // 2
-            if self.work > _WORK and len(sums) > 1:
+            if self.work > MOST_WORK and len(sums) > 1:
                 return None
             reached: dict[int, int] = defaultdict(int)
             for before, count in sums.items():

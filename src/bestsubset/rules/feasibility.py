@@ -65,7 +65,7 @@ def check_some_model(rules: LinearRules) -> None:
 def conflict(rules: LinearRules, sizes: Sequence[int]) -> list[str]:
     """Rules that together permit no model of these sizes; time allowing, none to spare."""
     labels = list(dict.fromkeys(rules.labels))
-    number = {label: place for place, label in enumerate(labels)}
+    number = {label: index for index, label in enumerate(labels)}
     owners = np.array([number[label] for label in rules.labels], np.intp)
     kept = np.ones(len(labels), bool)
     deadline = time.monotonic() + _SECONDS

@@ -114,11 +114,11 @@ class Violations:
         return round(float(self._misses(self._activity(terms)).sum()), _DECIMALS)
 
     def after_adding(self, terms: Ints) -> Floats:
-        """For every term of the problem; meaningless for those in `terms`."""
+        """The violation after adding each term; meaningless for those already in `terms`."""
         return self._after(terms, self._values)
 
     def after_dropping(self, terms: Ints) -> Floats:
-        """For each of `terms`."""
+        """The violation after dropping each of `terms`."""
         return self._after(terms, -self._values)[terms]
 
     def after_swapping(self, terms: Ints, leaving: Ints) -> Floats:

@@ -51,7 +51,7 @@ class SearchFile:
             self.save()
 
     def save(self) -> None:
-        """A failure must not cost the search, so it is reported, and the next write tries again."""
+        """Write the file. A failure is only reported, so that it does not cost the search."""
         if self.is_saved:
             return
         began = time.monotonic()
@@ -66,7 +66,8 @@ class SearchFile:
         return InputError(
             "Cannot go on from {}: {}. It is left as it is. To start afresh, give `checkpoint` "
             "a file that does not exist.",
-            *(self.name, cause),
+            self.name,
+            cause,
         )
 
     def _read(self) -> None:

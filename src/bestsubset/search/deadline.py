@@ -9,7 +9,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from enum import IntEnum
 
-_PATIENCE = 3.0  # seconds after the first Ctrl-C, from which another one aborts
+from bestsubset.search.tuning import TUNING
 
 
 class Stop(IntEnum):
@@ -57,13 +57,16 @@ class Deadline:
         return replace(self, end=min(self.end, time.monotonic() + seconds))
 
     def share(self, share: float) -> "Deadline":
-        """For a part of the work, which may take this share of the time left."""
+        """The deadline for a part of the work, which may take this share of the time left."""
         return self.within(share * self.seconds_left)
 
 
 @contextmanager
 def catching_interrupts(deadline: Deadline) -> Iterator[None]:
-    """Only the main thread gets signals, and a handler that the program set is left alone."""
+    """Make Ctrl-C set `deadline.interrupted` in place of raising.
+
+    Only the main thread gets signals, and a handler that the program set is left alone.
+    """
     in_main_thread = threading.current_thread() is threading.main_thread()
     if not in_main_thread or signal.getsignal(signal.SIGINT) is not signal.default_int_handler:
         yield
@@ -74,7 +77,7 @@ def catching_interrupts(deadline: Deadline) -> Iterator[None]:
         presses.append(time.monotonic())
         if len(presses) == 1:
             deadline.interrupted.set()
-        elif presses[-1] - presses[0] > _PATIENCE:
+        elif presses[-1] - presses[0] > TUNING.interrupt_seconds:
             raise KeyboardInterrupt
 
     signal.signal(signal.SIGINT, ask_to_stop)
@@ -86,7 +89,7 @@ def catching_interrupts(deadline: Deadline) -> Iterator[None]:
 
 @contextmanager
 def leaving_at_interrupt(deadline: Deadline) -> Iterator[None]:
-    """For a wait on other processes, which cannot see Ctrl-C: it ends the block at once."""
+    """End the block at once at Ctrl-C. It is for waits on other processes, which cannot see it."""
     try:
         yield
     except KeyboardInterrupt:

@@ -15,7 +15,7 @@ def terms_add_rank_up_to(problem: Problem, goal: Goal) -> int:
     Under a criterion, dropping a term that adds none gives a better model, if that is permitted.
     """
     rules, sizes = problem.rules, goal.sizes
-    if goal.weighing and problem.objective.ridge:  # ridge is charged for every column
+    if goal.within_size_criterion and problem.objective.ridge:  # ridge is charged for every column
         return sizes[-1] if problem.standard.live.all() else -1
     if goal.criterion is None or not goal.may_skip_dominated or not problem.is_maximum_likelihood:
         return -1
@@ -43,6 +43,8 @@ def needless_copies(problem: Problem, goal: Goal, terms_add_rank: bool) -> Ints:
     charged = goal.scoring is not None and not terms_add_rank
     ruled = len(problem.rules) > len(problem.rules.forced)
     if not (goal.may_skip_dominated and problem.is_maximum_likelihood) or ruled or charged:
+        return terms[:0]
+    if problem.box is not None:  # two copies can share a coefficient that is too large for one
         return terms[:0]
     probe = np.random.default_rng(0).normal(size=standard.rows)
     keys = np.abs(standard.correlate(probe))[problem.starts[terms]]

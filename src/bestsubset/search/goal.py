@@ -6,16 +6,14 @@ import sys
 import threading
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
-from typing import NamedTuple
-
-import numpy as np
+from typing import Any, NamedTuple, TypeVar
 
 from bestsubset.linalg.observations import Ints
 from bestsubset.losses.criteria import Criterion, Numbers
 from bestsubset.search.problem import Evaluation, Problem, Support
 from bestsubset.search.tolerance import Tolerance
 
-_ROOM, _LEAST_ROOM = 2.0, 1.5  # a box, as a multiple of the best model's largest coefficient
+T = TypeVar("T")
 _TIES_KEPT = 64
 _EVALUATIONS_KEPT = 20_000
 
@@ -33,35 +31,37 @@ class Ranking:
     def __init__(self, capacity: int, tolerance: Tolerance) -> None:
         self.capacity, self.tolerance = capacity, tolerance
         self._entries: list[Entry] = []
+        self.cutoff = math.inf  # what a newcomer has to beat or tie; infinite while there is room
         self._highest_kept = math.inf
 
-    @property
-    def cutoff(self) -> float:
-        """The value that a newcomer has to beat or tie; infinite while there is room."""
-        entries = self._entries
-        return entries[self.capacity - 1].value if len(entries) >= self.capacity else math.inf
-
     def add(self, entry: Entry) -> bool:
-        """Returns whether the entry is kept."""
+        """Rank the entry, and return whether it is kept."""
         if entry.value > self._highest_kept or entry.value == math.inf:
             return False
         place = bisect.bisect_left(self._entries, entry)
         if self._entries[place : place + 1] == [entry]:
             return False
         entries = [*self._entries[:place], entry, *self._entries[place:]]
+        cutoff = math.inf
         if len(entries) >= self.capacity:
-            self._highest_kept = self.tolerance.highest_rival(entries[self.capacity - 1].value)
+            cutoff = entries[self.capacity - 1].value
+            self._highest_kept = self.tolerance.highest_rival(cutoff)
         if len(entries) > self.capacity:
             rivals = [each for each in entries[self.capacity :] if each.value <= self._highest_kept]
             if len(rivals) > _TIES_KEPT:  # the lowest, and those that would win a tie
                 rivals[1:] = sorted(sorted(rivals[1:], key=_precedence)[:_TIES_KEPT])
             entries[self.capacity :] = rivals
         self._entries = entries  # one assignment, so that readers need no lock
+        self.cutoff = cutoff
         return True
 
     def held(self) -> list[Entry]:
         """All that it has kept, with the ties; the lowest value first."""
         return self._entries[:]
+
+    @property
+    def best(self) -> Entry | None:
+        return next(iter(self.top()), None)
 
     def top(self) -> list[Entry]:
         """Best first; among ties the smaller model, then the earlier columns."""
@@ -69,8 +69,10 @@ class Ranking:
         return entries[:] if len(entries) < 2 else self._in_order(entries, self.capacity)
 
     def close_rival(self, entry: Entry) -> Entry | None:
-        """A model after this one of `top` that, for all that rounding shows, could be too much
-        better for it to be called optimal."""
+        """The lowest later entry that is closer to this one than rounding can tell apart.
+
+        `entry` is one of `top`. It cannot be called optimal while it has such a rival.
+        """
         if self.tolerance.slack(entry.value) >= 0:
             return None
         top = self.top()
@@ -112,16 +114,8 @@ class Window(Ranking):
     def __contains__(self, support: Support) -> bool:
         return support in self._members
 
-    @property
-    def cutoff(self) -> float:
-        """Past the limit by more than a proof's tolerance, so that a model on it is not lost."""
-        limit = self.limit
-        if limit == math.inf:
-            return limit
-        return limit + 2 * max(limit - self.tolerance.needed_bound(limit), 0.0)
-
     def add(self, entry: Entry) -> bool:
-        """Returns whether the cutoff moved."""
+        """Keep the entry if it is near enough, and return whether the cutoff moved."""
         if entry.value > self.limit or entry.value == math.inf:
             return False
         before, self._members[entry.support] = self.limit, entry
@@ -140,10 +134,10 @@ class Window(Ranking):
         return self.tolerance.highest_rival(self._criterion.worsened(best, self.reach))
 
     def narrow_to(self, limit: float) -> None:
-        """A limit that leaves not even the best ends the search, and its ties are kept."""
+        """Lower the limit. One under the best ends the search, and keeps its ties."""
         self.is_narrowed = True
         if limit <= self._entries[0].value:
-            self.limit = 0.0
+            self.limit = self.cutoff = 0.0
         else:
             self._set_limit(limit)
 
@@ -152,7 +146,9 @@ class Window(Ranking):
         return self._in_order(sorted(self._members.values()), len(self._members))
 
     def _set_limit(self, limit: float) -> None:
-        self.limit = min(limit, self.limit)
+        self.limit = limit = min(limit, self.limit)
+        if limit < math.inf:  # past it by more than a proof's tolerance, so no model on it is lost
+            self.cutoff = limit + 2 * max(limit - self.tolerance.needed_bound(limit), 0.0)
         self._members = {key: e for key, e in self._members.items() if e.value <= self.limit}
 
     def _narrow(self) -> None:
@@ -169,20 +165,6 @@ class Window(Ranking):
         return abs(float(value(self.limit) - value(self._entries[0].value)))
 
 
-def box_around(problem: Problem, entries: list[Entry], box: float = 0.0) -> float:
-    """A limit on standardised coefficients, with room around these models': `box`, if it has.
-
-    That of a term is the standard deviation of its contribution, over the response's.
-    """
-    standard, longest = problem.standard, 0.0
-    for entry in entries:
-        columns = problem.columns(entry.support)
-        slopes = np.linalg.lstsq(standard.columns(columns), standard.y)[0]
-        squares = np.bincount(problem.owners[columns], slopes**2)
-        longest = max(longest, math.sqrt(squares.max(initial=0.0)))
-    return box if _LEAST_ROOM * longest <= box else float(f"{_ROOM * longest:.2g}")
-
-
 def _precedence(entry: Entry) -> tuple[int, Support]:
     return len(entry.support), entry.support
 
@@ -195,13 +177,13 @@ class Goal:
     criterion: Criterion | None = None  # only for an objective that is the RSS or a deviance
     nbest: int = 1
     # Where terms differ in width: ranks each size's models, in place of their objective.
-    weighing: Criterion | None = None
+    within_size_criterion: Criterion | None = None
     within: float | None = None  # in place of `nbest`: all models this near the criterion's best
     tolerance: Tolerance = field(default_factory=Tolerance)
 
     @property
     def scoring(self) -> Criterion | None:
-        return self.criterion or self.weighing
+        return self.criterion or self.within_size_criterion
 
     @property
     def may_skip_dominated(self) -> bool:
@@ -209,7 +191,7 @@ class Goal:
         return self.nbest == 1 and self.within is None
 
     def new_ranking(self, criterion: Criterion | None = None) -> Ranking:
-        """For the models of one size or, given a criterion, for those of all sizes."""
+        """A ranking for the models of one size or, given a criterion, for those of all sizes."""
         tolerance = self.tolerance.for_scores(criterion)
         if criterion is not None and self.within is not None:
             return Window(criterion, self.within, tolerance)
@@ -229,13 +211,14 @@ class Incumbents:
 
     def __init__(self, problem: Problem, goal: Goal) -> None:
         self.problem, self.goal = problem, goal
-        self.criterion, self.weighing = goal.criterion, goal.weighing
+        self.criterion, self.within_size_criterion = goal.criterion, goal.within_size_criterion
         self.by_size = {size: goal.new_ranking() for size in goal.sizes}
         self.by_criterion = goal.new_ranking(goal.criterion)  # empty without a criterion
         self.version = 0  # grows whenever a ranking changes
         self.start: Support | None = None  # the user's own first model
         self.on_change: Callable[[int], None] = lambda size: None  # is told of each model kept
         self._evaluations: dict[Support, Evaluation] = {}
+        self._derived: dict[Callable[[], Any], Any] = {}
         self._lock = threading.Lock()
 
     def ranking(self, goal: Goal, size: int) -> Ranking:
@@ -249,8 +232,17 @@ class Incumbents:
     def take_from(self, other: "Incumbents") -> None:
         """Consider the best models that another search has found."""
         for ranking in (*other.by_size.values(), other.by_criterion):
-            for entry in ranking.top():
+            top = ranking.top()
+            for entry in top:
                 self.offer(entry.support)
+            for rival in filter(None, map(ranking.close_rival, top)):
+                self.offer(rival.support)
+
+    def derived(self, make: Callable[[], T]) -> T:
+        """`make()`, called once: what a solver or a heuristic keeps beside these models."""
+        if make not in self._derived:
+            self._derived[make] = make()
+        return self._derived[make]
 
     def collect(self, terms: Ints) -> None:
         """As `offer`, for a caller that needs no answer. A long list can fit many together."""
@@ -269,11 +261,11 @@ class Incumbents:
             return None
         objective, rank = evaluation = self.problem.evaluate(support)
         value = max(objective, self.problem.exact_objective)
-        if self.weighing is not None:
+        if self.within_size_criterion is not None:
             if self.problem.objective.ridge:  # the penalty gives an aliased column a part to play
                 live = self.problem.standard.live[self.problem.columns(support)]
                 rank = int(live.sum()) + self.problem.data.intercept
-            value = float(self.weighing.score(objective, rank, size))
+            value = float(self.within_size_criterion.score(objective, rank, size))
         with self._lock:
             kept = self.by_size[size].add(Entry(value, support, objective, rank))
             if self.criterion is not None:

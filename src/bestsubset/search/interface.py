@@ -51,7 +51,7 @@ class SolverOptions:
 
     @property
     def may_end_early(self) -> bool:
-        """A limit that the user gives is used in full, as is that of a long run."""
+        """Whether a hopeless search may stop: not with the user's own limit, or in a long run."""
         return isinstance(self.time_limit, _Default) and not any(self.long_run)
 
 
@@ -67,11 +67,9 @@ class Search:
     incumbents: Incumbents
     options: SolverOptions = field(default_factory=SolverOptions)
     deadline: Deadline = field(default_factory=Deadline)
-    # Only models in which no term's standard coefficients are longer than this have to be searched.
-    box: float | None = None
     may_give_up: bool = False  # once a proof is plainly out of reach, and no better model turns up
     remainder: Any = None  # of an earlier search for this goal, to go on from
-    keep: Callable[[Any], None] = lambda remainder: None  # is given one from time to time
+    keep: Callable[[Any], None] | None = None  # is given one from time to time, to save it
 
 
 class Proof(IntEnum):
@@ -110,7 +108,7 @@ class Bound:
 
     @classmethod
     def lowest(cls, bounds: Iterable["Bound"]) -> "Bound":
-        """For all their models together."""
+        """The bound for all their models together."""
         bounds = [cls(math.inf, Stop.FINISHED), *bounds]
         stop = min(bound.stop for bound in bounds)
         boxed = stop == Stop.FINISHED and any(bound.within_box for bound in bounds)

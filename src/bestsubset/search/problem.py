@@ -20,11 +20,12 @@ from bestsubset.losses.newton import FamilyEstimate
 from bestsubset.losses.objective import Objective
 from bestsubset.losses.squared import LEAST_SQUARES, QUADRATIC, SQUARED
 from bestsubset.rules.linear_rules import LinearRules
+from bestsubset.search.tuning import TUNING
 
 T = TypeVar("T")
 Support = tuple[int, ...]  # the selected terms, ascending
 _WIDE_FULL_FIT = 3e6  # rows² × columns, up to which a wide model with all terms is fitted
-_DEAR_FULL_FIT, _ROWS_PER_COLUMN = 5e8, 20  # the first in rows × columns²
+_ROWS_PER_COLUMN = 20
 _ESTIMATES_KEPT = 256
 _LEAST_SQUARES = Objective(SQUARED)
 _ROUNDING = 1e-9
@@ -48,6 +49,7 @@ class Problem:
     rules: LinearRules
     names: Sequence[str]  # of the terms
     objective: Objective = _LEAST_SQUARES
+    box: float | None = None  # a further limit on every standard coefficient: see box.py
 
     def __post_init__(self) -> None:
         self.objective.loss.check(self.data)
@@ -169,7 +171,7 @@ class Problem:
         """No model's plain refit has a lower RSS or, in a family, a lower deviance."""
         rows, width = self.data.x.shape
         # With so few rows for each column, a family's full fit is slow and bounds little.
-        is_dear = rows * width**2 > _DEAR_FULL_FIT and rows < _ROWS_PER_COLUMN * width
+        is_dear = rows * width**2 > TUNING.dear_full_fit_work and rows < _ROWS_PER_COLUMN * width
         if (self.family and is_dear) or not self.is_full_rank_but_for_zeros:
             return 0.0
         full = self.full_likelihood or self.full
@@ -250,14 +252,16 @@ class Problem:
     @cached_property
     def standard_bounds(self) -> tuple[Floats, Floats]:
         """By term, the bounds on its standard coefficient, a little widened for rounding."""
+        reach = np.full(self.terms, np.inf if self.box is None else self.box)
         if self.objective.bounds is None:
-            return np.full(self.terms, -np.inf), np.full(self.terms, np.inf)
+            return -reach, reach
         firsts = self.starts[:-1]
         scales = self.standard.scales[firsts] * self.standard.y_length
         lower, upper = (
             side[firsts] / np.where(scales, scales, 1.0) for side in self.objective.bounds
         )
-        return lower - 1e-12 * np.abs(lower), upper + 1e-12 * np.abs(upper)
+        lower, upper = lower - 1e-12 * np.abs(lower), upper + 1e-12 * np.abs(upper)
+        return np.maximum(lower, -reach), np.minimum(upper, reach)
 
     def columns(self, terms: Sequence[int] | Ints) -> Ints:
         """The columns of these terms, in their order."""

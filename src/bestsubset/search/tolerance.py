@@ -21,7 +21,7 @@ _LINEAR_PROGRAM_ERROR = 2e-9
 
 @dataclass(frozen=True)
 class Tolerance:
-    """For the values that a ranking holds. The default asks only for the relative gap."""
+    """The margins for the values that a ranking holds. The default has only the relative gap."""
 
     # What CRITERION_GAP is worth: the lower of this share of a value, and this amount.
     share: float = 1.0
@@ -33,7 +33,7 @@ class Tolerance:
 
     @classmethod
     def of(cls, problem: Problem, cases: float, dispersion: float = 1.0) -> "Tolerance":
-        """On the scale of AIC and its kin, for this n, with the likelihood over `dispersion`."""
+        """The tolerance on the scale of AIC and BIC, with this n and this dispersion."""
         allowed, loss = CRITERION_GAP * dispersion, problem.objective.loss
         if problem.family:
             return cls(1.0, allowed, _NEWTON_ERROR, problem.exact_objective)
@@ -43,7 +43,7 @@ class Tolerance:
         return cls(allowed / (cases * loss.power), math.inf, error, 0.0, problem.exact_objective)
 
     def for_scores(self, criterion: Criterion | None) -> "Tolerance":
-        """For a ranking by this criterion. Cp has a scale of its own."""
+        """The tolerance for a ranking by this criterion. Cp has a scale of its own."""
         if criterion is None or criterion.name != "cp" or criterion.variance is None:
             return self
         return replace(self, amount=CRITERION_GAP * criterion.variance)

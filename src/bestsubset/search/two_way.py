@@ -9,7 +9,7 @@ from bestsubset.search.problem import Evaluation, Problem, Support
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class TwoWayProblem(Problem):
-    """`absorbing` has the factor forced in, and `without` has it forbidden.
+    """A problem in two branches: `absorbing` has the factor forced in, and `without` forbids it.
 
     Its own data is that of `without`, where one dummy holds the factor's place, so solvers are
     given only its `branches`. Its ranks and its criteria count every level.

@@ -100,7 +100,7 @@ class Certifier(Searcher):
         """On the score of the best model of a size that is still open."""
         bound = self.by_size[size]
         # A weighed bound has paid the charge for coefficients already.
-        weighed, rss = self.goal.weighing is not None, self.problem.lowest_deviance
+        weighed, rss = self.goal.within_size_criterion is not None, self.problem.lowest_deviance
         deviances = [self._loss.deviance(rss, each, criterion.rows) for each in (0.0, bound.value)]
         score = float(self.lowest_scores(criterion, deviances[not weighed], [size])[0])
         return replace(bound, value=max(score, deviances[1]))
@@ -116,8 +116,8 @@ class Certifier(Searcher):
             bound = _lowered_to(rival, bound)
         value = float(bound.value)
         is_close = entry.value - value <= ranking.tolerance.slack(entry.value)
-        if (weighing := self.goal.weighing) is not None:
-            tying = float(weighing.tying_rss(value, entry.rank, fit.size))
+        if (within_size_criterion := self.goal.within_size_criterion) is not None:
+            tying = float(within_size_criterion.tying_rss(value, entry.rank, fit.size))
             value = fit.objective if value >= entry.value else tying
         value = min(max(value, 0.0), fit.objective)
         if entry.objective < fit.objective * (1 - TIE) and not is_exact:

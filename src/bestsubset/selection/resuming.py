@@ -83,7 +83,10 @@ class Bookmark:
 
     def __init__(self, checkpoint: SearchFile, problem: Problem, goal: Goal, stage: str) -> None:
         self._checkpoint, self._problem, self._goal = checkpoint, problem, goal
-        names = [criterion and criterion.name for criterion in (goal.criterion, goal.weighing)]
+        names = [
+            criterion and criterion.name
+            for criterion in (goal.criterion, goal.within_size_criterion)
+        ]
         terms = [list(problem.names), problem.starts.tolist(), problem.objective.ridge]
         asked = [list(map(int, goal.sizes)), *names, int(goal.nbest), goal.within is None, stage]
         self._key = digest(rows_digests(problem.data), terms, asked)

@@ -102,9 +102,13 @@ class _Selection:
         # The models that a choice is made among: the path's, unless terms differ in width.
         self.choice = self.searcher
         if len(plan.sizes) > 1 and (
-            weighing := weighing_for(self.problem, self.criterion, selection.dispersion)
+            within_size_criterion := weighing_for(
+                self.problem, self.criterion, selection.dispersion
+            )
         ):
-            weighed = Goal(plan.sizes, None, selection.nbest, weighing, tolerance=tolerance)
+            weighed = Goal(
+                plan.sizes, None, selection.nbest, within_size_criterion, tolerance=tolerance
+            )
             self.choice = Certifier(verifier, weighed, self.options)
             self.choice.resume()
         self.searcher.resume()

@@ -15,9 +15,10 @@ from bestsubset.errors import SolverError
 from bestsubset.heuristics.warm_start import offer_grown, warm_start
 from bestsubset.losses.criteria import Criterion
 from bestsubset.results.result import Update
+from bestsubset.search.box import box_around, within_box
 from bestsubset.search.deadline import Deadline, Progress, Stop
 from bestsubset.search.dominance import terms_add_rank_up_to
-from bestsubset.search.goal import Goal, Incumbents, Ranking, box_around
+from bestsubset.search.goal import Goal, Incumbents, Ranking
 from bestsubset.search.interface import Bound, Outcome, Search, SolverOptions
 from bestsubset.search.problem import Problem, Support
 from bestsubset.selection.resuming import Bookmark, Proved, Remainders
@@ -165,7 +166,7 @@ class Searcher:
                 self._remainders.put("box", [size], None)
                 self._boxes[size] = larger
             box = self._boxes[size]
-            outcome = self._solve("box", replace(search, box=box))
+            outcome = self._solve("box", replace(search, problem=within_box(problem, box)))
             self._save()
             if outcome.overall.stop != Stop.FINISHED:
                 return None
@@ -298,7 +299,7 @@ class Searcher:
             report(Progress(state.size, best.objective, best.objective * share))
 
     def _search(self, goal: Goal, deadline: Deadline, may_give_up: bool) -> Search:
-        if goal.weighing is not None:
+        if goal.within_size_criterion is not None:
             deadline = replace(deadline, report=partial(self._in_objective_units, deadline.report))
         search = Search(self.problem, goal, self.incumbents, self.options, deadline)
         return replace(search, may_give_up=may_give_up)
@@ -311,9 +312,11 @@ class Searcher:
             self._save()
 
         remainder = self._remainders.get(kind, sizes)
-        outcome = dispatch.solve(replace(search, remainder=remainder, keep=keep))
+        outcome = dispatch.solve(
+            replace(search, remainder=remainder, keep=keep if self._bookmark else None)
+        )
         self._remainders.put(kind, sizes, outcome.remainder)
-        if search.box is None:
+        if search.problem.box is None:
             self.is_hopeless = outcome.is_hopeless
         self.nodes += outcome.nodes
         self.formulation = outcome.formulation or self.formulation

@@ -98,8 +98,8 @@ def _proofs(
     deadline: Deadline,
     dispersion: float | None,
 ) -> dict[Support, bool]:
-    weighing = weighing_for(problem, dispersion=dispersion) if len(sizes) > 1 else None
-    goal = Goal(tuple(sizes), weighing=weighing)
+    within_size_criterion = weighing_for(problem, dispersion=dispersion) if len(sizes) > 1 else None
+    goal = Goal(tuple(sizes), within_size_criterion=within_size_criterion)
     searcher = Searcher(problem, goal, options := dispatch.resolve(problem, options))
     dispatch.prepare(problem, options, lambda: None)
     searcher.resume()

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from bestsubset.search.deadline import Deadline, Progress, Stop
-from bestsubset.search.goal import Goal, Incumbents
+from bestsubset.search.goal import Goal, Incumbents, Ranking
 from bestsubset.search.interface import Bound, Outcome, Search
 from bestsubset.search.problem import OPTIMAL_GAP, Problem
 
@@ -41,11 +41,11 @@ def solve_branches(search: Search, solve: Callable[[Search], Outcome]) -> Outcom
 
 def _goal_of(problem: Problem, goal: Goal) -> Goal:
     """The same scores, from ranks that leave out an absorbed factor."""
-    criterion, weighing = (
+    criterion, within_size_criterion = (
         each and replace(each, absorbed=problem.data.absorbed_rank)
-        for each in (goal.criterion, goal.weighing)
+        for each in (goal.criterion, goal.within_size_criterion)
     )
-    return replace(goal, criterion=criterion, weighing=weighing)
+    return replace(goal, criterion=criterion, within_size_criterion=within_size_criterion)
 
 
 def _floors(problem: Problem, goal: Goal) -> dict[int, float]:
@@ -56,6 +56,10 @@ def _floors(problem: Problem, goal: Goal) -> dict[int, float]:
     return dict(zip(goal.sizes, np.where(possible, values, math.inf).tolist(), strict=True))
 
 
+def _may_be_wanted(value: float, ranking: Ranking) -> bool:
+    return value <= ranking.tolerance.highest_rival(ranking.cutoff) * (1 + 2 * OPTIMAL_GAP)
+
+
 def _solved(
     search: Search, branch: _Branch, solve: Callable[[Search], Outcome], deadline: Deadline
 ) -> Outcome:
@@ -63,8 +67,7 @@ def _solved(
     goal, shared, own = search.goal, search.incumbents, branch.incumbents
     floors = _floors(branch.problem, goal)
     possible = [size for size, floor in floors.items() if floor < math.inf]
-    margin = 1 + 2 * OPTIMAL_GAP
-    sizes = [k for k in possible if floors[k] <= shared.ranking(goal, k).cutoff * margin]
+    sizes = [size for size in possible if _may_be_wanted(floors[size], shared.ranking(goal, size))]
     bounds = {size: Bound(floor, Stop.FINISHED) for size, floor in floors.items()}
     if not sizes:
         return Outcome(bounds)

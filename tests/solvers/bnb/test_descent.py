@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 import bestsubset as bs
+from bestsubset.search.box import within_box
 from bestsubset.search.goal import Goal, Incumbents
 from bestsubset.search.interface import Search, SolverOptions
 from bestsubset.solvers import bnb
@@ -48,7 +49,7 @@ def test_no_model_within_a_box_beats_the_one_that_is_found(seed, box):
     problem, goal, candidates = make_problem(x, y), Goal((4,)), bs.CandidateSet(x, y)
     incumbents = Incumbents(problem, goal)
     with code_paths.watching() as paths:
-        outcome = bnb.solve(Search(problem, goal, incumbents, COLD, box=box))
+        outcome = bnb.solve(Search(within_box(problem, box), goal, incumbents, COLD))
     limits = np.full((2, 11), [[-box], [box]])
     supports = itertools.combinations(range(11), 4)
     least = min(bounded_objective(candidates, support, *limits) for support in supports)

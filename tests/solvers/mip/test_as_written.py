@@ -15,9 +15,10 @@ from bestsubset.errors import InputError
 from bestsubset.heuristics.local_search import LocalSearch
 from bestsubset.search.deadline import Progress
 from bestsubset.search.goal import Goal
+from bestsubset.search.tuning import TUNING
 from bestsubset.selection.searching import Trace
-from bestsubset.solvers import bnb
-from bestsubset.solvers.mip import as_written, library
+from bestsubset.solvers.bnb import run as bnb
+from bestsubset.solvers.mip import as_written
 from bestsubset.solvers.mip.adapter import Adapter
 from bestsubset.solvers.mip.highs import Highs
 from tests.solvers.mip.checks import brute_force, need, run, with_limits
@@ -163,7 +164,7 @@ def test_the_start_is_the_solvers_first_incumbent(solver, apart, monkeypatch):
     need(solver)
     told, tell, data = [], Adapter.tell_solution, table()
     monkeypatch.setattr(Adapter, "tell_solution", lambda a, z: (told.append(z), tell(a, z)))
-    monkeypatch.setattr(library, "_LARGE", 0 if apart else math.inf)
+    monkeypatch.setattr(TUNING, "separate_process_entries", 0 if apart else math.inf)
     result = bs.select(data, "y", size=3, start=POOR, solver=solver, **COLD)
     assert np.flatnonzero(told[0] > 0.5).tolist() == [5, 6, 7]
     assert result.status == "optimal"

@@ -17,7 +17,7 @@ from bestsubset.presolve.subproblem import Subproblem
 from bestsubset.search.deadline import Deadline
 from bestsubset.search.goal import Goal, Incumbents
 from bestsubset.search.interface import SolverOptions
-from bestsubset.solvers.mip import strata
+from bestsubset.search.tuning import TUNING
 from bestsubset.solvers.mip.adapter import Adapter
 from bestsubset.solvers.mip.master import solve_master
 from tests.solvers.mip.checks import (
@@ -116,7 +116,7 @@ def test_a_proof_by_presolve_names_no_formulation(monkeypatch):
 
 
 def test_strata_that_take_several_counts_of_columns(monkeypatch):
-    monkeypatch.setattr(strata, "_MOST_STRATA", 10)
+    monkeypatch.setattr(TUNING, "most_strata", 10)
     for seed in range(4):
         check_criterion(random_problem(seed, "blocks"), "aic", warm_start=False)
 
@@ -160,10 +160,10 @@ def test_reference_answers(data_folder, name, size):
     assert result.best.rss == pytest.approx(reference["rss"][size - 1], rel=1e-6)
 
 
-def dense_bound(problem, size, ceiling, solver):
+def dense_bound(problem, size, cutoff, solver):
     whole = Subproblem.of(problem, size)
-    cuts = Cuts(whole, Incumbents(problem, Goal((size,))), lambda: ceiling)
-    dense = FORMULATIONS["normal_equations"], coefficient_box(whole, ceiling, Deadline())
+    cuts = Cuts(whole, Incumbents(problem, Goal((size,))), lambda: cutoff)
+    dense = FORMULATIONS["normal_equations"], coefficient_box(whole, cutoff, Deadline())
     return solve_master(cuts, dense, SolverOptions(solver), Deadline(), lambda _: None).bound
 
 

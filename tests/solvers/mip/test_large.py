@@ -9,11 +9,11 @@ import pytest
 
 import bestsubset as bs
 from bestsubset.formulations import catalogue
-from bestsubset.presolve import cuts
 from bestsubset.presolve.subproblem import Subproblem
 from bestsubset.search.deadline import Deadline
 from bestsubset.search.goal import Goal, Incumbents
 from bestsubset.search.interface import Search, SolverOptions
+from bestsubset.search.tuning import TUNING
 from bestsubset.selection.options import build_problem
 from bestsubset.solvers.mip import prover
 from bestsubset.solvers.mip.adapter import Adapter
@@ -94,8 +94,8 @@ def test_a_criterion_and_its_path(threads):
 
 @pytest.fixture
 def out_of_reach(monkeypatch):
-    """As if the cuts at the ceiling were too many for the solver."""
-    monkeypatch.setattr(prover, "_FEW_CUTS", 0)
+    """As if the cuts at the cutoff were too many for the solver."""
+    monkeypatch.setattr(TUNING, "few_cuts", 0)
     monkeypatch.setattr(prover.Prover, "_settle", lambda *_: False)
 
 
@@ -142,7 +142,7 @@ def test_a_box_is_claimed_only_while_it_holds_the_best_model():
 def test_cuts_within_a_box_are_not_shared():
     x, y = signal(30, 40, 0.3)
     proof = prover_of(x, y, 4, (0, 1, 2, 3))
-    for box, shared in [(0.1, False), (np.inf, True)]:
+    for box, shared in [(0.1, False), (None, True)]:
         assert (proof._presolve(Deadline(), box=box)[0]._pool is not None) == shared
 
 
@@ -154,8 +154,8 @@ def test_a_box_that_is_not_searched_to_the_end_is_not_claimed():
 
 @pytest.mark.parametrize(("most", "patience"), [(3, 100), (500, 100), (500, 0)])
 def test_steps_of_the_bound_pass_only_models_that_were_offered(most, patience, monkeypatch):
-    monkeypatch.setattr(cuts, "_PATIENCE", patience)
-    monkeypatch.setattr(cuts, "_PATIENCE_PER_CUT", 0)
+    monkeypatch.setattr(TUNING, "walk_patience", patience)
+    monkeypatch.setattr(TUNING, "walk_patience_per_cut", 0)
     x, y = collinear()
     problem = build_problem(x[:, :9], y, {}, size=3)[2]
     values = {s: problem.evaluate(s).objective for s in itertools.combinations(range(9), 3)}
@@ -168,7 +168,7 @@ def test_steps_of_the_bound_pass_only_models_that_were_offered(most, patience, m
         assert {support for support in values if values[support] < proof._floor} <= offered
 
     proof._report = check
-    proof._climb(most, Deadline())
+    proof._raise_floor(most, Deadline())
     assert most == 3 or floors[-1] > min(values.values())
 
 

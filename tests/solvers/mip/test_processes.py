@@ -12,7 +12,7 @@ from bestsubset.errors import SolverError
 from bestsubset.formulations.user_model import build_model
 from bestsubset.search.deadline import Deadline
 from bestsubset.search.interface import SolverOptions
-from bestsubset.solvers.mip import library
+from bestsubset.search.tuning import TUNING
 from bestsubset.solvers.mip.adapter import Answer, adapter_for
 from bestsubset.solvers.mip.external import External
 from tests.solvers.mip.checks import brute_force, need
@@ -30,7 +30,7 @@ def processes(monkeypatch):
             started.append(self)
 
     monkeypatch.setattr(subprocess, "Popen", Recorded)
-    monkeypatch.setattr(library, "_LARGE", 0)
+    monkeypatch.setattr(TUNING, "separate_process_entries", 0)
     return started
 
 

@@ -128,7 +128,7 @@ def test_a_guessed_box_gives_no_bound(monkeypatch):
     solve = Prover._solve
 
     def no_cuts(self, cuts, box, deadline):
-        helpless = box is None and cuts.ceiling() < math.inf
+        helpless = box is None and cuts.cutoff() < math.inf
         return Verdict("stopped") if helpless else solve(self, cuts, box, deadline)
 
     monkeypatch.setattr(Cuts, "separate_cuts", lambda *_: True)

@@ -25,15 +25,15 @@ _TIE_SECONDS = 2.0
 class Cutoffs:
     """The cutoffs by size and rank. Kernels read them without a lock: any value seen is valid.
 
-    `cutoff_values` has the highest value of interest at each of the goal's sizes. One search can pass
-    its own to another, which then needs to know none of the models that set them.
+    `cutoff_values` has the highest value of interest at each of the goal's sizes. One search can
+    pass its own to another, which then needs to know none of the models that set them.
     """
 
     def __init__(
         self, search: Search, unit: float | None = None, cutoff_values: Floats | None = None
     ) -> None:
-        self._search, self._given = search, math.inf if cutoff_values is None else cutoff_values
-        problem, goal = search.problem, search.goal
+        self._search, problem, goal = search, search.problem, search.goal
+        self._given = np.full(len(goal.sizes), np.inf) if cutoff_values is None else cutoff_values
         # Up to this size, every term of a model that is wanted adds to its rank.
         self.add_rank_up_to, lost = terms_add_rank_up_to(problem, goal), 0
         if goal.scoring and self.add_rank_up_to < goal.sizes[-1]:
@@ -59,6 +59,10 @@ class Cutoffs:
         self.proved: dict[int | None, float] = {}
         self._ties: Counter[int | None] = Counter()
         self._exact_since: dict[int, float] = {}
+        keys = [None] if goal.criterion else goal.sizes
+        self._rankings = dict(zip(keys, search.incumbents.rankings(goal), strict=True))
+        self._values = np.empty(len(keys))  # the highest of interest in each ranking
+        self._seen: dict[int | None, float] = {}  # the rankings' cutoffs at the last refresh
         self._version = -1
         self._lock = threading.Lock()
         self.refresh()
@@ -102,16 +106,14 @@ class Cutoffs:
         with self._lock:
             if self._version != incumbents.version:
                 self._version = incumbents.version
-                if goal.criterion is None:
-                    values = [
-                        self._cutoff_of(size, incumbents.by_size[size]) for size in goal.sizes
-                    ]
-                else:
-                    values = [self._cutoff_of(None, incumbents.by_criterion)]
-                sizes = self._sizes
-                self.cutoff_values = np.minimum(np.broadcast_to(values, len(sizes)), self._given)
-                tying = goal.tying_objective(self.cutoff_values[:, None], self._ranks, sizes)
-                self.table[sizes[:, 0]] = tying / self.unit
+                for index, (key, ranking) in enumerate(self._rankings.items()):
+                    # A tie changes the model to precede, and not the cutoff.
+                    if ranking.cutoff != self._seen.get(key) or key in self._ties:
+                        self._seen[key] = ranking.cutoff
+                        self._values[index] = self._cutoff_of(key, ranking)
+                self.cutoff_values = np.minimum(self._values, self._given)
+                tying = goal.tying_objective(self.cutoff_values[:, None], self._ranks, self._sizes)
+                self.table[self._sizes[:, 0]] = tying / self.unit
             for size, since in self._exact_since.items():
                 if now > since + _TIE_SECONDS:
                     self.table[size] = self.cutoff_values[self._sizes[:, 0] == size] = -1.0

@@ -22,7 +22,7 @@ def has_no_bound(search: Search) -> bool:
     """With far more columns than rows, and no ridge or box, nearly every model has to be tried."""
     problem = search.problem
     lowest, highest = problem.standard_bounds
-    limited = problem.objective.ridge or search.box or np.isfinite(highest - lowest).any()
+    limited = problem.objective.ridge or np.isfinite(highest - lowest).any()
     return not limited and problem.standard.width >= 1.5 * problem.standard.rows
 
 

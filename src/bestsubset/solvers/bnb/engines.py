@@ -71,7 +71,7 @@ class LeastSquaresEngines:
     def __init__(self, search: Search, cutoffs: Cutoffs) -> None:
         require(LEAST_SQUARES_KERNELS, search.problem.objective)
         self._search, self._cutoffs, self._problem = search, cutoffs, search.problem
-        self._limited = search.box is not None or search.problem.objective.bounds is not None
+        self._limited = bool(np.isfinite(search.problem.standard_bounds).any())
 
     def start(self, subtree: Subtree) -> Engine:
         if subtree.dense or (self._width(subtree) <= TUNING.narrow_columns and not self._limited):

@@ -71,8 +71,6 @@ def root_subtrees(search: Search, add_rank_up_to: int) -> list[Subtree]:
     problem, goal = search.problem, search.goal
     largest = add_rank_up_to if goal.scoring else goal.sizes[-1]
     copies = needless_copies(problem, goal, largest >= 0)
-    if search.box is not None:  # two copies can share a coefficient that is too large for one
-        copies = copies[:0]
     if not len(copies) or largest >= goal.sizes[-1]:
         return _bands(search, copies)
     parts = [band.with_sizes(0, largest) for band in _bands(search, copies)]

@@ -78,10 +78,10 @@ class _Run:
             if frontier.is_hopeless and search.may_give_up:
                 break
             stretch = max(frontier.seconds, TUNING.first_estimate_seconds - frontier.seconds)
-            if search.options.long_run.checkpoint:
+            if search.keep:
                 search.keep(self._remainder())
                 stretch = min(stretch, TUNING.save_seconds * pause_scale(search))
-        if list(frontier) and search.options.warm_start and search.box is None:
+        if list(frontier) and search.options.warm_start and search.problem.box is None:
             self._exhaust_heuristics(scheduler)
 
         obstacles = [part.obstacle or Stop.OUT_OF_REACH for part in frontier]
@@ -135,7 +135,7 @@ class _Run:
         search, floors = self.search, self.frontier.floors
         floors[:] = np.finfo(float).tiny
         roots, deadline = self._roots(), search.deadline.share(0.2).within(_MOST_FOR_FLOORS)
-        limited = search.problem.objective.bounds is not None and search.box is None
+        limited = search.problem.objective.bounds is not None and search.problem.box is None
         if not limited and (len(roots) <= 1 or has_no_bound(search)):
             return
         for root in roots:
@@ -156,7 +156,7 @@ class _Run:
                 2 * effort.last_gain, TUNING.quiet_seconds
             ):
                 return
-            if search.options.long_run.checkpoint and effort.seconds >= next_save:
+            if search.keep and effort.seconds >= next_save:
                 next_save = effort.seconds + TUNING.save_seconds
                 search.keep(self._remainder())
             search.deadline.report(scheduler.progress())

@@ -10,6 +10,7 @@ from queue import Empty, SimpleQueue
 
 import numpy as np
 
+from bestsubset.search.box import within_box
 from bestsubset.search.cluster import Cluster
 from bestsubset.search.interface import Search
 from bestsubset.search.problem import Problem
@@ -58,7 +59,9 @@ class Spread(Scheduler):
         bounded: Problem,
     ) -> None:
         super().__init__(search, cutoffs, frontier, start, threads)
-        self._cluster, self._problems = cluster, (search.problem, bounded)
+        # A task carries the box, so that the workers need no second copy of the data.
+        self._problems = within_box(search.problem, None), within_box(bounded, None)
+        self._cluster = cluster
         self._workers: dict[str, int] = {}  # the threads of those that are ready
         self._next_census = -math.inf
         self._tasks: dict[Future[Reply], str] = {}  # with their workers
@@ -98,7 +101,13 @@ class Spread(Scheduler):
         self._cutoffs.refresh()
         rankings = search.incumbents.rankings(search.goal)
         leaders = [entry for ranking in rankings for entry in ranking.top()[:1]]
-        shared = search.goal, search.options.gap, search.box, leaders, self._cutoffs.cutoff_values
+        shared = (
+            search.goal,
+            search.options.gap,
+            search.problem.box,
+            leaders,
+            self._cutoffs.cutoff_values,
+        )
         hands = deal(frontier.waiting, len(idle), frontier.seconds)
         try:
             while hands:

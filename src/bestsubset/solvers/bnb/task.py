@@ -10,6 +10,7 @@ import numpy as np
 
 from bestsubset.linalg.blas import one_blas_thread
 from bestsubset.linalg.observations import Floats
+from bestsubset.search.box import within_box
 from bestsubset.search.deadline import Deadline
 from bestsubset.search.goal import Entry, Goal, Incumbents
 from bestsubset.search.interface import Search, SolverOptions
@@ -52,7 +53,8 @@ def carry_out(task: Task, problem: Problem, bounded: Problem) -> Reply:
     goal, incumbents = task.goal, Incumbents(problem, task.goal)
     options = SolverOptions("bnb", gap=task.gap, threads=1, warm_start=False)
     deadline = Deadline().within(task.seconds_left)
-    search = Search(problem, goal, incumbents, options, deadline, task.box)
+    problem, bounded = within_box(problem, task.box), within_box(bounded, task.box)
+    search = Search(problem, goal, incumbents, options, deadline)
     with one_blas_thread():
         for entry in task.leaders:
             if goal.nbest == 1:

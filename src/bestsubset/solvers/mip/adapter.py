@@ -39,7 +39,10 @@ class Refused(Exception):
 
 
 class Answer(NamedTuple):
-    """`closed`: it ended of its own accord. `failed`: numerical trouble, so nothing is proved."""
+    """What a solver says of a model, and how it ended.
+
+    `closed`: it ended of its own accord. `failed`: numerical trouble, so nothing is proved.
+    """
 
     end: End
     bound: float = -math.inf  # on the excess
@@ -48,7 +51,7 @@ class Answer(NamedTuple):
 
 
 class AsWritten(NamedTuple):
-    """For a model that is solved once, with the solver's own heuristics and cuts."""
+    """The settings for a model that is solved once, with the solver's heuristics and cuts."""
 
     tolerance: float  # on rows and on integrality
     start: Floats | None = None  # the indicators of a first solution, which the solver completes
@@ -91,7 +94,7 @@ class Adapter(ABC):
         """Runs in a thread of its own, and should end soon after `cancelled` is set."""
 
     def tell_bound(self, bound: float) -> None:
-        """From the solver's thread, as is `tell_solution`."""
+        """Pass on a new bound. The solver's thread calls this, and `tell_solution`."""
         if bound > self.bound:
             self.bound = bound
             self._news.put(float(bound))
@@ -107,14 +110,17 @@ class Adapter(ABC):
         report: Report,
         found: Found = lambda indicators: None,
     ) -> Answer:
-        """`report` and `found` are called in this thread, as soon as the solver has news."""
+        """Solve the model.
+
+        `report` and `found` are called in this thread, as soon as the solver has news.
+        """
         solve = partial(self.optimize, model, cutoff, deadline)
         return self.watched(solve, deadline, report, found)
 
     def watched(
         self, solve: Callable[[], Answer], deadline: Deadline, report: Report, found: Found
     ) -> Answer:
-        """This thread stays free for Ctrl-C and progress."""
+        """Run the solver in another thread, so that this one is free for Ctrl-C and progress."""
         future: Future[Answer] = Future()
 
         def work() -> None:
@@ -125,7 +131,7 @@ class Adapter(ABC):
             self._news.put(None)
 
         def pass_on(seconds: float) -> None:
-            """In order. Of bounds that wait in a row, only the last is still news."""
+            """Report the waiting news in order. Of several bounds in a row, only the last."""
             waiting = []
             with suppress(queue.Empty):
                 waiting.append(self._news.get(timeout=seconds))

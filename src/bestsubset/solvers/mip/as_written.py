@@ -9,7 +9,6 @@ from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 from typing import NamedTuple
-from weakref import WeakKeyDictionary
 
 import numpy as np
 from pyomo.core import Objective
@@ -45,14 +44,14 @@ class _Solve(NamedTuple):
     obstacle: str | None = None
 
 
-# A criterion and its path ask about the same sizes, and each is still solved only once.
-_SOLVES: WeakKeyDictionary[Incumbents, dict[tuple[object, ...], _Solve]] = WeakKeyDictionary()
+class _Solves(dict[tuple[object, ...], _Solve]):
+    """The solves so far, by stratum. A criterion and its path ask about the same ones."""
 
 
 def solve(search: Search) -> Outcome:
     problem, goal, deadline = search.problem, search.goal, search.deadline
     formulation = formulation_for(problem, search.options)
-    solves = _SOLVES.setdefault(search.incumbents, {})
+    solves = search.incumbents.derived(_Solves)
     strata = list(list_strata(search))
     if search.options.warm_start and any(_key(stratum) not in solves for stratum in strata):
         warm_start(replace(search, deadline=deadline.share(_WARM_SHARE)))
@@ -66,16 +65,16 @@ def solve(search: Search) -> Outcome:
     def report(stratum: Stratum, others: float, floor: float) -> None:
         stratum.report(min(stratum.value(max(floor, lowest)), others))
 
-    for place, stratum in enumerate(strata):
+    for index, stratum in enumerate(strata):
         if deadline.stop:
             break
         # Under a criterion, not even the fit of all terms may let this size win.
-        if _key(stratum) in solves or (goal.scoring and lowest > stratum.ceiling()):
+        if _key(stratum) in solves or (goal.scoring and lowest > stratum.cutoff()):
             continue
         rivals = (s for s in strata if s is not stratum and s.ranking is stratum.ranking)
         others = min((rival.value(known(rival).floor) for rival in rivals), default=math.inf)
-        share = deadline.share(2 / (len(strata) - place + 1))
-        subproblem = stratum.restrict(replace(whole, places=stratum.size))
+        share = deadline.share(2 / (len(strata) - index + 1))
+        subproblem = stratum.restrict(replace(whole, terms_left=stratum.size))
         show = partial(report, stratum, others)
         show(lowest)
         done = _solve_once(search, subproblem, formulation, share, show)
@@ -102,7 +101,7 @@ def _key(stratum: Stratum) -> tuple[object, ...]:
 def _bound(stratum: Stratum, done: _Solve) -> Bound:
     search, value = stratum.search, stratum.value(done.floor)
     enough = stratum.ranking.tolerance.needed_bound(stratum.ranking.cutoff, search.options.gap)
-    if value >= enough or stratum.ceiling() < 0:
+    if value >= enough or stratum.cutoff() < 0:
         return Bound(value, Stop.FINISHED)
     if stratum.value(done.boxed_floor) >= enough:
         return Bound(value, Stop.FINISHED, within_box=True)
@@ -116,13 +115,13 @@ def _solve_once(
     deadline: Deadline,
     show: Callable[[float], None],
 ) -> _Solve:
-    options, incumbents, size = search.options, search.incumbents, subproblem.places
+    options, incumbents, size = search.options, search.incumbents, subproblem.terms_left
     if size in (0, len(subproblem.terms)) or not subproblem.widths.any():
         return _without_choice(search, subproblem)
-    ceiling, holds_all = _ceiling(search, size, deadline)
-    if ceiling == math.inf:
+    cutoff, holds_all = _cutoff(search, size, deadline)
+    if cutoff == math.inf:
         return _Solve(0.0, Stop.NOT_TRIED)
-    box = _within_bounds(coefficient_box(subproblem, ceiling, deadline))
+    box = _within_bounds(coefficient_box(subproblem, cutoff, deadline))
     if not box.proved:  # its allowance for rounding is for coefficients far outside it
         box = replace(box, noise=0.0)
     builder = Builder(subproblem, range(len(subproblem.terms)))
@@ -130,13 +129,13 @@ def _solve_once(
     # A multiple of the objective itself, so that a relative gap means the same to the solver.
     shift = box.offset / box.unit
     builder.model.objective = Objective(expr=shift + excess)
-    gap = 1 - search.goal.tolerance.needed_bound(ceiling) / ceiling
+    gap = 1 - search.goal.tolerance.needed_bound(cutoff) / cutoff
     tolerance = float(np.clip(gap * shift / 20, *_TOLERANCES))
 
     def to_objective(bound: float) -> float:
         if bound == math.inf and holds_all:
             return math.inf
-        return min(box.objective(bound - shift - _ALLOWANCE * tolerance), ceiling)
+        return min(box.objective(bound - shift - _ALLOWANCE * tolerance), cutoff)
 
     best = [entry.support for entry in incumbents.by_size[size].top()]
     starts = [support for support in best if _belongs(subproblem, support)]
@@ -182,36 +181,36 @@ def _obstacle(solver: str, cause: str) -> str:
 
 
 def _without_choice(search: Search, subproblem: Subproblem) -> _Solve:
-    """No term, every term, or only terms that fit nothing, whose models all tie."""
-    if subproblem.places in (0, len(subproblem.terms)):
-        search.incumbents.offer(range(subproblem.places))
+    """Settle a size with no term, every term, or only terms that fit nothing."""
+    if subproblem.terms_left in (0, len(subproblem.terms)):
+        search.incumbents.offer(range(subproblem.terms_left))
         return _Solve(math.inf, Stop.FINISHED)
-    warm_start(replace(search, goal=Goal((subproblem.places,))))
+    warm_start(replace(search, goal=Goal((subproblem.terms_left,))))
     return _Solve(0.0, Stop.NOT_TRIED)
 
 
 def _belongs(subproblem: Subproblem, support: Support) -> bool:
     activity = subproblem.rules @ np.isin(subproblem.terms, support).astype(float)
     misses = np.maximum(subproblem.lower - activity, activity - subproblem.upper)
-    return len(support) == subproblem.places and bool((misses <= 1e-9).all())
+    return len(support) == subproblem.terms_left and bool((misses <= 1e-9).all())
 
 
-def _ceiling(search: Search, size: int, deadline: Deadline) -> tuple[float, bool]:
+def _cutoff(search: Search, size: int, deadline: Deadline) -> tuple[float, bool]:
     """The objective up to which the constants hold, and whether every model is under it.
 
     It is that of `formulate`. A heuristic's model, where one is needed, stays out of the search.
     """
     problem, goal = search.problem, Goal((size,))
-    ceiling = problem.evaluate(tuple(problem.rules.forced.tolist())).objective
-    if not (holds_all := ceiling < math.inf):
+    cutoff = problem.evaluate(tuple(problem.rules.forced.tolist())).objective
+    if not (holds_all := cutoff < math.inf):
         apart = Incumbents(problem, goal)
         warm_start(Search(problem, goal, apart, deadline=deadline))
-        ceiling = apart.by_size[size].cutoff
-    return max(ceiling, problem.exact_objective), holds_all
+        cutoff = apart.by_size[size].cutoff
+    return max(cutoff, problem.exact_objective), holds_all
 
 
 def _within_bounds(box: Box) -> Box:
-    """Where the user bounds every coefficient, those bounds take the place of a guess."""
+    """The box with the user's bounds in place of a guess, if every coefficient has them."""
     problem = box.subproblem.problem
     standard, (lower, upper) = problem.standard, problem.standard_bounds
     if box.proved or (problem.widths != 1).any() or not standard.live.all():
@@ -222,7 +221,7 @@ def _within_bounds(box: Box) -> Box:
     # A little wider, since a formulation leaves out a bound that its box implies.
     margin = 1e-3 * largest
     # Rounding acts through the coefficients, so the bounds limit it too.
-    reach = np.sort(largest)[-box.subproblem.places :].sum()
+    reach = np.sort(largest)[-box.subproblem.terms_left :].sum()
     noise = (_ROUNDING + standard.precision) * (1 + reach) * standard.y_length
     lower, upper = (lower - margin) / box.scale, (upper + margin) / box.scale
     return replace(box, lower=lower, upper=upper, proved=True, centre=None, noise=noise)

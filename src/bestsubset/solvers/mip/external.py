@@ -32,7 +32,9 @@ _LIMITS = (
 
 
 class External(Adapter):
-    """Such solvers differ in how they report bounds, so only "infeasible" is taken as a proof.
+    """A solver that Pyomo runs as a separate program.
+
+    Such solvers differ in how they report bounds, so only "infeasible" is taken as a proof.
 
     It is taken only of a model in the indicators alone. With tiny coefficients, as on nearly
     orthogonal columns, CBC and GLPK say it of formulations that have solutions, or crash.
@@ -127,7 +129,10 @@ class External(Adapter):
 
 
 def _program(name: str) -> SystemCallSolver:
-    """Only a separate program can be kept silent, and stopped at a deadline or at Ctrl-C."""
+    """The solver of this name, which has to be a separate program.
+
+    Only a separate program can be kept silent, and stopped at a deadline or at Ctrl-C.
+    """
     try:
         solver = SolverFactory(name)
     except RuntimeError:  # a family of solvers, which needs arguments
@@ -142,5 +147,7 @@ def _program(name: str) -> SystemCallSolver:
     raise InputError(
         "The solver {!r} cannot be used: {}. Use `solver={!r}`, or write the model to a file "
         "with export.",
-        *(name, cause, instead),
+        name,
+        cause,
+        instead,
     )

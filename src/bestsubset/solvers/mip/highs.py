@@ -50,14 +50,14 @@ class Highs(Library):
         options = self.options
         highs = load_program(_MAGNIFIED * flat.costs, flat.columns, flat.matrix, flat.rows)
         highs.changeObjectiveOffset(_MAGNIFIED * flat.constant)
-        places = np.arange(len(flat.costs), dtype=np.int32)
-        highs.changeColsIntegrality(len(places), places, flat.integer.astype(np.uint8))
+        indices = np.arange(len(flat.costs), dtype=np.int32)
+        highs.changeColsIntegrality(len(indices), indices, flat.integer.astype(np.uint8))
         settings: dict[str, Any] = _TUNING | {"mip_rel_gap": 0.0, "mip_abs_gap": 1e-7}
         if written := self.as_written:
             settings = {"mip_rel_gap": options.gap, "mip_abs_gap": written.tolerance}
             settings["mip_feasibility_tolerance"] = written.tolerance
             if written.start is not None:
-                highs.setSolution(flat.indicators, places[: flat.indicators], written.start)
+                highs.setSolution(flat.indicators, indices[: flat.indicators], written.start)
         settings |= {
             "time_limit": deadline.seconds_left,
             "threads": options.threads or 0,

@@ -26,10 +26,10 @@ from bestsubset.errors import SolverError
 from bestsubset.linalg.linear_program import Limits
 from bestsubset.linalg.observations import Flags, Floats
 from bestsubset.search.deadline import Deadline
+from bestsubset.search.tuning import TUNING
 from bestsubset.solvers.mip.adapter import Adapter, Answer
 
 Products = list[tuple[float, int, int]]  # weight × x[i] × x[j]
-_LARGE = 50_000  # entries; the first steps then take longer than a process takes to start
 # Only this process should get Ctrl-C. The first keyword is for POSIX, and the second for Windows.
 _WITHOUT_CTRL_C = {
     "start_new_session": True,
@@ -54,11 +54,11 @@ class Flat(NamedTuple):
 
 def flatten(model: ConcreteModel) -> Flat:
     variables = list(model.component_data_objects(Var))
-    places = {id(variable): place for place, variable in enumerate(variables)}
+    column_of = {id(variable): index for index, variable in enumerate(variables)}
 
     def products(form: Any) -> Products:
         pairs = zip(form.quadratic_coefs, form.quadratic_vars, strict=True)
-        return [(weight, places[id(a)], places[id(b)]) for weight, (a, b) in pairs]
+        return [(weight, column_of[id(a)], column_of[id(b)]) for weight, (a, b) in pairs]
 
     values, indices, starts, limits, cones = [], [], [0], [], []
     for row in model.component_data_objects(Constraint, active=True):
@@ -71,13 +71,13 @@ def flatten(model: ConcreteModel) -> Flat:
             cones.append(products(form))
             continue
         values.extend(form.linear_coefs)
-        indices.extend([places[id(variable)] for variable in form.linear_vars])
+        indices.extend([column_of[id(variable)] for variable in form.linear_vars])
         starts.append(len(values))
         limits.append((lower, upper))
 
     goal = _polynomial(model.objective.expr, model.objective)
     costs = np.zeros(len(variables))
-    costs[[places[id(variable)] for variable in goal.linear_vars]] = goal.linear_coefs
+    costs[[column_of[id(variable)] for variable in goal.linear_vars]] = goal.linear_coefs
     return Flat(
         indicators=len(model.z),
         columns=_limits([variable.bounds for variable in variables]),
@@ -89,7 +89,7 @@ def flatten(model: ConcreteModel) -> Flat:
         products=products(goal),
         cones=cones,
         sets=[
-            [places[id(variable)] for variable in members.get_variables()]
+            [column_of[id(variable)] for variable in members.get_variables()]
             for members in model.component_data_objects(SOSConstraint)
         ],
     )
@@ -114,7 +114,9 @@ class Library(Adapter):
 
     def optimize(self, model: ConcreteModel, cutoff: float, deadline: Deadline) -> Answer:
         flat = flatten(model)
-        solve = self._solve_apart if flat.matrix.nnz > _LARGE else self.solve
+        solve = (
+            self._solve_apart if flat.matrix.nnz > TUNING.separate_process_entries else self.solve
+        )
         return solve(flat, cutoff, deadline)
 
     def _solve_apart(self, flat: Flat, cutoff: float, deadline: Deadline) -> Answer:

@@ -22,10 +22,10 @@ _SECONDS_PER_ENTRY = 3e-6  # to build a model and hand it over
 
 
 class Verdict(NamedTuple):
-    """`failed` also where the answer cannot be right."""
+    """A solver's answer once it is checked. It has `failed` if it cannot be right."""
 
     end: End
-    bound: float = 0.0  # on the objectives that were not yet cut off; infinite past the ceiling
+    bound: float = 0.0  # on the objectives that were not yet cut off; infinite past the cutoff
     nodes: int = 0
     was_asked: bool = True
 
@@ -37,18 +37,21 @@ def solve_master(
     deadline: Deadline,
     report: Callable[[float], None],
 ) -> Verdict:
-    """`dense` adds a formulation within its box. What the solver finds is refitted and cut off."""
+    """Solve the cuts, and refit and cut off the models that the solver finds.
+
+    `dense` adds a formulation within its box.
+    """
     whole, box = cuts.subproblem, dense[1] if dense else None
     entries = cuts.entries + (dense_entries(whole.problem, len(box.lower)) if box else 0)
     if cuts.is_full or entries * _SECONDS_PER_ENTRY > deadline.seconds_left:
         return Verdict("stopped", was_asked=False)
-    ceiling = cuts.ceiling()  # it falls as the solver's models come in
-    cutoff = box.excess(ceiling) + _TOLERANCE if box else math.inf
+    cutoff = cuts.cutoff()  # it falls as the solver's models come in
+    excess_cutoff = box.excess(cutoff) + _TOLERANCE if box else math.inf
     handed = np.ones(len(whole.terms), bool) if box else cuts.distinct
     subproblem = whole if handed.all() else fixed(whole, np.zeros_like(handed), ~handed)
 
     def to_objective(excess: float) -> float:
-        if excess >= cutoff:
+        if excess >= excess_cutoff:
             return math.inf
         return box.objective(excess - _TOLERANCE) if box else 0.0
 
@@ -62,18 +65,18 @@ def solve_master(
     builder.add_cuts(matrix[:, np.flatnonzero(handed)], levels)
     excess = builder.add_loss(dense[0].formulate, dense[1]) if dense else 0.0
     builder.model.objective = Objective(expr=excess)
-    answer = adapter_for(options).run(builder.model, cutoff, deadline, show, found)
+    answer = adapter_for(options).run(builder.model, excess_cutoff, deadline, show, found)
 
     models = np.zeros((len(answer.solutions), len(handed)), bool)
     models[:, handed] = np.reshape(answer.solutions, (-1, len(subproblem.terms))) > 0.5
     models = np.unique(models, axis=0)
-    new = models[(models.sum(axis=1) == whole.places) & cuts.permit(models)]
+    new = models[(models.sum(axis=1) == whole.terms_left) & cuts.permit(models)]
     refits = [cuts.incumbents.offer(whole.support(model)) for model in new]
     for model in new:
         cuts.cut(np.flatnonzero(model))
     # A refit above the solver's value only costs another round. One below its bound refutes it.
     bound = to_objective(answer.bound)
-    claimed, tolerance = min(bound, ceiling), cuts.incumbents.goal.tolerance
+    claimed, tolerance = min(bound, cutoff), cuts.incumbents.goal.tolerance
     refuted = any(tolerance.contradicts(refit.objective, claimed) for refit in refits if refit)
     stuck = answer.end == "closed" and not len(new) and bound < math.inf
     if answer.end == "failed" or refuted or stuck:

@@ -22,9 +22,9 @@ def reporting_incumbents(search: Search) -> Iterator[Search]:
     def on_change(size: int) -> None:
         key = None if goal.criterion else size
         last = latest.get(key, Progress(key, math.inf, 0.0))
-        for best in incumbents.ranking(goal, size).top()[:1]:
-            if best.value < last.incumbent and size in goal.sizes:
-                report(Progress(key, best.value, min(last.bound, best.value)))
+        best = incumbents.ranking(goal, size).best
+        if best and best.value < last.incumbent and size in goal.sizes:
+            report(Progress(key, best.value, min(last.bound, best.value)))
 
     for size in goal.sizes:
         on_change(size)

@@ -2,6 +2,7 @@
 
 import math
 import time
+from dataclasses import replace
 
 import numpy as np
 
@@ -11,18 +12,14 @@ from bestsubset.presolve.coefficient_bounds import Box, coefficient_box
 from bestsubset.presolve.cuts import MUCH_LOWER, Cuts
 from bestsubset.presolve.fixing import reduce
 from bestsubset.presolve.subproblem import Subproblem
+from bestsubset.search.box import box_around, within_box
 from bestsubset.search.deadline import Deadline, Stop
-from bestsubset.search.goal import box_around
 from bestsubset.search.interface import Bound
+from bestsubset.search.tuning import TUNING
 from bestsubset.solvers.mip.adapter import Refused, Report
 from bestsubset.solvers.mip.master import Verdict, solve_master
 from bestsubset.solvers.mip.strata import Stratum
 
-_FEW_CUTS = 300  # a solver is done with these in about a second
-_FIRST_CUTS, _CUTS_PER_ROUND = 1500, 3000
-_SHARE_OF_CUTS = 0.2  # that a step of the bound may take, of those at the ceiling
-# The time for raising the floor, for each second of cuts: by whether those seem to be enough.
-_CLIMBING = {True: 0.15, False: 1.0}
 _SHARE_FOR_PROOF = 0.8  # of the time; the rest raises the bound
 _SHARE_FOR_FEW = 0.25
 _LEAST_STEP = 0.1  # of the gap
@@ -31,7 +28,7 @@ _COURTESY_SECONDS = 0.5  # for a formulation asked for by name, where cuts will 
 
 
 class Prover:
-    """Can be taken up again after a deadline, with all its cuts."""
+    """The proof of one stratum. It keeps its cuts, so it can go on after a deadline."""
 
     def __init__(self, stratum: Stratum, whole: Subproblem, formulation: str) -> None:
         self.stratum = stratum
@@ -40,10 +37,10 @@ class Prover:
         self.obstacle: str | None = None  # why the solver can do no more for this proof
         self._whole, self._formulation = whole, FORMULATIONS[formulation]
         self._options = stratum.search.options
-        # On the objective of the models under the ceiling that have not been offered.
+        # On the objective of the models under the cutoff that have not been offered.
         self._floor = whole.to_objective(whole.quadratic.quick_floor)
         self._cuts: Cuts | None = None
-        self._unfinished: dict[tuple[float, float], Cuts] = {}  # lesser claims, by aim and box
+        self._unfinished: dict[tuple[float, float | None], Cuts] = {}  # by cutoff and box
         self._reduced_at = math.inf
         self._hurried = False  # whether presolve ran out of time
         self._searched_box = 0.0  # a guess, searched to the end; infinite for a formulation's own
@@ -62,8 +59,12 @@ class Prover:
     @property
     def bound(self) -> Bound:
         stratum = self.stratum
-        passed = self._floor >= stratum.ceiling()
-        value = stratum.target if passed else min(stratum.value(self._floor), stratum.target)
+        passed = self._floor >= stratum.cutoff()
+        value = (
+            stratum.target_bound
+            if passed
+            else min(stratum.value(self._floor), stratum.target_bound)
+        )
         if self.finished or self._boxed:
             return Bound(value, Stop.FINISHED, within_box=not self.finished)
         return Bound(value, stratum.search.deadline.interruption or self._stop)
@@ -75,7 +76,7 @@ class Prover:
         return box > 0 and box_around(self._whole.problem, self.stratum.ranking.top(), box) == box
 
     def work(self, deadline: Deadline, report: Report, briefly: bool = False) -> None:
-        """`report` is given this stratum's bound as it rises.
+        """Run rounds until the proof or the deadline, and `report` the bound as it rises.
 
         `briefly` starts no long solve, since a solver that is stopped loses its tree.
         """
@@ -92,29 +93,30 @@ class Prover:
     def _proves(self, floor: float) -> bool:
         stratum, ranking = self.stratum, self.stratum.ranking
         close = stratum.value(floor) >= ranking.tolerance.target_bound(ranking.cutoff)
-        return close or floor > stratum.ceiling()
+        return close or floor > stratum.cutoff()
 
     def _advance(self, deadline: Deadline, briefly: bool) -> bool:
         """One round. False if it was cut short."""
-        ceiling = self.stratum.ceiling()
-        if self._cuts is None or ceiling < MUCH_LOWER * self._reduced_at:
+        cutoff = self.stratum.cutoff()
+        if self._cuts is None or cutoff < MUCH_LOWER * self._reduced_at:
             part = deadline.share(1 / 2)
-            (self._cuts, floor), self._reduced_at = self._presolve(part), ceiling
+            (self._cuts, floor), self._reduced_at = self._presolve(part), cutoff
             self._floor, self._hurried = max(self._floor, floor), bool(part.stop)
             self._report(0.0)
         if (cuts := self._cuts) is None:
             return True
-        box = self._box(cuts.subproblem, ceiling, deadline)
+        box = self._box(cuts.subproblem, cutoff, deadline)
         trusted = box is not None and box.proved
 
         # Without warm starts, a formulation that can be trusted is left to do the work itself.
         exhausted = False
         if not trusted or self._options.warm_start:
-            most = _FIRST_CUTS if briefly else len(cuts) + _CUTS_PER_ROUND
+            most = TUNING.first_cuts if briefly else len(cuts) + TUNING.cuts_per_round
             began = time.monotonic()
             exhausted = cuts.separate_cuts(most, deadline if briefly else deadline.share(1 / 3))
-            self._seconds_owed += (time.monotonic() - began) * _CLIMBING[exhausted]
-            if self.stratum.ceiling() < MUCH_LOWER * ceiling or self.finished:
+            rate = TUNING.step_seconds_near_proof if exhausted else TUNING.step_seconds
+            self._seconds_owed += rate * (time.monotonic() - began)
+            if self.stratum.cutoff() < MUCH_LOWER * cutoff or self.finished:
                 return True
         if box and not trusted and not self._boxed and self._options.formulation:
             seconds = min(deadline.seconds_left / 2, _COURTESY_SECONDS if exhausted else math.inf)
@@ -123,10 +125,10 @@ class Prover:
                 self._searched_box = math.inf if self._proves(verdict.bound) else 0.0
                 return True
         # Where many cuts seem to do all the work, dense rows beside them only slow each node.
-        suffice = exhausted and len(cuts) > _FEW_CUTS and self._options.formulation is None
+        suffice = exhausted and len(cuts) > TUNING.few_cuts and self._options.formulation is None
         if trusted and not suffice:
             return self._settle(cuts, box, deadline)
-        if exhausted and len(cuts) <= _FEW_CUTS:
+        if exhausted and len(cuts) <= TUNING.few_cuts:
             # To stop so short a solve for the sake of another stratum would only waste it.
             longer = self.stratum.search.deadline.share(_SHARE_FOR_FEW)
             return self._settle(cuts, None, max(deadline, longer, key=lambda each: each.end))
@@ -135,20 +137,22 @@ class Prover:
         return self._advance_far(cuts, exhausted, deadline)
 
     def _advance_far(self, cuts: Cuts, exhausted: bool, deadline: Deadline) -> bool:
-        """Cuts say nothing until they prove the ceiling, so lesser claims are proved beside it."""
+        """One round of a long proof, with lesser claims beside it in case it never ends."""
         seconds, self._seconds_owed = self._seconds_owed, 0.0
-        self._climb(int(_SHARE_OF_CUTS * len(cuts)), deadline.share(1 / 3).within(seconds))
+        self._raise_floor(
+            int(TUNING.step_share_of_cuts * len(cuts)), deadline.share(1 / 3).within(seconds)
+        )
         if exhausted and self._settle(cuts, None, deadline.share(_SHARE_FOR_PROOF)):
             return True
         if self._stop != Stop.TIME_LIMIT:
             return False
         self._try_box(len(cuts), deadline.share(1 / 2))
         if exhausted or cuts.is_full:
-            self._climb(len(cuts), deadline)
+            self._raise_floor(len(cuts), deadline)
         return not (exhausted or cuts.is_full)
 
     def _settle(self, cuts: Cuts, box: Box | None, deadline: Deadline) -> bool:
-        """Ask the solver for a model under the ceiling. False if it was cut short."""
+        """Ask the solver for a model under the cutoff. False if it was cut short."""
         verdict = self._solve(cuts, box, deadline)
         self._floor = max(self._floor, verdict.bound)
         stopped = verdict.end == "stopped"
@@ -156,22 +160,22 @@ class Prover:
             self._stop = Stop.NOT_TRIED  # a limit of the user's, such as one on nodes
         return not stopped
 
-    def _climb(self, most: int, deadline: Deadline) -> None:
-        """Raise the floor in steps, each of which rules out the models up to a lower ceiling."""
+    def _raise_floor(self, most: int, deadline: Deadline) -> None:
+        """Raise the floor in steps, each of which rules out the models up to a lower cutoff."""
         step = 0.5
         while step >= _LEAST_STEP and not deadline.stop:
-            ceiling = self.stratum.ceiling()
-            if not self._floor * (1 + 1e-3) < ceiling < math.inf:
+            cutoff = self.stratum.cutoff()
+            if not self._floor * (1 + 1e-3) < cutoff < math.inf:
                 return
-            aim = self._floor + step * (ceiling - self._floor)
-            if self._rules_out(aim, math.inf, most, deadline):
-                self._floor = aim
+            trial_cutoff = self._floor + step * (cutoff - self._floor)
+            if self._rules_out(trial_cutoff, None, most, deadline):
+                self._floor = trial_cutoff
                 self._report(0.0)
             else:
                 step /= 2
 
     def _try_box(self, most: int, deadline: Deadline) -> None:
-        """With more columns than rows, a box around the best model makes the cuts strong."""
+        """Search a box around the best model, which makes the cuts strong on wide data."""
         problem, ranking = self._whole.problem, self.stratum.ranking
         if not (problem.is_least_squares and self._whole.quadratic.is_wide):
             return
@@ -180,10 +184,12 @@ class Prover:
                 return
             self._searched_box = box
 
-    def _rules_out(self, aim: float, box: float, most: int, deadline: Deadline) -> bool:
-        """Whether `most` cuts show that every model within the box, up to `aim`, was offered."""
-        cuts = self._unfinished.pop((aim, box), None)
-        if cuts is None and (cuts := self._presolve(deadline, aim, box)[0]) is None:
+    def _rules_out(
+        self, trial_cutoff: float, box: float | None, most: int, deadline: Deadline
+    ) -> bool:
+        """Whether `most` cuts show that every model in the box, up to this cutoff, was offered."""
+        cuts = self._unfinished.pop((trial_cutoff, box), None)
+        if cuts is None and (cuts := self._presolve(deadline, trial_cutoff, box)[0]) is None:
             return True
         while cuts.separate_cuts(most, deadline):
             verdict = self._solve(cuts, None, deadline)
@@ -191,38 +197,41 @@ class Prover:
                 return True
             if verdict.end != "closed":
                 break
-        self._unfinished = dict([*self._unfinished.items(), ((aim, box), cuts)][-_MOST_UNFINISHED:])
+        self._unfinished = dict(
+            [*self._unfinished.items(), ((trial_cutoff, box), cuts)][-_MOST_UNFINISHED:]
+        )
         return False
 
     def _presolve(
-        self, deadline: Deadline, aim: float = math.inf, box: float = math.inf
+        self, deadline: Deadline, trial_cutoff: float = math.inf, box: float | None = None
     ) -> tuple[Cuts | None, float]:
-        """What is left under the ceiling and `aim`, if anything is, and a floor for that."""
+        """The cuts for what is left under both cutoffs, if anything is, and a floor for that."""
         stratum, incumbents = self.stratum, self.stratum.search.incumbents
 
-        def ceiling() -> float:
-            return min(stratum.ceiling(), aim)
+        def cutoff() -> float:
+            return min(stratum.cutoff(), trial_cutoff)
 
-        left, floor, relaxation = reduce(stratum.restrict(self._whole), ceiling(), deadline, box)
+        whole = replace(self._whole, problem=within_box(self._whole.problem, box))
+        left, floor, relaxation = reduce(stratum.restrict(whole), cutoff(), deadline)
         if left is None:
             return None, math.inf
-        if left.places in (0, len(left.terms)):
-            incumbents.offer(left.support(np.full(len(left.terms), left.places > 0)))
+        if left.terms_left in (0, len(left.terms)):
+            incumbents.offer(left.support(np.full(len(left.terms), left.terms_left > 0)))
             return None, math.inf
         plain, seed = self._formulation.name == "covers", self._options.seed
-        cuts = Cuts(left, incumbents, ceiling, relaxation, seed, plain=plain, boxed=box < math.inf)
+        cuts = Cuts(left, incumbents, cutoff, relaxation, seed, plain=plain)
         cuts.cut_known(deadline)
         return cuts, floor
 
-    def _box(self, subproblem: Subproblem, ceiling: float, deadline: Deadline) -> Box | None:
-        """For the formulation's coefficients, if it has any and there is room for them."""
+    def _box(self, subproblem: Subproblem, cutoff: float, deadline: Deadline) -> Box | None:
+        """Bounds on the formulation's coefficients; None if it has none, or is too large."""
         columns = len(subproblem.quadratic.columns)
         if self._formulation.grows or not columns or is_too_large(subproblem.problem, columns):
             return None
-        return coefficient_box(subproblem, ceiling, deadline) if ceiling < math.inf else None
+        return coefficient_box(subproblem, cutoff, deadline) if cutoff < math.inf else None
 
     def _solve(self, cuts: Cuts, box: Box | None, deadline: Deadline) -> Verdict:
-        """On the formulation within a box or, without one, on the cuts alone."""
+        """Call the solver on the formulation within a box or, without one, on the cuts alone."""
         formulation, cuts_alone = self._formulation, FORMULATIONS["cutting_planes"]
         if box is None and not formulation.grows:
             formulation = cuts_alone

@@ -32,10 +32,10 @@ def solve(search: Search) -> Outcome:
         warm_start(search)
     whole = Subproblem.of(problem, 0)
     provers = [
-        Prover(stratum, replace(whole, places=stratum.size), formulation)
+        Prover(stratum, replace(whole, terms_left=stratum.size), formulation)
         for stratum in list_strata(search)
     ]
-    # Likely winners first: the ceilings of all the others then fall.
+    # Likely winners first: the cutoffs of all the others then fall.
     provers.sort(key=lambda prover: prover.stratum.promise)
 
     # A short pass settles what is easy. The rest gets better models first, and then all the time.
@@ -71,18 +71,18 @@ def _work_through(provers: list[Prover], deadline: Deadline, briefly: bool = Fal
     threads = min(search.options.thread_count, len(provers))
     bounds = np.array([prover.bound.value for prover in provers])
 
-    def work(place: int) -> None:
-        prover = provers[place]
+    def work(index: int) -> None:
+        prover = provers[index]
 
         def report(bound: float) -> None:
-            bounds[place] = bound
+            bounds[index] = bound
             # A criterion's bound is the lowest of all its strata.
             prover.stratum.report(bounds.min() if search.goal.criterion else bound)
 
         if not deadline.stop:
-            shares = min(math.ceil((len(provers) - place) / threads), _MOST_SHARES)
+            shares = min(math.ceil((len(provers) - index) / threads), _MOST_SHARES)
             prover.work(deadline.share(1 / shares), report, briefly)
-            bounds[place] = prover.bound.value
+            bounds[index] = prover.bound.value
 
     if threads == 1:
         list(map(work, range(len(provers))))

@@ -12,9 +12,9 @@ from bestsubset.search.deadline import Progress
 from bestsubset.search.dominance import terms_add_rank_up_to
 from bestsubset.search.goal import Ranking
 from bestsubset.search.interface import Search
+from bestsubset.search.tuning import TUNING
 
-_TIES = 1e-9  # a ceiling sits this far below the cutoff, so that ties need not be listed
-_MOST_STRATA = 600  # about; past this, a stratum takes several counts of columns
+_TIES = 1e-9  # a cutoff sits this far below the cutoff, so that ties need not be listed
 _FAR_FROM_ORIGIN = 1e3  # mean / spread; such a column can be aliased with no clear partner
 
 
@@ -34,17 +34,19 @@ class Stratum:
         return self.search.incumbents.ranking(self.search.goal, self.size)
 
     @property
-    def target(self) -> float:
+    def target_bound(self) -> float:
         """The bound to prove, on the objective or on the score."""
         cutoff, gap = self.ranking.cutoff, self.search.options.gap
-        target = max(cutoff * (1 - _TIES), self.ranking.tolerance.target_bound(cutoff))
-        return min(target, cutoff * (1 - gap * (1 - _TIES))) if gap else target
+        target_bound = max(cutoff * (1 - _TIES), self.ranking.tolerance.target_bound(cutoff))
+        return min(target_bound, cutoff * (1 - gap * (1 - _TIES))) if gap else target_bound
 
-    def ceiling(self) -> float:
-        """Only models with an objective up to this matter. Negative if none does."""
+    def cutoff(self) -> float:
+        """The highest objective of any model that matters; negative if none does."""
         goal = self.search.goal
         exact = goal.scoring is None and self.ranking.cutoff <= self.search.problem.exact_objective
-        return -1.0 if exact else float(goal.tying_objective(self.target, self.rank, self.size))
+        return (
+            -1.0 if exact else float(goal.tying_objective(self.target_bound, self.rank, self.size))
+        )
 
     def value(self, objective: float) -> float:
         """A bound on the objective, in the units of the ranking."""
@@ -61,7 +63,7 @@ class Stratum:
     def report(self, bound: float) -> None:
         """Show the best model of its ranking beside this bound, in the units of the ranking."""
         size = None if self.search.goal.criterion else self.size
-        for best in self.ranking.top()[:1]:
+        if best := self.ranking.best:
             self.search.deadline.report(Progress(size, best.value, min(bound, best.value)))
 
     def restrict(self, subproblem: Subproblem) -> Subproblem:
@@ -73,7 +75,7 @@ class Stratum:
 
 
 def list_strata(search: Search) -> Iterator[Stratum]:
-    """Under a criterion, a stratum for each size and count of columns, and each shortfall of rank.
+    """A stratum for each size and, under a criterion, each count of columns and loss of rank.
 
     A stratum may hold models of a higher rank than it assumes. That only makes it look further.
     """
@@ -87,7 +89,9 @@ def list_strata(search: Search) -> Iterator[Stratum]:
     shortfall, aliased = _dependences(search)
     dominated = terms_add_rank_up_to(problem, goal) if uniform else -1
     reachable = _column_counts(counts, max(goal.sizes, default=0))
-    step = 1 if uniform else 1 + sum(len(reachable[size]) for size in goal.sizes) // _MOST_STRATA
+    step = (
+        1 if uniform else 1 + sum(len(reachable[size]) for size in goal.sizes) // TUNING.most_strata
+    )
     rule = None if uniform else counts
     for size in goal.sizes:
         for first in range(0, len(reachable[size]), step):

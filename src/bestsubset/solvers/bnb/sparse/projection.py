@@ -29,9 +29,6 @@ class Projection:
         self._standard = standard = problem.standard
         self._ridge = problem.objective.ridge
         self.lowest, self.highest = problem.standard_bounds
-        if search.box is not None:
-            self.lowest = np.maximum(self.lowest, -search.box)
-            self.highest = np.minimum(self.highest, search.box)
         limited = np.isfinite([self.lowest[subtree.chosen], self.highest[subtree.chosen]])
         stays = (limited.any(axis=0) | bool(self._ridge)) & (not ignoring_limits)
         self.chosen = np.append(subtree.chosen[~stays], subtree.chosen[stays])
