@@ -33,5 +33,7 @@ def test_the_source_imports_what_is_declared_and_nothing_else():
     assert imported_distributions() == required | optional
 
 
-def test_every_required_dependency_has_a_lower_bound():
-    assert [text for text in PROJECT["dependencies"] if ">=" not in text] == []
+def test_every_dependency_that_users_install_has_a_lower_bound():
+    extras = PROJECT["optional-dependencies"]
+    optional = [text for extra in extras.keys() - {"dev"} for text in extras[extra]]
+    assert [text for text in PROJECT["dependencies"] + optional if ">=" not in text] == []
