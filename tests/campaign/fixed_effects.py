@@ -88,7 +88,7 @@ def problem(is_forced, seed):
     terms, threads = len(dense.terms), int(rng.choice([1, 1, 1, 3]))
     # A sum of squares is tried only once there is a model to beat.
     keywords = {"solver": "bnb", "threads": threads, "warm_start": is_tall or rng.random() < 0.1}
-    keywords["nbest"] = int(rng.choice([1, 1, 3])) if is_forced else 1
+    keywords["nbest"] = int(rng.choice([1, 1, 3]))
     if family == "gaussian":
         models, names, floor = every_model(dense), CRITERIA, 0.0
         keywords["variance"] = float(np.var(dense.data.y)) / 10

@@ -15,6 +15,7 @@ from bestsubset.linalg.absorption import absorb
 from bestsubset.linalg.observations import Observations
 from bestsubset.losses import BINOMIAL, POISSON
 from bestsubset.solvers.bnb.glm import minorant
+from bestsubset.verifier import design_effect
 
 FAMILIES = ("gaussian", "binomial", "poisson")
 TERMS = ["x0", "x1", "firm", "year"]
@@ -157,6 +158,8 @@ def test_criteria_and_steps_allow_for_clusters(both, family):
         {"criterion": "cv", "cv": 3},
         {"formula": "y ~ 0 + firm + x0 + poly(x1, 2) + x2", "criterion": "aic"},
         {"nbest": 2},
+        {"nbest": 3, "size": 2},
+        {"groups": np.arange(360) // 12},
     ],
     ids=lambda keywords: "-".join(keywords),
 )
@@ -166,7 +169,7 @@ def test_a_factor_that_is_not_forced_in(both, family, is_idle, keywords):
         table["firm"] = table.firm.to_numpy()[np.random.default_rng(0).permutation(360)]
     keywords = {"include": [], "family": family, "warm_start": False, **keywords}
     ours, theirs = both(bs.select, table, "y", **keywords)
-    assert ours.candidates.is_two_way == ("nbest" not in keywords)
+    assert ours.candidates.is_two_way
     assert_alike(ours.to_dict(), theirs.to_dict())
     assert ours.predict(table) == approx(theirs.predict(table), abs=1e-6)
 
@@ -186,6 +189,62 @@ def test_the_two_branches_against_every_model(both, seed):
     assert (ours.criterion, ours.best.terms) == (theirs.criterion, theirs.best.terms)
     assert [fit.rss for fit in ours.path] == approx([every[fit.size] for fit in theirs.path])
     assert {fit.status for fit in ours.path} == {"optimal"}
+
+
+@pytest.mark.parametrize("family", FAMILIES)
+@pytest.mark.parametrize("nbest", [2, 16])
+def test_an_average_where_the_factor_is_not_forced_in(both, family, nbest):
+    table = panel(family, columns=2)
+    results = both(bs.select, table, "y", include=[], family=family, nbest=nbest)
+    ours, theirs = (result.average() for result in results)
+    assert ours.importance == approx(theirs.importance)
+    assert ours.coefficients == approx(theirs.coefficients, abs=1e-6)
+    assert ours.std_errors["x0"] == approx(theirs.std_errors["x0"])
+    for keywords in ({"backtransform": False}, {"level": 0.9, "unconditional": True}):
+        expected = np.asarray(theirs.predict(table, **keywords))
+        assert np.asarray(ours.predict(table, **keywords)) == approx(expected, abs=1e-5)
+
+
+@pytest.mark.parametrize("effect", [0, 2])
+def test_studies_where_the_factor_is_not_forced_in(both, effect):
+    table = panel(columns=3)
+    table["y"] += effect * np.cos(table.firm.str[1:].astype(int))
+    table["firm"] = table.firm if effect else table.firm.to_numpy()[::-1]
+    ours, theirs = both(bs.infer, table, "y", include=[])
+    assert ours.terms == theirs.terms and ("firm" in ours.terms) == bool(effect)
+    assert_alike(
+        *(next(row for row in each.table if row["name"] == "x0") for each in (ours, theirs))
+    )
+    ours, theirs = both(bs.stability, table, "y", include=[], resamples=4)
+    assert_alike(ours.terms, theirs.terms)
+    ours, theirs = both(bs.compare, table, "y", include=[], methods=["best_subset"], cv=3)
+    assert_alike(ours.methods, theirs.methods)
+
+
+@pytest.mark.parametrize(
+    ("function", "keywords"),
+    [
+        (bs.select, {"nbest": 2}),
+        (bs.select, {"groups": np.arange(3000) % 37, "family": "binomial"}),
+        (bs.infer, {}),
+        (bs.stability, {"resamples": 2}),
+    ],
+)
+def test_a_candidate_of_many_levels_gets_no_dummies(function, keywords, monkeypatch):
+    monkeypatch.delattr(bs.CandidateSet, "with_dummies")
+    table = panel(keywords.get("family", "gaussian"), rows=3000, firms=500, columns=3)
+    assert "x0" in str(function(table, "y", **keywords))
+
+
+def test_some_dummies_give_nearly_the_design_effect_of_all(both, monkeypatch):
+    monkeypatch.setattr(design_effect, "_MOST_DUMMIES", 40)
+    rng, group = np.random.default_rng(0), np.arange(2400) // 20
+    table = pd.DataFrame({"x": rng.normal(size=120)[group], "firm": np.arange(2400) // 4 % 120})
+    table["y"] = rng.normal(size=120)[group] + rng.normal(size=2400)
+    results = both(bs.select, table, "y", include=[], factors=["firm"], groups=group)
+    ours, theirs = (result.best.design_effect for result in results)
+    assert theirs > 2
+    assert ours == approx(theirs, rel=0.15)
 
 
 def test_intervals_and_a_report_where_the_factor_is_not_forced_in(both, tmp_path):

@@ -332,6 +332,11 @@ class CandidateSet:
         """Itself or, if it is two-way, its models with the factor and then those without."""
         return self._two_branches if self.is_two_way else (self,)
 
+    def branch_of(self, support: Sequence[int]) -> "CandidateSet":
+        """The one of its `branches` that has this model."""
+        has_factor = self.absorbed is not None and self.coding.index[self.absorbed] in support
+        return self.branches[0 if has_factor else -1]
+
     @cached_property
     def _two_branches(self) -> tuple["CandidateSet", "CandidateSet"]:
         absorbing, without, name = copy.copy(self), self._without_absorbed(), str(self.absorbed)
@@ -351,13 +356,13 @@ class CandidateSet:
         return self._coded_again(other)
 
     def _can_branch(self) -> bool:
-        """The design effect, and the box of a wide search, need all models on one set of rows.
+        """The box of a wide search needs all models on one set of rows.
 
         Two searches pay only if the factor has most of the columns.
         """
         is_ruled = self.coding.index[str(self.absorbed)] in self.linear_rules.matrix.indices
         is_wide = 2 * self.data.x.shape[1] > min(self.data.rows - 1, len(self.column_names))
-        return not (is_ruled or is_wide) and self.clusters is None
+        return not (is_ruled or is_wide)
 
     def _coded_again(self, other: "CandidateSet") -> "CandidateSet":
         vars(other).pop("_two_branches", None)

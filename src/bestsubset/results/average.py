@@ -233,6 +233,18 @@ class Average(Reported):
         return draw(averaging.plot_importance, self, ax)
 
 
+def coded_alike(models: Sequence[Fit], candidates: CandidateSet) -> Sequence[Fit]:
+    """The models on one candidate set: with dummies, if only some have an absorbed factor."""
+    if not candidates.is_two_way or len({fit.candidates.absorbed for fit in models}) == 1:
+        return models
+    dummies = candidates.with_dummies()
+    owners = np.repeat(np.arange(len(dummies.terms)), np.diff(dummies.starts))
+    return [
+        replace(fit, candidates=dummies, columns=np.flatnonzero(np.isin(owners, fit.support)))
+        for fit in models
+    ]
+
+
 def averaged(models: Sequence[Fit], weights: Floats) -> Record:
     """The figures of an `Average`."""
     candidates = models[0].candidates

@@ -18,7 +18,7 @@ from bestsubset.report import selection as text
 from bestsubset.report.canvas import Panels, draw
 from bestsubset.report.effects import effect
 from bestsubset.report.models import fit_figures
-from bestsubset.results.average import Average, averaged
+from bestsubset.results.average import Average, averaged, coded_alike
 from bestsubset.results.effects import distinct_terms, effect_of
 from bestsubset.results.fit import Fit
 from bestsubset.results.model_list import values_of
@@ -137,12 +137,12 @@ class Result(Reported):
             raise InputError.of(
                 "With `groups`, `order_by` or `survey_weights`, averaging needs `within`."
             )
-        criterion, models = str(self.criterion), self.top
+        criterion, models = str(self.criterion), coded_alike(self.top, self.candidates)
         values = np.array(values_of(models, criterion))
         if (weights := deltas_and_weights(criterion, values)[1]) is None:
             raise InputError.of("Adjusted R² gives no weights: select with another `criterion`.")
         return Average(
-            candidates=self.candidates,
+            candidates=models[0].candidates if self.candidates.is_two_way else self.candidates,
             models=models,
             weights=weights,
             criterion=criterion,

@@ -259,7 +259,7 @@ def expand_absorbed(
     """With the dummies of an absorbed factor, where the search for this selection needs them.
 
     A family's cuts on the Pyomo route do. A factor that is not forced in does without them in the
-    built-in search for one best model, by least squares or maximum likelihood.
+    built-in search for the `nbest` models, by least squares or maximum likelihood.
     """
     built_in = options.solver in ("auto", "bnb") and not (
         options.formulation or selection.constraints
@@ -267,7 +267,7 @@ def expand_absorbed(
     built_in &= options.presolve
     needs_dummies = isinstance(candidates.loss, Family) and not built_in
     if candidates.is_two_way:
-        is_plain = not selection.bounds and selection.nbest == 1 and selection.within is None
+        is_plain = not selection.bounds and selection.within is None
         needs_dummies = not (built_in and is_plain)
     return candidates.with_dummies() if needs_dummies else candidates
 

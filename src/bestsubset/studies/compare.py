@@ -76,7 +76,7 @@ def compare(
     if not isinstance(inner_cv, int | float | None):
         raise InputError("`inner_cv` must be a number of folds or a share, not {!r}.", inner_cv)
     keywords.update(criterion=criterion, cv=inner_cv, time_limit=time_limit)
-    selector = Selector.of(data, response, workers, **keywords)
+    selector = Selector.of(data, response, names, workers, **keywords)
     folds = make_folds(selector.candidates, cv, selector.options.seed)
     selector.prepare(["best_subset"], notify)  # it also proves the optima of the table
     task = partial(_trial, selector, folds, names)

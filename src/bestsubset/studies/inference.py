@@ -50,14 +50,14 @@ def infer(
     """
     share, level = check_share("share", share), check_share("level", level)
     (method,) = checked_methods([method])
-    selector = Selector.of(data, response, Workers(), **keywords)
+    selector = Selector.of(data, response, [method], Workers(), **keywords)
     candidates = selector.candidates
     robust = _is_robust(std_errors, selector)
     selecting, testing = independent_parts(candidates, share, selector.options.seed)
     selector.prepare([method], notify)
     selected = selector.select(method, candidates.on_rows(selecting))
     plain = SelectionOptions(dispersion=selector.selection.dispersion)
-    tested = candidates.on_rows(testing)
+    tested = candidates.on_rows(testing).branch_of(selected.best.support)
     if (clusters := tested.clusters) is not None and not clusters.any():
         raise InputError(
             "Clustered errors need 2 {} or more, and only one is left for the tests. "

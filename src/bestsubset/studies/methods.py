@@ -21,6 +21,7 @@ from bestsubset.selection.options import (
     expand_absorbed,
     make_problem,
     solver_options,
+    stated_candidates,
     take_keywords,
 )
 from bestsubset.selection.remarks import keywords_used
@@ -41,8 +42,10 @@ class Selector:
     options: SolverOptions
 
     @classmethod
-    def of(cls, data: Any, response: Any, workers: Workers, /, **keywords: Any) -> "Selector":
-        """From the keywords of `select`."""
+    def of(
+        cls, data: Any, response: Any, methods: list[str], workers: Workers, /, **keywords: Any
+    ) -> "Selector":
+        """For these methods, from the keywords of `select`."""
         selection = SelectionOptions(
             **take_keywords(keywords, (f.name for f in fields(SelectionOptions)))
         )
@@ -63,9 +66,10 @@ class Selector:
             raise InputError.of(
                 "`sample_size` is for all rows, and a study selects on parts of them."
             )
-        candidates = expand_absorbed(
-            as_candidates(data, response, keywords, selection, options), selection, options
-        )
+        # Only best subset can do without the dummies of a factor that is not forced in.
+        read = stated_candidates if methods == ["best_subset"] else as_candidates
+        candidates = read(data, response, keywords, selection, options)
+        candidates = expand_absorbed(candidates, selection, options)
         candidates.check_meaning_of_weights()  # the parts of the rows depend on it
         selection.loss_for(candidates)  # refuses what does not go with the family
         return cls(candidates, selection, workers.shared(options))
@@ -82,6 +86,7 @@ class Selector:
         selection, options = self.selection, self.options
         if method == "best_subset":
             search = select_by_validation if selection.criterion == "cv" else run_selection
+            self.prepare([method], lambda message: None)  # or a new worker loses its first search
             deadline = Deadline().within(options.time_limit)
             result = search(candidates, selection, options, deadline, only_best=only_best)
             if result.interrupted:

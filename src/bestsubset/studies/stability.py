@@ -50,7 +50,7 @@ def stability(
     """
     check_whole("resamples", resamples, 1)
     (method,), workers = checked_methods([method]), Workers(jobs, scheduler, progress)
-    selector = Selector.of(data, response, workers, time_limit=time_limit, **keywords)
+    selector = Selector.of(data, response, [method], workers, time_limit=time_limit, **keywords)
     candidates = selector.candidates
     selector.prepare([method], notify)
     whole = selector.select(method, candidates)

@@ -7,17 +7,21 @@ by one figure for all columns: Σδ² / Σδ, the scale of Rao and Scott's secon
 leans to the columns that are likeliest to enter by chance.
 """
 
+from dataclasses import replace
+
 import numpy as np
 from scipy import linalg, sparse
 from scipy.special import chdtrc, stdtr
 
 from bestsubset.linalg.observations import Floats, Ints
 from bestsubset.search.problem import Problem, Support
+from bestsubset.search.two_way import TwoWayProblem
 
 _CLEARLY = 0.05  # the level of the tests, before their number is allowed for
 _SPANNED = 1e-7  # of a column's length
 _CELLS_PER_BLOCK = 1 << 22
 _MOST_ROUNDS = 12
+_FEWEST_DUMMIES, _MOST_DUMMIES = 16, 200  # that stand for all those of a factor of many levels
 
 
 def estimate_design_effect(problem: Problem, clusters: Ints) -> float:
@@ -31,15 +35,19 @@ def estimate_design_effect(problem: Problem, clusters: Ints) -> float:
     forced = len(support)
     if not freedom or forced == problem.terms:
         return 1.0
+    sampled, multiples = _sampled(problem)
     for _ in range(_MOST_ROUNDS):
-        columns, t, effects = _clustered_scores(problem, support, clusters)
+        branch = problem.branch_of(support)
+        branch = branch if branch.data.absorbed else sampled
+        columns, t, effects = _clustered_scores(branch, support, clusters)
+        owners = branch.owners[columns]
         is_clear = 2 * stdtr(freedom, -t) * len(t) < _CLEARLY
-        ranked = problem.owners[columns[is_clear][np.argsort(-t[is_clear])]].tolist()
+        ranked = owners[is_clear][np.argsort(-t[is_clear])].tolist()
         if not ranked:
             break
         entering = [*dict.fromkeys(ranked)][: len(support) - forced + 1]
         support = tuple(sorted({*support, *entering}))
-    effects = effects[~is_clear]
+    effects, multiples = effects[~is_clear], multiples[owners[~is_clear]]
     if not effects.any():
         return 1.0
     count = len(effects)
@@ -48,10 +56,31 @@ def estimate_design_effect(problem: Problem, clusters: Ints) -> float:
     if 2 * min(of_the_largest, of_all) >= _CLEARLY:
         return 1.0
     # Each δ is estimated on `freedom` degrees of freedom, which alone would raise Σδ².
-    effect = max(effects @ effects / effects.sum() / (1 + 2 / freedom), effects.mean())
+    mean, mean_square = np.average([effects, np.square(effects)], axis=1, weights=multiples)
+    effect = max(mean_square / mean / (1 + 2 / freedom), mean)
     # Past this, a criterion's charge for the forced columns would overflow.
     most = 10 * problem.data.cases / (problem.forced_columns + 1)
     return float(np.clip(effect, 1.0, most))
+
+
+def _sampled(problem: Problem) -> tuple[Problem, Floats]:
+    """The models without a factor of many levels, with dummies for some evenly spaced levels as
+    its columns; and by term, how many columns each one stands for.
+    """
+    multiples = np.ones(problem.terms)
+    if not isinstance(problem, TwoWayProblem):
+        return problem, multiples
+    data, absorbed = problem.without.data, problem.absorbing.data.absorbed
+    assert absorbed is not None
+    levels = np.flatnonzero(absorbed.shares)
+    levels = levels[levels >= data.intercept]  # the first is the reference
+    count = min(max(_CELLS_PER_BLOCK // data.rows, _FEWEST_DUMMIES), _MOST_DUMMIES, len(levels))
+    chosen = levels[np.linspace(0, len(levels) - 1, count).astype(int)]
+    dummies, column = absorbed.codes[:, None] == chosen, absorbed.column
+    x = np.hstack([data.x[:, :column], dummies, data.x[:, column + 1 :]])
+    starts = problem.starts + (count - 1) * (problem.starts > column)
+    multiples[problem.term] = len(levels) / count
+    return replace(problem.without, data=replace(data, x=x), starts=starts), multiples
 
 
 def _clustered_scores(
