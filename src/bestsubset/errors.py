@@ -3,6 +3,7 @@
 A message is a full sentence, unless it starts with a keyword, and names its cause.
 """
 
+import shlex
 from collections.abc import Iterable
 from typing import Any, Self
 
@@ -74,6 +75,14 @@ class Message(str):
         return "{}", str(self)
 
 
+class Alert(Message):
+    """A note that casts doubt on the whole result, and is printed above it."""
+
+
+class Detail(Message):
+    """A note that the default output leaves out when there are many."""
+
+
 def _spellings(mention: str) -> tuple[str, str]:
     python, both, command = mention.partition("|")
     if both:
@@ -90,6 +99,20 @@ def _spellings(mention: str) -> tuple[str, str]:
 def keyword(name: str) -> Message:
     """A keyword that the code holds in a variable."""
     return name if isinstance(name, Message) else Message(f"`{name}`")
+
+
+def naming(name: str, values: list[str]) -> Message:
+    """Write a keyword that takes a list, or its flag repeated, ready to be pasted."""
+    python = f"{name}={values!r}"
+    message = Message("{}", f"ReadOptions({python})" if name in _READ_OPTIONS else python)
+    message.flagged = " ".join(f"--{name} {_shell_word(value)}" for value in values)
+    return message
+
+
+def _shell_word(text: str) -> str:
+    """Quote text for a shell; in double quotes where that is safe, as Windows needs."""
+    word = shlex.quote(text)
+    return word if word == text or not set(text).isdisjoint('"$`\\!') else f'"{text}"'
 
 
 def joined(separator: str, parts: Iterable[str], most: int | None = None) -> Message:

@@ -364,3 +364,63 @@ def test_the_index_of_a_parquet_file_is_columns(tmp_path, index):
 def test_the_row_labels_of_a_filtered_parquet_file_are_no_term(tmp_path):
     CODES[CODES.x > 0].to_parquet(tmp_path / "table")
     assert bs.CandidateSet(tmp_path / "table", "y").terms == ("x", "area", "mood")
+
+
+COUNTS = pd.DataFrame(
+    {"remark": "long " * 70, "dose": [0, 0, 1, 1, 2, 2], "town": "ten letters", "y": [0, 1] * 3}
+).assign(wgt=[80, 20, 55, 45, 25, 75])
+
+
+def weighted_by_last_column(write, frame):
+    """No library writes WEIGHT BY. The header's count of variable records comes just before it."""
+    path = write("spss", frame, column_labels={"dose": "a label"}, missing_ranges={"dose": [9]})
+    raw = path.read_bytes()
+    path.write_bytes(raw[:76] + raw[68:72] + raw[80:])
+    return path
+
+
+def test_weight_by_gives_the_frequencies(write):
+    result = bs.select(weighted_by_last_column(write, COUNTS), "y")
+    cases = bs.select(COUNTS.loc[COUNTS.index.repeat(COUNTS.wgt), ["dose", "y"]], "y")
+    assert result.best.terms == ["dose"] and "weighted by 'wgt'" in str(result)
+    assert result.best.coefficients == pytest.approx(cases.best.coefficients)
+    assert result.best.bic == pytest.approx(cases.best.bic)
+
+
+def test_weight_by_gives_way_to_the_user_and_fractions_are_survey_weights(write):
+    path = weighted_by_last_column(write, COUNTS)
+    for keywords in ({"exclude": "wgt"}, {"survey_weights": "wgt"}, {"frequencies": [1] * 6}):
+        candidates = bs.CandidateSet(path, "y", **keywords)
+        assert candidates.terms == ("dose",) and candidates.data.cases == 6
+    path = weighted_by_last_column(write, COUNTS.assign(wgt=COUNTS.wgt / 7))
+    assert bs.CandidateSet(path, "y").options.survey_weights == "wgt"
+
+
+@pytest.mark.parametrize("flag", [["Y", ""], ["died", None], [1, np.nan], [True, None]], ids=str)
+def test_blank_is_the_other_class_of_a_flag(flag):
+    is_set = np.sin(np.arange(60) ** 2) + CODES.x > 0
+    table = CODES[["x"]].assign(y=[flag[0] if each else flag[1] for each in is_set])
+    fit, plain = bs.verify(table, "y", ["x"]), bs.verify(table.assign(y=is_set), "y", ["x"])
+    assert fit.coefficients == pytest.approx(plain.coefficients)
+    assert "blank is its other class" in " ".join(fit.candidates.notes)
+
+
+def test_blank_is_a_level_of_a_flag_among_the_predictors(write):
+    table = CODES[["x"]].assign(flag=["Y", "", ""] * 20)
+    table["y"] = table.x + 5 * (table.flag == "Y")
+    path = write("transport", table)
+    result = bs.select(path, "y")
+    assert result.best.coefficients["flag[Y]"] == pytest.approx(5)
+    assert result.predict(path) == pytest.approx(table.y)
+
+
+@with_labels
+@pytest.mark.parametrize("family", [None, "binomial"])
+def test_non_answers_to_a_yes_no_question_are_to_be_made_missing(write, kind, family):
+    labels = {"y": {-9: "Refused", -8: "Don't know", 1: "Yes", 2: "No"}}
+    path = write(kind, CODES.assign(y=[-9, -8, 1, 2, 1, 2] * 10), labels)
+    advice = ["y=Refused", "y=Don't know"]
+    with pytest.raises(bs.InputError, match=re.escape(f"ReadOptions(na={advice})")):
+        bs.CandidateSet(path, "y", family=family)
+    answered = bs.CandidateSet(bs.read_table(path, bs.ReadOptions(na=advice)), "y", family=family)
+    assert answered.data.rows == 40 and answered.coding.classes == ("Yes", "No")

@@ -313,3 +313,9 @@ def test_a_wide_short_file_reads_as_any_other(read, monkeypatch, sep, decimal):
     assert wide.notes == narrow.notes
     with pytest.raises(bs.InputError, match="line 8 has 2 fields"):
         read(text + f"1{sep}2\n")
+
+
+def test_a_code_in_one_row_of_many_cases_is_repeated():
+    table = with_code(-999, rows=[2]).assign(count=2)
+    with pytest.raises(bs.InputError, match="-999 appears 2 times"):
+        bs.CandidateSet(table, "ozone", frequencies="count")

@@ -9,13 +9,14 @@ import numpy as np
 from bestsubset.design.coding.recipes import inputs_of
 from bestsubset.design.dependence import on_used_rows, read_groups, read_order
 from bestsubset.design.formula.terms import Part, Terms, is_column, loose_name
-from bestsubset.design.frame.columns import check_no_missing_code
+from bestsubset.design.frame.columns import check_no_missing_code, read_quantity
 from bestsubset.design.frame.sample import Sample, check_range, fix_rows, gap_list
 from bestsubset.design.frame.table import Frame
 from bestsubset.design.offset import Offset
 from bestsubset.design.options import ROW_KEYWORDS, CandidateOptions
 from bestsubset.design.response import ResponseColumns
-from bestsubset.errors import InputError, listed, quoted
+from bestsubset.design.weights import WEIGHT_KEYWORDS, are_whole
+from bestsubset.errors import InputError, Message, listed, quoted
 from bestsubset.keywords import unknown
 from bestsubset.linalg.observations import Floats
 
@@ -28,7 +29,7 @@ class ModelFrame:
 
     def __init__(self, table: Any, response: Any, options: CandidateOptions) -> None:
         self.frame = frame = Frame(table)
-        self.options = options = _as_spelt(options, frame)
+        self.options = options = _with_weight_by(_as_spelt(options, frame), frame, response)
         self.notes = frame.notes
         self.intercept = bool(options.intercept)
         self.absent: dict[str, str] = {}  # names that cannot be in a model, and why
@@ -160,13 +161,14 @@ class ModelFrame:
         for name, values in response.items():
             check_range(values[rows.used], f"the response {quoted(name)}", rows.used)
         if frame.named and not options.keep_codes:
-            self._check_codes(response)
+            self._check_codes(response, weights.frequencies)
 
-    def _check_codes(self, response: dict[str, Floats]) -> None:
+    def _check_codes(self, response: dict[str, Floats], frequencies: Floats | None) -> None:
         parts = (part for parts in self.terms.parts.values() for part in parts)
         levels = {part.expression for part in parts if part.categorical}
         columns = {name: values[self.rows.used] for name, values in response.items()}
-        check_no_missing_code(columns | self.sample.far_reaching({*self.terms.sources()} - levels))
+        columns |= self.sample.far_reaching({*self.terms.sources()} - levels)
+        check_no_missing_code(columns, None if frequencies is None else frequencies[self.rows.used])
 
     def _drop_unusable(self) -> None:
         self.sample.set_aside_constants(keep_ones=not self.intercept)
@@ -174,6 +176,46 @@ class ModelFrame:
         unusable = self.terms.using(set_aside)
         self.absent |= dict.fromkeys(unusable, "a column that it uses is set aside") | set_aside
         self.terms.remove(unusable)
+
+
+def _with_weight_by(options: CandidateOptions, frame: Frame, response: Any) -> CandidateOptions:
+    """Apply an SPSS file's WEIGHT BY, unless the user gives weights or excludes its column."""
+    name = frame.weight_by
+    if name is None or name not in frame.places or name in options.exclude:
+        return options
+    given = [getattr(options, option) for option in WEIGHT_KEYWORDS]
+    named = [each for each in (*given, frame.spelt(response)) if isinstance(each, str)]
+    if name in named:
+        return options
+    if any(each is not None for each in given):
+        frame.notes.append(
+            f"The file is weighted by {quoted(name)}. The weights that you gave replace it, and it "
+            "is not a candidate."
+        )
+        return (
+            options
+            if name in options.include
+            else replace(options, exclude=(*options.exclude, name))
+        )
+    frame.use_codes(name)
+    values = read_quantity(frame.column(name), f"the weight {quoted(name)}", [])
+    if are_whole(values[~np.isnan(values)]):
+        kind = "frequencies"
+        meaning = Message(
+            "each row's number of cases. If they are sampling weights, name the column in "
+            "`survey_weights`."
+        )
+    else:
+        kind, meaning = "survey_weights", Message("survey weights, as they are not whole numbers.")
+    frame.notes.append(
+        Message(
+            "The file is weighted by {} (WEIGHT BY), taken as {} For no weights, `exclude` it.",
+            quoted(name),
+            meaning,
+        )
+    )
+    changes: dict[str, Any] = {kind: name}
+    return replace(options, **changes)
 
 
 def _as_spelt(options: CandidateOptions, frame: Frame) -> CandidateOptions:

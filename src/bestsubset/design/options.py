@@ -1,17 +1,33 @@
 """The keywords that state a candidate set."""
 
 import os
+import re
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, fields
 from numbers import Real
 from typing import Any, Literal
 
-from bestsubset.errors import InputError
+from bestsubset.errors import InputError, Message
 from bestsubset.keywords import check_count, check_switch, unknown
 from bestsubset.losses import FAMILIES
 from bestsubset.rules.stated import Rule, names_of, read_rules
 
 HIERARCHIES = ("strong", "weak", "none")
+_NEAREST_MODEL = {
+    **dict.fromkeys(
+        ["negbin", "negativebinomial", "nb", "quasipoisson"],
+        Message("`family='poisson'` estimates the overdispersion of counts, and allows for it."),
+    ),
+    **dict.fromkeys(
+        ["multinomial", "ordinal"],
+        "Set one class against the rest, with a formula such as I(y == 'a') ~ x.",
+    ),
+    **dict.fromkeys(
+        ["logistic", "logit", "probit", "quasibinomial"],
+        Message("`family='binomial'` is logistic regression."),
+    ),
+    "gamma": "For a positive, skewed response, write its log in a formula: log(y) ~ x.",
+}
 # Each takes a column's name, or a vector with a value for each row.
 ROW_KEYWORDS = ("weights", "frequencies", "survey_weights", "offset", "groups", "order_by")
 
@@ -55,7 +71,7 @@ class CandidateOptions:
         if not isinstance(self.formula, str | None):
             raise InputError.of("`formula` must be text, such as 'y ~ a + b'.")
         if self.family is not None and self.family not in tuple(FAMILIES):
-            raise unknown(str(self.family), FAMILIES, "family")
+            raise _unknown_family(str(self.family))
         if self.hierarchy not in HIERARCHIES:
             raise unknown(str(self.hierarchy), HIERARCHIES, "hierarchy")
         for name in ("split_factors", "intercept", "keep_codes"):
@@ -66,6 +82,13 @@ class CandidateOptions:
             raise InputError("`max_dropped` must be between 0 and 1, not {!r}.", self.max_dropped)
         for name in set(self.include) & set(self.exclude):
             raise InputError(f"{name!r} is both included and excluded.")
+
+
+def _unknown_family(name: str) -> InputError:
+    advice = _NEAREST_MODEL.get(re.sub(r"[\W_]", "", name).lower())
+    if advice is None:
+        return unknown(name, FAMILIES, "family")
+    return InputError("The family {!r} is not offered. {}", name, advice)
 
 
 def _gather_rules(given: dict[str, Any]) -> None:

@@ -37,12 +37,13 @@ from bestsubset.design.weights import (
     are_whole,
     check_values,
 )
-from bestsubset.errors import InputError, Message, capital, listed, quoted
+from bestsubset.errors import InputError, Message, capital, listed, naming, quoted
 from bestsubset.keywords import unknown
 from bestsubset.linalg.observations import Flags, Floats, Ints, Observations
 from bestsubset.losses import BINOMIAL, FAMILIES, POISSON, SQUARED
 from bestsubset.losses.family import Family
 from bestsubset.losses.objective import Loss
+from bestsubset.tables.labelled import is_non_answer
 
 _FEW_CLASSES = 20  # more different texts than this are numbers with a fault, or names
 _LOW_COUNT = 10  # with a mean above this, least squares is a usual choice for counts
@@ -341,7 +342,7 @@ def _read_numbers_or_classes(
     two_categories = isinstance(column.dtype, pd.CategoricalDtype) and column.nunique() == 2
     if not declared and not (two_categories and takes_classes):
         try:
-            return read_quantity(column, what, notes), ()
+            values = read_quantity(column, what, notes)
         except InputError as error:
             texts = [label(value) for value in distinct(column, name)[1]]
             numbers = np.isfinite(pd.to_numeric(texts, errors="coerce")).sum()
@@ -350,13 +351,23 @@ def _read_numbers_or_classes(
             if not takes_classes:
                 hint = Message(" Two classes need `family='binomial'`.") if len(texts) == 2 else ""
                 raise InputError("{}{}", error, hint) from None
+        else:
+            is_blank = np.isnan(values)
+            if not (takes_classes and is_blank.any() and (values[~is_blank] == 1).all()):
+                return values, ()
     factor = _read_levels(column, name, declared, notes)
+    if len(factor.levels) == 1 and (factor.codes < 0).any():
+        notes.append(
+            f"{capital(what)} is {quoted(factor.levels[0])} or blank, so blank is its other class."
+        )
+        factor = factor.with_blank_level()
     classes = factor.levels
     if len(classes) > 2:
+        _check_non_answers(classes, name)
         raise InputError(
-            f"{capital(what)} has {len(classes):,} classes ({listed(classes)}), and logistic "
-            "regression takes two. To set one against the rest, write the formula's response as "
-            f"I({name if name.isidentifier() else f'`{name}`'} == {quoted(classes[0])})."
+            f"{capital(what)} has {len(classes):,} classes ({listed(classes)}). Multinomial and "
+            "ordinal models are not offered, and logistic regression takes two classes. To set one "
+            f"against the rest, write a formula with the response {_one_class(classes, name)}."
         )
     if len(classes) < 2:
         held = f"only one class, {quoted(classes[0])}" if classes else "no values"
@@ -368,15 +379,35 @@ def _read_numbers_or_classes(
 
 
 def _check_not_a_scale(response: pd.Series, name: str) -> None:
-    if response.dtype == "category" and (count := response.nunique()) > 2:
+    if response.dtype == "category" and response.nunique() > 2:
+        classes = tuple(response.cat.remove_unused_categories().cat.categories)
+        _check_non_answers(classes, name)
         raise InputError(
             "The response {} has {:,} labelled values. If they are a scale, `family='gaussian'` "
-            "fits its codes. To set one against the rest, write it in a formula as I({} == {}).",
+            "fits its codes. To set one against the rest, write it in a formula as {}.",
             quoted(name),
-            count,
-            name,
-            quoted(response.dropna().iloc[0]),
+            len(classes),
+            _one_class(classes, name),
         )
+
+
+def _check_non_answers(classes: tuple[str, ...], name: str) -> None:
+    """Stop where a response would have two classes, but for some such as "Refused"."""
+    non_answers = list(filter(is_non_answer, classes))
+    if len(classes) - len(non_answers) == 2:
+        raise InputError(
+            "The response {} has two answers, and also {}. To leave those rows out, make them "
+            "missing with {} (in a DataFrame, replace them by NaN).",
+            quoted(name),
+            listed(non_answers),
+            naming("na", [f"{name}={each}" for each in non_answers]),
+        )
+
+
+def _one_class(classes: tuple[str, ...], name: str) -> str:
+    """Write the response that sets the first real answer against the other classes."""
+    first = min(classes, key=is_non_answer)
+    return f"I({name if name.isidentifier() else f'`{name}`'} == {quoted(first)})"
 
 
 def _with_trials(response: Response) -> Response:

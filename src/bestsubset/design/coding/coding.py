@@ -14,6 +14,7 @@ import pandas as pd
 from bestsubset.design.coding.recipes import Cell, Factors, Recipe, Variables, checked, has_level
 from bestsubset.design.coding.splines import Intervals, Spline, basis_of
 from bestsubset.design.frame.columns import (
+    BLANK,
     Factor,
     as_factor,
     distinct,
@@ -361,6 +362,8 @@ def _match(column: pd.Series, name: str, levels: list[str], strict: bool) -> Fac
     Another spelling will do where only one level has it.
     """
     new = as_factor(*distinct(column, name), in_order=True).on_rows(slice(None))
+    if BLANK in levels and BLANK not in new.levels:
+        new = new.with_blank_level()
     exact = set(levels)
     alike = defaultdict(list)
     for level in levels:

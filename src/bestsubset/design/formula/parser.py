@@ -16,6 +16,7 @@ from bestsubset.design.coding.recipes import UNARY, Expression, checked, inputs_
 from bestsubset.design.coding.splines import ARGUMENTS, BASES, MOST_DEGREE, stated
 from bestsubset.design.formula.arguments import CONSTANTS, RANGE, Arguments
 from bestsubset.design.formula.terms import Part
+from bestsubset.design.formula.unsupported import check_model_is_offered, unknown_function
 from bestsubset.design.frame.columns import label
 from bestsubset.errors import InputError, Message, message_of, quoted
 
@@ -28,7 +29,7 @@ _PIECE = re.compile(
     rf"|(?P<range>{RANGE}(?![\w.]))"
     r"|(?P<keyword>[\w.]+(?=\s*=(?!=)))|(?P<syntax>%in%|[\d.]+[eE][-+]?\d+\b"
     r"|(?:\d+\.?\d*|\.\d*|True|TRUE|False|FALSE)(?![\w.]))"
-    r"|(?P<function>(?:splines::)?[\w.]+(?=\s*\())|[\w.]+",
+    r"|(?P<function>(?:\w+::)?[\w.]+(?=\s*\())|[\w.]+",
     re.DOTALL,
 )
 _ARITHMETIC: dict[Any, str] = {
@@ -46,8 +47,10 @@ class Formula:
     def __init__(self, text: str, check_column: Callable[[str], object]) -> None:
         self._written: list[str] = []
         self._has_basis = False
+        self._functions: list[str] = []
         self.columns: dict[str, str] = {}  # those that are written out, by stand-in
         *left, self._right = " ".join(_PIECE.sub(self._stand_in, text).split()).split("~")
+        check_model_is_offered(self._functions, self._right)
         for stand_in, name in list(self.columns.items()):
             try:
                 check_column(name)
@@ -84,6 +87,8 @@ class Formula:
 
     def _stand_in(self, match: re.Match[str]) -> str:
         self._has_basis |= (match["function"] or "").removeprefix("splines::") in BASES
+        if match["function"]:
+            self._functions.append(match["function"])
         if match["syntax"] or (match["range"] and not self._has_basis):
             return match[0]
         stand_in, quote = f"_{len(self._written)}_", match["quote"] or ""
@@ -178,8 +183,7 @@ class Formula:
 
     def _call(self, node: ast.Call) -> Expression:
         if (name := self._function(node)) not in _FUNCTIONS:
-            known = ", ".join(_FUNCTIONS)
-            raise ValueError(f"{name} is not among the functions of numbers ({known})")
+            raise ValueError(unknown_function(name, _FUNCTIONS))
         keywords = {self._as_written(str(keyword.arg)): keyword.value for keyword in node.keywords}
         if len(keywords) < len(node.keywords):
             raise ValueError(f"{name}() is given an argument twice")

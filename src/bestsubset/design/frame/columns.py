@@ -2,7 +2,6 @@
 
 import itertools
 import re
-import shlex
 import unicodedata
 from collections import defaultdict
 from collections.abc import Mapping
@@ -14,11 +13,12 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
-from bestsubset.errors import InputError, Message, capital, listed, quoted
+from bestsubset.errors import Detail, InputError, Message, capital, listed, naming, quoted
 from bestsubset.linalg.observations import Flags, Floats, Ints
 from bestsubset.tables import cells
 
 MOST_LEVELS = 10_000
+BLANK = "(blank)"  # the other level of a flag that is set or left empty
 
 _FEW_CODES = 20
 _PROBE = 200
@@ -29,6 +29,7 @@ _MIXED_CODE = re.compile(
     rf"(?!{cells.CURRENCY})[A-Z][A-Z./ -]*\d|[a-z]{{1,2}}[-_]?\d"
     r"|\d+(?![eE]\d+$)[A-Za-z]+\d|\d+[A-JLN-Z]$|0\d"
 )
+_FLAG_SET = ("y", "yes", "x", "t", "true", "checked", "✓")
 _TRACE = ("T", "Tr", "tr", "trace", "Trace", "TRACE")
 _COUNTER = re.compile(
     r"(index|level_0|row.?names|obs|observation|row|case|record|serial|no|nr|#)"
@@ -72,6 +73,10 @@ class Factor(NamedTuple):
         if present.all():
             return part
         return part.relabelled(list(self.levels), [self.levels[i] for i in np.flatnonzero(present)])
+
+    def with_blank_level(self) -> "Factor":
+        """Make the missing values a level, which comes first."""
+        return Factor(self.codes + 1, (BLANK, *self.levels))
 
 
 def label(value: Any) -> str:
@@ -187,8 +192,18 @@ def read_column(column: pd.Series, name: str, declared: bool, notes: list[str]) 
     factor = as_factor(codes, values, categorical)
     filled = [value for value in values if not isinstance(value, str) or value.strip()]
     if len(factor.levels) < len(filled):
-        notes.append(f"In {quoted(name)}, levels that differ only in spaces or form were merged.")
-    return merge_spellings(factor, name, not inferred, notes)
+        notes.append(
+            Detail("In {}, levels that differ only in spaces or form were merged.", quoted(name))
+        )
+    factor = merge_spellings(factor, name, not inferred, notes)
+    if (
+        len(factor.levels) == 1
+        and spelling(factor.levels[0]) in _FLAG_SET
+        and (factor.codes < 0).any()
+    ):
+        notes.append(f"{quoted(name)} is {quoted(factor.levels[0])} or blank, so blank is a level.")
+        return factor.with_blank_level()
+    return factor
 
 
 def read_quantity(column: pd.Series, what: str, notes: list[str]) -> Floats:
@@ -227,13 +242,15 @@ def may_be_code(values: Floats) -> Flags:
     return np.isin(np.abs(values), _CODES) | ((values <= -7) & (values == np.rint(values)))
 
 
-def check_no_missing_code(columns: Mapping[str, Floats]) -> None:
+def check_no_missing_code(columns: Mapping[str, Floats], frequencies: Floats | None) -> None:
     """Stop at codes that are repeated, and lie far from the rest of their columns."""
     found: dict[float, dict[str, int]] = defaultdict(dict)
     for name, values in columns.items():
         if may_be_code(np.array([values.min(), values.max()])).any():
             for code in _far_codes(np.unique(values)):
-                found[code][name] = int(np.count_nonzero(values == code))
+                found[code][name] = int(
+                    np.sum(values == code if frequencies is None else frequencies[values == code])
+                )
     repeated = {n for counts in found.values() if sum(counts.values()) > 1 for n in counts}
     pairs = [(name, code) for code in sorted(found) for name in found[code] if name in repeated]
     if not pairs:
@@ -253,7 +270,7 @@ def check_no_missing_code(columns: Mapping[str, Floats]) -> None:
     raise InputError(
         f"{' and '.join(shown.values())} {appear} {times:,} times in {listed(names)}, far from "
         f"the other values, and {look_like}. Give "
-        + _na_advice(entries)
+        + naming("na", entries)
         + f" to read {them} as missing (in a DataFrame, replace {them} by NaN), or fit {them} as "
         + Message("data with `keep_codes`.")
     )
@@ -334,7 +351,7 @@ def _numbers_in_text(codes: Ints, values: list[Any], name: str, notes: list[str]
             notes.append(f"The digits in {quoted(name)} are text, so they are levels of a factor.")
             return None
     missing = f", and {listed(found)} as missing" if found else ""
-    notes.append(f"Read the text in {quoted(name)} as numbers{missing}.")
+    notes.append(Detail("Read the text in {} as numbers{}.", quoted(name), missing))
     return _by_row(numbers.values, codes)
 
 
@@ -364,17 +381,12 @@ def _check_not_a_measurement(texts: pa.Array, codes: Ints, name: str, notes: lis
     stray = _describe_stray_text(texts, codes)
     problem = f"Column {quoted(name)} is mostly numbers, but {stray}; fix it, "
     if 0 < len(words) <= _MOST_CODES and max(map(len, words)) < 40:
-        problem += "give " + _na_advice([f"{name}={word}" for word in words])
+        problem += "give " + naming("na", [f"{name}={word}" for word in words])
     else:
         problem += Message("give that text to `na`")
     raise InputError(
         problem + Message(" if it means missing, or name the column in `factors` or `exclude`.")
     )
-
-
-def _na_advice(entries: list[str]) -> Message:
-    flags = " ".join(f"--na {shlex.quote(entry)}" for entry in entries)
-    return Message("`ReadOptions(na={0!r})|{1}`", entries, flags)
 
 
 def _is_text(texts: pa.Array) -> Flags:
