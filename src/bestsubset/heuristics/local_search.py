@@ -158,6 +158,7 @@ class LocalSearch:
     def submit(self) -> None:
         """Offer those of the models noted that can enter the rankings."""
         search = self.search
+        has_choice = search.goal.criterion and search.incumbents.by_criterion.top()
         quadratic = QUADRATIC.holds(search.incumbents.problem.objective)
         # Under another objective, least squares ranks the models only roughly.
         count = search.goal.nbest + (0 if quadratic else 2)
@@ -166,6 +167,8 @@ class LocalSearch:
             for support in heapq.nsmallest(count, noted, key=noted.__getitem__):
                 if search.deadline.stop and ranking.top() and not (quadratic and count == 1):
                     break
+                if not quadratic and search.deadline.is_overdue and has_choice:
+                    break  # each of its fits reads all the rows
                 if noted[support] * search.problem.data.total < ranking.cutoff or not quadratic:
                     search.incumbents.offer(support)
         self._noted.clear()

@@ -7,7 +7,9 @@ import numpy as np
 from bestsubset.heuristics.linearised import centre, linearised
 from bestsubset.heuristics.local_search import LocalSearch, Standing
 from bestsubset.heuristics.updating_fit import UpdatingFit
+from bestsubset.linalg.compression import triangle
 from bestsubset.losses.squared import QUADRATIC
+from bestsubset.search.deadline import Stop
 from bestsubset.search.goal import Incumbents
 from bestsubset.search.interface import Search
 from bestsubset.search.problem import Support
@@ -21,6 +23,8 @@ _MORE_WITHOUT_GAP, _GROWTH = 10, 1.4  # further terms, and what each multiplies 
 _SLOW_TO_FIT = 500  # columns: once the time is up, a term this wide enters last
 # Once the time is up, the path ends at this many columns, or this sum of rows × columns².
 _LATE_COLUMNS, _LATE_WORK = 300, 3e9
+# The same sum for a family, whose fits read all the rows as if they had so many more columns.
+_LATE_FAMILY_WORK, _NEWTON_COLUMNS = 1e9, 40
 _LINEARISATIONS = 3
 _SLOW_TO_SWAP = 100  # columns, in a model where some are aliased: each swap then refits
 
@@ -59,6 +63,8 @@ def warm_start(search: Search) -> None:
     if not search.deadline.stop:
         _backward(local, fit, path, moves)
     local.submit()
+    if by_criterion and search.deadline.stop == Stop.TIME_LIMIT:
+        _offer_pruned(search, len(fit.support))
     _fill(local, fit)
     if by_criterion and not search.deadline.stop:
         if best := search.incumbents.by_criterion.best:
@@ -84,9 +90,48 @@ def _start_family(search: Search) -> None:
         problem = linearised(search.problem, support)
         found = Incumbents(problem, goal)
         warm_start(replace(search, problem=problem, incumbents=found))
-        for ranking in [found.by_criterion] if goal.criterion else found.by_size.values():
-            for entry in ranking.top():
-                search.incumbents.offer(entry.support)
+        for entry in (entry for ranking in found.rankings(goal) for entry in ranking.top()):
+            if not goal.criterion and _is_too_late(search, entry.support):
+                return _offer_pruned(replace(search, problem=problem), len(entry.support) - 1)
+            search.incumbents.offer(entry.support)
+
+
+def _is_too_late(search: Search, support: Support) -> bool:
+    """Whether the time is up, and a family's path would take long to fit up to this model."""
+    problem, by_size = search.problem, search.incumbents.by_size
+    if not search.deadline.is_overdue or not any(ranking.top() for ranking in by_size.values()):
+        return False
+    width = len(problem.columns(support)) / max(len(support), 1)
+    sizes = np.array([size for size in by_size if size <= len(support)])
+    work = problem.data.rows * np.square(width * sizes + _NEWTON_COLUMNS).sum()
+    return len(search.goal.sizes) > 1 and bool(work > _LATE_FAMILY_WORK)
+
+
+def _offer_pruned(search: Search, reached: int) -> None:
+    """Offer the terms that matter most in the fit of all terms, as many as the criterion wants.
+
+    This stands in for a forward pass that the clock cut short at the size `reached`. It is not
+    needed if a smaller model was better, or if a larger one is known.
+    """
+    problem, standard, incumbents = search.problem, search.problem.standard, search.incumbents
+    criterion, leaders = incumbents.criterion, incumbents.by_criterion.top()
+    if criterion is None or (leaders and len(leaders[0].support) != reached):
+        return
+    if standard.compressed is None or (full := problem.full) is None:
+        return
+    squares = np.square(full.coefficients[full.kept]) / np.square(full.inverse_factor).sum(axis=1)
+    merits = np.bincount(problem.owners[full.kept], squares, problem.terms) / problem.widths
+    merits[problem.rules.forced] = np.inf
+    order = np.argsort(-merits, kind="stable")
+    ends = np.cumsum(problem.widths[order])
+    sizes = np.intersect1d(np.flatnonzero(ends <= _LATE_COLUMNS) + 1, list(incumbents.by_size))
+    if not len(sizes):
+        return
+    columns, ends = problem.columns(order[: sizes[-1]]), ends[sizes - 1]
+    left = triangle(np.column_stack([standard.columns(columns), standard.y]))[:, -1]
+    losses = np.cumsum(np.square(left[::-1]))[::-1][ends] * standard.y_length**2
+    scores = criterion.score(losses, ends + problem.data.intercept, sizes)
+    incumbents.offer(order[: sizes[np.argmin(scores)]])
 
 
 def _forward(local: LocalSearch, moves: int) -> tuple[UpdatingFit, dict[int, Standing]]:

@@ -38,6 +38,7 @@ class Deadline:
     end: float = math.inf  # on time.monotonic()
     interrupted: threading.Event = field(default_factory=threading.Event)
     report: Callable[[Progress], None] = lambda progress: None
+    limit: float | None = None  # the end of the whole search, if this is only for a part of it
 
     @property
     def seconds_left(self) -> float:
@@ -47,6 +48,12 @@ class Deadline:
     def stop(self) -> Stop | None:
         """Why the work has to end now, if it has to."""
         return self.interruption or (None if self.seconds_left else Stop.TIME_LIMIT)
+
+    @property
+    def is_overdue(self) -> bool:
+        """Whether the whole search has to end now, and not only this part of it."""
+        end = self.end if self.limit is None else self.limit
+        return self.interrupted.is_set() or time.monotonic() >= end
 
     @property
     def interruption(self) -> Stop | None:

@@ -121,7 +121,8 @@ class _Selection:
         if unasked and self._seconds_to_verify() > max(deadline.seconds_left, _SLOW_PATH):
             self.plan = replace(plan, whole_path=False)
         reserve = min(self._seconds_to_verify(), deadline.seconds_left / 2)
-        self.deadline = replace(deadline, end=deadline.end - reserve, report=self.trace.report)
+        end = deadline.end - reserve
+        self.deadline = replace(deadline, end=end, limit=end, report=self.trace.report)
 
     def run(self, validated_size: int | None, only_best: bool) -> Result:
         self.only_best = only_best
