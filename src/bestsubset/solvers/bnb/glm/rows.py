@@ -62,6 +62,7 @@ class Rows:
     curvatures: Pointer
     slopes: Pointer
     moves: Pointer
+    cleared: Pointer
     mixing: Pointer  # for each remainder, what was taken off its column
 
 

@@ -26,6 +26,7 @@ DROPPED = 4
 
 _LEAST_PIVOT = 1e-11  # of the squares that cancel in it; below this the rows have to be asked
 _NEGLIGIBLE = 1e-12  # of a column's part in a dependence
+_STRAY = 1e-7  # a smaller part may be the rounding error of solving for the others
 _NOTHING = 1e-13  # is left of a column on the rows that are not separated, but for rounding
 _FAR, _FARTHEST = 5.0, 1e4  # on the scale of the linear predictor
 _RETREAT, _MOST_RETREATS = 0.4, 60
@@ -218,6 +219,10 @@ def _replace(tree: Tree, rows: Rows, step: Step, index: int) -> bool:
             errors += abs(parts[i])
             least = min(least, abs(parts[i]) if abs(parts[i]) > _NEGLIGIBLE else 1.0)
         if anywhere <= tolerance or left <= _NOTHING * errors:
+            if least < _STRAY:
+                is_whole = anywhere <= tolerance
+                allowed = tolerance if is_whole else _NOTHING * errors
+                left, least = _clear_strays(rows, step, index, is_whole, allowed, left, least)
             for i in range(index):
                 if abs(parts[i]) > _NEGLIGIBLE and step.role[i] == SOLVED:
                     step.role[i] = SHARED
@@ -241,6 +246,30 @@ def _replace(tree: Tree, rows: Rows, step: Step, index: int) -> bool:
     for i in range(index):
         step.role[i] = SOLVED if step.role[i] == SHARED else step.role[i]
     return True
+
+
+@kernel
+def _clear_strays(
+    rows: Rows, step: Step, index: int, on_all_rows: bool, allowed: float, left: float, least: float
+) -> tuple[float, float]:
+    """Set a dependence's tiny parts to 0, if what is then left of its column is still `allowed`.
+
+    Near-copies that take no part in it get such parts by rounding. Returns what is left on the
+    rows that have a weight, and the least part: `left` and `least`, if nothing was changed.
+    """
+    parts, cleared = at(rows.mixing, index * (rows.capacity + LANES)), rows.cleared
+    new_least = 1.0
+    for i in range(index + 1):
+        cleared[i] = parts[i] if abs(parts[i]) >= _STRAY else 0.0
+        if cleared[i]:
+            new_least = min(new_least, abs(cleared[i]))
+    combine(rows, rows.dual, cleared, index + 1)
+    new_left, anywhere = largest_entries(rows, rows.dual, step.weights)
+    if (anywhere if on_all_rows else new_left) > allowed:
+        return left, least
+    for i in range(index + 1):
+        parts[i] = cleared[i]
+    return new_left, new_least
 
 
 @kernel
