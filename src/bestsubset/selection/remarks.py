@@ -13,7 +13,7 @@ from bestsubset.search.interface import SolverOptions
 from bestsubset.search.problem import Problem
 from bestsubset.selection.options import SelectionOptions
 from bestsubset.selection.plan import Plan
-from bestsubset.solvers.dispatch import BUILT_IN
+from bestsubset.solvers.dispatch import built_in_obstacle
 
 SHORT_BY_ROUNDING = (
     "The search finished, but double precision cannot show that no model is better by more than "
@@ -65,7 +65,7 @@ def advice(
     """What would help to prove what is unproved."""
     statuses = {fit.status for first in (best, *path) for fit in first.top or [first]}
     built_in_fits = (
-        BUILT_IN.holds(problem.objective) and options.solver != "bnb" and options.presolve
+        not built_in_obstacle(problem.objective) and options.solver != "bnb" and options.presolve
     )
     if "time_limit" in statuses or gave_up:
         remedies: list[str] = [Message("`solver='bnb'` (much faster)")] * built_in_fits

@@ -7,20 +7,23 @@ from dataclasses import replace
 
 from bestsubset.errors import InputError
 from bestsubset.keywords import check_callback
-from bestsubset.losses import BINOMIAL, POISSON, SQUARED
-from bestsubset.losses.objective import Scope
+from bestsubset.losses.objective import Objective, Scope
 from bestsubset.search.deadline import Deadline
 from bestsubset.search.interface import Outcome, Search, SolverOptions
 from bestsubset.search.problem import Problem
 from bestsubset.solvers.branches import solve_branches
 
-# What the built-in search's bounds hold for.
-BUILT_IN = Scope((SQUARED, BINOMIAL, POISSON), bounds=True)
 COMPILING = (
     "Compiling the search. This happens once for each kind of problem, and is not counted in the "
     "time limit."
 )
 _LOADING = threading.Lock()
+
+
+def built_in_obstacle(objective: Objective) -> str | None:
+    """The part of the objective that the built-in search cannot take, if there is one."""
+    losses = (objective.loss,) if objective.loss.is_monotone else ()
+    return Scope(losses, bounds=True).obstacle(objective)
 
 
 def resolve(problem: Problem, options: SolverOptions) -> SolverOptions:
@@ -29,7 +32,7 @@ def resolve(problem: Problem, options: SolverOptions) -> SolverOptions:
         raise InputError.of(
             "`solver_options` belong to one solver: name it, as in `solver='highs'`."
         )
-    obstacle = BUILT_IN.obstacle(problem.objective) or (options.formulation and "formulation")
+    obstacle = built_in_obstacle(problem.objective) or (options.formulation and "formulation")
     if options.solver == "bnb" and not options.presolve:
         raise InputError.of(
             "`presolve=False` hands a formulation to a Pyomo solver, and bnb has none. "

@@ -18,6 +18,8 @@ _ROUNDING = 1e-9  # of a fit's objective
 
 class GenericEngine:
     def __init__(self, search: Search, cutoffs: Cutoffs, subtree: Subtree) -> None:
+        if not search.problem.objective.loss.is_monotone:
+            raise NotImplementedError("The fit of all terms bounds only a monotone loss.")
         self.nodes, self._open = 0, [subtree]
         self._problem, self._cutoffs = search.problem, cutoffs
 

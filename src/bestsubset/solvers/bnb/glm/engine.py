@@ -12,7 +12,7 @@ from bestsubset.solvers.bnb.core.node import stride_for
 from bestsubset.solvers.bnb.core.stack import Memory, Stack, aligned, live_columns
 from bestsubset.solvers.bnb.cutoffs import Cutoffs
 from bestsubset.solvers.bnb.frontier import Relaxed, Subtree
-from bestsubset.solvers.bnb.glm.layout import layout_of
+from bestsubset.solvers.bnb.glm.layout import Layout
 from bestsubset.solvers.bnb.glm.node import HEADER_LENGTH, NODE, TREE, step_length
 from bestsubset.solvers.bnb.glm.rows import CHUNK, ROWS, TILE
 from bestsubset.solvers.bnb.glm.step import STEP, STEP_LENGTH
@@ -29,7 +29,7 @@ class GlmEngine(Stack):
 
     def __init__(self, search: Search, cutoffs: Cutoffs, subtree: Subtree) -> None:
         problem = search.problem
-        layout = layout_of(problem)
+        layout = problem.derived(Layout)
         columns = live_columns(problem, np.concatenate([subtree.chosen, subtree.free]))
         super().__init__(search, cutoffs, subtree, columns)
         self._all = every = np.append(columns, problem.standard.width)

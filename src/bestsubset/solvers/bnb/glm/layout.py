@@ -2,7 +2,6 @@
 
 import math
 from typing import Any
-from weakref import WeakKeyDictionary
 
 import numpy as np
 from scipy.special import xlogy
@@ -102,12 +101,3 @@ def _columns(problem: Problem, height: float) -> Floats:
     for rows in chunks:
         matrix[:width, rows] = transform.T @ (data.x[rows] - origin - means * data.intercept).T
     return matrix
-
-
-_layouts: WeakKeyDictionary[Problem, Layout] = WeakKeyDictionary()
-
-
-def layout_of(problem: Problem) -> Layout:
-    if problem not in _layouts:
-        _layouts[problem] = Layout(problem)
-    return _layouts[problem]
