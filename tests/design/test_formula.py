@@ -222,7 +222,7 @@ def test_a_formula_runs_no_code(tmp_path, code):
         ("log(b) ~ a", "not a finite number"),
         ("y ~ I(a * 1e200)", "rescale"),
         ("y ~ log(f)", "'f' is a factor"),
-        ("y ~ lg(a)", "lg is not among"),
+        ("y ~ lg(a)", "no function lg"),
         ("y ~ I(f == 'wets')", "did you mean 'west'"),
         ("y ~ I(f > 'west')", "cannot be in a formula"),
         ("y ~ a^2", r"write I\(a\^2\)"),
