@@ -90,7 +90,7 @@ def test_the_plain_call_absorbs_and_agrees_with_statsmodels(family):
     [
         {},
         {"size": 3, "nbest": 3},
-        {"criterion": "aicc", "weights": np.arange(360) % 3 + 1, "offset": np.arange(360) / 500},
+        {"criterion": "aicc", "weights": np.arange(360) % 3 + 0.5, "offset": np.arange(360) / 500},
         {"criterion": "ebicc", "include": ["year", "firm"]},
         {"criterion": "cv", "cv": 3},
         {"criterion": "cv", "cv": 3, "groups": "firm"},
@@ -153,7 +153,7 @@ def test_criteria_and_steps_allow_for_clusters(both, family):
     [
         {},
         {"size": 2},
-        {"criterion": "aic", "weights": np.arange(360) % 3 + 1, "include": ["x3"]},
+        {"criterion": "aic", "weights": np.arange(360) % 3 + 0.5, "include": ["x3"]},
         {"criterion": "ebic", "rules": [bs.at_most(1, ["x0", "x1"])], "max_size": 4},
         {"criterion": "cv", "cv": 3},
         {"formula": "y ~ 0 + firm + x0 + poly(x1, 2) + x2", "criterion": "aic"},
@@ -396,7 +396,7 @@ def test_large_means_cost_no_digits(absorbing):
     "keywords",
     [
         {"std_errors": "classical"},
-        {"weights": np.arange(360) % 3 + 1},
+        {"weights": np.arange(360) % 3 + 0.5},
         {"groups": "firm"},
         {"groups": np.arange(360) % 31},
         {"order_by": np.arange(360)},

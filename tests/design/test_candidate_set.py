@@ -55,7 +55,13 @@ def test_it_states_itself():
         table, "y", include="a", exclude="b", weights="w", rules=[at_most(1, ["f", "g"])]
     )
     record = json.loads(json.dumps(candidates.to_dict(), allow_nan=False))
-    assert record["rows"] == {"used": 58, "dropped": 2, "missing": {"a": 1}, "zero_weight": 1}
+    assert record["rows"] == {
+        "used": 58,
+        "cases": 58,
+        "dropped": 2,
+        "missing": {"a": 1},
+        "zero_weight": 1,
+    }
     assert record["terms"][1] == {
         "name": "f",
         "kind": "factor",

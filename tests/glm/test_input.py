@@ -20,8 +20,7 @@ BINOMIAL, POISSON = {"family": "binomial"}, {"family": "poisson"}
         (1, BINOMIAL, "is 1 in every row"),
         (0, POISSON | {"offset": "t"}, "is 0 in every row"),
         (-TABLE.y, POISSON, "cannot be negative.*row . has -1"),
-        (TABLE.y + 1, BINOMIAL, "between 0 and 1.*has 2.*factors"),
-        (TABLE.index, BINOMIAL, "between 0 and 1, but row 3 has 2.*weights"),
+        (TABLE.index, BINOMIAL, "between 0 and 1, but row 3 has 2.*cbind"),
         (TABLE.t / 2, BINOMIAL, "is a proportion.*trials"),
         (ANSWERS, POISSON, "not numeric.*family='binomial'"),
         (ANSWERS, {"reference": {"y": "maybe"}}, "no level of 'y' called 'maybe'"),
@@ -38,7 +37,7 @@ BINOMIAL, POISSON = {"family": "binomial"}, {"family": "poisson"}
         (ANSWERS, {"criterion": "cp"}, "criterion for least squares"),
         (ANSWERS, {"variance": 2}, "variance is for Cp"),
         (ANSWERS, {"dispersion": 0}, "dispersion must be a positive number"),
-        (TABLE.y, {"dispersion": 2}, "dispersion needs family"),
+        (TABLE.t, {"dispersion": 2}, "dispersion needs family"),
     ],
 )
 def test_bad_input_names_its_cause(y, keywords, message):
@@ -53,6 +52,12 @@ def test_bad_input_names_its_cause(y, keywords, message):
         (np.where(TABLE.y, "a", "b"), {"reference": {"y": "b"}}, ["b", "a"]),
         (pd.Categorical(np.where(TABLE.y, "a", "b"), ["z", "b", "a"]), {}, ["b", "a"]),
         (pd.Categorical(TABLE.y), {}, ["0", "1"]),
+        (TABLE.y + 1, {}, ["1", "2"]),
+        (TABLE.y + 1, BINOMIAL, ["1", "2"]),
+        (2 * TABLE.y - 1, {}, ["-1", "1"]),
+        (TABLE.y, {}, None),
+        (TABLE.y == 1, {}, None),
+        (TABLE.y + TABLE.t / 9, {"formula": "I(y > 0.5) ~ ."}, None),
         (TABLE.y + 1, {"factors": "y"}, ["1", "2"]),
         (TABLE.y + 1, {"formula": "factor(y) ~ ."}, ["1", "2"]),
         (np.where(TABLE.y, "x", TABLE.f), {"formula": 'I(y == "x") ~ .'}, ["False", "True"]),
@@ -67,12 +72,35 @@ def test_two_classes_are_binomial(y, keywords, classes):
     assert "y" not in candidates.terms
 
 
-@pytest.mark.parametrize(("kind", "family"), [("binary", "binomial"), ("count", "poisson")])
-def test_numbers_stay_least_squares_with_a_note(kind, family):
-    table, _ = sample(kind)
+@pytest.mark.parametrize(
+    "keywords",
+    [
+        {"family": "gaussian"},
+        {"criterion": "cp"},
+        {"criterion": "adj_r2"},
+        {"loss": "absolute", "size": 1},
+        {"formulation": "normal_equations", "solver": "highs", "size": 1},
+    ],
+)
+def test_two_numbers_get_least_squares_where_the_options_need_it(keywords):
+    table = TABLE.assign(y=TABLE.y + 1)
+    for data in ((table, "y"), (bs.CandidateSet(table, "y"),))[: 1 if "family" in keywords else 2]:
+        result = bs.select(*data, **keywords)
+        assert result.family == "gaussian"
+        assert result.candidates.data.y.tolist() == table.y.tolist()
+        assert not any("logistic" in note for note in result.candidates.notes)
+
+
+def test_the_regressor_and_a_pyomo_model_take_two_values_as_numbers():
+    assert bs.BestSubsetRegressor().fit(TABLE[["a", "b"]], TABLE.y).result_.family == "gaussian"
+    assert bs.select(bs.formulate(TABLE, "y", size=1)).family == "gaussian"
+
+
+def test_counts_stay_least_squares_with_a_note():
+    table, _ = sample("count")
     candidates = bs.CandidateSet(table, "y")
     assert candidates.family == "gaussian"
-    assert f"family='{family}'" in candidates.notes[0]
+    assert "family='poisson'" in candidates.notes[0]
     assert not bs.CandidateSet(table, "y", family="gaussian").notes
     assert not bs.CandidateSet(table, "a").notes
 

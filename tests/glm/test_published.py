@@ -45,7 +45,7 @@ def test_doctor_visits(data_folder):
     assert (aic.status, bic.status, aic.best.size) == ("optimal", "optimal", 10)
     assert (aic.best.aic, bic.best.bic) == pytest.approx((6734.5286, 6782.7398), abs=1e-4)
     assert bic.best.terms == ["gender", "age", "illness", "reduced", "health"]
-    assert bs.verify(visits, []).dispersion == pytest.approx(1.3276, abs=1e-4)
+    assert bs.verify(visits, visits.terms).dispersion == pytest.approx(1.3276, abs=1e-4)
 
 
 def test_all_of_brca_separates(data_folder):

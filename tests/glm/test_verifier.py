@@ -80,7 +80,7 @@ def test_against_the_glm_of_r(tmp_path):
         assert ours[: len(expected)] == pytest.approx(expected, rel=1e-8)
     fit = bs.verify(table, ["a", "f"], formula="k ~ a + f", family="poisson")
     assert [fit.dispersion, *column(fit, "p")] == pytest.approx(quasi)
-    assert fit.qaic == pytest.approx(-2 * fit.log_likelihood / quasi[0] + 8)
+    assert fit.qaic == pytest.approx(-2 * fit.log_likelihood / quasi[0] + 10)  # as in MuMIn
     assert "dispersion=1" in fit.notes[0]
 
 
@@ -150,9 +150,9 @@ def test_all_subsets_with_a_copy_and_a_column_that_separates():
 
 def test_the_dispersion_is_found_where_the_full_model_cannot_give_it():
     x, y = overdispersed(100, 150, 0, effect=0.6)
-    assert 3 < bs.verify(x, y, [], family="poisson").dispersion < 9
+    assert 3 < bs.select(x, y, size=1, family="poisson").dispersion < 9
     y = np.random.default_rng(1).poisson(4 * np.exp(0.6 * x[:, 0]))
-    assert bs.verify(x, y, [], family="poisson").dispersion == 1
+    assert bs.select(x, y, size=1, family="poisson").dispersion == 1
 
 
 def test_the_scale_of_sampling_weights_changes_no_test():

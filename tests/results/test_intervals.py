@@ -162,7 +162,8 @@ def test_a_saved_model_covers_new_rows(choose, tmp_path):
     model.save(path, intervals=True)
     found = bs.load(path).predict(new, level=0.9)
     pd.testing.assert_frame_equal(found, model.predict(new, level=0.9))
-    assert 0.83 < new[model.candidates.response].between(found.low, found.high).mean() < 0.97
+    most = 0.98 if model.candidates.family == "poisson" else 0.97  # whole numbers cover more
+    assert 0.83 < new[model.candidates.response].between(found.low, found.high).mean() < most
     assert bs.load(path).predict(NEW.assign(a=np.nan), level=0.9).isna().all(axis=None)
     record = json.loads(path.read_text())
     for name in record["intervals"]:
@@ -287,7 +288,11 @@ def test_statsmodels_has_the_clustered_errors_of_verify(response, keywords):
         TABLE.assign(g=np.arange(120) // 6, trials=np.ceil(TABLE.w)),
         f"{response} ~ {RIGHT}",
     )
-    keywords = keywords | FAMILIES[response] | {"weights": "trials"}
+    keywords = (
+        keywords
+        | FAMILIES[response]
+        | {"frequencies" if response == "hit" else "weights": "trials"}
+    )
     fit = bs.verify(table, TERMS, formula=formula, **keywords)
     handed, ours = fit.to_statsmodels(), pd.DataFrame(fit.tests["coefficients"])
     assert handed.bse.tolist() == pytest.approx(ours.std_error.tolist(), rel=1e-5)

@@ -81,7 +81,7 @@ class FamilyLasso:
         return ModelPath(union, lasso, intercepts, supports), rough
 
     def refits(self, supports: list[Support]) -> ModelPath:
-        return ModelPath.of_supports(self.problem, supports)
+        return ModelPath.of_supports(self.problem, supports, may_shrink=False)
 
     def _solve(
         self, penalty: float, beta: Floats, predictor: Floats

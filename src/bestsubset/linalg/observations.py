@@ -117,8 +117,10 @@ class Observations:
 
     @cached_property
     def unit_weight(self) -> float:
-        """The weight that counts as one observation."""
-        return float(self.row_weights.sum()) / self.cases if self.has_arbitrary_scale else 1.0
+        """The weight that is worth one observation: Kish's Σw²/Σw, if their scale is arbitrary."""
+        if not self.has_arbitrary_scale:
+            return 1.0
+        return float(self.row_weights @ self.case_weights / self.row_weights.sum())
 
     @cached_property
     def row_offsets(self) -> Floats:

@@ -57,7 +57,7 @@ class Coordinates:
         lengths = compressed.reference_lengths[places]
         by_term = bool(objective.ridge) or objective.limits_coefficients
         cuts = np.flatnonzero(np.diff(owners)) + 1 if by_term else owners[:0]
-        blocks, live = [], [np.ones(first, bool)]
+        blocks, live, penalised = [], [np.ones(first, bool)], [np.zeros(first, bool)]
         for own in np.split(np.arange(len(columns)), cuts):
             scaled = compressed.factor[:, places[own]] / lengths[own] * is_fitted[own]
             kept, _, inverse = independent_columns(scaled, np.zeros(len(scaled)))
@@ -65,6 +65,7 @@ class Coordinates:
             idle = objective.limits_coefficients and kept.tolist() == [False] and is_fitted[own[0]]
             blocks.append(np.eye(1) if idle else np.eye(len(own))[:, kept] @ inverse)
             live.append(np.full(blocks[-1].shape[1], not idle))
+            penalised.append(live[-1] & ~np.isin(owners[own], objective.unpenalised).any())
         mixing = linalg.block_diag(*blocks)
         self.basis = mixing / lengths[:, None]  # coefficients, from a point
         # Telling near-copies apart magnifies rounding. Less than this, in a unit column, is noise.
@@ -80,8 +81,7 @@ class Coordinates:
                 shift = exact_dot(self.centre, -slopes).high
                 self.design[rows, place] = shifted_dot(values, self.origin, slopes, shift)
         self.design[:, ~np.concatenate(live)] = 0.0
-        self.ridge = objective.ridge * np.concatenate(live).astype(float)
-        self.ridge[:first] = 0.0
+        self.ridge = objective.ridge * np.concatenate(penalised).astype(float)
         normals, levels = objective.inequalities(columns)
         normals = np.hstack([np.zeros((len(levels), first)), normals @ self.basis])
         self.normals, self.levels = unit_rows(normals, levels)

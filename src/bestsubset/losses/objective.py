@@ -96,6 +96,7 @@ class Objective:
     ridge: float = 0.0
     bounds: tuple[Floats, Floats] | None = None  # by column; finite only for one-column terms
     constraints: LinearRules | None = None  # on the coefficients of all columns
+    unpenalised: tuple[int, ...] = ()  # terms that a family's fit leaves out of the ridge
 
     @property
     def limits_coefficients(self) -> bool:

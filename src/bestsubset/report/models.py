@@ -161,7 +161,7 @@ def coefficient_section(model: Fit, forced: Collection[str] = ()) -> Section:
     table = table_of(
         Column("column", names, words=True),
         Column(
-            "Firth's estimate" if model.separated else "coefficient",
+            "Firth's estimate" if model.separated and not model.prior_sd else "coefficient",
             [number(model.coefficients[name], digits) for name in names],
         ),
         Column(ratio_name(loss), [number(ratios.get(name), 4) for name in names]),

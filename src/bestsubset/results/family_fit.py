@@ -19,11 +19,11 @@ from bestsubset.results.records import Record, plain
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class FamilyFit(Fit):
-    """Where `separated` names any column, the coefficients are Firth's."""
+    """Its coefficients are shrunk if it has a `prior_sd`, or else Firth's if any is `separated`."""
 
     _refit_field = "maximum_likelihood"
 
-    maximum_likelihood: dict[str, float] | None = None  # the plain refit, under another objective
+    maximum_likelihood: dict[str, float] | None = None  # the plain refit, if `coefficients` differ
 
     @property
     def _family(self) -> Family:

@@ -48,7 +48,7 @@ _NOT_RECORDED = (
 )
 _ONLY_WHERE_THEY_APPLY = (
     *("least_squares", "maximum_likelihood", "top", "tests", "dispersion", "equation_notes"),
-    *("delta", "weight", "design_effect"),
+    *("delta", "weight", "design_effect", "prior_sd"),
     *(f"q{name}" for name in LIKELIHOOD_CRITERIA),
 )
 
@@ -95,6 +95,7 @@ class Fit(Displayed):
     exact: bool  # what is left of the response is rounding
     not_identifiable: list[str]
     separated: list[str] = field(default_factory=list)  # columns with no finite estimate
+    prior_sd: float | None = None  # of the standardised slopes, where few events had them shrunk
     broken_rules: list[str]
     notes: list[str] = field(default_factory=list)
     least_squares: dict[str, float] | None = None  # the plain refit, under another objective
@@ -136,8 +137,8 @@ class Fit(Displayed):
 
     def shrunken(self, coefficients: dict[str, float], objective: float) -> Self:
         """With other coefficients, and its own as the refit."""
-        refit: Record = {self._refit_field: self.coefficients}
-        return replace(self, coefficients=coefficients, objective=objective, **refit)
+        refit: Record = {self._refit_field: self.refit or self.coefficients}
+        return replace(self, coefficients=coefficients, objective=objective, prior_sd=None, **refit)
 
     @property
     def _unit(self) -> float:

@@ -97,7 +97,7 @@ class ModelList(Sequence[Fit]):
     supports: list[Support]
     equations: Equations
     figures: dict[str, Any]  # by field of a `Fit`, an array; not finite where that has None
-    # By place, the models that have aliased or separated columns.
+    # By place, the models that have aliased, separated or shrunken columns.
     irregular: dict[int, Fit]
 
     def __len__(self) -> int:

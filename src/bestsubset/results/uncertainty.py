@@ -19,6 +19,7 @@ Limits = tuple[Floats, Floats]
 
 _LEVELS = np.r_[np.arange(100) / 100, 0.975, 0.995, 0.999]
 _CLEAR_GAIN = 2.0  # in log-likelihood, for one more parameter
+_LARGE_COUNT = 2
 _WILD = 50  # times the typical squared error
 _ROWS_IN_A_BAND, _MOST_BANDS = 30, 10
 
@@ -87,9 +88,9 @@ class Classical:
             return loss.mean(low), loss.mean(high)
         if loss != POISSON:
             return self.around(linear, np.sqrt(errors**2 + self.variance / weights), level)
-        return _count_limits(
-            loss.mean(linear), weights, self.variance, errors**2 / self.variance, level
-        )
+        means = loss.mean(linear) * weights
+        low, high = _count_limits(means, self.variance + means * errors**2, level)
+        return low / weights, high / weights
 
     def fits(self, loss: Loss, coding: Coding) -> bool:
         return self._has_shape(len(coding.column_names))
@@ -141,23 +142,27 @@ class ErrorQuantiles:
 
     levels: Floats
     sizes: Floats
-    whole: float  # 1 if the response, times its weight, is a count
+    whole: float  # 1 if the response is a whole number
     excess: float = 0.0  # above 0 where counts vary like a negative binomial
     centre: Floats = field(default_factory=lambda: np.zeros(0))  # with `factor`, the `leverage`
     factor: Floats = field(default_factory=lambda: np.zeros(0))
-    dispersion: float = 1.0  # of counts, on top of that spread
+    dispersion: float = 0.0  # of counts, or of rates of counts, on top of that spread
 
     @classmethod
     def of(cls, loss: Loss, scored: Scored, leverages: Floats, final: Leverage) -> "ErrorQuantiles":
         """Each row's leverage is for the model that predicted it, and `final` is for new rows."""
         y, linear, weights, counts = scored.y, scored.linear, scored.precisions, scored.counts
-        excess, dispersion, misses = 0.0, 1.0, np.abs(y - linear)
+        excess, dispersion, misses = 0.0, 0.0, np.abs(y - linear)
         if loss == POISSON:
             means = np.fmin(loss.mean(linear), 1e100)
             misses = np.abs(np.sqrt(y) - np.sqrt(means))
-            excess = _excess(misses, 1 / weights + means * leverages, means, counts)
+            # The root of a small count varies less, which would pass for growth with the mean.
+            if (large := means * weights >= _LARGE_COUNT).any():
+                variances = 1 / weights + means * leverages
+                excess = _excess(*(each[large] for each in (misses, variances, means, counts)))
         spreads = _spreads(loss, linear, weights, leverages + excess)
-        if loss == POISSON:
+        whole = loss == POISSON and bool((y == np.rint(y)).all())
+        if whole or (loss == POISSON and np.allclose(y * weights, np.rint(y * weights))):
             dispersion = _dispersion(np.square((y - means) / spreads), means, counts)
         # A new error is below the k-th smallest of n with probability k / (n + 1).
         cases = scored.frequencies.sum()
@@ -166,8 +171,7 @@ class ErrorQuantiles:
         sizes = order_statistics(np.fmin(misses / spreads, 1e300), counts, ranks) * (levels > 0)
         # Rounded upwards, so that none is a row's own error.
         rounded = np.array([float(f"{size * 1.001:.4g}") for size in sizes])
-        whole = float(loss == POISSON and np.allclose(y * weights, np.rint(y * weights)))
-        return cls(levels, rounded, whole, excess, *final, dispersion)
+        return cls(levels, rounded, float(whole), excess, *final, dispersion)
 
     @property
     def leverage(self) -> Leverage:
@@ -190,33 +194,31 @@ class ErrorQuantiles:
             return linear - reach, linear + reach
         root = np.sqrt(loss.mean(linear))
         low, high = np.maximum(root - reach, 0) ** 2, (root + reach) ** 2
-        if not self.whole:
+        if self.whole:
+            nearest = np.rint(root**2)
+            low, high = np.minimum(np.ceil(low), nearest), np.maximum(np.floor(high), nearest)
+        elif not self.dispersion:
             return low, high
         # Roots of small counts have no common distribution, so no one quantile serves them all.
-        least, most = _count_limits(
-            root**2, weights, self.dispersion, leverages + self.excess, level
-        )
-        low, high = np.ceil(low * weights) / weights, np.floor(high * weights) / weights
-        nearest = np.rint(root**2 * weights) / weights
-        return np.fmin(np.minimum(low, nearest), least), np.fmax(np.maximum(high, nearest), most)
+        exposures = 1.0 if self.whole else weights
+        ratios = (self.dispersion or 1.0) * exposures * spreads**2
+        least, most = _count_limits(root**2 * exposures, ratios, level)
+        return np.fmin(low, least / exposures), np.fmax(high, most / exposures)
 
     def fits(self, loss: Loss, coding: Coding) -> bool:
         shaped = self.levels.shape == self.sizes.shape == (self.levels.size or 1,)
         shaped &= self.leverage.fits(coding) and not np.shape(self.excess) and self.excess >= 0
-        shaped &= not np.shape(self.dispersion) and self.dispersion > 0
+        shaped &= not np.shape(self.dispersion) and self.dispersion >= 0
         return shaped and loss != BINOMIAL and bool((self.sizes >= 0).all())
 
 
-def _count_limits(
-    means: Floats, weights: Floats, dispersion: float, leverages: Floats, level: float
-) -> Limits:
-    """Of a negative binomial whose variance is dispersion × mean × (1/weight + mean × leverage)."""
+def _count_limits(means: Floats, ratios: Floats, level: float) -> Limits:
+    """Of negative binomial counts with these ratios of variance to mean; Poisson where under 1."""
     from scipy.stats import nbinom
 
-    counts = np.maximum(means * weights, 1e-300)
-    excess = np.maximum(dispersion * (1 + counts * leverages) - 1, 1e-8)
+    excess = np.maximum(ratios - 1, 1e-8)
     tails = np.array([[1 - level], [1 + level]]) / 2
-    low, high = nbinom.ppf(tails, counts / excess, 1 / (1 + excess)) / weights
+    low, high = nbinom.ppf(tails, np.maximum(means, 1e-300) / excess, 1 / (1 + excess))
     return low, high
 
 

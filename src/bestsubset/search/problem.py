@@ -18,6 +18,7 @@ from bestsubset.losses.firth import fit_firth
 from bestsubset.losses.linearised import Linearised
 from bestsubset.losses.newton import FamilyEstimate
 from bestsubset.losses.objective import Objective
+from bestsubset.losses.shrinkage import Selected, has_few_events, prior_sd
 from bestsubset.losses.squared import LEAST_SQUARES, QUADRATIC, SQUARED
 from bestsubset.rules.linear_rules import LinearRules
 from bestsubset.search.tuning import TUNING
@@ -322,11 +323,45 @@ class Problem:
             return self.least_squares(support)
         return self.made_finite(self.penalised(support), penalised=True)
 
+    def predictive_fit(self, support: Support) -> Estimate:
+        """The coefficients that a selected model predicts with: shrunk, if events are few."""
+        sd = self.prior_sd(support)
+        if sd is None or self.family is None:
+            return self.finite_fit(support)
+        data, forced = self.data, tuple(self.rules.forced.tolist())
+        ridge = data.unit_weight / (sd**2 * data.rows * data.mean_weight)
+        objective = Objective(self.family, ridge, unpenalised=forced)
+        return self._finite(self._fit(support, objective), objective)
+
+    @cached_property
+    def has_few_events(self) -> bool:
+        if self.family is None or not self.is_maximum_likelihood:
+            return False
+        return has_few_events(self.family.events(self.data), self.terms - len(self.rules.forced))
+
+    def prior_sd(self, support: Support) -> float | None:
+        """That of the standardised slopes, if this model's are shrunk once it is selected."""
+        if self.family is None or not self.has_few_events:
+            return None
+        forced, unit = tuple(self.rules.forced.tolist()), self.data.unit_weight
+        fit, free = self.maximum_likelihood(support), np.delete(self.widths, self.rules.forced)
+        model = Selected(
+            terms=len(support) - len(forced),
+            slopes=self.least_squares(support).rank - self.least_squares(forced).rank,
+            gain=max(self.maximum_likelihood(forced).objective - fit.objective, 0.0) / unit,
+            information=float(self.linearised(fit).weights.sum()) / unit,
+            candidate_terms=len(free),
+            candidate_columns=int(free.sum()),
+        )
+        return prior_sd(self.family.events(self.data), model)
+
     def made_finite(self, fit: Estimate, penalised: bool) -> Estimate:
+        return self._finite(fit, self.objective if penalised else Objective(self.objective.loss))
+
+    def _finite(self, fit: Estimate, objective: Objective) -> Estimate:
         if self.family is None or not (isinstance(fit, FamilyEstimate) and fit.separated.any()):
             return fit
         columns, compressed = fit.columns, self.compressed(fit.columns)
-        objective = self.objective if penalised else Objective(self.family)
         return fit_firth(self.family, compressed, columns, self.owners[columns], objective)
 
     def evaluate(self, support: Support) -> Evaluation:

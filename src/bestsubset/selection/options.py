@@ -300,7 +300,9 @@ def make_verifier(
         estimate_scale, problem, candidates.clusters, selection.dispersion, named, is_default
     )
     kind = TwoWayVerifier if candidates.is_two_way else Verifier
-    return kind(candidates, problem, scale, selection.variance, selection.sample_size)
+    return kind(
+        candidates, problem, scale, selection.variance, selection.sample_size, named is None
+    )
 
 
 def build_problem(

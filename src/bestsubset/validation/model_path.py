@@ -59,13 +59,15 @@ class ModelPath:
         return cls(fit.columns, slopes[None], np.array([intercept]), [fit.support], (), effects)
 
     @classmethod
-    def of_supports(cls, problem: Problem, supports: Sequence[Support]) -> "ModelPath":
-        """Each model at the coefficients that are best for the problem's objective."""
+    def of_supports(
+        cls, problem: Problem, supports: Sequence[Support], may_shrink: bool = True
+    ) -> "ModelPath":
+        """Each model at the coefficients that it would be reported with, had it been selected."""
         union = problem.columns(sorted(set().union(*supports)))
         coefficients, intercepts = np.zeros((len(supports), len(union))), np.zeros(len(supports))
         effects = []
         for row, support in enumerate(supports):
-            fit = problem.finite_fit(support)
+            fit = problem.predictive_fit(support) if may_shrink else problem.finite_fit(support)
             intercepts[row] = fit.intercept
             coefficients[row, np.searchsorted(union, fit.columns)] = fit.coefficients
             effects += [] if fit.effects is None else [fit.effects]

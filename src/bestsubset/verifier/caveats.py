@@ -81,6 +81,17 @@ def _family_notes(verifier: Verifier, fit: Fit) -> list[str]:
             "the limits that it approaches. Firth's bias-reduced estimates, which are finite, are "
             "given in place of all the maximum-likelihood coefficients."
         )
+    if fit.prior_sd is not None:
+        notes.append(
+            Message(
+                "The coefficients are shrunk towards 0, by a normal prior with SD {:g} on each "
+                "standardised slope: with so few {} for these candidates, maximum likelihood would "
+                "predict badly. Its estimates, to which the deviance and the criteria belong, are "
+                "in `best.maximum_likelihood|the table of coefficients`.",
+                fit.prior_sd,
+                verifier.problem.family and verifier.problem.family.events_name,
+            )
+        )
     data = verifier.data
     if data.absorbed and verifier.candidates.loss == BINOMIAL:
         trials = data.row_weights.sum() / data.unit_weight / np.count_nonzero(data.absorbed.shares)

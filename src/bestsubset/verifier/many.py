@@ -56,7 +56,9 @@ class Refits:
             wanted = is_wanted(objectives, ranks, sizes[places])
             known.update(compress(zip(own, evaluated, strict=True), wanted.tolist()))
             sound = wanted & np.isfinite(fits.objectives)
-            if sound.any() and not self.verifier.candidates.needs_robust_errors:
+            if sound.any() and not (
+                self.verifier.candidates.needs_robust_errors or self.verifier.shrinks
+            ):
                 stack = StackedFits(*(part[sound] for part in fits))
                 self._add_together(list(compress(own, sound.tolist())), columns[sound], stack)
             single += [each for each in compress(own, wanted.tolist()) if each not in self._places]
@@ -101,7 +103,9 @@ class Refits:
         else:
             variances = classical_variances(fits)
         self._keep(supports, Equations.of(fits, variances), [fit.deviance for fit in fits])
-        self._irregular |= {f.support: f for f in fits if f.not_identifiable or f.separated}
+        self._irregular |= {
+            f.support: f for f in fits if f.not_identifiable or f.separated or f.refit
+        }
 
     def _robust_variances(self, fit: Fit) -> Floats:
         compressed = self.verifier.problem.compressed(fit.columns)

@@ -43,7 +43,10 @@ class Verifier:
         estimate_scale: Callable[[], Scale] = Scale,
         variance: float | None = None,
         sample_size: int | None = None,
+        may_shrink: bool = False,
     ) -> None:
+        """`may_shrink` is for models that are selected, and not named in advance."""
+        self.shrinks = may_shrink and any(each.has_few_events for each in problem.branches)
         self.candidates = candidates
         self.data = candidates.data
         self.problem = problem
@@ -210,6 +213,9 @@ class Verifier:
         entry["exact"] = entry["deviance"] <= problem.exact_objective
         entry["coefficients"] = self._named(problem.made_finite(fit, penalised=False))
         entry["dispersion"] = self.scale.dispersion
+        if self.shrinks and (sd := problem.prior_sd(support)) is not None:
+            entry["maximum_likelihood"], entry["prior_sd"] = entry["coefficients"], sd
+            entry["coefficients"] = self._named(problem.predictive_fit(support))
         if not problem.is_maximum_likelihood:
             fit = problem.penalised(support)
             entry["maximum_likelihood"], entry["objective"] = entry["coefficients"], math.inf

@@ -15,7 +15,7 @@ from scipy.special import chdtrc
 
 from bestsubset.design.weights import are_whole
 from bestsubset.linalg.least_squares import Estimate
-from bestsubset.linalg.observations import Floats, Ints, Observations
+from bestsubset.linalg.observations import Floats, Ints
 from bestsubset.losses.criteria import Criterion
 from bestsubset.losses.newton import FamilyEstimate
 from bestsubset.search.problem import Problem, Support
@@ -65,9 +65,8 @@ def estimate_scale(
     if given is not None:
         return Scale(design_effect=float(given))
     scale = Scale()
-    is_doubted = (
-        doubts_weights and data.has_arbitrary_scale and _kish(data) > _MATTERS * data.unit_weight
-    )
+    are_uneven = data.unit_weight * data.cases > _MATTERS * data.rows * data.mean_weight
+    is_doubted = doubts_weights and data.has_arbitrary_scale and are_uneven
     if problem.family or is_doubted or data.weight_kind == "survey":
         scale = _of_independent_rows(problem, named)
     if clusters is not None:
@@ -101,11 +100,6 @@ def _is_yes_no(problem: Problem) -> bool:
     return family is not None and not has_trials and bool(family.pulls(data.y).all())
 
 
-def _kish(data: Observations) -> float:
-    """Σw²/Σw: the dispersion if the weights say nothing about a row's variance."""
-    return float(data.row_weights @ data.case_weights / data.row_weights.sum())
-
-
 class _Residuals(NamedTuple):
     """Of one model, for one case of each row. Separated rows are left out."""
 
@@ -131,7 +125,7 @@ def _from_model(
     df = data.freedom - problem.least_squares(support).rank
     if df < 1 or fit.objective <= problem.exact_deviance:
         if family and data.has_arbitrary_scale:
-            return Scale(_kish(data), source="Kish's, from the weights alone")
+            return Scale(data.unit_weight, source="Kish's, from the weights alone")
         return Scale()
     linearised = problem.linearised(fit)
     rows = ~fit.separated_rows if isinstance(fit, FamilyEstimate) else np.ones(data.rows, bool)

@@ -17,7 +17,14 @@ class TwoWayVerifier(Verifier):
     def _branches(self) -> list[Verifier]:
         pairs = zip(self.candidates.branches, self.problem.branches, strict=True)
         absorbing, without = (
-            Verifier(candidates, problem, self._estimate_scale, self._given_variance, self.rows)
+            Verifier(
+                candidates,
+                problem,
+                self._estimate_scale,
+                self._given_variance,
+                self.rows,
+                self.shrinks,
+            )
             for candidates, problem in pairs
         )
         without._given_variance = absorbing.variance or math.nan
