@@ -1,5 +1,6 @@
 """With very many cases, `optimal` is still within 0.01 of the criterion."""
 
+import numpy as np
 import pytest
 
 import bestsubset as bs
@@ -53,3 +54,9 @@ def test_cp_is_held_to_its_own_scale():
     cp = Criterion("cp", rows=100, terms=3, total=2.0, exact_rss=1e-22, variance=1e-6)
     needed = tolerance.Tolerance(share=1e-4).for_scores(cp).needed_bound(1.0)
     assert cp.value_of_score(1.0) - cp.value_of_score(needed) == pytest.approx(0.01)
+
+
+def test_a_separated_fit_with_few_cases_is_proved():
+    x = np.random.default_rng(0).normal(size=(30, 4))
+    result = bs.select(x, x[:, 0] > 0, family="binomial", warm_start=False)
+    assert {fit.status for fit in (result.best, *result.path)} == {"optimal"}

@@ -24,7 +24,7 @@ class Tolerance:
     """The margins for the values that a ranking holds. The default has only the relative gap."""
 
     # What CRITERION_GAP is worth: the lower of this share of a value, and this amount.
-    share: float = 1.0
+    share: float = math.inf
     amount: float = math.inf
     # Rounding moves the difference of two values by at most this share, plus this amount.
     error_share: float = 0.0
@@ -36,7 +36,7 @@ class Tolerance:
         """The tolerance on the scale of AIC and BIC, with this n and this dispersion."""
         allowed, loss = CRITERION_GAP * dispersion, problem.objective.loss
         if problem.family:
-            return cls(1.0, allowed, _NEWTON_ERROR, problem.exact_objective)
+            return cls(math.inf, allowed, _NEWTON_ERROR, problem.exact_objective)
         error = 2 * RSS_ERROR if loss == SQUARED else _LINEAR_PROGRAM_ERROR
         if QUADRATIC.holds(problem.objective):
             error = 2 * max(branch.rss_error for branch in problem.branches)
