@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 from scipy import optimize
 
-from bestsubset.losses import newton, separation
+from bestsubset.losses import firth, newton, separation
 from bestsubset.selection.options import build_problem
 from bestsubset.verifier.evaluation import deviance
 
@@ -70,6 +70,19 @@ def test_ordinary_rows_are_not_suspected_of_separation_however_many_they_are():
     with mock.patch.object(newton, "separate", wraps=separation.separate) as spy:
         problem.maximum_likelihood(())
     assert not spy.call_args.args[1].any()
+
+
+def test_extrapolation_reaches_the_same_finite_estimates_in_fewer_steps(monkeypatch):
+    x = np.random.default_rng(0).normal(size=(500, 2))
+    problem = build_problem(x, x @ [1, 0.5] > 0, {"family": "binomial"})[2]
+    infinite, fits, steps = problem.penalised((0, 1)), [], []
+    for remembered in (firth._REMEMBERED, 1):
+        monkeypatch.setattr(firth, "_REMEMBERED", remembered)
+        with mock.patch.object(firth, "augmented", wraps=firth.augmented) as spy:
+            fits.append(problem.made_finite(infinite, penalised=False).coefficients)
+        steps.append(spy.call_count)
+    assert fits[0] == pytest.approx(fits[1], rel=1e-6)
+    assert steps[0] < 0.8 * steps[1]
 
 
 @pytest.mark.parametrize("family", ["binomial", "poisson"])

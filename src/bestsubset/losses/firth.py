@@ -4,6 +4,8 @@ They maximise ln(likelihood) + ½ ln det(information). With a canonical link tha
 to rows that each gain half their leverage as events and, for a proportion, as non-events.
 """
 
+from collections import deque
+from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -18,6 +20,7 @@ from bestsubset.losses.objective import Objective
 _CONVERGED = 1e-15  # what a step still promises, in units of deviance
 _NEARLY = 1e-10  # the same: a step that then fails has met only rounding
 _MOST_STEPS = 2000
+_REMEMBERED = 6  # steps
 
 
 def augmented(family: Family, data: Observations, leverages: Floats) -> Observations:
@@ -45,6 +48,7 @@ def fit_firth(
     point = first_point(family, space)
     assert point is not None
     value, predictor, inverse = evaluated(point)
+    history: deque[tuple[Floats, Floats]] = deque(maxlen=_REMEMBERED)
     for _ in range(_MOST_STEPS):
         variances = family.variance(predictor)
         rows = augmented(
@@ -57,11 +61,25 @@ def fit_firth(
         step, gain = found[0], found[1] / unit
         if gain <= _CONVERGED:
             break
-        for share in 0.25 ** np.arange(20 if gain > _NEARLY else 1):
-            trial = evaluated(point + share * step)
+        targets = [point + share * step for share in 0.25 ** np.arange(20 if gain > _NEARLY else 1)]
+        history.append((point, step))
+        if len(history) > 1 and not objective.limits_coefficients:
+            targets.insert(0, _extrapolated(history))
+        for target in targets:
+            trial = evaluated(target)
             if trial[0] <= value + 1e-13 * (1 + abs(value)):
                 break
         else:
             break
-        point, (value, predictor, inverse) = point + share * step, trial
+        point, (value, predictor, inverse) = target, trial
     return space.estimate(point, float(data.row_weights @ family.errors(data.y, predictor)))
+
+
+def _extrapolated(history: Sequence[tuple[Floats, Floats]]) -> Floats:
+    """Where these steps from these points are heading, by Anderson acceleration.
+
+    A step holds the leverages fixed, so steps alone close in only by a constant share each.
+    """
+    points, steps = (np.array(each) for each in zip(*history, strict=True))
+    shares = np.linalg.lstsq(np.diff(steps, axis=0).T, steps[-1], rcond=1e-8)[0]
+    return points[-1] + steps[-1] - shares @ np.diff(points + steps, axis=0)
