@@ -9,7 +9,7 @@ import numpy as np
 import bestsubset as bs
 from bestsubset.losses.criteria import CRITERIA, LIKELIHOOD_CRITERIA
 from bestsubset.results.model_list import classical_variances
-from bestsubset.selection import near_best
+from bestsubset.search.tuning import TUNING
 from bestsubset.selection.options import SelectionOptions, make_verifier
 from tests.campaign import families, likelihoods
 from tests.campaign.families import Case
@@ -58,7 +58,7 @@ def problem(seed, solver=None):
         keywords["dispersion"] = float(rng.choice([1, 1, 1.7]))
     keywords |= {"criterion": name, "max_size": len(candidates.terms)}
     if rng.random() < 0.3:  # as if the list were long
-        settings = (*settings, (near_best, "_FIRST_LISTED", 4), (near_best, "_FIRST_BATCH", 2))
+        settings = (*settings, (TUNING, "first_listed", 4), (TUNING, "first_batch", 2))
     if rng.random() < 0.15 and keywords["within"] is not None and models:
         keywords["size"] = size = int(rng.choice(list(models)))
         keywords["max_size"], models, ranked = None, {size: models[size]}, ranked and None
@@ -103,7 +103,7 @@ def faults(case, result):
             yield f"{fit.support} has another rank when it is fitted alone"
         if np.abs(fit._linear_predictor() - own._linear_predictor()).max() > 1e-6 * best._unit:
             yield f"{fit.support} has other coefficients when it is fitted alone"
-    variances = np.concatenate(classical_variances(alone, case.candidates.data.rows))
+    variances = np.concatenate(classical_variances(alone))
     # An absorbed factor's levels have the intercept, and leave it only rounding.
     own = (result.top.equations.columns >= 0) | (result.candidates.absorbed is None)
     if not np.allclose(result.top.equations.variances[own], variances[own], rtol=1e-5, atol=0):

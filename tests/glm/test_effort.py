@@ -8,6 +8,7 @@ import bestsubset as bs
 from bestsubset.search.problem import Problem
 from bestsubset.search.tuning import TUNING
 from bestsubset.selection import run
+from bestsubset.selection.steps import Steps
 from bestsubset.solvers import dispatch
 from tests.campaign import likelihoods
 from tests.glm.samples import sample
@@ -32,16 +33,12 @@ def test_little_of_the_limit_is_kept_back_for_the_verifier():
 
 
 def test_the_smallest_size_is_proved_though_the_warm_start_takes_all_of_its_time(monkeypatch):
-    rng, fill_in = np.random.default_rng(0), run._Selection._fill_in
+    rng, search_path = np.random.default_rng(0), Steps.search_path
     x = rng.normal(size=(150, 16)) + 2 * rng.normal(size=(150, 1))
     y = x[:, :3].sum(axis=1) + rng.normal(size=150) > 0
-    for name in ("_CHEAP", "_MOST_CHEAP", "_GLANCE"):
-        monkeypatch.setattr(run, name, 60.0)
-    monkeypatch.setattr(
-        run._Selection,
-        "_fill_in",
-        lambda self, sizes, deadline, late: fill_in(self, sizes, deadline.within(0), late),
-    )
+    for name in ("least_extra_seconds", "most_extra_seconds", "glance_seconds"):
+        monkeypatch.setattr(TUNING, name, 4.0)
+    monkeypatch.setattr(Steps, "search_path", lambda self, time: search_path(self, time.within(0)))
     candidates = bs.CandidateSet(x, y, family="binomial")
     first = bs.select(candidates, threads=1).path[1]
     best = likelihoods.every_model(candidates, "binomial", [1])[1][0]

@@ -3,6 +3,7 @@ import itertools
 import json
 import math
 import shutil
+from dataclasses import replace
 from pathlib import Path
 from unittest import mock
 
@@ -11,15 +12,16 @@ import pandas as pd
 import pytest
 
 import bestsubset as bs
+from bestsubset.search import tuning
 from bestsubset.search.checkpoint import SearchFile
 from bestsubset.search.deadline import Deadline
 from bestsubset.search.goal import Goal
-from bestsubset.search.interface import LongRun, SolverOptions
-from bestsubset.selection import near_best
+from bestsubset.search.interface import Resources, SolverOptions
 from bestsubset.selection.searching import Searcher
 from bestsubset.solvers import bnb
 from bestsubset.solvers.bnb.glm import minorant
 from bestsubset.solvers.bnb.tuning import TUNING
+from bestsubset.verifier import Verifier
 from tests.campaign import attempts as campaign
 from tests.campaign import likelihoods, long_runs
 from tests.selection.samples import every_model, ranked_values
@@ -114,7 +116,7 @@ def test_folds_go_on_too(path):
 
 
 def test_a_list_that_narrows_and_is_refitted_in_batches_misses_nothing(path, monkeypatch):
-    monkeypatch.setattr(near_best, "_FIRST_LISTED", 20)
+    monkeypatch.setattr(tuning.TUNING, "first_listed", 20)
     keywords = KEYWORDS | {"nbest": 1, "within": 8.0}
     *parts, last = long_runs.in_parts(path, [120] * 200, TABLE, "y", **keywords)
     table = bs.all_subsets(TABLE, "y", criterion="aic")
@@ -124,7 +126,7 @@ def test_a_list_that_narrows_and_is_refitted_in_batches_misses_nothing(path, mon
 
 
 def test_a_list_whose_first_pass_holds_only_ties(path, monkeypatch):
-    monkeypatch.setattr(near_best, "_FIRST_LISTED", 2)
+    monkeypatch.setattr(tuning.TUNING, "first_listed", 2)
     table = TABLE[["y", "h"]].assign(**dict.fromkeys("klmno", TABLE["h"]))
     keywords = {"criterion": "aic", "within": 1.0, "min_size": 1, "checkpoint": path}
     for _ in range(2):
@@ -158,9 +160,8 @@ def test_a_proof_within_a_box_is_kept(path):
     problem, searchers = make_problem(x[:, 1:], x[:, 0] / 9 + x[:, 1:5].sum(axis=1)), []
     for _ in range(2):
         checkpoint = SearchFile(path, {}, print)
-        options = SolverOptions("bnb", threads=1, long_run=LongRun(checkpoint))
+        options = SolverOptions("bnb", threads=1, long_run=Resources(checkpoint))
         searchers.append(searcher := Searcher(problem, Goal((4,)), options))
-        searcher.resume()
         searcher.fill([4], Deadline())
         assert searcher.search_in_box(4, Deadline()) and not searcher.proved(4)
         checkpoint.save()
@@ -215,7 +216,6 @@ def _set(container, key, value):
     ("change", "cause"),
     [
         (lambda state: _set(state["models"][0], 0, 1.0), "fitted again"),
-        (lambda state: _set(state["scale"], 3, 1.0), "fitted again"),
         (lambda state: _set(state["proved"], "ranked", 3), "fitted again"),
         (lambda state: state["models"][0].append(10), "damaged"),
         (lambda state: state["open"][0]["subtrees"][0][0].append(10), "damaged"),
@@ -231,6 +231,25 @@ def _set(container, key, value):
 def test_saved_figures_are_not_trusted(begun, change, cause):
     rewrite(begun, change)
     assert cause in refusal(begun)
+
+
+@pytest.mark.parametrize("nodes", [40, 10**6])
+@pytest.mark.parametrize("has_factor", [False, True])
+def test_a_new_estimate_of_the_dispersion_keeps_what_does_not_rest_on_it(
+    has_factor, nodes, path, monkeypatch
+):
+    table = TABLE.iloc[:, :8].assign(g=pd.Categorical(TABLE["g"] % 3)) if has_factor else TABLE
+    keywords, estimate = KEYWORDS | {"family": "poisson", "nbest": 1}, Verifier.criterion
+    with monkeypatch.context() as earlier:
+        earlier.setattr(Verifier, "criterion", lambda *a: replace(estimate(*a), dispersion=40.0))
+        saved = next(long_runs.in_parts(path, [nodes], table, "y", **keywords))
+    monkeypatch.setattr(Verifier, "criterion", lambda *a: replace(estimate(*a), dispersion=1.01))
+    fresh, resumed = (bs.select(table, "y", **keywords, checkpoint=each) for each in (None, path))
+    assert "resumed" in resumed.notes[-1]
+    for ours, truth in zip([resumed.best, *resumed.path], [fresh.best, *fresh.path], strict=True):
+        assert (ours.terms, ours.status) == (truth.terms, "optimal")
+    if not saved.interrupted:
+        assert saved.best.terms != fresh.best.terms and resumed.nodes < fresh.nodes
 
 
 def test_a_file_of_too_many_values_is_neither_read_nor_written(begun, tmp_path, monkeypatch):

@@ -8,11 +8,12 @@ import pytest
 from scipy.special import expit
 
 import bestsubset as bs
-from bestsubset.search.deadline import Deadline
 from bestsubset.search.goal import Entry
+from bestsubset.search.interface import SolverOptions
+from bestsubset.search.tuning import TUNING
 from bestsubset.selection import near_best
-from bestsubset.selection.census import Census
 from bestsubset.selection.options import SelectionOptions, make_verifier
+from bestsubset.selection.plan import make_plan
 from bestsubset.verifier import Verifier
 from bestsubset.verifier.many import Refits
 from tests.selection.samples import hard_arrays
@@ -37,7 +38,7 @@ def test_a_list_past_the_first_pass_is_that_of_brute_force():
     models = [oracle.fit(candidates.data, candidates.starts, each) for each in supports]
     values = np.array([100 * np.log(model.objective) + 2 * model.rank for model in models])
     order = [k for k in np.argsort(values) if values[k] <= values.min() + 45]
-    assert near_best._FIRST_LISTED < len(order) < 2**12
+    assert TUNING.first_listed < len(order) < 2**12
     assert [fit.support for fit in result.top] == [supports[k] for k in order]
     assert list(result.to_frame().delta) == pytest.approx(values[order] - values.min())
 
@@ -109,36 +110,24 @@ def test_the_models_of_one_size(solver):
     assert sum(result.average().importance.values()) == pytest.approx(3)
 
 
-@pytest.mark.parametrize("family", ["gaussian", "poisson"])
-def test_the_census_tells_a_list_that_is_too_long_from_one_that_just_fits(family):
-    candidates = candidates_for(family, 11, 60, rules=[bs.requires("t2", "t3")])
-    asked = {"criterion": "aic"} | ({} if family == "gaussian" else {"dispersion": 1})
-    every = bs.all_subsets(candidates, **asked).query("delta <= 8")
-    verifier, best = (
-        make_verifier(candidates, SelectionOptions(**asked)),
-        bs.select(candidates, **asked).best,
-    )
-    criterion = verifier.criterion("aic")
-    limit = criterion.worsened(float(criterion.score(best.objective, best.rank, best.size)), 8)
-    census = Census(verifier.problem, criterion, range(12), limit)
-    known = [candidates.support_of(terms) for terms in every.terms[:10]]
-    assert census.surely_exceeds(int(0.7 * len(every)), known, np.zeros(60), Deadline())
-    assert not census.surely_exceeds(len(every), known, np.zeros(60), Deadline())
-
-
 @pytest.mark.parametrize("rules", [[], [bs.at_most(1, ["t2", "t3", "t4", "t5"])]])
 def test_the_count_of_supersets_is_no_more_than_the_list(rules):
     data = candidates_for("gaussian", 6).data
     table = pd.DataFrame(data.x).add_prefix("t")
     table = table.assign(**{f"g{k}": pd.Categorical(np.arange(100) % k) for k in (7, 9, 11, 13)})
     candidates = bs.CandidateSet(table, data.y, rules=rules)
-    best, verifier = bs.select(candidates).best, make_verifier(candidates, SelectionOptions())
-    criterion = verifier.criterion("bic")
+    first, verifier = bs.select(candidates), make_verifier(candidates, SelectionOptions())
+    best, criterion = first.best, verifier.criterion("bic")
+    search = near_best.ListSearch(
+        verifier, make_plan(verifier, SelectionOptions()), 1, SolverOptions(), first
+    )
     score = float(criterion.score(best.objective, best.rank, best.size))
-    every = bs.all_subsets(candidates, criterion="bic")
+    entry, every = (
+        Entry(score, best.support, best.objective, best.rank),
+        bs.all_subsets(candidates, criterion="bic"),
+    )
     for within in (20, 60, 1000):
-        census = Census(verifier.problem, criterion, range(11), criterion.worsened(score, within))
-        count = census.supersets(Entry(score, best.support, best.objective, best.rank))
+        count = search._supersets_in_list(entry, criterion.worsened(score, within))
         terms = every.terms[every.delta <= within]
         supersets = sum(set(best.terms) < set(each) for each in terms)
         assert count <= supersets
@@ -156,9 +145,8 @@ def counting_refits(monkeypatch):
 
 def test_a_list_far_too_long_is_refused_after_few_refits(monkeypatch):
     batches, candidates = counting_refits(monkeypatch), candidates_for("gaussian", 24)
-    monkeypatch.setattr(Census, "supersets", lambda self, best: 0)
     with pytest.raises(bs.InputError, match="More than 200,000 models") as refusal:
-        bs.select(candidates, criterion="aic", within=16, threads=1)
+        bs.select(candidates, criterion="aic", within=60, threads=1)
     assert sum(batches) < 20_000
     distance, _, _, _, _, _, count, _ = str(refusal.value).split("within=")[1].split()
     fitting = bs.select(candidates, criterion="aic", within=float(distance))
@@ -170,7 +158,7 @@ def test_a_list_far_too_long_is_refused_after_few_refits(monkeypatch):
 def test_the_search_itself_holds_to_the_limit(threads, monkeypatch):
     candidates, asked = candidates_for("gaussian", 12), {"criterion": "aic", "within": 45}
     count = len(bs.select(candidates, **asked).top)
-    monkeypatch.setattr(near_best._Listing, "_is_too_long", lambda self, deadline: False)
+    monkeypatch.setattr(near_best.ListSearch, "_supersets_in_list", lambda *_: 0)
     monkeypatch.setattr(near_best, "MOST_LISTED", count)
     assert bs.select(candidates, **asked, threads=threads).complete
     monkeypatch.setattr(near_best, "MOST_LISTED", count - 1)
@@ -179,13 +167,13 @@ def test_the_search_itself_holds_to_the_limit(threads, monkeypatch):
 
 
 def test_no_refit_is_left_for_after_the_time_limit(monkeypatch):
-    batches, result = counting_refits(monkeypatch), near_best._Listing.result
+    batches, result = counting_refits(monkeypatch), near_best.ListSearch.result
 
     def after_the_search(self):
         batches.clear()
         monkeypatch.delattr(Verifier, "fits")
         return result(self)
 
-    monkeypatch.setattr(near_best._Listing, "result", after_the_search)
+    monkeypatch.setattr(near_best.ListSearch, "result", after_the_search)
     found = bs.select(*hard_arrays(100, 80), criterion="aic", within=9, time_limit=0.5, threads=1)
     assert (found.complete, found.average().complete, batches) == (False, False, [])

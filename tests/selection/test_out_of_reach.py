@@ -5,10 +5,10 @@ import pandas as pd
 import pytest
 
 import bestsubset as bs
+from bestsubset.search import tuning
 from bestsubset.search.deadline import Stop
 from bestsubset.search.goal import Goal, Incumbents
 from bestsubset.search.interface import Search
-from bestsubset.selection import run
 from bestsubset.solvers import bnb
 from bestsubset.solvers.bnb.tuning import TUNING
 from tests.selection.samples import hard_arrays, mixed_table
@@ -19,8 +19,8 @@ from tests.support.problems import make_problem
 def short_stages(monkeypatch):
     for name in ("floor_seconds", "first_estimate_seconds", "quiet_seconds"):
         monkeypatch.setattr(TUNING, name, 0.05)
-    monkeypatch.setattr(run, "_FIRST_STAGE", 0.1)
-    monkeypatch.setattr(run, "_SMALL_SIZES", 0.5)
+    monkeypatch.setattr(tuning.TUNING, "first_stage_seconds", 0.1)
+    monkeypatch.setattr(tuning.TUNING, "small_sizes_seconds", 0.5)
 
 
 def wide_signal(rows=150, columns=400, terms=8):

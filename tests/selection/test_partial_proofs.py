@@ -2,6 +2,7 @@
 
 import itertools
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 import pandas as pd
@@ -13,8 +14,9 @@ from bestsubset.search.box import within_box
 from bestsubset.search.deadline import Deadline
 from bestsubset.search.goal import Goal, Incumbents
 from bestsubset.search.interface import Search, SolverOptions
-from bestsubset.selection import run
+from bestsubset.selection import stages
 from bestsubset.selection.searching import Searcher
+from bestsubset.selection.stages import Stage
 from bestsubset.solvers.bnb.frontier import root_subtrees
 from bestsubset.solvers.bnb.run import _Run
 from bestsubset.solvers.bnb.tuning import TUNING
@@ -165,13 +167,14 @@ def test_an_unproved_size_fits_no_worse_than_the_one_before(family, monkeypatch)
     signal = table.iloc[:, :5].sum(axis=1) + rng.normal(size=300)
     table["y"] = signal if family == "gaussian" else (signal > 0) * 1
 
-    def leave_a_poor_model(self, sizes, *_):
-        for size in sizes:
-            self.searcher.incumbents.offer(range(size) if size < 3 else range(12 - size, 12))
+    def leave_a_poor_model(steps, deadline):
+        for size in steps.path_sizes:
+            steps.searcher.incumbents.offer(range(size) if size < 3 else range(12 - size, 12))
 
-    monkeypatch.setattr(run._Selection, "_in_stages", lambda *_: None)
-    monkeypatch.setattr(run._Selection, "_path_would_prove_best", lambda _: False)
-    monkeypatch.setattr(run._Selection, "_fill_in", leave_a_poor_model)
+    def only_mend(steps):
+        return [Stage(partial(leave_a_poor_model, steps)), Stage(steps.mend_path)]
+
+    monkeypatch.setattr(stages, "for_criterion", only_mend)
     path = bs.select(table, "y", family=family, max_size=5, threads=1).path
     assert [fit.size for fit in path] == list(range(6))
     assert (np.diff([fit.objective for fit in path]) < 0).all()

@@ -16,7 +16,7 @@ from bestsubset.search import deadline as interrupts
 from bestsubset.search.deadline import Deadline, Progress, Stop
 from bestsubset.search.interface import Bound, Outcome, SolverOptions
 from bestsubset.search.tuning import TUNING
-from bestsubset.selection.searching import Trace
+from bestsubset.selection.trace import Trace
 from bestsubset.solvers import dispatch
 from bestsubset.solvers.dispatch import COMPILING, load_solver
 from bestsubset.verifier import Verifier

@@ -13,6 +13,7 @@ from scipy.special import expit
 
 import bestsubset as bs
 from bestsubset.cli import commands
+from bestsubset.search.tuning import TUNING
 from bestsubset.selection import near_best
 from tests.campaign import attempts as campaign
 from tests.campaign import near_best as brute_force
@@ -175,7 +176,7 @@ def test_an_averages_intervals_hold_new_rows_where_weak_terms_are_missed(listing
 @pytest.mark.parametrize("dependence", ["groups", "order_by"])
 def test_cp_and_adjusted_r2_do_not_rank_dependent_rows_unasked(call, criterion, dependence):
     table, asked = table_for("gaussian"), {dependence: np.arange(120) // 4, "criterion": criterion}
-    with pytest.raises(bs.InputError, match="assume independent rows"):
+    with pytest.raises(bs.InputError, match="assume a simple random sample"):
         call(table, "y", **asked)
     plain, waived = call(table, "y", criterion=criterion), call(table, "y", dispersion=1, **asked)
     if call is bs.all_subsets:
@@ -210,7 +211,7 @@ def test_runners_up_are_averaged_like_the_same_models_within_a_distance():
 
 @pytest.mark.parametrize("solver", ["bnb", "highs"])
 def test_a_list_longer_than_the_first_pass_holds(solver, monkeypatch):
-    monkeypatch.setattr(near_best, "_FIRST_LISTED", 6)
+    monkeypatch.setattr(TUNING, "first_listed", 6)
     table = table_for("gaussian")
     result = bs.select(table, "y", criterion="aic", within=30, solver=solver, warm_start=False)
     every = bs.all_subsets(table, "y", criterion="aic").query("delta <= 30")
@@ -222,7 +223,7 @@ def test_a_list_longer_than_the_first_pass_holds(solver, monkeypatch):
 @pytest.mark.parametrize("solver", ["bnb", "highs"])
 @pytest.mark.parametrize("within", [6, 1000])
 def test_a_long_list_is_refused_with_a_distance_that_fits(solver, within, monkeypatch):
-    monkeypatch.setattr(near_best, "_FIRST_LISTED", 6)
+    monkeypatch.setattr(TUNING, "first_listed", 6)
     monkeypatch.setattr(near_best, "MOST_LISTED", 20)
     (x, y), asked = hard_arrays(60, 7), {"criterion": "aic", "solver": solver}
     with pytest.raises(bs.InputError, match="More than 20 models") as refusal:

@@ -13,7 +13,7 @@ from bestsubset.report.plain import number, percent, visible
 if TYPE_CHECKING:
     from rich.text import Text
 
-    from bestsubset.selection.searching import Update
+    from bestsubset.results.result import Update
 
 _QUIET_SECONDS = 0.4  # work that ends sooner shows nothing
 _ERASE_LINE = "\r\x1b[2K"

@@ -114,7 +114,7 @@ def _offer_pruned(search: Search, reached: int) -> None:
     needed if a smaller model was better, or if a larger one is known.
     """
     problem, standard, incumbents = search.problem, search.problem.standard, search.incumbents
-    criterion, leaders = incumbents.criterion, incumbents.by_criterion.top()
+    criterion, leaders = incumbents.goal.criterion, incumbents.by_criterion.top()
     if criterion is None or (leaders and len(leaders[0].support) != reached):
         return
     if standard.compressed is None or (full := problem.full) is None:

@@ -4,9 +4,12 @@ import bisect
 import math
 import sys
 import threading
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple, TypeVar
+
+import numpy as np
 
 from bestsubset.linalg.observations import Ints
 from bestsubset.losses.criteria import Criterion, Numbers
@@ -61,7 +64,10 @@ class Ranking:
 
     @property
     def best(self) -> Entry | None:
-        return next(iter(self.top()), None)
+        entries = self._entries
+        if len(entries) > 1:
+            entries = self._in_order(entries, 1)
+        return entries[0] if entries else None
 
     def top(self) -> list[Entry]:
         """Best first; among ties the smaller model, then the earlier columns."""
@@ -92,7 +98,7 @@ class Ranking:
         return ordered[:count]
 
 
-class Window(Ranking):
+class DeltaRanking(Ranking):
     """Every entry within `reach` of the best by a criterion, with all its ties.
 
     Past `most` entries it narrows to the better half.
@@ -194,7 +200,7 @@ class Goal:
         """A ranking for the models of one size or, given a criterion, for those of all sizes."""
         tolerance = self.tolerance.for_scores(criterion)
         if criterion is not None and self.within is not None:
-            return Window(criterion, self.within, tolerance)
+            return DeltaRanking(criterion, self.within, tolerance)
         return Ranking(self.nbest, tolerance)
 
     def value(self, objective: Numbers, rank: Numbers, size: Numbers) -> Numbers:
@@ -211,13 +217,13 @@ class Incumbents:
 
     def __init__(self, problem: Problem, goal: Goal) -> None:
         self.problem, self.goal = problem, goal
-        self.criterion, self.within_size_criterion = goal.criterion, goal.within_size_criterion
         self.by_size = {size: goal.new_ranking() for size in goal.sizes}
         self.by_criterion = goal.new_ranking(goal.criterion)  # empty without a criterion
         self.version = 0  # grows whenever a ranking changes
         self.start: Support | None = None  # the user's own first model
         self.on_change: Callable[[int], None] = lambda size: None  # is told of each model kept
         self._evaluations: dict[Support, Evaluation] = {}
+        self._unscored: list[tuple[Support, float, int]] | None = None
         self._derived: dict[Callable[[], Any], Any] = {}
         self._lock = threading.Lock()
 
@@ -230,7 +236,7 @@ class Incumbents:
         return [self.by_criterion] if goal.criterion else [self.by_size[k] for k in goal.sizes]
 
     def take_from(self, other: "Incumbents") -> None:
-        """Consider the best models that another search has found."""
+        """Offer the best models that another search has found, and their close rivals."""
         for ranking in (*other.by_size.values(), other.by_criterion):
             top = ranking.top()
             for entry in top:
@@ -250,6 +256,25 @@ class Incumbents:
 
     def flush(self) -> None:
         """Rank all that has been collected."""
+        with self._lock:
+            if not self._unscored or self.goal.criterion is None:
+                return
+            supports, objectives, ranks = zip(*self._unscored, strict=True)
+            self._unscored = []
+            sizes = np.array(list(map(len, supports)))
+            scores = self.goal.criterion.score(np.array(objectives), np.array(ranks), sizes)
+            for entry in map(Entry, scores.tolist(), supports, objectives, ranks):
+                self.version += self.by_criterion.add(entry)
+
+    @contextmanager
+    def scoring_together(self) -> Iterator[None]:
+        """Put off the criterion's ranking during a search by size, which does not read it."""
+        self._unscored = None if self.goal.criterion is None else []
+        try:
+            yield
+        finally:
+            self.flush()
+            self._unscored = None
 
     def offer(self, terms: Iterable[int]) -> Evaluation | None:
         """The model's true objective, or None if its size or the rules forbid it."""
@@ -261,15 +286,17 @@ class Incumbents:
             return None
         objective, rank = evaluation = self.problem.evaluate(support)
         value = max(objective, self.problem.exact_objective)
-        if self.within_size_criterion is not None:
+        if self.goal.within_size_criterion is not None:
             if self.problem.objective.ridge:  # the penalty gives an aliased column a part to play
                 live = self.problem.standard.live[self.problem.columns(support)]
                 rank = int(live.sum()) + self.problem.data.intercept
-            value = float(self.within_size_criterion.score(objective, rank, size))
+            value = float(self.goal.within_size_criterion.score(objective, rank, size))
         with self._lock:
             kept = self.by_size[size].add(Entry(value, support, objective, rank))
-            if self.criterion is not None:
-                score = float(self.criterion.score(objective, rank, size))
+            if self._unscored is not None:
+                self._unscored.append((support, objective, rank))
+            elif self.goal.criterion is not None:
+                score = float(self.goal.criterion.score(objective, rank, size))
                 kept |= self.by_criterion.add(Entry(score, support, objective, rank))
             self.version += kept
             if len(self._evaluations) >= _EVALUATIONS_KEPT:
@@ -277,4 +304,6 @@ class Incumbents:
             self._evaluations[support] = evaluation
         if kept:
             self.on_change(size)
+        if self._unscored and len(self._unscored) >= _EVALUATIONS_KEPT:
+            self.flush()
         return evaluation

@@ -23,7 +23,7 @@ class _Default(float):
 DEFAULT_TIME_LIMIT: float = _Default(60.0)
 
 
-class LongRun(NamedTuple):
+class Resources(NamedTuple):
     """What lets the built-in search outlast one call, or one machine."""
 
     checkpoint: "SearchFile | None" = None
@@ -42,7 +42,7 @@ class SolverOptions:
     warm_start: bool = True
     start: tuple[str, ...] | None = None  # the terms of the user's first model
     presolve: bool = True  # otherwise a formulation goes to the solver as it is written
-    long_run: LongRun = field(default_factory=LongRun)  # no keyword: `select` sets it up
+    long_run: Resources = field(default_factory=Resources)  # no keyword: `select` sets it up
 
     @property
     def thread_count(self) -> int:

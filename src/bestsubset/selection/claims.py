@@ -16,13 +16,16 @@ from bestsubset.verifier import Verifier
 
 
 def tolerance_for(verifier: Verifier) -> Tolerance:
-    """By the n and the dispersion of the criteria, whether or not one of them chooses."""
+    """The tolerance at the criteria's n and dispersion, whether or not a criterion chooses."""
     scale = verifier.criterion("aic")
     return Tolerance.of(verifier.problem, scale.rows, scale.dispersion)
 
 
 class Certifier(Searcher):
-    """A solver's word is not taken: the gap to the verified figure decides what is optimal."""
+    """A searcher that also verifies its models, and gives each its bound, gap and status.
+
+    A solver's word is not taken: the gap to the verified figure decides what is optimal.
+    """
 
     def __init__(self, verifier: Verifier, goal: Goal, options: SolverOptions) -> None:
         super().__init__(verifier.problem, goal, options)
@@ -38,7 +41,9 @@ class Certifier(Searcher):
         rankings = [*(incumbents.by_size[size] for size in sizes), incumbents.by_criterion]
         claimed = {e.support: e.objective for ranking in rankings for e in ranking.top()}
         new = sorted(claimed.keys() - self._fits.keys(), key=lambda s: (len(s), s))
-        for fit in self.verifier.fits(new) if new else ():
+        if not new:
+            return
+        for fit in self.verifier.fits(new):
             self.verifier.confirm(fit, claimed[fit.support])
             self._fits[fit.support] = fit
 
@@ -55,17 +60,19 @@ class Certifier(Searcher):
         return self._with_top(ranked) if ranked else None
 
     def along_path(
-        self, path: Sequence[Fit], criterion: Criterion, open_sizes: Sequence[int]
+        self, sizes: Sequence[int], criterion: Criterion, unsearched: Sequence[int]
     ) -> Fit | None:
         """The criterion's choice on the path, which is certain only if no size is left open."""
+        path = self.path(sizes)
+        open_sizes = [*(size for size in sizes if not self.proved(size)), *unsearched]
         ranking = self.ranked_on_path(path, criterion)
         fits = {fit.support: fit for first in path for fit in first.top or [first]}
         bound = Bound.lowest(self._score_bound(criterion, size) for size in open_sizes)
         ranked = self._scored(ranking, fits, criterion, bound)
-        for place, fit in enumerate(ranked):
+        for index, fit in enumerate(ranked):
             # A model that is not known to be the best of its size is not known to be on the path.
             if fit.status == "optimal":
-                ranked[place] = replace(fit, status=fits[fit.support].status)
+                ranked[index] = replace(fit, status=fits[fit.support].status)
         return self._with_top(ranked) if ranked else None
 
     def ranked_on_path(self, path: Sequence[Fit], criterion: Criterion) -> Ranking:
@@ -84,7 +91,7 @@ class Certifier(Searcher):
         return ranking
 
     def cannot_beat(self, best: Fit, criterion: Criterion) -> list[bool]:
-        """By size, whether it is proved to hold no better choice."""
+        """For each size, whether it is proved to hold no better choice."""
         sizes, tolerance = self.goal.sizes, self.goal.tolerance.for_scores(criterion)
         needed = tolerance.needed_bound(self._score(best, criterion))
         if self.goal.criterion is not None:
@@ -97,33 +104,36 @@ class Certifier(Searcher):
         return [done and k not in self._rival_sizes for k, done in zip(sizes, settled, strict=True)]
 
     def _score_bound(self, criterion: Criterion, size: int) -> Bound:
-        """On the score of the best model of a size that is still open."""
+        """A bound on the score of the best model of a size that is still open."""
         bound = self.by_size[size]
-        # A weighed bound has paid the charge for coefficients already.
-        weighed, rss = self.goal.within_size_criterion is not None, self.problem.lowest_deviance
-        deviances = [self._loss.deviance(rss, each, criterion.rows) for each in (0.0, bound.value)]
-        score = float(self.lowest_scores(criterion, deviances[not weighed], [size])[0])
-        return replace(bound, value=max(score, deviances[1]))
+        lowest = self.problem.lowest_deviance
+        deviance = self._loss.deviance(lowest, bound.value, criterion.rows)
+        uncharged = deviance
+        if self.goal.within_size_criterion is not None:  # its bound has paid the charge already
+            uncharged = self._loss.deviance(lowest, 0.0, criterion.rows)
+        score = float(self.lowest_scores(criterion, uncharged, [size])[0])
+        return replace(bound, value=max(score, deviance))
 
     def _at_size(self, entry: Entry) -> Fit:
         size = len(entry.support)
         fit, ranking = self._fits[entry.support], self.incumbents.by_size[size]
         is_exact = fit.objective <= self.problem.exact_objective
-        if is_exact and ranking.tolerance.slack(entry.value) >= 0:
+        slack = ranking.tolerance.slack(entry.value)
+        if is_exact and slack >= 0:
             return replace(fit, bound=0.0, gap=0.0, status="optimal")
         bound = self.by_size[size]
-        if rival := ranking.close_rival(entry):
+        if slack < 0 and (rival := ranking.close_rival(entry)):
             bound = _lowered_to(rival, bound)
         value = float(bound.value)
-        is_close = entry.value - value <= ranking.tolerance.slack(entry.value)
-        if (within_size_criterion := self.goal.within_size_criterion) is not None:
-            tying = float(within_size_criterion.tying_rss(value, entry.rank, fit.size))
+        is_close = entry.value - value <= slack
+        if (criterion := self.goal.within_size_criterion) is not None:
+            tying = float(criterion.tying_rss(value, entry.rank, fit.size))
             value = fit.objective if value >= entry.value else tying
         value = min(max(value, 0.0), fit.objective)
         if entry.objective < fit.objective * (1 - TIE) and not is_exact:
             # Rounded coefficients fall short of the model's own optimum.
             value = min(value, entry.objective)
-            is_close &= fit.objective - entry.objective <= ranking.tolerance.slack(entry.value)
+            is_close &= fit.objective - entry.objective <= slack
         gap = 1 - value / fit.objective if fit.objective else 0.0
         return replace(fit, bound=value, gap=gap, status=self._status(gap, is_close, bound))
 

@@ -15,31 +15,41 @@ from bestsubset.keywords import check_callback
 from bestsubset.results import Result
 from bestsubset.search.checkpoint import SearchFile
 from bestsubset.search.deadline import Deadline
-from bestsubset.search.interface import LongRun, SolverOptions
+from bestsubset.search.interface import Resources, SolverOptions
 from bestsubset.search.problem import Problem
 from bestsubset.selection.options import SelectionOptions, coded_for, make_problem
 from bestsubset.selection.remarks import SHORT_BY_ROUNDING
 from bestsubset.selection.resuming import digest, rows_digests
 from bestsubset.solvers import dispatch
+from bestsubset.validation.workers import Workers
 
 _USE_A_CHECKPOINT = Message(
     "With `checkpoint`, an unfinished search is saved to a file, and a later run resumes it."
 )
 
 
-class Sitting:
-    """One call's share of a search that may take many."""
+class LongRun:
+    """The checkpoint and the cluster of one call, and the notes about them."""
 
     def __init__(self, checkpoint: FilePath | None, scheduler: Any, notify: Any) -> None:
         if not (checkpoint is None or (isinstance(checkpoint, str | os.PathLike) and checkpoint)):
             raise InputError("`checkpoint` must be a file's name, not {!r}.", checkpoint)
         self._path, self._scheduler = checkpoint, scheduler
         self._notify: Callable[[str], None] = check_callback("notify", notify)
-        self._run = LongRun()
+        self._resources = Resources()
         self._notes: list[str] = []
 
+    def fold_workers(self, jobs: int) -> Workers:
+        """The workers for cv. With a checkpoint the folds take turns, each with all the threads."""
+        workers = Workers(jobs, self._scheduler)
+        return workers if self._path is None else Workers()
+
+    @property
+    def is_asked_for(self) -> bool:
+        return self._path is not None or self._scheduler is not None
+
     def refuse(self, cause: str, has_folds: bool = False) -> None:
-        """A Pyomo solver keeps its tree to itself. Folds can still go to a cluster."""
+        """Raise if a checkpoint or a cluster was asked for. Folds can still go to a cluster."""
         if self._path is not None:
             raise InputError("`checkpoint` saves only the built-in search, and {}.", cause)
         if self._scheduler is not None and not has_folds:
@@ -56,7 +66,7 @@ class Sitting:
         deadline: Deadline,
     ) -> Iterator[SolverOptions]:
         """The options for its searches. The deadline gets back the time spent waiting."""
-        if self._path is None and self._scheduler is None:
+        if not self.is_asked_for:
             yield options
             return
         ridge = max(selection.ridge) if isinstance(selection.ridge, tuple) else selection.ridge
@@ -70,20 +80,21 @@ class Sitting:
             if self._path is not None:
                 asked = _fingerprint(candidates, problem, selection, options)
                 checkpoint = SearchFile(self._path, asked, self._warn)
-                self._run = self._run._replace(checkpoint=checkpoint)
+                self._resources = self._resources._replace(checkpoint=checkpoint)
             if self._scheduler is not None:
                 from bestsubset.search.cluster import Cluster, connected
 
                 began, client = time.monotonic(), stack.enter_context(connected(self._scheduler))
                 cluster = stack.enter_context(closing(Cluster(client, self._warn)))
-                self._run = self._run._replace(cluster=cluster)
+                self._resources = self._resources._replace(cluster=cluster)
                 deadline.end += time.monotonic() - began
             if self._path is not None:
                 stack.callback(checkpoint.save)
-            yield replace(options, long_run=self._run)
+            yield replace(options, long_run=self._resources)
 
-    def remarked(self, result: Result) -> Result:
-        checkpoint, cluster = self._run
+    def with_notes(self, result: Result) -> Result:
+        """The result, with what there is to say of the checkpoint and the cluster."""
+        checkpoint, cluster = self._resources
         notes, advice = list(self._notes), result.advice
         if checkpoint and checkpoint.is_resumed:
             notes.insert(0, f"The search resumed from the checkpoint {checkpoint.name}.")
@@ -101,7 +112,7 @@ class Sitting:
         return replace(result, notes=[*result.notes, *notes], advice=advice)
 
     def _warn(self, message: str) -> None:
-        """At once, since the result may be hours away."""
+        """Note the message, and show it at once, since the result may be hours away."""
         if message not in self._notes:
             self._notes.append(message)
             self._notify(message)

@@ -20,27 +20,24 @@ from bestsubset.results.model_list import ModelList
 from bestsubset.results.near_best import NearBestResult
 from bestsubset.results.records import Record, entries
 from bestsubset.search.deadline import Deadline, Stop, catching_interrupts
-from bestsubset.search.goal import Entry, Goal, Incumbents, Window
+from bestsubset.search.goal import DeltaRanking, Entry, Goal, Incumbents
 from bestsubset.search.interface import Proof, SolverOptions, status_of
 from bestsubset.search.problem import Evaluation, Support
-from bestsubset.selection import remarks
-from bestsubset.selection.census import Census
+from bestsubset.search.tuning import TUNING
+from bestsubset.selection import remarks, stages
 from bestsubset.selection.claims import tolerance_for
 from bestsubset.selection.options import SelectionOptions, make_verifier
 from bestsubset.selection.plan import Plan, make_plan
 from bestsubset.selection.run import Callbacks, run_selection
-from bestsubset.selection.searching import Searcher, Trace
+from bestsubset.selection.searching import Searcher
+from bestsubset.selection.trace import Trace
 from bestsubset.solvers import dispatch
 from bestsubset.verifier import Verifier, model_notes
 from bestsubset.verifier.many import Refits
 
 MOST_LISTED = 200_000
-# A first pass narrows its window to hold no more than these. So the models with the most weight
-# are known first, and a list that proves too long can be refused with a window that fits.
-_FIRST_LISTED = 1500
 _HASTENING = 3  # neighbours that are tried, for each model that the first pass can hold
-_SHARE_FOR_BEST, _SHARE_FOR_PROOF, _SHARE_FOR_CENSUS = 0.5, 0.85, 0.2
-_FIRST_BATCH, _LARGEST_BATCH, _SECONDS_PER_BATCH = 32, 4096, 0.2
+_LARGEST_BATCH, _SECONDS_PER_BATCH = 4096, 0.2
 
 
 def select_within(
@@ -62,11 +59,11 @@ def select_within(
         raise InputError.of("`within` proves that no model is missing, so it takes no `gap`.")
     resolved = dispatch.resolve(problem, options)
     dispatch.load_solver(problem, resolved, deadline, callbacks.notify)
-    started, part = time.monotonic(), deadline.share(_SHARE_FOR_BEST)
+    started, part = time.monotonic(), deadline.share(stages.SHARE_BEFORE_LIST)
     first = run_selection(candidates, selection, options, part, callbacks, problem)
     with blas_threads(problem.data, options.threads), catching_interrupts(deadline):
         plan = make_plan(verifier, selection)
-        listing = _Listing(verifier, plan, selection.within, resolved, first)
+        listing = ListSearch(verifier, plan, selection.within, resolved, first)
         trace = Trace(started, listing.criterion, callbacks.progress)
         listing.search(replace(deadline, report=trace.report))
         result = listing.result()
@@ -79,16 +76,16 @@ class _TooManyError(Exception):
 
 
 class _Collector(Incumbents):
-    """Refits the window's models in batches as they arrive, so the deadline covers that too."""
+    """Refits the ranking's models in batches as they arrive, so the deadline covers that too."""
 
-    def __init__(self, refits: Refits, goal: Goal, window: Window, may_defer: bool) -> None:
+    def __init__(self, refits: Refits, goal: Goal, ranking: DeltaRanking, may_defer: bool) -> None:
         super().__init__(refits.verifier.problem, goal)
-        self.by_criterion = self.window = window
+        self.by_criterion = self.nearest = ranking
         self._refits, self._may_defer = refits, may_defer
         self._waiting: list[Support] = []
-        # A tree finds the nearest models late, so a window that has to narrow is shown them.
+        # A tree finds the nearest models late, so a ranking that has to narrow is shown them.
         self.hasten_until: Deadline | None = None
-        self._batch, self._refitting = _FIRST_BATCH, threading.Lock()
+        self._batch, self._refitting = TUNING.first_batch, threading.Lock()
 
     def collect(self, terms: Ints) -> None:
         if self._may_defer:
@@ -99,7 +96,7 @@ class _Collector(Incumbents):
     def offer(self, terms: Iterable[int]) -> Evaluation | None:
         support = tuple(sorted(map(int, terms)))
         evaluation = super().offer(support)
-        if support in self.window and support not in self._refits:
+        if support in self.nearest and support not in self._refits:
             self._wait(support)
         return evaluation
 
@@ -108,14 +105,14 @@ class _Collector(Incumbents):
             self._waiting.append(support)
         if len(self._waiting) >= self._batch:
             self.flush()
-            if self.window.is_narrowed and (deadline := self.hasten_until):
+            if self.nearest.is_narrowed and (deadline := self.hasten_until):
                 self.hasten_until = None
-                self.add_neighbours(deadline, _HASTENING * self.window.most)
+                self.add_neighbours(deadline, _HASTENING * self.nearest.most)
 
     def add_neighbours(self, deadline: Deadline, most: int = sys.maxsize) -> None:
         """Try up to `most` models that are one term away from those known, the nearest first."""
         seen: set[Support] = set()
-        while fresh := [each.support for each in self.window.listed() if each.support not in seen]:
+        while fresh := [each.support for each in self.nearest.listed() if each.support not in seen]:
             nearest = fresh[: len(seen) // 2 + 1]
             for support, term in product(nearest, range(self.problem.terms)):
                 if not most or deadline.stop:
@@ -139,26 +136,28 @@ class _Collector(Incumbents):
             # Models that are turned away cost little, and the next batch may have none of them.
             work = len(self._refits) - before + len(waiting) / 10
             affordable = _SECONDS_PER_BATCH * work / max(time.monotonic() - began, 1e-6)
-            self._batch = int(min(affordable, _LARGEST_BATCH, self.window.most / 4)) + 1
-            if len(self.window) > MOST_LISTED:
+            self._batch = int(min(affordable, _LARGEST_BATCH, self.nearest.most / 4)) + 1
+            if len(self.nearest) > MOST_LISTED:
                 raise _TooManyError
 
     def _add(self, supports: list[Support]) -> None:
-        assert self.criterion is not None
-        score, window = self.criterion.score, self.window
+        assert self.goal.criterion is not None
+        score, ranking = self.goal.criterion.score, self.nearest
 
         def is_near(objectives: Floats, ranks: Ints, sizes: Ints) -> Flags:
             scores = score(objectives, ranks, sizes)
-            return (scores <= window.cutoff) & np.isfinite(scores)
+            return (scores <= ranking.cutoff) & np.isfinite(scores)
 
         objectives, ranks = self._refits.evaluations(supports, is_near)
         scores = score(objectives, ranks, np.array(list(map(len, supports))))
         with self._lock:
             for entry in map(Entry, scores.tolist(), supports, objectives.tolist(), ranks.tolist()):
-                self.version += window.add(entry)
+                self.version += ranking.add(entry)
 
 
-class _Listing:
+class ListSearch:
+    """The search for the list, once `first` has the best model. `stages.py` has its order."""
+
     def __init__(
         self, verifier: Verifier, plan: Plan, within: float, options: SolverOptions, first: Result
     ) -> None:
@@ -168,68 +167,85 @@ class _Listing:
         self.plan, self.within, self.options, self.first = plan, within, options, first
         self.nodes, self.stop = 0, Stop.FINISHED
         self.goal = Goal(plan.sizes, criterion, within=within, tolerance=tolerance_for(verifier))
-        self.window = Window(criterion, within, self.goal.tolerance.for_scores(criterion))
-        self.proved = 0.0  # every model with a score up to this is in the window
-        self.start = None  # for Newton's method
+        self.nearest = DeltaRanking(criterion, within, self.goal.tolerance.for_scores(criterion))
+        self.proved = 0.0  # every model with a score up to this is in the ranking
+        self.may_give_up = options.may_end_early and first.status != "optimal"
+        self._fitting = 0, 0.0  # a number of models that can be listed, and their distance
+        start = None  # for Newton's method
         if self.problem.family:
-            self.start = self.problem.finite_fit(first.best.support).linear_predictor(verifier.data)
-        self.refits = Refits(verifier, self.start)
+            start = self.problem.finite_fit(first.best.support).linear_predictor(verifier.data)
+        self.refits = Refits(verifier, start)
 
     def search(self, deadline: Deadline) -> None:
         self._refuse_exact(self.first.best)
-        proof = deadline.share(_SHARE_FOR_PROOF if self.options.warm_start else 1.0)
-        is_best_known = self.first.status == "optimal"
-        may_give_up = self.options.may_end_early and not is_best_known
-        collector = self._pass(_FIRST_LISTED, proof, may_give_up, is_best_known)
-        fitting = len(self.window), self.window.width
         try:
-            if self.window.is_narrowed and self.stop == Stop.FINISHED:
-                if self._is_too_long(proof.share(_SHARE_FOR_CENSUS)):
-                    raise self._too_many(*fitting)
-                collector = self._pass(sys.maxsize, proof, may_give_up, may_defer=True)
-            # A tree that is cut short can miss models that are one term away from those it has.
-            if not self._is_complete and self.options.warm_start:
-                collector.add_neighbours(deadline.within(1.0) if may_give_up else deadline)
+            stages.run_stages(stages.for_list(self), deadline)
         except _TooManyError:
-            raise self._too_many(*fitting) from None
+            raise self._too_many(*self._fitting) from None
 
-    def _pass(
-        self, most: int, deadline: Deadline, may_give_up: bool, may_defer: bool
-    ) -> _Collector:
-        goal = self.goal
+    def list_nearest(self, deadline: Deadline) -> None:
+        """List a limited number, narrowing the distance to fit.
+
+        So the models with the most weight are known first, and a list that proves too long can be
+        refused with a distance that fits.
+        """
+        is_best_known = self.first.status == "optimal"
+        self._search("nearest", TUNING.first_listed, deadline, may_defer=is_best_known)
+        self._fitting = len(self.nearest), self.nearest.width
+
+    def list_all(self, deadline: Deadline) -> None:
+        """List every model, unless those that contain one known model are already too many."""
+        known = self.nearest.held()
+        limit = self.nearest.limit_for(known[0].value)
+        best_by_size = {len(entry.support): entry for entry in reversed(known)}
+        if any(
+            self._supersets_in_list(each, limit) > MOST_LISTED for each in best_by_size.values()
+        ):
+            raise _TooManyError
+        self._search("whole list", sys.maxsize, deadline, may_defer=True)
+
+    def add_neighbours(self, deadline: Deadline) -> None:
+        self._collector.add_neighbours(deadline)
+
+    def was_narrowed(self) -> bool:
+        """Whether the first pass finished, but for a shorter distance than was asked for."""
+        return self.nearest.is_narrowed and self.stop == Stop.FINISHED
+
+    def is_complete(self) -> bool:
+        return self.proved >= self.nearest.limit and not self.nearest.is_narrowed
+
+    def _search(self, name: str, most: int, deadline: Deadline, may_defer: bool) -> None:
         # The built-in search uses heuristics only to find a best model, which it already has.
         warm = self.options.warm_start and self.options.solver != "bnb"
-        searcher = Searcher(self.problem, goal, replace(self.options, warm_start=warm))
-        window = Window(self.criterion, self.within, self.window.tolerance, most)
-        searcher.incumbents = collector = _Collector(self.refits, goal, window, may_defer)
-        searcher.resume("whole list" if most == sys.maxsize else "nearest")
-        for entry in self.window.listed():
-            window.add(entry)
+        ranking = DeltaRanking(self.criterion, self.within, self.nearest.tolerance, most)
+        self._collector = collector = _Collector(self.refits, self.goal, ranking, may_defer)
+        options = replace(self.options, warm_start=warm)
+        searcher = Searcher(self.problem, self.goal, options, collector, name)
+        for entry in self.nearest.listed():
+            ranking.add(entry)
         for fit in (self.first.best, *self.first.path):
             collector.offer(fit.support)
         collector.hasten_until = deadline if self.options.warm_start else None
-        self.window, self.stop = window, deadline.stop or Stop.FINISHED
+        self.nearest, self.stop = ranking, deadline.stop or Stop.FINISHED
         if not deadline.stop:
-            searcher.search_criterion(deadline, may_give_up)
+            searcher.search_criterion(deadline, self.may_give_up)
             self.nodes += searcher.nodes
             self.stop = (
                 Stop.FINISHED if searcher.is_criterion_proved else searcher.by_criterion.stop
             )
         collector.flush()
-        self.proved = max(self.proved, min(searcher.by_criterion.value, window.limit))
-        return collector
+        self.proved = max(self.proved, min(searcher.by_criterion.value, ranking.limit))
 
-    @property
-    def _is_complete(self) -> bool:
-        return self.proved >= self.window.limit and not self.window.is_narrowed
-
-    def _is_too_long(self, deadline: Deadline) -> bool:
-        best, known = self.window.top()[0], [entry.support for entry in self.window.listed()]
-        limit = self.window.limit_for(best.value)
-        census = Census(self.problem, self.criterion, self.plan.sizes, limit)
-        return census.supersets(best) > MOST_LISTED or census.surely_exceeds(
-            MOST_LISTED, known, self.start, deadline
-        )
+    def _supersets_in_list(self, entry: Entry, limit: float) -> int:
+        """Count its supersets that must score under `limit`, as added terms never worsen a fit."""
+        problem, size = self.problem, len(entry.support)
+        if len(problem.rules) > len(problem.rules.forced):
+            return 0
+        widths = -np.sort(-np.delete(problem.widths, entry.support))[: self.plan.sizes[-1] - size]
+        added = np.arange(1, len(widths) + 1)
+        scores = self.criterion.score(entry.objective, entry.rank + widths.cumsum(), size + added)
+        near = added[scores < limit]
+        return sum(math.comb(problem.terms - size, count) for count in near.tolist())
 
     def _too_many(self, count: int, reach: float) -> InputError:
         remedy = Message("Lower `max_size`, or leave out the terms that repeat others.")
@@ -239,7 +255,9 @@ class _Listing:
             remedy = Message("`within={:g}` would fit, with at most {:,} models.", fits, count)
         return InputError(
             "More than {:,} models are within {:g} of the best, and no more can be listed. {}",
-            *(MOST_LISTED, self.within, remedy),
+            MOST_LISTED,
+            self.within,
+            remedy,
         )
 
     def _refuse_exact(self, best: Fit) -> None:
@@ -250,7 +268,7 @@ class _Listing:
             )
 
     def _models(self, listed: list[Entry]) -> ModelList:
-        """With their deltas and weights, and what is proved of each one's place."""
+        """The listed models, with their deltas and weights, and what is proved of their order."""
         criterion, known = self.criterion, self.first.best
         models = self.refits.models([entry.support for entry in listed])
         values = models.figures[criterion.figure]
@@ -258,10 +276,10 @@ class _Listing:
         scores = np.array([entry.value for entry in listed])
         is_placed = (scores <= self.proved) & ~self._has_close_rival(scores)
         bounds = np.where(scores <= self.proved, values, criterion.value_of_score(self.proved))
-        statuses = np.array([status_of(Proof.NONE, self.stop), "optimal"], object)[1 * is_placed]
+        statuses = np.where(is_placed, "optimal", status_of(Proof.NONE, self.stop)).astype(object)
         claims = {"bound": bounds, "gap": np.abs(values - bounds), "status": statuses}
         if (
-            known.support in self.window
+            known.support in self.nearest
             and not is_placed[at := models.supports.index(known.support)]
         ):
             for name, each in claims.items():
@@ -271,18 +289,18 @@ class _Listing:
 
     def _has_close_rival(self, scores: Floats) -> Flags:
         """Whether rounding leaves it in doubt that each model is as good as the next."""
-        tolerance = self.window.tolerance
+        tolerance = self.nearest.tolerance
         if min(tolerance.slack(scores[0]), tolerance.slack(scores[-1])) >= 0:
             return np.zeros(len(scores), bool)
         needed = np.array([tolerance.needed_bound(score) for score in scores.tolist()])
         return np.append(scores[1:], np.inf) < needed
 
     def result(self) -> NearBestResult:
-        first, listed = self.first, self.window.listed()
+        first, listed = self.first, self.nearest.listed()
         models = self._models(listed)
         best, reach = models[0], None
         self._refuse_exact(best)
-        if self._is_complete:
+        if self.is_complete():
             reach = self.within
         elif listed[0].value <= self.proved:
             bound = float(self.criterion.value_of_score(self.proved))
@@ -304,11 +322,11 @@ class _Listing:
             **entries(first) | revised,
             models=models,
             within=self.within,
-            complete=self._is_complete,
+            complete=self.is_complete(),
             complete_within=reach,
         )
 
     def _notes(self, first: Result, best: Fit) -> list[str]:
-        """Those that depend on which model is the best."""
+        """The notes that depend on which model is the best."""
         choice = remarks.choice_notes(self.plan, self.problem, best, first.path)
         return [*choice, *model_notes(self.verifier, best)]

@@ -76,14 +76,17 @@ def export(
     return ExportedFiles(model_file, names_file, model.origin.formulation, model.proved)
 
 
-def answer_model(
+def select_on_model(
     model: Any,
     selection: SelectionOptions,
     options: SolverOptions,
     deadline: Deadline,
     callbacks: Callbacks,
 ) -> Result:
-    """Bounds in the model came from a warm start that may now be cut off, so it is built anew."""
+    """Select on the problem that a Pyomo model states.
+
+    Bounds in the model came from a warm start that may now be cut off, so it is built anew.
+    """
     problem, own = read_back(model)
     candidates, asked = model.origin.source
     others = replace(selection, nbest=1, variance=None, dispersion=None, size=None)

@@ -24,10 +24,12 @@ SHORT_BY_ROUNDING = (
 
 def objective_name(problem: Problem) -> str:
     objective = problem.objective
+    suffix = "_deviance" if problem.family else ""
     if objective.ridge:
-        return "ridge" + "_deviance" * bool(problem.family)
-    bounded = objective.loss in FAMILIES.values() and objective.limits_coefficients
-    return "bounded" + "_deviance" * bool(problem.family) if bounded else objective.loss.label
+        return f"ridge{suffix}"
+    if objective.loss in FAMILIES.values() and objective.limits_coefficients:
+        return f"bounded{suffix}"
+    return objective.loss.label
 
 
 def choice_notes(plan: Plan, problem: Problem, best: Fit, path: Sequence[Fit]) -> list[str]:
@@ -68,14 +70,15 @@ def advice(
         not built_in_obstacle(problem.objective) and options.solver != "bnb" and options.presolve
     )
     if "time_limit" in statuses or gave_up:
-        remedies: list[str] = [Message("`solver='bnb'` (much faster)")] * built_in_fits
+        remedies: list[str] = []
+        if built_in_fits:
+            remedies.append(Message("`solver='bnb'` (much faster)"))
         proved = [fit.size for fit in path if fit.status == "optimal"]
         first_open = min((fit.size for fit in path if fit.status != "optimal"), default=None)
         reach = max((size for size in proved if first_open is None or size < first_open), default=0)
         name = "max_size" if len(path) > 1 else "size"
-        remedies.append(
-            "a lower " + keyword(name) + f" (sizes up to {reach} are proved)" * (reach > 0)
-        )
+        known = f" (sizes up to {reach} are proved)" if reach else ""
+        remedies.append("a lower " + keyword(name) + known)
         if problem.objective.loss.takes_ridge:
             remedies.append("more ridge" if problem.objective.ridge else "a ridge penalty")
         if problem.data.x.shape[1] >= problem.data.rows and not problem.objective.bounds:

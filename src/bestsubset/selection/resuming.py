@@ -1,18 +1,19 @@
-"""What earlier searches left open, and a searcher's state as a checkpoint holds it."""
+"""A search's state as a checkpoint holds it."""
 
 import hashlib
 import json
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, field
-from typing import Any, NamedTuple
-from weakref import WeakKeyDictionary
+from collections.abc import Iterable
+from typing import Any
 
 import numpy as np
 
 from bestsubset.linalg.observations import Floats, Observations
 from bestsubset.search.checkpoint import SearchFile
-from bestsubset.search.goal import Goal, Incumbents, Window
+from bestsubset.search.deadline import Stop
+from bestsubset.search.goal import DeltaRanking, Incumbents
+from bestsubset.search.interface import Bound, SolverOptions
 from bestsubset.search.problem import TIE, Problem, Support
+from bestsubset.selection.state import SearchState
 
 _CELLS_PER_CHUNK = 1 << 19
 _OTHER_FIGURES = (
@@ -21,113 +22,107 @@ _OTHER_FIGURES = (
 )
 
 
-class _Remainder(NamedTuple):
-    kind: str
-    sizes: frozenset[int]  # it says nothing of any other
-    frontier: Any
+def opened_state(incumbents: Incumbents, options: SolverOptions, name: str) -> SearchState:
+    """A new state or, given a checkpoint, the one saved under `name`, which then saves itself."""
+    state = SearchState(incumbents)
+    if (checkpoint := options.long_run.checkpoint) is not None:
+        entry = CheckpointEntry(checkpoint, state, name)
+        entry.restore()
+        state.save = entry.save
+    return state
 
 
-class Remainders:
-    """For each kind of search and each size, the latest open subtrees."""
+class CheckpointEntry:
+    """One state's record in a checkpoint. `name` tells apart states with the same goal."""
 
-    def __init__(self) -> None:
-        self._all: list[_Remainder] = []
-
-    def get(self, kind: str, sizes: Iterable[int]) -> Any:
-        """None unless one search covered all these sizes."""
-        covering = (r for r in self._all if r.kind == kind and r.sizes.issuperset(sizes))
-        return next((remainder.frontier for remainder in covering), None)
-
-    def put(self, kind: str, sizes: Iterable[int], frontier: Any) -> None:
-        """It takes the place of what was known of these sizes; None forgets them."""
-        own = frozenset(sizes)
-        others = (r._replace(sizes=r.sizes - own) if r.kind == kind else r for r in self._all)
-        every = (*others, _Remainder(kind, own, frontier))
-        self._all = [r for r in every if r.sizes and r.frontier is not None]
-
-    def groups(self, kind: str, sizes: Sequence[int]) -> list[tuple[int, ...]]:
-        """The sizes, parted into those that can go on together."""
-        groups: dict[int, list[int]] = {}
-        for size in sizes:
-            groups.setdefault(id(self.get(kind, [size])), []).append(size)
-        return [tuple(group) for group in groups.values()]
-
-    def to_record(self, problem: Problem) -> list[Any]:
-        return [
-            {"kind": kind, "sizes": sorted(sizes), **frontier.to_record(problem)}
-            for kind, sizes, frontier in self._all
-        ]
-
-    def read(self, records: Iterable[Any], problem: Problem) -> None:
-        from bestsubset.solvers.bnb.frontier import Frontier
-
-        for record in records:
-            sizes = record["sizes"]
-            self.put(record["kind"], sizes, Frontier.from_record(record, problem, max(sizes)))
-
-
-@dataclass
-class Proved:
-    """A searcher's bounds, each for the goal's sizes in order."""
-
-    by_size: list[float]
-    scores: list[float]
-    finished: list[int]
-    is_criterion_finished: bool
-    ranked: int  # models with a term that adds no rank may have been passed over up to this size
-    boxes: list[tuple[int, float]] = field(default_factory=list)  # the last one of each size
-
-
-class Bookmark:
-    """One searcher's place in a checkpoint. `stage` tells apart searchers with the same goal."""
-
-    def __init__(self, checkpoint: SearchFile, problem: Problem, goal: Goal, stage: str) -> None:
-        self._checkpoint, self._problem, self._goal = checkpoint, problem, goal
-        names = [
-            criterion and criterion.name
-            for criterion in (goal.criterion, goal.within_size_criterion)
-        ]
+    def __init__(self, checkpoint: SearchFile, state: SearchState, name: str) -> None:
+        self._checkpoint, self._state = checkpoint, state
+        problem, goal = state.problem, state.goal
+        criteria = [each and each.name for each in (goal.criterion, goal.within_size_criterion)]
         terms = [list(problem.names), problem.starts.tolist(), problem.objective.ridge]
-        asked = [list(map(int, goal.sizes)), *names, int(goal.nbest), goal.within is None, stage]
-        self._key = digest(rows_digests(problem.data), terms, asked)
-        self.calls = 0  # that have worked on it before
+        asked = [list(map(int, goal.sizes)), *criteria, int(goal.nbest), goal.within is None, name]
+        self._key = digest(problem.derived(_own_rows_digests), terms, asked)
 
-    def save(self, incumbents: Incumbents, proved: Proved, remainders: Remainders) -> None:
-        window, models = incumbents.by_criterion, _objectives(incumbents)
-        state = {
-            "calls": self.calls + 1,
+    def save(self) -> None:
+        state = self._state
+        ranking, models = state.incumbents.by_criterion, _objectives(state.incumbents)
+        record = {
+            "calls": state.earlier_calls + 1,
             "models": [[float(objective), *support] for support, objective in models.items()],
-            "narrowed": window.limit if isinstance(window, Window) and window.is_narrowed else None,
+            "narrowed": ranking.limit
+            if isinstance(ranking, DeltaRanking) and ranking.is_narrowed
+            else None,
             "scale": self._scale().tolist(),
-            "proved": vars(proved),
-            "open": remainders.to_record(self._problem),
+            "proved": {
+                "by_size": [float(bound.value) for bound in state.by_size.values()],
+                "scores": state.scores.tolist(),
+                "finished": sorted(map(int, state.finished)),
+                "is_criterion_finished": state.by_criterion.stop == Stop.FINISHED,
+                "ranked": int(state.full_rank_up_to),
+                "boxes": [(int(size), box) for size, box in state.boxes.items()],
+            },
+            "open": [
+                {"kind": kind, "sizes": sorted(sizes), **frontier.to_record(state.problem)}
+                for kind, sizes, frontier in state.open_subtrees
+            ],
         }
-        self._checkpoint.put(self._key, state)
+        self._checkpoint.put(self._key, record)
 
-    def restore(self, incumbents: Incumbents, remainders: Remainders, ranked: int) -> Proved | None:
-        """Every model is fitted again, since what was ruled out rests on their values."""
-        if (state := self._checkpoint.get(self._key)) is None:
-            return None
+    def restore(self) -> None:
+        """Fill the state from the checkpoint, if that has a record of it.
+
+        Every model is fitted again, since what was ruled out rests on their values. If the
+        criterion has changed, as with a new dispersion, what rests on it is dropped.
+        """
+        if (record := self._checkpoint.get(self._key)) is None:
+            return
+        state = self._state
         try:
-            proved, self.calls = Proved(**state["proved"]), int(state["calls"])
-            remainders.read(state["open"], self._problem)
-            for bounds in (proved.by_size, proved.scores):
-                if np.isnan(np.fromiter(bounds, float, len(self._goal.sizes))).any():
-                    raise ValueError("not a bound")
-            agrees = proved.ranked == ranked and self._agree(state["scale"], self._scale(), 0.0)
-            agrees = agrees and self._refits(incumbents, state["models"])
-            window = incumbents.by_criterion
-            if agrees and isinstance(window, Window) and state["narrowed"] is not None:
-                window.narrow_to(float(state["narrowed"]))
+            state.earlier_calls = int(record["calls"])
+            agrees = record["proved"]["ranked"] == state.full_rank_up_to
+            agrees = agrees and self._refit(record["models"])
+            has_same_scale = self._agree(record["scale"], self._scale(), 0.0)
+            if has_same_scale or state.goal.within_size_criterion is None:
+                self._read_sizes(record)
+            if has_same_scale and agrees:
+                self._read_criterion(record)
         except (LookupError, TypeError, ValueError, OverflowError) as error:
             raise self._checkpoint.refusal("it is damaged") from error
         if not agrees:
             raise self._checkpoint.refusal(_OTHER_FIGURES)
-        return proved
 
-    def _refits(self, incumbents: Incumbents, models: list[list[Any]]) -> bool:
+    def _read_sizes(self, record: Any) -> None:
+        """Take what the searches by size had proved, and had left open."""
+        state, proved = self._state, record["proved"]
+        state.finished, state.boxes = set(proved["finished"]), dict(proved.get("boxes", ()))
+        for size, value in zip(state.goal.sizes, _bounds(proved["by_size"]).tolist(), strict=True):
+            stop = Stop.FINISHED if size in state.finished else Stop.NOT_TRIED
+            state.by_size[size] = Bound(value, stop)
+        self._read_subtrees(each for each in record["open"] if each["kind"] != "criterion")
+
+    def _read_criterion(self, record: Any) -> None:
+        """Take the same from the search of all sizes at once."""
+        state, proved = self._state, record["proved"]
+        state.scores = _bounds(proved["scores"]).reshape(len(state.goal.sizes))
+        stop = Stop.FINISHED if proved["is_criterion_finished"] else Stop.NOT_TRIED
+        state.by_criterion = Bound(float(state.scores.min()), stop)
+        ranking = state.incumbents.by_criterion
+        if isinstance(ranking, DeltaRanking) and record["narrowed"] is not None:
+            ranking.narrow_to(float(record["narrowed"]))
+        self._read_subtrees(each for each in record["open"] if each["kind"] == "criterion")
+
+    def _read_subtrees(self, records: Iterable[Any]) -> None:
+        from bestsubset.solvers.bnb.frontier import Frontier
+
+        for record in records:
+            frontier = Frontier.from_record(record, self._state.problem, max(record["sizes"]))
+            self._state.open_subtrees.put(record["kind"], record["sizes"], frontier)
+
+    def _refit(self, models: list[list[Any]]) -> bool:
+        """Offer the saved models, and return whether they have the saved objectives."""
+        incumbents, problem = self._state.incumbents, self._state.problem
         saved = {tuple(support): objective for objective, *support in models}
-        terms = set(range(self._problem.terms))
+        terms = set(range(problem.terms))
         for support in saved:
             if len(terms.intersection(support)) < len(support):
                 raise ValueError("not a model")
@@ -138,21 +133,29 @@ class Bookmark:
                 return False
             fresh[support] = fit.objective
         again = [fresh[support] for support in saved]
-        return self._agree(list(saved.values()), again, self._problem.exact_objective)
+        return self._agree(list(saved.values()), again, problem.exact_objective)
 
     def _agree(self, saved: list[float], fresh: Iterable[float], exact: float) -> bool:
         """Whether figures computed again are the saved ones, to a small part of the tolerance."""
-        tolerance = self._goal.tolerance
-        return all(
-            old == new
-            or abs(old - new) <= exact + max(TIE * new, (new - tolerance.needed_bound(new)) / 10)
-            for old, new in zip(saved, map(float, fresh), strict=True)
-        )
+        needed_bound = self._state.goal.tolerance.needed_bound
+        for old, new in zip(saved, map(float, fresh), strict=True):
+            allowed = exact + max(TIE * new, (new - needed_bound(new)) / 10)
+            if not (old == new or abs(old - new) <= allowed < np.inf):
+                return False
+        return True
 
     def _scale(self) -> Floats:
         """What one objective ranks as at each size, which shows any change in a criterion."""
-        sizes, objective = np.array(self._goal.sizes), self._problem.data.total
-        return np.broadcast_to(self._goal.value(objective, sizes + 1, sizes), sizes.shape)
+        goal, objective = self._state.goal, self._state.problem.data.total
+        sizes = np.array(goal.sizes)
+        return np.broadcast_to(goal.value(objective, sizes + 1, sizes), sizes.shape)
+
+
+def _bounds(saved: Iterable[float]) -> Floats:
+    bounds = np.fromiter(saved, float)
+    if np.isnan(bounds).any():
+        raise ValueError("not a bound")
+    return bounds
 
 
 def _objectives(incumbents: Incumbents) -> dict[Support, float]:
@@ -162,7 +165,7 @@ def _objectives(incumbents: Incumbents) -> dict[Support, float]:
 
 
 def digest(*parts: Any) -> str:
-    """Of arrays of numbers and of what JSON can hold; the same on every machine."""
+    """A hash of arrays and of what JSON can hold, which is the same on every machine."""
     total = hashlib.sha256()
     for part in parts:
         if not isinstance(part, np.ndarray):
@@ -174,16 +177,16 @@ def digest(*parts: Any) -> str:
     return total.hexdigest()
 
 
-_digests: WeakKeyDictionary[Observations, dict[str, str]] = WeakKeyDictionary()
+def _own_rows_digests(problem: Problem) -> dict[str, str]:
+    return rows_digests(problem.data)
 
 
 def rows_digests(data: Observations) -> dict[str, str]:
-    if data not in _digests:
-        levels = [data.absorbed.codes] if data.absorbed else []
-        _digests[data] = {
-            "the data": digest(data.raw.x, data.raw.y, *levels),
-            "weights": digest(data.weights),
-            "offset": digest(data.offset),
-            "intercept": digest(bool(data.raw.intercept)),
-        }
-    return _digests[data]
+    """A digest of each part of the rows, by its name in a message."""
+    levels = [data.absorbed.codes] if data.absorbed else []
+    return {
+        "the data": digest(data.raw.x, data.raw.y, *levels),
+        "weights": digest(data.weights),
+        "offset": digest(data.offset),
+        "intercept": digest(bool(data.raw.intercept)),
+    }

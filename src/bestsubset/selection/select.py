@@ -12,9 +12,10 @@ from bestsubset.errors import InputError
 from bestsubset.files import FilePath
 from bestsubset.keywords import check_callback
 from bestsubset.results import Fit, Result
+from bestsubset.results.result import Update
 from bestsubset.search.deadline import Deadline
 from bestsubset.search.interface import SolverOptions
-from bestsubset.selection.long_runs import Sitting
+from bestsubset.selection.long_runs import LongRun
 from bestsubset.selection.near_best import select_within
 from bestsubset.selection.options import (
     Bounds,
@@ -22,16 +23,14 @@ from bestsubset.selection.options import (
     SelectionOptions,
     expand_absorbed,
     stated_candidates,
-    take_keywords,
 )
 from bestsubset.selection.options import solver_options as checked_solver_options
 from bestsubset.selection.plan import check_presolve
 from bestsubset.selection.run import Callbacks, run_selection
-from bestsubset.selection.searching import Update
 from bestsubset.selection.validation import select_by_validation
 from bestsubset.validation.folds import DEFAULT_FOLDS
 from bestsubset.validation.held_out import folds_within, repeat_for_intervals
-from bestsubset.validation.workers import Workers, to_stderr
+from bestsubset.validation.workers import to_stderr
 
 
 def select(
@@ -115,35 +114,62 @@ def select(
 
     Ctrl-C during the search returns the best so far, with `interrupted` set.
     """
-    stated, started = dict(locals()), time.monotonic()
-    selection = SelectionOptions(**take_keywords(stated, SelectionOptions.__annotations__))
-    options = checked_solver_options(**take_keywords(stated, SolverOptions.__annotations__))
+    started = time.monotonic()
+    selection = SelectionOptions(
+        size=size,
+        max_size=max_size,
+        criterion=criterion,
+        variance=variance,
+        cv=cv,
+        one_se=one_se,
+        nbest=nbest,
+        within=within,
+        ridge=ridge,
+        loss=loss,
+        bounds=bounds,
+        constraints=constraints,
+        sample_size=sample_size,
+        dispersion=dispersion,
+    )
+    options = checked_solver_options(
+        solver=solver,
+        formulation=formulation,
+        time_limit=time_limit,
+        gap=gap,
+        threads=threads,
+        seed=seed,
+        solver_options=solver_options,
+        warm_start=warm_start,
+        start=start,
+        presolve=presolve,
+    )
     check_presolve(selection, options)
     deadline = Deadline(started + options.time_limit)
     callbacks = Callbacks(check_callback("progress", progress), notify)
-    workers, sitting = Workers(jobs, scheduler), Sitting(checkpoint, scheduler, notify)
+    long_run = LongRun(checkpoint, scheduler, notify)
+    workers = long_run.fold_workers(jobs)
     if _is_pyomo_model(data):
         if response is not None or candidate_keywords:
             raise InputError("A Pyomo model has its candidates: give their keywords to formulate.")
-        sitting.refuse("a Pyomo model goes to a Pyomo solver")
-        from bestsubset.selection.pyomo_models import answer_model
+        long_run.refuse("a Pyomo model goes to a Pyomo solver")
+        from bestsubset.selection.pyomo_models import select_on_model
 
-        return answer_model(data, selection, options, deadline, callbacks)
+        return select_on_model(data, selection, options, deadline, callbacks)
     candidates = expand_absorbed(
         stated_candidates(data, response, candidate_keywords, selection, options),
         selection,
         options,
     )
-    if candidates.is_two_way and (checkpoint is not None or scheduler is not None):
+    if candidates.is_two_way and long_run.is_asked_for:
         candidates = candidates.with_dummies()  # only one tree can be saved or spread
     coding = time.monotonic() - started
-    with sitting.opened(candidates, selection, options, deadline) as own:
+    with long_run.opened(candidates, selection, options, deadline) as own:
         if selection.criterion == "cv":
             result = select_by_validation(candidates, selection, own, deadline, callbacks, workers)
         else:
             search = run_selection if selection.within is None else select_within
             result = search(candidates, selection, own, deadline, callbacks)
-    result = sitting.remarked(result)
+    result = long_run.with_notes(result)
     again = partial(_select_again, selection, options, candidates.data.cases)
     repeat_for_intervals(result.best, candidates, again, options.seed)
     average = partial(_average_again, selection, options, candidates.data.cases)
@@ -174,7 +200,7 @@ def _average_again(
 def _in_a_fold(
     selection: SelectionOptions, options: SolverOptions, all_cases: int, rows: CandidateSet
 ) -> tuple[SelectionOptions, SolverOptions, Deadline]:
-    """The folds for intervals share one time limit."""
+    """The options and the deadline for one of the folds for intervals, which share one limit."""
     size = selection.sample_size and max(
         round(selection.sample_size * rows.data.cases / all_cases), 1
     )

@@ -15,11 +15,11 @@ from bestsubset.search.deadline import Deadline, catching_interrupts
 from bestsubset.search.goal import Goal
 from bestsubset.search.interface import SolverOptions
 from bestsubset.search.problem import Problem, Support
-from bestsubset.selection import remarks
+from bestsubset.selection import remarks, stages
 from bestsubset.selection.options import SelectionOptions, coded_for, make_problem, make_verifier
 from bestsubset.selection.plan import Plan, check_start, make_plan
 from bestsubset.selection.run import Callbacks, run_selection
-from bestsubset.selection.searching import Searcher, weighing_for
+from bestsubset.selection.searching import Searcher, within_size_criterion
 from bestsubset.solvers import dispatch
 from bestsubset.validation.cross_validation import Trained, cross_validate
 from bestsubset.validation.folds import Folds, make_folds
@@ -39,21 +39,19 @@ def select_by_validation(
     """Search every size in each fold, then prove the size with the least held-out loss."""
     started = time.monotonic()
     callbacks, workers = callbacks or Callbacks(), workers or Workers()
-    if options.long_run.checkpoint:  # the folds take turns, each with all the threads or workers
-        workers = Workers()
     folds = make_folds(candidates, selection.cv, options.seed)
     ridges = selection.ridge if isinstance(selection.ridge, tuple) else (selection.ridge,)
-    questions = [replace(selection, ridge=ridge, cv=None) for ridge in dict.fromkeys(ridges)]
-    coded = coded_for(candidates, questions[0])
-    problem = make_problem(coded, questions[0])  # on all rows, so it is checked before any fold
+    selections = [replace(selection, ridge=ridge, cv=None) for ridge in dict.fromkeys(ridges)]
+    coded = coded_for(candidates, selections[0])
+    problem = make_problem(coded, selections[0])  # on all rows, so it is checked before any fold
     with blas_threads(problem.data, options.threads):
-        plan = make_plan(verifier := make_verifier(coded, questions[0], problem), questions[0])
+        plan = make_plan(verifier := make_verifier(coded, selections[0], problem), selections[0])
         check_start(verifier, plan, options)  # for the last search: the folds must not see it
     sizes = candidates.permitted_sizes(plan.sizes)
     started += dispatch.load_solver(
         problem, dispatch.resolve(problem, options), deadline, callbacks.notify
     )
-    method = partial(_train, questions, sizes, workers.shared(options))
+    method = partial(_train, selections, sizes, workers.shared(options))
     (size, negated_ridge), validation = cross_validate(
         candidates,
         method,
@@ -98,23 +96,18 @@ def _proofs(
     deadline: Deadline,
     dispersion: float | None,
 ) -> dict[Support, bool]:
-    within_size_criterion = weighing_for(problem, dispersion=dispersion) if len(sizes) > 1 else None
-    goal = Goal(tuple(sizes), within_size_criterion=within_size_criterion)
-    searcher = Searcher(problem, goal, options := dispatch.resolve(problem, options))
+    criterion = within_size_criterion(problem, dispersion=dispersion) if len(sizes) > 1 else None
+    goal = Goal(tuple(sizes), within_size_criterion=criterion)
+    options = dispatch.resolve(problem, options)
     dispatch.prepare(problem, options, lambda: None)
-    searcher.resume()
-    if problem.family and problem.branches[0].data.absorbed:
-        # A sum of squares can bound a size that fits well, but not along with far smaller ones.
-        searcher.fill(sizes, deadline)
-        for place, size in enumerate(sizes):
-            searcher.search_sizes([size], deadline.share(min(2 / (len(sizes) - place), 1.0)))
-    searcher.search_sizes(sizes, deadline)
+    searcher = Searcher(problem, goal, options)
+    stages.run_stages(stages.for_fold(searcher), deadline)
     found = [entry for size in sizes for entry in searcher.incumbents.by_size[size].top()]
     return {entry.support: searcher.proved(len(entry.support)) for entry in found}
 
 
 def _train(
-    questions: Sequence[SelectionOptions],
+    selections: Sequence[SelectionOptions],
     sizes: tuple[int, ...],
     options: SolverOptions,
     training: CandidateSet,
@@ -122,13 +115,13 @@ def _train(
 ) -> list[Trained]:
     """One fold's searches, which share its time."""
     paths = []
-    for place, selection in enumerate(questions):
+    for done, selection in enumerate(selections):
         coded = coded_for(training, selection)
         problem = make_problem(coded, selection)
         dispatch.load_solver(
             problem, dispatch.resolve(problem, options), deadline, lambda message: None
         )
-        share = deadline.within(deadline.seconds_left / (len(questions) - place))
+        share = deadline.within(deadline.seconds_left / (len(selections) - done))
         proved = _proofs(problem, sizes, options, share, selection.dispersion)
         for rows, branch in zip(coded.branches, problem.branches, strict=True):
             own = [support for support in proved if problem.branch_of(support) is branch]

@@ -1,4 +1,4 @@
-"""Solves each branch of a problem as an ordinary one, and joins what is proved of them."""
+"""A wrapper around a solver, for a problem in two branches: it solves each, and joins them."""
 
 import math
 from collections.abc import Callable
@@ -24,7 +24,15 @@ class _Branch:
     remainder: Any = None
 
 
+def as_one_problem(problem: Problem) -> Problem:
+    """An ordinary problem on the same terms, for heuristics: one dummy stands for the factor."""
+    if len(problem.branches) == 1:
+        return problem
+    return replace(problem.branches[-1], rules=problem.rules)
+
+
 def solve_branches(search: Search, solve: Callable[[Search], Outcome]) -> Outcome:
+    """Run any solver of ordinary problems on each branch, the more promising first."""
     goal, problems = search.goal, search.problem.branches
     branches = search.remainder or [_Branch(p, Incumbents(p, _goal_of(p, goal))) for p in problems]
     first, second = sorted(branches, key=lambda each: min(_floors(each.problem, goal).values()))

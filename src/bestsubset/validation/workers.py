@@ -16,7 +16,7 @@ from typing import TYPE_CHECKING, Any, Generic, TypeVar
 from bestsubset.errors import InputError, SolverError
 from bestsubset.keywords import check_callback, check_whole
 from bestsubset.search.deadline import Deadline
-from bestsubset.search.interface import LongRun, SolverOptions
+from bestsubset.search.interface import Resources, SolverOptions
 
 if TYPE_CHECKING:
     from bestsubset.search.cluster import Cluster
@@ -59,7 +59,7 @@ class Workers:
         """Tasks that run side by side get one thread each, unless the user said otherwise."""
         if self.is_serial:
             return options
-        return replace(options, threads=options.threads or 1, long_run=LongRun())
+        return replace(options, threads=options.threads or 1, long_run=Resources())
 
     def run(
         self, task: Callable[[int], T], count: int, deadline: Deadline | None = None

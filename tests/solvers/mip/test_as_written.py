@@ -16,7 +16,7 @@ from bestsubset.heuristics.local_search import LocalSearch
 from bestsubset.search.deadline import Progress
 from bestsubset.search.goal import Goal
 from bestsubset.search.tuning import TUNING
-from bestsubset.selection.searching import Trace
+from bestsubset.selection.trace import Trace
 from bestsubset.solvers.bnb import run as bnb
 from bestsubset.solvers.mip import as_written
 from bestsubset.solvers.mip.adapter import Adapter
