@@ -46,7 +46,7 @@ def test_hitters_fits_one_screen_and_answers_the_three_questions(command, data_f
 
 
 def test_the_demo_proves_by_both_routes(command):
-    code, out, _ = command("demo")
+    code, out, _ = command("demo", "--full")
     assert code == 0 and out.count("Proved optimal") == 2
     assert "Solver highs (cutting_planes)" in out and "Solver bnb" in out
     assert "BIC: sex, bmi, bp, s3, s5 (5 terms" in out

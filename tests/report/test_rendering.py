@@ -111,7 +111,9 @@ def test_what_is_unproved_is_never_called_proved(result):
         replace(fit, status="time_limit", gap=0.125) if fit.size in (3, 5, 6, 7) else fit
         for fit in result.path
     ]
-    text = " ".join(str(replace(result, best=best, path=path)).split())
+    unproved = replace(result, best=best, path=path)
+    assert "Not proved" in str(unproved) and "Proved" not in str(unproved)
+    text = " ".join(unproved.to_text(full=True).split())
     assert "Not proved" in text and "No model has BIC below -12.5: the gap is 3.25" in text
     assert "Unproved sizes: 3, 5 to 7." in text and text.count("12% time_limit") == 4
     assert "Proved" not in text and "is proved" not in text
@@ -184,7 +186,7 @@ def test_a_chosen_model_off_the_path_shows_its_own_proof_and_whole_names():
     result = replace(
         result, path=[replace(fit, status="heuristic", gap=0.5) for fit in result.path]
     )
-    row = next(line for line in str(result).splitlines() if line.lstrip().startswith("*"))
+    row = next(line for line in result.to_text(full=True).splitlines() if line.lstrip().startswith("*"))
     assert "optimal" in row
     assert "+a_long_name_for_a_column_0" in row
 

@@ -36,7 +36,7 @@ def test_the_plain_call_on_wide_data_ends_by_itself_and_says_what_it_proved():
     assert 2 <= result.proved_up_to < 8
     assert [fit.status for fit in result.path[:3]] == ["optimal"] * 3
     assert f"No model of up to {result.proved_up_to} terms is better" in " ".join(
-        str(result).split()
+        result.to_text(full=True).split()
     )
     assert "ended early" in result.advice
     slopes = np.abs(list(result.best.coefficients.values()))[1:] * x[:, :8].std(axis=0) / y.std()
@@ -47,7 +47,7 @@ def test_a_given_size_is_proved_within_a_box_that_is_not_passed_off_as_a_proof()
     result = bs.select(*wide_signal(), size=8)
     assert (result.status, result.proved_up_to) == ("box_optimal", None)
     assert result.best.bound < 0.01 * result.best.objective
-    assert f"{result.box:g} times the response's" in " ".join(str(result).split())
+    assert f"{result.box:g} times the response's" in " ".join(result.to_text(full=True).split())
 
 
 def test_a_limit_that_is_given_is_not_given_up():

@@ -98,7 +98,7 @@ def _run(name: str, keywords: Keywords, outputs: Outputs, *callbacks: str) -> in
     return outputs.deliver(result.average() if averages else result)
 
 
-@subcommand()
+@subcommand(flags.FULL)
 def demo(_: Keywords, outputs: Outputs) -> int:
     """Run an example with HiGHS, and one with the built-in search."""
 
@@ -170,7 +170,9 @@ def candidates(keywords: Keywords, outputs: Outputs) -> None:
     ),
     *(flags.LEVEL, *flags.SCALES),
     *flags.PROBLEM,
-    *(*flags.PRINTED, *flags.OF_A_MODEL),
+    *flags.PRINTED,
+    flags.FULL,
+    *flags.OF_A_MODEL,
 )
 def verify(keywords: Keywords, outputs: Outputs) -> int:
     """Refit any subset, with its criteria and tests.

@@ -329,7 +329,8 @@ REPORT = output("--report", "FILE", "Write one self-contained HTML page.")
 PLOT = output("--plot", "FILE", "Draw the main plot to a .png, .svg or .pdf file.")
 CSV = output("-o --output", "FILE", "Write the table to a CSV file.")
 PRINTED = (JSON, QUIET)
-TABULATED = (*PRINTED, REPORT, PLOT, CSV)
+FULL = output("--full", "", "Print every size, coefficient and note, and not just one screen.")
+TABULATED = (*PRINTED, FULL, REPORT, PLOT, CSV)
 
 
 def given(values: Keywords) -> Keywords:

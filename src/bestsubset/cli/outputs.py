@@ -31,6 +31,7 @@ _PICTURES = (".png", ".svg", ".pdf")
 class Outputs:
     json: bool = False
     quiet: bool = False
+    full: bool = False
     save: str | None = None
     intervals: bool = False
     effects: str | None = None
@@ -77,6 +78,7 @@ class Outputs:
         from bestsubset.report.text import WIDTH, body
 
         terminal = is_terminal(sys.stdout)
+        document = document.shown(self.full or self.json)
         try:
             if self.json:
                 print_json(record)
@@ -84,7 +86,7 @@ class Outputs:
                 width = get_terminal_size().columns if terminal else WIDTH
                 emit(body(document, width, colour=terminal, flagged=True) + "\n")
         finally:
-            self.note(*document.notes)
+            self.note(*(document.notes if self.json else document.footnotes))
 
     def note(self, *notes: str) -> None:
         for text in () if self.quiet else notes:

@@ -11,6 +11,7 @@ import pandas as pd
 
 from bestsubset.design.coding.coding import Coding
 from bestsubset.design.coding.model_matrix import INTERCEPT, ModelMatrix, assemble, narrowed
+from bestsubset.design.coding.recipes import Variables
 from bestsubset.design.coding.splines import Intervals, basis_of
 from bestsubset.design.dependence import clusters_of
 from bestsubset.design.frame.sample import check_levels
@@ -122,6 +123,11 @@ class CandidateSet:
     def starts(self) -> Ints:
         """Term t owns columns starts[t] to starts[t + 1] of `data.x`."""
         return self.layout.starts
+
+    @property
+    def variables(self) -> Variables:
+        """The columns that its recipes read, on its rows."""
+        return self._variables
 
     @property
     def is_part(self) -> bool:

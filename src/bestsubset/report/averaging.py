@@ -22,7 +22,7 @@ if TYPE_CHECKING:
     from bestsubset.results.average import Average
     from bestsubset.results.near_best import NearBestResult
 
-_MODELS_SHOWN, _MODELS_DRAWN = 20, 60
+_MODELS_IN_BRIEF, _MODELS_SHOWN, _MODELS_DRAWN = 10, 20, 60
 _CAVEATS = [
     "A term's importance is the weight of the listed models that have it. It is no probability "
     "that the term has an effect, and correlated terms share it.",
@@ -32,11 +32,32 @@ _CAVEATS = [
 
 
 def describe_near_best(result: NearBestResult) -> Document:
-    base, name, shown = (
-        describe_best_subset(result),
-        str(result.criterion),
-        result.top[:_MODELS_SHOWN],
+    base = describe_best_subset(result)
+    brief = base.shown(full=False)
+    completeness = Section("The list", [_completeness(result)])
+    averages, notes, caveats = [], [], []
+    if result.has_weights:
+        average = result.average()
+        averages, notes, caveats = _tables(average), _notes(average), _CAVEATS
+    # The list of models takes the place of the sizes near the best.
+    chosen, coefficients, *_, rest = brief.evidence
+    short_list = _model_list(result, _MODELS_IN_BRIEF)
+    return replace(
+        base,
+        evidence=[*base.evidence, _model_list(result, _MODELS_SHOWN), *averages],
+        answer=[*base.answer, completeness],
+        notes=[*base.notes, *notes],
+        caveats=[*base.caveats, *caveats],
+        brief=replace(
+            brief,
+            evidence=[chosen, coefficients, short_list, completeness, *averages, rest],
+            notes=[*brief.notes, *notes],
+        ),
     )
+
+
+def _model_list(result: NearBestResult, most: int) -> Section:
+    name, shown = str(result.criterion), result.top[:most]
     earlier = [None, *[result.best] * (len(shown) - 1)]
     table = table_of(
         Column("place", [str(place + 1) for place in range(len(shown))]),
@@ -47,21 +68,11 @@ def describe_near_best(result: NearBestResult) -> Document:
         models.term_column(shown, earlier, result.candidates.included),
         chosen=0,
     )
-    hidden = len(result.top) - len(shown)
-    rest = Message("{}: `to_frame()|--output` has them all.", counted(hidden, "more model"))
-    more = [Paragraph(rest, tone="quiet")] * (hidden > 0)
-    evidence = [*base.evidence, Section("The models near the best", [table, *more])]
-    answer = [*base.answer, Section("The list", [_completeness(result)])]
-    if not result.has_weights:
-        return replace(base, evidence=evidence, answer=answer)
-    average = result.average()
-    return replace(
-        base,
-        evidence=[*evidence, *_tables(average)],
-        answer=answer,
-        notes=[*base.notes, *_notes(average)],
-        caveats=[*base.caveats, *_CAVEATS],
-    )
+    more = []
+    if hidden := len(result.top) - len(shown):
+        rest = Message("{}: `to_frame()|--output` has them all.", counted(hidden, "more model"))
+        more.append(Paragraph(rest, tone="quiet"))
+    return Section("The models near the best", [table, *more])
 
 
 def _completeness(result: NearBestResult) -> Paragraph:
@@ -78,10 +89,13 @@ def _completeness(result: NearBestResult) -> Paragraph:
 
 
 def describe_average(average: Average) -> Document:
-    parts = [Paragraph("The search was cut short.", "The list may be incomplete.", "warning")]
+    evidence = _tables(average)
+    if not average.complete:
+        warning = Paragraph("The search was cut short.", "The list may be incomplete.", "warning")
+        evidence.append(Section("The list", [warning]))
     return Document(
         f"Model average for {headline(average.candidates)}",
-        evidence=[*_tables(average), *[Section("The list", parts)] * (not average.complete)],
+        evidence=evidence,
         notes=[*average.candidates.notes, *_notes(average)],
         caveats=_CAVEATS,
     )
@@ -155,7 +169,7 @@ def plot_importance(average: Average, ax: Axes) -> None:
             )
     canvas.name_rows(ax, terms)
     ax.set_xlim(0, 1.02)
-    part = f" ({len(terms)} of {len(average.importance)})" * (len(terms) < len(average.importance))
+    part = canvas.part_of(len(terms), len(average.importance))
     axis = (
         f"sum of {LABELS[average.criterion]} weights over {counted(len(average.models), 'model')}"
     )
@@ -163,20 +177,21 @@ def plot_importance(average: Average, ax: Axes) -> None:
 
 
 def plot_models(result: NearBestResult, ax: Axes) -> None:
-    """One column for each model, as wide as its weight."""
+    """Draw one column for each model, as wide as its weight."""
     from matplotlib.colors import ListedColormap
 
     fits = result.top[:_MODELS_DRAWN]
     terms = list(dict.fromkeys(term for fit in fits for term in fit.terms))[:MOST_NAMES]
     grid = np.zeros((max(len(terms), 1), len(fits)))
     for column, fit in enumerate(fits):
-        grid[: len(terms), column] = [(term in fit.terms) * (1 + (not column)) for term in terms]
+        shade = 2 if column == 0 else 1
+        grid[: len(terms), column] = [shade if term in fit.terms else 0 for term in terms]
     edges = np.cumsum([0, *(1.0 if fit.weight is None else fit.weight for fit in fits)])
     colours = ListedColormap(["#f1f1f1", MAIN, ACCENT])
     rows = np.arange(len(grid) + 1) - 0.5
     ax.pcolormesh(edges, rows, grid, cmap=colours, vmin=0, vmax=2, edgecolors="white", lw=0.4)
     canvas.name_rows(ax, terms)
-    part = f" ({len(fits)} of {len(result.top):,})" * (len(fits) < len(result.top))
+    part = canvas.part_of(len(fits), len(result.top))
     axis = "cumulative weight" if result.has_weights else "models, in order"
     canvas.label(ax, f"Terms in the nearest models{part}", f"{axis}; the best is orange")
     ax.spines[:].set_visible(False)

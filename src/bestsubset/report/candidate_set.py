@@ -48,7 +48,8 @@ def term_section(candidates: Record) -> Section:
 def statement(candidates: Record) -> Section:
     rows = candidates["rows"]
     causes = [f"{name} is missing in {count:,}" for name, count in rows["missing"].items()]
-    causes += [f"the weight is 0 in {rows['zero_weight']:,}"] * bool(rows["zero_weight"])
+    if rows["zero_weight"]:
+        causes.append(f"the weight is 0 in {rows['zero_weight']:,}")
     coding = [
         counted(candidates["columns"], "column"),
         "with an intercept" if candidates["intercept"] else "no intercept",
@@ -66,7 +67,7 @@ def statement(candidates: Record) -> Section:
         "Offset": candidates["offset"],
         "Formula": candidates["formula"],
         "Rows": f"{rows['used']:,} used, {rows['dropped']:,} dropped"
-        + f" ({listed(causes, _MOST_NAMES)})" * bool(causes),
+        + (f" ({listed(causes, _MOST_NAMES)})" if causes else ""),
         "Weights": candidates["weights"],
         "Frequencies": frequencies and f"{frequencies} ({rows['cases']:,} cases)",
         "Survey weights": candidates["survey_weights"],
@@ -126,7 +127,9 @@ def _describe_ranked(
 
 def _word_columns(models: Sequence[Record]) -> list[Column]:
     return [
-        Column("separated", ["yes" * model.get("separated", 0) for model in models], words=True),
+        Column(
+            "separated", ["yes" if model.get("separated") else "" for model in models], words=True
+        ),
         Column("terms", [terms_of(model["terms"]) for model in models], words=True),
     ]
 

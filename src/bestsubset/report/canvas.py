@@ -92,6 +92,11 @@ def short(name: str) -> str:
     return name if len(name) <= _LONGEST_NAME else f"{name[: _LONGEST_NAME - 1]}…"
 
 
+def part_of(shown: int, total: int) -> str:
+    """Return what a title adds when only some of the terms or models are drawn."""
+    return f" ({shown} of {total:,})" if shown < total else ""
+
+
 def label(ax: Axes, title: str, x: str, y: str = "", legend: bool = False) -> None:
     ax.set_title(visible(title), loc="left", fontsize="medium", fontweight="bold", **LITERAL)
     ax.set_xlabel(visible(x), **LITERAL)

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Literal
 
-from bestsubset.errors import Message
+from bestsubset.errors import Alert, Message
 from bestsubset.report.plain import MISSING, counted
 
 Record = Mapping[str, Any]  # a row of a table, or a candidate set's `to_dict()`
@@ -29,6 +29,7 @@ class Column:
 class Table:
     columns: Sequence[Column]
     chosen: int | None = None  # the row to mark
+    side_by_side: bool = False  # whether a terminal may cut it in two, to save lines
 
     @property
     def rows(self) -> list[tuple[str, ...]]:
@@ -43,7 +44,7 @@ class Section:
 
 @dataclass(frozen=True)
 class Document:
-    """A page puts the answer first. A terminal puts it last, where it stays on the screen."""
+    """Everything that a result says. A page puts the answer first, and a terminal last."""
 
     title: str
     evidence: Sequence[Section]
@@ -51,16 +52,30 @@ class Document:
     notes: Sequence[str] = ()
     coefficients: Sequence[Section] = ()  # a page always has room for these, and for the caveats
     caveats: Sequence[str] = ()
+    brief: "Document | None" = None  # what is printed by default, if that is less
+
+    def shown(self, full: bool) -> "Document":
+        return self if full or self.brief is None else self.brief
+
+    @property
+    def alerts(self) -> list[Paragraph]:
+        """The notes that are printed above everything else."""
+        alerts = (note for note in self.notes if isinstance(note, Alert))
+        return [Paragraph(note, lead="Warning:", tone="warning") for note in alerts]
+
+    @property
+    def footnotes(self) -> list[str]:
+        return [note for note in self.notes if not isinstance(note, Alert)]
 
 
 def table_of(*columns: Column | None, chosen: int | None = None) -> Table:
-    """Leaves out the columns that are None, or that hold no value."""
+    """Make a table, without the columns that are None or hold no value."""
     kept = [c for c in columns if c and any(cell not in ("", MISSING) for cell in c.cells)]
     return Table(kept, chosen)
 
 
 def abridged(parts: Sequence[Paragraph | Table], most_rows: int) -> Iterator[Paragraph | Table]:
-    """Nobody reads a table of thousands of rows, and laying one out is slow."""
+    """Cut each table to `most_rows`, since laying out thousands is slow. The chosen row stays."""
     for part in parts:
         if isinstance(part, Paragraph):
             yield part
@@ -70,7 +85,7 @@ def abridged(parts: Sequence[Paragraph | Table], most_rows: int) -> Iterator[Par
             if chosen is not None and chosen >= most_rows:
                 rows[-1], chosen = chosen, most_rows - 1
             columns = [replace(c, cells=[c.cells[row] for row in rows]) for c in part.columns]
-            yield Table(columns, chosen)
+            yield replace(part, columns=columns, chosen=chosen)
             if (hidden := count - most_rows) > 0:
                 text = Message("{}: `to_dict()|--json` has them all.", counted(hidden, "more row"))
                 yield Paragraph(text, tone="quiet")

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Collection, Iterable, Sequence
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 from bestsubset.design.coding.model_matrix import INTERCEPT
@@ -50,7 +51,7 @@ _LONGEST_LIST = 44  # characters of terms in a table's row
 
 
 def fit_figures(candidates: CandidateSet) -> tuple[str, str]:
-    """The names of a model's deviance, and of the share that it explains."""
+    """Return the names of a model's deviance, and of the share that it explains."""
     in_family = isinstance(candidates.loss, Family)
     return ("deviance", "deviance_explained") if in_family else ("rss", "r2")
 
@@ -70,34 +71,44 @@ def figure_column(name: str, values: Sequence[float | None]) -> Column:
     return Column(_HEADINGS.get(name, LABELS[name]), cells)
 
 
+def count_column(fits: Sequence[Fit]) -> Column | None:
+    """Give each model's number of coefficients, unless its size tells that."""
+    counts = [len(fit.coefficients) for fit in fits]
+    if len({count - fit.size for count, fit in zip(counts, fits, strict=True)}) < 2:
+        return None
+    return Column("coefs", list(map(str, counts)))
+
+
 def figures(model: Fit, criteria: Sequence[str]) -> Paragraph:
-    """Those that apply to its family, and then these."""
+    """State the measures of fit that apply to a model's family, and then these criteria."""
     deviance, explained = fit_figures(model.candidates)
     names = (explained, "adj_r2", deviance, "cp", *criteria)
     known = {name: value for name in names if (value := getattr(model, name, None)) is not None}
     text = ", ".join(f"{LABELS[name]} {figure(name, value)}" for name, value in known.items())
-    which = "R² and RSS are " * (model.r2 is not None)
-    refit = f" ({which}of the {model.candidates.loss.fitting} refit)" * (model.refit is not None)
+    refit = ""
+    if model.refit is not None:
+        which = "" if model.r2 is None else "R² and RSS are "
+        refit = f" ({which}of the {model.candidates.loss.fitting} refit)"
     return Paragraph(text, f"Fit{refit}:", breaks=AFTER_COMMAS)
 
 
 def terms_of(terms: Sequence[str], forced: Sequence[str] = ()) -> str:
-    """Many forced terms are counted, so that they leave room for those that were selected."""
+    """List the terms. Many forced ones are counted, to leave room for those selected."""
     if len(forced) <= _MOST_FORCED:
         return listed(terms, _MOST_TERMS) or NO_TERMS
-    selected = _beyond(terms, forced)
-    return f"{selected}{', and ' * bool(selected)}{len(forced):,} forced terms"
+    selected, others = _beyond(terms, forced), f"{len(forced):,} forced terms"
+    return f"{selected}, and {others}" if selected else others
 
 
 def term_column(
     models: Sequence[Fit], earlier: Sequence[Fit | None], forced: Sequence[str]
 ) -> Column:
-    """Each model's terms if they fit on a line, or else how they differ from an earlier model's."""
+    """List each model's terms if they fit on a line, or else its changes from an earlier one."""
     named = [terms_of(model.terms, forced) for model in models]
     if all(len(terms) <= _LONGEST_LIST for terms in named):
         return Column("terms", named, words=True)
     changes = [
-        _changes(model.terms, base.terms) if base else whole * (whole != NO_TERMS)
+        _changes(model.terms, base.terms) if base else whole if model.terms else ""
         for model, base, whole in zip(models, earlier, named, strict=True)
     ]
     return Column("terms added (+), dropped (-)", changes, words=True)
@@ -115,14 +126,26 @@ def _beyond(terms: Sequence[str], others: Sequence[str]) -> str:
 
 
 def equation(model: Fit) -> list[Paragraph]:
-    """A long model gets only the notes, since its coefficients read better as a table."""
-    short = len(model.coefficients) <= _LONGEST_EQUATION
+    """Give the equation and its notes. A long model gets only the notes, and a table."""
     notes = [Paragraph(note) for note in model.equation_notes]
-    return [Paragraph(model.equation, breaks=r" (?=[+-] \d)")] * short + notes
+    if len(model.coefficients) > _LONGEST_EQUATION:
+        return notes
+    return [Paragraph(model.equation, breaks=r" (?=[+-] \d)"), *notes]
+
+
+def what_is_modelled(model: Fit) -> list[Paragraph]:
+    """Say what the equation would: the link, the event and the offset, if there are any."""
+    coding, link = model.candidates.coding, model.candidates.loss.link_name
+    modelled = coding.mean_name if link == "identity" else f"the {link} of {coding.mean_name}"
+    if link == "log":
+        modelled = f"the log of the mean of {coding.mean_name}"
+    if coding.offset_name:
+        modelled += f", with the offset {coding.offset_name}"
+    return [] if modelled == coding.response else [Paragraph(f"{modelled}:", "Coefficients for")]
 
 
 def equation_notes(model: Fit) -> list[str]:
-    """The constants that columns learned from the rows, or that these are too many to give."""
+    """Give the constants that columns learned from the rows, or say that they are too many."""
     coding, notes, opaque = model.candidates.coding, [], []
     recipes = {term: coding.recipes[term] for term in model.terms if term in coding.recipes}
     if coding.offset is not None:
@@ -134,7 +157,8 @@ def equation_notes(model: Fit) -> list[str]:
                 name = inner if isinstance(inner, str) else "u"
                 shifted = f"{name} {'-' if learned[0] >= 0 else '+'} {abs(learned[0]):.14g}"
                 value = f"({shifted}) / {learned[1]:.14g}" if function == "scale" else shifted
-                notes.append(f"In {term}, " * (name != inner) + f"{function}({name}) = {value}")
+                where = "" if name == inner else f"In {term}, "
+                notes.append(f"{where}{function}({name}) = {value}")
             elif function == "poly":
                 opaque.append(term)
     if opaque:
@@ -152,7 +176,7 @@ def _calls(expression: Expression) -> list[tuple[Any, ...]]:
 
 
 def coefficient_section(model: Fit, forced: Collection[str] = ()) -> Section:
-    """Many `forced` columns go last, since a long table is cut short."""
+    """Tabulate the coefficients. Many `forced` columns go last, as a long table is cut short."""
     refit, loss = model.refit or {}, model.candidates.loss
     (names, unlisted), digits = without_absorbed(model.coefficients, model.candidates), model.digits
     if len(forced) > _MOST_FORCED:
@@ -173,13 +197,14 @@ def coefficient_section(model: Fit, forced: Collection[str] = ()) -> Section:
 def without_absorbed(
     names: Iterable[str], candidates: CandidateSet
 ) -> tuple[list[str], list[Paragraph]]:
-    """The columns that a table lists, and where to find an absorbed factor's."""
+    """Return the columns that a table lists, and where to find an absorbed factor's."""
     if candidates.absorbed is None:
         return list(names), []
     dummies = set(candidates.coding.recipes[candidates.absorbed].columns)
     where = Message(
         "The {:,} coefficients of {} are not listed. `to_dict()|--json` has them.",
-        *(len(dummies), candidates.absorbed),
+        len(dummies),
+        candidates.absorbed,
     )
     return [name for name in names if name not in dummies], [Paragraph(where)]
 
@@ -189,14 +214,14 @@ def ratio_name(loss: Loss) -> str:
 
 
 def beyond_the_equation(model: Fit, forced: Collection[str] = ()) -> list[Section]:
-    """The table of coefficients, where the equation does not hold all of it."""
+    """Return the table of coefficients, if the equation does not hold all of it."""
     short = len(model.coefficients) <= _LONGEST_EQUATION
     said = short and model.refit is None and not getattr(model, "ratios", None)
     return [] if said else [coefficient_section(model, forced)]
 
 
 def test_sections(tests: Tests, loss: Loss) -> list[Section]:
-    """Each column's test and interval, then tests of terms, the whole model and a nested one."""
+    """Tabulate the tests of columns, of terms, of the whole model and of a nested one."""
     rows = tests["coefficients"]
     level = f"{100 * tests['level']:.10g}%"
     estimates = table_of(
@@ -220,8 +245,9 @@ def test_sections(tests: Tests, loss: Loss) -> list[Section]:
     is_classical = tests["std_errors"] == "classical"
     by_ratio = is_classical and isinstance(loss, Family)
     kind = "likelihood-ratio test" if by_ratio else "F test" if is_classical else "Wald test"
-    heading = "Coefficients" + f", with {tests['std_errors']} errors" * (not is_classical)
-    f_tests = [(test["name"], test) for test in tests["terms"] if test["df"] > 1 - by_ratio]
+    heading = "Coefficients" if is_classical else f"Coefficients, with {tests['std_errors']} errors"
+    least_df = 1 if by_ratio else 2
+    f_tests = [(test["name"], test) for test in tests["terms"] if test["df"] >= least_df]
     if tests["overall"]:
         f_tests.append(("all terms", tests["overall"]))
     if nested := tests.get("nested"):
@@ -233,11 +259,10 @@ def test_sections(tests: Tests, loss: Loss) -> list[Section]:
         Column("df", [_freedom(test) for _, test in f_tests]),
         Column("p", [p_value(test["p"]) for _, test in f_tests]),
     )
-    return [
-        Section(heading, [estimates]),
-        *[Section(f"{capital(ratio_name(loss))}s", [ratios])] * bool(slopes),
-        Section(f"{capital(kind)}s", [joint]),
-    ]
+    sections = [Section(heading, [estimates])]
+    if slopes:
+        sections.append(Section(f"{capital(ratio_name(loss))}s", [ratios]))
+    return [*sections, Section(f"{capital(kind)}s", [joint])]
 
 
 def _freedom(test: JointTest) -> str:
@@ -246,11 +271,8 @@ def _freedom(test: JointTest) -> str:
 
 def describe_fit(model: Fit) -> Document:
     quasi = [figure_of(name, model.divisor) for name in ("aic", "bic")]
-    parts = [
-        Paragraph(terms_of(model.terms), lead="Terms:", breaks=AFTER_COMMAS),
-        *equation(model),
-        figures(model, ("aic", "aicc", "bic", "ebic", "ebicc", *quasi)),
-    ]
+    terms = Paragraph(terms_of(model.terms), lead="Terms:", breaks=AFTER_COMMAS)
+    parts = [figures(model, ("aic", "aicc", "bic", "ebic", "ebicc", *quasi))]
     if model.refit is not None:
         parts.append(Paragraph(number(model.objective, 7), lead="Objective:"))
     if is_finite(model.bound):
@@ -262,12 +284,22 @@ def describe_fit(model: Fit) -> Document:
     # The tests show the plain refit's coefficients.
     if not evidence or model.refit is not None:
         evidence += beyond_the_equation(model)
-    return Document(
+    document = Document(
         f"A model with {size_of(model)}",
         evidence=evidence,
-        answer=[Section("The model", parts)],
+        answer=[Section("The model", [terms, *equation(model), *parts])],
         notes=model.notes,
     )
+    if not evidence or not beyond_the_equation(model):
+        return document
+    # The tables hold the coefficients, so the equation would give them twice.
+    first, *others = evidence
+    brief = replace(
+        document,
+        evidence=[replace(first, parts=[*what_is_modelled(model), *first.parts]), *others],
+        answer=[Section("The model", [terms, *map(Paragraph, model.equation_notes), *parts])],
+    )
+    return replace(document, brief=brief)
 
 
 def size_of(model: Fit) -> str:
@@ -276,7 +308,7 @@ def size_of(model: Fit) -> str:
 
 
 def is_open(model: Fit) -> bool:
-    """Searched for a proof, which was not reached."""
+    """Whether a proof was sought for the model, and not reached."""
     return model.status != "optimal" and is_finite(model.bound)
 
 

@@ -36,7 +36,7 @@ _GROUPS = 10
 
 
 def criteria(result: Result, ax: Axes) -> None:
-    """AIC, BIC and Cp are on one scale, so each is drawn as its height above its own lowest."""
+    """Draw AIC, BIC and Cp by size, each as its height above its own lowest value."""
     best, contenders = result.best, result.contenders
     path = sorted(contenders or result.path, key=lambda model: model.size)
     chooser = shown_criterion(result, "aicc" if contenders else "bic")
@@ -66,7 +66,8 @@ def criteria(result: Result, ax: Axes) -> None:
         if top > 5 * _EVEN_UP_TO:
             ax.set_yscale("symlog", linthresh=_EVEN_UP_TO)
             powers = 10 ** np.arange(1, np.log10(top))
-            ticks = [0, *[5] * (len(powers) < 6), *powers[:: -(-len(powers) // 8)]]
+            low_ticks = [0, 5] if len(powers) < 6 else [0]
+            ticks = [*low_ticks, *powers[:: -(-len(powers) // 8)]]
             ax.set_yticks(ticks, [f"{tick:g}" for tick in ticks])
             ax.set_ylim(-len(powers) / 2, 1.3 * top)
         title, height = "Criteria against size", "above the criterion's lowest value"
@@ -75,7 +76,7 @@ def criteria(result: Result, ax: Axes) -> None:
 
 
 def terms(result: Result, ax: Axes) -> None:
-    """One column for each model. A chosen model that is not on the path gets one of its own."""
+    """Draw each model's terms as a column, with one for a chosen model that is off the path."""
     from matplotlib.colors import ListedColormap
 
     best, models = result.best, list(result.path)
@@ -106,14 +107,14 @@ def terms(result: Result, ax: Axes) -> None:
     ticks = range(chosen % step, len(models), step)
     ax.set_xticks(ticks, [str(models[column].size) for column in ticks])
     canvas.name_rows(ax, list(rows))
-    part = f" ({len(rows)} of {len(entered)})" * (len(rows) < len(entered))
+    part = canvas.part_of(len(rows), len(entered))
     canvas.label(ax, f"Terms in each model{part}", "size; the chosen model is orange")
     ax.spines[:].set_visible(False)
     ax.tick_params(length=0)
 
 
 def search(result: Result, ax: Axes) -> None:
-    """The part of the search that took the longest: the criterion, or one size."""
+    """Draw the best value and the bound over time, for the part that took the longest."""
     if not result.trace:
         raise InputError("This result comes from no search for a proof, so it has no bound.")
     spent = dict.fromkeys((point.size for point in reversed(result.trace)), 0.0)
@@ -148,7 +149,9 @@ def residuals(diagnostics: dict[str, Floats], ax: Axes) -> None:
         title = f"Residuals: a sample, and the {_EXTREMES} largest"
     ax.axhline(0, c=GREY, lw=1)
     _scatter(ax, fitted, left)
-    canvas.label(ax, title, "fitted value", "deviance " * ("observed" in diagnostics) + "residual")
+    canvas.label(
+        ax, title, "fitted value", "deviance residual" if "observed" in diagnostics else "residual"
+    )
 
 
 def quantiles(diagnostics: dict[str, Floats], ax: Axes) -> None:
@@ -164,7 +167,7 @@ def quantiles(diagnostics: dict[str, Floats], ax: Axes) -> None:
 
 
 def calibration(diagnostics: dict[str, Floats], ax: Axes) -> None:
-    """Rows are grouped by their fitted means, and equal means stay together."""
+    """Draw observed against fitted means, in groups of rows. Equal means stay together."""
     fitted, observed, weights = (diagnostics[key] for key in ("fitted", "observed", "weights"))
     cases = diagnostics["frequencies"]
     edges = case_quantiles(fitted, cases, np.linspace(0, 1, _GROUPS + 1)[1:-1])
@@ -201,7 +204,7 @@ def _scatter(ax: Axes, x: np.ndarray, y: np.ndarray) -> None:
 
 
 def validation(result: Result, ax: Axes) -> None:
-    """One curve for each value of ridge or of the relaxation, with a band on the chosen one."""
+    """Draw a curve of errors for each ridge or relaxation, with a band on the chosen one."""
     if "validation" not in result.details:
         raise InputError.of("This result has no validation curve: select with `criterion='cv'`.")
     found = result.details["validation"]
@@ -213,7 +216,9 @@ def validation(result: Result, ax: Axes) -> None:
         x, error, spread = arrays(points, along, "error", "std_error")
         if value == chosen[other]:
             name = f"{other} {value:.3g}" if values[1:] else "error"
-            ax.plot(x, error, c=MAIN, marker="o" * (len(x) < 60), ms=3.5, label=name, zorder=3)
+            ax.plot(
+                x, error, c=MAIN, marker="o" if len(x) < 60 else "", ms=3.5, label=name, zorder=3
+            )
             if np.isfinite(spread).any():
                 low, high, name = error - spread, error + spread, "± one standard error"
                 ax.fill_between(x, low, high, color=MAIN, alpha=0.15, lw=0, label=name)
@@ -263,7 +268,7 @@ def comparison(study: Comparison, ax: Axes) -> None:
 
 
 def intervals(study: Inference, ax: Axes) -> None:
-    """In standard errors, because the columns' own units have no common scale."""
+    """Draw the intervals in standard errors, since the columns' units have no common scale."""
     rows = [row for row in study.tests["coefficients"] if row["name"] != "(Intercept)"]
     rows = rows[:MOST_NAMES]
     estimate, high, unit = arrays(rows, "estimate", "high", "std_error")
@@ -289,7 +294,7 @@ def stability(study: Stability, ax: Axes) -> None:
 
 
 def simulation(summary: Sequence[Record], ax: Axes, measure: str = "relative_test_error") -> None:
-    """A measure against the signal-to-noise ratio, in the summary's first scenario."""
+    """Draw a measure against the signal-to-noise ratio, in the summary's first scenario."""
     if measure not in MEASURES:
         raise InputError(f"measure must be one of {', '.join(MEASURES)}, not {measure!r}.")
     if not summary:

@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from dataclasses import replace
 from itertools import groupby
 from typing import TYPE_CHECKING, Literal
 
 from bestsubset.errors import Message
 from bestsubset.losses import LOSSES
 from bestsubset.losses.criteria import figure_of
-from bestsubset.report import models
+from bestsubset.report import brief, models
 from bestsubset.report.candidate_set import headline
 from bestsubset.report.document import Column, Document, Paragraph, Section, Table, table_of
 from bestsubset.report.models import LABELS
@@ -52,31 +53,46 @@ _TUNED: tuple[Literal["penalty", "relaxation", "ridge"], ...] = ("penalty", "rel
 
 
 def describe_best_subset(result: Result) -> Document:
-    evidence = []
+    sizes, runners_up = [], []
     if len(result.path) > 1:
-        evidence.append(Section("The best model of each size", [_path_table(result)]))
+        sizes.append(Section("The best model of each size", [_path_table(result)]))
     if len(top := result.best.top or ()) > 1:
-        evidence.append(Section("The runners-up", [_top_table(result, top)]))
-    return _document(result, evidence, _proof(result))
+        runners_up.append(Section("The runners-up", [_top_table(result, top)]))
+    nearby = sizes
+    if sizes and "nbest" not in result.options:
+        table = brief.nearby_sizes(result, shown_criterion(result))
+        nearby = [Section("The sizes near the best", [table])]
+    return replace(
+        _document(result, [*sizes, *runners_up], _proof(result)),
+        brief=_brief(result, [*nearby, *runners_up], [_verdict(result)]),
+    )
+
+
+def _title(result: Result) -> str:
+    return f"{result.method.capitalize()} for {headline(result.candidates)}"
+
+
+def _choice(result: Result) -> Paragraph:
+    best, criterion = result.best, result.criterion
+    word = "Best" if result.kind == "selection" else "Chosen"
+    how = f"by {LABELS[criterion]}" if criterion else f"model of size {best.size}"
+    terms = f"{models.terms_of(best.terms, result.candidates.included)} ({models.size_of(best)})"
+    return Paragraph(terms, lead=f"{word} {how}:", breaks=rf"{models.AFTER_COMMAS}| (?=\(\d)")
 
 
 def _document(
     result: Result, evidence: Sequence[Section], remarks: Sequence[Paragraph]
 ) -> Document:
-    """For any method that ends by choosing one model."""
-    best, criterion = result.best, result.criterion
-    word = "Best" if result.kind == "selection" else "Chosen"
-    how = f"by {LABELS[criterion]}" if criterion else f"model of size {best.size}"
-    forced = result.candidates.included
-    terms = f"{models.terms_of(best.terms, forced)} ({models.size_of(best)})"
+    """Say everything about a method's choice of one model."""
+    best = result.best
     parts = [
-        Paragraph(terms, lead=f"{word} {how}:", breaks=rf"{models.AFTER_COMMAS}| (?=\(\d)"),
+        _choice(result),
         *models.equation(best),
         models.figures(best, [shown_criterion(result)]),
         *remarks,
     ]
     return Document(
-        f"{result.method.capitalize()} for {headline(result.candidates)}",
+        _title(result),
         evidence=[
             *evidence,
             *_validation_sections(result.details.get("validation")),
@@ -85,19 +101,38 @@ def _document(
         answer=[Section("The chosen model", parts)],
         notes=list(dict.fromkeys([*result.candidates.notes, *result.notes])),
         coefficients=[models.coefficient_section(best, result.candidates.forced_columns)],
-        caveats=[_PROOF] * (result.kind == "selection") + _CAVEATS,
+        caveats=[_PROOF, *_CAVEATS] if result.kind == "selection" else _CAVEATS,
+    )
+
+
+def _brief(result: Result, evidence: Sequence[Section], remarks: Sequence[Paragraph]) -> Document:
+    """Say on one screen which model was chosen, how sure that is, and what came close."""
+    best = result.best
+    notes = brief.main_notes(result.candidates.notes, result.notes)
+    hidden = len({*result.candidates.notes, *result.notes}) - len(notes)
+    fit = models.figures(best, [shown_criterion(result)])
+    return Document(
+        _title(result),
+        evidence=[
+            Section("The chosen model", [_choice(result), *remarks]),
+            Section("Its coefficients", [*brief.coefficients(best), fit]),
+            *evidence,
+            *_validation_sections(result.details.get("validation"), whole=False),
+            Section("The rest", [brief.where_the_rest_is(hidden)]),
+        ],
+        notes=notes,
     )
 
 
 def _path_table(result: Result) -> Table:
-    """A size's best model is followed by its runners-up, and by the chosen model if it differs."""
+    """Tabulate each size's best model, its runners-up, and the chosen model if it differs."""
     best, forced = result.best, result.candidates.included
     firsts = {fit.size: fit for fit in result.path}
     previous = dict(zip(firsts, [None, *result.path], strict=False))
     fits = [fit for fit in result.listed_models() if fit.size in firsts]
     leads = [fit.terms == firsts[fit.size].terms for fit in fits]
     earlier = [(previous if lead else firsts)[f.size] for f, lead in zip(fits, leads, strict=True)]
-    sizes = [str(fit.size) * lead for fit, lead in zip(fits, leads, strict=True)]
+    sizes = [str(fit.size) if lead else "" for fit, lead in zip(fits, leads, strict=True)]
     chosen = next((row for row, model in enumerate(fits) if model.terms == best.terms), None)
     if chosen is not None and not leads[chosen]:
         fits[chosen] = best  # what matters about it is the criterion's proof
@@ -119,18 +154,18 @@ def _top_table(result: Result, top: Sequence[Fit]) -> Table:
     )
 
 
-def _figure_columns(result: Result, fits: Sequence[Fit], in_criterion_units: bool) -> list[Column]:
-    columns = []
-    counts = [len(model.coefficients) for model in fits]
-    if len({count - model.size for count, model in zip(counts, fits, strict=True)}) > 1:
-        columns.append(Column("coefs", list(map(str, counts))))
+def _figure_columns(
+    result: Result, fits: Sequence[Fit], in_criterion_units: bool
+) -> list[Column | None]:
+    columns = [models.count_column(fits)]
     plain = models.fit_figures(result.candidates)
     if result.objective not in plain:
         values = aligned((model.objective for model in fits), 7)
         columns.append(Column(LABELS[result.objective], values))
     unproved = any(map(models.is_open, fits))
     roomy = not unproved and result.objective == "rss"
-    names = [*plain, *["adj_r2", "cp"] * roomy, shown_criterion(result)]
+    extra = ["adj_r2", "cp"] if roomy else []
+    names = [*plain, *extra, shown_criterion(result)]
     for name in dict.fromkeys(names):
         columns.append(models.figure_column(name, [getattr(model, name) for model in fits]))
     if unproved:
@@ -141,7 +176,7 @@ def _figure_columns(result: Result, fits: Sequence[Fit], in_criterion_units: boo
 
 
 def shown_criterion(result: Result, otherwise: str = "bic") -> str:
-    """The criterion that chose, if it is a figure of each model."""
+    """Return the criterion that chose, if it is a figure of each model."""
     if result.criterion in (None, "cv", "p"):
         return figure_of(otherwise, result.best.divisor)
     return str(result.criterion)
@@ -149,6 +184,32 @@ def shown_criterion(result: Result, otherwise: str = "bic") -> str:
 
 def _by_criterion(result: Result) -> bool:
     return result.chosen_by in ("criterion", "path")
+
+
+def _verdict(result: Result) -> Paragraph:
+    """Say in a sentence how sure the choice is and, if it is unproved, what to do next."""
+    best = result.best
+    if best.status == "optimal":
+        return Paragraph(_claim(result), lead="Proved optimal:", tone="good")
+    text = _WHY_UNPROVED[best.status]
+    if result.proved_up_to and result.proved_up_to >= best.size:
+        text += f"; a better one would need more than {counted(result.proved_up_to, 'term')}."
+    else:
+        text += "; a better one may exist."
+    if result.advice and best.status not in ("interrupted", "gap_limit"):
+        text += " " + _next_step(result, result.advice)
+    return Paragraph(text, lead="Not proved.", tone="warning")
+
+
+def _next_step(result: Result, advice: str) -> str:
+    """Pick the one thing to do about an unproved model, where the built-in search found it."""
+    if result.solver != "bnb":
+        return advice
+    if result.status == "time_limit":
+        return Message("A longer `time_limit` searches further.")
+    if "time_limit" not in result.options:
+        return Message("A proof looked out of reach; give `time_limit` to search for longer.")
+    return advice
 
 
 def _proof(result: Result) -> list[Paragraph]:
@@ -164,7 +225,7 @@ def _proof(result: Result) -> list[Paragraph]:
     if len(path) < 2:
         sizes = Paragraph(run)
     elif unproved := [model.size for model in path if model.status != "optimal"]:
-        harmless = " That does not affect the choice." * (best.status == "optimal")
+        harmless = " That does not affect the choice." if best.status == "optimal" else ""
         text = f"{_ranges(unproved)}. The table shows the best models found there.{harmless} {run}"
         sizes = Paragraph(text, lead="Unproved sizes:", tone="warning")
     else:
@@ -173,8 +234,10 @@ def _proof(result: Result) -> list[Paragraph]:
 
 
 def models_searched(result: Result) -> str:
-    """Those among which a criterion chose."""
-    words = "permitted model" + f" up to size {result.cap}" * (result.cap is not None)
+    """Name the models among which a criterion chose."""
+    words = "permitted model"
+    if result.cap is not None:
+        words += f" up to size {result.cap}"
     if (size := result.options.get("size")) is not None:
         words += f" of size {size}"
     if result.most_coefficients is not None:
@@ -187,7 +250,7 @@ def _claim(result: Result) -> str:
     if result.chosen_by == "criterion":
         better = "higher" if criterion == "adj_r2" else "lower"
         return f"no {models_searched(result)} has a {better} {LABELS[criterion]}."
-    narrow = " and no more coefficients" * bool(result.contenders)
+    narrow = " and no more coefficients" if result.contenders else ""
     claim = f"no permitted model of this size{narrow} has a lower {objective}"
     if result.objective not in models.fit_figures(result.candidates):
         claim += f" than {number(result.best.objective, 7)}"
@@ -227,7 +290,7 @@ def _bound_in_words(result: Result) -> str:
 
 
 def _ranges(sizes: Sequence[int]) -> str:
-    """3, 5 to 9"""
+    """Write ascending sizes as ranges, such as "3, 5 to 9"."""
     runs = [list(run) for _, run in groupby(sizes, key=lambda size: size - sizes.index(size))]
     return ", ".join(f"{run[0]} to {run[-1]}" if run[1:] else str(run[0]) for run in runs)
 
@@ -245,7 +308,11 @@ def describe_stepwise(result: Result) -> Document:
         Column("nominal p", [models.p_value(step["p"]) for step in steps]),
         Column("change", [_change(step) for step in steps], words=True),
     )
-    return _document(result, [Section("The steps", [table])], [_HEURISTIC])
+    last_steps = Section("The last steps", [brief.around_the_choice(table)])
+    return replace(
+        _document(result, [Section("The steps", [table])], [_HEURISTIC]),
+        brief=_brief(result, [last_steps], [_HEURISTIC]),
+    )
 
 
 def _change(step: StepRecord) -> str:
@@ -258,7 +325,7 @@ def describe_lasso(result: Result) -> Document:
         tuning += f", relaxation {number(result.details['relaxation'], 3)}"
     name, value = LABELS[result.objective], number(result.best.objective, 7)
     remark = Paragraph(f"{tuning}. The {name} of the shrunken coefficients is {value}.", "Penalty:")
-    return _document(result, [], [remark])
+    return replace(_document(result, [], [remark]), brief=_brief(result, [], [remark]))
 
 
 def error_name(validation: Validation) -> str:
@@ -266,8 +333,8 @@ def error_name(validation: Validation) -> str:
     return f"mean {loss} error" if loss in LOSSES else "mean deviance"
 
 
-def _validation_sections(validation: Validation | None) -> list[Section]:
-    """One row for each size: the chosen point, or else that size's best."""
+def _validation_sections(validation: Validation | None, whole: bool = True) -> list[Section]:
+    """Tabulate one point for each size: the chosen point, or else that size's best."""
     if validation is None:
         return []
     chosen = validation["chosen"]
@@ -287,6 +354,7 @@ def _validation_sections(validation: Validation | None) -> list[Section]:
         Column("std error", aligned((point["std_error"] for point in points), 3)),
         chosen=points.index(chosen),
     )
+    table = table if whole else brief.around_the_choice(table)
     return [Section("Validation", [table, _summary(validation)])]
 
 

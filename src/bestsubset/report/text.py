@@ -2,6 +2,7 @@
 
 import io
 import re
+from collections.abc import Iterable
 from dataclasses import replace
 
 from rich.cells import cell_len
@@ -10,30 +11,35 @@ from rich.table import Table as RichTable
 from rich.text import Text
 
 from bestsubset.errors import in_flags
-from bestsubset.report.document import Document, Paragraph, Table, abridged
+from bestsubset.report.document import Column, Document, Paragraph, Table, abridged
 from bestsubset.report.plain import visible
 
 WIDTH = 100
 _MOST_ROWS = 250
+_SHORT_TABLE = 12  # rows
 _LEAST_FOR_WORDS, _LONG_NAME = 12, 36
 _STYLES = {"plain": "", "good": "green", "warning": "yellow", "quiet": "dim"}
 
 
 def as_text(document: Document) -> str:
-    return "\n".join([body(document), *(f"Note: {visible(note)}" for note in document.notes)])
+    return "\n".join([body(document), *(f"Note: {visible(note)}" for note in document.footnotes)])
 
 
 def body(
     document: Document, width: int = WIDTH, colour: bool = False, flagged: bool = False
 ) -> str:
-    """All but the notes. Users' text reaches rich only as Text, which it never reads as markup."""
-    blocks = [[Paragraph("", lead=document.title)]] + [
-        [_in_flags(part) if flagged else part for part in abridged(section.parts, _MOST_ROWS)]
-        for section in (*document.evidence, *document.answer)
+    """Render all but the footnotes. Users' text reaches rich only as Text, never as markup."""
+    sections = (*document.evidence, *document.answer)
+    blocks: list[Iterable[Paragraph | Table]] = [
+        document.alerts,
+        [Paragraph("", lead=document.title)],
+        *(abridged(section.parts, _MOST_ROWS) for section in sections),
     ]
-    return "\n\n".join(
-        "\n".join(_render(part, width, colour) for part in block) for block in blocks if block
+    rendered = (
+        "\n".join(_render(_in_flags(part) if flagged else part, width, colour) for part in block)
+        for block in blocks
     )
+    return "\n\n".join(filter(None, rendered))
 
 
 def _in_flags(part: Paragraph | Table) -> Paragraph | Table:
@@ -42,6 +48,7 @@ def _in_flags(part: Paragraph | Table) -> Paragraph | Table:
 
 def _render(part: Paragraph | Table, width: int, colour: bool) -> str:
     if isinstance(part, Table):
+        part = _side_by_side(part, width) if part.side_by_side else part
         width = max(width, _narrowest(part))
     page = io.StringIO()
     console = Console(file=page, width=width, height=25, force_terminal=colour, force_jupyter=False)
@@ -83,8 +90,18 @@ def _table(table: Table) -> RichTable:
     return drawn
 
 
+def _side_by_side(table: Table, width: int) -> Table:
+    """Put the second half of a long table beside the first, if the line has room for both."""
+    half = (len(table.rows) + 1) // 2
+    left = [replace(column, cells=column.cells[:half]) for column in table.columns]
+    right = [replace(column, cells=[*column.cells[half:], ""][:half]) for column in table.columns]
+    both = [*left, Column("", [""] * half), *right]
+    needed = sum(2 + max(cell_len(visible(cell)) for cell in (c.title, *c.cells)) for c in both)
+    return Table(both) if len(table.rows) > _SHORT_TABLE and needed <= width else table
+
+
 def _narrowest(table: Table) -> int:
-    """A narrow terminal may wrap a line, but no digit is cut off, nor any name of usual length."""
+    """Return the least width that cuts off no digit, nor any name of usual length."""
     width = 0
     for column in table.columns:
         cells = (column.title, *column.cells)

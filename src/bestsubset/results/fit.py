@@ -24,6 +24,7 @@ from bestsubset.losses.objective import Objective
 from bestsubset.report.canvas import Panels, draw, lay_out
 from bestsubset.report.effects import effect as draw_effect
 from bestsubset.report.models import describe_fit, equation_notes
+from bestsubset.report.plain import visible
 from bestsubset.results.effects import distinct_terms, effect_of
 from bestsubset.results.predictor import Logarithm, Predictor
 from bestsubset.results.records import Displayed, Record, Tests, entries, plain
@@ -165,23 +166,23 @@ class Fit(Displayed):
 
     @property
     def equation(self) -> str:
-        parts = [
-            f"{'-' if value < 0 else '+'} {abs(value):.{self.digits}g}"
-            + f" * {name}" * (name != INTERCEPT)
-            for name, value in self.coefficients.items()
-        ]
+        parts = []
+        for name, value in self.coefficients.items():
+            signed = f"{'-' if value < 0 else '+'} {abs(value):.{self.digits}g}"
+            parts.append(signed if name == INTERCEPT else f"{signed} * {name}")
         if offset := self.candidates.coding.offset_name:
             parts.append(f"+ {offset}")
         right = " ".join(parts) or "+ 0"
         link, mean = self.candidates.loss.link_name, self.candidates.coding.mean_name
         mean = f"E({mean})" if link == "log" else mean  # log(y) would be a transformed response
         left = self.candidates.response if link == "identity" else f"{link}({mean})"
-        return f"{left} = {right[0].strip('+')}{right[2:]}"
+        return visible(f"{left} = {right[0].strip('+')}{right[2:]}")
 
     @property
     def equation_notes(self) -> list[str]:
         """What else is needed to use the equation by hand, or why that cannot be done."""
-        return self.candidates.explain_bases(self.terms) + equation_notes(self)
+        notes = self.candidates.explain_bases(self.terms) + equation_notes(self)
+        return [visible(note) for note in notes]
 
     @cached_property
     def predictor(self) -> Predictor:

@@ -157,10 +157,14 @@ class Displayed(ABC):
     @abstractmethod
     def document(self) -> Document: ...
 
-    def __str__(self) -> str:
+    def to_text(self, full: bool = False) -> str:
+        """Return what `print` shows: about one screen or, with `full`, everything."""
         from bestsubset.report.text import as_text
 
-        return as_text(self.document())
+        return as_text(self.document().shown(full))
+
+    def __str__(self) -> str:
+        return self.to_text()
 
     __repr__ = __str__
 

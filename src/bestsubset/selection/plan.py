@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from bestsubset.errors import InfeasibleError, InputError, Message, keyword
+from bestsubset.errors import Detail, InfeasibleError, InputError, Message, keyword
 from bestsubset.linalg.observations import Observations
 from bestsubset.losses.criteria import CRITERIA, Criterion
 from bestsubset.rules.feasibility import check_some_model, permitted_sizes
@@ -68,7 +68,7 @@ def make_plan(verifier: Verifier, selection: SelectionOptions) -> Plan:
         )
     rows, width = verifier.rows, verifier.width
     crowded = width > rows / 2 and not verifier.problem.is_contingency_table
-    criterion, most_rank, reasons, notes = selection.criterion, None, list[str](), []
+    criterion, most_rank, reasons, notes = selection.criterion, None, list[str](), list[str]()
     if criterion is None:
         criterion, most_rank, reasons = _default_criterion(verifier)
     if criterion == "cp" and verifier.variance is None:
@@ -87,7 +87,7 @@ def make_plan(verifier: Verifier, selection: SelectionOptions) -> Plan:
         if highest < terms:
             why = why if highest == cap else "the fewest that the rules permit"
             notes.append(
-                Message("Sizes are capped at {} terms ({}). `max_size` changes that.", highest, why)
+                Detail("Sizes are capped at {} terms ({}). `max_size` changes that.", highest, why)
             )
     elif selection.max_size is not None and selection.max_size > terms:
         notes.append(
@@ -103,7 +103,7 @@ def make_plan(verifier: Verifier, selection: SelectionOptions) -> Plan:
         cap=highest if highest < terms else None,
         size_notes=tuple(notes),
         most_coefficients=most_rank,
-        criterion_notes=tuple(reasons),
+        criterion_notes=tuple(Detail("{}", reason) for reason in reasons),
     )
 
 

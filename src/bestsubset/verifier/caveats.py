@@ -6,6 +6,7 @@ import numpy as np
 from scipy.linalg import lapack
 
 from bestsubset.design.candidate_set import CandidateSet
+from bestsubset.design.disguise import disguise_notes
 from bestsubset.errors import Message, listed
 from bestsubset.linalg.compression import Compressed, compress
 from bestsubset.linalg.least_squares import aliased_shares, fit_compressed
@@ -24,7 +25,9 @@ _MOST_SUSPECTS = 50
 def model_notes(verifier: Verifier, fit: Fit) -> list[str]:
     """What to know before using a model's coefficients."""
     verifier = verifier.of(fit.support)
-    notes = _family_notes(verifier, fit) if verifier.problem.family else []
+    notes = disguise_notes(verifier.candidates, fit.terms)
+    if verifier.problem.family:
+        notes += _family_notes(verifier, fit)
     if verifier.scale.design_effect not in (None, 1):
         notes.append(_design_effect_note(verifier))
     if verifier.candidates.coding.transformed_response:
