@@ -17,9 +17,8 @@ from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from bestsubset.design.frame.table import Frame
-from bestsubset.design.weights import are_whole
 from bestsubset.errors import InputError
-from bestsubset.linalg.observations import Flags, Floats
+from bestsubset.linalg.observations import Flags, Floats, are_whole
 from bestsubset.results import INTERCEPT
 from bestsubset.search.interface import DEFAULT_TIME_LIMIT
 from bestsubset.selection.options import Bounds

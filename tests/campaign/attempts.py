@@ -8,7 +8,7 @@ from importlib.util import find_spec
 import numpy as np
 
 import bestsubset as bs
-from bestsubset.losses.criteria import CRITERIA
+from bestsubset.criteria.definitions import CRITERIA
 from bestsubset.solvers.bnb.tuning import TUNING
 from tests.campaign import (
     cutting_planes,

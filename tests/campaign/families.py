@@ -12,7 +12,7 @@ import numpy as np
 from scipy.optimize import lsq_linear
 
 import bestsubset as bs
-from bestsubset.losses.criteria import CRITERIA
+from bestsubset.criteria.definitions import CRITERIA
 from tests.selection.samples import as_table, every_model, random_candidates
 from tests.support import code_paths, exact, oracle
 from tests.support.problems import NASTY, ORDINARY, dependent_data

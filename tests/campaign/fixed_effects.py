@@ -8,8 +8,8 @@ import pandas as pd
 from scipy import special
 
 import bestsubset as bs
+from bestsubset.criteria.definitions import CRITERIA, LIKELIHOOD_CRITERIA
 from bestsubset.design.coding import model_matrix
-from bestsubset.losses.criteria import CRITERIA, LIKELIHOOD_CRITERIA
 from bestsubset.solvers import bnb, branches
 from bestsubset.solvers.bnb.glm import minorant
 from bestsubset.solvers.bnb.tuning import TUNING

@@ -7,7 +7,7 @@ from importlib.util import find_spec
 import numpy as np
 
 import bestsubset as bs
-from bestsubset.losses.criteria import CRITERIA, LIKELIHOOD_CRITERIA
+from bestsubset.criteria.definitions import CRITERIA, LIKELIHOOD_CRITERIA
 from bestsubset.results.model_list import classical_variances
 from bestsubset.search.tuning import TUNING
 from bestsubset.selection.options import SelectionOptions, make_verifier

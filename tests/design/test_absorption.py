@@ -10,12 +10,12 @@ import statsmodels.formula.api as smf
 from pytest import approx
 
 import bestsubset as bs
+from bestsubset.criteria import design_effect
 from bestsubset.design.coding import model_matrix
 from bestsubset.linalg.absorption import absorb
 from bestsubset.linalg.observations import Observations
 from bestsubset.losses import BINOMIAL, POISSON
 from bestsubset.solvers.bnb.glm import minorant
-from bestsubset.verifier import design_effect
 
 FAMILIES = ("gaussian", "binomial", "poisson")
 TERMS = ["x0", "x1", "firm", "year"]
@@ -330,12 +330,12 @@ def test_a_best_effect_stays_within_its_bound(family, radius):
     raw = Observations(np.zeros((900, 1)), np.zeros(900))
     absorbed = absorb(raw, 0, codes, 300, False).absorbed
     middle = 2 * rng.normal(size=900)
-    y, weights = family.mean(middle + 1e-3 * rng.normal(size=900)), family.variance(middle)
+    y, weights = family.mean(middle + 1e-3 * rng.normal(size=900)), family.information(middle)
     change = absorbed.demeaned(weights, radius * rng.choice([-1.0, 1.0], 900))
     effects = np.zeros(300)
     for _ in range(200):
         moved = middle + change + effects[codes]
-        step = absorbed.totals(y - family.mean(moved)) / absorbed.totals(family.variance(moved))
+        step = absorbed.totals(y - family.mean(moved)) / absorbed.totals(family.information(moved))
         effects += step.clip(-0.2, 0.2)
     bound = minorant._effect_moves(absorbed, np.abs(change), weights, y - family.mean(middle))
     assert 0.1 < (np.abs(effects) / bound).max() <= 1

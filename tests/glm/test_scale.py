@@ -55,6 +55,7 @@ def test_qaic_and_qaicc_count_the_dispersion_as_mumin_does():
     assert "dispersion (3)" in str(average)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("dispersion", [1, 4])
 @pytest.mark.parametrize("level", [-2, 1])
 def test_intervals_for_counts_cover_at_every_mean(level, dispersion):
@@ -63,13 +64,14 @@ def test_intervals_for_counts_cover_at_every_mean(level, dispersion):
             return stats.poisson(means)
         return stats.nbinom(means / (dispersion - 1), 1 / dispersion)
 
-    rng = np.random.default_rng(0)
-    table = pd.DataFrame({"a": rng.normal(size=1000), "t": level + 1.2 * rng.normal(size=1000)})
-    table["y"] = counts(np.exp(table.t)).rvs(random_state=rng)
-    means = np.geomspace(0.02, 50, 60)
+    means, coverage = np.geomspace(0.02, 50, 60), np.zeros(60)
     new = pd.DataFrame({"a": 0.0, "t": np.log(means)})
-    limits = bs.select(table, "y", family="poisson", offset="t").predict(new, level=0.9)
-    coverage = counts(means).cdf(limits.high) - counts(means).cdf(limits.low - 1)
+    for seed in range(4):
+        rng = np.random.default_rng(seed)
+        table = pd.DataFrame({"a": rng.normal(size=600), "t": level + 1.2 * rng.normal(size=600)})
+        table["y"] = counts(np.exp(table.t)).rvs(random_state=rng)
+        limits = bs.select(table, "y", family="poisson", offset="t").predict(new, level=0.9)
+        coverage += (counts(means).cdf(limits.high) - counts(means).cdf(limits.low - 1)) / 4
     assert coverage.min() > 0.87
     assert coverage[means > 10].mean() < 0.98
 

@@ -3,11 +3,11 @@ import itertools
 import numpy as np
 import pytest
 
+from bestsubset.criteria.definitions import Criterion
 from bestsubset.heuristics.intensify import first_order, intensify
 from bestsubset.heuristics.local_search import LocalSearch
 from bestsubset.heuristics.updating_fit import Fitter
 from bestsubset.heuristics.warm_start import warm_start
-from bestsubset.losses.criteria import Criterion
 from bestsubset.rules.linear_rules import Row
 from bestsubset.search.deadline import Deadline
 from bestsubset.search.goal import Goal, Incumbents

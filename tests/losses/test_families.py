@@ -38,7 +38,9 @@ def test_a_fit_is_that_of_statsmodels(family, intercept):
     assert ours.coefficients == pytest.approx(theirs.params[-4:], abs=1e-9)
     assert ours.intercept == pytest.approx(theirs.params[0] * intercept, rel=1e-9)
     assert not ours.separated.any()
-    bound = problem.family.dual_bound(problem.data, theirs.fittedvalues)
+    bound = problem.family.dual_bound(
+        problem.data, problem.data.y - theirs.fittedvalues, problem.family.link(theirs.fittedvalues)
+    )
     assert bound == pytest.approx(theirs.deviance, rel=1e-9)
 
 

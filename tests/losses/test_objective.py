@@ -81,7 +81,7 @@ def test_ridge_with_the_absolute_loss_is_refused():
 @pytest.mark.parametrize("solver", ["auto", "bnb", "highs"])
 def test_a_loss_that_no_bound_declares_is_refused(solver, monkeypatch):
     class QuarticLoss(SquaredLoss):
-        name = "quartic"
+        name, is_monotone = "quartic", False
 
     monkeypatch.setitem(LOSSES, "quartic", QuarticLoss())
     with pytest.raises(InputError, match="quartic loss"):

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 from scipy import optimize
 
-from bestsubset.losses import firth, newton, separation
+from bestsubset.fitting import coordinates, firth, separation
 from bestsubset.selection.options import build_problem
 from bestsubset.verifier.evaluation import deviance
 
@@ -67,7 +67,7 @@ def test_separable_levels_take_memory_in_proportion_to_their_rows(guess):
 def test_ordinary_rows_are_not_suspected_of_separation_however_many_they_are():
     y = np.arange(1_100_000) % 2
     problem = build_problem(np.arange(len(y))[:, None] % 3, y, {"family": "binomial"})[2]
-    with mock.patch.object(newton, "separate", wraps=separation.separate) as spy:
+    with mock.patch.object(coordinates, "separate", wraps=separation.separate) as spy:
         problem.maximum_likelihood(())
     assert not spy.call_args.args[1].any()
 

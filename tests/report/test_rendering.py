@@ -186,7 +186,9 @@ def test_a_chosen_model_off_the_path_shows_its_own_proof_and_whole_names():
     result = replace(
         result, path=[replace(fit, status="heuristic", gap=0.5) for fit in result.path]
     )
-    row = next(line for line in result.to_text(full=True).splitlines() if line.lstrip().startswith("*"))
+    row = next(
+        line for line in result.to_text(full=True).splitlines() if line.lstrip().startswith("*")
+    )
     assert "optimal" in row
     assert "+a_long_name_for_a_column_0" in row
 

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import bestsubset as bs
-from bestsubset.losses.criteria import Criterion
+from bestsubset.criteria.definitions import Criterion
 from bestsubset.search import tolerance
 from bestsubset.selection.remarks import SHORT_BY_ROUNDING
 from tests.campaign import many_cases

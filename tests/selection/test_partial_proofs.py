@@ -9,7 +9,7 @@ import pandas as pd
 import pytest
 
 import bestsubset as bs
-from bestsubset.losses.criteria import Criterion
+from bestsubset.criteria.definitions import Criterion
 from bestsubset.search.box import within_box
 from bestsubset.search.deadline import Deadline
 from bestsubset.search.goal import Goal, Incumbents

@@ -103,7 +103,9 @@ def test_under_absolute_loss_the_choice_is_the_criterions_optimum():
 def test_the_chosen_model_is_in_the_table_the_frame_and_the_plot(criterion):
     result = bs.select(table_with_a_factor(2), "y", criterion=criterion)
     assert result.best.terms not in [fit.terms for fit in result.path]
-    (marked,) = (line for line in result.to_text(full=True).split("\n\n")[1].splitlines() if "*" in line)
+    (marked,) = (
+        line for line in result.to_text(full=True).split("\n\n")[1].splitlines() if "*" in line
+    )
     assert marked.endswith(", ".join(result.best.terms))
     frame = result.to_frame()
     assert frame.terms[frame.chosen].tolist() == [result.best.terms]

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from bestsubset.losses.criteria import Criterion
+from bestsubset.criteria.definitions import Criterion
 from bestsubset.search.deadline import Deadline, Stop
 from bestsubset.search.goal import Goal, Incumbents
 from bestsubset.search.interface import Search

@@ -3,10 +3,10 @@
 import numpy as np
 
 from bestsubset.baselines.group_lasso import Groups, distinct_groups, group_lasso
+from bestsubset.fitting.coordinates import coordinates
+from bestsubset.fitting.firth import augmented
 from bestsubset.linalg.compression import compress
 from bestsubset.linalg.observations import Floats
-from bestsubset.losses.firth import augmented
-from bestsubset.losses.newton import coordinates
 from bestsubset.search.problem import Problem, Support
 from bestsubset.validation.model_path import ModelPath
 
@@ -33,7 +33,7 @@ class FamilyLasso:
         )
         self._rows, self._start = data, first.linear_predictor(data)
         if plain.separated.any():
-            weights = data.row_weights * self._family.variance(self._start)
+            weights = data.row_weights * self._family.information(self._start)
             leverages = fixed.leverages(weights, fixed.inverse_factor(weights))
             self._rows = augmented(self._family, data, leverages)
 
@@ -49,7 +49,7 @@ class FamilyLasso:
             kept, groups = groups.spread(distinct), Groups(groups.widths[distinct])
             x, free = x[:, kept], free[kept]
         self._x, self._columns, self._groups = x, free, groups
-        scores = self._rows.row_weights * self._family.residuals(self._rows.y, self._start)
+        scores = self._rows.row_weights * self._family.scores(self._rows.y, self._start)
         self._largest = float((groups.norms(scores @ x) / groups.weights).max(initial=0.0))
         # In the units of glmnet, for columns of variance 1.
         self.largest_penalty = self._largest / (data.rows * data.mean_weight) ** 0.5 or 1.0
@@ -95,8 +95,10 @@ class FamilyLasso:
 
         value, weighted = objective(beta, predictor), np.empty_like(x)
         for _ in range(_MOST_STEPS):
-            residuals = family.residuals(rows.y, predictor)
-            curvatures = np.maximum(family.variance(predictor), 1e-3 * np.abs(residuals) + 1e-100)
+            residuals = family.scores(rows.y, predictor)
+            curvatures = np.maximum(
+                family.curvatures(rows.y, predictor), 1e-3 * np.abs(residuals) + 1e-100
+            )
             roots, fixed = np.sqrt(weights := rows.row_weights * curvatures), self._fixed
             # What carries no penalty is projected out of the weighted columns and residuals.
             vectors = np.linalg.qr(fixed.centred(weights) * roots[:, None])[0]

@@ -5,9 +5,9 @@ from functools import cached_property
 
 import numpy as np
 
+from bestsubset.fitting.batch import batch_deviances
 from bestsubset.heuristics.updating_fit import Changes
 from bestsubset.linalg.observations import Floats, Ints
-from bestsubset.losses.batch import batch_deviances
 from bestsubset.search.problem import Problem, Support
 
 _TERMS_AT_A_TIME = 64  # in wide data, which has no factor of all columns

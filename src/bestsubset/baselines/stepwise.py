@@ -10,11 +10,11 @@ import numpy as np
 
 from bestsubset.baselines.refusals import refuse_rules, refuse_search_keywords
 from bestsubset.baselines.walk import Levels, RobustTests, Visit, Walk, run_on, settle, top_down
+from bestsubset.criteria.definitions import CRITERIA, Criterion, figure_of
 from bestsubset.design.candidate_set import CandidateSet
 from bestsubset.errors import InputError
 from bestsubset.keywords import check_choice, check_share
 from bestsubset.linalg.blas import blas_threads
-from bestsubset.losses.criteria import CRITERIA, Criterion, figure_of
 from bestsubset.results import Fit
 from bestsubset.results.records import Details, StepRecord
 from bestsubset.results.result import StepwiseResult

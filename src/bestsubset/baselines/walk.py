@@ -9,12 +9,12 @@ import numpy as np
 from scipy.special import betaln, chdtrc, fdtrc, gammaln
 
 from bestsubset.baselines.refitted import Refitted
+from bestsubset.criteria.definitions import Criterion
+from bestsubset.criteria.scale import Scale
 from bestsubset.heuristics.updating_fit import Fitter, UpdatingFit
 from bestsubset.linalg.observations import Floats, Ints
-from bestsubset.losses.criteria import Criterion
 from bestsubset.rules.linear_rules import Violations
 from bestsubset.search.problem import TIE, Problem, Support
-from bestsubset.verifier.scale import Scale
 from bestsubset.verifier.significance import Test, joint_test
 
 Action = Literal["start", "add", "drop"]

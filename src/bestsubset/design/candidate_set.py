@@ -291,7 +291,7 @@ class CandidateSet:
         other = copy.copy(self)
         vars(other).pop("_two_branches", None)
         other.outcome = outcome
-        other.coding = replace(self.coding, family=outcome.loss.family, classes=outcome.classes)
+        other.coding = replace(self.coding, loss=outcome.loss, classes=outcome.classes)
         other._hold(outcome.observations(self.data.raw.x, self.data.intercept))
         return other
 

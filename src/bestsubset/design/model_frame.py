@@ -15,10 +15,10 @@ from bestsubset.design.frame.table import Frame
 from bestsubset.design.offset import Offset
 from bestsubset.design.options import ROW_KEYWORDS, CandidateOptions
 from bestsubset.design.response import ResponseColumns
-from bestsubset.design.weights import WEIGHT_KEYWORDS, are_whole
+from bestsubset.design.weights import WEIGHT_KEYWORDS
 from bestsubset.errors import InputError, Message, listed, quoted
 from bestsubset.keywords import unknown
-from bestsubset.linalg.observations import Floats
+from bestsubset.linalg.observations import Floats, are_whole
 
 if TYPE_CHECKING:
     from bestsubset.design.formula.parser import Formula

@@ -10,6 +10,8 @@ from typing import Any, Literal
 from bestsubset.errors import InputError, Message
 from bestsubset.keywords import check_count, check_switch, unknown
 from bestsubset.losses import FAMILIES
+from bestsubset.losses.family import Family
+from bestsubset.losses.objective import Loss
 from bestsubset.rules.stated import Rule, names_of, read_rules
 
 HIERARCHIES = ("strong", "weak", "none")
@@ -46,7 +48,7 @@ class CandidateOptions:
     weights: Any = None  # a column's name, or a vector: precisions, or a proportion's trials
     frequencies: Any = None  # likewise: how many cases each row stands for
     survey_weights: Any = None  # likewise: sampling weights
-    family: str | None = None  # unset: binomial for a response of two values, or else gaussian
+    family: str | Family | None = None  # unset: it follows from the response
     offset: Any = None  # a column's name, an expression such as 'log(years)', or a vector
     groups: Any = None  # a column's name or a vector: rows of one group may depend on one another
     order_by: Any = None  # likewise: each row's time
@@ -67,10 +69,17 @@ class CandidateOptions:
         _gather_rules(given)
         return cls(**given)
 
+    @property
+    def loss(self) -> Loss | None:
+        """That of the family, if one was named."""
+        return FAMILIES[self.family] if isinstance(self.family, str) else self.family
+
     def __post_init__(self) -> None:
         if not isinstance(self.formula, str | None):
             raise InputError.of("`formula` must be text, such as 'y ~ a + b'.")
-        if self.family is not None and self.family not in tuple(FAMILIES):
+        if isinstance(self.family, Family):
+            self.family.check_definition()
+        elif self.family is not None and self.family not in tuple(FAMILIES):
             raise _unknown_family(str(self.family))
         if self.hierarchy not in HIERARCHIES:
             raise unknown(str(self.hierarchy), HIERARCHIES, "hierarchy")

@@ -30,17 +30,11 @@ from bestsubset.design.frame.columns import (
 from bestsubset.design.frame.sample import check_range
 from bestsubset.design.frame.table import Frame
 from bestsubset.design.options import CandidateOptions
-from bestsubset.design.weights import (
-    WEIGHT_KEYWORDS,
-    Subsample,
-    Weights,
-    are_whole,
-    check_values,
-)
+from bestsubset.design.weights import WEIGHT_KEYWORDS, Subsample, Weights, check_values
 from bestsubset.errors import InputError, Message, capital, listed, naming, quoted
 from bestsubset.keywords import unknown
-from bestsubset.linalg.observations import Flags, Floats, Ints, Observations
-from bestsubset.losses import BINOMIAL, FAMILIES, POISSON, SQUARED
+from bestsubset.linalg.observations import Flags, Floats, Ints, Observations, are_whole
+from bestsubset.losses import BINOMIAL, SQUARED
 from bestsubset.losses.family import Family
 from bestsubset.losses.objective import Loss
 from bestsubset.tables.labelled import is_non_answer
@@ -76,7 +70,7 @@ class Response:
 
     @property
     def is_yes_no(self) -> bool:
-        return self.loss == BINOMIAL and not self.weights.are_trials and are_whole(self.y)
+        return self.loss.outcome == "classes" and not self.weights.are_trials and are_whole(self.y)
 
     def on_rows(self, part: Subsample, recipe: Recipe | None = None) -> "Response":
         """Its means and scales are learned from these rows, unless a `recipe` has them."""
@@ -116,7 +110,8 @@ class ResponseColumns:
     ) -> None:
         """`given` is a column's name or a vector, and `written` the left side of a formula."""
         self._frame, self._options = frame, options
-        self._asked = FAMILIES[options.family] if options.family else None
+        self._asked = options.loss
+        self._takes_classes = self._asked is None or self._asked.outcome == "classes"
         self._classes: tuple[str, ...] = ()
         self.roles: dict[str, str] = {}  # the columns that it takes, and as what
         self.weight_names: dict[str, str] = {}  # by keyword
@@ -165,12 +160,12 @@ class ResponseColumns:
 
     def _with_two_values_as_classes(self, response: Response) -> Response:
         y, low, high = response.y, float(response.y.min()), float(response.y.max())
-        if self._classes or self._asked not in (None, BINOMIAL) or low == high:
+        if self._classes or not self._takes_classes or low == high:
             return response
         if not ((y == low) | (y == high)).all():
             return response
         changes: dict[str, Any] = {
-            "loss": BINOMIAL,
+            "loss": self._asked or BINOMIAL,
             "as_numbers": None if self._asked else response,
         }
         if (low, high) == (0, 1):
@@ -215,14 +210,14 @@ class ResponseColumns:
         reads = [read for expression in expressions for read in inputs_of(expression)]
         self.roles |= {columns_of(read)[0]: "it is the response" for read in reads}
         if isinstance(own := part.expression, str) and part.failures is None:
-            if self._asked not in (None, BINOMIAL):
+            if not self._takes_classes:
                 frame.use_codes(own)
             elif self._asked is None and own in frame.labelled:
                 _check_not_a_scale(frame.column(own), own)
             values = self._read_outcome(frame.column(own), own, part.categorical)
             return Part(own, own) if part.categorical else part, {own: values}
         is_comparison = len(reads) == 1 and part.expression in (reads[0], ("-", 1.0, reads[0]))
-        if is_comparison and self._asked in (None, BINOMIAL):
+        if is_comparison and self._takes_classes:
             self._classes = TRUTH
         return part, {read: self._read_input(read) for read in reads}
 
@@ -230,7 +225,7 @@ class ResponseColumns:
         """Turn cbind(successes, failures) into a proportion, with its trials as weights."""
         part = self.part
         assert part.failures is not None
-        if self._asked not in (None, BINOMIAL):
+        if not self._takes_classes:
             raise InputError("{} is a response for `family='binomial'`.", quoted(part.label))
         if self.weights.precision is not None:
             raise InputError(
@@ -336,7 +331,7 @@ def _read_numbers_or_classes(
     notes: list[str],
 ) -> tuple[Floats, tuple[str, ...]]:
     """Its numbers; and its two classes, the event last, if it is text or `declared` a factor."""
-    what, takes_classes = f"the response {quoted(name)}", loss in (None, BINOMIAL)
+    what, takes_classes = f"the response {quoted(name)}", loss is None or loss.outcome == "classes"
     if declared and not takes_classes:
         raise InputError("{} can be a factor only with `family='binomial'`.", capital(what))
     two_categories = isinstance(column.dtype, pd.CategoricalDtype) and column.nunique() == 2
@@ -346,7 +341,7 @@ def _read_numbers_or_classes(
         except InputError as error:
             texts = [label(value) for value in distinct(column, name)[1]]
             numbers = np.isfinite(pd.to_numeric(texts, errors="coerce")).sum()
-            if numbers > 1 or (len(texts) > _FEW_CLASSES and loss != BINOMIAL):
+            if numbers > 1 or (len(texts) > _FEW_CLASSES and not (loss and takes_classes)):
                 raise
             if not takes_classes:
                 hint = Message(" Two classes need `family='binomial'`.") if len(texts) == 2 else ""
@@ -413,7 +408,7 @@ def _one_class(classes: tuple[str, ...], name: str) -> str:
 def _with_trials(response: Response) -> Response:
     """A proportion's `weights` are its trials, if they are whole numbers."""
     weights = response.weights
-    if response.loss != BINOMIAL or weights.precision is None or are_whole(response.y):
+    if response.loss.outcome != "classes" or weights.precision is None or are_whole(response.y):
         return response
     if weights.are_trials or not are_whole(weights.precision):
         return response
@@ -428,9 +423,13 @@ def _check_support(response: Response, what: str) -> None:
         row = is_wrong.argmax()
         return f"row {response.row_numbers[row] + 1:,} has {y[row]:g}"
 
-    if loss == POISSON and (y < 0).any():
+    if loss.outcome == "counts" and (y < 0).any():
         raise InputError(f"{capital(what)} cannot be negative, as it is a count: {first(y < 0)}.")
-    if loss != BINOMIAL:
+    if loss.outcome != "classes":
+        if isinstance(loss, Family) and not (is_possible := loss.is_possible(y)).all():
+            raise InputError(
+                f"{capital(what)} is outside the range of its family: {first(~is_possible)}."
+            )
         return
     if (is_outside := (y < 0) | (y > 1)).any():
         raise InputError(
@@ -452,10 +451,10 @@ def _check_varies(response: Response, what: str, intercept: bool) -> None:
     if offset is not None and not isinstance(loss, Family):
         y, what = y - offset, what + ", less the offset,"
         check_range(y, what, response.row_numbers)
-    nothing = y[0] if intercept or loss == BINOMIAL else 0
+    nothing = y[0] if intercept or loss.outcome == "classes" else 0
     # Given an offset, one count or proportion in every row still says something.
     if isinstance(loss, Family) and offset is not None:
-        nothing = y[0] if loss.pulls(y)[0] else np.nan
+        nothing = y[0] if loss.limit_signs(y)[0] else np.nan
     if (y == nothing).all():
         is_class = response.classes and y[0] in (0, 1)
         value = quoted(response.classes[int(y[0])]) if is_class else f"{y[0]:g}"
@@ -475,7 +474,11 @@ def _family_notes(response: Response, asked: Loss | None) -> list[str]:
                 response.classes[1] if response.classes else "1",
             )
         ]
-    if response.loss == POISSON and not are_whole(y) and response.weights.precision is None:
+    if (
+        response.loss.outcome == "counts"
+        and not are_whole(y)
+        and response.weights.precision is None
+    ):
         return ["The response is not all whole numbers, so the Poisson fit is a quasi-likelihood."]
     if asked is not None or response.loss != SQUARED or not are_whole(y) or y.min() < 0:
         return []

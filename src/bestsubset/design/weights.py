@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from bestsubset.errors import InputError, Message, keyword, quoted
-from bestsubset.linalg.observations import Floats, Ints, Observations, WeightKind
+from bestsubset.linalg.observations import Floats, Ints, Observations, WeightKind, are_whole
 
 WEIGHT_KEYWORDS = ("weights", "frequencies", "survey_weights")
 MOST_CASES = 10**15  # a double counts them exactly
@@ -99,10 +99,6 @@ def check_values(values: Floats, option: str) -> None:
         )
     if np.nansum(values) > MOST_CASES:
         raise InputError("`frequencies` may add up to {:.0e} cases at most.", MOST_CASES)
-
-
-def are_whole(values: Floats) -> bool:
-    return bool((values == np.rint(values)).all())
 
 
 def check_meaning(name: str, weights: Weights, data: Observations, is_yes_no: bool) -> None:

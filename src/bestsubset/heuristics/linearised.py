@@ -17,7 +17,7 @@ def quadratic_problem(problem: Problem, predictor: Floats, curvatures: Floats) -
     """Up to a constant, its RSS has the deviance's slope at `predictor`, and these curvatures."""
     data, family = problem.data, problem.family
     assert family is not None
-    working = predictor - data.row_offsets + family.residuals(data.y, predictor) / curvatures
+    working = predictor - data.row_offsets + family.scores(data.y, predictor) / curvatures
     weights = data.row_weights * curvatures
     ridge = problem.objective.ridge * data.row_weights.sum() / weights.sum()
     rows = Observations(data.raw.x, working, weights, data.intercept)
@@ -33,8 +33,8 @@ def linearised(problem: Problem, support: Support) -> Problem:
     data, family = problem.data, problem.family
     assert family is not None
     predictor = problem.penalised(support).linear_predictor(data)
-    misfit = np.abs(family.residuals(data.y, predictor))
-    curvatures = np.maximum(family.variance(predictor), _LEAST_CURVATURE * misfit)
+    misfit = np.abs(family.scores(data.y, predictor))
+    curvatures = np.maximum(family.curvatures(data.y, predictor), _LEAST_CURVATURE * misfit)
     least = _LEAST_WEIGHT * float(data.mean(curvatures)) + 1e-12
     return quadratic_problem(problem, predictor, np.maximum(curvatures, least))
 

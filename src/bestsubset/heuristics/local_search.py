@@ -8,9 +8,9 @@ from typing import NamedTuple
 
 import numpy as np
 
+from bestsubset.criteria.definitions import Numbers
 from bestsubset.heuristics.updating_fit import Fitter, UpdatingFit
 from bestsubset.linalg.observations import Floats, Ints
-from bestsubset.losses.criteria import Numbers
 from bestsubset.losses.squared import QUADRATIC
 from bestsubset.rules.feasibility import Undecided, permitted_model
 from bestsubset.rules.linear_rules import Violations

@@ -226,3 +226,10 @@ def dependence(scaled: Floats, kept: Flags, aliased: int) -> Floats:
     multiples = np.zeros(len(kept))
     multiples[members], multiples[aliased] = -shares, 1.0
     return multiples
+
+
+def unit_rows(normals: Any, levels: Floats) -> tuple[Any, Floats]:
+    """The same inequalities, dense or sparse, with normals of unit length."""
+    lengths = np.sqrt((normals * normals).sum(axis=1))
+    lengths[lengths == 0] = 1.0
+    return normals / lengths[:, None], levels / lengths

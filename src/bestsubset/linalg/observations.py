@@ -196,3 +196,7 @@ def _may_be_rounded(values: Floats) -> bool:
     grid = last_bit * 2**_SPARE_BITS
     steps = values / (min(grid, 1.0) if last_bit <= 1 else grid)
     return bool((steps != np.rint(steps)).any())
+
+
+def are_whole(values: Floats) -> bool:
+    return bool((values == np.rint(values)).all())

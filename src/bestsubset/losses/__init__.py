@@ -1,7 +1,8 @@
-"""What is minimised: the losses, ridge and limits on coefficients, and the criteria."""
+"""What is minimised: the losses and families, with ridge and limits on coefficients."""
 
 from bestsubset.losses.absolute import ABSOLUTE
 from bestsubset.losses.binomial import BINOMIAL
+from bestsubset.losses.family import Family
 from bestsubset.losses.objective import Scope
 from bestsubset.losses.poisson import POISSON
 from bestsubset.losses.squared import SQUARED
@@ -10,4 +11,4 @@ LOSSES = {loss.name: loss for loss in (SQUARED, ABSOLUTE)}  # those of the Gauss
 FAMILIES = {loss.family: loss for loss in (SQUARED, BINOMIAL, POISSON)}
 
 # The objective is the deviance that the criteria read, so a criterion can be searched directly.
-MAXIMUM_LIKELIHOOD = Scope(tuple(FAMILIES.values()), ridge=False)
+MAXIMUM_LIKELIHOOD = Scope((SQUARED, Family), ridge=False)

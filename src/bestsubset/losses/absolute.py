@@ -5,14 +5,20 @@ import math
 import numpy as np
 from scipy import linalg
 
+from bestsubset.criteria.definitions import LIKELIHOOD_CRITERIA, Numbers
 from bestsubset.errors import SolverError
 from bestsubset.linalg.compensated import shifted_dot
 from bestsubset.linalg.compression import Compressed, triangle
-from bestsubset.linalg.least_squares import Estimate, dependence, fit_compressed, residuals_from
+from bestsubset.linalg.least_squares import (
+    Estimate,
+    dependence,
+    fit_compressed,
+    residuals_from,
+    unit_rows,
+)
 from bestsubset.linalg.observations import Floats, Ints, Observations
 from bestsubset.linalg.weights import check_spread
-from bestsubset.losses.criteria import LIKELIHOOD_CRITERIA, Numbers
-from bestsubset.losses.objective import CANCELLED, Loss, Objective, unit_rows
+from bestsubset.losses.objective import CANCELLED, Loss, Objective
 
 _MOST_SPREAD = 1e6  # of the weights: a heavy row's rounding error counts in full, and not squared
 
@@ -21,7 +27,7 @@ class AbsoluteLoss(Loss):
     """Σ weight × |residual|: the likelihood of Laplace errors."""
 
     name, label, power = "absolute", "absolute", 2.0
-    criteria = LIKELIHOOD_CRITERIA
+    criteria, outcome = LIKELIHOOD_CRITERIA, "numbers"
 
     def errors(self, y: Floats, predictor: Numbers = 0.0) -> Floats:
         return np.abs(y - predictor)

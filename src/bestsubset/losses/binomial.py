@@ -3,15 +3,16 @@
 import numpy as np
 from scipy.special import expit, gammaln, logit, xlogy
 
+from bestsubset.criteria.definitions import Numbers
 from bestsubset.linalg.observations import Floats, Observations
-from bestsubset.losses.criteria import Numbers
-from bestsubset.losses.family import Family
+from bestsubset.losses.family import CanonicalFamily
 
 
-class BinomialLoss(Family):
+class BinomialLoss(CanonicalFamily):
     name = family = "binomial"
     link_name, ratio, highest_mean = "logit", "odds ratio", 1.0
-    events_name = "cases of the rarer class"
+    events_name, statsmodels_name = "cases of the rarer class", "Binomial"
+    is_monotone, outcome = True, "classes"
 
     def link(self, mean: Floats) -> Floats:
         return logit(mean)
@@ -19,11 +20,14 @@ class BinomialLoss(Family):
     def mean(self, predictor: Floats) -> Floats:
         return expit(predictor)
 
-    def variance(self, predictor: Floats) -> Floats:
+    def variance(self, mean: Floats) -> Floats:
+        return mean * (1 - mean)
+
+    def mean_slope(self, predictor: Floats) -> Floats:
         odds = np.exp(-np.abs(predictor))
         return odds / np.square(1 + odds)
 
-    def skewness(self, predictor: Floats) -> Floats:
+    def information_growth(self, predictor: Floats) -> Floats:
         return -np.tanh(predictor / 2)
 
     def conjugate(self, mean: Floats) -> Floats:
@@ -37,7 +41,7 @@ class BinomialLoss(Family):
         curved = np.log1p(np.exp(-np.abs(predictor)))
         return 2 * np.maximum(straight + curved + self.conjugate(y), 0.0)
 
-    def residuals(self, y: Floats, predictor: Floats) -> Floats:
+    def scores(self, y: Floats, predictor: Floats) -> Floats:
         smaller = expit(-np.abs(predictor))
         return np.where(predictor > 0, y - 1 + smaller, y - smaller)
 
@@ -51,16 +55,3 @@ class BinomialLoss(Family):
 
 
 BINOMIAL = BinomialLoss()
-
-
-def roc_curve(y: Floats, weights: Floats, predictor: Floats) -> tuple[Floats, Floats]:
-    """The weight of non-events and of events at or above each value of the predictor, from 0."""
-    places = np.unique(-predictor, return_inverse=True)[1] + 1
-    return np.bincount(places, weights * (1 - y)).cumsum(), np.bincount(
-        places, weights * y
-    ).cumsum()
-
-
-def area_under(false: Floats, true: Floats) -> float:
-    """The weight of the pairs of an event and a non-event that are in order; a tie counts half."""
-    return float(np.trapezoid(true, false))

@@ -1,95 +1,168 @@
-"""A generalised linear model with its canonical link. The loss is the deviance."""
+"""Generalised linear models, whose loss is the deviance (McCullagh and Nelder 1989, chapter 2)."""
 
 import math
 from abc import abstractmethod
-from typing import TYPE_CHECKING, ClassVar
+from dataclasses import asdict
+from typing import ClassVar
 
 import numpy as np
 
+from bestsubset.criteria.definitions import LIKELIHOOD_CRITERIA, Numbers
+from bestsubset.errors import InputError
+from bestsubset.fitting.newton import FamilyEstimate, fit_family
 from bestsubset.linalg.compression import Compressed
-from bestsubset.linalg.observations import Floats, Ints, Observations
-from bestsubset.losses.criteria import LIKELIHOOD_CRITERIA, Numbers
+from bestsubset.linalg.observations import Flags, Floats, Ints, Observations
 from bestsubset.losses.objective import Loss, Objective
 
-if TYPE_CHECKING:
-    from bestsubset.losses.newton import FamilyEstimate
-
 _EXACT = 1e-13  # of the total of the trials and the responses
+_STEP = 1e-4  # for numerical derivatives in the linear predictor
+_MOST_INVERSION_STEPS, _INVERTED, _FARTHEST_DUAL = 30, 1e-9, 3.0
 
 
 class Family(Loss):
-    """With b the cumulant and b* its conjugate, a row's deviance is 2 [b(η) − yη + b*(y)].
+    """A deviance that is convex in the linear predictor η, with a mean that rises with η.
 
-    The mean is b′(η) and the variance b″(η) (McCullagh and Nelder 1989, chapter 2).
+    A subclass states its link, its variance function, and each row's deviance (`errors`) with its
+    curvature. Its parameters are the fields of a frozen dataclass. Fits, criteria, tests, folds
+    and proofs all follow from those, provided that it declares `is_monotone`.
     """
 
     label, criteria, takes_ridge = "deviance", LIKELIHOOD_CRITERIA, True
-    fitting, is_monotone = "maximum-likelihood", True
-    highest_mean: ClassVar[float]  # the lowest is 0
-    ratio: ClassVar[str]  # what exp(coefficient) is called
-    events_name: ClassVar[str]
+    fitting, fitting_error = "maximum-likelihood", 4e-12
+    has_canonical_link: ClassVar[bool] = False
+    lowest_mean: ClassVar[float] = 0.0
+    highest_mean: ClassVar[float] = math.inf
+    ratio: ClassVar[str] = "exp(coefficient)"
+    events_name: ClassVar[str] = "events"
+    statsmodels_name: ClassVar[str | None] = None
 
     @abstractmethod
     def link(self, mean: Floats) -> Floats:
         """The linear predictor that gives this mean."""
 
     @abstractmethod
-    def variance(self, predictor: Floats) -> Floats:
-        """Of a response of weight 1, at this linear predictor."""
+    def mean(self, predictor: Floats) -> Floats:
+        """The inverse of the link."""
 
     @abstractmethod
-    def skewness(self, predictor: Floats) -> Floats:
-        """b‴ / b″: the rate at which the log of the variance grows with the linear predictor."""
+    def mean_slope(self, predictor: Floats) -> Floats:
+        """dμ/dη."""
 
     @abstractmethod
-    def conjugate(self, mean: Floats) -> Floats:
-        """b*(q), the largest qη − b(η)."""
+    def variance(self, mean: Floats) -> Floats:
+        """V(μ): that of a response of weight 1."""
+
+    @abstractmethod
+    def curvatures(self, y: Floats, predictor: Floats) -> Floats:
+        """Half the second derivative of each row's deviance in η: the observed information."""
 
     @abstractmethod
     def starting_mean(self, data: Observations) -> Floats:
-        """Near each response, but with a finite link."""
+        """A mean near each response, but with a finite link."""
 
     @abstractmethod
     def saturated_log_likelihood(self, data: Observations) -> float:
         """A model's log-likelihood is this, less half of its deviance."""
 
-    def residuals(self, y: Floats, predictor: Floats) -> Floats:
-        return y - self.mean(predictor)
+    @property
+    def parameters(self) -> dict[str, float]:
+        return asdict(self)
 
     def scores(self, y: Floats, predictor: Floats) -> Floats:
-        return self.residuals(y, predictor)
+        mean = self.mean(predictor)
+        return (y - mean) * self._slope_over_variance(predictor, mean)
 
     def information(self, predictor: Floats) -> Floats:
-        return self.variance(predictor)
+        slope = self.mean_slope(predictor)
+        return slope * self._slope_over_variance(predictor, self.mean(predictor))
+
+    def _slope_over_variance(self, predictor: Floats, mean: Floats) -> Floats:
+        return self.mean_slope(predictor) / np.maximum(self.variance(mean), 1e-300)
+
+    def information_growth(self, predictor: Floats) -> Floats:
+        """The derivative of ln(information) in η."""
+        low, high = (np.maximum(self.information(predictor + h), 1e-300) for h in (-_STEP, _STEP))
+        return np.log(high / low) / (2 * _STEP)
+
+    def variance_growth(self, predictor: Floats) -> Floats:
+        """The derivative of ln V(μ) in η."""
+        means = self.mean(predictor - _STEP), self.mean(predictor + _STEP)
+        low, high = (np.maximum(self.variance(mean), 1e-300) for mean in means)
+        return np.log(high / low) / (2 * _STEP)
 
     def events(self, data: Observations) -> float:
         """The total count, or that of the rarer class. Few of them make many rows say little."""
+        if self.outcome is None:
+            return data.cases
         mean = float(data.mean(data.y))
         return min(mean, self.highest_mean - mean) * data.rows * data.mean_weight / data.unit_weight
 
-    def pulls(self, y: Floats) -> Floats:
-        """+1 or −1 where a row's deviance goes to 0 as η goes to that infinity; otherwise 0."""
-        return (y == self.highest_mean) - (y == 0).astype(float)
+    def is_possible(self, y: Floats) -> Flags:
+        return (self.lowest_mean <= y) & (y <= self.highest_mean)
 
-    def level_pulls(self, data: Observations) -> Floats:
+    def limit_signs(self, y: Floats) -> Floats:
+        """+1 or −1 where a row's deviance goes to 0 as η goes to that infinity; otherwise 0."""
+        return (y == self.highest_mean) - (y == self.lowest_mean).astype(float)
+
+    def level_limit_signs(self, data: Observations) -> Floats:
         """The same for each level of an absorbed factor, where all its rows agree."""
         assert data.absorbed is not None
         codes, levels = data.absorbed.codes, len(data.absorbed.shares)
         counts = np.maximum(np.bincount(codes, minlength=levels), 1)
-        return np.trunc(np.bincount(codes, self.pulls(data.y), levels) / counts)
+        return np.trunc(np.bincount(codes, self.limit_signs(data.y), levels) / counts)
 
-    def dual_bound(self, data: Observations, means: Floats) -> float:
-        """Under the deviance of every model whose columns X have X′ weights (y − means) = 0."""
-        if means.min() < 0 or means.max() > self.highest_mean:
-            return 0.0
-        gaps = self.conjugate(data.y) - self.conjugate(means) - (data.y - means) * data.row_offsets
-        return 2 * float(data.row_weights @ gaps)
+    def dual_bound(self, data: Observations, scores: Floats, predictor: Floats) -> float:
+        """A bound under the deviance of every model whose columns X have X′ weights `scores` = 0.
+
+        By convexity, each row's deviance lies above its tangent at the η where it has that score,
+        and the tangents' sum is the same for all such models. That η is sought near `predictor`.
+        """
+        rows = np.flatnonzero(scores)  # the others' bound is 0
+        y, wanted, start = data.y[rows], scores[rows], predictor[rows]
+        tangent = start
+        for _ in range(_MOST_INVERSION_STEPS):
+            steps = (self.scores(y, tangent) - wanted) / (self.curvatures(y, tangent) + 1e-300)
+            tangent = np.clip(
+                tangent + steps.clip(-1, 1), start - _FARTHEST_DUAL, start + _FARTHEST_DUAL
+            )
+            if np.abs(steps).max(initial=0.0) < _INVERTED:
+                heights = self.errors(y, tangent) + 2 * wanted * (tangent - data.row_offsets[rows])
+                return float(data.row_weights[rows] @ heights)
+        return 0.0
+
+    def check_definition(self) -> None:
+        """Refuse a family whose derivatives contradict its deviance, since proofs rest on them."""
+        if not self.is_monotone:
+            raise InputError(
+                f"The family {self.name} does not declare is_monotone, which says that its "
+                "deviance is convex in the linear predictor. Otherwise no fit is known to be best."
+            )
+        span = min(self.highest_mean - self.lowest_mean, 20.0)
+        means = max(self.lowest_mean, -10.0) + span * np.linspace(0.02, 0.98, 9)
+        y, predictor = (grid.ravel() for grid in np.meshgrid(means, self.link(means)))
+        below, above = predictor - _STEP, predictor + _STEP
+        expected = {
+            "mean_slope": (self.mean_slope(predictor), self.mean(above) - self.mean(below)),
+            "errors": (
+                -2 * self.scores(y, predictor),
+                self.errors(y, above) - self.errors(y, below),
+            ),
+            "curvatures": (
+                self.curvatures(y, predictor),
+                self.scores(y, below) - self.scores(y, above),
+            ),
+        }
+        for name, (stated, change) in expected.items():
+            if not np.allclose(stated, change / (2 * _STEP), rtol=1e-4, atol=1e-6):
+                raise InputError(
+                    f"The {name} of the family {self.name} contradict its other parts."
+                )
+        if (self.curvatures(y, predictor) < 0).any():
+            raise InputError(f"The deviance of the family {self.name} is not convex.")
 
     def fit(
         self, compressed: Compressed, columns: Ints, owners: Ints, objective: Objective
-    ) -> "FamilyEstimate | None":
-        from bestsubset.losses.newton import fit_family
-
+    ) -> FamilyEstimate | None:
         return fit_family(self, compressed, columns, owners, objective)
 
     def deviance(self, rss: Numbers, objective: Numbers, rows: int) -> Numbers:
@@ -103,3 +176,35 @@ class Family(Loss):
 
     def exact_loss(self, data: Observations) -> float:
         return _EXACT * float(data.row_weights @ (1 + np.abs(data.y)))
+
+
+class CanonicalFamily(Family):
+    """With b the cumulant and b* its conjugate, a row's deviance is 2 [b(η) − yη + b*(y)].
+
+    The mean is b′(η). Its slope, the variance and both kinds of information are all b″(η).
+    """
+
+    has_canonical_link = True
+
+    @abstractmethod
+    def conjugate(self, mean: Floats) -> Floats:
+        """b*(q), the largest qη − b(η)."""
+
+    def scores(self, y: Floats, predictor: Floats) -> Floats:
+        return y - self.mean(predictor)
+
+    def information(self, predictor: Floats) -> Floats:
+        return self.mean_slope(predictor)
+
+    def curvatures(self, y: Floats, predictor: Floats) -> Floats:
+        return self.mean_slope(predictor)
+
+    def variance_growth(self, predictor: Floats) -> Floats:
+        return self.information_growth(predictor)
+
+    def dual_bound(self, data: Observations, scores: Floats, predictor: Floats) -> float:
+        means = data.y - scores
+        if not self.is_possible(means).all():
+            return 0.0
+        gaps = self.conjugate(data.y) - self.conjugate(means) - (data.y - means) * data.row_offsets
+        return 2 * float(data.row_weights @ gaps)

@@ -4,15 +4,15 @@ import math
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
 from functools import partial
-from typing import Any, ClassVar, NamedTuple
+from typing import Any, ClassVar, Literal, NamedTuple
 
 import numpy as np
 from scipy import sparse
 
+from bestsubset.criteria.definitions import CRITERIA, Numbers
 from bestsubset.linalg.compression import Compressed
 from bestsubset.linalg.least_squares import Estimate
 from bestsubset.linalg.observations import Floats, Ints, Observations
-from bestsubset.losses.criteria import CRITERIA, Numbers
 from bestsubset.rules.linear_rules import LinearRules
 
 CANCELLED = 1e-10  # of the sizes of a sum's terms: the sum is then 0 but for rounding
@@ -28,6 +28,10 @@ class Loss(ABC):
     family: ClassVar[str] = "gaussian"
     link_name: ClassVar[str] = "identity"
     fitting: ClassVar[str] = "least-squares"  # how the family's plain fit is made
+    # What a response is, which decides its intervals, folds and plots. Numbers have errors that are
+    # added to the linear predictor. With None, a model has no prediction intervals.
+    outcome: ClassVar[Literal["numbers", "classes", "counts"] | None] = None
+    fitting_error: ClassVar[float] = 2e-9  # the most that rounding moves a difference of two fits
     takes_ridge: ClassVar[bool] = False
     is_monotone: ClassVar[bool] = False  # dropping a term never lowers the least value of a fit
     power: ClassVar[float] = 1.0  # −2 ln(likelihood) is n × power × ln(loss), up to a constant
@@ -49,6 +53,14 @@ class Loss(ABC):
     @abstractmethod
     def highest_loss(self, rss: float, data: Observations) -> float:
         """Of coefficients with this RSS. It turns errors of rounding into the loss's units."""
+
+    @property
+    def plain(self) -> "Objective":
+        """The loss with no penalty and no limits."""
+        return Objective(self)
+
+    def is_a(self, named: "Loss | type[Loss]") -> bool:
+        return isinstance(self, named) if isinstance(named, type) else self == named
 
     def check(self, data: Observations) -> None:  # noqa: B027
         """Refuse what it cannot take, beyond what a candidate set has checked for its family."""
@@ -148,7 +160,7 @@ class Objective:
 class Scope(NamedTuple):
     """The objectives for which a bound, a cut, a shortcut or a formulation holds."""
 
-    losses: tuple[Loss, ...]
+    losses: tuple[Loss | type[Loss], ...]  # a class stands for every loss of that kind
     ridge: bool = True
     bounds: bool = False
     constraints: bool = False
@@ -156,7 +168,7 @@ class Scope(NamedTuple):
     def obstacle(self, objective: Objective) -> str | None:
         """The part of the objective that lies outside it."""
         outside = {
-            f"{objective.loss.name} loss": objective.loss not in self.losses,
+            f"{objective.loss.name} loss": not any(map(objective.loss.is_a, self.losses)),
             "ridge": objective.ridge and not self.ridge,
             "bounds on coefficients": objective.bounds is not None and not self.bounds,
             "general constraints on coefficients": objective.constraints and not self.constraints,
@@ -165,10 +177,3 @@ class Scope(NamedTuple):
 
     def holds(self, objective: Objective) -> bool:
         return self.obstacle(objective) is None
-
-
-def unit_rows(normals: Any, levels: Floats) -> tuple[Any, Floats]:
-    """The same inequalities, dense or sparse, with normals of unit length."""
-    lengths = np.sqrt((normals * normals).sum(axis=1))
-    lengths[lengths == 0] = 1.0
-    return normals / lengths[:, None], levels / lengths

@@ -1,21 +1,19 @@
 """Poisson regression: counts, with the log link."""
 
-import math
-
 import numpy as np
 from scipy.special import gammaln, xlogy
 
+from bestsubset.criteria.definitions import Numbers
 from bestsubset.linalg.observations import Floats, Observations
-from bestsubset.losses.criteria import Numbers
-from bestsubset.losses.family import Family
+from bestsubset.losses.family import CanonicalFamily
 
 _HUGE = 1e200  # a deviance past this counts as infinite, so that no weighted sum overflows
 
 
-class PoissonLoss(Family):
+class PoissonLoss(CanonicalFamily):
     name = family = "poisson"
-    link_name, ratio, highest_mean = "log", "rate ratio", math.inf
-    events_name = "events"
+    link_name, ratio, statsmodels_name = "log", "rate ratio", "Poisson"
+    is_monotone, outcome = True, "counts"
 
     def link(self, mean: Floats) -> Floats:
         return np.log(mean)
@@ -24,10 +22,13 @@ class PoissonLoss(Family):
         with np.errstate(over="ignore"):
             return np.exp(predictor)
 
-    def variance(self, predictor: Floats) -> Floats:
+    def variance(self, mean: Floats) -> Floats:
+        return mean
+
+    def mean_slope(self, predictor: Floats) -> Floats:
         return self.mean(predictor)
 
-    def skewness(self, predictor: Floats) -> Floats:
+    def information_growth(self, predictor: Floats) -> Floats:
         return np.ones_like(predictor)
 
     def conjugate(self, mean: Floats) -> Floats:

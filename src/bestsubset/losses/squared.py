@@ -6,18 +6,24 @@ from functools import partial
 import numpy as np
 from scipy import linalg
 
+from bestsubset.criteria.definitions import Numbers
 from bestsubset.linalg.compression import Compressed
-from bestsubset.linalg.least_squares import Estimate, independent_columns, refined, solve_triangle
+from bestsubset.linalg.least_squares import (
+    Estimate,
+    independent_columns,
+    refined,
+    solve_triangle,
+    unit_rows,
+)
 from bestsubset.linalg.observations import ALIASING, Floats, Ints, Observations
-from bestsubset.losses.criteria import Numbers
-from bestsubset.losses.objective import CANCELLED, Loss, Objective, Scope, unit_rows
+from bestsubset.losses.objective import CANCELLED, Loss, Objective, Scope
 
 
 class SquaredLoss(Loss):
     """Σ weight × residual²: the likelihood of normal errors."""
 
     name, label, takes_ridge = "squared", "rss", True
-    is_monotone = True
+    is_monotone, outcome = True, "numbers"
 
     def errors(self, y: Floats, predictor: Numbers = 0.0) -> Floats:
         return np.square(y - predictor)

@@ -8,10 +8,11 @@ import numpy as np
 from scipy import sparse
 
 from bestsubset.errors import SolverError
+from bestsubset.linalg.least_squares import unit_rows
 from bestsubset.linalg.linear_program import load_program, solve_program
 from bestsubset.linalg.observations import Floats
 from bestsubset.losses import ABSOLUTE, SQUARED
-from bestsubset.losses.objective import Loss, unit_rows
+from bestsubset.losses.objective import Loss
 from bestsubset.presolve.subproblem import Subproblem, root_moved, undeclared_loss
 from bestsubset.search.deadline import Deadline
 

@@ -11,14 +11,15 @@ import numpy as np
 from scipy.linalg import lapack
 
 from bestsubset.linalg.observations import ALIASING, Flags, Floats, Ints
-from bestsubset.losses import ABSOLUTE, BINOMIAL, POISSON
+from bestsubset.losses import ABSOLUTE
+from bestsubset.losses.family import Family
 from bestsubset.losses.objective import Scope
 from bestsubset.presolve.subproblem import Subproblem, undeclared_loss
 from bestsubset.search.problem import Problem
 from bestsubset.search.tuning import TUNING
 
 # The families with a canonical link in which μ + variance × t is a possible mean while |t| < 1.
-DEVIANCE_DUAL = Scope((BINOMIAL, POISSON), bounds=True, constraints=True)
+DEVIANCE_DUAL = Scope((Family,), bounds=True, constraints=True)
 ABSOLUTE_DUAL = Scope((ABSOLUTE,), ridge=False, bounds=True, constraints=True)
 IN_RANGE = 0.9  # the largest such t that is used
 _LONGEST_STEP = 4.0
@@ -45,7 +46,9 @@ def unweighted_rows(problem: Problem) -> UnweightedRows:
     null, rounding = np.zeros(data.rows), 0.0
     if family:
         null = problem.maximum_likelihood(()).linear_predictor(data)
-        rounding = _ROUNDING * data.row_weights @ (1 + np.abs(family.conjugate(data.y)))
+        rounding = (
+            _ROUNDING * data.row_weights @ (1 + np.abs(data.y) * (1 + np.log1p(np.abs(data.y))))
+        )
     return UnweightedRows(columns, null, float(rounding))
 
 
@@ -140,12 +143,15 @@ class DualCovers:
         """
         data, family, kept = self._data, self._family, None
         assert family is not None
-        light = _LIGHT * min(float(data.mean(family.variance(self._rows.null))), 1.0)
+        light = _LIGHT * min(float(data.mean(family.information(self._rows.null))), 1.0)
         value = data.row_weights @ family.errors(data.y, predictor)
         for _ in range(TUNING.dual_steps):
             if value <= cutoff:
                 break
-            residuals, variances = family.residuals(data.y, predictor), family.variance(predictor)
+            residuals, variances = (
+                family.scores(data.y, predictor),
+                family.curvatures(data.y, predictor),
+            )
             # No row's deviance is negative, so any may be left out. Separated rows have to be.
             heavy = np.maximum(np.abs(residuals), variances) > light
             if kept is None or (heavy != kept).any():
@@ -165,7 +171,7 @@ class DualCovers:
                     np.abs(basis[kept] @ lapack.dpotrs(factor, dual @ basis)[0]).max() + span_error
                 )
                 sizes = (weights + np.abs(dual)) @ (1 + np.abs(predictor - data.row_offsets))
-                bound = family.dual_bound(data, data.y - dual / data.row_weights)
+                bound = family.dual_bound(data, dual / data.row_weights, predictor)
                 bound -= self._rows.rounding + 4 * error * sizes
                 is_close = value - bound < max(0.1 * (bound - cutoff), 1e-9 * value)
                 if longest + error < 1 and is_close:

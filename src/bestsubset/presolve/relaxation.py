@@ -112,11 +112,14 @@ class _Deviance:
 
     def at(self, beta: Floats, predictor: Floats) -> _Point:
         data, family, predictor = self._data, self._family, self._rows.null + predictor
-        residuals, variances = family.residuals(data.y, predictor), family.variance(predictor)
+        residuals, variances = (
+            family.scores(data.y, predictor),
+            family.curvatures(data.y, predictor),
+        )
         # The residuals of a dual bound add up to 0.
         shift = data.intercept * data.mean(residuals) / (data.mean(variances) + 1e-300)
         dual = (residuals - variances * shift) * (abs(shift) < IN_RANGE)
-        constant = family.dual_bound(data, data.y - dual) - self._rows.rounding
+        constant = family.dual_bound(data, dual, predictor) - self._rows.rounding
         weights = data.row_weights
         return _Point(
             float(weights @ family.errors(data.y, predictor)),

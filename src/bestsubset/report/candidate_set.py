@@ -4,8 +4,6 @@ from collections.abc import Sequence
 
 from bestsubset.design.candidate_set import CandidateSet
 from bestsubset.errors import Message
-from bestsubset.losses import FAMILIES
-from bestsubset.losses.family import Family
 from bestsubset.report.document import Column, Document, Paragraph, Record, Section, Table, table_of
 from bestsubset.report.models import LABELS, figure_column, fit_figures, terms_of
 from bestsubset.report.plain import counted, listed, number
@@ -13,15 +11,14 @@ from bestsubset.report.plain import counted, listed, number
 _MOST_NAMES = 30
 
 
-def subject(response: str, family: str) -> str:
-    loss = FAMILIES[family]
-    return f"{response} ({family}, {loss.link_name} link)" if isinstance(loss, Family) else response
+def subject(response: str, family: str, link: str) -> str:
+    return response if link == "identity" else f"{response} ({family}, {link} link)"
 
 
 def headline(candidates: CandidateSet) -> str:
     dropped = f" ({candidates.rows_dropped:,} dropped)" if candidates.rows_dropped else ""
     terms = counted(len(candidates.terms), "candidate term")
-    response = subject(candidates.response, candidates.family)
+    response = subject(candidates.response, candidates.family, candidates.loss.link_name)
     rows = counted(candidates.data.rows, "row")
     if candidates.data.frequencies is not None:
         rows = f"{counted(candidates.data.cases, 'case')} in {rows}"
@@ -62,7 +59,7 @@ def statement(candidates: Record) -> Section:
     classes, groups = candidates["classes"], candidates["groups"]
     frequencies = candidates["frequencies"]
     facts = {
-        "Response": subject(candidates["response"], candidates["family"]),
+        "Response": subject(candidates["response"], candidates["family"], candidates["link"]),
         "Event": classes and f"{classes[1]}, against {classes[0]}",
         "Offset": candidates["offset"],
         "Formula": candidates["formula"],

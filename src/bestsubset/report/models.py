@@ -6,10 +6,10 @@ from collections.abc import Collection, Iterable, Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
+from bestsubset.criteria.definitions import LIKELIHOOD_CRITERIA, figure_of
 from bestsubset.design.coding.model_matrix import INTERCEPT
 from bestsubset.design.coding.recipes import Expression, Recipe
 from bestsubset.errors import Message, capital
-from bestsubset.losses.criteria import LIKELIHOOD_CRITERIA, figure_of
 from bestsubset.losses.family import Family
 from bestsubset.report.document import Column, Document, Paragraph, Section, table_of
 from bestsubset.report.plain import aligned, counted, fixed, is_finite, listed, number, percent

@@ -9,11 +9,11 @@ from typing import TYPE_CHECKING, Literal
 import numpy as np
 from scipy.special import ndtri
 
+from bestsubset.criteria.definitions import figure_of
 from bestsubset.errors import InputError
 from bestsubset.linalg.observations import Floats
 from bestsubset.linalg.quantiles import case_quantiles
-from bestsubset.losses.binomial import area_under, roc_curve
-from bestsubset.losses.criteria import figure_of
+from bestsubset.linalg.roc import area_under, roc_curve
 from bestsubset.report import canvas
 from bestsubset.report.canvas import ACCENT, COLOURS, GREY, MAIN, MOST_NAMES, arrays, finite
 from bestsubset.report.document import Record
@@ -191,10 +191,11 @@ def roc(diagnostics: dict[str, Floats], ax: Axes) -> None:
     canvas.label(ax, title, "false positive rate", "true positive rate", legend=True)
 
 
-DIAGNOSTICS = {
-    "gaussian": (residuals, quantiles),
-    "binomial": (calibration, roc),
-    "poisson": (calibration, residuals),
+DIAGNOSTICS = {  # by the loss's outcome
+    "numbers": (residuals, quantiles),
+    "classes": (calibration, roc),
+    "counts": (calibration, residuals),
+    None: (calibration, residuals),
 }
 
 

@@ -7,9 +7,9 @@ from dataclasses import replace
 from itertools import groupby
 from typing import TYPE_CHECKING, Literal
 
+from bestsubset.criteria.definitions import figure_of
 from bestsubset.errors import Message
 from bestsubset.losses import LOSSES
-from bestsubset.losses.criteria import figure_of
 from bestsubset.report import brief, models
 from bestsubset.report.candidate_set import headline
 from bestsubset.report.document import Column, Document, Paragraph, Section, Table, table_of

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
-from bestsubset.losses import FAMILIES, LOSSES
+from bestsubset.losses import LOSSES
 from bestsubset.report.document import Column, Document, Paragraph, Record, Section, table_of
 from bestsubset.report.models import terms_of, test_sections
 from bestsubset.report.plain import aligned, counted, fixed, is_finite, listed, number, percent
@@ -83,7 +83,7 @@ def describe_inference(study: Inference) -> Document:
     ]
     return Document(
         f"Inference after selection for {study.response}",
-        evidence=test_sections(study.tests, FAMILIES[study.candidates["family"]]),
+        evidence=test_sections(study.tests, study.family_loss),
         answer=[Section("The split", parts)],
         notes=study.notes,
     )

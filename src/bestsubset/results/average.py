@@ -175,7 +175,7 @@ class Average(Reported):
 
     @property
     def _freedom(self) -> int | None:
-        is_gaussian = self.candidates.family == "gaussian"
+        is_gaussian = self.candidates.loss.outcome == "numbers"
         return (
             self.candidates.data.cases - max(values_of(self.models, "rank"))
             if is_gaussian

@@ -8,10 +8,10 @@ import numpy as np
 
 from bestsubset.design.coding.model_matrix import INTERCEPT
 from bestsubset.errors import InputError, listed
+from bestsubset.fitting.coordinates import coordinates
 from bestsubset.linalg.compression import Compressed, compress
 from bestsubset.linalg.observations import Floats
 from bestsubset.losses.family import Family
-from bestsubset.losses.newton import coordinates
 from bestsubset.losses.objective import Objective
 from bestsubset.results.fit import AFTER_SELECTION, Fit
 from bestsubset.results.records import Record, plain
@@ -49,11 +49,11 @@ class FamilyFit(Fit):
         data, family, predictor = self.candidates.data, self._family, self._linear_predictor()
         owners = np.zeros_like(self.columns)
         space = coordinates(compress(data, self.columns), self.columns, owners, Objective(family))
-        weights = data.row_weights * family.variance(predictor)
+        weights = data.row_weights * family.information(predictor)
         leverage = space.leverages(weights, space.inverse_factor(weights))
         leverage = np.minimum(leverage / data.row_frequencies, 1.0)
         sizes = np.sqrt(data.case_weights * family.errors(data.y, predictor))
-        residuals = np.copysign(sizes, family.residuals(data.y, predictor))
+        residuals = np.copysign(sizes, family.scores(data.y, predictor))
         left = (self.dispersion or 1.0) * np.where(leverage < 1 - 1e-10, 1 - leverage, np.nan)
         return {
             "fitted": family.mean(predictor),
@@ -71,7 +71,7 @@ class FamilyFit(Fit):
         space = coordinates(
             compressed, self.columns, np.zeros_like(self.columns), Objective(family)
         )
-        weights = data.row_weights * family.variance(self._linear_predictor())
+        weights = data.row_weights * family.information(self._linear_predictor())
         return (
             space.to_coefficients @ space.inverse_factor(weights) * (self.dispersion or 1.0) ** 0.5
         )
@@ -87,9 +87,11 @@ class FamilyFit(Fit):
             )
         data, family = self.candidates.data, self._family
         weights = None if data.weights is None else data.case_weights
-        if weights is not None and family.highest_mean == 1:  # only so does it count the trials
+        if weights is not None and family.outcome == "classes":  # only so does it count the trials
             response, weights = np.column_stack([data.y, 1 - data.y]) * weights[:, None], None
-        theirs = getattr(families, family.name.capitalize())()
+        if family.statsmodels_name is None:
+            raise InputError(f"The family {family.name} names no counterpart in statsmodels.")
+        theirs = getattr(families, family.statsmodels_name)()
         model = GLM(
             response,
             design,

@@ -8,18 +8,18 @@ from typing import TYPE_CHECKING, Any, ClassVar, Self
 import numpy as np
 import pandas as pd
 
+from bestsubset.criteria.definitions import LIKELIHOOD_CRITERIA
 from bestsubset.design.candidate_set import CandidateSet
 from bestsubset.design.coding.model_matrix import INTERCEPT
 from bestsubset.errors import InputError, Message, how_to_install
 from bestsubset.files import FilePath
+from bestsubset.fitting.coordinates import coordinates
 from bestsubset.keywords import check_share, check_switch
 from bestsubset.linalg.compensated import careful_dot
 from bestsubset.linalg.compression import Compressed, compress
 from bestsubset.linalg.least_squares import fit_compressed, least_squares
 from bestsubset.linalg.observations import Floats, Ints
-from bestsubset.losses.criteria import LIKELIHOOD_CRITERIA
 from bestsubset.losses.family import Family
-from bestsubset.losses.newton import coordinates
 from bestsubset.losses.objective import Objective
 from bestsubset.report.canvas import Panels, draw, lay_out
 from bestsubset.report.effects import effect as draw_effect
@@ -28,7 +28,12 @@ from bestsubset.report.plain import visible
 from bestsubset.results.effects import distinct_terms, effect_of
 from bestsubset.results.predictor import Logarithm, Predictor
 from bestsubset.results.records import Displayed, Record, Tests, entries, plain
-from bestsubset.results.uncertainty import Classical, ClassicalByLevel, Uncertainty
+from bestsubset.results.uncertainty import (
+    Classical,
+    ClassicalByLevel,
+    Uncertainty,
+    check_has_intervals,
+)
 from bestsubset.search.interface import Status
 from bestsubset.search.problem import Support
 
@@ -216,6 +221,7 @@ class Fit(Displayed):
     def uncertainty(self) -> Uncertainty:
         """What the intervals rest on. After selection, this repeats it in each of ten folds."""
         if self._held_out_errors is not None:
+            check_has_intervals(self.candidates.loss)
             return self._held_out_errors()
         if self.tests is None:
             raise InputError(
@@ -234,7 +240,7 @@ class Fit(Displayed):
         space = coordinates(compressed, self.columns, owners, Objective(loss))
         weights, df = data.row_weights, float(data.cases - self.rank)
         if isinstance(loss, Family):
-            weights, df = weights * loss.variance(self._linear_predictor()), self._dispersion_df
+            weights, df = weights * loss.information(self._linear_predictor()), self._dispersion_df
         root = space.inverse_factor(weights)
         constant = space.height * root[: space.first].sum(axis=0)
         factor = np.vstack([constant, space.basis @ root[space.first :]])

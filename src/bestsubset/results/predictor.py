@@ -17,13 +17,14 @@ from bestsubset.errors import InputError
 from bestsubset.files import FilePath, read_record, write_text
 from bestsubset.keywords import check_choice, check_share
 from bestsubset.linalg.observations import Floats
-from bestsubset.losses import BINOMIAL, FAMILIES, POISSON
+from bestsubset.losses import FAMILIES
 from bestsubset.results.records import plain
 from bestsubset.results.uncertainty import (
     Classical,
     EventRates,
     Limits,
     Uncertainty,
+    check_has_intervals,
     read_uncertainty,
 )
 
@@ -135,10 +136,13 @@ class Predictor:
             if weights is not None:
                 raise InputError.of("`weights` change only the intervals, so give a `level`.")
             return values
-        level, on_link = check_share("level", level), scale == "link" and self.family != "gaussian"
+        level, on_link = (
+            check_share("level", level),
+            scale == "link" and self.coding.loss.outcome != "numbers",
+        )
         with np.errstate(over="ignore", invalid="ignore"):
             limits, meaning = self._limits(rows, linear, weights, level, on_link)
-        if self.family == POISSON.family and not on_link:  # very far out, 0 meets infinity
+        if self.coding.loss.outcome == "counts" and not on_link:  # very far out, 0 meets infinity
             lost = np.isnan(limits[1]) & ~np.isnan(linear) & ~np.isnan(self._weights(rows, weights))
             limits = np.where(lost, 0.0, limits[0]), np.where(lost, np.inf, limits[1])
         low, high = map(logarithm.undone, limits) if logarithm else limits
@@ -151,22 +155,24 @@ class Predictor:
         """Linear predictors on one of the scales of `predict`."""
         if self.logarithm and scale in ("original", "median"):
             return self.logarithm.undone(linear, mean=scale == "original")
-        return linear if scale == "link" else FAMILIES[self.family].mean(linear)
+        return linear if scale == "link" else self.coding.loss.mean(linear)
 
     def _limits(
         self, rows: Any, linear: Floats, weights: Any, level: float, on_link: bool
     ) -> tuple[Limits, str]:
-        known, loss = self.uncertainty, FAMILIES[self.family]
+        known, loss = self.uncertainty, self.coding.loss
         if known is None:
             raise InputError.of(
                 "This model was saved without intervals. Save it with `intervals=True`."
             )
+        if not on_link:
+            check_has_intervals(loss)
         meaning = known.meaning(loss, on_link)
         if on_link and not isinstance(known, Classical):
             raise InputError.of(
                 "Held-out errors give no interval for the linear predictor. Leave out `scale`."
             )
-        for_a_row = loss != BINOMIAL and not on_link
+        for_a_row = loss.outcome != "classes" and not on_link
         weights = self._weights(rows, weights) if for_a_row else np.ones(len(linear))
         if isinstance(known, EventRates):
             return known.limits(loss, linear, level), meaning
@@ -199,7 +205,12 @@ class Predictor:
         return weights
 
     def save(self, path: FilePath) -> None:
-        linked = {"format": _FORMAT, "link": FAMILIES[self.family].link_name}
+        if self.coding.loss not in FAMILIES.values():
+            raise InputError(
+                f"A saved model holds no code, so one of your own family {self.family} cannot be "
+                "saved. Use its coefficients, or pickle its predictor."
+            )
+        linked = {"format": _FORMAT, "link": self.coding.loss.link_name}
         record = {
             "kind": _KIND,
             **({"format": _LINEAR_FORMAT} if _fits_format_1(self.coding) else linked),
@@ -251,7 +262,7 @@ def _from_record(record: dict[str, Any]) -> Predictor:
     coding = Coding.from_dict(record["coding"])
     if _fits_format_1(coding) != (record["format"] == _LINEAR_FORMAT):
         raise ValueError("its family, offset and terms do not fit its format.")
-    if not _fits_format_1(coding) and record["link"] != FAMILIES[coding.family].link_name:
+    if not _fits_format_1(coding) and record["link"] != coding.loss.link_name:
         raise ValueError(f"{record['link']!r} is not the link of the {coding.family} family.")
     coefficients = dict(record["coefficients"])
     if set(coefficients) != {*coding.column_names, *[INTERCEPT] * bool(record["has_intercept"])}:
@@ -266,6 +277,6 @@ def _from_record(record: dict[str, Any]) -> Predictor:
             raise ValueError("its logarithm has a number that is not finite.")
         logarithm = Logarithm(str(column), *numbers)
     if "intervals" in record:
-        uncertainty = read_uncertainty(record["intervals"], FAMILIES[coding.family], coding)
+        uncertainty = read_uncertainty(record["intervals"], coding.loss, coding)
     weights = None if record.get("weights") is None else str(record["weights"])
     return Predictor(coefficients, coding, dict(record["about"]), logarithm, uncertainty, weights)

@@ -9,10 +9,10 @@ from typing import TYPE_CHECKING, Any, ClassVar, Literal, NamedTuple
 import numpy as np
 import pandas as pd
 
+from bestsubset.criteria.definitions import deltas_and_weights, figure_of
 from bestsubset.design.candidate_set import CandidateSet
 from bestsubset.errors import InputError
 from bestsubset.files import FilePath
-from bestsubset.losses.criteria import deltas_and_weights, figure_of
 from bestsubset.report import plots
 from bestsubset.report import selection as text
 from bestsubset.report.canvas import Panels, draw
@@ -222,7 +222,8 @@ class Result(Reported):
                 found[f"{term} effect"] = [partial(draw, effect, effect_of(self.best, term))]
         rows = self.best.diagnostics()
         return found | {
-            p.__name__: [partial(draw, p, rows)] for p in plots.DIAGNOSTICS[self.family]
+            p.__name__: [partial(draw, p, rows)]
+            for p in plots.DIAGNOSTICS[self.candidates.loss.outcome]
         }
 
     def main_picture(self) -> Panels:
@@ -275,7 +276,7 @@ class Result(Reported):
         return self._draw_diagnostic(plots.roc, ax)
 
     def _draw_diagnostic(self, plot: Any, ax: "Axes | None") -> "Axes":
-        if plot not in plots.DIAGNOSTICS[self.family]:
+        if plot not in plots.DIAGNOSTICS[self.candidates.loss.outcome]:
             raise InputError(f"A model of the {self.family} family has no {plot.__name__} plot.")
         return draw(plot, self.best.diagnostics(), ax)
 

@@ -9,6 +9,7 @@ import pandas as pd
 
 from bestsubset.errors import InputError
 from bestsubset.linalg.observations import Ints
+from bestsubset.losses.objective import Loss
 from bestsubset.report import plots
 from bestsubset.report import studies as text
 from bestsubset.report.canvas import Panels, draw
@@ -74,7 +75,7 @@ class StudyResult(Reported):
 
     def to_dict(self) -> Record:
         """What the command prints with --json."""
-        return self._record(entries(self, "table"), "bnb")
+        return self._record(entries(self, "family_loss", "table"), "bnb")
 
     def plot(self, ax: "Axes | None" = None, **choices: Any) -> "Axes":
         """A simulation's plot takes `measure`, such as "f_score"."""
@@ -117,6 +118,7 @@ class Inference(TableStudy):
     level: float
     tests: Tests
     inference_rows: Ints
+    family_loss: Loss
 
     document = text.describe_inference
     _plot = plots.intervals

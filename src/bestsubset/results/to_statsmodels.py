@@ -63,7 +63,7 @@ def teach_terms(fitted: Any, coding: Coding, aliased: list[str]) -> Any:
         setattr(fitted, name, partial(_on_raw_rows, getattr(fitted, name), model, coding))
     model.data.__class__ = _DataWithTerms
     model.data.term_columns = _TermColumns(coding, model.exog_names, aliased)
-    if coding.family == "gaussian":  # else sequential sums of squares would ignore the weights
+    if not isinstance(model, GLM):  # else sequential sums of squares would ignore the weights
         fitted.effects = np.linalg.qr(model.wexog)[0].T @ model.wendog
     return fitted
 
@@ -83,7 +83,7 @@ def _on_raw_rows(
     ones = np.ones((len(x), len(model.exog_names) - x.shape[1]))
     index = exog.index if isinstance(exog, pd.DataFrame) else None
     design = pd.DataFrame(np.hstack([ones, x]), index, model.exog_names)
-    if coding.family != "gaussian":
+    if isinstance(model, GLM):
         return method(design, *others, offset=offset, **keywords)
     predicted = method(design, *others, **keywords)  # of the response less its offset
     if isinstance(predicted, pd.Series | np.ndarray):

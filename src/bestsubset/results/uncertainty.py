@@ -11,7 +11,7 @@ from bestsubset.design.coding.coding import Coding
 from bestsubset.errors import InputError
 from bestsubset.linalg.observations import Floats, Ints, Observations
 from bestsubset.linalg.quantiles import case_quantiles, order_statistics
-from bestsubset.losses import BINOMIAL, POISSON
+from bestsubset.losses.family import Family
 from bestsubset.losses.objective import Loss
 from bestsubset.results.leverage import Leverage
 
@@ -20,7 +20,7 @@ Limits = tuple[Floats, Floats]
 _LEVELS = np.r_[np.arange(100) / 100, 0.975, 0.995, 0.999]
 _CLEAR_GAIN = 2.0  # in log-likelihood, for one more parameter
 _LARGE_COUNT = 2
-_WILD = 50  # times the typical squared error
+_WILD = 200  # times the typical squared error
 _ROWS_IN_A_BAND, _MOST_BANDS = 30, 10
 
 
@@ -63,9 +63,9 @@ class Classical:
     def meaning(self, loss: Loss, on_link: bool) -> str:
         if on_link:
             return "Wald confidence interval for the linear predictor"
-        if loss == BINOMIAL:
+        if loss.outcome == "classes":
             return "Wald confidence interval for the probability"
-        if loss == POISSON:
+        if loss.outcome == "counts":
             return "prediction interval for a new count, allowing for the estimates' errors"
         return "classical prediction interval for a new row"
 
@@ -83,13 +83,17 @@ class Classical:
     def limits(
         self, loss: Loss, linear: Floats, errors: Floats, weights: Floats, level: float
     ) -> Limits:
-        if loss == BINOMIAL:
+        if loss.outcome == "classes":
             low, high = self.around(linear, errors, level)
             return loss.mean(low), loss.mean(high)
-        if loss != POISSON:
+        if loss.outcome == "numbers":
             return self.around(linear, np.sqrt(errors**2 + self.variance / weights), level)
-        means = loss.mean(linear) * weights
-        low, high = _count_limits(means, self.variance + means * errors**2, level)
+        assert isinstance(loss, Family)
+        means = np.maximum(loss.mean(linear), 1e-300)
+        variances = (
+            self.variance * loss.variance(means) + weights * (loss.mean_slope(linear) * errors) ** 2
+        )
+        low, high = _count_limits(means * weights, variances / means, level)
         return low / weights, high / weights
 
     def fits(self, loss: Loss, coding: Coding) -> bool:
@@ -153,16 +157,17 @@ class ErrorQuantiles:
         """Each row's leverage is for the model that predicted it, and `final` is for new rows."""
         y, linear, weights, counts = scored.y, scored.linear, scored.precisions, scored.counts
         excess, dispersion, misses = 0.0, 0.0, np.abs(y - linear)
-        if loss == POISSON:
+        if loss.outcome == "counts":
             means = np.fmin(loss.mean(linear), 1e100)
             misses = np.abs(np.sqrt(y) - np.sqrt(means))
             # The root of a small count varies less, which would pass for growth with the mean.
             if (large := means * weights >= _LARGE_COUNT).any():
                 variances = 1 / weights + means * leverages
                 excess = _excess(*(each[large] for each in (misses, variances, means, counts)))
+            excess += 1 / max(float(counts @ (weights * y)), 1.0)  # the intercept's own error
         spreads = _spreads(loss, linear, weights, leverages + excess)
-        whole = loss == POISSON and bool((y == np.rint(y)).all())
-        if whole or (loss == POISSON and np.allclose(y * weights, np.rint(y * weights))):
+        whole = loss.outcome == "counts" and bool((y == np.rint(y)).all())
+        if whole or (loss.outcome == "counts" and np.allclose(y * weights, np.rint(y * weights))):
             dispersion = _dispersion(np.square((y - means) / spreads), means, counts)
         # A new error is below the k-th smallest of n with probability k / (n + 1).
         cases = scored.frequencies.sum()
@@ -178,7 +183,7 @@ class ErrorQuantiles:
         return Leverage(self.centre, self.factor)
 
     def meaning(self, loss: Loss, on_link: bool) -> str:
-        new = "count" if loss == POISSON else "row"
+        new = "count" if loss.outcome == "counts" else "row"
         return f"prediction interval for a new {new}, from held-out errors of the whole procedure"
 
     def limits(
@@ -190,7 +195,7 @@ class ErrorQuantiles:
             )
         spreads = _spreads(loss, linear, weights, leverages + self.excess)
         reach = np.interp(level, self.levels, self.sizes) * spreads
-        if loss != POISSON:
+        if loss.outcome == "numbers":
             return linear - reach, linear + reach
         root = np.sqrt(loss.mean(linear))
         low, high = np.maximum(root - reach, 0) ** 2, (root + reach) ** 2
@@ -209,7 +214,7 @@ class ErrorQuantiles:
         shaped = self.levels.shape == self.sizes.shape == (self.levels.size or 1,)
         shaped &= self.leverage.fits(coding) and not np.shape(self.excess) and self.excess >= 0
         shaped &= not np.shape(self.dispersion) and self.dispersion >= 0
-        return shaped and loss != BINOMIAL and bool((self.sizes >= 0).all())
+        return shaped and loss.outcome != "classes" and bool((self.sizes >= 0).all())
 
 
 def _count_limits(means: Floats, ratios: Floats, level: float) -> Limits:
@@ -223,7 +228,7 @@ def _count_limits(means: Floats, ratios: Floats, level: float) -> Limits:
 
 
 def _spreads(loss: Loss, linear: Floats, weights: Floats, leverages: Floats) -> Floats:
-    means = np.fmin(loss.mean(linear), 1e100) if loss == POISSON else 1.0
+    means = np.fmin(loss.mean(linear), 1e100) if loss.outcome == "counts" else 1.0
     return np.sqrt(1 / weights + means * leverages)
 
 
@@ -303,13 +308,20 @@ class EventRates:
     def fits(self, loss: Loss, coding: Coding) -> bool:
         shaped = self.rates.shape == self.trials.shape == (self.edges.size + 1,)
         valid = shaped and ((self.rates >= 0) & (self.rates <= 1) & (self.trials > 0)).all()
-        return bool(valid) and self.edges.ndim == 1 and loss == BINOMIAL
+        return bool(valid) and self.edges.ndim == 1 and loss.outcome == "classes"
 
 
 Uncertainty = Classical | ErrorQuantiles | EventRates
 _KINDS: dict[str, Any] = {
     each.kind: each for each in (Classical, ClassicalByLevel, ErrorQuantiles, EventRates)
 }
+
+
+def check_has_intervals(loss: Loss) -> None:
+    if loss.outcome is None:
+        raise InputError(
+            f"The family {loss.name} declares no outcome, so it has no prediction intervals."
+        )
 
 
 def read_uncertainty(record: Any, loss: Loss, coding: Coding) -> Uncertainty:

@@ -6,9 +6,9 @@ from typing import NamedTuple
 
 import numpy as np
 
+from bestsubset.fitting.batch import batch_fits
 from bestsubset.linalg.observations import Floats, Ints
 from bestsubset.linalg.stacked import StackedFits, stacked_least_squares
-from bestsubset.losses.batch import batch_fits
 from bestsubset.search.problem import Problem, Support
 
 

@@ -11,8 +11,8 @@ from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
+from bestsubset.criteria.definitions import Criterion, Numbers
 from bestsubset.linalg.observations import Ints
-from bestsubset.losses.criteria import Criterion, Numbers
 from bestsubset.search.problem import Evaluation, Problem, Support
 from bestsubset.search.tolerance import Tolerance
 

@@ -7,18 +7,18 @@ from typing import Any, NamedTuple, TypeVar, cast
 
 import numpy as np
 
+from bestsubset.criteria.definitions import Criterion, DevianceCriterion
+from bestsubset.fitting.firth import fit_firth
+from bestsubset.fitting.linearised import Linearised
+from bestsubset.fitting.newton import FamilyEstimate
+from bestsubset.fitting.shrinkage import Selected, has_few_events, prior_sd
 from bestsubset.linalg.compression import Compressed, compress
 from bestsubset.linalg.least_squares import Estimate, LeastSquares, fit_compressed
 from bestsubset.linalg.observations import Floats, Ints, Observations
 from bestsubset.linalg.standard_form import StandardForm
 from bestsubset.losses import MAXIMUM_LIKELIHOOD
-from bestsubset.losses.criteria import Criterion, DevianceCriterion
 from bestsubset.losses.family import Family
-from bestsubset.losses.firth import fit_firth
-from bestsubset.losses.linearised import Linearised
-from bestsubset.losses.newton import FamilyEstimate
 from bestsubset.losses.objective import Objective
-from bestsubset.losses.shrinkage import Selected, has_few_events, prior_sd
 from bestsubset.losses.squared import LEAST_SQUARES, QUADRATIC, SQUARED
 from bestsubset.rules.linear_rules import LinearRules
 from bestsubset.search.tuning import TUNING
@@ -118,7 +118,7 @@ class Problem:
         raw, absorbed = self.data.raw, self.data.absorbed
         if absorbed is None or self.family is None:
             return None
-        rows = np.flatnonzero(self.family.level_pulls(self.data)[absorbed.codes] == 0)
+        rows = np.flatnonzero(self.family.level_limit_signs(self.data)[absorbed.codes] == 0)
         if len(rows) in (0, raw.rows):
             return None
         weights, offset = (None if v is None else v[rows] for v in (raw.weights, raw.offset))

@@ -8,15 +8,12 @@ allowance is more than 0.01, every other model has to be shown to be worse by th
 import math
 from dataclasses import dataclass, replace
 
+from bestsubset.criteria.definitions import Criterion
 from bestsubset.losses import SQUARED
-from bestsubset.losses.criteria import Criterion
 from bestsubset.losses.squared import QUADRATIC
 from bestsubset.search.problem import OPTIMAL_GAP, RSS_ERROR, TIE, Problem
 
 CRITERION_GAP = 0.01
-# The most that rounding moves the difference of two objectives, as a share of either.
-_NEWTON_ERROR = 4e-12
-_LINEAR_PROGRAM_ERROR = 2e-9
 
 
 @dataclass(frozen=True)
@@ -36,8 +33,8 @@ class Tolerance:
         """The tolerance on the scale of AIC and BIC, with this n and this dispersion."""
         allowed, loss = CRITERION_GAP * dispersion, problem.objective.loss
         if problem.family:
-            return cls(math.inf, allowed, _NEWTON_ERROR, problem.exact_objective)
-        error = 2 * RSS_ERROR if loss == SQUARED else _LINEAR_PROGRAM_ERROR
+            return cls(math.inf, allowed, loss.fitting_error, problem.exact_objective)
+        error = 2 * RSS_ERROR if loss == SQUARED else loss.fitting_error
         if QUADRATIC.holds(problem.objective):
             error = 2 * max(branch.rss_error for branch in problem.branches)
         return cls(allowed / (cases * loss.power), math.inf, error, 0.0, problem.exact_objective)

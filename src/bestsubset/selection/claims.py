@@ -4,7 +4,7 @@ import math
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
-from bestsubset.losses.criteria import Criterion
+from bestsubset.criteria.definitions import Criterion
 from bestsubset.results import Fit
 from bestsubset.search.deadline import Stop
 from bestsubset.search.goal import Entry, Goal, Ranking

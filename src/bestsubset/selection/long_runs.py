@@ -140,6 +140,7 @@ def _fingerprint(
         "the rules": digest(matrix.indptr, matrix.indices, matrix.data, rules.lower, rules.upper),
         "the groups or times": None if clusters is None else digest(clusters),
         "family": problem.objective.loss.family,
+        "the family's parameters": (problem.family and problem.family.parameters) or None,
         "min_size": int(candidates.min_size) or None,
         "gap": float(options.gap) or None,
     }

@@ -10,11 +10,11 @@ from itertools import product
 
 import numpy as np
 
+from bestsubset.criteria.definitions import deltas_and_weights
 from bestsubset.design.candidate_set import CandidateSet
 from bestsubset.errors import InputError, Message
 from bestsubset.linalg.blas import blas_threads
 from bestsubset.linalg.observations import Flags, Floats, Ints
-from bestsubset.losses.criteria import deltas_and_weights
 from bestsubset.results import Fit, Result
 from bestsubset.results.model_list import ModelList
 from bestsubset.results.near_best import NearBestResult

@@ -9,13 +9,14 @@ from typing import Any
 
 import numpy as np
 
+from bestsubset.criteria.definitions import CRITERIA
+from bestsubset.criteria.scale import estimate_scale
 from bestsubset.design.candidate_set import CandidateSet
 from bestsubset.design.options import CandidateOptions
 from bestsubset.errors import InputError, Message, keyword
 from bestsubset.keywords import check_choice, check_switch, check_whole, unknown
 from bestsubset.linalg.observations import Floats
 from bestsubset.losses import LOSSES
-from bestsubset.losses.criteria import CRITERIA
 from bestsubset.losses.family import Family
 from bestsubset.losses.objective import Loss, Objective
 from bestsubset.rules.linear_rules import LinearRules, Row
@@ -24,7 +25,6 @@ from bestsubset.search.interface import SOLVER_KEYWORDS, SolverOptions
 from bestsubset.search.problem import Problem, Support
 from bestsubset.search.two_way import TwoWayProblem
 from bestsubset.verifier import Verifier
-from bestsubset.verifier.scale import estimate_scale
 from bestsubset.verifier.two_way import TwoWayVerifier
 
 MOST_NBEST = 1000

@@ -3,15 +3,13 @@
 import math
 from dataclasses import dataclass, replace
 
-import numpy as np
-
-from bestsubset.errors import Detail, InfeasibleError, InputError, Message, keyword
-from bestsubset.linalg.observations import Observations
-from bestsubset.losses.criteria import CRITERIA, Criterion
-from bestsubset.rules.feasibility import check_some_model, permitted_sizes
-from bestsubset.rules.linear_rules import LinearRules, Row
+from bestsubset.criteria.defaults import default_cap, default_criterion, is_saturated
+from bestsubset.criteria.definitions import CRITERIA, Criterion
+from bestsubset.errors import Detail, InputError, Message, keyword
+from bestsubset.rules.feasibility import permitted_sizes
+from bestsubset.rules.linear_rules import LinearRules
 from bestsubset.search.interface import SolverOptions
-from bestsubset.search.problem import Problem, Support
+from bestsubset.search.problem import Support
 from bestsubset.selection.options import SelectionOptions
 from bestsubset.verifier import Verifier
 
@@ -20,9 +18,6 @@ _COMPLETE_FAMILY_PATH_TERMS = 15  # each of its models takes a run of Newton's m
 MOST_SIZE = 5000  # a search's memory grows with the square of the size
 MOST_MAX_SIZE = 2000  # and every size on a path is refitted
 _SECONDS_FOR_RULES = 0.5
-_WHY_NOT_BIC = (
-    "The criterion is {}, an extended BIC, because BIC tends to select irrelevant terms with {}."
-)
 
 
 @dataclass(frozen=True)
@@ -70,7 +65,7 @@ def make_plan(verifier: Verifier, selection: SelectionOptions) -> Plan:
     crowded = width > rows / 2 and not verifier.problem.is_contingency_table
     criterion, most_rank, reasons, notes = selection.criterion, None, list[str](), list[str]()
     if criterion is None:
-        criterion, most_rank, reasons = _default_criterion(verifier)
+        criterion, most_rank, reasons = default_criterion(verifier)
     if criterion == "cp" and verifier.variance is None:
         raise InputError(
             f"Cp needs the error variance, and with {width} columns and {rows} rows the model "
@@ -81,8 +76,8 @@ def make_plan(verifier: Verifier, selection: SelectionOptions) -> Plan:
     lowest, free = max(verifier.candidates.min_size, forced), terms - forced
     highest = terms if selection.max_size is None else min(selection.max_size, terms)
     unlimited = selection.max_size is None and crowded and most_rank is None
-    if unlimited and (selection.criterion is None or _is_saturated(verifier)):
-        cap, why = _default_cap(verifier, rows)
+    if unlimited and (selection.criterion is None or is_saturated(verifier)):
+        cap, why = default_cap(verifier, rows)
         highest = _raised_for_rules(verifier.problem.rules, min(cap, terms), terms)
         if highest < terms:
             why = why if highest == cap else "the fewest that the rules permit"
@@ -105,50 +100,6 @@ def make_plan(verifier: Verifier, selection: SelectionOptions) -> Plan:
         most_coefficients=most_rank,
         criterion_notes=tuple(Detail("{}", reason) for reason in reasons),
     )
-
-
-def _default_criterion(verifier: Verifier) -> tuple[str, int | None, list[str]]:
-    """BIC, unless it would admit noise; the most coefficients that it may choose; and why.
-
-    Terms are counted, and not columns, since BIC hardly ever admits an idle factor of many levels.
-    """
-    problem, rows = verifier.problem, verifier.rows
-    forced = problem.rules.forced
-    fixed = problem.forced_columns
-    terms, spare = problem.terms - len(forced), max(rows - fixed, 0)
-    # An idle term lowers n ln RSS by about χ²₁ × n / (n − forced columns), and has to pass ln n.
-    admitted = terms * math.erfc(math.sqrt(math.log(rows) * spare / rows / 2))
-    if problem.is_contingency_table:  # no variance is estimated, so it needs no rows to spare
-        why = _WHY_NOT_BIC.format("EBIC", f"{terms} terms in {rows} cells")
-        return ("ebic", None, [why]) if admitted > 1 else ("bic", None, [])
-    cause, family = None, problem.family
-    if admitted > 1 or terms > spare / 2:
-        cause = f"{terms:,} candidate terms and {rows:,} rows"
-    # A few idle terms together can fit a handful of events exactly, however many rows there are.
-    elif family and terms > (events := verifier.events):
-        cause = f"more candidate terms ({terms:,}) than {family.events_name} ({events:.3g})"
-    if cause and spare > 2 + problem.data.intercept:
-        return "ebicc", None, [_WHY_NOT_BIC.format("EBICc", cause)]
-    most = fixed + max(spare // 2, 1) + problem.data.intercept
-    if verifier.width + problem.data.intercept <= most or not _can_stay_within(problem, most):
-        return "bic", None, []
-    return "bic", most, [
-        f"BIC chooses among the models with up to {most:,} coefficients, because it favours noise "
-        "in models that use over half of the rows' degrees of freedom."
-    ]  # fmt: skip
-
-
-def _can_stay_within(problem: Problem, most_rank: int) -> bool:
-    """The limit on coefficients gives way to rules that need more."""
-    rules = problem.rules
-    widths = dict(enumerate(problem.highest_ranks.astype(float).tolist()))
-    most = most_rank - problem.data.intercept - problem.data.absorbed_rank
-    limit = Row(widths, -math.inf, most, "the coefficients")
-    try:
-        check_some_model(rules.joined(LinearRules.from_rows(problem.terms, [limit])))
-    except InfeasibleError:
-        return False
-    return True
 
 
 def check_start(verifier: Verifier, plan: Plan, options: SolverOptions) -> Support | None:
@@ -179,33 +130,6 @@ def check_presolve(selection: SelectionOptions, options: SolverOptions) -> None:
 def check_size(size: int, terms: int) -> None:
     if size > terms:
         raise InputError(f"Size is {size}, but there are only {terms} candidate terms.")
-
-
-def _is_saturated(verifier: Verifier) -> bool:
-    """Copies of a row raise n, but do nothing to keep a model from fitting every row exactly."""
-    data, full = verifier.data, verifier.full
-    return full is None or _distinct_rows(data, full.rank + data.absorbed_rank) is not None
-
-
-def _default_cap(verifier: Verifier, rows: int) -> tuple[int, str]:
-    problem = verifier.problem
-    forced = problem.rules.forced
-    fixed = problem.forced_columns
-    cap = int(max(rows - fixed, 0) / math.log(max(rows, 2)))
-    why = "n / ln n" if not fixed else "the forced terms, and (n − their columns) / ln n more"
-    if distinct := _distinct_rows(verifier.data, min(rows, fixed + 2 * cap) - 1):
-        cap, why = max(distinct - fixed, 0) // 2, f"half of the {distinct} distinct rows"
-    return len(forced) + cap, why
-
-
-def _distinct_rows(data: Observations, most: int) -> int | None:
-    """None if there are more than `most`."""
-    raw, levels = data.raw, data.absorbed.codes if data.absorbed else np.zeros(data.rows)
-    if len(np.unique(raw.y)) > most:
-        return None
-    rows = zip(raw.x, raw.y, levels, strict=True)
-    distinct = len({hash((x.tobytes(), y, level)) for x, y, level in rows})
-    return distinct if distinct <= most else None
 
 
 def _raised_for_rules(rules: LinearRules, cap: int, terms: int) -> int:

@@ -10,9 +10,10 @@ from typing import Any
 
 import numpy as np
 
+from bestsubset.criteria.definitions import Criterion
+from bestsubset.criteria.scale import estimate_scale
 from bestsubset.errors import SolverError
 from bestsubset.heuristics.warm_start import offer_grown, warm_start
-from bestsubset.losses.criteria import Criterion
 from bestsubset.search.box import box_around, within_box
 from bestsubset.search.deadline import Deadline, Progress, Stop
 from bestsubset.search.goal import Goal, Incumbents, Ranking
@@ -21,7 +22,6 @@ from bestsubset.search.problem import Problem, Support
 from bestsubset.selection.resuming import opened_state
 from bestsubset.solvers import dispatch
 from bestsubset.solvers.branches import as_one_problem
-from bestsubset.verifier.scale import estimate_scale
 
 _SECONDS_PER_CUBED_COLUMN = 2e-10  # to fit the model of all terms, and to verify it
 _TELLING_SECONDS = 0.05  # a search this long says something of the next size's

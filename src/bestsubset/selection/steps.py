@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from bestsubset.losses.criteria import Criterion
+from bestsubset.criteria.definitions import Criterion
 from bestsubset.search.deadline import Deadline, Stop
 from bestsubset.search.problem import Support
 from bestsubset.search.tuning import TUNING

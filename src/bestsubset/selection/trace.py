@@ -5,7 +5,7 @@ import threading
 import time
 from collections.abc import Callable
 
-from bestsubset.losses.criteria import Criterion
+from bestsubset.criteria.definitions import Criterion
 from bestsubset.results.result import Update
 from bestsubset.search.deadline import Progress
 

@@ -9,16 +9,16 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from bestsubset.criteria.definitions import CRITERIA, Criterion, deltas_and_weights
 from bestsubset.design.candidate_set import CandidateSet
 from bestsubset.errors import InfeasibleError, InputError, Message
+from bestsubset.fitting.batch import batch_deviances
 from bestsubset.keywords import check_choice
 from bestsubset.linalg.blas import blas_threads
 from bestsubset.linalg.compression import Compressed, compress
 from bestsubset.linalg.least_squares import fit_compressed
 from bestsubset.linalg.observations import Ints
 from bestsubset.linalg.stacked import stacked_least_squares
-from bestsubset.losses.batch import batch_deviances
-from bestsubset.losses.criteria import CRITERIA, Criterion, deltas_and_weights
 from bestsubset.results import Fit
 from bestsubset.results.fit import AFTER_SELECTION
 from bestsubset.rules.linear_rules import LinearRules

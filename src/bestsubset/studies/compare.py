@@ -12,7 +12,8 @@ import numpy as np
 
 from bestsubset.errors import InfeasibleError, InputError, Message, message_of
 from bestsubset.linalg.observations import Floats, Observations
-from bestsubset.losses.binomial import BINOMIAL, area_under, roc_curve
+from bestsubset.linalg.roc import area_under, roc_curve
+from bestsubset.losses.objective import Loss
 from bestsubset.results.studies import Comparison, MethodScore
 from bestsubset.search.deadline import Deadline, catching_interrupts
 from bestsubset.search.problem import TIE
@@ -136,20 +137,20 @@ def _trial(selector: Selector, folds: Folds, names: list[str], number: int) -> _
         rows, loss = best.candidates.held_out(held_out), selector.selection.loss_for(candidates)
         model = ModelPath.of_fit(best)
         losses = model.losses(rows, loss, folds.batches)
-        if loss == BINOMIAL:
-            sums = _classification_sums(rows, model.linear_predictors(rows)[:, 0])
+        if loss.outcome == "classes":
+            sums = _classification_sums(rows, model.linear_predictors(rows)[:, 0], loss)
     share = result.details["validation"]["share_proved"] if "validation" in result.details else None
     proved = best.status == "optimal" and share in (None, 1)
     return _Trial(best.terms, best.deviance, seconds, proved, losses, sums)
 
 
-def _classification_sums(rows: Observations, predictor: Floats) -> Floats:
+def _classification_sums(rows: Observations, predictor: Floats, loss: Loss) -> Floats:
     """The numerators and denominators of the AUC and of the Brier score, over trials.
 
     Only pairs within a fold are compared, since each fold has a model of its own.
     """
     false, true = roc_curve(rows.y, rows.row_weights, predictor)
-    chance = BINOMIAL.mean(predictor)
+    chance = loss.mean(predictor)
     squares = rows.row_weights @ (rows.y * (1 - chance) ** 2 + (1 - rows.y) * chance**2)
     return np.array([area_under(false, true), false[-1] * true[-1], squares, false[-1] + true[-1]])
 

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from typing import Any
 
+from bestsubset.criteria.scale import Scale
 from bestsubset.errors import InputError, Message
 from bestsubset.keywords import check_choice, check_share
 from bestsubset.results.studies import Inference
@@ -13,7 +14,6 @@ from bestsubset.validation.workers import Workers, to_stderr
 from bestsubset.verifier import model_notes, model_tests
 from bestsubset.verifier.caveats import absorption_notes
 from bestsubset.verifier.sandwich import error_notes
-from bestsubset.verifier.scale import Scale
 
 _MEANING = (
     "The tests are of a {} fit of the selected terms, on rows that selection never saw. "
@@ -90,6 +90,7 @@ def infer(
         status=selected.status,
         level=level,
         tests=tests,
+        family_loss=candidates.loss,
         inference_rows=candidates.used_rows[testing.rows],
         notes=[*candidates.notes, *notes],
     )

@@ -11,7 +11,6 @@ from bestsubset.design.dependence import RowLabels, clusters_of, renumbered
 from bestsubset.design.weights import Subsample
 from bestsubset.errors import InputError, quoted
 from bestsubset.linalg.observations import Floats, Ints
-from bestsubset.losses import BINOMIAL
 from bestsubset.validation import cases
 
 DEFAULT_FOLDS = 10
@@ -96,9 +95,10 @@ def bootstrap_sample(candidates: CandidateSet, generator: np.random.Generator) -
 
 def _strata(candidates: CandidateSet, rows: Ints, units: Ints) -> Floats | None:
     """Whether each unit of these rows has only events (1), none (−1) or both; if there are any."""
-    if candidates.loss != BINOMIAL:
+    if candidates.loss.outcome != "classes":
         return None
-    signs = BINOMIAL.pulls(candidates.data.y)[rows]
+    y = candidates.data.y[rows]
+    signs = (y == 1) - (y == 0).astype(float)
     return np.trunc(np.bincount(units, signs) / np.bincount(units))
 
 
@@ -196,7 +196,7 @@ def _by_fold(fold: Ints, folds: int) -> list[Ints]:
 def _scheme(
     candidates: CandidateSet, held_out: list[Subsample], unit: str, is_stratified: bool
 ) -> str:
-    stratified = "stratified " if is_stratified and candidates.loss == BINOMIAL else ""
+    stratified = "stratified " if is_stratified and candidates.loss.outcome == "classes" else ""
     if len(held_out) == 1:
         return f"a {stratified}holdout of {held_out[0].cases:,} {unit}"
     return f"{stratified}{len(held_out)}-fold cross-validation"
@@ -240,7 +240,7 @@ def _users_folds(candidates: CandidateSet, cv: Any) -> Folds:
     """The user numbers the rows of the table as given; those that were dropped are skipped."""
     used, groups, order = candidates.used_rows, candidates.groups, candidates.order
     total = max(len(used) + candidates.rows_dropped, int(used.max()) + 1)
-    response = np.full(total, 0.0 if candidates.loss == BINOMIAL else np.nan)
+    response = np.full(total, 0.0 if candidates.loss.outcome == "classes" else np.nan)
     response[used] = candidates.data.y
     labels = {}
     if groups is not None:

@@ -10,7 +10,6 @@ import numpy as np
 
 from bestsubset.design.candidate_set import CandidateSet
 from bestsubset.errors import BestSubsetError, InputError
-from bestsubset.losses import BINOMIAL, POISSON
 from bestsubset.results import Fit, Result
 from bestsubset.results.leverage import Leverage, numeric_part
 from bestsubset.results.uncertainty import ErrorQuantiles, EventRates, Scored, Uncertainty
@@ -70,14 +69,14 @@ def _held_out_errors(
         linear = ModelPath.of_fit(fit).linear_predictors(data)[:, 0]
         parts.append((data, linear, held_out.rows))
         coding = numeric_part(fit.predictor.coding)
-        if coding.terms and candidates.loss != BINOMIAL:
+        if coding.terms and candidates.loss.outcome != "classes":
             new_rows = candidates.variables_of(coding.terms).iloc[held_out.rows]
             leverages.append(_leverage(fit).at(coding, new_rows))
         else:
             leverages.append(np.zeros(data.rows))
     folds_data, linears, positions = zip(*parts, strict=True)
     scored = Scored.of(folds_data, linears)
-    if candidates.loss == BINOMIAL:
+    if candidates.loss.outcome == "classes":
         clusters = candidates.clusters
         return EventRates.of(
             scored, None if clusters is None else clusters[np.concatenate(positions)]
@@ -102,7 +101,7 @@ def _leverage(fit: Fit) -> Leverage:
     if coding.terms:
         x = coding.matrix(candidates.variables_of(coding.terms))
     weights = data.row_weights
-    if candidates.loss == POISSON:
+    if candidates.loss.outcome == "counts":
         linear = ModelPath.of_fit(fit).linear_predictors(data)[:, 0]
-        weights = weights * np.clip(POISSON.mean(linear), 1e-100, 1e100)
+        weights = weights * np.clip(candidates.loss.mean(linear), 1e-100, 1e100)
     return Leverage.of(x, weights, data.intercept, fit.design_effect or 1.0)

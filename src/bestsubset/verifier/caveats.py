@@ -11,7 +11,6 @@ from bestsubset.errors import Message, listed
 from bestsubset.linalg.compression import Compressed, compress
 from bestsubset.linalg.least_squares import aliased_shares, fit_compressed
 from bestsubset.linalg.observations import ALIASING, Floats, Ints
-from bestsubset.losses import BINOMIAL
 from bestsubset.report.plain import counted
 from bestsubset.results import INTERCEPT, Fit
 from bestsubset.verifier.refit import Verifier
@@ -96,7 +95,7 @@ def _family_notes(verifier: Verifier, fit: Fit) -> list[str]:
             )
         )
     data = verifier.data
-    if data.absorbed and verifier.candidates.loss == BINOMIAL:
+    if data.absorbed and verifier.candidates.loss.outcome == "classes":
         trials = data.row_weights.sum() / data.unit_weight / np.count_nonzero(data.absorbed.shares)
         if trials < _FEW_TRIALS_PER_LEVEL:
             notes.append(

@@ -5,12 +5,12 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from bestsubset.fitting.newton import FamilyEstimate
 from bestsubset.linalg.compensated import shifted_dot
 from bestsubset.linalg.least_squares import Estimate
 from bestsubset.linalg.observations import Flags, Floats, Ints, Observations
 from bestsubset.losses import SQUARED
 from bestsubset.losses.family import Family
-from bestsubset.losses.newton import FamilyEstimate
 from bestsubset.losses.objective import Loss
 from bestsubset.search.problem import Problem
 

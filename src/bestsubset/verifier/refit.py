@@ -7,8 +7,11 @@ from functools import cached_property, partial
 
 import numpy as np
 
+from bestsubset.criteria.definitions import CRITERIA, LIKELIHOOD_CRITERIA, Criterion
+from bestsubset.criteria.scale import Scale
 from bestsubset.design.candidate_set import CandidateSet
 from bestsubset.errors import InputError, SolverError
+from bestsubset.fitting.newton import FamilyEstimate
 from bestsubset.linalg.absorption import Absorbed
 from bestsubset.linalg.compression import Compressed, compress
 from bestsubset.linalg.least_squares import (
@@ -20,14 +23,11 @@ from bestsubset.linalg.least_squares import (
 )
 from bestsubset.linalg.observations import Floats, Ints
 from bestsubset.losses import SQUARED
-from bestsubset.losses.criteria import CRITERIA, LIKELIHOOD_CRITERIA, Criterion
-from bestsubset.losses.newton import FamilyEstimate
 from bestsubset.results import Fit
 from bestsubset.results.family_fit import FamilyFit
 from bestsubset.results.records import Record
 from bestsubset.search.problem import OPTIMAL_GAP, Problem, Support
 from bestsubset.verifier.evaluation import deviance, losses, ridge_penalties
-from bestsubset.verifier.scale import Scale
 
 _SHARED_COLUMNS = 128  # models share one pass over the rows while they use no more than this
 _LIMIT_TOLERANCE = 1e-6

@@ -7,11 +7,11 @@ from scipy import linalg
 
 from bestsubset.design.candidate_set import CandidateSet
 from bestsubset.errors import Message, listed
+from bestsubset.fitting.coordinates import coordinates
 from bestsubset.linalg.compression import Compressed
 from bestsubset.linalg.jackknife import robust_freedom, sandwich_moves
 from bestsubset.linalg.least_squares import Estimate, LeastSquares
 from bestsubset.linalg.observations import Flags, Floats
-from bestsubset.losses.newton import coordinates
 from bestsubset.losses.objective import Objective
 from bestsubset.results.records import Tests
 from bestsubset.search.problem import Support
@@ -45,8 +45,8 @@ class Sandwich:
             unpenalised = problem.maximum_likelihood(support)
             self.equation = problem.made_finite(unpenalised, penalised=False)
             predictor = self.equation.linear_predictor(data)
-            weights = data.row_weights * np.maximum(family.variance(predictor), 1e-200)
-            residuals, self.freedom = family.residuals(data.y, predictor), math.inf
+            weights = data.row_weights * np.maximum(family.information(predictor), 1e-200)
+            residuals, self.freedom = family.scores(data.y, predictor), math.inf
             whitening = space.inverse_factor(weights)
             # Separated rows have residuals near 0 however uncertain their coefficients are.
             if unpenalised.separated.any() or unpenalised.objective <= problem.exact_objective:

@@ -8,19 +8,19 @@ import numpy as np
 from scipy.linalg import lapack
 from scipy.special import chdtrc, fdtrc, stdtr, stdtrit
 
+from bestsubset.criteria.scale import Scale
 from bestsubset.design.coding.model_matrix import INTERCEPT
 from bestsubset.errors import InputError
+from bestsubset.fitting.coordinates import coordinates
 from bestsubset.keywords import check_share
 from bestsubset.linalg.compression import Compressed, compress
 from bestsubset.linalg.least_squares import Estimate, LeastSquares, fit_compressed
 from bestsubset.linalg.observations import Flags, Ints, Observations
-from bestsubset.losses.newton import coordinates
 from bestsubset.losses.objective import Objective
 from bestsubset.results.records import JointTest, Record, Tests, plain
 from bestsubset.search.problem import Problem, Support
 from bestsubset.verifier.refit import Verifier
 from bestsubset.verifier.sandwich import Sandwich
-from bestsubset.verifier.scale import Scale
 
 
 class FTest(NamedTuple):
@@ -176,7 +176,7 @@ def _wald_tests(
     elif family:
         equation = problem.made_finite(problem.maximum_likelihood(support), penalised=False)
         space = coordinates(compressed, fit.columns, problem.owners[fit.columns], Objective(family))
-        weights = data.row_weights * family.variance(equation.linear_predictor(data))
+        weights = data.row_weights * family.information(equation.linear_predictor(data))
         spread = np.square(space.to_coefficients @ space.inverse_factor(weights)).sum(axis=1)
         variance, freedom = verifier.scale.dispersion, verifier.scale.df
     else:

@@ -59,7 +59,7 @@ def test_no_row_moves_past_its_radius(family, room, misfit):
         predictor = best + change * data.x[:, 0]
         for _ in range(20):
             scores = np.bincount(codes, data.y - loss.mean(predictor))
-            predictor += (scores / np.bincount(codes, loss.variance(predictor)))[codes]
+            predictor += (scores / np.bincount(codes, loss.information(predictor)))[codes]
         return predictor
 
     radii = minorant._radii(problem, loss, middle, highest)

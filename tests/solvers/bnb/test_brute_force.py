@@ -5,7 +5,7 @@ import dataclasses
 import numpy as np
 import pytest
 
-from bestsubset.losses.criteria import CRITERIA
+from bestsubset.criteria.definitions import CRITERIA
 from bestsubset.search.goal import Goal
 from bestsubset.search.interface import SolverOptions
 from bestsubset.solvers import bnb

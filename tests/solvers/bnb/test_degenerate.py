@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from bestsubset.losses.criteria import Criterion
+from bestsubset.criteria.definitions import Criterion
 from bestsubset.rules.linear_rules import Row
 from bestsubset.search.goal import Goal, Incumbents
 from bestsubset.search.interface import Search, SolverOptions

@@ -7,7 +7,7 @@ import numba
 import numpy as np
 import pytest
 
-from bestsubset.losses.criteria import Criterion
+from bestsubset.criteria.definitions import Criterion
 from bestsubset.search.dominance import needless_copies
 from bestsubset.search.goal import Goal, Incumbents
 from bestsubset.search.interface import Search, SolverOptions

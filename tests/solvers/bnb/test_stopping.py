@@ -5,7 +5,7 @@ import sys
 import numpy as np
 import pytest
 
-from bestsubset.losses.criteria import Criterion
+from bestsubset.criteria.definitions import Criterion
 from bestsubset.search.deadline import Stop
 from bestsubset.search.goal import Goal, Incumbents
 from bestsubset.search.interface import Search, SolverOptions

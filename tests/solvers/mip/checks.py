@@ -11,8 +11,8 @@ import numpy as np
 import pytest
 from scipy import optimize, sparse
 
+from bestsubset.criteria.definitions import Criterion
 from bestsubset.losses import ABSOLUTE, LOSSES
-from bestsubset.losses.criteria import Criterion
 from bestsubset.rules.linear_rules import LinearRules
 from bestsubset.search.deadline import Deadline, Stop
 from bestsubset.search.goal import Goal, Incumbents

@@ -7,9 +7,9 @@ import pytest
 from scipy.linalg import hadamard
 
 import bestsubset as bs
+from bestsubset.criteria.definitions import CRITERIA
 from bestsubset.formulations.catalogue import FORMULATIONS
 from bestsubset.losses import SQUARED
-from bestsubset.losses.criteria import CRITERIA
 from bestsubset.losses.objective import Objective
 from bestsubset.presolve.coefficient_bounds import coefficient_box
 from bestsubset.presolve.cuts import Cuts

@@ -27,7 +27,8 @@ from bestsubset.errors import InputError, listed, quoted
 from bestsubset.keywords import unknown
 from bestsubset.linalg.compensated import careful_dot
 from bestsubset.linalg.observations import Floats, Ints
-from bestsubset.losses import BINOMIAL, FAMILIES
+from bestsubset.losses import FAMILIES, SQUARED
+from bestsubset.losses.objective import Loss
 from bestsubset.tables.table import ReadOptions
 
 TRUTH = ("False", "True")  # the classes of a comparison
@@ -49,10 +50,14 @@ class Coding:
     table_width: int
     # Each known cell's share of the fitted rows. With them, `combine` accepts unknown cells.
     shares: Mapping[Factors, Floats] = field(default_factory=dict, compare=False)
-    family: str = "gaussian"
+    loss: Loss = SQUARED  # the family's own
     classes: tuple[str, ...] = ()  # of a response that was not numbers; the event is last
     offset_name: str | None = None
     offset: Recipe | None = None  # None also for a vector, which new rows cannot supply
+
+    @property
+    def family(self) -> str:
+        return self.loss.family
 
     @cached_property
     def column_names(self) -> tuple[str, ...]:
@@ -85,7 +90,7 @@ class Coding:
             return f"P({self.classes[1]})"
         if self.classes and self.classes != TRUTH:
             return f"P({self.response} = {self.classes[1]})"
-        return f"P({self.response})" if self.family == BINOMIAL.family else self.response
+        return f"P({self.response})" if self.loss.outcome == "classes" else self.response
 
     @cached_property
     def levels(self) -> dict[str, set[str]]:
@@ -204,14 +209,16 @@ class Coding:
     @property
     def is_linear_model(self) -> bool:
         """Whether the coded rows times the coefficients are the predictions."""
-        return self.family == Coding.family and self.offset_name is None
+        return self.loss == SQUARED and self.offset_name is None
 
     def to_dict(self) -> dict[str, Any]:
         """With lists for tuples, as JSON gives it back."""
         record = asdict(self)
         record["cells"] = [{"factors": key, "known": known} for key, known in self.cells.items()]
-        for name in ("shares", *_GENERALISED * self.is_linear_model):
-            del record[name]
+        del record["shares"], record["loss"]
+        record["family"] = self.family
+        if self.is_linear_model:
+            record = {name: value for name, value in record.items() if name not in _GENERALISED}
         return json.loads(json.dumps(record))
 
     @classmethod
@@ -306,14 +313,19 @@ def _generalised(record: Any) -> dict[str, Any]:
     family, classes, name, offset = (record[key] for key in _GENERALISED)
     if family not in FAMILIES:
         raise ValueError(f"{family!r} is not a family")
-    if len(_texts(classes)) not in (0, 2 * (family == BINOMIAL.family)):
+    if len(_texts(classes)) not in (0, 2 if FAMILIES[family].outcome == "classes" else 0):
         raise ValueError("its classes do not fit its family")
     if offset is not None:
         offset = _recipe(offset, {})
         if name is None or offset.width != 1:
             raise ValueError("its offset is not one named column")
     name = None if name is None else _texts([name])[0]
-    return dict(zip(_GENERALISED, (family, tuple(classes), name, offset), strict=True))
+    return {
+        "loss": FAMILIES[family],
+        "classes": tuple(classes),
+        "offset_name": name,
+        "offset": offset,
+    }
 
 
 def _recipe(record: Any, cells: Mapping[Factors, tuple[Cell, ...]]) -> Recipe:

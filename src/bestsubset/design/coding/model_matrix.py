@@ -327,7 +327,7 @@ class ModelMatrix:
             model.response.is_transformed,
             {} if model.roles else model.frame.places,
             0 if model.roles else model.frame.width,
-            family=model.response.loss.family,
+            loss=model.response.loss,
             classes=model.response.classes,
             offset_name=model.offset_name,
             offset=model.offset_recipe,

@@ -80,9 +80,9 @@ def least_curvatures(family: Family, predictor: Floats, low: Floats, high: Float
 
     ln b″ is concave, so on the way to either end it stays above the straight line to it.
     """
-    variance = family.variance(predictor)
+    variance = family.information(predictor)
     with np.errstate(divide="ignore", over="ignore", invalid="ignore"):
-        fall = np.log(variance / np.minimum(family.variance(low), family.variance(high)))
+        fall = np.log(variance / np.minimum(family.information(low), family.information(high)))
         fall = np.maximum(fall, 1e-3)
         return np.nan_to_num(variance * 2 * (np.expm1(-fall) + fall) / fall**2)
 
@@ -93,8 +93,8 @@ def _radii(problem: Problem, family: Family, middle: Floats, highest: float) -> 
     The deviance is convex, so it is enough that it passes `highest` all over an ellipsoid.
     """
     data = problem.data
-    weights = data.row_weights * family.variance(middle)
-    scores = data.row_weights * family.residuals(data.y, middle)
+    weights = data.row_weights * family.information(middle)
+    scores = data.row_weights * family.scores(data.y, middle)
     information = _cross_products(problem, weights)
     if not information.size:
         return None

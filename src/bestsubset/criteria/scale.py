@@ -6,20 +6,23 @@ is what such a column gains in deviance on average, under overdispersion and sur
 is proportional to V(μ)/w.
 """
 
+from __future__ import annotations
+
 import math
 from dataclasses import replace
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 from scipy.special import chdtrc
 
-from bestsubset.design.weights import are_whole
+from bestsubset.criteria.definitions import Criterion
+from bestsubset.criteria.design_effect import estimate_design_effect
+from bestsubset.fitting.newton import FamilyEstimate
 from bestsubset.linalg.least_squares import Estimate
-from bestsubset.linalg.observations import Floats, Ints
-from bestsubset.losses.criteria import Criterion
-from bestsubset.losses.newton import FamilyEstimate
-from bestsubset.search.problem import Problem, Support
-from bestsubset.verifier.design_effect import estimate_design_effect
+from bestsubset.linalg.observations import Floats, Ints, are_whole
+
+if TYPE_CHECKING:
+    from bestsubset.search.problem import Problem, Support
 
 _CLEARLY = 0.05  # the level of the test for overdispersion
 _PLAINLY = 0.01  # that of the test that the variance is not proportional to V(μ)/w
@@ -28,6 +31,7 @@ _MATTERS_TO_TESTS = 1.5  # higher, since users compare these with R's quasi-fami
 _MATTERS_UNTESTED = 2.5  # that test has little power where a few rows hold most information
 _OWN_COEFFICIENT = 0.98  # a row with this leverage has no residual to speak of
 _AMPLE = 50  # degrees of freedom in all, or rows for each column
+_DEAR_PILOT, _ENOUGH = 5e8, 20  # past these rows × columns², so many rows for each column suffice
 _TRIED = 3  # single terms that are fitted at each step of the pilot model
 _PILOT = "a model chosen by forward selection"
 
@@ -87,7 +91,8 @@ def _of_independent_rows(problem: Problem, named: Support | None) -> Scale:
     if full is None or (rank > max(data.cases / 2, data.cases - _AMPLE) and not is_table):
         return _from_model(problem, _pilot(problem), _PILOT)
     whole = _from_model(problem, tuple(range(problem.terms)), "the model with all terms")
-    if is_table or whole == Scale() or data.cases >= _AMPLE * rank:
+    is_dear = data.rows * rank**2 > _DEAR_PILOT and data.cases >= _ENOUGH * rank
+    if is_table or is_dear or whole == Scale() or data.cases >= _AMPLE * rank:
         return whole
     # With few rows for each column, idle terms bend to the heaviest rows and hide their spread.
     pilot = _from_model(problem, _pilot(problem), _PILOT, is_clear=True)
@@ -97,7 +102,7 @@ def _of_independent_rows(problem: Problem, named: Support | None) -> Scale:
 def _is_yes_no(problem: Problem) -> bool:
     family, data = problem.family, problem.data
     has_trials = data.weight_kind == "counts" and (data.precisions != 1).any()
-    return family is not None and not has_trials and bool(family.pulls(data.y).all())
+    return family is not None and not has_trials and bool(family.limit_signs(data.y).all())
 
 
 class _Residuals(NamedTuple):
@@ -149,10 +154,12 @@ def _from_model(
     # Farrington's (1996) correction keeps the statistic near χ² where the means are small.
     working = linearised.residuals[rows] / np.sqrt(information)
     corrected = pearson * df - float(
-        counts @ (family.skewness(linearised.predictor[rows]) * working)
+        counts @ (family.variance_growth(linearised.predictor[rows]) * working)
     )
     is_clear |= pearson > 1 and chdtrc(df, max(corrected, 0.0)) < _CLEARLY
-    are_counts = not data.has_arbitrary_scale and (family.highest_mean == 1 or are_whole(data.y))
+    are_counts = not data.has_arbitrary_scale and (
+        family.outcome == "classes" or (family.outcome == "counts" and are_whole(data.y))
+    )
     return (
         Scale(pearson, df, f"Pearson's, from {source}") if is_clear or not are_counts else Scale()
     )

@@ -6,10 +6,9 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from bestsubset.fitting.coordinates import Coordinates, coordinates
 from bestsubset.linalg.compression import Compressed, compress
 from bestsubset.linalg.observations import Floats, Ints, Observations
-from bestsubset.losses.newton import Coordinates, coordinates
-from bestsubset.losses.objective import Objective
 
 if TYPE_CHECKING:
     from bestsubset.losses.objective import Loss
@@ -44,7 +43,7 @@ class Linearised:
     def space(self) -> Coordinates:
         columns = self._columns
         compressed = self._factorise(columns) if self._factorise else compress(self._data, columns)
-        return coordinates(compressed, columns, np.zeros_like(columns), Objective(self._loss))
+        return coordinates(compressed, columns, np.zeros_like(columns), self._loss.plain)
 
     @cached_property
     def whitening(self) -> Floats:

@@ -7,15 +7,20 @@ by one figure for all columns: Σδ² / Σδ, the scale of Rao and Scott's secon
 leans to the columns that are likeliest to enter by chance.
 """
 
+from __future__ import annotations
+
 from dataclasses import replace
+from typing import TYPE_CHECKING
 
 import numpy as np
 from scipy import linalg, sparse
 from scipy.special import chdtrc, stdtr
 
 from bestsubset.linalg.observations import Floats, Ints
-from bestsubset.search.problem import Problem, Support
-from bestsubset.search.two_way import TwoWayProblem
+
+if TYPE_CHECKING:
+    from bestsubset.search.problem import Problem, Support
+    from bestsubset.search.two_way import TwoWayProblem
 
 _CLEARLY = 0.05  # the level of the tests, before their number is allowed for
 _SPANNED = 1e-7  # of a column's length
@@ -94,8 +99,8 @@ def _clustered_scores(
     predictor, weights = fit.linear_predictor(data), data.row_weights
     misses = data.y - predictor
     if family:
-        misses = family.residuals(data.y, predictor)
-        weights = weights * np.maximum(family.variance(predictor), 1e-200)
+        misses = family.scores(data.y, predictor)
+        weights = weights * np.maximum(family.information(predictor), 1e-200)
     roots = np.sqrt(weights)
     residuals, means = data.row_weights * misses / roots, data.mean(data.raw.x) * data.intercept
 

@@ -4,18 +4,24 @@ They maximise ln(likelihood) + ½ ln det(information). With a canonical link tha
 to rows that each gain half their leverage as events and, for a proportion, as non-events.
 """
 
+from __future__ import annotations
+
 from collections import deque
 from collections.abc import Sequence
 from dataclasses import replace
+from typing import TYPE_CHECKING
 
 import numpy as np
 
+from bestsubset.fitting.coordinates import coordinates
+from bestsubset.fitting.newton import first_point
 from bestsubset.linalg.compression import Compressed
 from bestsubset.linalg.least_squares import Estimate
 from bestsubset.linalg.observations import Floats, Ints, Observations
-from bestsubset.losses.family import Family
-from bestsubset.losses.newton import coordinates, first_point
-from bestsubset.losses.objective import Objective
+
+if TYPE_CHECKING:
+    from bestsubset.losses.family import Family
+    from bestsubset.losses.objective import Objective
 
 _CONVERGED = 1e-15  # what a step still promises, in units of deviance
 _NEARLY = 1e-10  # the same: a step that then fails has met only rounding
@@ -35,14 +41,14 @@ def fit_firth(
     data, unit = compressed.data, compressed.data.unit_weight
     space = plain = coordinates(compressed, columns, owners, objective)
     if objective.ridge or objective.limits_coefficients:
-        plain = coordinates(compressed, columns, owners, Objective(family))
+        plain = coordinates(compressed, columns, owners, family.plain)
 
     def evaluated(point: Floats) -> tuple[float, Floats, Floats]:
         """The penalised deviance, the linear predictor, and the inverse information's factor."""
         predictor, value = space.evaluated(family, point)
         if not np.isfinite(value):
             return np.inf, predictor, point
-        inverse = plain.inverse_factor(weights := data.row_weights * family.variance(predictor))
+        inverse = plain.inverse_factor(weights := data.row_weights * family.information(predictor))
         return value / unit - plain.log_information(weights, inverse), predictor, inverse
 
     point = first_point(family, space)
@@ -50,13 +56,13 @@ def fit_firth(
     value, predictor, inverse = evaluated(point)
     history: deque[tuple[Floats, Floats]] = deque(maxlen=_REMEMBERED)
     for _ in range(_MOST_STEPS):
-        variances = family.variance(predictor)
-        rows = augmented(
-            family, data, unit * plain.leverages(data.row_weights * variances, inverse)
-        )
-        residuals = family.residuals(rows.y, predictor)
-        curvatures = np.maximum(variances, 1e-3 * np.abs(residuals))
-        found = space.step(rows.row_weights * curvatures, rows.row_weights * residuals, point)
+        information = family.information(predictor)
+        leverages = unit * plain.leverages(data.row_weights * information, inverse)
+        scores = data.row_weights * family.scores(data.y, predictor)
+        scores += leverages * family.information_growth(predictor) / 2
+        weights = augmented(family, data, leverages).row_weights
+        curvatures = np.maximum(family.curvatures(data.y, predictor), information) * weights
+        found = space.step(np.maximum(curvatures, 1e-3 * np.abs(scores)), scores, point)
         assert found is not None
         step, gain = found[0], found[1] / unit
         if gain <= _CONVERGED:

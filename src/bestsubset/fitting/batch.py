@@ -1,11 +1,17 @@
 """The fits of many models of one width in a family, by Newton's method on all of them at once."""
 
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
 import numpy as np
 
 from bestsubset.linalg.compression import Compressed
 from bestsubset.linalg.observations import Floats, Ints
 from bestsubset.linalg.stacked import StackedFits
-from bestsubset.losses.family import Family
+
+if TYPE_CHECKING:
+    from bestsubset.losses.family import Family
 
 _CELLS = 1 << 18  # of the designs that are worked on together
 _MOST_STEPS = 12
@@ -32,7 +38,10 @@ def batch_fits(
     (count, width), data = columns.shape, compressed.data
     fits = StackedFits.in_doubt(count, width + data.intercept)
     step = _CELLS // (data.rows * (width + 1))
-    for first in range(0, count, step) if width and step > 1 and not data.absorbed else ():
+    # Its steps use the expected information, which is slow to settle under any other link.
+    if not width or step <= 1 or data.absorbed or not family.has_canonical_link:
+        return fits
+    for first in range(0, count, step):
         part = slice(first, first + step)
         found = _settled(family, compressed, columns[part], start, settled)
         for whole, values in zip(fits, found, strict=True):
@@ -54,8 +63,8 @@ def _settled(
     deviances, models = np.full(count, np.nan), np.arange(count)
     points, covariances = np.zeros((count, first + width)), np.zeros((count, *identity.shape))
     for number in range(_MOST_STEPS):
-        curvatures = weights * family.variance(predictor)
-        scores = weights * family.residuals(data.y, predictor)
+        curvatures = weights * family.information(predictor)
+        scores = weights * family.scores(data.y, predictor)
         if not number:  # the start need not be a fit of these columns
             scores += curvatures * (start - data.row_offsets)
         scale = curvatures.max(axis=1)[:, None, None] / weights.min() + 1e-300

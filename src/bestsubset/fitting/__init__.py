@@ -1,0 +1,1 @@
+"""Fits of a family: Newton's method, separation, shrinkage, and the linearised fit."""
