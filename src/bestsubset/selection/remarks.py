@@ -6,7 +6,7 @@ from typing import Any
 
 from bestsubset.design.candidate_set import CandidateSet
 from bestsubset.design.options import ROW_KEYWORDS
-from bestsubset.errors import Message, joined, keyword
+from bestsubset.errors import Detail, Message, joined, keyword
 from bestsubset.losses import FAMILIES
 from bestsubset.results import Fit
 from bestsubset.search.interface import SolverOptions
@@ -34,14 +34,18 @@ def objective_name(problem: Problem) -> str:
 
 def choice_notes(plan: Plan, problem: Problem, best: Fit, path: Sequence[Fit]) -> list[str]:
     """How `best` stands to the cap and to the path."""
-    notes = []
+    notes: list[str] = []
     if plan.criterion is not None and any(
         fit.size == best.size and fit.rank > best.rank for fit in path
     ):
         measure = "AICc" if plan.criterion == "cv" else "value of the criterion"
         notes.append(
-            f"Another model of size {best.size} fits these rows more closely, but has more "
-            f"coefficients and a worse {measure}."
+            Detail(
+                "Another model of size {} fits these rows more closely, but has more coefficients "
+                "and a worse {}.",
+                best.size,
+                measure,
+            )
         )
     if plan.criterion in (None, "cv"):
         return notes

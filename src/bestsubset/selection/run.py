@@ -8,7 +8,7 @@ from typing import Literal
 import numpy as np
 
 from bestsubset.design.candidate_set import CandidateSet
-from bestsubset.errors import InfeasibleError, InputError, Message, SolverError
+from bestsubset.errors import Detail, InfeasibleError, InputError, Message, SolverError
 from bestsubset.linalg.blas import blas_threads
 from bestsubset.results import Fit, Result
 from bestsubset.results.result import Update
@@ -196,7 +196,9 @@ class _Selection:
         which = f"size {sizes[0]}"
         if len(sizes) > 1:
             which += f" and {len(sizes) - 1} larger"
-        return [f"The path lacks {which}: no permitted model was found and fitted in time."]
+        return [
+            Detail("The path lacks {}: no permitted model was found and fitted in time.", which)
+        ]
 
     def _seconds_to_verify(self) -> float:
         """A cautious guess: a pass over the rows for each group of models, and a QR for each."""

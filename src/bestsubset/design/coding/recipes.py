@@ -29,12 +29,11 @@ def _flag(compare: Callable[..., Any]) -> Callable[..., Any]:
     return lambda a, b: np.where(np.isnan(a + b), np.nan, compare(a, b))
 
 
+_POWERS_AND_LOGS = ("log", "log2", "log10", "log1p", "exp", "expm1", "sqrt", "cbrt", "square")
+_TRIGONOMETRIC = ("sin", "cos", "tan", "tanh", "arcsin", "arctan", "arcsinh")
 UNARY: dict[str, Callable[..., Any]] = {
     name: getattr(np, name)
-    for name in (
-        *("log", "log2", "log10", "log1p", "exp", "expm1", "sqrt", "cbrt", "square", "abs"),
-        *("sign", "floor", "ceil", "sin", "cos", "tan", "tanh", "arcsin", "arctan", "arcsinh"),
-    )
+    for name in (*_POWERS_AND_LOGS, "abs", "sign", "floor", "ceil", *_TRIGONOMETRIC)
 }
 COMPARISONS = {
     "<": _flag(np.less),
@@ -59,7 +58,7 @@ _LEARNING = ("center", "scale", "poly", *CODED_BASES)
 
 
 def evaluate(expression: Expression, numbers: Mapping[Any, Floats]) -> Any:
-    """One value for each row; polynomials, splines and intervals give (rows, columns)."""
+    """Compute a value for each row; polynomials, splines and intervals give (rows, columns)."""
     if isinstance(expression, str):
         return numbers[expression]
     if not isinstance(expression, tuple):
@@ -83,7 +82,7 @@ def evaluate(expression: Expression, numbers: Mapping[Any, Floats]) -> Any:
 
 
 def learn(expression: Expression, variables: "Variables") -> Expression:
-    """The same expression, with its means, scales, polynomials and knots taken from these rows."""
+    """Return the expression with its means, scales, polynomials and knots from these rows."""
     if not isinstance(expression, tuple):
         return expression
     function, inner, *rest = expression
@@ -126,7 +125,7 @@ def is_comparison(expression: Expression) -> bool:
 
 
 def outside_breaks(expression: Expression, numbers: Mapping[Any, Floats]) -> Flags | bool:
-    """The rows that cut() puts in no interval."""
+    """Mark the rows that cut() puts in no interval."""
     if isinstance(expression, tuple) and isinstance(basis := basis_of(expression), Intervals):
         return basis.outside(evaluate(expression[1], numbers))
     return False
@@ -143,7 +142,7 @@ def width_of(expression: Expression) -> int:
 
 
 def checked(record: Any, depth: int = 0) -> Expression:
-    """An expression from plain data; ValueError unless `evaluate` can take it."""
+    """Make an expression from plain data. Raises ValueError unless `evaluate` can take it."""
     if isinstance(record, str):
         return record
     if isinstance(record, int | float) and math.isfinite(record) and depth:
@@ -237,7 +236,7 @@ class Recipe:
 
     @property
     def crossings(self) -> list[Factors]:
-        """Those whose known cells it needs."""
+        """The crossed factors whose known cells it needs."""
         compared = [(read[1],) for read in self.inputs if isinstance(read, tuple)]
         return [self.factors, *compared] if self.factors else [*compared]
 
@@ -257,7 +256,7 @@ class Recipe:
     def product(
         self, variables: Variables, row_numbers: Sequence[int] | Ints, predicting: bool = False
     ) -> Floats:
-        """The numeric part, (rows, k).
+        """Compute the numeric part, (rows, k).
 
         It is NaN only where a value is missing or, when `predicting`, is in no interval of a cut().
         """
@@ -272,9 +271,12 @@ class Recipe:
         if self.numbers and not np.isfinite(product).all():
             sources = {name: variables.numbers[name] for name in self.inputs}
             missing = np.isnan(list(sources.values())).any(axis=0)
-            for expression in self.numbers if predicting else ():
-                missing |= outside_breaks(expression, variables.numbers)
-            for row in np.flatnonzero(~np.isfinite(product).all(axis=1) & ~missing)[:1]:
+            if predicting:
+                for expression in self.numbers:
+                    missing |= outside_breaks(expression, variables.numbers)
+            is_wrong = ~np.isfinite(product).all(axis=1) & ~missing
+            if is_wrong.any():
+                row = int(is_wrong.argmax())
                 where = ", ".join(
                     f"{read!r} is {values[row]:g}"
                     if isinstance(read, str)
@@ -288,7 +290,7 @@ class Recipe:
         return product
 
     def slots(self, variables: Variables) -> Ints:
-        """Each row's place among the coded cells; -1 if its cell has no column, or is missing."""
+        """Return each row's place among the coded cells; -1 if it has no column, or is missing."""
         cells = variables.cells[self.factors]
         slots = np.full(max(cells.max(initial=0), *self.coded, 0) + 2, -1)
         slots[list(self.coded)] = np.arange(len(self.coded))
@@ -314,7 +316,7 @@ class Recipe:
     def combine(
         self, coefficients: Floats, variables: Variables, rows: range, shares: Floats | None
     ) -> Floats:
-        """The term's columns times their coefficients, without forming the columns.
+        """Multiply the term's columns by their coefficients, without forming the columns.
 
         An unknown cell gets the average of the known ones, weighted by their `shares`.
         """

@@ -110,14 +110,19 @@ class Spline:
 
     def meaning(self, label: str) -> str:
         knots, spare = self._inner_knots, len(self.knots) - len(self._inner_knots)
-        settings = [f"knots = c({_shown(knots)})"] * bool(knots)
-        settings += [f"Boundary.knots = c({_shown(self.boundary)})"]
-        settings += [f"degree = {self.degree}"] * (self.function == "bs")
-        settings += ["intercept = TRUE"] * self.intercept
-        return (
+        settings = [f"knots = c({_shown(knots)})"] if knots else []
+        settings.append(f"Boundary.knots = c({_shown(self.boundary)})")
+        if self.function == "bs":
+            settings.append(f"degree = {self.degree}")
+        if self.intercept:
+            settings.append("intercept = TRUE")
+        said = (
             f"The columns of {label} are a spline basis, which is too long to work out by hand: "
             f"use predict, or R's {self.function}() with {', '.join(settings)}."
-        ) + f" Knots on or past the boundary leave its last {spare} at 0." * bool(spare)
+        )
+        if spare:
+            said += f" Knots on or past the boundary leave its last {spare} at 0."
+        return said
 
     @property
     def _inner_knots(self) -> list[float]:
@@ -156,7 +161,7 @@ class Intervals:
 
     @property
     def names(self) -> list[str]:
-        """Breaks that differ from fold to fold cannot name a column."""
+        """The columns' names. They are numbered if the breaks differ from fold to fold."""
         numbered = [str(place + 1) for place in range(len(self.shares))]
         return (numbered if self.learns_breaks else self._written)[self.has_reference :]
 
@@ -191,9 +196,9 @@ class Intervals:
         if self.learns_breaks:
             said += ": " + ", ".join(f"[{n}] is {text}" for n, text in enumerate(self._written, 1))
         empty = [text for text, share in zip(self._written, self.shares, strict=True) if not share]
-        return f"{said}." + bool(empty) * (
-            f" No row was in {' or '.join(empty)}, where the average effect is predicted."
-        )
+        if empty:
+            said += f". No row was in {' or '.join(empty)}, where the average effect is predicted"
+        return f"{said}."
 
     def _places(self, x: Floats) -> Any:
         return np.searchsorted(self.breaks[1:-1], x, "left" if self.right else "right")
@@ -246,7 +251,7 @@ def restated(expression: Any, basis: Spline | Intervals) -> tuple[Any, ...]:
 
 
 def stated(function: str, settings: Settings) -> Spline | Intervals:
-    """A basis that has yet to see rows. ValueError says what is wrong with the settings."""
+    """Make a basis that has yet to see rows. Raises ValueError for wrong settings."""
     return _intervals(settings) if function == "cut" else _spline(function, settings)
 
 
@@ -323,4 +328,5 @@ def _ascend(numbers: Sequence[float]) -> bool:
 
 
 def _shown(numbers: Sequence[float]) -> str:
-    return ", ".join("-" * (n < 0) + "Inf" if abs(n) == ENDLESS else f"{n:.15g}" for n in numbers)
+    infinities = {ENDLESS: "Inf", -ENDLESS: "-Inf"}
+    return ", ".join(infinities.get(number, f"{number:.15g}") for number in numbers)

@@ -33,8 +33,18 @@ _PIECE = re.compile(
     re.DOTALL,
 )
 _ARITHMETIC: dict[Any, str] = {
-    **{ast.Add: "+", ast.Sub: "-", ast.Mult: "*", ast.Div: "/", ast.Pow: "**", ast.Mod: "%"},
-    **{ast.Lt: "<", ast.LtE: "<=", ast.Gt: ">", ast.GtE: ">=", ast.Eq: "==", ast.NotEq: "!="},
+    ast.Add: "+",
+    ast.Sub: "-",
+    ast.Mult: "*",
+    ast.Div: "/",
+    ast.Pow: "**",
+    ast.Mod: "%",
+    ast.Lt: "<",
+    ast.LtE: "<=",
+    ast.Gt: ">",
+    ast.GtE: ">=",
+    ast.Eq: "==",
+    ast.NotEq: "!=",
 }
 _FUNCTIONS = (*UNARY, "minimum", "maximum", "center", "scale", "poly", *BASES, "I")
 _AS_FACTOR = ("C", "factor", "as.factor")
@@ -63,7 +73,7 @@ class Formula:
         self.response = self._part(left[0].strip(), is_response=True) if any(left) else None
 
     def expand(self, dot: Sequence[str]) -> tuple[list[tuple[Part, ...]], bool]:
-        """The terms, lower orders first, and whether there is an intercept. `.` means `dot`."""
+        """Return the terms, lower orders first, and whether there is an intercept. `.` is `dot`."""
         parser = types.FormulaParser(_OperatorsOfR())
         try:
             tree = parser.get_ast_from_tokens(self._tokens(parser, dot), context={})
@@ -103,7 +113,7 @@ class Formula:
         return re.sub(r"\b_(\d+)_\b", lambda match: self._written[int(match[1])], text)
 
     def _tokens(self, parser: types.FormulaParser, dot: Sequence[str]) -> Iterator[Token]:
-        """With signs told apart from sums, which formulaic would merge, and operands read."""
+        """Yield tokens with operands read, and signs told from sums, which formulaic would merge."""
         last, term_of = "(", cache(_term_of)
         for token in parser.get_tokens(self._right):
             # formulaic rewrites a call as Python would read it, in which ^ is no power.
@@ -111,7 +121,8 @@ class Formula:
             if token.kind is Token.Kind.OPERATOR and text != ".":
                 for symbol in re.findall(r"\*\*|in|\S", token.token):
                     is_sign = symbol in "+-" and last not in (")", "operand")
-                    yield token.copy_with_attrs(token=(last := "sign" * is_sign + symbol))
+                    last = f"sign{symbol}" if is_sign else symbol
+                    yield token.copy_with_attrs(token=last)
             elif token.kind is Token.Kind.CONTEXT:
                 last = text
                 yield token
@@ -119,7 +130,9 @@ class Formula:
                 last = "operand"
                 yield Token(text, kind="value")
             else:
-                last, text = "operand", text + "}" * text.startswith("{")
+                last = "operand"
+                if text.startswith("{"):
+                    text += "}"
                 named = map(Part, dot, dot) if text == "." else map(self._part, {text} - {"0", "1"})
                 yield _Operand(text, list(map(term_of, named)))
 
@@ -203,12 +216,12 @@ class Formula:
         return given[0] if name == "I" else (name, *given, *unlearned)
 
     def _basis(self, call: ast.Call) -> tuple[Expression, tuple[str, ...]]:
-        """With the labels of a cut's intervals, if it has any."""
+        """Read a call of bs, ns or cut, with the labels of a cut's intervals if it has any."""
         name, read = (
             self._function(call),
             Arguments(self._as_written, self._function, self._expression),
         )
-        given = read.matched(call, ARGUMENTS[name], ("dig.lab",) * (name == "cut"))
+        given = read.matched(call, ARGUMENTS[name], ("dig.lab",) if name == "cut" else ())
         if "x" not in given:
             raise ValueError(f"{name}() needs a variable")
         x, labels = self._expression(given.pop("x")), given.pop("labels", None)
@@ -291,7 +304,7 @@ def _check_size(terms: int, order: int = 0) -> None:
 
 
 def _term_of(part: Part) -> Term:
-    """Parts that compute the same thing are one factor, however they are spelled."""
+    """Make a term of one part. Parts that compute the same thing are equal, however spelled."""
     return Term([Factor(repr(part.identity), metadata={"part": part})])
 
 
@@ -300,7 +313,7 @@ def _parts(term: Term) -> tuple[Part, ...]:
 
 
 def _has_intercept(tree: Any) -> bool:
-    """As in R, the last 0 or 1 decides, and each minus that it is under reverses it."""
+    """Whether the last 0 or 1 asks for an intercept. As in R, each minus reverses it."""
     waiting = [(tree, True)]
     while waiting:
         node, adding = waiting.pop()

@@ -48,7 +48,7 @@ class Terms:
         return self.parts.get(name) or (Part(name, name),)
 
     def sources(self) -> list[str]:
-        """The columns that the terms use."""
+        """Return the columns that the terms use."""
         if not self.parts:
             return self.names
         return list(dict.fromkeys(column for name in self.names for column in self._uses[name]))
@@ -66,7 +66,7 @@ class Terms:
         return self._by_parts.get(_key(parts))
 
     def margins(self, name: str) -> list[str]:
-        """The largest other terms that an interaction contains."""
+        """Return the largest other terms that an interaction contains."""
         parts = self.parts.get(name, ())
         found: dict[frozenset[Any], str] = {}
         for order in range(len(parts) - 1, 0, -1):
@@ -83,7 +83,7 @@ def is_column(parts: tuple[Part, ...]) -> bool:
 
 
 def loose_name(name: str) -> tuple[str, ...]:
-    """What `b:I(a^2)` and `I(a ** 2):b` have in common."""
+    """Return a key that is the same for spellings such as `b:I(a^2)` and `I(a ** 2):b`."""
     return tuple(sorted(re.sub(r"[\s`]|\bnp\.", "", name).replace("^", "**").split(":")))
 
 

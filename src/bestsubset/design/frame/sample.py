@@ -70,7 +70,7 @@ class Sample:
         return [name for name, values in self.others.items() if not isinstance(values, Factor)]
 
     def far_reaching(self, needed: Collection[str]) -> dict[str, Floats]:
-        """Those of these numeric columns whose lowest or highest value may be a missing code."""
+        """Return the `needed` numeric columns whose lowest or highest value may be a missing code."""
         odd = may_be_code(self.block.min(axis=0)) | may_be_code(self.block.max(axis=0))
         names = (*(self._block_names[n] for n in np.flatnonzero(odd)), *self._numeric_others())
         return {name: self.numbers(name) for name in names if name in needed}
@@ -81,7 +81,7 @@ class Sample:
                 self.set_aside[name] = _COUNTS_ROWS
 
     def set_aside_constants(self, keep_ones: bool) -> None:
-        """Without an intercept, a constant other than 0 is a term like any other."""
+        """Set aside constant and empty columns. With `keep_ones`, a constant other than 0 stays."""
         constant = {self._block_names[order] for order in _constant_columns(self.block)}
         for name, values in self.others.items():
             if not isinstance(values, Factor):
@@ -96,7 +96,7 @@ class Sample:
                 self.set_aside.setdefault(name, "it is constant")
 
     def missing(self, needed: Collection[str]) -> dict[str, Flags]:
-        """The rows where each of these columns has no value, for those that have any."""
+        """Mark the rows where each of these columns has no value, for those that have any."""
         suspects = [self._block_names[order] for order in np.flatnonzero(np.isnan(self._squares))]
         found = {}
         for name in filter(needed.__contains__, (*suspects, *self.others)):
@@ -132,7 +132,7 @@ def check_levels(levels: int, name: str) -> None:
 
 
 def _sums_of_squares(x: Floats) -> Floats:
-    """One pass that shows gaps, infinities and wild scales, with no copy."""
+    """Sum each column's squares, which shows gaps, infinities and wild scales in one pass."""
     with np.errstate(all="ignore"):
         return np.einsum("ij,ij->j", x, x)
 
@@ -150,14 +150,14 @@ def check_range(values: Floats, what: str, row_numbers: Ints) -> None:
 
 
 def varies_within_range(x: Floats) -> Flags:
-    """The columns that are not constant, and that `check_range` would pass."""
+    """Mark the columns that are not constant, and that `check_range` would pass."""
     lowest, highest = x.min(axis=0), x.max(axis=0)
     size = np.maximum(highest, -lowest)
     return (lowest < highest) & (size >= SMALLEST) & (size <= LARGEST)
 
 
 def _constant_columns(x: Floats) -> Ints:
-    """Columns with at most one value, gaps aside. Most are ruled out in the first rows."""
+    """Find the columns with at most one value, gaps aside. The first rows rule out most."""
     suspects = np.arange(x.shape[1])
     seen = np.full(len(suspects), np.nan)
     first, step = 0, 4
