@@ -28,7 +28,8 @@ def disguise_notes(candidates: CandidateSet, terms: Sequence[str]) -> list[str]:
     return [
         Alert(
             "{} {} like the response in another form, since {} and {} always rise or fall "
-            "together. If so, the fit means nothing: give {} to leave {} out.",
+            "together. If one was made from the other, the fit means nothing: give {} to leave {} "
+            "out.",
             listed(names),
             looks,
             "it" if len(names) == 1 else "each",

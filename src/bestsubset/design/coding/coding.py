@@ -94,7 +94,7 @@ class Coding:
 
     @cached_property
     def levels(self) -> dict[str, set[str]]:
-        """Those of each factor."""
+        """Each factor's levels."""
         levels: dict[str, set[str]] = defaultdict(set)
         for factors, known in self.cells.items():
             for name, own in zip(factors, zip(*known, strict=True), strict=False):
@@ -123,7 +123,7 @@ class Coding:
         return slice(*self.starts[self.index[term] : self.index[term] + 2])
 
     def restricted(self, terms: Iterable[str]) -> "Coding":
-        """Only these terms, in the order given."""
+        """Return the coding of only these terms, in the order given."""
         terms = tuple(terms)
         for term in terms:
             if term not in self.index:
@@ -137,7 +137,7 @@ class Coding:
     def combine(
         self, new_rows: Any, coefficients: Sequence[float] | Floats, offset: Any = None
     ) -> Floats:
-        """The coded rows times the coefficients, and their offset, which may be given beside them.
+        """Multiply the coded rows by the coefficients, and add the offset, which may be given.
 
         The columns of factors are not formed.
         """
@@ -163,16 +163,17 @@ class Coding:
         return Frame(new_rows, ReadOptions(levels=self.text_levels), self.levels)
 
     def matrix(self, new_rows: Any) -> Floats:
-        """The coded rows, without the intercept; NaN where a value is missing."""
+        """Code new rows, without the intercept; NaN where a value is missing."""
         return next(self.matrices(new_rows, whole=True))[1]
 
     def matrices(self, new_rows: Any, whole: bool = False) -> Iterator[tuple[slice, Floats]]:
-        """The same, for a block of rows at a time."""
+        """Yield the same as `matrix`, for a block of rows at a time."""
         frame, width = self.frame_of(new_rows), len(self.column_names)
         if whole:
             check_cells(frame.rows, width, ". Predict fewer rows at a time")
         block, columns, recipes, variables = replace(self, offset=None)._read(frame)
-        for rows in [range(frame.rows)] if whole else _blocks(frame.rows, width):
+        blocks = [range(frame.rows)] if whole else _blocks(frame.rows, width)
+        for rows in blocks:
             own = variables.on_rows(part := slice(rows.start, rows.stop))
             x = np.zeros((len(rows), width))
             x[:, columns] = block[part]
@@ -212,7 +213,7 @@ class Coding:
         return self.loss == SQUARED and self.offset_name is None
 
     def to_dict(self) -> dict[str, Any]:
-        """With lists for tuples, as JSON gives it back."""
+        """Return plain data, with lists for tuples, as JSON gives it back."""
         record = asdict(self)
         record["cells"] = [{"factors": key, "known": known} for key, known in self.cells.items()]
         del record["shares"], record["loss"]
@@ -253,7 +254,7 @@ class Coding:
         return coding
 
     def _read(self, frame: Frame) -> tuple[Floats, Ints, dict[str, Recipe], Variables]:
-        """The terms that are numeric columns as they stand, their places, and the other terms."""
+        """Read the terms that are plain numeric columns, their places, and the other terms."""
         places = self._find_columns(frame)
         plain = [t for t in self.terms if t not in self.recipes and frame.numeric[places[t]]]
         block = frame.numbers([places[term] for term in plain])
@@ -346,7 +347,7 @@ def _recipe(record: Any, cells: Mapping[Factors, tuple[Cell, ...]]) -> Recipe:
 def _place_rows(
     factors: Factors, known: tuple[Cell, ...], columns: Mapping[str, pd.Series], strict: bool
 ) -> Ints:
-    """Each new row's place among the known cells. If `strict`, an unknown cell is an error."""
+    """Return each new row's place among the known cells. If `strict`, any other is an error."""
     levels = [list(dict.fromkeys(cell[part] for cell in known)) for part in range(len(factors))]
     found = [
         _match(columns[name], name, own, strict) for name, own in zip(factors, levels, strict=True)
@@ -359,7 +360,8 @@ def _place_rows(
     )
     unseen = np.flatnonzero((places < 0) & (np.min(codes, axis=0) >= 0))
     places[unseen] = len(known)
-    for row in unseen[:1] if strict else ():
+    if strict and len(unseen):
+        row = unseen[0]
         cell = [factor.levels[factor.codes[row]] for factor in found]
         raise InputError(
             f"Row {row + 1:,} has {listed(cell)} in {listed(factors)}, a combination that the "
@@ -369,7 +371,7 @@ def _place_rows(
 
 
 def _match(column: pd.Series, name: str, levels: list[str], strict: bool) -> Factor:
-    """New values as the fitted levels, or as a further one that has no name.
+    """Match new values to the fitted levels, or to a further one that has no name.
 
     Another spelling will do where only one level has it.
     """

@@ -82,9 +82,11 @@ class ModelMatrix:
         self._check_computed()
 
     def margins(self) -> dict[str, list[str]]:
-        """The terms that each interaction rests on. A split column rests on those of its levels."""
+        """Return the terms that each interaction rests on; for a split one, those of its levels."""
         terms, found = self._model.terms, {}
-        for name in terms.names if terms.parts else ():
+        if not terms.parts:
+            return {}
+        for name in terms.names:
             if not (margins := terms.margins(name)):
                 continue
             for cell, piece in self.pieces.get(name, {frozenset(): name}).items():
@@ -152,10 +154,8 @@ class ModelMatrix:
 
         contrasted = tuple(self._contrasted(p, parts) for p in parts if not self._is_factor(p))
         keep_all = len(parts) > 1 and (bool(factors) or contrasted != numbers)
-        titles = {
-            place: self._titles(name, parts, known[place])
-            for place in (range(len(known)) if keep_all else coded)
-        }
+        titled = range(len(known)) if keep_all else coded
+        titles = {place: self._titles(name, parts, known[place]) for place in titled}
         # Which of a cell's columns are left, once reference intervals are taken out.
         spare = [width_of(a) - width_of(b) for a, b in zip(numbers, contrasted, strict=True)]
         left = [
@@ -215,7 +215,7 @@ class ModelMatrix:
             check_levels(len(self._factor(name).levels), name)
 
     def _contrasted(self, part: Part, parts: tuple[Part, ...]) -> Expression:
-        """cut() loses its first interval where a factor would lose its reference level."""
+        """Return a part's expression. A cut() drops its first interval where a factor would."""
         if isinstance(basis := basis_of(part.expression), Intervals):
             spanned = self._is_spanned(part, parts)
             return restated(part.expression, replace(basis, has_reference=spanned))
@@ -267,7 +267,7 @@ class ModelMatrix:
         return [unused(title, self._taken) for title in titles]
 
     def _coded_cells(self, parts: tuple[Part, ...], known: tuple[Cell, ...]) -> list[int]:
-        """A reference level is left out only where the model is sure to span it anyway."""
+        """Return the cells that get a column: all but reference levels that the model spans."""
         model = self._model
         factors = [part for part in parts if self._is_factor(part)]
         references = {}
@@ -282,7 +282,7 @@ class ModelMatrix:
         return coded or list(range(model.intercept and len(factors) == len(parts), len(known)))
 
     def _factor(self, name: str) -> Factor:
-        """With its reference level first."""
+        """Return a factor, with its reference level first."""
         if name not in self._factors:
             sample = self._model.sample
             factor = sample.others.get(name)
@@ -298,7 +298,7 @@ class ModelMatrix:
         return self._factors[name]
 
     def _cross(self, names: Factors) -> tuple[Cell, ...]:
-        """The combinations of levels that the rows have."""
+        """Return the combinations of levels that the rows have."""
         if names not in self._known:
             first, *others = map(self._factor, names)
             places = first.codes
@@ -334,7 +334,7 @@ class ModelMatrix:
         )
 
     def _check_computed(self) -> None:
-        """Transformations and products meet the tests that the table's columns met."""
+        """Check the range of transformations and products, and set aside the constant ones."""
         model, constant, layout = self._model, {}, narrowed(self.coding, self.absorbed)
         computed = [name for name, recipe in self.coding.recipes.items() if recipe.numbers]
         sound = varies_within_range(self.x).tolist() if computed else []
@@ -354,7 +354,7 @@ class ModelMatrix:
 
 
 def narrowed(coding: Coding, absorbed: str | None) -> Coding:
-    """The columns of `x`: an absorbed factor has one, in which no level is coded."""
+    """Return the coding of `x`, in which an absorbed factor has one column and no level."""
     if absorbed is None:
         return coding
     recipe = replace(coding.recipes[absorbed], columns=(absorbed,), coded=())
@@ -364,7 +364,7 @@ def narrowed(coding: Coding, absorbed: str | None) -> Coding:
 def assemble(
     coding: Coding, variables: Variables, block: Floats, in_block: Mapping[str, int], rows: Ints
 ) -> Floats:
-    """The design. Terms without a recipe come from `block`, which is returned if it is all."""
+    """Build the design. Terms without a recipe come from `block`, which may be all of it."""
     plain = [term for term in coding.terms if term not in coding.recipes]
     sources = np.array([in_block[term] for term in plain], np.intp)
     if not coding.recipes:

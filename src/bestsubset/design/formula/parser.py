@@ -113,7 +113,7 @@ class Formula:
         return re.sub(r"\b_(\d+)_\b", lambda match: self._written[int(match[1])], text)
 
     def _tokens(self, parser: types.FormulaParser, dot: Sequence[str]) -> Iterator[Token]:
-        """Yield tokens with operands read, and signs told from sums, which formulaic would merge."""
+        """Yield tokens with operands read, and signs told from sums, which formulaic merges."""
         last, term_of = "(", cache(_term_of)
         for token in parser.get_tokens(self._right):
             # formulaic rewrites a call as Python would read it, in which ^ is no power.

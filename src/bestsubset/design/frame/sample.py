@@ -70,7 +70,7 @@ class Sample:
         return [name for name, values in self.others.items() if not isinstance(values, Factor)]
 
     def far_reaching(self, needed: Collection[str]) -> dict[str, Floats]:
-        """Return the `needed` numeric columns whose lowest or highest value may be a missing code."""
+        """Return the `needed` columns whose lowest or highest value may be a missing code."""
         odd = may_be_code(self.block.min(axis=0)) | may_be_code(self.block.max(axis=0))
         names = (*(self._block_names[n] for n in np.flatnonzero(odd)), *self._numeric_others())
         return {name: self.numbers(name) for name in names if name in needed}
