@@ -10,7 +10,8 @@ from scipy import special
 import bestsubset as bs
 from bestsubset.criteria.definitions import CRITERIA, LIKELIHOOD_CRITERIA
 from bestsubset.design.coding import model_matrix
-from bestsubset.solvers import bnb, branches
+from bestsubset.search import tuning
+from bestsubset.solvers import bnb
 from bestsubset.solvers.bnb.glm import minorant
 from bestsubset.solvers.bnb.tuning import TUNING
 from tests.campaign import likelihoods, long_runs
@@ -148,7 +149,7 @@ def problem(is_forced, seed):
 
     settings = code_paths.SHORT_SLICES * is_stopped
     if rng.random() < 0.3:  # the first branch runs out of time, and is taken up again
-        settings += ((branches, "_FIRST_SHARE", 0.0),)
+        settings += ((tuning.TUNING, "first_branch_share", 0.0),)
     settings += ((bnb.run, "minorant", recorded), (TUNING, "absorbed_minorant_terms", 0))
     settings += code_paths.SHARING * (threads > 1)
     return Case(dense, keywords, models, settings, check, ranked, floor, calls)

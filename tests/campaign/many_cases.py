@@ -48,6 +48,8 @@ def draw(seed, loss, cases, is_tied=False):
         y = np.round(each * np.exp(eta) * (1 + 0.5 * np.tanh(noise)))
         return bs.CandidateSet(table, y, family=loss), {"dispersion": 1}
     keywords = {"absolute": {"loss": "absolute"}, "ridge": {"ridge": 0.1}}.get(loss, {})
+    if seed % 4 < 2:
+        return bs.CandidateSet(table, eta + noise, frequencies=np.full(rows, each)), keywords
     candidates = bs.CandidateSet(table, eta + noise, weights=np.full(rows, each))
     return candidates, keywords | {"sample_size": each * rows}
 

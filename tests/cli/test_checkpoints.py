@@ -11,12 +11,12 @@ LINE = "select noise.csv -y y --size 5 --no-warm-start --threads 1 --json --chec
 # It saves at every node, and says when it is about to replace the file for the third time.
 SLOWLY = """
 import itertools, pathlib, time
-from bestsubset.search import checkpoint
+from bestsubset.search import tuning
 from bestsubset.solvers.bnb.tuning import TUNING
 from bestsubset.solvers.bnb.core import stack
 stack.Stack.advance = lambda self, step=stack.Stack.advance: time.sleep(0.01) or step(self)
 TUNING.slice_work, TUNING.save_seconds, TUNING.floor_seconds = 1.0, 0.005, 0.005
-TUNING.work_per_start = checkpoint._LEAST_PAUSE = checkpoint._PAUSE_PER_WRITE = 0
+TUNING.work_per_start = tuning.TUNING.least_save_pause = tuning.TUNING.save_pause_per_write = 0
 replace, writes = pathlib.Path.replace, itertools.count(1)
 def hang(self, target):
     if next(writes) == 3:

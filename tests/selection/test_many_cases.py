@@ -1,15 +1,18 @@
 """With very many cases, `optimal` is still within 0.01 of the criterion."""
 
 import numpy as np
+import pandas as pd
 import pytest
 
 import bestsubset as bs
 from bestsubset.criteria.definitions import Criterion
+from bestsubset.design.coding import model_matrix
 from bestsubset.search import tolerance
 from bestsubset.selection.remarks import SHORT_BY_ROUNDING
 from tests.campaign import many_cases
 
 
+@pytest.mark.slow
 def test_a_slice_of_the_campaign():
     attempts = [many_cases.attempt(seed) for seed in range(18)]
     assert [line for _, _, wrong in attempts for line in wrong] == []
@@ -34,13 +37,11 @@ def test_a_billion_cases_are_proved(loss, solver):
 
 @pytest.mark.parametrize("solver", ["bnb", "highs"])
 def test_a_tie_that_rounding_could_hide_is_not_proved_and_says_why(solver):
-    candidates, keywords = many_cases.draw(0, "squared", 10**15, is_tied=True)
-    pair = bs.CandidateSet(
-        candidates.data.x[:, :2], candidates.data.y, weights=candidates.data.weights
-    )
-    result = bs.select(pair, size=1, solver=solver, **keywords)
+    data = many_cases.draw(0, "squared", 10**15, is_tied=True)[0].data
+    pair = bs.CandidateSet(data.x[:, :2], data.y, frequencies=data.weights)
+    result = bs.select(pair, size=1, solver=solver)
     assert (result.status, result.advice) == ("heuristic", SHORT_BY_ROUNDING)
-    assert bs.select(pair, size=2, solver=solver, **keywords).status == "optimal"
+    assert bs.select(pair, size=2, solver=solver).status == "optimal"
 
 
 @pytest.mark.parametrize("seed", range(5))
@@ -60,3 +61,21 @@ def test_a_separated_fit_with_few_cases_is_proved():
     x = np.random.default_rng(0).normal(size=(30, 4))
     result = bs.select(x, x[:, 0] > 0, family="binomial", warm_start=False)
     assert {fit.status for fit in (result.best, *result.path)} == {"optimal"}
+
+
+def test_a_tie_within_one_branch_is_not_proved_either(monkeypatch):
+    monkeypatch.setattr(model_matrix, "MOST_DUMMIES", 3)
+    data = many_cases.draw(0, "squared", 10**15, is_tied=True)[0].data
+    table = pd.DataFrame(data.x[:, :2], columns=["a", "b"]).assign(y=data.y + data.x[:, :2].sum(1))
+    table["g"] = pd.Categorical(np.arange(data.rows) % 6)
+    result = bs.select(table, "y", size=1, frequencies=data.weights)
+    assert result.candidates.is_two_way
+    assert (result.status, result.advice) == ("heuristic", SHORT_BY_ROUNDING)
+
+
+def test_a_list_says_why_its_order_is_not_proved():
+    data = many_cases.draw(0, "squared", 10**15, is_tied=True)[0].data
+    y = data.y + data.x[:, :2].sum(axis=1)
+    result = bs.select(data.x[:, :2], y, frequencies=data.weights, within=1e16, criterion="aic")
+    assert [fit.status for fit in result.top] == ["optimal", "heuristic", "optimal", "optimal"]
+    assert (result.complete, result.advice) == (True, SHORT_BY_ROUNDING)

@@ -1,6 +1,7 @@
 """What is claimed short of a proof, against brute force."""
 
 import itertools
+from contextlib import closing
 from dataclasses import replace
 from functools import partial
 
@@ -11,15 +12,19 @@ import pytest
 import bestsubset as bs
 from bestsubset.criteria.definitions import Criterion
 from bestsubset.search.box import within_box
+from bestsubset.search.cluster import Cluster
 from bestsubset.search.deadline import Deadline
 from bestsubset.search.goal import Goal, Incumbents
-from bestsubset.search.interface import Search, SolverOptions
+from bestsubset.search.interface import Resources, Search, SolverOptions
 from bestsubset.selection import stages
 from bestsubset.selection.searching import Searcher
 from bestsubset.selection.stages import Stage
+from bestsubset.solvers.bnb import task
+from bestsubset.solvers.bnb.engines import starter
 from bestsubset.solvers.bnb.frontier import root_subtrees
 from bestsubset.solvers.bnb.run import _Run
 from bestsubset.solvers.bnb.tuning import TUNING
+from tests.campaign import long_runs
 from tests.campaign.families import bounded_objective
 from tests.support import code_paths, oracle
 from tests.support.checks import Countdown
@@ -50,6 +55,31 @@ def test_a_gap_does_not_weaken_the_proof_in_a_box(seed):
     candidates, supports = bs.CandidateSet(x, y), itertools.combinations(range(11), 3)
     least = min(bounded_objective(candidates, support, -limit, limit) for support in supports)
     assert searcher.incumbents.by_size[3].cutoff <= least * (1 + 1e-6)
+
+
+def test_a_box_restricts_a_copy_that_shares_the_work_done():
+    problem = with_copies()
+    standard, boxed = problem.standard, within_box(within_box(problem, 2.0), 0.5)
+    assert boxed.standard is standard and within_box(boxed, None) is problem
+    assert np.array(boxed.standard_bounds).tolist() == [[-0.5] * 7, [0.5] * 7]
+    assert np.isinf(problem.standard_bounds).all()
+
+
+@pytest.mark.slow
+def test_a_box_reaches_the_workers_of_a_cluster():
+    x = np.random.default_rng(1).normal(size=(12, 21))
+    problem, boxes = make_problem(x[:, 1:], x[:, 0] / 9 + x[:, 1:5].sum(axis=1)), set()
+
+    def noting(search, cutoffs):
+        boxes.add(search.problem.box)
+        return starter(search, cutoffs)
+
+    with closing(Cluster(long_runs.client_in_this_process(), print)) as cluster:
+        searcher = Searcher(problem, Goal((4,)), replace(cold(), long_run=Resources(None, cluster)))
+        searcher.incumbents.offer((0, 1, 2, 3))
+        with code_paths.watching((*long_runs.ALL_ON_WORKERS, (task, "starter", noting))):
+            box = searcher.search_in_box(4, Deadline())
+    assert box and boxes == {box}
 
 
 def with_copies():

@@ -7,9 +7,9 @@ import pytest
 
 import bestsubset as bs
 from bestsubset.fitting import newton
-from bestsubset.heuristics import warm_start
 from bestsubset.losses import family as family_module
 from bestsubset.search.deadline import Deadline
+from bestsubset.search.tuning import TUNING
 
 SIGNAL = 30
 
@@ -28,7 +28,7 @@ def test_the_terms_that_matter_are_found_with_no_time_to_search(family):
 
 
 def test_a_familys_path_ends_where_its_fits_grow_dear(monkeypatch):
-    monkeypatch.setattr(warm_start, "_LATE_FAMILY_WORK", 2e7)
+    monkeypatch.setattr(TUNING, "late_family_work", 2e7)
     keywords = {"family": "poisson", "dispersion": 1, "time_limit": 1e-9}
     with mock.patch.object(family_module, "fit_family", wraps=newton.fit_family) as fits:
         result = bs.select(*counts_with_many_effects(), **keywords, max_size=50)

@@ -13,6 +13,7 @@ from bestsubset.search.deadline import Stop
 from bestsubset.search.goal import Incumbents
 from bestsubset.search.interface import Search
 from bestsubset.search.problem import Support
+from bestsubset.search.tuning import TUNING
 
 _OVERSHOOT = 2  # sizes past the largest asked for: terms that help only together then enter
 _PATIENCE = 6  # sizes tried past the criterion's best so far
@@ -23,8 +24,7 @@ _MORE_WITHOUT_GAP, _GROWTH = 10, 1.4  # further terms, and what each multiplies 
 _SLOW_TO_FIT = 500  # columns: once the time is up, a term this wide enters last
 # Once the time is up, the path ends at this many columns, or this sum of rows × columns².
 _LATE_COLUMNS, _LATE_WORK = 300, 3e9
-# The same sum for a family, whose fits read all the rows as if they had so many more columns.
-_LATE_FAMILY_WORK, _NEWTON_COLUMNS = 1e9, 40
+_NEWTON_COLUMNS = 40  # a family's fit reads all the rows as if it had this many more columns
 _LINEARISATIONS = 3
 _SLOW_TO_SWAP = 100  # columns, in a model where some are aliased: each swap then refits
 
@@ -104,7 +104,7 @@ def _is_too_late(search: Search, support: Support) -> bool:
     width = len(problem.columns(support)) / max(len(support), 1)
     sizes = np.array([size for size in by_size if size <= len(support)])
     work = problem.data.rows * np.square(width * sizes + _NEWTON_COLUMNS).sum()
-    return len(search.goal.sizes) > 1 and bool(work > _LATE_FAMILY_WORK)
+    return len(search.goal.sizes) > 1 and bool(work > TUNING.late_family_work)
 
 
 def _offer_pruned(search: Search, reached: int) -> None:

@@ -21,7 +21,7 @@ def within_box(problem: Problem, box: float | None) -> Problem:
     whole = vars(problem).get("_unrestricted", problem)
     if box is None:
         return whole
-    restricted = copy.copy(whole)
+    restricted = copy.copy(whole)  # `replace` would drop the cached properties
     vars(restricted).pop("standard_bounds", None)
     vars(restricted).update(box=box, _unrestricted=whole)
     return restricted

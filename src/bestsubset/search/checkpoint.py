@@ -12,13 +12,12 @@ from typing import Any
 
 from bestsubset.errors import InputError, Message, joined, keyword
 from bestsubset.files import MOST_RECORD_BYTES, FilePath, check_writable, read_record, replacing
+from bestsubset.search.tuning import TUNING
 
 FORMAT = 1
 _MARK = b"bestsubset checkpoint"
 _HEADING = re.compile(_MARK + rb" (\d{1,9}) (\S*)")
 MOST_VALUES = 20_000_000  # each takes up to 80 bytes once it is read, however short its text
-_LEAST_PAUSE = 1.0  # seconds between two writes
-_PAUSE_PER_WRITE = 20  # or this many times what the last one took
 
 
 class SearchFile:
@@ -60,7 +59,8 @@ class SearchFile:
         except InputError as error:
             self._warn(f"The checkpoint was not saved. {error}")
         now = time.monotonic()
-        self._next_write = now + max(_LEAST_PAUSE, _PAUSE_PER_WRITE * (now - began))
+        pause = max(TUNING.least_save_pause, TUNING.save_pause_per_write * (now - began))
+        self._next_write = now + pause
 
     def refusal(self, cause: str) -> InputError:
         return InputError(

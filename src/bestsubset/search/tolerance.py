@@ -80,4 +80,7 @@ class Tolerance:
 
     def highest_rival(self, value: float) -> float:
         """Up to this, a model ties with `value`, or could beat it but for rounding."""
-        return max(self.highest_tie(value), self.target_bound(value))
+        if value == math.inf:
+            return value
+        half = self.slack(value) / 2
+        return value + max(min(TIE * value, half), self.rounding(value) - half, 0.0)

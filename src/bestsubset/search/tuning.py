@@ -21,6 +21,12 @@ class Tuning:
     most_extra_seconds: float = 1.0
     interrupt_seconds: float = 3.0  # after the first Ctrl-C, from which another one aborts
     dear_full_fit_work: float = 5e8  # rows × columns², past which a family's may be skipped
+    first_branch_share: float = 0.5  # of the time; it also gets what the other branch leaves
+    late_family_work: float = 1e9  # rows × columns², that a family's path may add once time is up
+
+    # Between two writes of a checkpoint: these seconds, or this many times what the last one took.
+    least_save_pause: float = 1.0
+    save_pause_per_write: float = 20
 
     # `within`.
     first_listed: int = 1500  # models that the first pass holds

@@ -293,7 +293,7 @@ class ListSearch:
         if min(tolerance.slack(scores[0]), tolerance.slack(scores[-1])) >= 0:
             return np.zeros(len(scores), bool)
         needed = np.array([tolerance.needed_bound(score) for score in scores.tolist()])
-        return np.append(scores[1:], np.inf) < needed
+        return np.append(scores[1:], self.proved) < needed
 
     def result(self) -> NearBestResult:
         first, listed = self.first, self.nearest.listed()
@@ -308,11 +308,14 @@ class ListSearch:
         outdated = self._notes(first, first.best)
         notes = [note for note in first.notes if note not in outdated] + self._notes(first, best)
         settled = all(fit.status == "optimal" for fit in (best, *first.path))
+        advice = None if settled else first.advice
+        if self.is_complete() and (models.figures["status"] != "optimal").any():
+            advice = advice or remarks.SHORT_BY_ROUNDING
         revised: Record = {
             "best": best,
             "notes": notes,
             "nodes": first.nodes + self.nodes,
-            "advice": None if settled else first.advice,
+            "advice": advice,
             "box": first.box if best.status == "box_optimal" else None,
             "proved_up_to": self.plan.sizes[-1] if best.status == "optimal" else first.proved_up_to,
         }

@@ -11,8 +11,7 @@ from bestsubset.search.deadline import Deadline, Progress, Stop
 from bestsubset.search.goal import Goal, Incumbents, Ranking
 from bestsubset.search.interface import Bound, Outcome, Search
 from bestsubset.search.problem import OPTIMAL_GAP, Problem
-
-_FIRST_SHARE = 0.5  # of the time, for the more promising branch; it also gets what the other leaves
+from bestsubset.search.tuning import TUNING
 
 
 @dataclass
@@ -36,7 +35,7 @@ def solve_branches(search: Search, solve: Callable[[Search], Outcome]) -> Outcom
     goal, problems = search.goal, search.problem.branches
     branches = search.remainder or [_Branch(p, Incumbents(p, _goal_of(p, goal))) for p in problems]
     first, second = sorted(branches, key=lambda each: min(_floors(each.problem, goal).values()))
-    outcomes = [_solved(search, first, solve, search.deadline.share(_FIRST_SHARE))]
+    outcomes = [_solved(search, first, solve, search.deadline.share(TUNING.first_branch_share))]
     outcomes.append(_solved(search, second, solve, search.deadline))
     nodes = sum(outcome.nodes for outcome in outcomes)
     if outcomes[0].overall.stop == Stop.TIME_LIMIT and not search.deadline.stop:

@@ -11,7 +11,7 @@ from bestsubset.linalg.observations import Floats, Ints
 from bestsubset.search.dominance import terms_add_rank_up_to
 from bestsubset.search.goal import Ranking
 from bestsubset.search.interface import Search
-from bestsubset.search.problem import TIE
+from bestsubset.search.problem import OPTIMAL_GAP, TIE
 from bestsubset.solvers.bnb.frontier import Subtree
 
 _SPARE_RANKS = 8
@@ -96,7 +96,8 @@ class Cutoffs:
         ranking = incumbents.ranking(self._search.goal, len(terms))
         before = ranking.cutoff
         incumbents.collect(terms)
-        if before < math.inf and ranking.cutoff >= before * (1 - _tie_gap(ranking, before)):
+        is_near = before * (1 - OPTIMAL_GAP) <= ranking.cutoff < math.inf
+        if is_near and ranking.cutoff >= before * (1 - _tie_gap(ranking, before)):
             self._ties[key] += 1
             if self._ties[key] == _MANY_TIES + ranking.capacity:
                 self._version = -1
