@@ -24,6 +24,7 @@ from bestsubset.selection import remarks
 from bestsubset.selection.options import (
     SelectionOptions,
     as_candidates,
+    choosing_verifier,
     make_verifier,
     solver_options,
 )
@@ -101,10 +102,11 @@ def stepwise(
     workers, started = Workers(jobs, scheduler), time.monotonic()
     used = remarks.keywords_used(candidates, selection, options) | {"direction": direction}
     with blas_threads(candidates.data):
-        verifier = make_verifier(candidates, selection)
+        is_by_tests = levels or direction == "top_down"
+        verifier = (make_verifier if is_by_tests else choosing_verifier)(candidates, selection)
         _check(verifier, direction, levels, selection)
         plan = make_plan(verifier, selection)
-        if levels or direction == "top_down":
+        if is_by_tests:
             plan = replace(plan, criterion="p", criterion_notes=())
         elif size is not None:
             plan = replace(plan, criterion=selection.criterion, size_notes=())

@@ -2,19 +2,22 @@
 
 With independent rows, an idle column lowers −2 ln(likelihood) by a χ²₁. With clusters it lowers it
 by δ χ²₁, where δ is the clustered variance of its coefficient over the one that takes rows as
-independent. Both are sandwiches, so that outlying rows do not pass for dependence. Criteria divide
-by one figure for all columns: Σδ² / Σδ, the scale of Rao and Scott's second-order correction, which
-leans to the columns that are likeliest to enter by chance.
+independent. Both are sandwiches, so that outlying rows do not pass for dependence.
+
+A criterion divides by one figure, so that has to be the δ of the columns that have the largest:
+those that vary between clusters. It is far too strict for a column that varies within them. So a
+term that its own clustered test shows to matter, and that this figure could hide, is kept in.
 """
 
 from __future__ import annotations
 
+import math
 from dataclasses import replace
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple, cast
 
 import numpy as np
 from scipy import linalg, sparse
-from scipy.special import chdtrc, stdtr
+from scipy.special import chdtrc, stdtrit
 
 from bestsubset.linalg.observations import Floats, Ints
 
@@ -26,46 +29,87 @@ _CLEARLY = 0.05  # the level of the tests, before their number is allowed for
 _SPANNED = 1e-7  # of a column's length
 _CELLS_PER_BLOCK = 1 << 22
 _MOST_ROUNDS = 12
+_ALIKE = 2.5  # design effects within this factor of the largest are pooled
+_ENOUGH_FREEDOM = 29  # with fewer clusters than 30, the estimate's own error is allowed for
 _FEWEST_DUMMIES, _MOST_DUMMIES = 16, 200  # that stand for all those of a factor of many levels
 
 
-def estimate_design_effect(problem: Problem, clusters: Ints) -> float:
-    """1 unless it is clearly above that. In a family, it is on top of the dispersion.
+class DesignEffect(NamedTuple):
+    value: float = 1.0  # in a family, it is on top of the dispersion
+    kept: Support = ()  # terms that clearly matter, and that dividing by it could hide
+
+
+class _Tests(NamedTuple):
+    """Of the columns that could join a model, each if it did."""
+
+    owners: Ints
+    t: Floats  # clustered, and without its sign
+    effects: Floats
+
+
+def estimate_design_effect(problem: Problem, clusters: Ints) -> DesignEffect:
+    """1 unless it is clearly above that.
 
     Only columns that may be idle count, and their δ needs residuals without the others' signal.
     The model of all terms would not do: its idle columns use up the differences between clusters.
     So terms that are clearly significant by clustered tests are taken out, a few at a time.
     """
-    support, freedom = tuple(problem.rules.forced.tolist()), int(clusters.max())
-    forced = len(support)
-    if not freedom or forced == problem.terms:
-        return 1.0
+    forced, freedom = tuple(problem.rules.forced.tolist()), int(clusters.max())
+    if not freedom or len(forced) == problem.terms:
+        return DesignEffect()
     sampled, multiples = _sampled(problem)
-    for _ in range(_MOST_ROUNDS):
+
+    def tests(support: Support, term: int | None = None) -> _Tests:
         branch = problem.branch_of(support)
         branch = branch if branch.data.absorbed else sampled
-        columns, t, effects = _clustered_scores(branch, support, clusters)
-        owners = branch.owners[columns]
-        is_clear = 2 * stdtr(freedom, -t) * len(t) < _CLEARLY
-        ranked = owners[is_clear][np.argsort(-t[is_clear])].tolist()
-        if not ranked:
+        columns, t, effects = _clustered_scores(branch, support, clusters, term)
+        return _Tests(branch.owners[columns], t, effects)
+
+    support, outside, charge = forced, tests(forced), math.log(problem.data.cases)
+    bic_level = float(chdtrc(1, charge))  # how often BIC admits an idle column
+    clear_t = -stdtrit(freedom, min(_CLEARLY / max(len(outside.t), 1), bic_level) / 2)
+    for _ in range(_MOST_ROUNDS):
+        ranked = outside.owners[np.argsort(-outside.t)][: np.count_nonzero(outside.t > clear_t)]
+        if not len(ranked):
             break
-        entering = [*dict.fromkeys(ranked)][: len(support) - forced + 1]
+        entering = [*dict.fromkeys(ranked.tolist())][: len(support) - len(forced) + 1]
         support = tuple(sorted({*support, *entering}))
-    effects, multiples = effects[~is_clear], multiples[owners[~is_clear]]
+        outside = tests(support)
+    is_idle = outside.t <= clear_t
+    value = _of_the_largest(outside.effects[is_idle], multiples[outside.owners[is_idle]], freedom)
+    if value == 1:
+        return DesignEffect()
+    if freedom < _ENOUGH_FREEDOM:  # a gain over the estimate is then t², and not χ²
+        few, enough = stdtrit([freedom, _ENOUGH_FREEDOM], bic_level / 2)
+        value *= (few / enough) ** 2
+    # Past this, a criterion's charge for the forced columns would overflow.
+    value = min(value, 10 * problem.data.cases / (problem.forced_columns + 1))
+
+    # A term may have entered as a proxy for a later one, so each is tested given all the others.
+    kept, most_charge = [], charge + 2 * math.log(problem.terms)
+    for term in sorted(set(support) - set(forced)):
+        others = tuple(other for other in support if other != term)
+        own = tests(others, term)
+        if not (own.t > clear_t).any():
+            support = others
+        elif own.effects.mean() < value / 2:
+            gain = np.mean(own.t**2 * own.effects)  # for each column, in −2 ln(likelihood)
+            if gain < 2 * most_charge * value:
+                kept.append(term)
+    return DesignEffect(float(value), tuple(kept))
+
+
+def _of_the_largest(effects: Floats, multiples: Floats, freedom: int) -> float:
+    """The mean of the largest design effects; 1 if chance explains them."""
     if not effects.any():
         return 1.0
     count = len(effects)
-    of_the_largest = count * chdtrc(freedom, freedom * effects.max())
+    of_one = count * chdtrc(freedom, freedom * effects.max())
     of_all = chdtrc(count * freedom, freedom * effects.sum())
-    if 2 * min(of_the_largest, of_all) >= _CLEARLY:
+    if 2 * min(of_one, of_all) >= _CLEARLY:
         return 1.0
-    # Each δ is estimated on `freedom` degrees of freedom, which alone would raise Σδ².
-    mean, mean_square = np.average([effects, np.square(effects)], axis=1, weights=multiples)
-    effect = max(mean_square / mean / (1 + 2 / freedom), mean)
-    # Past this, a criterion's charge for the forced columns would overflow.
-    most = 10 * problem.data.cases / (problem.forced_columns + 1)
-    return float(np.clip(effect, 1.0, most))
+    is_large = effects >= effects.max() / _ALIKE
+    return max(float(np.average(effects[is_large], weights=multiples[is_large])), 1.0)
 
 
 def _sampled(problem: Problem) -> tuple[Problem, Floats]:
@@ -73,8 +117,9 @@ def _sampled(problem: Problem) -> tuple[Problem, Floats]:
     its columns; and by term, how many columns each one stands for.
     """
     multiples = np.ones(problem.terms)
-    if not isinstance(problem, TwoWayProblem):
+    if len(problem.branches) == 1:
         return problem, multiples
+    problem = cast("TwoWayProblem", problem)
     data, absorbed = problem.without.data, problem.absorbing.data.absorbed
     assert absorbed is not None
     levels = np.flatnonzero(absorbed.shares)
@@ -89,9 +134,12 @@ def _sampled(problem: Problem) -> tuple[Problem, Floats]:
 
 
 def _clustered_scores(
-    problem: Problem, support: Support, clusters: Ints
+    problem: Problem, support: Support, clusters: Ints, term: int | None
 ) -> tuple[Ints, Floats, Floats]:
-    """The columns that could join this model; and for each, if it did, its clustered |t| and δ."""
+    """The columns that could join this model; and for each, if it did, its clustered |t| and δ.
+
+    With a `term`, only its columns.
+    """
     data, family, plain = problem.data, problem.family, problem.least_squares(support)
     fit = problem.plain_fit(support)
     if fit.objective <= problem.exact_objective or plain.rank + 1 >= data.freedom:
@@ -117,6 +165,8 @@ def _clustered_scores(
     totals = sparse.csr_array((np.ones(data.rows), (clusters, np.arange(data.rows))))
     found = []
     outside = np.delete(np.arange(data.x.shape[1]), plain.columns)
+    if term is not None:
+        outside = problem.columns([term])
     for block in np.array_split(outside, len(outside) * data.rows // _CELLS_PER_BLOCK + 1):
         x = roots[:, None] * centred(block)
         # Before a factor is absorbed, which may leave only a column's rounding errors.

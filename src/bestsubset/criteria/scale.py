@@ -43,6 +43,7 @@ class Scale(NamedTuple):
     df: float = math.inf  # of the dispersion; finite where it was estimated
     source: str = ""  # where the dispersion comes from, in words
     design_effect: float | None = None  # of groups or times and, in least squares, of the weights
+    kept: Support = ()  # terms that clearly matter, and that the design effect could hide
 
     @property
     def divisor(self) -> float:
@@ -74,8 +75,8 @@ def estimate_scale(
     if problem.family or is_doubted or data.weight_kind == "survey":
         scale = _of_independent_rows(problem, named)
     if clusters is not None:
-        effect = estimate_design_effect(problem, clusters)
-        scale = scale._replace(design_effect=effect * (scale.design_effect or 1.0))
+        effect, kept = estimate_design_effect(problem, clusters)
+        scale = scale._replace(design_effect=effect * (scale.design_effect or 1.0), kept=kept)
     return scale
 
 

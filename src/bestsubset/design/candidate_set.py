@@ -272,6 +272,14 @@ class CandidateSet:
         other.coding = replace(self.coding, recipes={**self.coding.recipes, **whole})
         return self._coded_again(other)
 
+    def requiring(self, terms: Iterable[int], why: str) -> "CandidateSet":
+        """With these terms in every model."""
+        other = copy.copy(self)
+        vars(other).pop("_two_branches", None)
+        rows = [Row({term: 1}, 1, np.inf, f"{self.terms[term]} is in, as {why}") for term in terms]
+        other.linear_rules = self.linear_rules.joined(LinearRules.from_rows(len(self.terms), rows))
+        return other
+
     def check_meaning_of_weights(self) -> None:
         if "weights" in self.weight_names and not self.is_part:
             name, outcome = self.weight_names["weights"], self.outcome

@@ -242,6 +242,8 @@ def models_searched(result: Result) -> str:
         words += f" of size {size}"
     if result.most_coefficients is not None:
         words += f" with up to {result.most_coefficients:,} coefficients"
+    if result.kept:
+        words += f" that has {listed(result.kept)}"
     return words
 
 

@@ -69,6 +69,7 @@ class Result(Reported):
     chosen_by: Literal["size", "criterion", "path", "cv"] = "size"
     cap: int | None = None  # the largest size searched, if there are more terms than that
     most_coefficients: int | None = None  # where the default BIC was kept to such models
+    kept: Sequence[str] = ()  # terms put in every model, since the design effect could hide them
     proved_up_to: int | None = None  # no model of up to this many terms beats `best`
     box: float | None = None  # for `box_optimal`: the limit on the standardised coefficients
     objective: str = "rss"  # what a model's `objective` is: see `LABELS` in report/

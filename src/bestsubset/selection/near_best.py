@@ -26,7 +26,11 @@ from bestsubset.search.problem import Evaluation, Support
 from bestsubset.search.tuning import TUNING
 from bestsubset.selection import remarks, stages
 from bestsubset.selection.claims import tolerance_for
-from bestsubset.selection.options import SelectionOptions, make_verifier
+from bestsubset.selection.options import (
+    SelectionOptions,
+    choosing_verifier,
+    make_problem,
+)
 from bestsubset.selection.plan import Plan, make_plan
 from bestsubset.selection.run import Callbacks, run_selection
 from bestsubset.selection.searching import Searcher
@@ -48,8 +52,8 @@ def select_within(
     callbacks: Callbacks,
 ) -> NearBestResult:
     assert selection.within is not None
-    verifier = make_verifier(candidates, selection)
-    problem = verifier.problem
+    problem = make_problem(candidates, selection)
+    verifier = choosing_verifier(candidates, selection, problem)
     if not problem.is_maximum_likelihood:
         raise InputError.of(
             "`within` cannot go with `ridge`, `bounds`, `constraints` or the absolute loss: with "

@@ -13,7 +13,7 @@ from bestsubset.criteria.definitions import CRITERIA
 from bestsubset.criteria.scale import estimate_scale
 from bestsubset.design.candidate_set import CandidateSet
 from bestsubset.design.options import CandidateOptions
-from bestsubset.errors import InputError, Message, keyword
+from bestsubset.errors import InfeasibleError, InputError, Message, keyword
 from bestsubset.keywords import check_choice, check_switch, check_whole, unknown
 from bestsubset.linalg.observations import Floats
 from bestsubset.losses import LOSSES
@@ -303,6 +303,27 @@ def make_verifier(
     return kind(
         candidates, problem, scale, selection.variance, selection.sample_size, named is None
     )
+
+
+def choosing_verifier(
+    candidates: CandidateSet, selection: SelectionOptions, problem: Problem | None = None
+) -> Verifier:
+    """The verifier for a choice by a criterion, which keeps in the terms that it could miss."""
+    verifier = make_verifier(candidates, selection, problem)
+    is_by_criterion = selection.criterion != "cv" and (selection.size is None or selection.within)
+    if not is_by_criterion or not verifier.scale.kept:
+        return verifier
+    narrowed = candidates.requiring(verifier.scale.kept, "its clustered test is clear")
+    largest = selection.size or selection.max_size
+    try:
+        narrowed.permitted_sizes(
+            range(selection.size or 0, (len(candidates.terms) if largest is None else largest) + 1)
+        )
+    except InfeasibleError:  # the user's own rules and sizes come first
+        return verifier
+    choosing = make_verifier(narrowed, selection)
+    choosing.scale = verifier.scale
+    return choosing
 
 
 def build_problem(

@@ -106,7 +106,10 @@ def check_start(verifier: Verifier, plan: Plan, options: SolverOptions) -> Suppo
     """The user's first model, which has to be one of those that are searched."""
     if options.start is None:
         return None
-    problem, support = verifier.problem, verifier.candidates.support_of(options.start)
+    problem, support = (
+        verifier.problem,
+        verifier.candidates.support_of([*options.start, *verifier.kept_terms]),
+    )
     if broken := problem.rules.broken(support):
         raise InputError("`start` breaks a rule: {}.", broken[0])
     if (size := len(support)) not in plan.sizes:

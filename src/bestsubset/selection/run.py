@@ -19,7 +19,12 @@ from bestsubset.search.interface import SolverOptions
 from bestsubset.search.problem import Problem
 from bestsubset.selection import remarks, stages
 from bestsubset.selection.claims import Certifier, tolerance_for
-from bestsubset.selection.options import SelectionOptions, coded_for, make_problem, make_verifier
+from bestsubset.selection.options import (
+    SelectionOptions,
+    choosing_verifier,
+    coded_for,
+    make_problem,
+)
 from bestsubset.selection.plan import check_start, make_plan
 from bestsubset.selection.searching import within_size_criterion
 from bestsubset.selection.steps import Steps
@@ -58,7 +63,7 @@ def run_selection(
         candidates = coded_for(candidates, selection)
         problem = make_problem(candidates, selection)
     with blas_threads(problem.data, options.threads):
-        verifier = make_verifier(candidates, selection, problem)
+        verifier = choosing_verifier(candidates, selection, problem)
         run = _Selection(verifier, selection, options, deadline, callbacks or Callbacks())
         # Until here nothing has been found, so Ctrl-C had nothing to keep.
         with catching_interrupts(deadline):
@@ -148,6 +153,7 @@ class _Selection:
         )
         return Result(
             candidates=verifier.candidates,
+            kept=verifier.kept_terms,
             best=best,
             path=path,
             contenders=contenders,

@@ -29,6 +29,11 @@ def model_notes(verifier: Verifier, fit: Fit) -> list[str]:
         notes += _family_notes(verifier, fit)
     if verifier.scale.design_effect not in (None, 1):
         notes.append(_design_effect_note(verifier))
+    if kept := verifier.kept_terms:
+        notes.append(
+            f"Every model has {listed(kept)}. The design effect is far too strict for such a term, "
+            "which varies mostly from row to row, and its own clustered test shows that it matters."
+        )
     if verifier.candidates.coding.transformed_response:
         notes.append(
             f"The fit and its predictions are on the scale of {verifier.candidates.response}."

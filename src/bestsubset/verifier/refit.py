@@ -82,6 +82,12 @@ class Verifier:
         return self._estimate_scale()
 
     @property
+    def kept_terms(self) -> list[str]:
+        """Those that the scale could hide, where they have been put in every model."""
+        forced = self.problem.rules.forced
+        return [self.problem.names[term] for term in self.scale.kept if term in forced]
+
+    @property
     def events(self) -> float:
         """In a family, as many independent events would carry the information that these do."""
         assert self.problem.family is not None
