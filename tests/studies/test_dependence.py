@@ -218,14 +218,14 @@ def test_the_design_effect_is_kishs():
     assert idle.count(1) >= 18
 
 
-def test_the_design_effect_leans_to_the_columns_that_have_the_largest():
-    """Three columns have Kish's 4.5 and three have 1: Σδ²/Σδ is 3.86, and their mean 2.75."""
+def test_the_design_effect_is_that_of_the_columns_that_have_the_largest():
+    """Three columns have Kish's 4.5, and three have 1."""
     effects = []
     for seed in range(30):
         given = grouped_noise(seed)
         given["data"][:, :3] = np.random.default_rng([seed, 1]).normal(size=(600, 3))
         effects.append(bs.verify(**given, terms=[]).design_effect)
-    assert np.mean(effects) == pytest.approx(3.86, rel=0.12)
+    assert np.mean(effects) == pytest.approx(4.5, rel=0.12)
 
 
 @pytest.mark.parametrize("family", ["gaussian", "binomial"])

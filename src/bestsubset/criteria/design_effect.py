@@ -28,7 +28,8 @@ if TYPE_CHECKING:
 _CLEARLY = 0.05  # the level of the tests, before their number is allowed for
 _SPANNED = 1e-7  # of a column's length
 _CELLS_PER_BLOCK = 1 << 22
-_MOST_ROUNDS = 12
+_MOST_ROUNDS, _REFITTED = 12, 3
+_LEAST_EFFECT = 0.01
 _ALIKE = 2.5  # design effects within this factor of the largest are pooled
 _ENOUGH_FREEDOM = 29  # with fewer clusters than 30, the estimate's own error is allowed for
 _FEWEST_DUMMIES, _MOST_DUMMIES = 16, 200  # that stand for all those of a factor of many levels
@@ -44,6 +45,7 @@ class _Tests(NamedTuple):
 
     owners: Ints
     t: Floats  # clustered, and without its sign
+    t_if_shifted: Floats  # if the only dependence were a shift of each cluster
     effects: Floats
 
 
@@ -62,14 +64,20 @@ def estimate_design_effect(problem: Problem, clusters: Ints) -> DesignEffect:
     def tests(support: Support, term: int | None = None) -> _Tests:
         branch = problem.branch_of(support)
         branch = branch if branch.data.absorbed else sampled
-        columns, t, effects = _clustered_scores(branch, support, clusters, term)
-        return _Tests(branch.owners[columns], t, effects)
+        return _clustered_tests(branch, support, clusters, term)
 
     support, outside, charge = forced, tests(forced), math.log(problem.data.cases)
     bic_level = float(chdtrc(1, charge))  # how often BIC admits an idle column
     clear_t = -stdtrit(freedom, min(_CLEARLY / max(len(outside.t), 1), bic_level) / 2)
     for _ in range(_MOST_ROUNDS):
         ranked = outside.owners[np.argsort(-outside.t)][: np.count_nonzero(outside.t > clear_t)]
+        if not len(ranked) and problem.family:
+            # One step from a fit without it, a strong effect seems to differ between clusters.
+            hopeful = np.argsort(-outside.t_if_shifted)[:_REFITTED]
+            hopeful = outside.owners[hopeful[outside.t_if_shifted[hopeful] > clear_t]]
+            ranked = hopeful[
+                [(tests(support, term).t > clear_t).any() for term in hopeful.tolist()]
+            ]
         if not len(ranked):
             break
         entering = [*dict.fromkeys(ranked.tolist())][: len(support) - len(forced) + 1]
@@ -133,24 +141,20 @@ def _sampled(problem: Problem) -> tuple[Problem, Floats]:
     return replace(problem.without, data=replace(data, x=x), starts=starts), multiples
 
 
-def _clustered_scores(
+def _clustered_tests(
     problem: Problem, support: Support, clusters: Ints, term: int | None
-) -> tuple[Ints, Floats, Floats]:
-    """The columns that could join this model; and for each, if it did, its clustered |t| and δ.
+) -> _Tests:
+    """Test each column that could join this model, by one step of Newton's method from its fit.
 
-    With a `term`, only its columns.
+    With a `term`, only its columns are tested, from the fit that has them.
     """
-    data, family, plain = problem.data, problem.family, problem.least_squares(support)
-    fit = problem.plain_fit(support)
-    if fit.objective <= problem.exact_objective or plain.rank + 1 >= data.freedom:
-        return np.empty(0, np.intp), np.empty(0), np.empty(0)
-    predictor, weights = fit.linear_predictor(data), data.row_weights
-    misses = data.y - predictor
-    if family:
-        misses = family.scores(data.y, predictor)
-        weights = weights * np.maximum(family.information(predictor), 1e-200)
+    data, plain = problem.data, problem.least_squares(support)
+    fit = problem.plain_fit(support if term is None else tuple(sorted((*support, term))))
+    if fit.objective <= problem.exact_deviance or plain.rank + 1 >= data.freedom:
+        return _Tests(np.empty(0, np.intp), *np.empty((3, 0)))
+    linearised = problem.linearised(fit)
+    weights, means = linearised.weights, data.mean(data.raw.x) * data.intercept
     roots = np.sqrt(weights)
-    residuals, means = data.row_weights * misses / roots, data.mean(data.raw.x) * data.intercept
 
     def centred(columns: Ints) -> Floats:
         x = data.x[:, columns]
@@ -162,11 +166,14 @@ def _clustered_scores(
     else:
         design = np.hstack([np.ones((data.rows, int(data.intercept))), centred(inside)])
     basis = linalg.qr(roots[:, None] * design, mode="economic")[0]
-    totals = sparse.csr_array((np.ones(data.rows), (clusters, np.arange(data.rows))))
-    found = []
-    outside = np.delete(np.arange(data.x.shape[1]), plain.columns)
+    outside, residuals = np.delete(np.arange(data.x.shape[1]), plain.columns), linearised.residuals
     if term is not None:
         outside = problem.columns([term])
+        own = roots * (centred(outside) @ fit.coefficients[np.isin(fit.columns, outside)])
+        residuals = residuals + own - basis @ (own @ basis)
+    totals = sparse.csr_array((np.ones(data.rows), (clusters, np.arange(data.rows))))
+    shifts = _Shifts(totals, roots, basis, data.cases)
+    found = []
     for block in np.array_split(outside, len(outside) * data.rows // _CELLS_PER_BLOCK + 1):
         x = roots[:, None] * centred(block)
         # Before a factor is absorbed, which may leave only a column's rounding errors.
@@ -180,15 +187,44 @@ def _clustered_scores(
         # Fitting the column shrinks each cluster's score, the more so the more of it that holds.
         room = 1 - totals @ np.square(x)
         scores, divisors = x * left, np.maximum(room, _SPANNED)
-        spread = (np.square(totals @ scores) / divisors).sum(axis=0)
-        by_rows = ((totals @ (np.square(scores) / data.row_frequencies[:, None])) / divisors).sum(
-            axis=0
-        )
-        variance = by_rows * (1 - 1 / len(room)) * data.cases / (data.freedom - plain.rank)
-        t = np.abs(slopes) / np.sqrt(np.maximum(spread, 1e-300))
+        clustered = (np.square(totals @ scores) / divisors).sum(axis=0)
+        by_cases = totals @ (np.square(scores) / data.row_frequencies[:, None]) / divisors
+        scaling = (1 - 1 / len(room)) * data.cases / (data.freedom - plain.rank)
+        independent = np.maximum(by_cases.sum(axis=0) * scaling, 1e-300)
+        shifted = independent * shifts.design_effects(x, left)
+        variances = np.maximum(clustered, shifted)
         # Within one cluster, nothing shows how clusters differ.
         tested = (room > _SPANNED).all(axis=0)
-        effects = spread / np.maximum(variance, 1e-300)
-        found.append((block[is_new][tested], t[tested], effects[tested]))
-    columns, t, effects = map(np.concatenate, zip(*found, strict=True))
-    return columns, t, effects
+        figures = (
+            problem.owners[block[is_new]],
+            np.abs(slopes) / np.sqrt(variances),
+            np.abs(slopes) / np.sqrt(shifted),
+            variances / independent,
+        )
+        found.append([each[tested] for each in figures])
+    return _Tests(*map(np.concatenate, zip(*found, strict=True)))
+
+
+class _Shifts:
+    """The dependence that comes from a random shift of each cluster.
+
+    With few clusters a sandwich is often far too small. This model's variance is not, so it serves
+    as a floor.
+    """
+
+    def __init__(self, totals: sparse.csr_array, roots: Floats, basis: Floats, cases: int) -> None:
+        self._information, self._cases = totals @ np.square(roots), cases
+        # Each cluster's indicator, in the weighted rows, with a length of 1.
+        self._directions = sparse.diags_array(self._information**-0.5) @ (totals * roots)
+        self._freedom = len(self._information) - np.square(self._directions @ basis).sum()
+
+    def design_effects(self, x: Floats, residuals: Floats) -> Floats:
+        """Of weighted columns of length 1, each with the residuals of the fit that has it."""
+        loadings = np.square(self._directions @ x)
+        freedom = np.maximum(self._freedom - loadings.sum(axis=0), 1.0)
+        between = np.square(self._directions @ residuals).sum(axis=0) / freedom
+        variance = np.maximum(np.square(residuals).sum(axis=0) / self._cases, 1e-300)
+        size = self._cases / len(self._information)
+        correlation = np.clip((between / variance - 1) / max(size - 1, 1e-9), 0.0, 1.0)
+        sizes = self._information / self._information.mean() * size
+        return np.maximum(1 + correlation * (sizes @ loadings - 1), _LEAST_EFFECT)

@@ -76,6 +76,11 @@ class SelectionOptions:
         return LOSSES[self.loss]
 
     @property
+    def is_by_size(self) -> bool:
+        """Whether only the best fit of one size is wanted, so that no criterion plays a part."""
+        return self.size is not None and self.within is None
+
+    @property
     def needs_least_squares(self) -> bool:
         is_gaussian_criterion = self.criterion in ("cp", "adj_r2") or self.variance is not None
         return is_gaussian_criterion or self.loss != SelectionOptions.loss
@@ -215,8 +220,7 @@ def stated_candidates(
         )
         return candidates.with_weights_as_frequencies() if is_counted else candidates
     # Neither the best model of one size, nor a criterion with a stated scale, depends on it.
-    is_sized = selection.size is not None and selection.within is None
-    if selection.criterion == "cv" or not (is_sized or selection.dispersion):
+    if selection.criterion == "cv" or not (selection.is_by_size or selection.dispersion):
         candidates.check_meaning_of_weights()
     return candidates
 
@@ -310,7 +314,7 @@ def choosing_verifier(
 ) -> Verifier:
     """The verifier for a choice by a criterion, which keeps in the terms that it could miss."""
     verifier = make_verifier(candidates, selection, problem)
-    is_by_criterion = selection.criterion != "cv" and (selection.size is None or selection.within)
+    is_by_criterion = selection.criterion != "cv" and not selection.is_by_size
     if not is_by_criterion or not verifier.scale.kept:
         return verifier
     narrowed = candidates.requiring(verifier.scale.kept, "its clustered test is clear")

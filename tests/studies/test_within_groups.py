@@ -1,0 +1,60 @@
+"""Allowing for columns that vary between groups must not hide those that vary within them."""
+
+import numpy as np
+import pytest
+from scipy import signal
+
+import bestsubset as bs
+
+
+def panel(seed, family, groups, size, slope):
+    """x0 matters. It, x1 and x2 vary from row to row, and x3 and x4 only between groups."""
+    rng, group = np.random.default_rng(seed), np.repeat(np.arange(groups), size)
+    x = np.hstack([rng.normal(size=(len(group), 3)), rng.normal(size=(groups, 2))[group]])
+    linear = slope * x[:, 0] + 0.8 * rng.normal(size=groups)[group]
+    if family == "gaussian":
+        y = linear + rng.normal(size=len(group))
+    elif family == "binomial":
+        y = rng.random(len(group)) < 1 / (1 + np.exp(-linear))
+    else:
+        y = rng.poisson(np.exp(linear))
+    return {"data": x, "response": y, "family": family, "groups": group}
+
+
+def series(seed):
+    rng = np.random.default_rng(seed)
+    slow = signal.lfilter([0.31], [1, -0.95], rng.normal(size=(3, 1100)))[:, 100:].T
+    x = np.hstack([rng.normal(size=(1000, 3)), slow[:, :2]])
+    return {"data": x, "response": 0.25 * x[:, 0] + slow[:, 2], "order_by": np.arange(1000)}
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    "draw",
+    [
+        lambda seed: panel(seed, "gaussian", 8, 100, 0.4),
+        lambda seed: panel(seed, "gaussian", 50, 40, 0.2),
+        lambda seed: panel(seed, "binomial", 8, 100, 0.8),
+        lambda seed: panel(seed, "poisson", 8, 100, 0.4),
+        series,
+    ],
+)
+def test_a_clear_effect_is_kept_and_idle_columns_are_not(draw):
+    models = [bs.select(**draw(seed)).best.terms for seed in range(40)]
+    assert np.mean(["x0" in terms for terms in models]) >= 0.95
+    assert np.mean([name in terms for terms in models for name in ("x3", "x4")]) <= 0.04
+
+
+def test_the_proof_says_which_terms_were_kept_in():
+    given = panel(0, "gaussian", 50, 200, 0.3)
+    result = bs.select(**given)
+    assert (result.best.terms, result.kept, result.status) == (["x0"], ["x0"], "optimal")
+    assert "model that has x0 has a lower QBIC" in " ".join(str(result).split())
+    assert bs.select(**given, within=4).kept == ["x0"]
+    assert bs.select(**given, start=["x1"]).best.terms == ["x0"]
+    assert bs.stepwise(**given).best.terms == ["x0"]
+
+
+@pytest.mark.parametrize("keywords", [{"max_size": 0}, {"size": 1}, {"dispersion": 1}])
+def test_a_users_own_size_or_scale_comes_first(keywords):
+    assert not bs.select(**panel(0, "gaussian", 50, 200, 0.3), **keywords).kept
