@@ -5,6 +5,7 @@ import numpy as np
 from bestsubset.baselines.group_lasso import Groups, distinct_groups, group_lasso
 from bestsubset.fitting.coordinates import coordinates
 from bestsubset.fitting.firth import augmented
+from bestsubset.fitting.newton import backtrack
 from bestsubset.linalg.compression import compress
 from bestsubset.linalg.observations import Floats
 from bestsubset.search.problem import Problem, Support
@@ -28,14 +29,12 @@ class FamilyLasso:
         self._forced = forced = tuple(problem.rules.forced.tolist())
         plain = problem.maximum_likelihood(forced)
         columns, first = plain.columns, problem.made_finite(plain, penalised=False)
-        self._fixed = fixed = coordinates(
+        self._fixed = coordinates(
             compress(data, columns), columns, problem.owners[columns], problem.objective
         )
         self._rows, self._start = data, first.linear_predictor(data)
         if plain.separated.any():
-            weights = data.row_weights * self._family.information(self._start)
-            leverages = fixed.leverages(weights, fixed.inverse_factor(weights))
-            self._rows = augmented(self._family, data, leverages)
+            self._rows = augmented(self._family, data, problem.linearised(first).row_leverages)
 
         standard = problem.unabsorbed.standard  # the penalty is on a term's whole spread
         free = np.flatnonzero(standard.live & ~np.isin(problem.owners, forced))
@@ -89,11 +88,14 @@ class FamilyLasso:
         """The coefficients and the linear predictor, from these; and whether it stopped short."""
         family, rows, groups, x = self._family, self._rows, self._groups, self._x
 
-        def objective(beta: Floats, predictor: Floats) -> float:
+        def evaluated(point: Floats) -> tuple[list[Floats], float]:
+            """A point is the coefficients, and then the linear predictor."""
+            beta, predictor = parts = np.split(point, [x.shape[1]])
             deviance = rows.row_weights @ family.errors(rows.y, predictor)
-            return float(deviance / 2 + penalty * groups.weights @ groups.norms(beta))
+            return parts, float(deviance / 2 + penalty * groups.weights @ groups.norms(beta))
 
-        value, weighted = objective(beta, predictor), np.empty_like(x)
+        point, weighted = np.append(beta, predictor), np.empty_like(x)
+        value = evaluated(point)[1]
         for _ in range(_MOST_STEPS):
             residuals = family.scores(rows.y, predictor)
             curvatures = np.maximum(
@@ -104,22 +106,19 @@ class FamilyLasso:
             vectors = np.linalg.qr(fixed.centred(weights) * roots[:, None])[0]
             left = roots * residuals / curvatures
             np.multiply(fixed.centred(weights, x), roots[:, None], out=weighted)
-            for part in rows.row_chunks(len(beta)) if (along := vectors.T @ weighted).size else ():
-                weighted[part] -= vectors[part] @ along
+            if (along := vectors.T @ weighted).size:
+                for part in rows.row_chunks(len(beta)):
+                    weighted[part] -= vectors[part] @ along
             explained = vectors @ (left @ vectors)
             if rows.absorbed:
                 explained += left - roots * fixed.centred(weights, left / roots)
             step = group_lasso(weighted, left - explained + weighted @ beta, groups, penalty, beta)
             step -= beta
             change = (weighted @ step + explained) / roots
-            for share in 0.25 ** np.arange(20):
-                reached = objective(beta + share * step, predictor + share * change)
-                if reached <= value:
-                    break
-            else:
+            if (trial := backtrack(evaluated, point, np.append(step, change), value)) is None:
                 return beta, predictor, False
-            beta, predictor = beta + share * step, predictor + share * change
-            if share == 1 and value - reached <= _CONVERGED * reached:
+            point, (beta, predictor) = trial.point, trial.state
+            if trial.share == 1 and value - trial.value <= _CONVERGED * trial.value:
                 return beta, predictor, False
-            value = reached
+            value = trial.value
         return beta, predictor, True

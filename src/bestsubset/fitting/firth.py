@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from bestsubset.fitting.coordinates import coordinates
-from bestsubset.fitting.newton import first_point
+from bestsubset.fitting.newton import backtrack, first_point
 from bestsubset.linalg.compression import Compressed
 from bestsubset.linalg.least_squares import Estimate
 from bestsubset.linalg.observations import Floats, Ints, Observations
@@ -30,6 +30,7 @@ _REMEMBERED = 6  # steps
 
 
 def augmented(family: Family, data: Observations, leverages: Floats) -> Observations:
+    """The rows whose plain fit is Firth's, at these leverages."""
     weights = data.row_weights + leverages / family.highest_mean
     return replace(data, y=(data.row_weights * data.y + leverages / 2) / weights, weights=weights)
 
@@ -37,23 +38,27 @@ def augmented(family: Family, data: Observations, leverages: Floats) -> Observat
 def fit_firth(
     family: Family, compressed: Compressed, columns: Ints, owners: Ints, objective: Objective
 ) -> Estimate:
-    """Within the objective's limits, which must be possible to meet. Its value is the deviance."""
+    """Fit within the objective's limits, which must be possible to meet.
+
+    The estimate's objective is the plain deviance.
+    """
     data, unit = compressed.data, compressed.data.unit_weight
     space = plain = coordinates(compressed, columns, owners, objective)
     if objective.ridge or objective.limits_coefficients:
         plain = coordinates(compressed, columns, owners, family.plain)
 
-    def evaluated(point: Floats) -> tuple[float, Floats, Floats]:
-        """The penalised deviance, the linear predictor, and the inverse information's factor."""
+    def evaluated(point: Floats) -> tuple[tuple[Floats, Floats], float]:
+        """The linear predictor with the inverse information's factor; the penalised deviance."""
         predictor, value = space.evaluated(family, point)
         if not np.isfinite(value):
-            return np.inf, predictor, point
-        inverse = plain.inverse_factor(weights := data.row_weights * family.information(predictor))
-        return value / unit - plain.log_information(weights, inverse), predictor, inverse
+            return (predictor, point), np.inf
+        weights = data.row_weights * family.information(predictor)
+        inverse = plain.inverse_factor(weights)
+        return (predictor, inverse), value / unit - plain.log_information(weights, inverse)
 
     point = first_point(family, space)
     assert point is not None
-    value, predictor, inverse = evaluated(point)
+    (predictor, inverse), value = evaluated(point)
     history: deque[tuple[Floats, Floats]] = deque(maxlen=_REMEMBERED)
     for _ in range(_MOST_STEPS):
         information = family.information(predictor)
@@ -67,17 +72,15 @@ def fit_firth(
         step, gain = found[0], found[1] / unit
         if gain <= _CONVERGED:
             break
-        targets = [point + share * step for share in 0.25 ** np.arange(20 if gain > _NEARLY else 1)]
         history.append((point, step))
+        highest, trial = value + 1e-13 * (1 + abs(value)), None
         if len(history) > 1 and not objective.limits_coefficients:
-            targets.insert(0, _extrapolated(history))
-        for target in targets:
-            trial = evaluated(target)
-            if trial[0] <= value + 1e-13 * (1 + abs(value)):
-                break
-        else:
+            trial = backtrack(evaluated, point, _extrapolated(history) - point, highest, tries=1)
+        if trial is None:
+            trial = backtrack(evaluated, point, step, highest, tries=20 if gain > _NEARLY else 1)
+        if trial is None:
             break
-        point, (value, predictor, inverse) = target, trial
+        point, (predictor, inverse), value = trial.point, trial.state, trial.value
     return space.estimate(point, float(data.row_weights @ family.errors(data.y, predictor)))
 
 

@@ -1,10 +1,12 @@
-"""A family's fit by Newton's method, with ridge or limits, down to the infimum of its deviance."""
+"""Damped Newton's method, and a family's fit by it, down to the infimum of its deviance."""
 
 from __future__ import annotations
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from functools import partial
+from typing import TYPE_CHECKING, Generic, NamedTuple, TypeVar
 
 import numpy as np
 
@@ -18,12 +20,23 @@ if TYPE_CHECKING:
     from bestsubset.losses.family import Family
     from bestsubset.losses.objective import Objective
 
+T = TypeVar("T")
 _CONVERGED = 1e-12  # what a step still promises, as a share of the objective
 _STALLED = 1e-7  # the same, where rounding keeps a step from gaining anything
-_MOST_STEPS = 1000
-_LEAST_DAMPING, _FIRST_DAMPING = 1e-12, 1e-3
+_SUFFICIENT = 1e-4  # of the promised gain, so that a step that is lost in rounding fails
+_MOST_STEPS, _MOST_TRIES = 1000, 25
+_LEAST_DAMPING, _FIRST_DAMPING, _MOST_DAMPING = 1e-12, 1e-3, 0.1
 _FITTED_EXACTLY = 1e-6  # a row with this share of the deviance may be on its way to none
 _FAR_UNDER_AVERAGE = 1e-2  # but among many rows, only if it has this share of the average
+
+
+class Trial(NamedTuple, Generic[T]):
+    """Where a share of a step leads, and what the function's evaluation gave there."""
+
+    point: Floats
+    state: T
+    value: float
+    share: float
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -37,7 +50,7 @@ class FamilyEstimate(Estimate):
 def fit_family(
     family: Family, compressed: Compressed, columns: Ints, owners: Ints, objective: Objective
 ) -> FamilyEstimate | None:
-    """None if no coefficients meet the limits."""
+    """Fit a model, with any ridge or limits; None if no coefficients meet the limits."""
     space, data = coordinates(compressed, columns, owners, objective), compressed.data
     point = _minimise(family, space)
     if point is None:
@@ -69,36 +82,84 @@ def first_point(family: Family, space: Coordinates) -> Floats | None:
 
 
 def _minimise(family: Family, space: Coordinates) -> Floats | None:
-    data, point = space.data, first_point(family, space)
-    if point is None:
+    """The point with the least deviance; None if no point meets the limits."""
+    data, start = space.data, first_point(family, space)
+    if start is None:
         return None
 
-    point = space.near_limits(family, point)
-    predictor, value = space.evaluated(family, point)
-    exact, damping = family.exact_loss(data), _FIRST_DAMPING
-    for _ in range(_MOST_STEPS if math.isfinite(value) else 0):
-        residuals = family.scores(data.y, predictor)
+    def propose(point: Floats, predictor: Floats, damping: float) -> tuple[Floats, float]:
+        scores = family.scores(data.y, predictor)
         # Far from its response a row's loss is almost straight, and would invite a huge step.
-        curvatures = np.maximum(family.curvatures(data.y, predictor), damping * np.abs(residuals))
-        found = space.step(data.row_weights * curvatures, data.row_weights * residuals, point)
+        curvatures = np.maximum(family.curvatures(data.y, predictor), damping * np.abs(scores))
+        found = space.step(data.row_weights * curvatures, data.row_weights * scores, point)
         assert found is not None
-        (step, gain), share = found, 1.0
-        done = gain <= _CONVERGED * value + exact / 100
-        if done and damping < _STALLED:
+        return found
+
+    evaluate = partial(space.evaluated, family)
+    start = space.near_limits(family, start)
+    if (point := damped_newton(evaluate, propose, start, family.exact_loss(data))) is None:
+        raise SolverError(
+            f"A {family.name} fit did not converge. Look for extreme values in the offset or the "
+            "bounds: both are on the scale of the linear predictor."
+        )
+    return point
+
+
+def damped_newton(
+    evaluate: Callable[[Floats], tuple[T, float]],
+    propose: Callable[[Floats, T, float], tuple[Floats, float]],
+    point: Floats,
+    exact: float,
+) -> Floats | None:
+    """Minimise a convex function that is never negative; None if that does not converge.
+
+    `evaluate(point)` gives a state, such as the linear predictor, and the value there.
+    `propose(point, state, damping)` gives Newton's step and the gain that it promises. The damping
+    rises to 0.1 while steps have to be shortened. Values up to `exact` are mere rounding.
+    """
+    state, value = evaluate(point)
+    if not math.isfinite(value):
+        return None
+    damping = _FIRST_DAMPING
+    for _ in range(_MOST_STEPS):
+        step, gain = propose(point, state, damping)
+        is_converged = gain <= _CONVERGED * value + exact / 100
+        if is_converged and damping < _STALLED:
             # The last step gains less than rounding shows, but doubles the coefficients' digits.
-            reached = space.evaluated(family, point + step)[1]
+            reached = evaluate(point + step)[1]
             return point + step if reached <= value + 100 * abs(gain) else point
-        while share > 1e-15:
-            trial = space.evaluated(family, point + share * step)
-            if value - trial[1] >= 1e-4 * share * gain:  # so that a step lost in rounding fails
-                point, (predictor, value) = point + share * step, trial
-                break
-            share = 0.0 if done else share / 4
-        if share <= 1e-15 and not done and gain <= _STALLED * value + exact:
+        tries = 1 if is_converged else _MOST_TRIES
+        found = backtrack(evaluate, point, step, value, _SUFFICIENT * gain, tries)
+        if found is not None:
+            point, state, value = found.point, found.state, found.value
+        elif not is_converged and gain <= _STALLED * value + exact:
             return point
-        eased = _LEAST_DAMPING if done else max(damping / 30, _LEAST_DAMPING)
-        damping = eased if share == 1 or done else min(max(damping / share, 1e-6), 0.1)
-    raise SolverError(
-        f"A {family.name} fit did not converge. Look for extreme values in the offset or the "
-        "bounds: both are on the scale of the linear predictor."
-    )
+        if is_converged:
+            damping = _LEAST_DAMPING
+        elif found is None:
+            damping = _MOST_DAMPING
+        elif found.share == 1:
+            damping = max(damping / 30, _LEAST_DAMPING)
+        else:
+            damping = min(max(damping / found.share, 1e-6), _MOST_DAMPING)
+    return None
+
+
+def backtrack(
+    evaluate: Callable[[Floats], tuple[T, float]],
+    point: Floats,
+    step: Floats,
+    value: float,
+    least_gain: float = 0.0,
+    tries: int = 20,
+    shrinkage: float = 4.0,
+) -> Trial[T] | None:
+    """Shorten a step until it gets under `value` by its share of `least_gain`, or give up."""
+    share = 1.0
+    for _ in range(tries):
+        trial = point + share * step
+        state, reached = evaluate(trial)
+        if value - reached >= share * least_gain:
+            return Trial(trial, state, reached, share)
+        share /= shrinkage
+    return None

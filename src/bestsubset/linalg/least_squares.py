@@ -71,9 +71,6 @@ class LeastSquares(Estimate):
         factor[1:, 1:][self.kept] = self.inverse_factor
         return factor if data.intercept else factor[1:, 1:]
 
-    def unit_variances(self, data: Observations) -> Floats:
-        return np.square(self.unit_error_factor(data)).sum(axis=1)
-
 
 def residuals_from(
     data: Observations, columns: Ints, origin: Floats, coefficients: Floats

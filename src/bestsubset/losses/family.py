@@ -2,6 +2,7 @@
 
 import math
 from abc import abstractmethod
+from collections.abc import Callable
 from dataclasses import asdict
 from typing import ClassVar
 
@@ -9,6 +10,7 @@ import numpy as np
 
 from bestsubset.criteria.definitions import LIKELIHOOD_CRITERIA, Numbers
 from bestsubset.errors import InputError
+from bestsubset.fitting.linearised import Factorise, Linearised
 from bestsubset.fitting.newton import FamilyEstimate, fit_family
 from bestsubset.linalg.compression import Compressed
 from bestsubset.linalg.observations import Flags, Floats, Ints, Observations
@@ -164,6 +166,15 @@ class Family(Loss):
         self, compressed: Compressed, columns: Ints, owners: Ints, objective: Objective
     ) -> FamilyEstimate | None:
         return fit_family(self, compressed, columns, owners, objective)
+
+    def linearised(
+        self,
+        data: Observations,
+        columns: Ints,
+        predict: Callable[[], Floats],
+        factorise: Factorise | None = None,
+    ) -> Linearised:
+        return Linearised(self, data, columns, predict, factorise)
 
     def deviance(self, rss: Numbers, objective: Numbers, rows: int) -> Numbers:
         return rss

@@ -2,6 +2,7 @@
 
 import math
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 from typing import Any, ClassVar, Literal, NamedTuple
@@ -10,6 +11,7 @@ import numpy as np
 from scipy import sparse
 
 from bestsubset.criteria.definitions import CRITERIA, Numbers
+from bestsubset.fitting.linearised import Factorise, Linearised, LinearisedLeastSquares
 from bestsubset.linalg.compression import Compressed
 from bestsubset.linalg.least_squares import Estimate
 from bestsubset.linalg.observations import Floats, Ints, Observations
@@ -76,6 +78,16 @@ class Loss(ABC):
     def information(self, predictor: Floats) -> Floats:
         """The variance of that slope."""
         return np.ones_like(predictor)
+
+    def linearised(
+        self,
+        data: Observations,
+        columns: Ints,
+        predict: Callable[[], Floats],
+        factorise: Factorise | None = None,
+    ) -> Linearised:
+        """The family's own fit of these columns, as weighted least squares."""
+        return LinearisedLeastSquares(self, data, columns, predict, factorise)
 
     def log_likelihood(self, deviance: Floats, data: Observations) -> Floats:
         """Of the family's own fit with this deviance, as R's logLik gives it."""

@@ -10,6 +10,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy.linalg import lapack
 
+from bestsubset.fitting.newton import backtrack
 from bestsubset.linalg.observations import ALIASING, Flags, Floats, Ints
 from bestsubset.losses import ABSOLUTE
 from bestsubset.losses.family import Family
@@ -144,7 +145,7 @@ class DualCovers:
         data, family, kept = self._data, self._family, None
         assert family is not None
         light = _LIGHT * min(float(data.mean(family.information(self._rows.null))), 1.0)
-        value = data.row_weights @ family.errors(data.y, predictor)
+        value = self._deviance(predictor)[1]
         for _ in range(TUNING.dual_steps):
             if value <= cutoff:
                 break
@@ -177,15 +178,17 @@ class DualCovers:
                 if longest + error < 1 and is_close:
                     return _Fit(bound, predictor, scores, weights) if bound > cutoff else None
             step *= min(1.0, _LONGEST_STEP / (longest or 1.0))
-            for _ in range(10):
-                trial = data.row_weights @ family.errors(data.y, predictor + step)
-                if trial < value:
-                    break
-                step /= 3
-            else:
+            lower = np.nextafter(value, -np.inf)
+            trial = backtrack(self._deviance, predictor, step, lower, tries=10, shrinkage=3.0)
+            if trial is None:
                 break
-            predictor, value = predictor + step, trial
+            predictor, value = trial.point, trial.value
         return None
+
+    def _deviance(self, predictor: Floats) -> tuple[None, float]:
+        """As `backtrack` takes it, with no state."""
+        assert self._family is not None
+        return None, float(self._data.row_weights @ self._family.errors(self._data.y, predictor))
 
     def _absolute_bound(self, design: Floats, predictor: Floats, cutoff: float) -> _Fit | None:
         """Bound a set's absolute loss by affine scaling on the dual (Vanderbei et al. 1986)."""

@@ -8,11 +8,8 @@ import numpy as np
 
 from bestsubset.design.coding.model_matrix import INTERCEPT
 from bestsubset.errors import InputError, listed
-from bestsubset.fitting.coordinates import coordinates
-from bestsubset.linalg.compression import Compressed, compress
 from bestsubset.linalg.observations import Floats
 from bestsubset.losses.family import Family
-from bestsubset.losses.objective import Objective
 from bestsubset.results.fit import AFTER_SELECTION, Fit
 from bestsubset.results.records import Record, plain
 
@@ -41,20 +38,24 @@ class FamilyFit(Fit):
     def _unit(self) -> float:
         return 1.0
 
+    @property
+    def _error_variance(self) -> float:
+        return self.dispersion or 1.0
+
+    @property
+    def _error_freedom(self) -> float:
+        return self._dispersion_df
+
     def diagnostics(self) -> dict[str, Floats]:
         """For each row used: fitted mean, deviance residual, its standardized form and leverage.
 
         Also the linear predictor, the response, the weight and the frequency.
         """
-        data, family, predictor = self.candidates.data, self._family, self._linear_predictor()
-        owners = np.zeros_like(self.columns)
-        space = coordinates(compress(data, self.columns), self.columns, owners, Objective(family))
-        weights = data.row_weights * family.information(predictor)
-        leverage = space.leverages(weights, space.inverse_factor(weights))
-        leverage = np.minimum(leverage / data.row_frequencies, 1.0)
+        data, family, linearised = self.candidates.data, self._family, self.linearised()
+        predictor, leverage = linearised.predictor, linearised.leverages
         sizes = np.sqrt(data.case_weights * family.errors(data.y, predictor))
-        residuals = np.copysign(sizes, family.scores(data.y, predictor))
-        left = (self.dispersion or 1.0) * np.where(leverage < 1 - 1e-10, 1 - leverage, np.nan)
+        residuals = np.copysign(sizes, linearised.scores)
+        left = self._error_variance * np.where(leverage < 1 - 1e-10, 1 - leverage, np.nan)
         return {
             "fitted": family.mean(predictor),
             "residuals": residuals,
@@ -65,16 +66,6 @@ class FamilyFit(Fit):
             "weights": data.row_weights.copy(),
             "frequencies": data.row_frequencies.copy(),
         }
-
-    def error_factor(self, compressed: Compressed) -> Floats:
-        data, family = self.candidates.data, self._family
-        space = coordinates(
-            compressed, self.columns, np.zeros_like(self.columns), Objective(family)
-        )
-        weights = data.row_weights * family.information(self._linear_predictor())
-        return (
-            space.to_coefficients @ space.inverse_factor(weights) * (self.dispersion or 1.0) ** 0.5
-        )
 
     def _fitted_by_statsmodels(self, response: Any, design: Any) -> Any:
         from statsmodels.genmod import families

@@ -13,14 +13,12 @@ from bestsubset.design.candidate_set import CandidateSet
 from bestsubset.design.coding.model_matrix import INTERCEPT
 from bestsubset.errors import InputError, Message, how_to_install
 from bestsubset.files import FilePath
-from bestsubset.fitting.coordinates import coordinates
+from bestsubset.fitting.linearised import Linearised
 from bestsubset.keywords import check_share, check_switch
 from bestsubset.linalg.compensated import careful_dot
-from bestsubset.linalg.compression import Compressed, compress
-from bestsubset.linalg.least_squares import fit_compressed, least_squares
+from bestsubset.linalg.compression import Compressed
 from bestsubset.linalg.observations import Floats, Ints
 from bestsubset.losses.family import Family
-from bestsubset.losses.objective import Objective
 from bestsubset.report.canvas import Panels, draw, lay_out
 from bestsubset.report.effects import effect as draw_effect
 from bestsubset.report.models import describe_fit, equation_notes
@@ -233,18 +231,29 @@ class Fit(Displayed):
             raise InputError("The model has a coefficient for every row, so it has no intervals.")
         return self.classical_errors()
 
-    def classical_errors(self) -> Classical:
-        """Had the terms been named in advance."""
+    @property
+    def _error_variance(self) -> float:
+        """That of a case of weight 1, had the terms been named in advance."""
+        data = self.candidates.data
+        return max(self.deviance, data.exact_rss) / (data.cases - self.rank)
+
+    @property
+    def _error_freedom(self) -> float:
+        return float(self.candidates.data.cases - self.rank)
+
+    def linearised(self, compressed: Compressed | None = None) -> Linearised:
+        """The model as weighted least squares. `compressed` covers its columns."""
+        factorise = None if compressed is None else lambda _: compressed
         data, loss = self.candidates.data, self.candidates.loss
-        compressed, owners = compress(data, self.columns), np.zeros_like(self.columns)
-        space = coordinates(compressed, self.columns, owners, Objective(loss))
-        weights, df = data.row_weights, float(data.cases - self.rank)
-        if isinstance(loss, Family):
-            weights, df = weights * loss.information(self._linear_predictor()), self._dispersion_df
-        root = space.inverse_factor(weights)
+        return loss.linearised(data, self.columns, self._linear_predictor, factorise)
+
+    def classical_errors(self) -> Classical:
+        """The errors of its predictions, had the terms been named in advance."""
+        data, linearised, df = self.candidates.data, self.linearised(), self._error_freedom
+        space, root, weights = linearised.space, linearised.whitening, linearised.weights
         constant = space.height * root[: space.first].sum(axis=0)
         factor = np.vstack([constant, space.basis @ root[space.first :]])
-        scale = self.dispersion or self.deviance / df, df if df < np.inf else None
+        scale = self._error_variance, df if df < np.inf else None
         if (absorbed := data.absorbed) is None:
             return Classical(space.origin + space.centre, factor, *scale)
         place, term = absorbed.place(self.columns), self.terms.index(str(self.candidates.absorbed))
@@ -309,16 +318,10 @@ class Fit(Displayed):
     def diagnostics(self) -> dict[str, Floats]:
         """For each row used: fitted value, residual, standardized residual and leverage."""
         data = self.candidates.data
-        weights, columns, fitted = data.row_weights, self.columns, self._linear_predictor()
-        own_mean: Any = data.intercept / weights.sum()
-        if absorbed := data.absorbed:
-            columns = np.delete(columns, absorbed.place(columns))
-            own_mean = 1 / (absorbed.shares[absorbed.codes] * weights.sum())
-        x, refit = data.x[:, columns], least_squares(data, columns)
-        distance = np.square((x - refit.means)[:, refit.kept] @ refit.inverse_factor).sum(axis=1)
-        leverage = np.minimum(data.case_weights * (distance + own_mean), 1.0)
+        linearised = self.linearised()
+        weights, leverage, fitted = linearised.weights, linearised.leverages, linearised.predictor
         residuals = data.y - fitted
-        fitted += data.raw.y - data.y
+        fitted = fitted + (data.raw.y - data.y)
         rss = max(float(weights @ residuals**2), data.exact_rss)
         variance = rss / max(data.cases - self.rank, 1)
         # A row that is fitted by a coefficient of its own has no residual to standardize.
@@ -337,9 +340,7 @@ class Fit(Displayed):
 
         An aliased column has zeros. `compressed` covers the columns.
         """
-        data = self.candidates.data
-        unit = fit_compressed(compressed, self.columns).unit_error_factor(data)
-        return unit * np.sqrt(max(self.deviance, data.exact_rss) / (data.cases - self.rank))
+        return self.linearised(compressed).covariance_factor * self._error_variance**0.5
 
     def to_statsmodels(self) -> Any:
         """The least-squares or maximum-likelihood fit of these terms, as a statsmodels result."""

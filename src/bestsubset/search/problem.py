@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, NamedTuple, TypeVar, cast
 
 import numpy as np
@@ -310,12 +310,15 @@ class Problem:
         """A model's fit by least squares or maximum likelihood, whatever the objective."""
         return self.maximum_likelihood(support) if self.family else self.least_squares(support)
 
-    def linearised(self, fit: Estimate) -> Linearised:
-        """A plain fit, or Firth's, as weighted least squares."""
-        predictor = fit.linear_predictor(self.data)
-        return Linearised(
-            self.family or SQUARED, self.data, fit.columns, predictor, self.compressed
-        )
+    def linearised(self, fit: Estimate, compressed: Compressed | None = None) -> Linearised:
+        """A plain fit, or Firth's, as weighted least squares. `compressed` covers its columns."""
+        factorise = self.compressed if compressed is None else lambda _: compressed
+        predict = partial(fit.linear_predictor, self.data)
+        return (self.family or SQUARED).linearised(self.data, fit.columns, predict, factorise)
+
+    def finite_plain_fit(self, support: Support) -> Estimate:
+        """As `plain_fit`, with Firth's estimates in place of infinite ones."""
+        return self.made_finite(self.plain_fit(support), penalised=False)
 
     def finite_fit(self, support: Support) -> Estimate:
         """The coefficients that predict: the best ones or, if those are infinite, Firth's."""

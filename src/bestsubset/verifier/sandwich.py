@@ -7,12 +7,10 @@ from scipy import linalg
 
 from bestsubset.design.candidate_set import CandidateSet
 from bestsubset.errors import Message, listed
-from bestsubset.fitting.coordinates import coordinates
 from bestsubset.linalg.compression import Compressed
 from bestsubset.linalg.jackknife import robust_freedom, sandwich_moves
 from bestsubset.linalg.least_squares import Estimate, LeastSquares
 from bestsubset.linalg.observations import Flags, Floats
-from bestsubset.losses.objective import Objective
 from bestsubset.results.records import Tests
 from bestsubset.search.problem import Support
 from bestsubset.verifier.refit import Verifier
@@ -36,33 +34,26 @@ class Sandwich:
         self, verifier: Verifier, compressed: Compressed, fit: LeastSquares, support: Support
     ) -> None:
         problem, data, clusters = verifier.problem, verifier.data, verifier.candidates.clusters
-        owners = problem.owners[fit.columns]
-        space = coordinates(compressed, fit.columns, owners, Objective(verifier.candidates.loss))
         self.equation: Estimate = fit
         self.freedom: float = data.freedom - fit.rank
         floor = 0.0  # the least variance in any direction
-        if family := problem.family:
+        if problem.family:
             unpenalised = problem.maximum_likelihood(support)
-            self.equation = problem.made_finite(unpenalised, penalised=False)
-            predictor = self.equation.linear_predictor(data)
-            weights = data.row_weights * np.maximum(family.information(predictor), 1e-200)
-            residuals, self.freedom = family.scores(data.y, predictor), math.inf
-            whitening = space.inverse_factor(weights)
+            self.equation, self.freedom = problem.finite_plain_fit(support), math.inf
             # Separated rows have residuals near 0 however uncertain their coefficients are.
             if unpenalised.separated.any() or unpenalised.objective <= problem.exact_objective:
                 floor = verifier.scale.dispersion
-        else:
-            weights, residuals = data.row_weights, data.y - fit.linear_predictor(data)
-            whitening = np.eye(space.design.shape[1])
-            floor = data.exact_rss / data.cases if fit.rss <= data.exact_rss else 0.0
-        roots = np.sqrt(weights)
-        design = roots[:, None] * space.centred(weights) @ whitening
-        residuals = data.row_weights * residuals / roots
+        elif fit.rss <= data.exact_rss:
+            floor = data.exact_rss / data.cases
+        linearised = problem.linearised(self.equation, compressed)
+        space, roots = linearised.space, np.sqrt(linearised.weights)
         self._own = np.ones(len(fit.columns), bool)  # the columns that can be tested
         if data.absorbed:
             self._own = fit.columns != data.absorbed.column
         self.is_cluster_jackknife = clusters is not None and data.weight_kind != "survey"
-        moves, self._lone, units = sandwich_moves(data, design, residuals, clusters, roots)
+        moves, self._lone, units = sandwich_moves(
+            data, linearised.design, linearised.residuals, clusters, roots
+        )
         if verifier.candidates.needs_robust_errors:
             self.freedom = robust_freedom(
                 data, units, fit.rank + (data.absorbed_rank if clusters is None else 0)
@@ -70,8 +61,8 @@ class Sandwich:
         if floor:
             spreads, axes = np.linalg.eigh(moves.T @ moves)
             moves = np.sqrt(np.maximum(spreads, floor))[:, None] * axes.T
-        self._moves, self._whitening, self._first = moves, whitening, space.first
-        self._to_coefficients = space.to_coefficients @ whitening
+        self._moves, self._whitening, self._first = moves, linearised.whitening, space.first
+        self._to_coefficients = linearised.to_coefficients
         self._identifiable = fit.identifiable
         # Each column, centred, in the orthonormal coordinates; and the fit in the same.
         places = np.searchsorted(compressed.columns, fit.columns)

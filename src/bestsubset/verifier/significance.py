@@ -11,12 +11,10 @@ from scipy.special import chdtrc, fdtrc, stdtr, stdtrit
 from bestsubset.criteria.scale import Scale
 from bestsubset.design.coding.model_matrix import INTERCEPT
 from bestsubset.errors import InputError
-from bestsubset.fitting.coordinates import coordinates
 from bestsubset.keywords import check_share
 from bestsubset.linalg.compression import Compressed, compress
 from bestsubset.linalg.least_squares import Estimate, LeastSquares, fit_compressed
 from bestsubset.linalg.observations import Flags, Ints, Observations
-from bestsubset.losses.objective import Objective
 from bestsubset.results.records import JointTest, Record, Tests, plain
 from bestsubset.search.problem import Problem, Support
 from bestsubset.verifier.refit import Verifier
@@ -174,13 +172,11 @@ def _wald_tests(
         equation, spread = sandwich.equation, sandwich.variances()
         variance, freedom = 1.0, sandwich.freedom
     elif family:
-        equation = problem.made_finite(problem.maximum_likelihood(support), penalised=False)
-        space = coordinates(compressed, fit.columns, problem.owners[fit.columns], Objective(family))
-        weights = data.row_weights * family.information(equation.linear_predictor(data))
-        spread = np.square(space.to_coefficients @ space.inverse_factor(weights)).sum(axis=1)
+        equation = problem.finite_plain_fit(support)
+        spread = problem.linearised(equation, compressed).variances
         variance, freedom = verifier.scale.dispersion, verifier.scale.df
     else:
-        spread, freedom = fit.unit_variances(data), data.freedom - fit.rank
+        spread, freedom = problem.linearised(fit, compressed).variances, data.freedom - fit.rank
         variance = max(fit.rss, data.exact_rss) / freedom if freedom > 0 else np.nan
     spread[np.isin(names, verifier.not_identifiable(compressed, fit))] = np.nan
     if data.absorbed:
