@@ -424,3 +424,12 @@ def test_non_answers_to_a_yes_no_question_are_to_be_made_missing(write, kind, fa
         bs.CandidateSet(path, "y", family=family)
     answered = bs.CandidateSet(bs.read_table(path, bs.ReadOptions(na=advice)), "y", family=family)
     assert answered.data.rows == 40 and answered.coding.classes == ("Yes", "No")
+
+
+def test_single_precision_gives_back_what_was_typed():
+    typed = [float(f"{n}e{power}") for n in range(-99_999, 100_000, 37) for power in (-6, -2, 0)]
+    others = [np.nan, 0, 2.0**100, 1 / 3]
+    stored = np.array(typed + others, np.float32)
+    widened = statistical._widened(stored.astype(float))
+    assert widened[: len(typed)].tolist() == typed
+    np.testing.assert_array_equal(widened.astype(np.float32), stored)

@@ -304,7 +304,8 @@ def test_na_with_an_equals_sign_that_names_no_column_is_text(read):
 
 @pytest.mark.parametrize(("sep", "decimal"), [(",", "."), (";", ",")])
 def test_a_wide_short_file_reads_as_any_other(read, monkeypatch, sep, decimal):
-    table = AIR[:6].assign(site=["a", 'b, "c"', None, "a", "NA", "b"], code=["01", "2"] * 3)
+    table = AIR[:6].assign(site=["a", 'b "c"', None, "a", "NA", "b"], code=["01", "2"] * 3)
+    table["count"] = ["0", "-3", None, "12", "7", "0"]
     text = table.mask(table == table.temp[1]).to_csv(index=False, sep=sep, decimal=decimal)
     narrow = read(text)
     monkeypatch.setattr(delimited, "_WIDE", 1)

@@ -15,7 +15,7 @@ from bestsubset.report.plain import counted, listed, number
 if TYPE_CHECKING:
     from bestsubset.results import Fit, Result
 
-_ROWS_OF_COEFFICIENTS = 24  # past this, terms of many columns get one row each
+_ROWS_OF_COEFFICIENTS = 20  # past this, terms of many columns get one row each
 _MOST_ROWS_OF_COEFFICIENTS = 36
 _NEIGHBOURS = 2  # rows on each side of the chosen one
 _USUAL_NOTES, _MOST_NOTES = 3, 7

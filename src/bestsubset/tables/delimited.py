@@ -46,6 +46,8 @@ def split_delimited(raw: bytes, options: ReadOptions) -> Callable[[], Dataset]:
     columns, mark = None, "."
     if sep != " " and width >= filled(names) and f'{sep} "'.encode() not in text[: starts[-1]]:
         split = partial(_split, text, sep, width, start=start, end=end)
+        if width > _WIDE and sum(text.count(mark, start, end) for mark in b"\r\n") < _SHORT:
+            split = partial(_split_by_rows, text[start:end], width, options)
         floats, mark = _fractions(body, options)
         floats -= {place for place, name in enumerate(names) if name in options.levels}
         columns = split(floats, mark) if floats else None
@@ -181,8 +183,6 @@ def _split(
     end: int | None = None,
 ) -> list[Cells] | None:
     """Return the columns, if every row has this many fields and `floats` hold only numbers."""
-    if width > _WIDE and text.count(b"\n", start, end) + text.count(b"\r", start, end) < _SHORT:
-        return _split_by_rows(text[start:end], sep, width, floats, mark)
     types = {str(n): pa.float64() if n in floats else pa.string() for n in range(width)}
     # Long pieces of each column keep a wide file quick.
     block_size = min(max(1 << 21, width << 14), 1 << 29)
@@ -208,11 +208,13 @@ def _split(
 
 
 def _split_by_rows(
-    text: bytes, sep: str, width: int, floats: Collection[int], mark: str
+    text: bytes, width: int, options: ReadOptions, floats: Collection[int] = (), mark: str = "."
 ) -> list[Cells] | None:
     """Split a wide, short table, as `_split` does. Arrow's reader takes 5 kB for each column."""
     try:
-        rows = [pa.array(row) for row in csv.reader(_lines(text), delimiter=sep) if row]
+        rows = [
+            pa.array(row) for row in csv.reader(_lines(text), delimiter=options.sep or ",") if row
+        ]
     except csv.Error:
         return None
     if not rows or any(len(row) != width for row in rows):
@@ -220,6 +222,10 @@ def _split_by_rows(
     cells, _ = without(pa.concat_arrays(rows), [""])
     positions = np.arange(len(cells)).reshape(len(rows), width).T
     is_float = np.zeros(width, bool)
+    if options.sep != ";" and not (options.levels or options.decimal or contains(cells, ",")):
+        # No column's decimal mark is in doubt, so whole numbers need not be read one by one.
+        is_whole = pc.match_substring_regex(cells, r"^-?(0|[1-9]\d*)$").fill_null(True)
+        is_float[:] = np.asarray(is_whole)[positions].all(axis=1)
     is_float[list(floats)] = True
     fractions = cells.take(positions[is_float].ravel())
     if mark == "," and contains(fractions, "."):

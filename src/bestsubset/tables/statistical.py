@@ -1,6 +1,7 @@
 """Stata, SAS and SPSS files: their values, and what they declare about each column."""
 
 import io
+import math
 import re
 import struct
 import warnings
@@ -10,7 +11,6 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
-import pyarrow as pa
 
 from bestsubset.errors import Message, quoted
 from bestsubset.tables.table import ReadOptions, Unreadable, too_large
@@ -71,6 +71,15 @@ _PORTABLE = Kind("an SPSS portable file", "read_por", rb"(?s).{40}ASCII SPSS POR
 _SAS = Kind("a SAS file", "read_sas7bdat", rb"\0{12}\xc2\xea\x81\x60", _SAS_DATES)
 _TRANSPORT = Kind("a SAS transport file", "read_xport", rb"HEADER RECORD\*{7}LIB", _SAS_DATES)
 _CATALOG = Kind("a SAS catalog", "read_sas7bcat", rb"\0{12}\xc2\xea\x81\x63", _SAS_DATES)
+
+# For each binary exponent, 10 to the power of the decimals that single precision keeps there.
+_LOWEST_EXPONENT = -148
+_DECIMAL_SCALES = np.array(
+    [
+        float(10 ** max(math.floor((24 - exponent) * math.log10(2)), 0))
+        for exponent in range(_LOWEST_EXPONENT, 129)
+    ]
+)
 
 _TRANSPORT_RECORD = 80  # bytes
 _TRANSPORT_MEMBER = re.compile(rb"HEADER RECORD\*{7}MEMB(ER|V8) +HEADER RECORD!{7}")
@@ -224,10 +233,10 @@ def _read_sas_with_pandas(raw: bytes, options: ReadOptions, most_bytes: int) -> 
 
 def _widened(values: np.ndarray) -> np.ndarray:
     """Return single-precision numbers as they were typed: 999.9, and not 999.900024."""
-    fractions = np.flatnonzero(values % 1 > 0)
-    widened = values.copy()
-    widened[fractions] = pa.array(values[fractions], pa.float32()).cast("string").cast("double")
-    return widened
+    single = values.astype(np.float32)
+    scale = _DECIMAL_SCALES[np.frexp(single)[1] - _LOWEST_EXPONENT]
+    typed = np.rint(values * scale) / scale
+    return np.where(typed.astype(np.float32) == single, typed, values)
 
 
 def _check_stata_is_whole(raw: bytes, absent_labels: set[str]) -> None:
