@@ -90,7 +90,7 @@ def _spellings(mention: str) -> tuple[str, str]:
     name, _, value = mention.partition("=")
     if name in _READ_OPTIONS:
         python = f"ReadOptions({mention})" if value else f"ReadOptions.{name}"
-    flag = "--" + "no-" * (value == "False") + name.replace("_", "-")
+    flag = ("--no-" if value == "False" else "--") + name.replace("_", "-")
     if value in ("", "True", "False"):
         return python, flag
     return python, f"{flag} " + (value.strip("'").replace("!r", "") or "''")
@@ -119,7 +119,7 @@ def joined(separator: str, parts: Iterable[str], most: int | None = None) -> Mes
     """The first few parts, and a count of the rest."""
     parts = list(parts)
     shown = parts[:most]
-    rest = f" and {len(parts) - len(shown):,} more" * (len(shown) < len(parts))
+    rest = f" and {len(parts) - len(shown):,} more" if len(shown) < len(parts) else ""
     return Message(separator.join(["{}"] * len(shown)) + rest, *shown)
 
 

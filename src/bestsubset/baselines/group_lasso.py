@@ -60,16 +60,18 @@ def group_lasso_path(
     # With more groups than rows most stay out, and products with all columns would be wasted.
     if is_tall := len(groups.widths) <= len(y):
         _descend_together(x, y, groups, penalties, path, gaps)
-    pull = None
+    gradient = None
     for place, penalty in enumerate(penalties.tolist()):
         if gaps[place] > TOLERANCE:
-            follows_newton = pull is not None
-            path[place], pull, gaps[place] = _on_working_sets(x, y, groups, penalty, current, pull)
+            follows_newton = gradient is not None
+            path[place], gradient, gaps[place] = _on_working_sets(
+                x, y, groups, penalty, current, gradient
+            )
             if follows_newton and groups.are_single and is_tall:
                 ahead = slice(place - 1, place + _LOOK_AHEAD)
                 _follow_line(x, y, groups, penalties[ahead], path[ahead], gaps[ahead])
         else:
-            pull = None
+            gradient = None
         current = path[place]
     coefficients[:, columns] = path * length
     return coefficients, gaps
@@ -97,14 +99,16 @@ def distinct_groups(x: Floats, groups: Groups) -> np.ndarray:
     return distinct
 
 
-def _gap(groups: Groups, limits: Floats, beta: Floats, pull: Floats, rss: Floats | float) -> Floats:
-    """The duality gap. `pull` is X'r for the residuals r, and `limits` is λ √width.
+def _gap(
+    groups: Groups, limits: Floats, beta: Floats, gradient: Floats, rss: Floats | float
+) -> Floats:
+    """The duality gap. `gradient` is X'r for the residuals r, and `limits` is λ √width.
 
-    The dual point is r, scaled down until no group's pull exceeds its limit.
+    The dual point is r, scaled down until no group's gradient exceeds its limit.
     """
-    scale = 1 / (groups.norms(pull) / limits).max(axis=-1, initial=1.0)
+    scale = 1 / (groups.norms(gradient) / limits).max(axis=-1, initial=1.0)
     penalty = np.vecdot(limits, groups.norms(beta))
-    return (1 - scale) ** 2 * rss / 2 + penalty - scale * np.vecdot(beta, pull)
+    return (1 - scale) ** 2 * rss / 2 + penalty - scale * np.vecdot(beta, gradient)
 
 
 def _descend_together(
@@ -129,9 +133,11 @@ def _descend_together(
             # The momentum starts again where it points uphill.
             age = (age + 1) * (np.vecdot(ahead - moved, change) <= 0)[:, None]
             beta, ahead = moved, moved + age / (age + 3) * change
-        pull = products - beta @ gram
+        gradient = products - beta @ gram
         path[unsolved] = beta
-        gaps[unsolved] = _gap(groups, limits, beta, pull, 1 - np.vecdot(beta, products + pull))
+        gaps[unsolved] = _gap(
+            groups, limits, beta, gradient, 1 - np.vecdot(beta, products + gradient)
+        )
         left = gaps[unsolved] > TOLERANCE
         if not left.any():
             return
@@ -166,16 +172,16 @@ def _largest_eigenvalue(gram: Floats) -> float:
 
 
 def _on_working_sets(
-    x: Floats, y: Floats, groups: Groups, penalty: float, beta: Floats, pull: Floats | None
+    x: Floats, y: Floats, groups: Groups, penalty: float, beta: Floats, gradient: Floats | None
 ) -> tuple[Floats, Floats, float]:
     """Solves on the groups that are in or nearly so, until the others are seen to stay out.
 
-    Returns the coefficients, their pull and the gap.
+    Returns the coefficients, their gradient and the gap.
     """
     limits, beta = penalty * groups.weights, beta.copy()
-    pull = (y - x @ beta) @ x if pull is None else pull
+    gradient = (y - x @ beta) @ x if gradient is None else gradient
     working = groups.norms(beta) > 0
-    excess = groups.norms(pull) / limits
+    excess = groups.norms(gradient) / limits
     while True:
         near = np.flatnonzero(~working & (excess > 0.95))
         working[near[np.argsort(-excess[near])[: 20 + working.sum()]]] = True
@@ -183,10 +189,14 @@ def _on_working_sets(
         part = x[:, columns]
         beta[columns] = _newton(part, y, Groups(groups.widths[working]), penalty, beta[columns])
         residuals = y - part @ beta[columns]
-        pull = residuals @ x
-        excess = groups.norms(pull) / limits
+        gradient = residuals @ x
+        excess = groups.norms(gradient) / limits
         if not (excess[~working] > 1).any():
-            return beta, pull, float(_gap(groups, limits, beta, pull, residuals @ residuals))
+            return (
+                beta,
+                gradient,
+                float(_gap(groups, limits, beta, gradient, residuals @ residuals)),
+            )
 
 
 def _newton(x: Floats, y: Floats, groups: Groups, penalty: float, beta: Floats) -> Floats:
@@ -194,24 +204,24 @@ def _newton(x: Floats, y: Floats, groups: Groups, penalty: float, beta: Floats) 
     gram, products, limits = x.T @ x, y @ x, penalty * groups.weights
     may_enter = not beta.any()
     for _ in range(_NEWTON_STEPS):
-        pull = products - gram @ beta
+        gradient = products - gram @ beta
         if may_enter:
-            if _gap(groups, limits, beta, pull, 1 - beta @ (products + pull)) <= TOLERANCE:
+            if _gap(groups, limits, beta, gradient, 1 - beta @ (products + gradient)) <= TOLERANCE:
                 break
-            # Groups that pull harder than their limit enter, by an exact line search.
-            excess = np.maximum(groups.norms(pull), limits) - limits
+            # Groups whose gradient exceeds their limit enter, by an exact line search.
+            excess = np.maximum(groups.norms(gradient), limits) - limits
             excess[groups.norms(beta) > 0] = 0.0
             if excess.any():
-                entry = pull * groups.spread(excess / (excess + limits))
+                entry = gradient * groups.spread(excess / (excess + limits))
                 response = gram @ entry
                 length = (excess @ excess) / (entry @ response)
-                beta, pull = beta + length * entry, pull - length * response
-        beta, may_enter = _newton_step(gram, pull, groups, limits, beta)
+                beta, gradient = beta + length * entry, gradient - length * response
+        beta, may_enter = _newton_step(gram, gradient, groups, limits, beta)
     return beta
 
 
 def _newton_step(
-    gram: Floats, pull: Floats, groups: Groups, limits: Floats, beta: Floats
+    gram: Floats, gradient: Floats, groups: Groups, limits: Floats, beta: Floats
 ) -> tuple[Floats, bool]:
     """The next coefficients, and whether every group that was in has stayed in."""
     norms = groups.norms(beta)
@@ -229,7 +239,7 @@ def _newton_step(
         hessian -= (owners[:, None] == owners) * np.outer(bend * along, along)
         diagonal += bend * (1 - along * along) + _DAMPING * bend * (groups.widths[owners] > 1)
     np.fill_diagonal(hessian, diagonal)
-    downhill = (pull - groups.spread(limits) * unit)[inside]
+    downhill = (gradient - groups.spread(limits) * unit)[inside]
     _, solution, failed = dposv(hessian.T, downhill, lower=True, overwrite_a=True)
     direction = np.zeros(len(beta))
     direction[inside] = downhill / diagonal if failed else solution
@@ -241,7 +251,7 @@ def _newton_step(
     while length > 0:
         moved = (beta + length * direction) * groups.spread(exits > length)
         change = moved - beta
-        rise = change @ (gram @ change / 2 - pull) + limits @ (groups.norms(moved) - norms)
+        rise = change @ (gram @ change / 2 - gradient) + limits @ (groups.norms(moved) - norms)
         if rise <= _ROUNDING:
             return moved, length < first_exit
         length = first_exit if length > first_exit else length / 2

@@ -34,7 +34,7 @@ from bestsubset.selection.options import (
 )
 from bestsubset.validation.cross_validation import Setting, Trained, cross_validate
 from bestsubset.validation.folds import make_folds
-from bestsubset.validation.held_out import method_keywords, repeat_for_intervals, rerun
+from bestsubset.validation.held_out import repeat_for_intervals, rerun
 from bestsubset.validation.model_path import ModelPath
 from bestsubset.validation.workers import Counted, Workers
 from bestsubset.verifier import Verifier, model_notes, scarcity_notes
@@ -71,7 +71,6 @@ def lasso(
         cv, one_se, seed, jobs, scheduler: As for `select`.
         progress: Called with the number of folds done, and the number in all.
     """
-    asked = method_keywords(locals())
     refuse_search_keywords("The lasso", candidate_keywords)
     if penalty is not None:
         if not isinstance(penalty, numbers.Real) or not 0 < penalty < math.inf:
@@ -120,12 +119,16 @@ def lasso(
         notes.append("The terms are so collinear that the lasso's coefficients are approximate.")
     point = describe(chosen)
     shrinkage = {key: value for key, value in (("relaxed", relaxed), ("penalty", penalty)) if value}
-    repeat_for_intervals(best, candidates, partial(rerun, lasso, asked), seed)
+    again = partial(
+        lasso, relaxed=relaxed, penalty=penalty, max_size=max_size, one_se=one_se, seed=seed
+    )
+    repeat_for_intervals(best, candidates, partial(rerun, again, {"cv": cv}), seed)
+    method = "group lasso" if fitter.solver.is_grouped else "lasso"
     return LassoResult(
         candidates=candidates,
         best=best,
         path=path,
-        method="relaxed " * relaxed + "group " * fitter.solver.is_grouped + "lasso",
+        method=f"relaxed {method}" if relaxed else method,
         criterion="cv" if validation else None,
         chosen_by="cv" if validation else "path",
         objective=candidates.loss.label,
@@ -232,8 +235,8 @@ class Lasso:
         self._y = standard.y - self._forced.explained @ vectors
         if len(vectors):
             self._x -= vectors.T @ self._along
-        pull = np.bincount(problem.owners[free], (self._y @ self._x) ** 2, problem.terms)
-        self._largest = float(np.sqrt(pull[self._terms] / self._widths).max(initial=0.0))
+        gradient = np.bincount(problem.owners[free], (self._y @ self._x) ** 2, problem.terms)
+        self._largest = float(np.sqrt(gradient[self._terms] / self._widths).max(initial=0.0))
         self.is_grouped, data = len(self._terms) < len(self._columns), problem.data
         # In the units of glmnet and scikit-learn, for columns of variance 1.
         unit = float(np.sqrt(data.total / (data.rows * data.mean_weight)))

@@ -1,4 +1,4 @@
-"""A logistic or Poisson model whose neighbours are priced by refits, as R's step does."""
+"""A logistic or Poisson model whose neighbours are scored by refits, as R's step does."""
 
 from collections.abc import Iterable
 from functools import cached_property
@@ -54,7 +54,9 @@ class Refitted:
         deviances, ranks = np.full(len(terms), np.nan), np.zeros(len(terms), np.intp)
         supports = [tuple(sorted({*self.support} ^ {term})) for term in terms.tolist()]
         start = self._fit.linear_predictor(data)
-        for width in () if self._fit.separated.any() else np.unique(problem.widths[terms]):
+        # A separated fit is no start for a batch, so each of its neighbours is fitted alone.
+        widths = [] if self._fit.separated.any() else np.unique(problem.widths[terms]).tolist()
+        for width in widths:
             alike = np.flatnonzero(problem.widths[terms] == width)
             for batch in np.array_split(alike, -(-len(alike) // _TERMS_AT_A_TIME)):
                 columns = np.array([problem.columns(supports[place]) for place in batch])

@@ -9,8 +9,14 @@ from bestsubset.design.candidate_set import CandidateSet
 from bestsubset.errors import InputError, keyword
 
 _ONLY_FOR_SELECT = (
-    *("ridge", "loss", "bounds", "constraints"),
-    *("nbest", "within", "solver", "time_limit"),
+    "ridge",
+    "loss",
+    "bounds",
+    "constraints",
+    "nbest",
+    "within",
+    "solver",
+    "time_limit",
 )
 
 

@@ -31,7 +31,7 @@ from bestsubset.selection.options import (
 from bestsubset.selection.plan import Plan, make_plan
 from bestsubset.validation.cross_validation import Trained, cross_validate
 from bestsubset.validation.folds import make_folds
-from bestsubset.validation.held_out import method_keywords, repeat_for_intervals, rerun
+from bestsubset.validation.held_out import repeat_for_intervals, rerun
 from bestsubset.validation.model_path import ModelPath
 from bestsubset.validation.workers import Workers
 from bestsubset.verifier import Verifier, model_notes, scarcity_notes
@@ -82,7 +82,6 @@ def stepwise(
         max_size: Run through every size up to this, and return the criterion's choice.
         variance, dispersion, cv, one_se, seed, jobs, scheduler: As for `select`.
     """
-    asked = method_keywords(locals())
     refuse_search_keywords("Stepwise selection", candidate_keywords)
     if criterion not in (None, *CRITERIA, "cv", "p"):
         choices = ", ".join((*CRITERIA, "cv"))
@@ -131,7 +130,21 @@ def stepwise(
         notes.insert(0, _AT_THE_CAP.format(best.size))
     if levels:
         used.update(criterion="p", alpha_enter=levels.enter, alpha_remove=levels.remove)
-    repeat_for_intervals(best, candidates, partial(rerun, stepwise, asked), seed)
+    again = partial(
+        stepwise,
+        direction=direction,
+        criterion=criterion,
+        alpha_enter=alpha_enter,
+        alpha_remove=alpha_remove,
+        level=level,
+        size=size,
+        max_size=max_size,
+        variance=variance,
+        dispersion=dispersion,
+        one_se=one_se,
+        seed=seed,
+    )
+    repeat_for_intervals(best, candidates, partial(rerun, again, {"cv": cv}), seed)
     return StepwiseResult(
         candidates=candidates,
         best=best,

@@ -1,4 +1,4 @@
-"""Stepwise procedures: one term in or out at a time, priced by updates where they can be."""
+"""Stepwise procedures: one term in or out at a time, scored by updates where they can be."""
 
 import math
 from collections.abc import Callable, Sequence

@@ -89,8 +89,9 @@ class Outputs:
             self.note(*(document.notes if self.json else document.footnotes))
 
     def note(self, *notes: str) -> None:
-        for text in () if self.quiet else notes:
-            tell(f"Note: {in_flags(text)}")
+        if not self.quiet:
+            for text in notes:
+                tell(f"Note: {in_flags(text)}")
 
     def write_table(self, frame: "pd.DataFrame") -> None:
         if self.output is not None:

@@ -82,7 +82,7 @@ class ProgressLine:
 
         seconds = time.monotonic() - self._started
         self.drawn = seconds >= _QUIET_SECONDS
-        line = f"{seconds:4.0f} s  {self._state}" * self.drawn
+        line = f"{seconds:4.0f} s  {self._state}" if self.drawn else ""
         return Text(line, no_wrap=True, overflow="ellipsis")
 
 

@@ -51,11 +51,14 @@ def read_order(frame: Frame, given: Any) -> RowLabels | None:
     if column.dtype == object or isinstance(column.dtype, pd.StringDtype):
         # Other text has no safe order: 03/04/2020 is March or April.
         dates = pd.to_datetime(column, format="ISO8601", errors="coerce", utc=True)
-        for row in np.flatnonzero(dates.isna() & column.notna() & (column != ""))[:1]:
+        if (is_unread := (dates.isna() & column.notna() & (column != "")).to_numpy()).any():
+            row = int(is_unread.argmax())
             raise InputError(
                 "`order_by` needs numbers, dates written as 2024-03-31, or ordered categories, "
                 "but {} has {} in row {:,}.",
-                *(quoted(name), quoted(str(column.iloc[row])), row + 1),
+                quoted(name),
+                quoted(str(column.iloc[row])),
+                row + 1,
             )
         column = dates
     return RowLabels(name, np.asarray(column.factorize(sort=True)[0], np.intp), in_table)

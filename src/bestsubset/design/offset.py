@@ -30,7 +30,10 @@ class Offset:
             parts = self._read_keyword(frame, given)
         self.name = " + ".join(part.label for part in parts) or None
         self.columns: list[str] = []  # of the table
-        for part in parts if not self._is_vector else ():
+        self._expressions = [part.expression for part in parts]
+        if self._is_vector:
+            return
+        for part in parts:
             for read in inputs_of(part.expression):
                 if not isinstance(read, str) or width_of(part.expression) > 1:
                     raise InputError(f"The offset {quoted(part.label)} must be one numeric column.")
@@ -38,7 +41,6 @@ class Offset:
                 frame.use_codes(read)
                 self._numbers[read] = read_quantity(frame.column(read), what, frame.notes)
                 self.columns.append(read)
-        self._expressions = [part.expression for part in parts]
 
     def on_rows(
         self, rows: Ints, frequencies: Floats | None

@@ -74,7 +74,8 @@ def stated_rows(
     ]
     if options.hierarchy != "none":
         for name, needed in margins.items():
-            for choice in [needed] if options.hierarchy == "weak" else [[one] for one in needed]:
+            choices = [needed] if options.hierarchy == "weak" else [[one] for one in needed]
+            for choice in choices:
                 why = f"{name} requires {' or '.join(choice)} ({options.hierarchy} hierarchy)"
                 supports = [term for margin in choice for term in index.find(margin)]
                 rows.append(_only_with(index.coding.index[name], supports, why))

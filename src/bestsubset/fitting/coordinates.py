@@ -152,10 +152,10 @@ class Coordinates:
         """A start from which the deviance reaches its infimum sooner, if one is known."""
         return point
 
-    def separated(self, pulls: Floats, point: Floats) -> tuple[Flags, Flags]:
+    def separated(self, signs: Floats, point: Floats) -> tuple[Flags, Flags]:
         """The rows that are fitted exactly in the limit, and the coefficients that have none."""
         noise = max(self.noise, _UNMOVED)
-        rows, directions = separate(self.design, pulls, self.normals, self.ridge > 0, point, noise)
+        rows, directions = separate(self.design, signs, self.normals, self.ridge > 0, point, noise)
         return rows, self._moved(self.to_coefficients, directions)
 
     def _moved(self, to_coefficients: Floats, directions: Floats) -> Flags:
@@ -235,10 +235,10 @@ class LevelCoordinates(Coordinates):
         slopes, effects = self._parts(point)
         return np.append(slopes, effects + FAR * family.level_limit_signs(self.data))
 
-    def separated(self, pulls: Floats, point: Floats) -> tuple[Flags, Flags]:
+    def separated(self, signs: Floats, point: Floats) -> tuple[Flags, Flags]:
         absorbed, noise = self._absorbed, max(self.noise, _UNMOVED)
         rows, directions = separate_within(
-            self.design, absorbed.codes, pulls, self.normals, self._parts(point)[0], noise
+            self.design, absorbed.codes, signs, self.normals, self._parts(point)[0], noise
         )
         own = self._moved(self.basis, directions)
         return rows, absorbed.undetermined(self.columns, self.basis @ directions, own, ~rows)

@@ -16,27 +16,27 @@ _PLAINLY_FIXED = 1e-6  # of the design's squares: rows with this much in every d
 
 
 def separate(
-    design: Floats, pulls: Floats, normals: Floats, held: Flags, point: Floats, noise: float
+    design: Floats, signs: Floats, normals: Floats, held: Flags, point: Floats, noise: float
 ) -> tuple[Flags, Floats]:
     """The separated rows, and a basis of the directions that the other rows leave undetermined.
 
-    `pulls` is the sign in which a row may move, or 0. A direction must have normals @ it ≥ 0, and
+    `signs` is the sign in which a row may move, or 0. A direction must have normals @ it ≥ 0, and
     be 0 where `held`. `point` is a fit that has gone far along any such direction. A row moves
     if it does so by more than the share `noise` of its length.
     """
     width = design.shape[1]
-    if not pulls.any() or not width:
+    if not signs.any() or not width:
         return np.zeros(len(design), bool), np.empty((width, 0))
     fixed, tolerance = np.eye(width)[held], noise * _longest_column(design)
-    free = _null_space(design, pulls == 0, fixed, tolerance)
-    rows, slack, _ = _movable(design, pulls, normals, free, point, noise)
+    free = _null_space(design, signs == 0, fixed, tolerance)
+    rows, slack, _ = _movable(design, signs, normals, free, point, noise)
     if not rows.any():
         return rows, np.empty((width, 0))
     return rows, _null_space(design, ~rows, np.vstack([fixed, normals[~slack]]), tolerance)
 
 
 def separate_within(
-    design: Floats, levels: Ints, pulls: Floats, normals: Floats, point: Floats, noise: float
+    design: Floats, levels: Ints, signs: Floats, normals: Floats, point: Floats, noise: float
 ) -> tuple[Flags, Floats]:
     """The same, where each level of a factor has an intercept of its own.
 
@@ -46,10 +46,10 @@ def separate_within(
     that some trial direction puts out of order. A pair that cannot move gives its level an anchor.
     """
     count, width = int(levels.max()) + 1, design.shape[1]
-    if not pulls.any():
+    if not signs.any():
         return np.zeros(len(design), bool), np.empty((width, 0))
-    rises, falls = (np.bincount(levels, pulls == sign, count) > 0 for sign in (1, -1))
-    anchors, fixed = np.full(count, -1), np.flatnonzero(pulls == 0)
+    rises, falls = (np.bincount(levels, signs == sign, count) > 0 for sign in (1, -1))
+    anchors, fixed = np.full(count, -1), np.flatnonzero(signs == 0)
     anchors[levels[fixed]] = fixed
     tolerance, unconstrained = noise * _longest_column(design), np.empty((0, width))
     pairs = np.empty((0, 2), np.intp)  # a rising row and a falling one
@@ -59,16 +59,16 @@ def separate_within(
         own = np.append(anchored, pairs[:, 0])
         differences = design.take(own, axis=0)
         differences -= design.take(np.append(anchors[levels[anchored]], pairs[:, 1]), axis=0)
-        is_still = pulls[own] == 0
+        is_still = signs[own] == 0
         rows = ((anchors < 0) & ~is_open)[levels]
         if _fixes_every_direction(differences[is_still], design):
             return rows, np.empty((width, 0))
         free = _null_space(differences, is_still, unconstrained, tolerance)
-        moved, slack, direction = _movable(differences, pulls[own], normals, free, point, noise)
+        moved, slack, direction = _movable(differences, signs[own], normals, free, point, noise)
         stuck = pairs[~moved[len(anchored) :]]
         anchors[levels[stuck[:, 0]]] = stuck[:, 0]
         suspects = np.flatnonzero(is_open[levels] & (anchors[levels] < 0))
-        disordered = _out_of_order(design, levels, pulls, suspects, direction, noise)
+        disordered = _out_of_order(design, levels, signs, suspects, direction, noise)
         listed = np.unique(np.vstack([pairs, disordered]), axis=0)
         if not len(stuck) and len(listed) == len(pairs):
             break
@@ -81,7 +81,7 @@ def separate_within(
 
 
 def _out_of_order(
-    design: Floats, levels: Ints, pulls: Floats, rows: Ints, direction: Floats, noise: float
+    design: Floats, levels: Ints, signs: Floats, rows: Ints, direction: Floats, noise: float
 ) -> Ints:
     """Pairs of a rising row and a falling one of its level that `direction` does not set apart.
 
@@ -89,18 +89,18 @@ def _out_of_order(
     rows. Every level among them must have both kinds.
     """
     heights = design[rows] @ direction
-    order = rows[np.lexsort((pulls[rows] * heights, pulls[rows], levels[rows]))]
-    kinds = 2 * levels[order] + (pulls[order] > 0)
+    order = rows[np.lexsort((signs[rows] * heights, signs[rows], levels[rows]))]
+    kinds = 2 * levels[order] + (signs[order] > 0)
     _, firsts, places = np.unique(kinds, return_index=True, return_inverse=True)
     nearest = order[firsts[places ^ 1]]
-    pairs = np.where(pulls[order] > 0, [order, nearest], [nearest, order]).T
+    pairs = np.where(signs[order] > 0, [order, nearest], [nearest, order]).T
     differences = design[pairs[:, 0]] - design[pairs[:, 1]]
     lengths = np.linalg.norm(design[order], axis=1) + np.linalg.norm(design[nearest], axis=1)
     return pairs[differences @ direction <= noise * np.linalg.norm(direction) * lengths]
 
 
 def _movable(
-    design: Floats, pulls: Floats, normals: Floats, free: Floats, point: Floats, noise: float
+    design: Floats, signs: Floats, normals: Floats, free: Floats, point: Floats, noise: float
 ) -> tuple[Flags, Flags, Floats]:
     """The rows and the normals that some direction in the span of `free` moves, and one such
     direction that moves them all.
@@ -108,8 +108,8 @@ def _movable(
     rows = np.zeros(len(design), bool)
     if not free.shape[1]:
         return rows, np.zeros(len(normals), bool), np.zeros(len(free))
-    suspects = np.flatnonzero(pulls)
-    moves = np.vstack([(design @ free)[suspects] * pulls[suspects, None], normals @ free])
+    suspects = np.flatnonzero(signs)
+    moves = np.vstack([(design @ free)[suspects] * signs[suspects, None], normals @ free])
     whole = np.sqrt(np.einsum("ij,ij->i", design, design))[suspects]
     lengths = np.sqrt(np.einsum("ij,ij->i", moves, moves))
     moved = lengths > noise * np.append(whole, np.ones(len(normals)))

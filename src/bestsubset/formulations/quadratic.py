@@ -8,7 +8,6 @@ from scipy import linalg
 from bestsubset.formulations.builder import Builder, Expression, Variables, cleaned, dot
 from bestsubset.linalg.compression import triangle
 from bestsubset.linalg.observations import Floats
-from bestsubset.presolve.perspective import split_diagonal
 
 
 def big_m(builder: Builder) -> Expression:
@@ -52,7 +51,7 @@ def perspective(builder: Builder) -> Expression:
     """The separable part of the loss, Σ dβ², is replaced by Σ dβ²/z."""
     quadratic, box = builder.quadratic, builder.box
     builder.link_by_big_m()
-    diagonal, ellipsoids = split_diagonal(quadratic), quadratic.ellipsoids
+    diagonal, ellipsoids = quadratic.diagonal, quadratic.ellipsoids
     if diagonal is None or ellipsoids is None:  # a singular G has no separable part
         return _quadratic_excess(builder)
 

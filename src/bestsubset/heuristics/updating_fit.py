@@ -1,4 +1,4 @@
-"""A least-squares or ridge fit that prices every move to a neighbouring model without a refit."""
+"""A least-squares or ridge fit that scores every move to a neighbouring model without a refit."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass

@@ -80,8 +80,8 @@ def _jackknife(
         rows = order[firsts[sizes == size, None] + np.arange(size)]
         left, roots, axes = np.linalg.svd(design[rows], full_matrices=False)
         is_lone = roots**2 > _FULL_LEVERAGE
-        pulls = np.einsum("gij,gi->gj", left, residuals[rows]) * roots
-        steps = pulls / np.where(is_lone, np.inf, 1 - roots**2)
+        scores = np.einsum("gij,gi->gj", left, residuals[rows]) * roots
+        steps = scores / np.where(is_lone, np.inf, 1 - roots**2)
         moves.append(np.einsum("gj,gjk->gk", steps, axes))
         lone.append(axes[is_lone])
     return np.vstack(moves), np.vstack(lone)

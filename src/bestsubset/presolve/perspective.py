@@ -3,27 +3,22 @@
 The perspective bound acts on D alone (Frangioni and Gentile 2007).
 """
 
-from weakref import WeakKeyDictionary
+from typing import TYPE_CHECKING
 
 import numpy as np
 from scipy import linalg
 
 from bestsubset.linalg.observations import Floats
-from bestsubset.presolve.subproblem import Quadratic
+
+if TYPE_CHECKING:
+    from bestsubset.presolve.subproblem import Quadratic
 
 _LEAST_SINGULAR_VALUE = 1e-3  # below this D is too small to help
 _NEWTON_COLUMNS = 400
-_known: WeakKeyDictionary[Quadratic, Floats | None] = WeakKeyDictionary()  # sizes share theirs
 
 
-def split_diagonal(quadratic: Quadratic) -> Floats | None:
+def split_diagonal(quadratic: "Quadratic") -> Floats | None:
     """A large d with G − diag(d) positive semidefinite; None where there is no useful one."""
-    if quadratic not in _known:
-        _known[quadratic] = _large_diagonal(quadratic)
-    return _known[quadratic]
-
-
-def _large_diagonal(quadratic: Quadratic) -> Floats | None:
     width = len(quadratic.columns)
     if quadratic.is_wide:
         useful = quadratic.ridge >= _LEAST_SINGULAR_VALUE**2

@@ -14,7 +14,6 @@ import numpy as np
 from bestsubset.compiling import Compiled
 from bestsubset.linalg.observations import Flags, Floats, Ints
 from bestsubset.presolve.dual_sets import DEVIANCE_DUAL, IN_RANGE, UnweightedRows, unweighted_rows
-from bestsubset.presolve.perspective import split_diagonal
 from bestsubset.presolve.projection import dot, given, subtract
 from bestsubset.presolve.subproblem import SUM_OF_SQUARES, Quadratic, Subproblem
 from bestsubset.search.deadline import Deadline
@@ -238,7 +237,7 @@ def relaxation_of(subproblem: Subproblem, deadline: Deadline) -> Relaxation | No
     if not (DEVIANCE_DUAL.holds(problem.objective) or SUM_OF_SQUARES.holds(problem.objective)):
         return None
     diagonal = np.full(len(subproblem.terms), quadratic.ridge)
-    if not problem.family and (split := split_diagonal(quadratic)) is not None:
+    if not problem.family and (split := quadratic.diagonal) is not None:
         diagonal[:] = split.max()
         np.minimum.at(diagonal, subproblem.owners, split)
     lower, upper = (side[subproblem.terms] for side in problem.standard_bounds)

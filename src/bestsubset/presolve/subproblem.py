@@ -13,6 +13,7 @@ from bestsubset.errors import InputError
 from bestsubset.linalg.observations import ALIASING, Flags, Floats, Ints
 from bestsubset.losses import SQUARED
 from bestsubset.losses.objective import Scope
+from bestsubset.presolve.perspective import split_diagonal
 from bestsubset.search.problem import Problem, Support
 from bestsubset.search.tuning import TUNING
 
@@ -86,6 +87,11 @@ class Quadratic:
     def vectors(self) -> Floats:
         """A row for each column, and then y."""
         return np.ascontiguousarray(np.vstack([self.matrix.T, self.y]))
+
+    @cached_property
+    def diagonal(self) -> Floats | None:
+        """The separable part, on which the perspective bound acts."""
+        return split_diagonal(self)
 
     @cached_property
     def gram(self) -> Floats:

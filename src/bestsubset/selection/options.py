@@ -107,7 +107,8 @@ class SelectionOptions:
         if self.loss != SelectionOptions.loss:
             raise InputError(
                 "`loss={!r}` cannot go with the {} family, which is fitted by its deviance.",
-                *(self.loss, loss.family),
+                self.loss,
+                loss.family,
             )
         if self.criterion not in (None, "cv", *loss.criteria):
             raise InputError(
@@ -242,7 +243,8 @@ def candidate_set_of(data: Any, response: Any, keywords: Mapping[str, Any]) -> C
             raise unknown(name, known + others, "keyword")
     if not isinstance(data, CandidateSet):
         return CandidateSet(data, response, **keywords)
-    if given := ["the response"] * (response is not None) + list(keywords):
+    given = list(keywords) if response is None else ["the response", *keywords]
+    if given:
         raise InputError(f"A CandidateSet is complete: give {', '.join(given)} when making it.")
     return data
 

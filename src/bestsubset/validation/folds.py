@@ -127,7 +127,9 @@ def _is_share(cv: Any, most: int, limit: str = "") -> bool:
     raise InputError(
         "`cv` must be a number of folds from 2 to {}{}, a share to hold out such as "
         "0.25, or a splitter, not {!r}.",
-        *(most, limit, cv),
+        most,
+        limit,
+        cv,
     )
 
 
