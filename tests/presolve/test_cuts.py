@@ -10,7 +10,6 @@ import pytest
 import bestsubset as bs
 from bestsubset.errors import InputError
 from bestsubset.losses.absolute import AbsoluteLoss
-from bestsubset.losses.poisson import PoissonLoss
 from bestsubset.losses.squared import SquaredLoss
 from bestsubset.presolve import covers
 from bestsubset.presolve.coefficient_bounds import coefficient_box
@@ -174,7 +173,7 @@ def test_a_family_has_no_model_to_export():
         bs.formulate(table, y, family="poisson", size=2)
 
 
-@pytest.mark.parametrize("known", [SquaredLoss, AbsoluteLoss, PoissonLoss])
+@pytest.mark.parametrize("known", [SquaredLoss, AbsoluteLoss])
 def test_a_loss_that_no_bound_names_gets_none(known):
     class UnknownLoss(known):
         name = "unknown"

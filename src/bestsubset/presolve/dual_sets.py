@@ -19,10 +19,10 @@ from bestsubset.presolve.subproblem import Subproblem, undeclared_loss
 from bestsubset.search.problem import Problem
 from bestsubset.search.tuning import TUNING
 
-# The families with a canonical link in which μ + variance × t is a possible mean while |t| < 1.
+# Any family, since the bound comes from its own `dual_bound`, which needs only convexity.
 DEVIANCE_DUAL = Scope((Family,), bounds=True, constraints=True)
 ABSOLUTE_DUAL = Scope((ABSOLUTE,), ridge=False, bounds=True, constraints=True)
-IN_RANGE = 0.9  # the largest such t that is used
+IN_RANGE = 0.9  # the longest step in the linear predictor at which a dual point is tried
 _LONGEST_STEP = 4.0
 _LIGHT = 1e-6  # a row with a residual and a variance under this share of a typical one is left out
 _DEPENDENT = 1e-13  # of a column's length
