@@ -88,9 +88,7 @@ def test_in_a_pipeline_and_a_grid_search(table, y):
 
 def test_missing_values_drop_no_rows_silently(table, y):
     table.loc[3, "g"] = None
-    with pytest.raises(ValueError, match=r"missing values \(NaN\) in \['g'\]"):
-        bs.BestSubsetRegressor().fit(table, y)
-    assert bs.BestSubsetRegressor(exclude=["g"]).fit(table, y).result_.candidates.data.rows == 80
+    assert bs.BestSubsetRegressor().fit(table, y).result_.candidates.data.rows == 80
 
 
 def test_whole_weights_count_rows_unless_told_otherwise(table, y):

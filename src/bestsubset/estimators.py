@@ -60,6 +60,7 @@ class _BestSubset(SelectorMixin, BaseEstimator):
     groups: str | None = None  # a column of X; `fit` takes a vector
     order_by: str | None = None  # likewise
     intercept: bool = True
+    missing: str = "fill"  # so that every row is used, and every row can be predicted
     keep_codes: bool = False
     weights_as_counts: bool = True
     solver: str = "auto"
@@ -120,7 +121,14 @@ class _BestSubset(SelectorMixin, BaseEstimator):
     def _predict(self, X: Any, scale: str) -> Floats:
         """A level that the training rows lacked gets the average of those that they had."""
         check_is_fitted(self)
-        return self._predictor.predict(self._checked(X, reset=False), scale=scale)
+        values = self._predictor.predict(self._checked(X, reset=False), scale=scale)
+        if (is_lost := np.isnan(values)).any():
+            raise InputError(
+                "Row {:,} of X has a missing value (NaN) that the model cannot fill. It fills "
+                "predictors with `missing='fill'`, but never an offset.",
+                is_lost.argmax() + 1,
+            )
+        return values
 
     def _get_support_mask(self) -> Flags:
         check_is_fitted(self)
@@ -130,7 +138,15 @@ class _BestSubset(SelectorMixin, BaseEstimator):
     def _checked(self, X: Any, reset: bool) -> Any:
         """X under the names that it was fitted with. Tables keep their factors."""
         if not hasattr(X, "columns") and self.factors is None:
-            X = validate_data(self, X, reset=reset, dtype=np.float64, ensure_min_samples=1 + reset)
+            X = validate_data(
+                self,
+                X,
+                reset=reset,
+                accept_sparse="csr",
+                dtype=np.float64,
+                ensure_all_finite="allow-nan",
+                ensure_min_samples=1 + reset,
+            )
             if reset:
                 self._names = [f"x{place}" for place in range(X.shape[1])]
             if reset or not hasattr(self, "feature_names_in_"):
@@ -140,14 +156,12 @@ class _BestSubset(SelectorMixin, BaseEstimator):
         frame = Frame(X)
         if reset:
             self._names = frame.names
-        table = frame.data.set_axis(self._names, axis=1)
-        missing = table.drop(columns=list(self.exclude or ()), errors="ignore").isna().any()
-        if missing.any():
-            raise InputError(
-                f"X has missing values (NaN) in {list(missing.index[missing])}. "
-                "Impute them in a Pipeline, or drop those rows."
-            )
-        return table
+        return frame.data.set_axis(self._names, axis=1)
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.allow_nan = tags.input_tags.sparse = True
+        return tags
 
 
 @dataclass(kw_only=True, eq=False, repr=False)

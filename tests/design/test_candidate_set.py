@@ -181,7 +181,7 @@ def test_rows_are_fixed_once_and_excluded_columns_drop_none():
     assert np.array_equal(candidates.data.x, CandidateSet(TABLE[3:], "y").data.x)
     assert "3 of 60 rows for missing values in 'y' (1), 'a' (1), 'f' (1)" in notes(candidates)
     with pytest.raises(InputError, match=r"49 of 59 rows .* 'c' \(50\).*max_dropped"):
-        CandidateSet(table, "y")
+        CandidateSet(table, "y", missing="drop")
     assert CandidateSet(table, "y", max_dropped=1).data.rows == 10
 
 

@@ -88,7 +88,7 @@ def test_a_file_of_format_1_still_loads():
 @pytest.mark.parametrize(
     ("change", "cause"),
     [
-        (lambda record: record.update(format=3), "newer version"),
+        (lambda record: record.update(format=99), "newer version"),
         (lambda record: record.update(format="one"), "damaged"),
         (lambda record: record.pop("kind"), "not a saved model"),
         (lambda record: record.pop("coding"), "damaged"),

@@ -186,7 +186,7 @@ def test_no_complete_row_names_the_remedies(read):
     table = AIR.assign(pool=["Gd", "Ex"] + ["NA"] * 22, fence=["NA"] * 22 + ["Wood", "Wire"])
     text = table.to_csv(index=False)
     with pytest.raises(bs.InputError, match=r"'pool' \(22\).*exclude.*na=''"):
-        bs.CandidateSet(read(text), "ozone")
+        bs.CandidateSet(read(text), "ozone", missing="drop")
     assert bs.CandidateSet(read(text, na=""), "ozone").data.rows == 24
 
 
@@ -275,7 +275,7 @@ def test_codes_do_not_hide_one_another(read, codes):
         bs.CandidateSet(table, "y")
     advice = re.findall(r"--na (\S+)", in_flags(caught.value))
     cleaned = read(table.to_csv(index=False), na=advice)
-    assert bs.CandidateSet(cleaned, "y").data.rows == 100 - 2 * len(codes)
+    assert bs.CandidateSet(cleaned, "y", missing="drop").data.rows == 100 - 2 * len(codes)
     assert cleaned.frame.age.notna().all()
 
 

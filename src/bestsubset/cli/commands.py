@@ -256,8 +256,8 @@ def predict(keywords: Keywords, outputs: Outputs) -> None:
     """Predict new rows with a saved model.
 
     MODEL is a file that --save wrote. FILE needs only the columns behind the model's terms. The
-    output is CSV with one row for each row of FILE, in order, and NA where a value is missing.
-    A logistic model gives probabilities, and a Poisson model means.
+    output is CSV with one row for each row of FILE, in order, and NA where a value is missing,
+    unless the model fills gaps. A logistic model gives probabilities, and a Poisson model means.
     """
     with nothing_to_lose():
         import pandas as pd
@@ -292,7 +292,8 @@ def predict(keywords: Keywords, outputs: Outputs) -> None:
         outputs.note(f"The predictions are of {model.response}, and are not transformed back.{how}")
     if missing := int(values.isna().sum()):
         cut = ", or one outside a cut's breaks" * model.coding.has_breaks
-        outputs.note(f"No prediction for {counted(missing, 'row')} with a missing value{cut}.")
+        how = "" if model.coding.filler else " A model selected with --missing fill fills gaps."
+        outputs.note(f"No prediction for {counted(missing, 'row')} with a missing value{cut}.{how}")
 
 
 @subcommand(

@@ -180,9 +180,15 @@ TERMS = (
     _terms("--intercept/--no-intercept", "", "Default: an intercept."),
     _terms("--keep-codes", "", "Treat values such as -999 as data, not as codes for missing."),
     _terms(
+        "--missing",
+        "HOW",
+        "Missing predictors: drop, fill, or auto (the default), which drops up to 5% of the rows "
+        "and otherwise fills.",
+    ),
+    _terms(
         "--max-dropped",
         "SHARE",
-        "The largest share of rows to drop for missing predictors. Default: 0.5.",
+        "With --missing drop, which it implies: the largest share of rows to drop. Default: 0.5.",
         type=float,
     ),
 )

@@ -14,6 +14,9 @@ from bestsubset.design.coding.model_matrix import INTERCEPT, ModelMatrix, assemb
 from bestsubset.design.coding.recipes import Variables
 from bestsubset.design.coding.splines import Intervals, basis_of
 from bestsubset.design.dependence import clusters_of
+from bestsubset.design.filling.filler import Rows
+from bestsubset.design.filling.gaps import in_any
+from bestsubset.design.filling.new_rows import ModelFiller
 from bestsubset.design.frame.sample import check_levels
 from bestsubset.design.frame.table import check_cells
 from bestsubset.design.model_frame import ModelFrame
@@ -25,7 +28,7 @@ from bestsubset.design.weights import Subsample, Weights, check_meaning
 from bestsubset.errors import InputError, quoted
 from bestsubset.keywords import check_count
 from bestsubset.linalg.absorption import absorb
-from bestsubset.linalg.observations import Floats, Ints, Observations
+from bestsubset.linalg.observations import Flags, Floats, Ints, Observations
 from bestsubset.linalg.weights import check_weights
 from bestsubset.losses.family import Family
 from bestsubset.losses.objective import Loss
@@ -59,7 +62,9 @@ class CandidateSet:
         offset: As in R's lm and glm.
         groups, order_by: Each row's group or time, for rows that are not independent.
         intercept: Whether the models have one.
-        max_dropped: The largest share of rows to drop for missing predictors.
+        missing: For missing predictors: drop their rows; fill each gap from the row's other
+            predictors; or auto, which drops up to 5% of the rows, and otherwise fills.
+        max_dropped: The largest share of rows to drop. Alone, it implies `missing="drop"`.
         keep_codes: Treat values such as -999 as data, and not as codes for missing values.
     """
 
@@ -73,12 +78,13 @@ class CandidateSet:
         self.outcome: Response = model.response
         self.absorbed = design.absorbed  # a factor that is fitted without its dummies
         self._variables, self._whole = design.variables, design.whole
+        self._gaps = design.gaps
         raw = self.outcome.observations(design.x, model.intercept)
         check_weights(raw)
         self._hold(raw)
         self.groups, self.order = model.groups, model.order
         self.rows_dropped, self.weight_names = model.rows.dropped, model.weight_names
-        self._notes = (*model.notes, *set_aside_notes(model.sample.set_aside))
+        self._notes = (*model.notes, *design.notes, *set_aside_notes(model.sample.set_aside))
 
         split = {name: list(pieces.values()) for name, pieces in design.pieces.items()}
         self._index = TermIndex(design.coding, split, model.absent)
@@ -87,7 +93,7 @@ class CandidateSet:
         self._labels = design.labels
         self._parent: CandidateSet | None = None
         hierarchy = options.hierarchy if margins else None
-        self._provenance = Provenance(model.rows, model.sample.set_aside, hierarchy)
+        self._provenance = Provenance(model.rows, model.sample.set_aside, design.filled, hierarchy)
         feasibility.check_some_model(self.linear_rules)
         if self.is_two_way and not self._can_branch():
             vars(self).update(vars(self.with_dummies()))
@@ -128,6 +134,11 @@ class CandidateSet:
     def variables(self) -> Variables:
         """The columns that its recipes read, on its rows."""
         return self._variables
+
+    @property
+    def is_filled(self) -> bool:
+        """Whether gaps in the table's predictors were filled."""
+        return bool(self._provenance.filled)
 
     @property
     def is_part(self) -> bool:
@@ -189,25 +200,40 @@ class CandidateSet:
     def on_rows(self, rows: Subsample | Sequence[int] | Ints) -> "CandidateSet":
         """The same terms and columns on some of the used rows, which may repeat.
 
-        Means, scales, polynomials, knots and the correlation cap are learned from these rows alone.
+        Means, scales, polynomials, knots, filling and the correlation cap are learned from these
+        rows alone.
         """
         rows = _as_subsample(rows)
-        part = copy.copy(self)
-        part._parent = self
-        vars(part).pop("_two_branches", None)
-        part.outcome = self.outcome.on_rows(rows)
-        part.groups = self.groups and self.groups.on_rows(rows.rows)
-        part.order = self.order and self.order.on_rows(rows.rows)
-        frequencies = part.outcome.weights.frequencies
-        part._variables = self._variables.on_rows(rows.rows)._replace(frequencies=frequencies)
+        part = self._part(rows.rows, self.outcome.on_rows(rows))
         recipes = {term: r.learned(part._variables) for term, r in self.coding.recipes.items()}
         if recipes != self.coding.recipes:
             part.coding = replace(self.coding, recipes=recipes)
-        part._hold(
-            part.outcome.observations(part._code_parent_rows(rows.rows), self.data.intercept)
-        )
+        if part._gaps and part._gaps.numbers:
+            unfilled = self._unfilled(self.terms, rows.rows)._replace(variables=part._variables)
+            part._gaps = part._gaps.learned(unfilled, part.coding, self._whole.values())
+        x, variables = part._code_parent_rows(rows.rows)
+        part._variables = part._variables._replace(filled=variables.filled)
+        part._hold(part.outcome.observations(x, self.data.intercept))
         if any(rule.kind == "max_correlation" for rule in self.options.rules):
             part.__dict__.pop("linear_rules", None)
+        return part
+
+    def without_rows(self, left_out: Flags) -> "CandidateSet":
+        """The other rows, with the columns and the response exactly as they are coded here."""
+        rows = np.flatnonzero(~left_out)
+        part = self._part(rows, self.outcome.on_rows(Subsample(rows), self.outcome.recipe))
+        part._hold(part.outcome.observations(self.data.raw.x[rows], self.data.intercept))
+        return part
+
+    def _part(self, rows: Ints, outcome: Response) -> "CandidateSet":
+        part = copy.copy(self)
+        part._parent, part.outcome = self, outcome
+        vars(part).pop("_two_branches", None)
+        part.groups = self.groups and self.groups.on_rows(rows)
+        part.order = self.order and self.order.on_rows(rows)
+        part._gaps = self._gaps and self._gaps.on_rows(rows)
+        frequencies = outcome.weights.frequencies
+        part._variables = self._variables.on_rows(rows)._replace(frequencies=frequencies)
         return part
 
     def held_out(self, rows: Subsample | Sequence[int] | Ints) -> Observations:
@@ -219,13 +245,14 @@ class CandidateSet:
             raise InputError("held_out is for a candidate set that on_rows returned.")
         rows = _as_subsample(rows)
         positions, outcome = rows.rows, self._parent.outcome.on_rows(rows, self.outcome.recipe)
-        data = outcome.observations(self._code_parent_rows(positions), self.data.intercept)
+        x, held = self._code_parent_rows(positions)
+        data = outcome.observations(x, self.data.intercept)
         dummies = {recipe.factors for recipe in self.layout.recipes.values() if recipe.coded}
         for factors, shares in self.cell_shares().items():
             unseen = np.flatnonzero(shares[self._parent._variables.cells[factors][positions]] == 0)
             if not len(unseen) or factors not in dummies:
                 continue
-            variables = self._parent._variables.on_rows(positions[unseen])
+            variables = held.on_rows(unseen)
             for term, recipe in self.coding.recipes.items():
                 if recipe.factors == factors and term != self.absorbed:
                     average = shares[list(recipe.coded)]
@@ -236,16 +263,46 @@ class CandidateSet:
         cells = self._parent._variables.cells[self.coding.recipes[self.absorbed].factors]
         return self.data.absorbed.on_other_rows(data, cells[positions])
 
-    def variables_of(self, terms: Iterable[str]) -> pd.DataFrame:
-        """The table's columns behind these terms, on the rows used; factors are categorical."""
+    def gaps_in(self, terms: Iterable[str]) -> dict[str, Flags]:
+        """The rows that were filled, for each column behind these terms that had gaps."""
+        if self._gaps is None:
+            return {}
+        return self._gaps.of(name for term in terms for name in self.coding.recipe(term).sources)
+
+    def filled_rows(self, terms: Iterable[str]) -> Flags:
+        """Mark the rows in which any of these terms was filled."""
+        return in_any(self.gaps_in(terms), self.data.rows)
+
+    def coding_of(self, terms: Iterable[str]) -> Coding:
+        """How a model of these terms codes new rows, and fills their gaps."""
         coding = self.coding.restricted(terms)
+        if self._gaps is None or not coding.terms:
+            return coding
+        return replace(coding, filler=ModelFiller.learned(self._unfilled(coding.terms), coding))
+
+    def _unfilled(self, terms: Iterable[str], rows: Ints | None = None) -> Rows:
+        """These terms' predictors, with NaN where a number was filled."""
+        rows = np.arange(self.data.rows) if rows is None else rows
+        names = [term for term in terms if term not in self.coding.recipes]
+        columns = self.starts[[self.coding.index[name] for name in names]]
+        own = Rows(self.data.raw.x[np.ix_(rows, columns)], names, self._variables.on_rows(rows))
+        return self._gaps.on_rows(rows).emptied(own) if self._gaps else own
+
+    def variables_of(self, terms: Iterable[str]) -> pd.DataFrame:
+        """The table's columns behind these terms, on the rows used; factors are categorical.
+
+        A number that was filled is NaN.
+        """
+        coding = self.coding.restricted(terms)
+        plain = self._unfilled(coding.terms)
+        numbers = dict(zip(plain.names, plain.block.T, strict=True))
         columns: dict[str, Any] = {}
         for term in coding.terms:
             if term in coding.recipes:
                 reads = [read for read in coding.recipes[term].inputs if isinstance(read, str)]
                 columns |= {read: self._variables.numbers[read] for read in reads}
             else:
-                columns[term] = self.data.raw.x[:, self.layout.span(term).start]
+                columns[term] = numbers[term]
         for factors, known in coding.cells.items():
             for name, levels in zip(factors, zip(*known, strict=True), strict=True):
                 values = np.array(levels, object)[self._variables.cells[factors]]
@@ -416,17 +473,21 @@ class CandidateSet:
             f"{len(self.terms):,} terms in {len(self.column_names):,} columns>"
         )
 
-    def _code_parent_rows(self, positions: Ints) -> Floats:
+    def _code_parent_rows(self, positions: Ints) -> tuple[Floats, Variables]:
         parent = self._parent
         assert parent is not None
-        x: Floats = parent.data.raw.x[positions]
         numbers = parent.used_rows[positions]
+        if self._gaps and self._gaps.filler:
+            block, names, variables = self._gaps.filled(parent._unfilled(self.terms, positions))
+            layout = narrowed(self.coding, self.absorbed)
+            places = {name: place for place, name in enumerate(names)}
+            return assemble(layout, variables, block, places, numbers), variables
+        x, variables = parent.data.raw.x[positions], parent._variables.on_rows(positions)
         if self.coding is not parent.coding:
-            variables = parent._variables.on_rows(positions)
             for term, recipe in self.coding.recipes.items():
                 if recipe is not parent.coding.recipes[term]:
                     recipe.fill(x[:, parent.layout.span(term)], variables, numbers)
-        return x
+        return x, variables
 
 
 def _as_subsample(rows: Subsample | Sequence[int] | Ints) -> Subsample:

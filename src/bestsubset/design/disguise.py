@@ -41,17 +41,21 @@ def disguise_notes(candidates: CandidateSet, terms: Sequence[str]) -> list[str]:
 
 
 def _disguises(candidates: CandidateSet, terms: Iterable[str]) -> list[str]:
-    y = candidates.data.raw.y
+    terms = list(terms)
+    y, gaps = candidates.data.raw.y, candidates.gaps_in(terms)
     needed = math.log(len(candidates.terms) / _CHANCE)
     probe = np.arange(0, len(y), max(len(y) // _PROBE, 1))
     probe = probe[np.argsort(y[probe], kind="stable")]
     found = []
     for name, values, is_factor in _columns(candidates, terms):
+        known = ~gaps[name] if name in gaps else slice(None)
         if is_factor:
-            if _is_binned(y, values, needed):
+            if _is_binned(y[known], values[known], needed):
                 found.append(name)
-        elif _may_be_in_step(values[probe], y[probe]) and any(
-            _is_in_step(sign * values, y, needed) for sign in (1, -1)
+            continue
+        own = probe[~gaps[name][probe]] if name in gaps else probe
+        if _may_be_in_step(values[own], y[own]) and any(
+            _is_in_step(sign * values[known], y[known], needed) for sign in (1, -1)
         ):
             found.append(name)
     return list(dict.fromkeys(found))

@@ -8,8 +8,9 @@ import numpy as np
 
 from bestsubset.design.coding.recipes import inputs_of
 from bestsubset.design.dependence import on_used_rows, read_groups, read_order
+from bestsubset.design.filling.gaps import MOSTLY_EMPTY, in_any, mostly_empty, should_fill
 from bestsubset.design.formula.terms import Part, Terms, is_column, loose_name
-from bestsubset.design.frame.columns import check_no_missing_code, read_quantity
+from bestsubset.design.frame.columns import Factor, check_no_missing_code, read_quantity
 from bestsubset.design.frame.sample import Sample, check_range, fix_rows, gap_list
 from bestsubset.design.frame.table import Frame
 from bestsubset.design.offset import Offset
@@ -18,7 +19,7 @@ from bestsubset.design.response import ResponseColumns
 from bestsubset.design.weights import WEIGHT_KEYWORDS
 from bestsubset.errors import InputError, Message, listed, quoted
 from bestsubset.keywords import unknown
-from bestsubset.linalg.observations import Floats, are_whole
+from bestsubset.linalg.observations import Flags, Floats, are_whole
 
 if TYPE_CHECKING:
     from bestsubset.design.formula.parser import Formula
@@ -143,8 +144,18 @@ class ModelFrame:
         for labels in filter(None, (self.groups, self.order)):
             required[labels.name] = required.get(labels.name, False) | (labels.codes < 0)
         gaps = sample.missing(set(self.terms.sources()))
+        cases = np.where(zero_weight | in_any(required, frame.rows), 0.0, 1.0)
+        if weights.frequencies is not None:
+            cases *= np.nan_to_num(weights.frequencies)
+        if options.missing != "drop":
+            gaps = self._without_mostly_empty(gaps, cases, written)
+        self.fills = should_fill(options, gaps, cases)
         self.rows = rows = fix_rows(
-            required, gaps, zero_weight, options.max_dropped, weights.frequencies
+            required,
+            {} if self.fills else gaps,
+            zero_weight,
+            options.max_dropped,
+            weights.frequencies,
         )
         sample.keep_rows(rows.used)
         if rows.dropped:
@@ -163,6 +174,19 @@ class ModelFrame:
         if frame.named and not options.keep_codes:
             self._check_codes(response, weights.frequencies)
 
+    def _without_mostly_empty(
+        self, gaps: dict[str, Flags], cases: Floats, written: Collection[str]
+    ) -> dict[str, Flags]:
+        """Set aside numeric columns that would be mostly a blend of the others, unless named."""
+        options, sample = self.options, self.sample
+        named = {*options.include, *written, *(n for rule in options.rules for n in rule.terms)}
+        for name in mostly_empty(gaps, cases):
+            if name not in named and not isinstance(sample.others.get(name), Factor):
+                sample.set_aside[name] = MOSTLY_EMPTY
+        self._remove_set_aside()
+        needed = set(self.terms.sources())
+        return {name: lacking for name, lacking in gaps.items() if name in needed}
+
     def _check_codes(self, response: dict[str, Floats], frequencies: Floats | None) -> None:
         parts = (part for parts in self.terms.parts.values() for part in parts)
         levels = {part.expression for part in parts if part.categorical}
@@ -172,6 +196,9 @@ class ModelFrame:
 
     def _drop_unusable(self) -> None:
         self.sample.set_aside_constants(keep_ones=not self.intercept)
+        self._remove_set_aside()
+
+    def _remove_set_aside(self) -> None:
         set_aside = self.sample.set_aside
         unusable = self.terms.using(set_aside)
         self.absent |= dict.fromkeys(unusable, "a column that it uses is set aside") | set_aside

@@ -8,13 +8,14 @@ from numbers import Real
 from typing import Any, Literal
 
 from bestsubset.errors import InputError, Message
-from bestsubset.keywords import check_count, check_switch, unknown
+from bestsubset.keywords import check_choice, check_count, check_switch, unknown
 from bestsubset.losses import FAMILIES
 from bestsubset.losses.family import Family
 from bestsubset.losses.objective import Loss
 from bestsubset.rules.stated import Rule, names_of, read_rules
 
 HIERARCHIES = ("strong", "weak", "none")
+MISSING = ("auto", "drop", "fill")
 _NEAREST_MODEL = {
     **dict.fromkeys(
         ["negbin", "negativebinomial", "nb", "quasipoisson"],
@@ -53,6 +54,7 @@ class CandidateOptions:
     groups: Any = None  # a column's name or a vector: rows of one group may depend on one another
     order_by: Any = None  # likewise: each row's time
     intercept: bool = True
+    missing: Literal["auto", "drop", "fill"] = "auto"  # what is done about missing predictors
     max_dropped: float = 0.5  # the share of rows that missing predictors may cost
     keep_codes: bool = False  # fit far-off values such as -999 as data
 
@@ -66,6 +68,8 @@ class CandidateOptions:
         for name in ("include", "exclude", "factors"):
             given[name] = names_of(given.get(name), name)
         given["min_size"] = check_count("min_size", given.get("min_size", 0))
+        if "max_dropped" in given:
+            given.setdefault("missing", "drop")
         _gather_rules(given)
         return cls(**given)
 
@@ -83,6 +87,7 @@ class CandidateOptions:
             raise _unknown_family(str(self.family))
         if self.hierarchy not in HIERARCHIES:
             raise unknown(str(self.hierarchy), HIERARCHIES, "hierarchy")
+        check_choice("missing", self.missing, MISSING)
         for name in ("split_factors", "intercept", "keep_codes"):
             check_switch(name, getattr(self, name))
         if not isinstance(self.reference, Mapping):

@@ -19,6 +19,7 @@ class Provenance(NamedTuple):
 
     rows: RowCounts
     set_aside: Mapping[str, str]  # by column, the reason
+    filled: Mapping[str, int]  # by column, the number of gaps
     hierarchy: str | None  # None without interactions
 
 
@@ -37,6 +38,7 @@ def record_of(candidates: "CandidateSet", provenance: Provenance, count: Count) 
             "missing": dict(provenance.rows.missing),
             "zero_weight": provenance.rows.zero_weight,
         },
+        "filled": dict(provenance.filled),
         "intercept": candidates.data.intercept,
         **{option: candidates.weight_names.get(option) for option in WEIGHT_KEYWORDS},
         "groups": candidates.groups

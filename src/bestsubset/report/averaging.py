@@ -14,7 +14,7 @@ from bestsubset.report.canvas import ACCENT, MAIN, MOST_NAMES
 from bestsubset.report.document import Column, Document, Paragraph, Section, table_of
 from bestsubset.report.models import LABELS, without_absorbed
 from bestsubset.report.plain import counted, number
-from bestsubset.report.selection import describe_best_subset, models_searched
+from bestsubset.report.selection import describe_best_subset, models_searched, on_which_table
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -79,7 +79,7 @@ def _completeness(result: NearBestResult) -> Paragraph:
     label, count = LABELS[str(result.criterion)], counted(len(result.top), "model")
     text = f"{count} within {result.within:g} of the best {label}"
     if result.complete:
-        text += f". No other {models_searched(result)} is as near."
+        text += f". No other {models_searched(result)} is as near{on_which_table(result)}."
         return Paragraph(text, lead="Proved complete:", tone="good")
     text += ", found before the search was cut short."
     if result.complete_within:

@@ -65,6 +65,9 @@ def statement(candidates: Record) -> Section:
         "Formula": candidates["formula"],
         "Rows": f"{rows['used']:,} used, {rows['dropped']:,} dropped"
         + (f" ({listed(causes, _MOST_NAMES)})" if causes else ""),
+        "Filled": listed(
+            [f"{name} ({n:,})" for name, n in candidates["filled"].items()], _MOST_NAMES
+        ),
         "Weights": candidates["weights"],
         "Frequencies": frequencies and f"{frequencies} ({rows['cases']:,} cases)",
         "Survey weights": candidates["survey_weights"],

@@ -246,6 +246,8 @@ def test_sections(tests: Tests, loss: Loss) -> list[Section]:
     by_ratio = is_classical and isinstance(loss, Family)
     kind = "likelihood-ratio test" if by_ratio else "F test" if is_classical else "Wald test"
     heading = "Coefficients" if is_classical else f"Coefficients, with {tests['std_errors']} errors"
+    if "cases" in tests:
+        heading += f", from the {tests['cases']:,} cases with no gap"
     least_df = 1 if by_ratio else 2
     f_tests = [(test["name"], test) for test in tests["terms"] if test["df"] >= least_df]
     if tests["overall"]:
@@ -282,7 +284,8 @@ def describe_fit(model: Fit) -> Document:
         parts.append(Paragraph(broken, lead="Not permitted. It breaks:", tone="warning"))
     evidence = test_sections(model.tests, model.candidates.loss) if model.tests else []
     # The tests show the plain refit's coefficients.
-    if not evidence or model.refit is not None:
+    is_partly_tested = model.tests is not None and "cases" in model.tests
+    if not evidence or model.refit is not None or is_partly_tested:
         evidence += beyond_the_equation(model)
     document = Document(
         f"A model with {size_of(model)}",
@@ -290,7 +293,7 @@ def describe_fit(model: Fit) -> Document:
         answer=[Section("The model", [terms, *equation(model), *parts])],
         notes=model.notes,
     )
-    if not evidence or not beyond_the_equation(model):
+    if not evidence or is_partly_tested or not beyond_the_equation(model):
         return document
     # The tables hold the coefficients, so the equation would give them twice.
     first, *others = evidence

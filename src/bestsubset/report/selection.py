@@ -247,15 +247,22 @@ def models_searched(result: Result) -> str:
     return words
 
 
+def on_which_table(result: Result) -> str:
+    """Say, at the end of a claim, what it holds fixed."""
+    return " on the filled table" if result.candidates.is_filled else ""
+
+
 def _claim(result: Result) -> str:
     objective, criterion = LABELS[result.objective], result.criterion or ""
     if result.chosen_by == "criterion":
         better = "higher" if criterion == "adj_r2" else "lower"
-        return f"no {models_searched(result)} has a {better} {LABELS[criterion]}."
+        figure = LABELS[criterion] + on_which_table(result)
+        return f"no {models_searched(result)} has a {better} {figure}."
     narrow = " and no more coefficients" if result.contenders else ""
     claim = f"no permitted model of this size{narrow} has a lower {objective}"
     if result.objective not in models.fit_figures(result.candidates):
         claim += f" than {number(result.best.objective, 7)}"
+    claim += on_which_table(result)
     return f"{claim}. The size was chosen by {LABELS[criterion]}." if criterion else f"{claim}."
 
 

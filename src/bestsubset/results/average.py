@@ -163,10 +163,11 @@ class Average(Reported):
         return total
 
     def _limits(self, rows: Any, linear: Floats, offset: Any, level: float) -> Limits:
+        variance = self.predictor.gap_variances(rows)
         if not self.candidates.absorbed:
             errors = self._errors.std_errors(self.predictor.coding, rows)
-            return self._errors.around(linear, errors, level)
-        variance = np.zeros(len(linear))  # model by model, since the levels' covariances are many
+            return self._errors.around(linear, np.hypot(errors, np.sqrt(variance)), level)
+        # Model by model, since the levels' covariances are many.
         for weight, fit in zip(self.weights, self.models, strict=True):
             own = fit.classical_errors()
             distance = fit.predict(rows, offset=offset, scale="link") - linear

@@ -47,22 +47,21 @@ def effect_of(fit: Fit, term: str, level: float = 0.95) -> Effect:
     table = candidates.variables_of(fit.terms)
     factors = [name for name in table if table[name].dtype.kind != "f"]
     cases = candidates.data.row_frequencies
+    known = {name: (own.dropna(), cases[own.notna()]) for name, own in table.items()}
     typical: dict[str, Any] = {
-        name: float(case_quantiles(table[name].to_numpy(), cases, 0.5))
-        for name in table
+        name: float(case_quantiles(column.to_numpy(), counts, 0.5))
+        for name, (column, counts) in known.items()
         if name not in factors
     }
     if factors:  # the commonest combination, which the model is sure to know
         typical |= zip(factors, _commonest(table[factors], cases).to_frame().iloc[0], strict=True)
     sources = dict.fromkeys(model.coding.recipe(term).sources)
     moving = sorted(sources, key=factors.__contains__)[:2]
-    steps = [
-        _steps(table[name], cases, name in factors, place == 0) for place, name in enumerate(moving)
-    ]
+    steps = [_steps(*known[name], name in factors, place == 0) for place, name in enumerate(moving)]
     grid = pd.MultiIndex.from_product(steps, names=moving).to_frame(index=False)
     rows = pd.DataFrame({**typical, **{name: grid[name] for name in moving}})
-    for crossed, known in model.coding.cells.items():
-        rows = rows[pd.MultiIndex.from_frame(rows[list(crossed)]).isin(known)]
+    for crossed, cells in model.coding.cells.items():
+        rows = rows[pd.MultiIndex.from_frame(rows[list(crossed)]).isin(cells)]
     rows = rows.reset_index(drop=True)
     offset = (
         None

@@ -197,7 +197,7 @@ class Fit(Displayed):
                 lambda: candidates.data.y - self._linear_predictor(),
                 candidates.data.multiplicities,
             )
-        coding = candidates.coding.restricted(self.terms)
+        coding = candidates.coding_of(self.terms)
         return Predictor(
             self.coefficients,
             coding,

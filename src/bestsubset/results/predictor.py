@@ -17,7 +17,7 @@ from bestsubset.errors import InputError
 from bestsubset.files import FilePath, read_record, write_text
 from bestsubset.keywords import check_choice, check_share
 from bestsubset.linalg.observations import Floats
-from bestsubset.losses import FAMILIES
+from bestsubset.losses import FAMILIES, SQUARED
 from bestsubset.results.records import plain
 from bestsubset.results.uncertainty import (
     Classical,
@@ -26,12 +26,14 @@ from bestsubset.results.uncertainty import (
     Uncertainty,
     check_has_intervals,
     read_uncertainty,
+    widened,
 )
 
 _KIND = "bestsubset model"
 # A linear model needs no more than format 1, which every version reads. Format 2 adds a link and
 # an offset, which a reader of format 1 would leave out of its predictions, and splines and cut().
-_LINEAR_FORMAT, _FORMAT = 1, 2
+# Format 3 adds the filling of gaps.
+_LINEAR_FORMAT, _FORMAT = 1, 3
 _SCALES = ("response", "link", "original", "median")
 _LOG_UNITS = {"log": 1.0, "log1p": 1.0, "log2": math.log(2), "log10": math.log(10)}
 
@@ -110,7 +112,10 @@ class Predictor:
         weights: Any = None,
         scale: str = "response",
     ) -> Any:
-        """One mean or probability for each row; NaN where a value is missing.
+        """One mean or probability for each row.
+
+        A model that was fitted with filling fills a row's gaps from its own terms' columns, and
+        widens that row's interval. Any other gives NaN where a value is missing.
 
         Args:
             rows: Only the columns behind the selected terms and the offset are needed.
@@ -129,8 +134,8 @@ class Predictor:
                 "log, log2, log10 or log1p of a column, and the model has no record of one.",
                 *(self.response, scale),
             )
-        slopes = np.array([self.coefficients[name] for name in self.coding.column_names], float)
-        linear = self.coding.combine(rows, slopes, offset) + self.coefficients.get(INTERCEPT, 0.0)
+        linear = self.coding.combine(rows, self._slopes, offset)
+        linear += self.coefficients.get(INTERCEPT, 0.0)
         values = self.on_scale(linear, scale)
         if level is None:
             if weights is not None:
@@ -142,6 +147,9 @@ class Predictor:
         )
         with np.errstate(over="ignore", invalid="ignore"):
             limits, meaning = self._limits(rows, linear, weights, level, on_link)
+            if (variances := self.gap_variances(rows)).any():
+                loss = SQUARED if on_link else self.coding.loss
+                limits = widened(limits, loss, linear, variances, level)
         if self.coding.loss.outcome == "counts" and not on_link:  # very far out, 0 meets infinity
             lost = np.isnan(limits[1]) & ~np.isnan(linear) & ~np.isnan(self._weights(rows, weights))
             limits = np.where(lost, 0.0, limits[0]), np.where(lost, np.inf, limits[1])
@@ -150,6 +158,14 @@ class Predictor:
         table = pd.DataFrame({"prediction": values, "low": low, "high": high}, index)
         table.attrs["interval"] = f"{100 * level:.10g}% {meaning}"
         return table
+
+    def gap_variances(self, rows: Any) -> Floats:
+        """The variance that each row's filled gaps leave in its linear predictor."""
+        return self.coding.gap_variances(rows, self._slopes)
+
+    @property
+    def _slopes(self) -> Floats:
+        return np.array([self.coefficients[name] for name in self.coding.column_names], float)
 
     def on_scale(self, linear: Floats, scale: str) -> Floats:
         """Linear predictors on one of the scales of `predict`."""
@@ -210,10 +226,11 @@ class Predictor:
                 f"A saved model holds no code, so one of your own family {self.family} cannot be "
                 "saved. Use its coefficients, or pickle its predictor."
             )
-        linked = {"format": _FORMAT, "link": self.coding.loss.link_name}
+        version = _format_of(self.coding)
         record = {
             "kind": _KIND,
-            **({"format": _LINEAR_FORMAT} if _fits_format_1(self.coding) else linked),
+            "format": version,
+            **({} if version == _LINEAR_FORMAT else {"link": self.coding.loss.link_name}),
             "has_intercept": INTERCEPT in self.coefficients,
             "coefficients": self.coefficients,
             "coding": self.coding.to_dict(),
@@ -228,8 +245,11 @@ class Predictor:
         write_text(path, json.dumps(record, indent=1, allow_nan=False) + "\n")
 
 
-def _fits_format_1(coding: Coding) -> bool:
-    return coding.is_linear_model and not coding.bases
+def _format_of(coding: Coding) -> int:
+    """Return the first format that can hold the model."""
+    if coding.filler:
+        return 3
+    return _LINEAR_FORMAT if coding.is_linear_model and not coding.bases else 2
 
 
 def load(path: FilePath) -> Predictor:
@@ -257,12 +277,12 @@ def load(path: FilePath) -> Predictor:
 
 
 def _from_record(record: dict[str, Any]) -> Predictor:
-    if record["format"] not in (_LINEAR_FORMAT, _FORMAT):
+    if record["format"] not in range(_LINEAR_FORMAT, _FORMAT + 1):
         raise ValueError(f"{record['format']!r} is not a format number.")
     coding = Coding.from_dict(record["coding"])
-    if _fits_format_1(coding) != (record["format"] == _LINEAR_FORMAT):
+    if _format_of(coding) != record["format"]:
         raise ValueError("its family, offset and terms do not fit its format.")
-    if not _fits_format_1(coding) and record["link"] != coding.loss.link_name:
+    if record["format"] != _LINEAR_FORMAT and record["link"] != coding.loss.link_name:
         raise ValueError(f"{record['link']!r} is not the link of the {coding.family} family.")
     coefficients = dict(record["coefficients"])
     if set(coefficients) != {*coding.column_names, *[INTERCEPT] * bool(record["has_intercept"])}:

@@ -106,6 +106,7 @@ class Tests(TypedDict):
     terms: list[JointTest]
     overall: JointTest | None
     nested: NotRequired[JointTest]
+    cases: NotRequired[int]  # if only those with no gap in the terms were tested
 
 
 def plain(value: Any) -> Any:

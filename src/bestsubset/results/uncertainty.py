@@ -5,11 +5,11 @@ from dataclasses import dataclass, field, replace
 from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
-from scipy.special import betaincinv, stdtrit
+from scipy.special import betaincinv, ndtri, stdtrit
 
 from bestsubset.design.coding.coding import Coding
 from bestsubset.errors import InputError
-from bestsubset.linalg.observations import Floats, Ints, Observations
+from bestsubset.linalg.observations import Floats, Ints, Observations, are_whole
 from bestsubset.linalg.quantiles import case_quantiles, order_statistics
 from bestsubset.losses.family import Family
 from bestsubset.losses.objective import Loss
@@ -315,6 +315,20 @@ Uncertainty = Classical | ErrorQuantiles | EventRates
 _KINDS: dict[str, Any] = {
     each.kind: each for each in (Classical, ClassicalByLevel, ErrorQuantiles, EventRates)
 }
+
+
+def widened(limits: Limits, loss: Loss, linear: Floats, variances: Floats, level: float) -> Limits:
+    """Add to an interval the variance that a row's filled gaps leave in its linear predictor."""
+    with np.errstate(divide="ignore"):
+        ends = loss.link(np.array(limits)) if isinstance(loss, Family) else np.array(limits)
+    sides = np.array([[-1], [1]])
+    reach = np.hypot(
+        np.maximum(sides * (ends - linear), 0), ndtri((1 + level) / 2) * variances**0.5
+    )
+    low, high = loss.mean(linear + sides * reach)
+    if loss.outcome == "counts" and are_whole(np.nan_to_num(limits)):
+        low, high = np.floor(low), np.ceil(high)
+    return np.where(variances > 0, low, limits[0]), np.where(variances > 0, high, limits[1])
 
 
 def check_has_intervals(loss: Loss) -> None:

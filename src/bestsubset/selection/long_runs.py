@@ -134,9 +134,11 @@ def _fingerprint(
     which adds one still reads earlier files."""
     rules, bounds = candidates.linear_rules, problem.objective.bounds
     matrix, clusters = rules.matrix.sorted_indices(), candidates.clusters
+    gaps = candidates.gaps_in(candidates.terms)  # folds fill them again
     asked: dict[str, Any] = {
         "the terms or their order": digest(list(candidates.terms), candidates.starts),
         **rows_digests(candidates.data),
+        "the missing values": digest(list(gaps), *gaps.values()) if gaps else None,
         "the rules": digest(matrix.indptr, matrix.indices, matrix.data, rules.lower, rules.upper),
         "the groups or times": None if clusters is None else digest(clusters),
         "family": problem.objective.loss.family,

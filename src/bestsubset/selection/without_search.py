@@ -33,6 +33,7 @@ from bestsubset.selection.plan import check_size
 from bestsubset.validation.held_out import repeat_for_intervals
 from bestsubset.verifier import Verifier, model_notes, model_tests, nested_test
 from bestsubset.verifier.caveats import absorption_notes
+from bestsubset.verifier.known_rows import known_rows, known_rows_note, on_known_rows, untested
 from bestsubset.verifier.sandwich import error_notes
 
 MOST_MODELS = 2**20
@@ -71,18 +72,25 @@ def verify(
         (fit,) = verifier.fits([support])
         if math.isinf(fit.objective):
             raise InfeasibleError("No coefficients of these terms meet the constraints.")
-        tests = model_tests(verifier, support, level)
+        known = known_rows(candidates, support)
+        tester = verifier
+        if known is not None and known is not candidates:
+            tester = make_verifier(known, SelectionOptions(**scales), named=support)
+        tests = model_tests(tester, support, level)
         if against is not None:
-            tests["nested"] = nested_test(verifier, candidates.support_of(against), support)
+            tests["nested"] = nested_test(tester, candidates.support_of(against), support)
         notes = [*model_notes(verifier, fit), AFTER_SELECTION]
-    if candidates.needs_robust_errors:
-        notes += error_notes(candidates, tests)
+    if known is not candidates:
+        tests = untested(tests) if known is None else on_known_rows(tests, known)
+        notes.insert(0, known_rows_note(candidates, support, known))
+    if known is not None and known.needs_robust_errors:
+        notes += error_notes(known, tests)
     notes += absorption_notes(candidates)
     if fit.refit is not None:
         notes.append(f"The tests are those of the {candidates.loss.fitting} refit.")
     fit = replace(fit, tests=tests, notes=notes, _dispersion_df=verifier.scale.df)
-    # Classical intervals are those of a plain fit to a simple random sample.
-    if fit.refit is not None or candidates.needs_robust_errors:
+    # Classical intervals are those of a plain fit to a simple random sample, with no gaps.
+    if fit.refit is not None or candidates.needs_robust_errors or known is not candidates:
         repeat_for_intervals(fit, candidates, partial(_refitted, selection, support))
     return fit
 

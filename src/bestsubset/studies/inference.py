@@ -4,7 +4,7 @@ from collections.abc import Callable
 from typing import Any
 
 from bestsubset.criteria.scale import Scale
-from bestsubset.errors import InputError, Message
+from bestsubset.errors import InputError, listed
 from bestsubset.keywords import check_choice, check_share
 from bestsubset.results.studies import Inference
 from bestsubset.selection.options import SelectionOptions, make_verifier
@@ -13,6 +13,7 @@ from bestsubset.validation.folds import independent_parts
 from bestsubset.validation.workers import Workers, to_stderr
 from bestsubset.verifier import model_notes, model_tests
 from bestsubset.verifier.caveats import absorption_notes
+from bestsubset.verifier.known_rows import known_rows, known_rows_note, on_known_rows
 from bestsubset.verifier.sandwich import error_notes
 
 _MEANING = (
@@ -57,7 +58,14 @@ def infer(
     selector.prepare([method], notify)
     selected = selector.select(method, candidates.on_rows(selecting))
     plain = SelectionOptions(dispersion=selector.selection.dispersion)
-    tested = candidates.on_rows(testing).branch_of(selected.best.support)
+    left = candidates.on_rows(testing).branch_of(selected.best.support)
+    if (tested := known_rows(left, selected.best.support)) is None:
+        raise InputError(
+            "Too few of the {:,} rows left have a value in all of {}, and filled values would make "
+            "the tests invalid. Give a lower `share` or `max_size`, or `exclude` the emptiest.",
+            testing.cases,
+            listed(left.gaps_in(selected.best.terms)),
+        )
     if (clusters := tested.clusters) is not None and not clusters.any():
         raise InputError(
             "Clustered errors need 2 {} or more, and only one is left for the tests. "
@@ -66,23 +74,29 @@ def infer(
         )
     verifier = make_verifier(tested, plain, named=selected.best.support)
     (fit,) = verifier.fits([selected.best.support])
-    if fit.rank >= testing.cases:
+    if fit.rank >= tested.data.cases:
         raise InputError(
-            f"The {testing.cases:,} rows left are too few to test the {fit.size} selected terms. "
-            + Message("Give a lower `share` or `max_size`.")
+            "The {:,} rows left are too few to test the {} selected terms. "
+            "Give a lower `share` or `max_size`.",
+            tested.data.cases,
+            fit.size,
         )
     tests = model_tests(verifier, fit.support, level, robust)
+    if tested is not left:
+        tests = on_known_rows(tests, tested)
     if robust:  # these errors owe nothing to a dispersion, so no note should say that they do
         verifier.scale = Scale(design_effect=verifier.scale.design_effect)
     # What selection said of its own coefficients is beside the point: they are not used.
     stale = model_notes(make_verifier(selected.candidates, plain), selected.best)
     notes = [note for note in selected.notes if note not in stale]
     notes += [*model_notes(verifier, fit), *error_notes(tested, tests), *absorption_notes(tested)]
+    if tested is not left:
+        notes.append(known_rows_note(left, fit.support, tested))
     notes.append(_MEANING.format(candidates.loss.fitting))
     notes += [_ONE_SPLIT] if candidates.groups or not candidates.order else []
     options = {"share": share, "level": level, "std_errors": std_errors, "method": method}
     return Inference(
-        **selector.statement(options, selection=selecting.cases, inference=testing.cases),
+        **selector.statement(options, selection=selecting.cases, inference=tested.data.cases),
         table=tests["coefficients"],
         method=method,
         criterion=selected.criterion,
@@ -91,7 +105,7 @@ def infer(
         level=level,
         tests=tests,
         family_loss=candidates.loss,
-        inference_rows=candidates.used_rows[testing.rows],
+        inference_rows=tested.used_rows,
         notes=[*candidates.notes, *notes],
     )
 

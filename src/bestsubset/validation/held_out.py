@@ -10,11 +10,14 @@ import numpy as np
 
 from bestsubset.design.candidate_set import CandidateSet
 from bestsubset.errors import BestSubsetError, InputError
+from bestsubset.linalg.observations import Floats, Ints, Observations
 from bestsubset.results import Fit, Result
 from bestsubset.results.leverage import Leverage, numeric_part
 from bestsubset.results.uncertainty import ErrorQuantiles, EventRates, Scored, Uncertainty
 from bestsubset.validation.folds import make_folds
 from bestsubset.validation.model_path import ModelPath
+
+_NOISE_ROUNDS = 6
 
 Procedure = Callable[[CandidateSet], Fit | Result]
 
@@ -67,21 +70,53 @@ def _held_out_errors(
         fit = chosen.best if isinstance(chosen, Result) else chosen
         data = fit.candidates.held_out(held_out)
         linear = ModelPath.of_fit(fit).linear_predictors(data)[:, 0]
-        parts.append((data, linear, held_out.rows))
+        variances = _predict_gaps(fit, candidates, held_out.rows, data, linear)
+        parts.append((data, linear, held_out.rows, variances))
         coding = numeric_part(fit.predictor.coding)
         if coding.terms and candidates.loss.outcome != "classes":
             new_rows = candidates.variables_of(coding.terms).iloc[held_out.rows]
             leverages.append(_leverage(fit).at(coding, new_rows))
         else:
             leverages.append(np.zeros(data.rows))
-    folds_data, linears, positions = zip(*parts, strict=True)
+    folds_data, linears, positions, gap_variances = zip(*parts, strict=True)
     scored = Scored.of(folds_data, linears)
     if candidates.loss.outcome == "classes":
         clusters = candidates.clusters
         return EventRates.of(
             scored, None if clusters is None else clusters[np.concatenate(positions)]
         )
-    return ErrorQuantiles.of(candidates.loss, scored, np.concatenate(leverages), _leverage(final))
+    leverage, of_gaps = np.concatenate(leverages), np.concatenate(gap_variances)
+    if candidates.loss.outcome == "numbers" and of_gaps.any():
+        of_gaps /= _noise(scored, leverage, of_gaps)
+    return ErrorQuantiles.of(candidates.loss, scored, leverage + of_gaps, _leverage(final))
+
+
+def _predict_gaps(
+    fit: Fit, candidates: CandidateSet, rows: Ints, data: Observations, linear: Floats
+) -> Floats:
+    """Predict again, in `linear`, the held-out rows with gaps, and return what those leave unknown.
+
+    They were filled from every candidate, but a new row has only the model's own terms.
+    """
+    variances, lacking = np.zeros(len(rows)), candidates.filled_rows(fit.terms)[rows]
+    if lacking.any():
+        model, offset = fit.predictor, None
+        new_rows = candidates.variables_of(fit.terms).iloc[rows[lacking]]
+        if model.coding.offset_name is not None:
+            offset = np.zeros(len(new_rows)) if data.offset is None else data.offset[lacking]
+        linear[lacking] = model.predict(new_rows, offset=offset, scale="link")
+        variances[lacking] = model.gap_variances(new_rows)
+    return variances
+
+
+def _noise(scored: Scored, leverages: Floats, of_gaps: Floats) -> float:
+    """Estimate the variance of a complete row of weight 1, mostly from the rows that lack least."""
+    squares, spreads = np.square(scored.y - scored.linear), 1 / scored.precisions + leverages
+    overall = noise = np.average(squares / spreads, weights=scored.counts) + 1e-300
+    for _ in range(_NOISE_ROUNDS):
+        weights = scored.counts / np.square(1 + of_gaps / (noise * spreads))
+        noise = max(np.average((squares - of_gaps) / spreads, weights=weights), noise / 10)
+    return float(min(noise, overall))
 
 
 def _needs_a_known_group(fit: Fit) -> bool:

@@ -11,8 +11,18 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from bestsubset.design.coding.recipes import Cell, Factors, Recipe, Variables, checked, has_level
+from bestsubset.design.coding.recipes import (
+    Blend,
+    Cell,
+    Factors,
+    Recipe,
+    Variables,
+    checked,
+    has_level,
+)
 from bestsubset.design.coding.splines import Intervals, Spline, basis_of
+from bestsubset.design.filling.filler import Rows
+from bestsubset.design.filling.new_rows import ModelFiller
 from bestsubset.design.frame.columns import (
     BLANK,
     Factor,
@@ -54,6 +64,7 @@ class Coding:
     classes: tuple[str, ...] = ()  # of a response that was not numbers; the event is last
     offset_name: str | None = None
     offset: Recipe | None = None  # None also for a vector, which new rows cannot supply
+    filler: ModelFiller | None = None  # without one, a row with a gap is coded as NaN
 
     @property
     def family(self) -> str:
@@ -132,7 +143,7 @@ class Coding:
         cells = {key: self.cells[key] for r in recipes.values() for key in r.crossings}
         part = replace(self, terms=terms, recipes=recipes, cells=cells)
         places = {name: self.places[name] for name in part.sources if name in self.places}
-        return replace(part, places=places)
+        return replace(part, places=places, filler=self.filler and self.filler.restricted(part))
 
     def combine(
         self, new_rows: Any, coefficients: Sequence[float] | Floats, offset: Any = None
@@ -145,7 +156,7 @@ class Coding:
         values = np.asarray(coefficients, float)
         coding = self if offset is None else replace(self, offset=None)
         offsets = self._offsets(frame, offset)
-        block, columns, recipes, variables = coding._read(frame)
+        block, columns, recipes, variables = coding._filled(frame)
         total = careful_dot(block, values[columns]) + offsets
         for term, recipe in recipes.items():
             shares = self.shares.get(recipe.factors)
@@ -156,6 +167,17 @@ class Coding:
                 )
         return total
 
+    def gap_variances(self, new_rows: Any, coefficients: Floats) -> Floats:
+        """The variance that each row's filled gaps leave in `combine`; 0 for a row with none."""
+        frame = self.frame_of(new_rows)
+        if self.filler is None:
+            return np.zeros(frame.rows)
+        rows, _ = replace(self, offset=None)._read(frame)
+        terms = [(self.recipe(term), coefficients[self.span(term)]) for term in self.terms]
+        blocks = _blocks(frame.rows, self.filler.columns.width)
+        parts = (rows.on_rows(slice(block.start, block.stop)) for block in blocks)
+        return np.concatenate([self.filler.variances(part, terms) for part in parts])
+
     def frame_of(self, new_rows: Any) -> Frame:
         # A Series labelled by the columns' names is one row, as `table.iloc[0]` gives it.
         if isinstance(new_rows, pd.Series) and new_rows.index.isin(self.sources).any():
@@ -163,7 +185,7 @@ class Coding:
         return Frame(new_rows, ReadOptions(levels=self.text_levels), self.levels)
 
     def matrix(self, new_rows: Any) -> Floats:
-        """Code new rows, without the intercept; NaN where a value is missing."""
+        """Code new rows, without the intercept; NaN where a gap is not filled."""
         return next(self.matrices(new_rows, whole=True))[1]
 
     def matrices(self, new_rows: Any, whole: bool = False) -> Iterator[tuple[slice, Floats]]:
@@ -171,7 +193,7 @@ class Coding:
         frame, width = self.frame_of(new_rows), len(self.column_names)
         if whole:
             check_cells(frame.rows, width, ". Predict fewer rows at a time")
-        block, columns, recipes, variables = replace(self, offset=None)._read(frame)
+        block, columns, recipes, variables = replace(self, offset=None)._filled(frame)
         blocks = [range(frame.rows)] if whole else _blocks(frame.rows, width)
         for rows in blocks:
             own = variables.on_rows(part := slice(rows.start, rows.stop))
@@ -179,7 +201,7 @@ class Coding:
             x[:, columns] = block[part]
             for term, recipe in recipes.items():
                 recipe.fill(x[:, self.span(term)], own, rows, predicting=True)
-                if recipe.factors:
+                if recipe.factors and not self.filler:
                     x[own.cells[recipe.factors] < 0, self.span(term)] = np.nan
             yield part, x
 
@@ -214,9 +236,11 @@ class Coding:
 
     def to_dict(self) -> dict[str, Any]:
         """Return plain data, with lists for tuples, as JSON gives it back."""
-        record = asdict(self)
+        record = asdict(replace(self, filler=None))
         record["cells"] = [{"factors": key, "known": known} for key, known in self.cells.items()]
-        del record["shares"], record["loss"]
+        del record["shares"], record["loss"], record["filler"]
+        if self.filler:
+            record["filling"] = self.filler.to_dict()
         record["family"] = self.family
         if self.is_linear_model:
             record = {name: value for name, value in record.items() if name not in _GENERALISED}
@@ -247,14 +271,22 @@ class Coding:
                 raise ValueError("a term is repeated")
             if not set(coding.sources).issuperset(name for key in cells for name in key):
                 raise ValueError("it has levels that belong to no term")
+            if "filling" in record:
+                coding = replace(coding, filler=ModelFiller.from_dict(record["filling"], coding))
         except KeyError as error:
             raise InputError(f"The saved coding is damaged: it lacks {error}.") from None
         except (AttributeError, OverflowError, TypeError, ValueError) as error:
             raise InputError(f"The saved coding is damaged: {error}.") from None
         return coding
 
-    def _read(self, frame: Frame) -> tuple[Floats, Ints, dict[str, Recipe], Variables]:
+    def _filled(self, frame: Frame) -> tuple[Floats, Ints, dict[str, Recipe], Variables]:
         """Read the terms that are plain numeric columns, their places, and the other terms."""
+        rows, recipes = self._read(frame)
+        block, plain, variables = self.filler.filled(rows) if self.filler else rows
+        return block, self.starts[[self.index[term] for term in plain]], recipes, variables
+
+    def _read(self, frame: Frame) -> tuple[Rows, dict[str, Recipe]]:
+        """Return the rows with their gaps, and the recipes of the terms outside `block`."""
         places = self._find_columns(frame)
         plain = [t for t in self.terms if t not in self.recipes and frame.numeric[places[t]]]
         block = frame.numbers([places[term] for term in plain])
@@ -271,14 +303,19 @@ class Coding:
             n: read_quantity(columns[n], f"column {quoted(n)}", []) for n in sorted(numeric)
         }
         strict = {recipe.factors for recipe in recipes.values()} - self.shares.keys()
-        cells = {
-            key: _place_rows(key, known, columns, key in strict)
-            for key, known in self.cells.items()
-        }
+        cells: dict[Factors, Ints] = {}
+        blends: dict[Factors, Blend] = {}
+        for key, known in self.cells.items():
+            found = [
+                _match(columns[name], name, list(dict.fromkeys(levels)), key in strict)
+                for name, levels in zip(key, zip(*known, strict=True), strict=True)
+            ]
+            cells[key] = _place_rows(key, known, found, key in strict)
+            if self.filler and (cells[key] < 0).any():
+                blends[key] = self.filler.blend(key, known, found)
         for read in inputs - numeric:
             numbers[read] = has_level(cells[read[1],], self.cells[read[1],], read[2])
-        firsts = self.starts[[self.index[term] for term in plain]]
-        return block, firsts, recipes, Variables(numbers, cells)
+        return Rows(block, plain, Variables(numbers, cells, blends=blends)), recipes
 
     def _find_columns(self, frame: Frame) -> Mapping[str, int]:
         sources = self.sources
@@ -345,13 +382,9 @@ def _recipe(record: Any, cells: Mapping[Factors, tuple[Cell, ...]]) -> Recipe:
 
 
 def _place_rows(
-    factors: Factors, known: tuple[Cell, ...], columns: Mapping[str, pd.Series], strict: bool
+    factors: Factors, known: tuple[Cell, ...], found: Sequence[Factor], strict: bool
 ) -> Ints:
     """Return each new row's place among the known cells. If `strict`, any other is an error."""
-    levels = [list(dict.fromkeys(cell[part] for cell in known)) for part in range(len(factors))]
-    found = [
-        _match(columns[name], name, own, strict) for name, own in zip(factors, levels, strict=True)
-    ]
     if len(factors) == 1:
         return found[0].codes
     codes = [factor.codes for factor in found]

@@ -21,6 +21,8 @@ from bestsubset.design.coding.recipes import (
     width_of,
 )
 from bestsubset.design.coding.splines import Intervals, Logical, basis_of, restated
+from bestsubset.design.filling.filler import Rows
+from bestsubset.design.filling.gaps import Gaps, filling_note, in_any, mostly_empty, without_gaps
 from bestsubset.design.formula.terms import Part, is_column, loose_name
 from bestsubset.design.frame.columns import Factor, as_factor, distinct, label
 from bestsubset.design.frame.sample import check_levels, check_range, varies_within_range
@@ -29,7 +31,7 @@ from bestsubset.design.model_frame import ModelFrame
 from bestsubset.design.response import check_level
 from bestsubset.errors import InputError, joined, quoted
 from bestsubset.keywords import unknown, unused
-from bestsubset.linalg.observations import Floats, Ints
+from bestsubset.linalg.observations import Flags, Floats, Ints
 
 INTERCEPT = "(Intercept)"
 MOST_DUMMIES = 100  # a factor with more levels is absorbed
@@ -45,6 +47,7 @@ class ModelMatrix:
     def __init__(self, model: ModelFrame) -> None:
         self._model = model
         self._factors: dict[str, Factor] = {}
+        self._factor_gaps: dict[str, Flags] = {}
         self._known: dict[Factors, tuple[Cell, ...]] = {}
         self._numbers: dict[Input, Floats] = {}
         self._cells: dict[Factors, Ints] = {}
@@ -78,8 +81,41 @@ class ModelMatrix:
             if name != self.absorbed or not is_forced:
                 self._check_levels(self._recipes[name].factors)
         layout = narrowed(self.coding, self.absorbed)
-        self.x = assemble(layout, self.variables, model.sample.block, in_block, model.rows.used)
+        self.gaps: Gaps | None = None  # None unless gaps are filled, here and in new rows
+        self.filled: dict[str, int] = {}  # each column's number of gaps
+        self.notes: list[str] = []
+        block = model.sample.block
+        if model.fills:
+            block, in_block = self._fill()
+        self.x = assemble(layout, self.variables, block, in_block, model.rows.used)
         self._check_computed()
+
+    def _fill(self) -> tuple[Floats, dict[str, int]]:
+        """Return the plain terms' columns with their gaps filled, and the place of each."""
+        sample, coding, cases = self._model.sample, self.coding, self._cases
+        names = [term for term in coding.terms if term not in coding.recipes]
+        plain = replace(coding, terms=tuple(names), recipes={})
+        block = assemble(
+            plain, self.variables, sample.block, sample.in_block, self._model.rows.used
+        )
+        rows = Rows(block, names, self.variables)
+        lacking = sample.missing({*names, *(n for n in self._numbers if isinstance(n, str))})
+        factors = {n: gaps for n, gaps in self._factor_gaps.items() if n in coding.levels}
+        blank = mostly_empty(factors, cases)
+        unknown_levels = {name: gaps for name, gaps in factors.items() if name not in blank}
+        self.gaps = Gaps(lacking, unknown_levels).learned(rows, coding, self.whole.values())
+        block, _, self.variables = self.gaps.filled(rows)
+        if every := lacking | factors:
+            counts = {name: int(gaps.sum()) for name, gaps in every.items()}
+            self.filled = dict(sorted(counts.items(), key=lambda entry: -entry[1]))
+            levels = {name: self._factors[name] for name in factors if name not in lacking}
+            self.notes.append(filling_note(self.filled, levels, in_any(every, len(cases))))
+        return block, {name: place for place, name in enumerate(names)}
+
+    @property
+    def _cases(self) -> Floats:
+        frequencies = self.variables.frequencies
+        return np.ones(len(self._model.rows.used)) if frequencies is None else frequencies
 
     def margins(self) -> dict[str, list[str]]:
         """Return the terms that each interaction rests on; for a split one, those of its levels."""
@@ -289,6 +325,8 @@ class ModelMatrix:
             if not isinstance(factor, Factor):
                 column = self._model.frame.column(name).iloc[self._model.rows.used]
                 factor = as_factor(*distinct(column, name))
+            if (lacking := factor.codes < 0).any():
+                self._factor_gaps[name], factor = lacking, without_gaps(factor, self._cases)
             references = {str(key): level for key, level in self._model.options.reference.items()}
             if name in references:
                 first = check_level(label(references[name]), factor, name)

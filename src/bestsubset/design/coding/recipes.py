@@ -201,6 +201,13 @@ def _orthogonal(x: Floats, constants: list[float], counts: Floats | None = None)
     return np.column_stack(columns)
 
 
+class Blend(NamedTuple):
+    """What stands in for the cell of a row that lacks a level."""
+
+    choices: Ints  # each row's place in `chances`
+    chances: Floats  # (blends, known cells)
+
+
 class Variables(NamedTuple):
     """What recipes read, for some rows."""
 
@@ -208,13 +215,24 @@ class Variables(NamedTuple):
     # Each row's place among the known cells: -1 where missing, and past the last where unknown.
     cells: Mapping[Factors, Ints]
     frequencies: Floats | None = None  # means, scales and knots are those of the cases
+    # The columns of expressions that had gaps, with those filled.
+    filled: Mapping[Expression, Floats] = {}
+    blends: Mapping[Factors, Blend] = {}
 
     def on_rows(self, rows: Ints | slice) -> "Variables":
         return Variables(
             {name: values[rows] for name, values in self.numbers.items()},
             {factors: places[rows] for factors, places in self.cells.items()},
             None if self.frequencies is None else self.frequencies[rows],
+            {expression: values[rows] for expression, values in self.filled.items()},
+            {key: own._replace(choices=own.choices[rows]) for key, own in self.blends.items()},
         )
+
+    def columns(self, expression: Expression) -> Floats:
+        """Compute an expression as (rows, columns), with whatever was filled."""
+        if expression in self.filled:
+            return self.filled[expression]
+        return evaluate(expression, self.numbers).reshape(-1, width_of(expression))
 
 
 @dataclass(frozen=True)
@@ -264,13 +282,13 @@ class Recipe:
         product = np.ones((rows, 1))
         with np.errstate(all="ignore"):
             for order, expression in enumerate(self.numbers):
-                values = evaluate(expression, variables.numbers).reshape(rows, width_of(expression))
+                values = variables.columns(expression)
                 if order:
                     values = product[:, :, None] * values[:, None, :]
                 product = values.reshape(rows, math.prod(values.shape[1:]))
         if self.numbers and not np.isfinite(product).all():
             sources = {name: variables.numbers[name] for name in self.inputs}
-            missing = np.isnan(list(sources.values())).any(axis=0)
+            missing = np.isnan(list(sources.values())).any(axis=0) & (not variables.filled)
             if predicting:
                 for expression in self.numbers:
                     missing |= outside_breaks(expression, variables.numbers)
@@ -312,6 +330,10 @@ class Recipe:
         rows = np.flatnonzero(slots >= 0)
         for part in range(product.shape[1]):
             out[rows, slots[rows] * product.shape[1] + part] = product[rows, part]
+        if blend := variables.blends.get(self.factors):
+            rows = np.flatnonzero(variables.cells[self.factors] < 0)
+            chances = blend.chances[:, self.coded][blend.choices[rows]]
+            out[rows] = (chances[:, :, None] * product[rows, None, :]).reshape(-1, out.shape[1])
 
     def combine(
         self, coefficients: Floats, variables: Variables, rows: range, shares: Floats | None
@@ -329,6 +351,9 @@ class Recipe:
         if shares is not None:
             average = shares[list(self.coded)] @ by_cell[:-1]
             total = np.where(cells == len(shares), product @ average, total)
+        if blend := variables.blends.get(self.factors):
+            expected = (blend.chances[:, self.coded] @ by_cell[:-1])[blend.choices]
+            return np.where(cells < 0, np.einsum("ij,ij->i", product, expected), total)
         return np.where(cells < 0, np.nan, total)
 
 

@@ -246,8 +246,8 @@ def check_no_missing_code(columns: Mapping[str, Floats], frequencies: Floats | N
     """Stop at codes that are repeated, and lie far from the rest of their columns."""
     found: dict[float, dict[str, int]] = defaultdict(dict)
     for name, values in columns.items():
-        if may_be_code(np.array([values.min(), values.max()])).any():
-            for code in _far_codes(np.unique(values)):
+        if may_be_code(np.array([np.nanmin(values), np.nanmax(values)])).any():
+            for code in _far_codes(np.unique(values[~np.isnan(values)])):
                 found[code][name] = int(
                     np.sum(values == code if frequencies is None else frequencies[values == code])
                 )

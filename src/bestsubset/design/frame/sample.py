@@ -71,7 +71,7 @@ class Sample:
 
     def far_reaching(self, needed: Collection[str]) -> dict[str, Floats]:
         """Return the `needed` columns whose lowest or highest value may be a missing code."""
-        odd = may_be_code(self.block.min(axis=0)) | may_be_code(self.block.max(axis=0))
+        odd = may_be_code(np.fmin.reduce(self.block)) | may_be_code(np.fmax.reduce(self.block))
         names = (*(self._block_names[n] for n in np.flatnonzero(odd)), *self._numeric_others())
         return {name: self.numbers(name) for name in names if name in needed}
 
@@ -138,7 +138,7 @@ def _sums_of_squares(x: Floats) -> Floats:
 
 
 def check_range(values: Floats, what: str, row_numbers: Ints) -> None:
-    row = int(np.abs(values).argmax())
+    row = int(np.fmax(np.abs(values), 0).argmax())  # a gap counts as 0
     size = abs(values[row])
     if np.isinf(size):
         raise InputError(f"{capital(what)} is infinite in row {row_numbers[row] + 1:,}.")
@@ -191,7 +191,8 @@ def fix_rows(
     if len(used) < 2:
         cause = f"; missing values are in {gap_list(missing)}" if missing else ""
         cause += f"; {zero_weight.sum():,} rows have weight 0" if zero_weight.any() else ""
-        cause += Message(". Give the worst columns to `exclude`{}", _AS_LEVEL) if missing else ""
+        if predictors:
+            cause += Message(". Use `missing='fill'`, or `exclude` the worst columns{}", _AS_LEVEL)
         raise InputError(f"A fit needs 2 rows or more, and has {len(used)}" + cause + ".")
     unit, kept = "rows", len(used)
     if frequencies is not None:
@@ -200,11 +201,11 @@ def fix_rows(
         at_fault = {name: count for name, count in missing.items() if name in predictors}
         raise InputError(
             f"{offered - kept:,} of {offered:,} {unit} would be dropped for missing values in "
-            f"{gap_list(at_fault)}; exclude the worst of these columns, or allow the loss with "
-            + Message("`max_dropped=1`{}.", _AS_LEVEL)
+            f"{gap_list(at_fault)}; exclude the worst of these columns, "
+            + Message("use `missing='fill'`, or allow the loss with `max_dropped=1`{}.", _AS_LEVEL)
         )
     return RowCounts(used, len(complete) - len(used), missing, int(zero_weight.sum()))
 
 
-def gap_list(missing: dict[str, int]) -> str:
-    return joined(", ", (f"{quoted(name)} ({count:,})" for name, count in missing.items()), 8)
+def gap_list(missing: dict[str, int], most: int = 8) -> str:
+    return joined(", ", (f"{quoted(name)} ({count:,})" for name, count in missing.items()), most)

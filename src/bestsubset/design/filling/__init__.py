@@ -1,0 +1,1 @@
+"""Missing predictors: each gap gets the value expected from the rest of its row."""

@@ -1,0 +1,219 @@
+"""What was learned from some rows to fill the gaps in any rows. It never sees the response.
+
+It fills expressions, such as log(x) or the columns of a spline, and not the table's columns. An
+interaction is the product of its filled parts.
+"""
+
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+from scipy import sparse
+
+from bestsubset.design.coding.recipes import (
+    Cell,
+    Expression,
+    Factors,
+    Recipe,
+    Variables,
+    evaluate,
+    inputs_of,
+    width_of,
+)
+from bestsubset.design.filling.neighbours import Neighbours
+from bestsubset.design.filling.normal import Normal, has_crowded_rows
+from bestsubset.linalg.observations import Flags, Floats, Ints
+
+_MOST_LEVELS = 100  # of a factor whose dummies help to fill
+_FEWEST_CASES = 5  # of a level whose dummy does
+_MOST_JOINT_COLUMNS = 1000
+_CASES_PER_JOINT_COLUMN = 4
+
+
+class Rows(NamedTuple):
+    """The predictors of some rows, with NaN in their gaps."""
+
+    block: Floats  # the terms that are numeric columns as they stand
+    names: Sequence[str]  # of its columns
+    variables: Variables  # what the other terms read
+
+    def on_rows(self, rows: Ints | slice) -> "Rows":
+        return Rows(self.block[rows], self.names, self.variables.on_rows(rows))
+
+    @property
+    def counts(self) -> Floats:
+        frequencies = self.variables.frequencies
+        return np.ones(len(self.block)) if frequencies is None else frequencies
+
+    def gaps_in(self, expression: Expression) -> Flags:
+        """Mark the rows that lack a value which this expression of `variables` reads."""
+        values = [self.variables.numbers[read] for read in inputs_of(expression)]
+        return np.asarray(np.isnan(values).any(axis=0))
+
+
+@dataclass(frozen=True, eq=False)
+class Columns:
+    """The columns that fill each other: those of the expressions, and then dummies."""
+
+    numbers: tuple[Expression, ...]
+    levels: Mapping[Factors, tuple[int, ...]]  # the cells that have a dummy
+
+    @cached_property
+    def spans(self) -> dict[Expression, slice]:
+        ends = np.cumsum([0, *map(width_of, self.numbers)]).tolist()
+        return dict(zip(self.numbers, map(slice, ends, ends[1:]), strict=False))
+
+    @cached_property
+    def dummy_spans(self) -> dict[Factors, slice]:
+        first = sum(map(width_of, self.numbers))
+        ends = np.cumsum([first, *map(len, self.levels.values())]).tolist()
+        return dict(zip(self.levels, map(slice, ends, ends[1:]), strict=False))
+
+    @cached_property
+    def width(self) -> int:
+        return sum(map(width_of, self.numbers)) + sum(map(len, self.levels.values()))
+
+    def of(self, rows: Rows) -> Floats:
+        """Return a new matrix of them, with NaN for whatever is not a finite number."""
+        x = np.empty((len(rows.block), self.width))
+        x[:, self.places(rows.names)] = rows.block
+        for expression in self.spans.keys() - set(rows.names):
+            span = self.spans[expression]
+            values = evaluate(expression, rows.variables.numbers).reshape(x[:, span].shape)
+            x[:, span] = np.where(np.isfinite(values), values, np.nan)
+        for key, coded in self.levels.items():
+            cells = rows.variables.cells[key][:, None]
+            x[:, self.dummy_spans[key]] = np.where(cells < 0, np.nan, cells == coded)
+        return x
+
+    def places(self, names: Sequence[str]) -> Ints | slice:
+        """Where these numeric columns are. A slice spares a copy."""
+        if tuple(names) == self.numbers[: len(names)]:
+            return slice(len(names))
+        return np.array([self.spans[name].start for name in names], np.intp)
+
+
+class LevelMeans(NamedTuple):
+    """Of a factor with too many levels for dummies. They are taken out before filling."""
+
+    factors: Factors
+    means: Floats  # (levels, columns), standardised
+
+    @classmethod
+    def of(cls, factors: Factors, levels: int, rows: Rows, z: Floats, gaps: Flags) -> "LevelMeans":
+        """Each is shrunk as a random effect, with the variances of a one-way analysis."""
+        cells, counts = rows.variables.cells[factors], rows.counts
+        members = sparse.csr_array((counts, (cells, np.arange(len(z)))), (levels, len(z)))
+        sums, sizes = members @ z, members @ ~gaps
+        explained = (sums**2 / np.maximum(sizes, 1)).sum(axis=0)
+        freedom = sizes.sum(axis=0) - np.count_nonzero(sizes, axis=0)
+        left = (counts @ z**2 - explained) / np.maximum(freedom, 1)
+        within = np.where(freedom > 0, left, 1).clip(1e-12, 1)
+        return cls(factors, sums * (1 - within) / (sizes * (1 - within) + within))
+
+
+@dataclass(frozen=True, eq=False)
+class Filler:
+    columns: Columns
+    centre: Floats
+    scale: Floats  # 0 for a column that does not vary
+    model: Normal | Neighbours
+    limits: tuple[Floats, Floats] | None = None  # no filled value lies outside the known ones
+    level_means: LevelMeans | None = None
+
+    @classmethod
+    def learned(
+        cls,
+        rows: Rows,
+        recipes: Iterable[Recipe],
+        cells: Mapping[Factors, tuple[Cell, ...]],
+        gappy: Collection[str],
+    ) -> "Filler":
+        """For the candidate terms. `gappy` names the columns that other rows may lack."""
+        columns, counts = columns_for(rows, recipes, cells), rows.counts
+        z = columns.of(rows)
+        limits = np.nan_to_num(np.fmin.reduce(z)), np.nan_to_num(np.fmax.reduce(z))
+        gaps, centre, scale = standardise(z, counts)
+        level_means, largest = None, max(cells, key=lambda key: len(cells[key]), default=None)
+        if largest is not None and len(cells[largest]) > _MOST_LEVELS:
+            level_means = LevelMeans.of(largest, len(cells[largest]), rows, z, gaps)
+            z -= level_means.means[rows.variables.cells[largest]] * ~gaps
+        most = min(counts.sum() / _CASES_PER_JOINT_COLUMN, _MOST_JOINT_COLUMNS)
+        model: Normal | Neighbours
+        if z.shape[1] <= most and not has_crowded_rows(gaps, counts):
+            model = Normal.learned(z, gaps, counts)
+        else:
+            wanted = np.zeros(z.shape[1], bool)
+            for expression, span in columns.spans.items():
+                wanted[span] = any(read in gappy for read in inputs_of(expression))
+            model = Neighbours.learned(z, gaps, counts, wanted)
+        return cls(columns, centre, scale, model, limits, level_means)
+
+    def filled(self, rows: Rows) -> Rows:
+        """Return the rows with `block` filled, and other expressions in `variables.filled`."""
+        x = self.columns.of(rows)
+        gaps = np.isnan(x)
+        if not gaps.any():
+            return rows._replace(variables=rows.variables._replace(filled={}))
+        with np.errstate(over="ignore", invalid="ignore"):
+            z = x - self.centre
+            z /= np.where(self.scale > 0, self.scale, np.inf)
+            if self.level_means:
+                means = self.level_means.means[rows.variables.cells[self.level_means.factors]]
+                z -= means
+            np.putmask(z, gaps, 0.0)
+            self.model.fill(z, gaps)
+            if self.level_means:
+                z += means
+            z *= self.scale
+            z += self.centre
+        if self.limits:
+            np.clip(z, *self.limits, out=z)
+        np.copyto(x, z, where=gaps)
+        filled = {}
+        for expression, lacking in self._lacking(rows).items():
+            values = x[:, self.columns.spans[expression]]
+            # What is not a number for another reason, such as log(-1), stays so.
+            computed = evaluate(expression, rows.variables.numbers).reshape(values.shape)
+            filled[expression] = np.where(lacking[:, None], values, computed)
+        block = x[:, self.columns.places(rows.names)]
+        return Rows(block, rows.names, rows.variables._replace(filled=filled))
+
+    def _lacking(self, rows: Rows) -> dict[Expression, Flags]:
+        """The rows with a gap, for each expression that recipes read and that has one."""
+        numbers = rows.variables.numbers
+        read = (e for e in self.columns.numbers if not isinstance(e, str) or e in numbers)
+        found = {expression: rows.gaps_in(expression) for expression in read}
+        return {expression: gaps for expression, gaps in found.items() if gaps.any()}
+
+
+def columns_for(
+    rows: Rows, recipes: Iterable[Recipe], cells: Mapping[Factors, tuple[Cell, ...]]
+) -> Columns:
+    """Every common level has a dummy, so that the choice of a reference level changes nothing."""
+    numbers = dict.fromkeys([*rows.names, *(each for r in recipes for each in r.numbers)])
+    levels = {}
+    for key, known in cells.items():
+        has_own_dummies = len(key) > 1 and all((name,) in cells for name in key)
+        if len(known) <= _MOST_LEVELS and not has_own_dummies:
+            cases = np.bincount(rows.variables.cells[key], rows.counts)
+            levels[key] = tuple(np.flatnonzero(cases >= _FEWEST_CASES).tolist())
+    return Columns(tuple(numbers), levels)
+
+
+def standardise(x: Floats, counts: Floats) -> tuple[Flags, Floats, Floats]:
+    """Standardise in place, with 0 in the gaps. Return the gaps, the means and the deviations."""
+    gaps = np.isnan(x)
+    varies = np.fmin.reduce(x) < np.fmax.reduce(x)
+    known = np.maximum(np.einsum("i,ij->j", counts, ~gaps), 1)
+    np.putmask(x, gaps, 0.0)
+    with np.errstate(over="ignore", invalid="ignore"):
+        centre = counts @ x / known
+        x -= centre
+        np.putmask(x, gaps, 0.0)
+        scale = np.sqrt(np.einsum("i,ij,ij->j", counts, x, x) / known)
+        is_sound = varies & np.isfinite(scale) & (scale > 0)
+        x /= np.where(is_sound, scale, np.inf)
+    return gaps, centre, np.where(is_sound, scale, 0.0)
