@@ -52,7 +52,7 @@ def test_validation_charges_wide_factors_by_the_dispersion_that_is_given(searche
     keywords = {"family": "poisson", "criterion": "cv", "cv": 2, "threads": 1}
     result = bs.select(table, "y", dispersion=50, **keywords)
     assert {
-        s.goal.within_size_criterion.dispersion for s in searches if s.goal.within_size_criterion
+        s.goal.within_size_criterion.divisor for s in searches if s.goal.within_size_criterion
     } == {50}
     assert result.contenders[1].terms == ["a"]
     assert bs.select(table, "y", **keywords).contenders[1].terms == ["f"]

@@ -106,7 +106,7 @@ def test_extreme_offsets_still_reach_a_stationary_point(family, seed):
 def test_a_goal_ranks_by_the_criterion_and_finds_the_deviance_that_ties(family):
     x, y, keywords = draw(family)
     problem = problem_of(x, y, **keywords)
-    goal = Goal((0, 1, 2), problem.criterion("bic", 60, dispersion=2.0))
+    goal = Goal((0, 1, 2), problem.criterion("bic", 60, divisor=2.0))
     assert goal.value(50.0, 3, 2) == pytest.approx(50 + 2 * 3 * np.log(60))
     assert goal.tying_objective(goal.value(50.0, 3, 2), 2, 1) == pytest.approx(50 + 2 * np.log(60))
     assert goal.tying_objective(1.0, 3, 2) < 0

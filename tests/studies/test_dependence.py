@@ -65,7 +65,7 @@ def test_times_may_be_dates_or_ordered_categories():
     text = table.year.astype(str) + "-03-01"
     falling = pd.Categorical(-table.year, categories=range(-2000, -2010, -1), ordered=True)
     for times in (text, pd.to_datetime(text), pd.to_datetime(text).dt.date, falling):
-        order = bs.CandidateSet(table, "y", order_by=times).order
+        order = bs.CandidateSet(table, "y", order_by=times).dependence.order
         assert order.codes.tolist() == (table.year - 2000).tolist()
 
 

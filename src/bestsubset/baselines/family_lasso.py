@@ -36,7 +36,7 @@ class FamilyLasso:
         if plain.separated.any():
             self._rows = augmented(self._family, data, problem.linearised(first).row_leverages)
 
-        standard = problem.unabsorbed.standard  # the penalty is on a term's whole spread
+        standard = problem.raw.standard  # the penalty is on a term's whole spread
         free = np.flatnonzero(standard.live & ~np.isin(problem.owners, forced))
         self._means, self._transform = data.mean(data.raw.x) * data.intercept, standard.transform
         x = np.empty((data.rows, len(free)), order="F")
@@ -65,9 +65,10 @@ class FamilyLasso:
             shrunken[row] = beta * (np.abs(beta) > _ROUNDING * np.abs(beta).max(initial=0.0))
             rest = predictor - data.row_offsets - self._x @ beta
             points[row] = (data.row_weights * rest) @ fixed.design
-            if absorbed := data.absorbed:  # every column has a mean of 0 in each level
-                means = absorbed.means(data.row_weights, predictor - data.row_offsets)
-                effects.append(absorbed.completed(means))
+            # Every column has a mean of 0 in each level, so the effects can be fitted alone.
+            own = data.structure.fitted_effects(data.row_weights, predictor - data.row_offsets)
+            if own is not None:
+                effects.append(own)
         owners = problem.owners[self._columns]
         supports = [tuple(sorted({*self._forced, *owners[b != 0].tolist()})) for b in shrunken]
         union = problem.columns(sorted(set().union(*supports)))
@@ -110,8 +111,7 @@ class FamilyLasso:
                 for part in rows.row_chunks(len(beta)):
                     weighted[part] -= vectors[part] @ along
             explained = vectors @ (left @ vectors)
-            if rows.absorbed:
-                explained += left - roots * fixed.centred(weights, left / roots)
+            explained += left - roots * fixed.centred(weights, left / roots)
             step = group_lasso(weighted, left - explained + weighted @ beta, groups, penalty, beta)
             step -= beta
             change = (weighted @ step + explained) / roots

@@ -174,7 +174,7 @@ class LassoGrid:
     def __init__(self, problem: Problem, relaxed: bool) -> None:
         self.solver = FamilyLasso(problem) if problem.family else Lasso(problem)
         self.relaxations = RELAXATIONS if relaxed else (1.0,)
-        rows, width = problem.data.freedom, problem.data.x.shape[1]
+        rows, width = problem.data.cases - problem.data.structure.rank, problem.data.x.shape[1]
         # Of the least penalty that keeps every term out; glmnet's range.
         self.shares = np.geomspace(1, 1e-4 if rows > width else 1e-2, PENALTIES)
 
@@ -217,8 +217,8 @@ class Lasso:
         self.problem = problem
         standard = problem.standard
         self._forced = Fitter(problem).fit(problem.rules.forced)
-        # The penalty is on a term's whole spread, before any factor is absorbed.
-        scaled = problem.unabsorbed.standard
+        # The penalty is on a term's whole spread, in the rows as they were given.
+        scaled = problem.raw.standard
         free = scaled.live & ~np.isin(problem.owners, problem.rules.forced)
         self._columns = np.flatnonzero(free)
         self._terms, self._widths = np.unique(problem.owners[free], return_counts=True)

@@ -62,7 +62,7 @@ class Refitted:
                 columns = np.array([problem.columns(supports[place]) for place in batch])
                 compressed = problem.compressed(np.unique(columns))
                 deviances[batch] = batch_deviances(family, compressed, columns, start)
-                ranks[batch] = columns.shape[1] + data.intercept
+                ranks[batch] = columns.shape[1] + data.base_rank
         for place in np.flatnonzero(np.isnan(deviances)):
             refit = Refitted(problem, supports[place])
             deviances[place], ranks[place] = refit.loss, refit.rank

@@ -213,7 +213,11 @@ def _check(
 
 
 def _robust(verifier: Verifier) -> RobustTests | None:
-    return partial(robust_tests, verifier) if verifier.candidates.needs_robust_errors else None
+    return (
+        partial(robust_tests, verifier)
+        if verifier.candidates.dependence.needs_robust_errors
+        else None
+    )
 
 
 def _ranking(verifier: Verifier, selection: SelectionOptions, plan: Plan) -> Criterion | None:
@@ -234,7 +238,7 @@ def _ranking(verifier: Verifier, selection: SelectionOptions, plan: Plan) -> Cri
 def _train(
     direction: str, selection: SelectionOptions, plan: Plan, training: CandidateSet, _: Deadline
 ) -> list[Trained]:
-    verifier = make_verifier(training, SelectionOptions(dispersion=selection.dispersion))
+    verifier = make_verifier(training, selection.with_only_its_scale())
     ranking = _ranking(verifier, selection, plan)
     models = stepwise_models(verifier.problem, direction, plan.sizes, ranking)
     return [Trained(training, models, [(len(support), 0.0) for support in models.supports])]

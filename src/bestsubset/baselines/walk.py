@@ -166,12 +166,12 @@ class Walk:
 
     def _order(self, rss: Floats, rank: Ints, size: int) -> Floats:
         """The judge's figure for each move to a model of this size. Lower is better."""
-        fit, rows = self.fit, self.problem.data.freedom
+        fit, rows = self.fit, self.problem.data.cases
         if self.judge is None:
             return rss
         if isinstance(self.judge, Levels):
             if self.problem.family:
-                chi2 = np.abs(rss - fit.loss) / self._scale.dispersion
+                chi2 = self._scale.chi_squared(np.abs(rss - fit.loss))
                 return (size - self.size) * log_chi2_p(chi2, np.abs(rank - fit.rank))
             if size > self.size:
                 return log_p(rss / self._rss(fit.loss), rank - fit.rank, rows - rank)

@@ -56,7 +56,7 @@ def _can_stay_within(problem: Problem, most_rank: int) -> bool:
     """The limit on coefficients gives way to rules that need more."""
     rules = problem.rules
     widths = dict(enumerate(problem.highest_ranks.astype(float).tolist()))
-    most = most_rank - problem.data.intercept - problem.data.absorbed_rank
+    most = most_rank - problem.data.base_rank
     limit = Row(widths, -math.inf, most, "the coefficients")
     try:
         check_some_model(rules.joined(LinearRules.from_rows(problem.terms, [limit])))
@@ -68,7 +68,7 @@ def _can_stay_within(problem: Problem, most_rank: int) -> bool:
 def is_saturated(verifier: Verifier) -> bool:
     """Copies of a row raise n, but do nothing to keep a model from fitting every row exactly."""
     data, full = verifier.data, verifier.full
-    return full is None or _distinct_rows(data, full.rank + data.absorbed_rank) is not None
+    return full is None or _distinct_rows(data, full.rank) is not None
 
 
 def default_cap(verifier: Verifier, rows: int) -> tuple[int, str]:
@@ -83,10 +83,10 @@ def default_cap(verifier: Verifier, rows: int) -> tuple[int, str]:
 
 
 def _distinct_rows(data: Observations, most: int) -> int | None:
-    """None if there are more than `most`."""
-    raw, levels = data.raw, data.absorbed.codes if data.absorbed else np.zeros(data.rows)
+    """Count the distinct rows; None if there are more than `most`."""
+    raw = data.raw
     if len(np.unique(raw.y)) > most:
         return None
-    rows = zip(raw.x, raw.y, levels, strict=True)
-    distinct = len({hash((x.tobytes(), y, level)) for x, y, level in rows})
+    rows = zip(raw.x, raw.y, *data.structure.row_labels, strict=True)
+    distinct = len({hash((x.tobytes(), *others)) for x, *others in rows})
     return distinct if distinct <= most else None

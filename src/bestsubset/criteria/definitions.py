@@ -14,9 +14,9 @@ _LARGEST_EXPONENT = 200.0  # far past any ratio of two sums of squares
 Numbers = Any  # a number, or an array of them
 
 
-def figure_of(name: str, dispersion: float | None) -> str:
-    """A criterion's name once the deviance is divided by this dispersion: qaic for aic."""
-    return f"q{name}" if name in LIKELIHOOD_CRITERIA and dispersion not in (None, 1) else name
+def figure_of(name: str, divisor: float | None) -> str:
+    """A criterion's name once the deviance is divided by this: qaic for aic."""
+    return f"q{name}" if name in LIKELIHOOD_CRITERIA and divisor not in (None, 1) else name
 
 
 def deltas_and_weights(name: str, values: Numbers) -> tuple[Numbers, Numbers | None]:
@@ -49,13 +49,12 @@ class Criterion:
     most_rank: float = np.inf  # a model with more coefficients is never chosen
     # The part of the penalty that a score pays, where it is given a loss other than the RSS.
     penalty_share: float = 1.0
-    dispersion: float = 1.0  # divides −2 ln(likelihood); it includes any design effect
-    absorbed: int = 0  # coefficients that every model has, and that `rank` leaves out
+    divisor: float = 1.0  # of −2 ln(likelihood): see `Scale`
 
     @property
     def figure(self) -> str:
         """The attribute of a `Fit` that holds its value."""
-        return figure_of(self.name, self.dispersion)
+        return figure_of(self.name, self.divisor)
 
     def charges_every_term(self, largest: int) -> bool:
         """Up to this size. Past half of the candidates, EBIC charges less for each term more."""
@@ -75,13 +74,13 @@ class Criterion:
             return score / (self.variance or np.nan) - self.rows
         if self.name == "adj_r2":
             return 1 - score / self.total
-        return self.rows * np.log(np.maximum(score, self.exact_rss) / self.rows) / self.dispersion
+        return self.rows * np.log(np.maximum(score, self.exact_rss) / self.rows) / self.divisor
 
     def worsened(self, score: float, delta: float) -> float:
         """The score of a model whose value is worse by `delta`."""
         if self.name in ("cp", "adj_r2"):
             return score + delta * (self.variance or np.nan if self.name == "cp" else self.total)
-        return score * math.exp(min(delta * self.dispersion / self.rows, _LARGEST_EXPONENT))
+        return score * math.exp(min(delta * self.divisor / self.rows, _LARGEST_EXPONENT))
 
     def score(self, rss: Numbers, rank: Numbers, size: Numbers) -> Numbers:
         """Infinite for a saturated model. Exact fits come before all others, smallest first."""
@@ -103,20 +102,19 @@ class Criterion:
     def _line(self, rank: Numbers, size: Numbers) -> tuple[Numbers, Numbers]:
         """score = rss × factor + offset."""
         rank, share = np.asarray(rank), self.penalty_share
-        whole = rank + self.absorbed
-        barred = np.where((whole < self.rows) & (whole <= self.most_rank), 1.0, np.inf)
+        barred = np.where((rank < self.rows) & (rank <= self.most_rank), 1.0, np.inf)
         if self.name == "cp":
-            return barred, 2 * share * whole * (self.variance or np.nan)
+            return barred, 2 * share * rank * (self.variance or np.nan)
         with np.errstate(divide="ignore", over="ignore"):
             if self.name == "adj_r2":
-                factor = ((self.rows - self.intercept) / np.maximum(self.rows - whole, 0)) ** share
+                factor = ((self.rows - self.intercept) / np.maximum(self.rows - rank, 0)) ** share
             else:
-                factor = np.exp(self._penalty(rank, size) * (share * self.dispersion / self.rows))
+                factor = np.exp(self._penalty(rank, size) * (share * self.divisor / self.rows))
         return factor * barred, 0.0
 
     def _penalty(self, rank: Numbers, size: Numbers, scales: int = 1) -> Numbers:
         """`scales` counts the variances that are estimated beside the coefficients."""
-        rows, rank = self.rows, np.asarray(rank) + self.absorbed
+        rows, rank = self.rows, np.asarray(rank)
         penalty = rank * (2.0 if self.name in ("aic", "aicc") else np.log(rows))
         if self.name.startswith("ebic"):
             subsets = gammaln(self.terms + 1) - gammaln(size + 1) - gammaln(self.terms - size + 1)
@@ -133,7 +131,7 @@ class Criterion:
 class DevianceCriterion(Criterion):
     """For a family whose variance follows from its mean. `rss` stands for the deviance.
 
-    The score is the deviance plus `dispersion` times the penalty. No logarithm is taken, so a
+    The score is the deviance plus `divisor` times the penalty. No logarithm is taken, so a
     deviance of 0 is charged for its coefficients like any other.
     """
 
@@ -141,17 +139,17 @@ class DevianceCriterion(Criterion):
 
     @property
     def _scales(self) -> int:
-        """QAIC and QAICc count the dispersion as a parameter, as in MuMIn."""
-        return int(self.dispersion != 1 and self.name in ("aic", "aicc"))
+        """QAIC and QAICc count the divisor as a parameter, as in MuMIn."""
+        return int(self.divisor != 1 and self.name in ("aic", "aicc"))
 
     def value(self, rss: Numbers, rank: Numbers, size: Numbers) -> Numbers:
         return self.value_of_score(rss) + self._penalty(rank, size, self._scales)
 
     def value_of_score(self, score: Numbers) -> Numbers:
-        return (score + self.constant) / self.dispersion + 2 * self._scales
+        return (score + self.constant) / self.divisor + 2 * self._scales
 
     def worsened(self, score: float, delta: float) -> float:
-        return score + delta * self.dispersion
+        return score + delta * self.divisor
 
     def score(self, rss: Numbers, rank: Numbers, size: Numbers) -> Numbers:
         return np.maximum(rss, self.exact_rss) + self.charge(rank, size)
@@ -163,5 +161,5 @@ class DevianceCriterion(Criterion):
 
     def charge(self, rank: Numbers, size: Numbers) -> Numbers:
         """What the score adds to the deviance; infinite for a model that cannot be chosen."""
-        charge = self.dispersion * self.penalty_share * self._penalty(rank, size, self._scales)
-        return np.where(np.asarray(rank) + self.absorbed <= self.most_rank, charge, np.inf)
+        charge = self.divisor * self.penalty_share * self._penalty(rank, size, self._scales)
+        return np.where(np.asarray(rank) <= self.most_rank, charge, np.inf)

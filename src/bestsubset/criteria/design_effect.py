@@ -63,7 +63,7 @@ def estimate_design_effect(problem: Problem, clusters: Ints) -> DesignEffect:
 
     def tests(support: Support, term: int | None = None) -> _Tests:
         branch = problem.branch_of(support)
-        branch = branch if branch.data.absorbed else sampled
+        branch = sampled if branch.data.structure.is_dense else branch
         return _clustered_tests(branch, support, clusters, term)
 
     support, outside, charge = forced, tests(forced), math.log(problem.data.cases)
@@ -150,21 +150,19 @@ def _clustered_tests(
     """
     data, plain = problem.data, problem.least_squares(support)
     fit = problem.plain_fit(support if term is None else tuple(sorted((*support, term))))
-    if fit.objective <= problem.exact_deviance or plain.rank + 1 >= data.freedom:
+    if fit.objective <= problem.exact_deviance or plain.rank + 1 >= data.cases:
         return _Tests(np.empty(0, np.intp), *np.empty((3, 0)))
     linearised = problem.linearised(fit)
     weights, means = linearised.weights, data.mean(data.raw.x) * data.intercept
-    roots = np.sqrt(weights)
+    roots, structure = np.sqrt(weights), data.structure
 
     def centred(columns: Ints) -> Floats:
         x = data.x[:, columns]
-        return data.absorbed.demeaned(weights, x) if data.absorbed else x - means[columns]
+        return x - means[columns] if structure.is_dense else structure.demeaned(weights, x)
 
     inside = plain.columns[plain.kept]
-    if data.absorbed:
-        design = centred(inside[inside != data.absorbed.column])
-    else:
-        design = np.hstack([np.ones((data.rows, int(data.intercept))), centred(inside)])
+    ones = np.ones((data.rows, int(data.intercept and structure.is_dense)))
+    design = np.hstack([ones, centred(inside[structure.has_slope(inside)])])
     basis = linalg.qr(roots[:, None] * design, mode="economic")[0]
     outside, residuals = np.delete(np.arange(data.x.shape[1]), plain.columns), linearised.residuals
     if term is not None:
@@ -189,7 +187,7 @@ def _clustered_tests(
         scores, divisors = x * left, np.maximum(room, _SPANNED)
         clustered = (np.square(totals @ scores) / divisors).sum(axis=0)
         by_cases = totals @ (np.square(scores) / data.row_frequencies[:, None]) / divisors
-        scaling = (1 - 1 / len(room)) * data.cases / (data.freedom - plain.rank)
+        scaling = (1 - 1 / len(room)) * data.cases / (data.cases - plain.rank)
         independent = np.maximum(by_cases.sum(axis=0) * scaling, 1e-300)
         shifted = independent * shifts.design_effects(x, left)
         variances = np.maximum(clustered, shifted)

@@ -9,13 +9,12 @@ is proportional to V(μ)/w.
 from __future__ import annotations
 
 import math
-from dataclasses import replace
 from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 from scipy.special import chdtrc
 
-from bestsubset.criteria.definitions import Criterion
+from bestsubset.criteria.definitions import Criterion, Numbers
 from bestsubset.criteria.design_effect import estimate_design_effect
 from bestsubset.fitting.newton import FamilyEstimate
 from bestsubset.linalg.least_squares import Estimate
@@ -48,6 +47,15 @@ class Scale(NamedTuple):
     @property
     def divisor(self) -> float:
         return self.dispersion * (self.design_effect or 1.0)
+
+    def chi_squared(self, gain: Numbers) -> Numbers:
+        """The likelihood-ratio statistic for this fall in a family's deviance."""
+        return gain / self.dispersion
+
+    def parts(self) -> dict[str, float]:
+        """The factors of the divisor that are not 1, by their names in words."""
+        named = {"dispersion": self.dispersion, "design effect": self.design_effect or 1.0}
+        return {name: value for name, value in named.items() if value != 1}
 
 
 def estimate_scale(
@@ -88,7 +96,7 @@ def _of_independent_rows(problem: Problem, named: Support | None) -> Scale:
         return _from_model(problem, named, "the model that is tested", matters=_MATTERS_TO_TESTS)
     largest, is_table = problem.branches[0], problem.is_contingency_table
     full = largest.full
-    rank = largest.data.absorbed_rank + (full.rank if full else 0)
+    rank = full.rank if full else 0
     if full is None or (rank > max(data.cases / 2, data.cases - _AMPLE) and not is_table):
         return _from_model(problem, _pilot(problem), _PILOT)
     whole = _from_model(problem, tuple(range(problem.terms)), "the model with all terms")
@@ -128,7 +136,7 @@ def _from_model(
     """From one model's residuals. It may be clear already that the dispersion is not 1."""
     problem = problem.branch_of(support)
     family, data, fit = problem.family, problem.data, problem.plain_fit(support)
-    df = data.freedom - problem.least_squares(support).rank
+    df = data.cases - problem.least_squares(support).rank
     if df < 1 or fit.objective <= problem.exact_deviance:
         if family and data.has_arbitrary_scale:
             return Scale(data.unit_weight, source="Kish's, from the weights alone")
@@ -201,7 +209,6 @@ def _forward(problem: Problem, whole: Problem) -> tuple[float, Support]:
     """The score and the model of forward selection, in one branch of the whole problem."""
     data, standard = problem.data, problem.standard
     criterion = Criterion("ebicc", data.cases, problem.terms, 1.0, problem.exact_deviance)
-    criterion = replace(criterion, absorbed=data.absorbed_rank)
 
     def scored(support: Support) -> tuple[float, Support, Estimate]:
         fit, rank = problem.plain_fit(support), problem.least_squares(support).rank

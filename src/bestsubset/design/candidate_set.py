@@ -13,7 +13,7 @@ from bestsubset.design.coding.coding import Coding
 from bestsubset.design.coding.model_matrix import INTERCEPT, ModelMatrix, assemble, narrowed
 from bestsubset.design.coding.recipes import Variables
 from bestsubset.design.coding.splines import Intervals, basis_of
-from bestsubset.design.dependence import clusters_of
+from bestsubset.design.dependence import Dependence
 from bestsubset.design.filling.filler import Rows
 from bestsubset.design.filling.gaps import in_any
 from bestsubset.design.filling.new_rows import ModelFiller
@@ -82,7 +82,7 @@ class CandidateSet:
         raw = self.outcome.observations(design.x, model.intercept)
         check_weights(raw)
         self._hold(raw)
-        self.groups, self.order = model.groups, model.order
+        self.dependence = Dependence(model.groups, model.order, raw.weight_kind == "survey")
         self.rows_dropped, self.weight_names = model.rows.dropped, model.weight_names
         self._notes = (*model.notes, *design.notes, *set_aside_notes(model.sample.set_aside))
 
@@ -144,16 +144,6 @@ class CandidateSet:
     def is_part(self) -> bool:
         """Whether it came from `on_rows`."""
         return self._parent is not None
-
-    @property
-    def clusters(self) -> Ints | None:
-        """Each row's group or, failing that, its block of time; None for independent rows."""
-        return clusters_of(self.groups, self.order)
-
-    @property
-    def needs_robust_errors(self) -> bool:
-        """Whether groups, times or survey weights rule out the model's own standard errors."""
-        return bool(self.groups or self.order) or self.data.weight_kind == "survey"
 
     @cached_property
     def linear_rules(self) -> LinearRules:
@@ -229,8 +219,7 @@ class CandidateSet:
         part = copy.copy(self)
         part._parent, part.outcome = self, outcome
         vars(part).pop("_two_branches", None)
-        part.groups = self.groups and self.groups.on_rows(rows)
-        part.order = self.order and self.order.on_rows(rows)
+        part.dependence = self.dependence.on_rows(rows)
         part._gaps = self._gaps and self._gaps.on_rows(rows)
         frequencies = outcome.weights.frequencies
         part._variables = self._variables.on_rows(rows)._replace(frequencies=frequencies)
@@ -373,6 +362,11 @@ class CandidateSet:
         other.absorbed, other._parent = None, self._parent and self._parent.with_dummies()
         return self._coded_again(other)
 
+    def able_to_fit(self, support: Iterable[int]) -> "CandidateSet":
+        """With dummies, if this model lacks the absorbed factor."""
+        has_factor = self.absorbed is None or self.coding.index[self.absorbed] in support
+        return self if has_factor else self.with_dummies()
+
     def coded_columns(self, columns: Ints) -> Ints:
         """The places in `column_names` of these columns of `data.x`."""
         if self.absorbed is None or self.data.absorbed is None:
@@ -388,8 +382,7 @@ class CandidateSet:
 
     def named(self, columns: Ints, values: Floats, effects: Floats | None) -> dict[str, float]:
         """A model's coefficients, from its intercept and slopes on `data`, and levels' effects."""
-        if self.data.absorbed:
-            values = self.data.absorbed.with_dummies(columns, values, effects)
+        values = self.data.structure.coefficients(columns, values, effects)
         return dict(zip(self.coefficient_names(columns), values.tolist(), strict=True))
 
     @property

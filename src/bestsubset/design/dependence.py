@@ -1,5 +1,8 @@
-"""Which rows depend on one another: those of one group, and those close in time."""
+"""Rows of one group or close in time, and survey weights: their splits and their covariance."""
 
+from dataclasses import dataclass, replace
+from functools import cached_property
+from itertools import pairwise
 from numbers import Integral
 from typing import Any, NamedTuple
 
@@ -8,10 +11,12 @@ import pandas as pd
 
 from bestsubset.design.frame.columns import as_factor, distinct
 from bestsubset.design.frame.table import Frame
-from bestsubset.errors import InputError, keyword, quoted
-from bestsubset.linalg.observations import Ints
+from bestsubset.errors import InputError, Message, keyword, quoted
+from bestsubset.linalg.absorption import level_sums
+from bestsubset.linalg.jackknife import jackknife
+from bestsubset.linalg.observations import Floats, Ints, Observations
 
-_FEWEST_BLOCKS = 8
+_FEWEST_BLOCKS = _FEW_CLUSTERS = 8
 
 
 class RowLabels(NamedTuple):
@@ -28,6 +33,168 @@ class RowLabels(NamedTuple):
     @property
     def levels(self) -> int:
         return int(self.codes.max()) + 1
+
+
+class RobustCovariance(NamedTuple):
+    """In coordinates where the information is the identity. Both matrices hold rows."""
+
+    moves: Floats  # M, with M′M the covariance
+    lone: Floats  # the directions that only one unit can estimate
+    units: int  # clusters or, without any, cases
+    freedom: int
+
+
+@dataclass(frozen=True, eq=False)
+class Dependence:
+    """How rows depart from a simple random sample, which decides folds, resamples and errors."""
+
+    groups: RowLabels | None = None
+    order: RowLabels | None = None
+    is_survey: bool = False
+
+    @property
+    def needs_robust_errors(self) -> bool:
+        """Whether groups, times or survey weights rule out the model's own standard errors."""
+        return bool(self.groups or self.order) or self.is_survey
+
+    @property
+    def is_only_serial(self) -> bool:
+        """Whether the rows are split by time alone, so that no seed changes a split."""
+        return self.order is not None and self.groups is None
+
+    @cached_property
+    def clusters(self) -> Ints | None:
+        """Sets of rows that can be taken as independent of one another; None if single rows can.
+
+        Without groups, T times are cut into ∛T consecutive blocks, so that the blocks become both
+        longer and more numerous as the series grows.
+        """
+        if self.groups is not None:
+            return self.groups.codes
+        if self.order is None:
+            return None
+        times = self.order.levels
+        return self.order.codes * min(times, max(round(times ** (1 / 3)), _FEWEST_BLOCKS)) // times
+
+    def on_rows(self, rows: Ints) -> "Dependence":
+        groups, order = (labels and labels.on_rows(rows) for labels in (self.groups, self.order))
+        return Dependence(groups, order, self.is_survey)
+
+    def without_groups(self) -> "Dependence":
+        return replace(self, groups=None)
+
+    def possible_folds(self, folds: int) -> int | float:
+        """As many of these folds as the groups or times allow; with too few times, a holdout."""
+        if folds >= 2 and self.order is not None:
+            return min(folds, self.order.levels - 1) if self.order.levels > 2 else 0.5
+        return folds if self.groups is None else min(folds, max(self.groups.levels, 2))
+
+    def forward_splits(self, edges: list[int], share: float, seed: int) -> list[tuple[Ints, Ints]]:
+        """For each period between these times, the rows before it and the rows in it.
+
+        Of the groups that are on both sides, this share is held out, and the others train.
+        """
+        assert self.order is not None
+        times, groups, splits = self.order.codes, self.groups, []
+        turns = np.random.default_rng(seed).permutation(groups.levels if groups else 0)
+        for fold, (first, end) in enumerate(pairwise(edges)):
+            before, during = times < first, (times >= first) & (times < end)
+            if groups is not None:
+                turn = turns[groups.codes]
+                both = np.intersect1d(turn[before], turn[during])
+                scored = np.roll(both, -round(fold * share * len(both)))
+                scored = scored[: max(round(share * len(both)), 1)]
+                before &= ~np.isin(turn, scored)
+                during &= ~np.isin(turn, turn[before])
+            splits.append((np.flatnonzero(before), np.flatnonzero(during)))
+        return splits
+
+    def check_split(self, training: Ints, held_out: Ints) -> None:
+        """Refuse a user's split that divides a group, or trains on the future."""
+        groups, order = self.groups, self.order
+        if groups and np.isin(groups.codes[held_out], groups.codes[training]).any():
+            raise InputError(
+                "`cv` trains on and holds out rows of the same group of {}. Give a number of "
+                "folds, or a splitter that keeps groups whole.",
+                quoted(groups.name),
+            )
+        if order and order.codes[training].max(initial=-1) >= order.codes[held_out].min():
+            raise InputError(
+                "`cv` holds out rows that are no later, by {}, than rows that it trains on. Give "
+                "a number of folds, or splits that follow `order_by`.",
+                quoted(order.name),
+            )
+
+    def resampling_notes(self) -> list[str]:
+        """Say what a bootstrap sample draws, unless that is single cases."""
+        if self.groups is not None:
+            return [f"Each resample draws whole groups of {self.groups.name}."]
+        if self.order is not None:
+            return [f"Each resample draws blocks of rows, consecutive in {self.order.name}."]
+        return []
+
+    def robust_covariance(
+        self,
+        data: Observations,
+        design: Floats,
+        residuals: Floats,
+        rank: int,
+        roots: Floats | None = None,
+    ) -> RobustCovariance:
+        """The jackknife over cases or clusters; under survey weights, R's svyglm's covariance.
+
+        The design has orthonormal columns. It and the residuals are multiplied by `roots`, the
+        square roots of the working weights, which only a dense design can do without.
+        """
+        clusters = self.clusters
+        units = data.cases if clusters is None else int(clusters.max()) + 1
+        rows = design, residuals, clusters
+        if roots is not None:
+            rows = data.structure.for_jackknife(*rows, roots)
+        moves, lone = jackknife(*rows, data.row_frequencies)
+        if not self.is_survey:
+            scaling = 1.0 if clusters is None else (1 - 1 / units) ** 0.5
+            return RobustCovariance(moves * scaling, lone, units, units - 1)
+        if clusters is None:
+            moves = design * (residuals / np.sqrt(data.row_frequencies))[:, None]
+        else:
+            moves = level_sums(clusters, units, residuals, design)
+            rank -= data.structure.rank
+        freedom = units - rank if units > rank else units - 1
+        return RobustCovariance(moves * (units / max(units - 1, 1)) ** 0.5, lone, units, freedom)
+
+    @property
+    def unit(self) -> str:
+        """What the jackknife leaves out, in words."""
+        if self.groups is not None:
+            return "group"
+        return "row" if self.order is None else "block"
+
+    def error_notes(self) -> list[str]:
+        """Say what robust standard errors allow for, and what they still assume."""
+        count = 0 if self.clusters is None else int(self.clusters.max()) + 1
+        if self.groups is not None:
+            first = (
+                f"Errors are clustered by {self.groups.name}: its {count:,} groups must be "
+                "independent."
+            )
+        elif self.order is not None:
+            first = (
+                f"Errors are clustered in {count:,} consecutive blocks of {self.order.name}: "
+                "dependence must fade well within a block."
+            )
+        else:
+            first = Message(
+                "Rows must be independent; if they are not, give `groups` or `order_by`."
+            )
+        notes = [first]
+        if self.is_survey:
+            notes.append("Errors allow for the survey weights, as in R's svyglm with no strata.")
+        if 0 < count < _FEW_CLUSTERS:
+            notes.append(
+                f"With only {count} {self.unit}s, the tests are approximate and have little power."
+            )
+        return notes
 
 
 def renumbered(codes: Ints) -> Ints:
@@ -72,20 +239,6 @@ def on_used_rows(labels: RowLabels | None, rows: Ints, option: str) -> RowLabels
             quoted(labels.name),
         )
     return labels
-
-
-def clusters_of(groups: RowLabels | None, order: RowLabels | None) -> Ints | None:
-    """Sets of rows that can be taken as independent of one another; None if single rows can.
-
-    Without groups, T times are cut into ∛T consecutive blocks, so that the blocks become both
-    longer and more numerous as the series grows.
-    """
-    if groups is not None:
-        return groups.codes
-    if order is None:
-        return None
-    times = order.levels
-    return order.codes * min(times, max(round(times ** (1 / 3)), _FEWEST_BLOCKS)) // times
 
 
 def _column(frame: Frame, given: Any, option: str) -> tuple[str, pd.Series, bool]:

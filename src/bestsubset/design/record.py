@@ -41,9 +41,12 @@ def record_of(candidates: "CandidateSet", provenance: Provenance, count: Count) 
         "filled": dict(provenance.filled),
         "intercept": candidates.data.intercept,
         **{option: candidates.weight_names.get(option) for option in WEIGHT_KEYWORDS},
-        "groups": candidates.groups
-        and {"name": candidates.groups.name, "count": candidates.groups.levels},
-        "order_by": candidates.order and candidates.order.name,
+        "groups": candidates.dependence.groups
+        and {
+            "name": candidates.dependence.groups.name,
+            "count": candidates.dependence.groups.levels,
+        },
+        "order_by": candidates.dependence.order and candidates.dependence.order.name,
         "formula": options.formula,
         "hierarchy": provenance.hierarchy,
         "split_factors": bool(options.split_factors),

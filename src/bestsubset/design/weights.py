@@ -125,7 +125,7 @@ def _is_tabulated(data: Observations) -> bool:
     """Whether responses and sets of predictors both recur, but never together."""
     if len(np.unique(data.y)) > data.rows / 2:
         return False
-    table = pd.DataFrame(data.raw.x).assign(level=data.absorbed.codes if data.absorbed else 0)
+    table = pd.DataFrame(np.column_stack([data.raw.x, *data.structure.row_labels]))
     patterns = pd.util.hash_pandas_object(table, index=False)
     cells = pd.DataFrame({"pattern": patterns, "y": data.raw.y})
     return patterns.nunique() <= data.rows / 2 and not cells.duplicated().any()

@@ -39,7 +39,7 @@ def batch_fits(
     fits = StackedFits.in_doubt(count, width + data.intercept)
     step = _CELLS // (data.rows * (width + 1))
     # Its steps use the expected information, which is slow to settle under any other link.
-    if not width or step <= 1 or data.absorbed or not family.has_canonical_link:
+    if not width or step <= 1 or not data.structure.is_dense or not family.has_canonical_link:
         return fits
     for first in range(0, count, step):
         part = slice(first, first + step)

@@ -39,8 +39,8 @@ class Coordinates:
     ) -> None:
         self.data = data = compressed.data
         self.columns, self._objective = columns, objective
-        self.first = first = int(data.intercept and not data.absorbed)
-        is_fitted = columns != (data.absorbed.column if data.absorbed else -1)
+        self.first = first = int(data.intercept and data.structure.is_dense)
+        is_fitted = data.structure.has_slope(columns)
         places = np.searchsorted(compressed.columns, columns)
         lengths = compressed.reference_lengths[places]
         by_term = bool(objective.ridge) or objective.limits_coefficients
@@ -208,7 +208,7 @@ class LevelCoordinates(Coordinates):
 
     @property
     def size(self) -> int:
-        return self.design.shape[1] + len(self._absorbed.shares)
+        return self.design.shape[1] + self._absorbed.levels
 
     def linear(self, point: Floats) -> Floats:
         slopes, effects = self._parts(point)
@@ -233,7 +233,8 @@ class LevelCoordinates(Coordinates):
     def near_limits(self, family: Family, point: Floats) -> Floats:
         """A level with no events, or only events, has an infinite effect."""
         slopes, effects = self._parts(point)
-        return np.append(slopes, effects + FAR * family.level_limit_signs(self.data))
+        signs = self._absorbed.limit_signs(family.limit_signs(self.data.y))
+        return np.append(slopes, effects + FAR * signs)
 
     def separated(self, signs: Floats, point: Floats) -> tuple[Flags, Flags]:
         absorbed, noise = self._absorbed, max(self.noise, _UNMOVED)

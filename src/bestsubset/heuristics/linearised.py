@@ -23,7 +23,7 @@ def quadratic_problem(problem: Problem, predictor: Floats, curvatures: Floats) -
     rows = Observations(data.raw.x, working, weights, data.intercept)
     return replace(
         problem,
-        data=data.absorbed.taken_from(rows, slice(None), True) if data.absorbed else rows,
+        data=data.structure.on_rows(rows, slice(None), from_response=True),
         objective=replace(problem.objective, loss=SQUARED, ridge=float(ridge)),
     )
 

@@ -159,7 +159,7 @@ class UpdatingFit:
     @property
     def rank(self) -> int:
         """Without ridge, the rank of the model's design; the intercept counts."""
-        return len(self.basis.columns) + self.fitter.problem.data.intercept
+        return len(self.basis.columns) + self.fitter.problem.data.base_rank
 
     def plus(self, *terms: int) -> "UpdatingFit":
         support = tuple(sorted(self.support + terms))

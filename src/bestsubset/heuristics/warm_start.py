@@ -130,7 +130,7 @@ def _offer_pruned(search: Search, reached: int) -> None:
     columns, ends = problem.columns(order[: sizes[-1]]), ends[sizes - 1]
     left = triangle(np.column_stack([standard.columns(columns), standard.y]))[:, -1]
     losses = np.cumsum(np.square(left[::-1]))[::-1][ends] * standard.y_length**2
-    scores = criterion.score(losses, ends + problem.data.intercept, sizes)
+    scores = criterion.score(losses, ends + problem.data.base_rank, sizes)
     incumbents.offer(order[: sizes[np.argmin(scores)]])
 
 

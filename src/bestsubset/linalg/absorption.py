@@ -14,18 +14,22 @@ from scipy import sparse
 
 from bestsubset.linalg.compensated import exact_dot
 from bestsubset.linalg.observations import Flags, Floats, Ints, Observations
+from bestsubset.linalg.structure import Structure
 
 _COLUMNS_AT_A_TIME, _CELLS_AT_A_TIME = 4, 1 << 16
+_LEAST_SHARE = 1e-9  # of a level's weight: with less, none of it is left
 _UNMOVED = 1e-9  # of the terms of a sum
 
 
 @dataclass(frozen=True, eq=False)
-class Absorbed:
+class Absorbed(Structure):
     """What `absorb` took from the rows: `origin`, and the `centres` of each row's level.
 
     The factor keeps one column, the dummy of one level. That is orthogonal to the demeaned ones
     and changes no fit, so searches see an ordinary forced term in a design of full rank.
     """
+
+    is_dense = False
 
     raw: Observations  # before anything was taken; the factor's column holds zeros
     column: int
@@ -37,11 +41,21 @@ class Absorbed:
 
     @cached_property
     def rank(self) -> int:
-        """What the factor adds to every model, beyond the intercept and its one column."""
         return max(int(np.count_nonzero(self.shares)) - self.raw.intercept - 1, 0)
 
+    @property
+    def levels(self) -> int:
+        return len(self.shares)
+
+    @property
+    def row_labels(self) -> tuple[Ints, ...]:
+        return (self.codes,)
+
+    def has_slope(self, columns: Ints) -> Flags:
+        return columns != self.column
+
     def totals(self, values: Floats) -> Floats:
-        """By level."""
+        """The sum of each level's rows."""
         return np.asarray(np.bincount(self.codes, values, len(self.shares)), float)
 
     def means(self, weights: Floats, values: Floats) -> Floats:
@@ -55,24 +69,42 @@ class Absorbed:
         return np.subtract(values, means, out=means)
 
     def completed(self, effects: Floats) -> Floats:
-        """A level with no rows gets the average effect."""
+        """The effects, with their average for a level that has no rows."""
         return np.where(self.shares > 0, effects, self.shares @ effects)
 
-    def taken_from(self, raw: Observations, rows: Any, from_response: bool) -> Observations:
-        """The same factor, absorbed in these of its rows, with their own response and weights."""
+    def fitted_effects(self, weights: Floats, values: Floats) -> Floats:
+        return self.completed(self.means(weights, values))
+
+    def row_effects(self, effects: Floats | None, rows: slice = slice(None)) -> Floats | float:
+        return 0.0 if effects is None else effects.T[self.codes[rows]]
+
+    def limit_signs(self, signs: Floats) -> Floats:
+        """By level, the sign that all its rows have; 0 if they differ."""
+        counts = np.maximum(np.bincount(self.codes, minlength=self.levels), 1)
+        return np.trunc(self.totals(signs) / counts)
+
+    def without_settled_levels(self, signs: Floats) -> Observations | None:
+        raw, rows = self.raw, np.flatnonzero(self.limit_signs(signs)[self.codes] == 0)
+        if len(rows) in (0, raw.rows):
+            return None
+        weights, offset = (None if v is None else v[rows] for v in (raw.weights, raw.offset))
+        kept = Observations(raw.x[rows], raw.y[rows], weights, raw.intercept, offset)
+        return self.on_rows(kept, rows, from_response=False)
+
+    def on_rows(self, raw: Observations, rows: Any, from_response: bool) -> Observations:
         return absorb(raw, self.column, self.codes[rows], len(self.shares), from_response)
 
     def on_other_rows(self, raw: Observations, codes: Ints) -> Observations:
-        """Less what these levels' own rows lost, so that the same fits predict them."""
+        """Take from new rows what their levels' own rows lost, so that the same fits serve."""
         x = raw.x - self.origin[:-1] - self.centres[codes, :-1]
         y = raw.y - self.origin[-1] - self.centres[codes, -1]
         return replace(raw, x=x, y=y, absorbed=replace(self, raw=raw, codes=codes))
 
     def place(self, columns: Ints) -> int:
-        """That of the factor's column among a model's."""
+        """The index of the factor's column among a model's."""
         return int(np.searchsorted(columns, self.column))
 
-    def with_dummies(self, columns: Ints, values: Floats, effects: Floats | None) -> Floats:
+    def coefficients(self, columns: Ints, values: Floats, effects: Floats | None) -> Floats:
         """The intercept, if any, and the coefficients of the raw columns and of the dummies.
 
         `values` are the same on the demeaned columns, and `effects` any that the levels add.
@@ -84,28 +116,27 @@ class Absorbed:
         shift = (self.origin[-1], *values[:first], *levels[:first])
         constant = exact_dot(self.origin[columns], -slopes, *shift).high
         levels = np.append(constant, levels[1:] - levels[0]) if first else levels + constant
-        return self.spread(columns, slopes, levels)
+        return self.by_coefficient(columns, slopes, levels)
 
-    def without_dummies(self, columns: Ints, values: Floats) -> tuple[Floats, Floats]:
-        """The reverse, with no intercept: slopes on the demeaned columns, and levels' effects."""
+    def linear_parts(self, columns: Ints, values: Floats) -> tuple[float, Floats, Floats]:
+        """The effects include the intercept, which is therefore 0."""
         first, start = int(self.raw.intercept), self.place(columns) + self.raw.intercept
         end = start + len(self.shares) - first
         slopes = np.concatenate([values[first:start], [0.0], values[end:]])
         constant = exact_dot(self.origin[columns], slopes, -self.origin[-1], *values[:first]).high
         levels = np.append([0.0] * first, values[start:end]) + constant
-        return slopes, levels + self.centres[:, columns] @ slopes - self.centres[:, -1]
+        return 0.0, slopes, levels + self.centres[:, columns] @ slopes - self.centres[:, -1]
 
-    def spread(self, columns: Ints, by_column: Any, by_level: Any) -> Any:
-        """In the order of a model's coefficients. An intercept goes with the first level."""
+    def by_coefficient(self, columns: Ints, by_column: Any, by_level: Any) -> Any:
+        """An intercept goes with the first level, so `by_column` need not have one."""
+        by_column = by_column[-len(columns) :]
         first, place = int(self.raw.intercept), self.place(columns)
         levels = np.broadcast_to(by_level, self.shares.shape)
         parts = levels[:first], by_column[:place], levels[first:], by_column[place + 1 :]
         return np.concatenate(parts)
 
     def undetermined(self, columns: Ints, directions: Floats, own: Flags, rows: Flags) -> Flags:
-        """The coefficients that these rows leave open, if the slopes of the `own` columns can take
-        these directions: a level's effect makes up for them, or has none of the rows to fix it.
-        """
+        """A level is open if its effect makes up for the slopes, or if it has none of the rows."""
         present = self.shares > 0
         lost = present & (self.totals(rows.astype(float)) == 0)
         if own.any():
@@ -115,7 +146,29 @@ class Absorbed:
             lost |= present & (np.abs(moves) > _UNMOVED * sizes.max(axis=0)).any(axis=1)
         if self.raw.intercept and present[0] and not rows[self.codes == 0].any():
             lost = present  # all are measured from that level
-        return self.spread(columns, own, lost)
+        return self.by_coefficient(columns, own, lost)
+
+    def for_jackknife(
+        self, design: Floats, residuals: Floats, clusters: Ints | None, roots: Floats
+    ) -> tuple[Floats, Floats, Ints | None]:
+        """Leaving out some of a level's rows also moves its means.
+
+        With s their weighted sum and W the weight that the level keeps, the information loses ss′/W
+        more, as if they had one more row, s/√W. A single case is scaled up to the same effect.
+        """
+        totals = self.totals(roots**2)
+        if clusters is None:
+            kept = 1 - roots**2 / self.raw.row_frequencies / totals[self.codes]
+            scales = np.where(kept > _LEAST_SHARE, kept, np.inf) ** -0.5
+            return design * scales[:, None], residuals * scales, None
+        cells, places = np.unique(clusters * self.levels + self.codes, return_inverse=True)
+        owners, own = np.divmod(cells, self.levels)
+        left = totals[own] - np.bincount(places, roots**2)
+        shared = left > _LEAST_SHARE * totals[own]
+        sums = level_sums(places, len(cells), roots, np.column_stack([design, residuals]))[shared]
+        sums /= np.sqrt(left[shared, None])
+        clusters = np.append(clusters, owners[shared])
+        return np.vstack([design, sums[:, :-1]]), np.append(residuals, sums[:, -1]), clusters
 
 
 def absorb(

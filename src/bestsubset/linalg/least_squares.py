@@ -25,7 +25,7 @@ class Estimate:
     origin: Floats  # a point among the rows, y's last; zeros without an intercept
     level: float  # the intercept, when the columns and y are measured from `origin`
     remainders: Floats | float = 0.0  # what rounding took from the coefficients, where it matters
-    effects: Floats | None = None  # in a family, what each level of an absorbed factor adds
+    effects: Floats | None = None  # in a family, those of the design's structure
 
     @property
     def intercept(self) -> float:
@@ -42,8 +42,7 @@ class Estimate:
             return data.row_offsets.copy()
         columns, origin = self.columns, self.origin[:-1]
         values, constant = data.row_offsets.copy(), self.origin[-1] + self.level
-        if self.effects is not None and data.absorbed:
-            values += self.effects[data.absorbed.codes]
+        values += data.structure.row_effects(self.effects)
         for rows in data.row_chunks(len(columns)):
             values[rows] += careful_dot(data.x[rows, columns], self.coefficients, constant, origin)
         return values
@@ -51,7 +50,7 @@ class Estimate:
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class LeastSquares(Estimate):
-    rank: int  # the intercept counts
+    rank: int  # it includes `data.base_rank`
     kept: Flags  # a basis: of aliased columns, the earlier ones stay, and the others get 0
     identifiable: Flags  # False for every column that takes part in an exact dependence
     inverse_factor: Floats  # U, with UU' the inverse of the kept columns' centred cross-products
@@ -107,7 +106,7 @@ def fit_compressed(compressed: Compressed, columns: Ints) -> LeastSquares:
         identifiable[kept] = np.abs(aliased_shares(scaled, kept)[0]).max(axis=1) < np.sqrt(ALIASING)
     return LeastSquares(
         **vars(estimate),
-        rank=rank + data.intercept,
+        rank=rank + data.base_rank,
         kept=kept,
         identifiable=identifiable,
         inverse_factor=inverse_factor,

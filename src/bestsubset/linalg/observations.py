@@ -8,6 +8,8 @@ from typing import TYPE_CHECKING, Literal
 import numpy as np
 from numpy.typing import NDArray
 
+from bestsubset.linalg.structure import DENSE, Structure
+
 if TYPE_CHECKING:
     from bestsubset.linalg.absorption import Absorbed
 
@@ -56,14 +58,13 @@ class Observations:
         return self.absorbed.raw if self.absorbed else self
 
     @property
-    def absorbed_rank(self) -> int:
-        """Every model has these coefficients too. Only a `Fit` counts them in its rank."""
-        return self.absorbed.rank if self.absorbed else 0
+    def structure(self) -> Structure:
+        return self.absorbed or DENSE
 
-    @property
-    def freedom(self) -> int:
-        """The degrees of freedom that the intercept and the columns can use."""
-        return self.cases - self.absorbed_rank
+    @cached_property
+    def base_rank(self) -> int:
+        """The rank of a model before its columns are counted. Every rank includes it."""
+        return self.intercept + self.structure.rank
 
     @cached_property
     def total(self) -> float:

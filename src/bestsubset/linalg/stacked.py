@@ -20,7 +20,7 @@ class StackedFits(NamedTuple):
 
     objectives: Floats
     coefficients: Floats  # the intercept, if any, comes first
-    unit_variances: Floats  # of the same, for a variance or a dispersion of 1
+    unit_variances: Floats  # of the same, at an error variance of 1
 
     @classmethod
     def in_doubt(cls, count: int, coefficients: int) -> "StackedFits":

@@ -106,13 +106,6 @@ class Family(Loss):
         """+1 or −1 where a row's deviance goes to 0 as η goes to that infinity; otherwise 0."""
         return (y == self.highest_mean) - (y == self.lowest_mean).astype(float)
 
-    def level_limit_signs(self, data: Observations) -> Floats:
-        """The same for each level of an absorbed factor, where all its rows agree."""
-        assert data.absorbed is not None
-        codes, levels = data.absorbed.codes, len(data.absorbed.shares)
-        counts = np.maximum(np.bincount(codes, minlength=levels), 1)
-        return np.trunc(np.bincount(codes, self.limit_signs(data.y), levels) / counts)
-
     def dual_bound(self, data: Observations, scores: Floats, predictor: Floats) -> float:
         """A bound under the deviance of every model whose columns X have X′ weights `scores` = 0.
 

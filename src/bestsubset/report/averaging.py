@@ -12,7 +12,7 @@ from bestsubset.report import canvas, models
 from bestsubset.report.candidate_set import headline
 from bestsubset.report.canvas import ACCENT, MAIN, MOST_NAMES
 from bestsubset.report.document import Column, Document, Paragraph, Section, table_of
-from bestsubset.report.models import LABELS, without_absorbed
+from bestsubset.report.models import LABELS, listed_columns
 from bestsubset.report.plain import counted, number
 from bestsubset.report.selection import describe_best_subset, models_searched, on_which_table
 
@@ -112,7 +112,7 @@ def _tables(average: Average) -> list[Section]:
         "conditional": average.conditional,
         "its std error": average.conditional_std_errors,
     }
-    columns, unlisted = without_absorbed(average.coefficients, average.candidates)
+    columns, unlisted = listed_columns(average.coefficients, average.candidates)
     coefficients = table_of(
         Column("column", columns, words=True),
         *(Column(name, [number(each[c], 5) for c in columns]) for name, each in figures.items()),
@@ -131,18 +131,12 @@ def _tables(average: Average) -> list[Section]:
 
 def _notes(average: Average) -> list[str]:
     notes = []
-    if average.candidates.clusters is not None:
+    if average.candidates.dependence.clusters is not None:
         notes.append("Each model's standard errors are clustered.")
-    elif average.candidates.needs_robust_errors:
+    elif average.candidates.dependence.is_survey:
         notes.append("Each model's standard errors allow for the survey weights.")
-    if average.models[0].divisor != 1:
-        scales = {
-            "dispersion": average.models[0].dispersion,
-            "design effect": average.models[0].design_effect,
-        }
-        named = [
-            f"the {name} ({value:.4g})" for name, value in scales.items() if value not in (None, 1)
-        ]
+    if parts := average.models[0].scale.parts():
+        named = [f"the {name} ({value:.4g})" for name, value in parts.items()]
         notes.append(f"The weights of the models allow for {' and '.join(named)}.")
     if aliased := average.count_with("not_identifiable"):
         notes.append(

@@ -178,7 +178,7 @@ def _calls(expression: Expression) -> list[tuple[Any, ...]]:
 def coefficient_section(model: Fit, forced: Collection[str] = ()) -> Section:
     """Tabulate the coefficients. Many `forced` columns go last, as a long table is cut short."""
     refit, loss = model.refit or {}, model.candidates.loss
-    (names, unlisted), digits = without_absorbed(model.coefficients, model.candidates), model.digits
+    (names, unlisted), digits = listed_columns(model.coefficients, model.candidates), model.digits
     if len(forced) > _MOST_FORCED:
         names.sort(key=set(forced).__contains__)
     ratios = getattr(model, "ratios", {})
@@ -194,7 +194,7 @@ def coefficient_section(model: Fit, forced: Collection[str] = ()) -> Section:
     return Section("Its coefficients", [table, *unlisted])
 
 
-def without_absorbed(
+def listed_columns(
     names: Iterable[str], candidates: CandidateSet
 ) -> tuple[list[str], list[Paragraph]]:
     """Return the columns that a table lists, and where to find an absorbed factor's."""

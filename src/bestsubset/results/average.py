@@ -122,7 +122,7 @@ class Average(Reported):
         values = self.predictor.predict(rows, **keywords)
         scale = keywords.get("scale", "response")
         linear = self.predictor.predict(rows, offset=keywords.get("offset"), scale="link")
-        if level is None and self.candidates.absorbed:
+        if level is None and not self.candidates.data.structure.is_dense:
             each = (fit.predict(rows, **keywords) for fit in self.models)
             return sum(weight * own for weight, own in zip(self.weights, each, strict=True))
         if level is None:
@@ -130,7 +130,7 @@ class Average(Reported):
             means = [self._mean_of_predictions(linear[part], x, scale) for part, x in blocks]
             return np.concatenate(means)
         level = check_share("level", level)
-        if self.candidates.needs_robust_errors:
+        if self.candidates.dependence.needs_robust_errors:
             raise InputError.of(
                 "With `groups`, `order_by` or `survey_weights`, an average has no `unconditional` "
                 "intervals. Give `level` alone."
@@ -164,7 +164,7 @@ class Average(Reported):
 
     def _limits(self, rows: Any, linear: Floats, offset: Any, level: float) -> Limits:
         variance = self.predictor.gap_variances(rows)
-        if not self.candidates.absorbed:
+        if self.candidates.data.structure.is_dense:
             errors = self._errors.std_errors(self.predictor.coding, rows)
             return self._errors.around(linear, np.hypot(errors, np.sqrt(variance)), level)
         # Model by model, since the levels' covariances are many.
@@ -235,8 +235,11 @@ class Average(Reported):
 
 
 def coded_alike(models: Sequence[Fit], candidates: CandidateSet) -> Sequence[Fit]:
-    """The models on one candidate set: with dummies, if only some have an absorbed factor."""
-    if not candidates.is_two_way or len({fit.candidates.absorbed for fit in models}) == 1:
+    """The models on one candidate set: with dummies, if they come from both of its branches."""
+    if (
+        not candidates.is_two_way
+        or len({fit.candidates.data.structure.is_dense for fit in models}) == 1
+    ):
         return models
     dummies = candidates.with_dummies()
     owners = np.repeat(np.arange(len(dummies.terms)), np.diff(dummies.starts))
@@ -268,13 +271,17 @@ def averaged(models: Sequence[Fit], weights: Floats) -> Record:
     variance = total(variances + (values - full[places]) ** 2) + (1 - present).clip(0) * full**2
     columns = used[used >= 0]
     names = candidates.coefficient_names(columns)
-    figures = [full, np.sqrt(variance), conditional, np.sqrt(conditional_variance)]
-    if absorbed := candidates.data.absorbed:  # every model has its levels, with no standard errors
-        effects = weights @ equations.effects if equations.effects.size else None
-        whole, first = absorbed.with_dummies(columns, full, effects), len(used) - len(columns)
-        figures = [absorbed.spread(columns, each[first:], np.nan) for each in figures]
-        is_level = absorbed.spread(columns, np.zeros(len(columns), bool), True)
-        figures[0], figures[2] = whole, np.where(is_level, whole, figures[2])
+    # Every model has the levels of the design's structure, which get no standard errors.
+    structure = candidates.data.structure
+    effects = weights @ equations.effects if equations.effects.size else None
+    whole = structure.coefficients(columns, full, effects)
+    is_level = structure.by_coefficient(columns, np.zeros(len(used), bool), True)
+    figures = [
+        whole,
+        structure.by_coefficient(columns, np.sqrt(variance), np.nan),
+        np.where(is_level, whole, structure.by_coefficient(columns, conditional, np.nan)),
+        structure.by_coefficient(columns, np.sqrt(conditional_variance), np.nan),
+    ]
     supports = values_of(models, "support")
     terms = np.fromiter(chain.from_iterable(supports), np.intp)
     sums = np.bincount(terms, np.repeat(weights, list(map(len, supports)))).clip(max=1.0)

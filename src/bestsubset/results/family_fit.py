@@ -40,11 +40,11 @@ class FamilyFit(Fit):
 
     @property
     def _error_variance(self) -> float:
-        return self.dispersion or 1.0
+        return self.scale.dispersion
 
     @property
     def _error_freedom(self) -> float:
-        return self._dispersion_df
+        return self.scale.df
 
     def diagnostics(self) -> dict[str, Floats]:
         """For each row used: fitted mean, deviance residual, its standardized form and leverage.

@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 
 from bestsubset.criteria.definitions import LIKELIHOOD_CRITERIA
+from bestsubset.criteria.scale import Scale
 from bestsubset.design.candidate_set import CandidateSet
 from bestsubset.design.coding.model_matrix import INTERCEPT
 from bestsubset.errors import InputError, Message, how_to_install
@@ -28,9 +29,9 @@ from bestsubset.results.predictor import Logarithm, Predictor
 from bestsubset.results.records import Displayed, Record, Tests, entries, plain
 from bestsubset.results.uncertainty import (
     Classical,
-    ClassicalByLevel,
     Uncertainty,
     check_has_intervals,
+    classical_uncertainty,
 )
 from bestsubset.search.interface import Status
 from bestsubset.search.problem import Support
@@ -48,7 +49,7 @@ _EQUATION_ERROR = 1e-5  # in a fitted value, as a share of the response's standa
 _MOST_EFFECTS = 24
 _NOT_RECORDED = (
     *("candidates", "support", "columns"),
-    *("_dispersion_df", "_held_out_errors"),
+    *("scale", "_held_out_errors"),
 )
 _ONLY_WHERE_THEY_APPLY = (
     *("least_squares", "maximum_likelihood", "top", "tests", "dispersion", "equation_notes"),
@@ -110,7 +111,7 @@ class Fit(Displayed):
     candidates: CandidateSet
     support: Support
     columns: Ints
-    _dispersion_df: float = np.inf  # of a named model, in a family
+    scale: Scale  # `dispersion` and `design_effect` are its public figures
     _held_out_errors: Callable[[], Uncertainty] | None = None
 
     @property
@@ -120,19 +121,12 @@ class Fit(Displayed):
     @property
     def divisor(self) -> float:
         """What the criteria that choose divide −2 ln(likelihood) by."""
-        return (self.dispersion or 1.0) * (self.design_effect or 1.0)
-
-    @property
-    def column_rank(self) -> int:
-        """The rank as searches count it, without the levels of an absorbed factor."""
-        return self.rank - self.candidates.data.absorbed_rank
+        return self.scale.divisor
 
     def linear_parts(self) -> tuple[float, Floats, Floats | None]:
-        """On the candidates' `data`: the intercept, the slopes, and absorbed levels' effects."""
-        data, values = self.candidates.data, np.array(list(self.coefficients.values()))
-        if data.absorbed:
-            return 0.0, *data.absorbed.without_dummies(self.columns, values)
-        return values[: data.intercept].sum(), values[data.intercept :], None
+        """On the candidates' `data`: the intercept, the slopes, and its structure's effects."""
+        values = np.array(list(self.coefficients.values()))
+        return self.candidates.data.structure.linear_parts(self.columns, values)
 
     @property
     def refit(self) -> dict[str, float] | None:
@@ -156,10 +150,9 @@ class Fit(Displayed):
         data = self.candidates.data
         values = np.array(list(self.coefficients.values()))
         reach = np.abs(data.raw.x[:, self.columns]).max(axis=0)
-        if data.absorbed:  # a row has only one of the dummies
-            reach = data.absorbed.spread(self.columns, reach, 2 / len(data.absorbed.shares))
-        else:
-            reach = np.r_[np.ones(int(data.intercept)), reach]
+        reach = np.append(np.ones(int(data.intercept)), reach)
+        of_a_dummy = 2 / max(data.structure.levels, 1)  # a row has only one of them
+        reach = data.structure.by_coefficient(self.columns, reach, of_a_dummy)
         allowed = _EQUATION_ERROR * self._unit
         for digits in range(7, 17):
             rounded = np.array([float(f"{value:.{digits}g}") for value in values])
@@ -249,18 +242,8 @@ class Fit(Displayed):
 
     def classical_errors(self) -> Classical:
         """The errors of its predictions, had the terms been named in advance."""
-        data, linearised, df = self.candidates.data, self.linearised(), self._error_freedom
-        space, root, weights = linearised.space, linearised.whitening, linearised.weights
-        constant = space.height * root[: space.first].sum(axis=0)
-        factor = np.vstack([constant, space.basis @ root[space.first :]])
-        scale = self._error_variance, df if df < np.inf else None
-        if (absorbed := data.absorbed) is None:
-            return Classical(space.origin + space.centre, factor, *scale)
-        place, term = absorbed.place(self.columns), self.terms.index(str(self.candidates.absorbed))
-        totals = absorbed.totals(weights)
-        means = absorbed.means(weights, data.raw.x[:, np.delete(self.columns, place)])
-        factor = np.delete(factor, place + 1, axis=0)
-        return ClassicalByLevel(means, factor, *scale, term, 1 / np.maximum(totals, 1e-100))
+        scale = self._error_variance, self._error_freedom
+        return classical_uncertainty(self.candidates, self.terms, self.linearised(), *scale)
 
     def predict(self, rows: Any, *, level: float | None = None, **keywords: Any) -> Any:
         """One mean or probability for each row; with `level`, intervals too.
@@ -311,9 +294,7 @@ class Fit(Displayed):
     def _linear_predictor(self) -> Floats:
         data, (intercept, slopes, effects) = self.candidates.data, self.linear_parts()
         values = careful_dot(data.x[:, self.columns], slopes, intercept) + data.row_offsets
-        if effects is not None and data.absorbed:
-            values += effects[data.absorbed.codes]
-        return values
+        return values + data.structure.row_effects(effects)
 
     def diagnostics(self) -> dict[str, Floats]:
         """For each row used: fitted value, residual, standardized residual and leverage."""
@@ -353,7 +334,7 @@ class Fit(Displayed):
             raise InputError(message) from error
         if not self.coefficients:
             raise InputError("statsmodels cannot hold a model with no terms and no intercept.")
-        if self.candidates.absorbed:
+        if not self.candidates.data.structure.is_dense:
             candidates, columns = self.candidates, self.candidates.coded_columns(self.columns)
             return replace(
                 self, candidates=candidates.with_dummies(), columns=columns
@@ -363,8 +344,8 @@ class Fit(Displayed):
         design = pd.DataFrame(x, columns=list(self.coefficients))
         response = pd.Series(data.y, name=self.candidates.response)
         fitted = self._fitted_by_statsmodels(response, design)
-        if self.candidates.needs_robust_errors:
-            make_errors_robust(fitted, data, self.candidates.clusters, self.rank)
+        if self.candidates.dependence.needs_robust_errors:
+            make_errors_robust(fitted, data, self.candidates.dependence, self.rank)
         fitted.cov_kwds["description"] += f"\n{AFTER_SELECTION}"  # under a Gaussian summary
         return teach_terms(fitted, self.predictor.coding, self.not_identifiable)
 

@@ -12,6 +12,7 @@ from scipy import sparse
 from bestsubset.design.candidate_set import CandidateSet
 from bestsubset.linalg.compression import compress
 from bestsubset.linalg.observations import Floats, Ints
+from bestsubset.losses.family import Family
 from bestsubset.results.fit import Fit
 from bestsubset.search.problem import Support
 
@@ -22,19 +23,22 @@ _SHARED_COLUMNS = 256  # up to these, one factorisation of the rows serves all m
 class Equations:
     """Many models' coefficients end to end. Each model's intercept comes first, as column −1.
 
-    They are those on the candidates' `data`, without the dummies of an absorbed factor.
+    They are those on the candidates' `data`, without the dummies of its structure.
     """
 
     counts: Ints  # by model
     columns: Ints
     coefficients: Floats
     variances: Floats  # had the terms been named in advance; 0 for an aliased column
-    effects: Floats  # a row for each model: in a family, those of an absorbed factor's levels
+    effects: Floats  # a row for each model: in a family, those of the design's structure
 
     @classmethod
     def of(cls, fits: Sequence[Fit], variances: Sequence[Floats]) -> "Equations":
         candidates, parts = fits[0].candidates, [fit.linear_parts() for fit in fits]
-        first, has_effects = candidates.data.intercept, candidates.absorbed and fits[0].dispersion
+        first, has_effects = (
+            candidates.data.intercept,
+            isinstance(candidates.loss, Family) and candidates.data.structure.levels,
+        )
         return cls(
             np.array([len(fit.columns) + first for fit in fits]),
             np.concatenate([numbered(fit.candidates, fit.columns) for fit in fits]),

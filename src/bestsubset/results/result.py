@@ -134,7 +134,7 @@ class Result(Reported):
                 "Averaging needs least-squares or maximum-likelihood fits that are ranked by a "
                 "criterion. Select with `within`, such as `within=4`."
             )
-        if self.candidates.needs_robust_errors and "within" not in self.options:
+        if self.candidates.dependence.needs_robust_errors and "within" not in self.options:
             raise InputError.of(
                 "With `groups`, `order_by` or `survey_weights`, averaging needs `within`."
             )

@@ -13,9 +13,9 @@ from statsmodels.genmod.generalized_linear_model import GLM
 from statsmodels.regression.linear_model import OLS
 
 from bestsubset.design.coding.coding import Coding
+from bestsubset.design.dependence import Dependence
 from bestsubset.errors import InputError, listed
-from bestsubset.linalg.jackknife import robust_freedom, sandwich_moves
-from bestsubset.linalg.observations import Ints, Observations
+from bestsubset.linalg.observations import Observations
 
 
 class _DataWithTerms(PandasData):
@@ -25,7 +25,7 @@ class _DataWithTerms(PandasData):
     design_info = model_spec = property(attrgetter("term_columns"))
 
 
-def make_errors_robust(fitted: Any, data: Observations, clusters: Ints | None, rank: int) -> None:
+def make_errors_robust(fitted: Any, data: Observations, dependence: Dependence, rank: int) -> None:
     """Give a fit the robust covariance of `verify`, which statsmodels' own understates.
 
     What only one cluster can estimate, such as its fixed effect, keeps the classical variance.
@@ -42,14 +42,16 @@ def make_errors_robust(fitted: Any, data: Observations, clusters: Ints | None, r
     lengths = np.linalg.norm(design, axis=0)
     lengths[lengths == 0] = 1.0
     basis, sizes, axes = np.linalg.svd(design / lengths, full_matrices=False)
-    moves, lone, units = sandwich_moves(data, basis[:, :rank], residuals, clusters)
+    moves, lone, units, freedom = dependence.robust_covariance(
+        data, basis[:, :rank], residuals, rank
+    )
     roots = np.vstack([moves, lone * np.sqrt(results.scale)])
     roots = roots @ (axes[:rank] / sizes[:rank, None] / lengths)
     results.cov_params_default = roots.T @ roots
-    results.cov_type, results.use_t = "HC0" if clusters is None else "cluster", True
-    results.df_resid_inference = robust_freedom(data, units, rank)
+    results.cov_type, results.use_t = "HC0" if dependence.clusters is None else "cluster", True
+    results.df_resid_inference = freedom
     description = f"Standard errors are clustered (CR3), in {units} clusters."
-    if data.weight_kind == "survey":
+    if dependence.is_survey:
         description = "Standard errors allow for the survey weights, as in R's svyglm."
     results.cov_kwds["description"] = description
     for name in ("bse", "tvalues", "pvalues"):

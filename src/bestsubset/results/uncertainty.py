@@ -7,8 +7,10 @@ from typing import Any, ClassVar, NamedTuple
 import numpy as np
 from scipy.special import betaincinv, ndtri, stdtrit
 
+from bestsubset.design.candidate_set import CandidateSet
 from bestsubset.design.coding.coding import Coding
 from bestsubset.errors import InputError
+from bestsubset.fitting.linearised import Linearised
 from bestsubset.linalg.observations import Floats, Ints, Observations, are_whole
 from bestsubset.linalg.quantiles import case_quantiles, order_statistics
 from bestsubset.losses.family import Family
@@ -132,6 +134,23 @@ class ClassicalByLevel(Classical):
         levels = 0 if recipe.numbers else len(coding.cells[recipe.factors])
         valid = self.spreads.shape == (levels,) and levels > 0 and bool((self.spreads > 0).all())
         return valid and self._has_shape(levels, len(coding.column_names) - recipe.width)
+
+
+def classical_uncertainty(
+    candidates: CandidateSet, terms: list[str], linearised: Linearised, variance: float, df: float
+) -> Classical:
+    """Of the model with these terms. `df` is that of the variance: infinite if it is known."""
+    data, space, root = candidates.data, linearised.space, linearised.whitening
+    constant = space.height * root[: space.first].sum(axis=0)
+    factor = np.vstack([constant, space.basis @ root[space.first :]])
+    scale = variance, df if df < np.inf else None
+    if (absorbed := data.absorbed) is None:
+        return Classical(space.origin + space.centre, factor, *scale)
+    has_slope, weights = absorbed.has_slope(linearised.columns), linearised.weights
+    means = absorbed.means(weights, data.raw.x[:, linearised.columns[has_slope]])
+    spreads = 1 / np.maximum(absorbed.totals(weights), 1e-100)
+    term = terms.index(str(candidates.absorbed))
+    return ClassicalByLevel(means, factor[np.append(True, has_slope)], *scale, term, spreads)
 
 
 @dataclass(frozen=True, eq=False)

@@ -38,7 +38,7 @@ def batches(problem: Problem, supports: Sequence[Support], start: Floats | None)
         else:
             fits = stacked_least_squares(compressed, own)
         objectives = fits.objectives.copy()
-        ranks = np.full(len(indices), width + problem.data.intercept)
+        ranks = np.full(len(indices), width + problem.data.base_rank)
         for row in np.flatnonzero(np.isnan(objectives)).tolist():
             objectives[row], ranks[row] = problem.evaluate(supports[indices[row]])
         yield Batch(indices, own, fits, objectives, ranks)

@@ -289,7 +289,7 @@ class Incumbents:
         if self.goal.within_size_criterion is not None:
             if self.problem.objective.ridge:  # the penalty gives an aliased column a part to play
                 live = self.problem.standard.live[self.problem.columns(support)]
-                rank = int(live.sum()) + self.problem.data.intercept
+                rank = int(live.sum()) + self.problem.data.base_rank
             value = float(self.goal.within_size_criterion.score(objective, rank, size))
         with self._lock:
             kept = self.by_size[size].add(Entry(value, support, objective, rank))

@@ -38,7 +38,7 @@ TIE = 1e-10  # among models this close the smaller wins, then the earlier column
 
 class Evaluation(NamedTuple):
     objective: float  # in the user's units; infinite if no coefficients meet the constraints
-    rank: int  # the intercept counts
+    rank: int  # it includes `data.base_rank`
 
 
 @dataclass(frozen=True, eq=False)
@@ -93,8 +93,8 @@ class Problem:
 
     @property
     def forced_columns(self) -> int:
-        """How many every model has, with those that an absorbed factor would have."""
-        return int(self.widths[self.rules.forced].sum()) + self.data.absorbed_rank
+        """How many every model has, with the dummies that its structure does without."""
+        return int(self.widths[self.rules.forced].sum()) + self.data.structure.rank
 
     @cached_property
     def standard(self) -> StandardForm:
@@ -105,25 +105,20 @@ class Problem:
         return replace(self, data=self.data.raw)
 
     @property
-    def unabsorbed(self) -> "Problem":
-        """For models without the absorbed factor, whose column holds zeros there."""
-        return self._raw if self.data.absorbed else self
+    def raw(self) -> "Problem":
+        """On `data.raw`, for models without the structure's factor. Its column holds zeros."""
+        return self if self.data.structure.is_dense else self._raw
 
     @cached_property
     def without_settled_levels(self) -> "Problem | None":
-        """Absorbed levels with no events, or only events, add nothing to any model's deviance.
+        """Less the levels with no events, or only events, which add nothing to any deviance.
 
         None if there are no such levels, or no others.
         """
-        raw, absorbed = self.data.raw, self.data.absorbed
-        if absorbed is None or self.family is None:
+        if self.family is None:
             return None
-        rows = np.flatnonzero(self.family.level_limit_signs(self.data)[absorbed.codes] == 0)
-        if len(rows) in (0, raw.rows):
-            return None
-        weights, offset = (None if v is None else v[rows] for v in (raw.weights, raw.offset))
-        kept = Observations(raw.x[rows], raw.y[rows], weights, raw.intercept, offset)
-        return replace(self, data=absorbed.taken_from(kept, rows, from_response=False))
+        data = self.data.structure.without_settled_levels(self.family.limit_signs(self.data.y))
+        return None if data is None else replace(self, data=data)
 
     @cached_property
     def exact_objective(self) -> float:
@@ -154,7 +149,7 @@ class Problem:
     def is_contingency_table(self) -> bool:
         """A few cells of crossed factors, with many events each. Its saturated model is sound."""
         data, (rows, width) = self.data, self.data.x.shape
-        if self.family is None or not 0 <= data.freedom - width - data.intercept < _FEW_SPARE_CELLS:
+        if self.family is None or not 0 <= data.cases - width - data.base_rank < _FEW_SPARE_CELLS:
             return False
         return self.family.events(data) >= _EVENTS_PER_CELL * rows and bool(
             np.isin(data.raw.x, (0, 1)).all()
@@ -163,7 +158,7 @@ class Problem:
     @cached_property
     def full_likelihood(self) -> FamilyEstimate | None:
         """A family's plain fit of all terms; None if it is saturated."""
-        if self.family is None or self.full is None or self.full.rank >= self.data.freedom:
+        if self.family is None or self.full is None or self.full.rank >= self.data.cases:
             return None
         return self.maximum_likelihood(tuple(range(self.terms)))
 
@@ -184,26 +179,24 @@ class Problem:
         return lowest if self.family else self.objective.loss.lowest_loss(lowest, self.data)
 
     def criterion(
-        self, name: str, rows: int, variance: float | None = None, dispersion: float = 1.0
+        self, name: str, rows: int, variance: float | None = None, divisor: float = 1.0
     ) -> Criterion:
-        """`rows` is its n. The variance is for Cp, and the dispersion for the likelihood."""
-        data, absorbed = self.data, self.data.absorbed_rank
+        """`rows` is its n. The variance is for Cp, and the divisor for the likelihood."""
+        data = self.data
         if self.family is None:
             total = max(data.raw.total, data.exact_rss)
             shared = (name, rows, self.terms, total, data.exact_rss, data.intercept)
-            return Criterion(*shared, variance, dispersion=dispersion, absorbed=absorbed)
+            return Criterion(*shared, variance, divisor=divisor)
         null, constant = self._deviance_scale
         shared = (name, rows, self.terms, null, self.exact_objective, data.intercept)
-        return DevianceCriterion(
-            *shared, absorbed=absorbed, dispersion=dispersion, constant=constant
-        )
+        return DevianceCriterion(*shared, divisor=divisor, constant=constant)
 
     @cached_property
     def _deviance_scale(self) -> tuple[float, float]:
         """The deviance with no terms, and what −2 ln(likelihood) adds to every deviance."""
         assert self.family is not None
         saturated = self.family.saturated_log_likelihood(self.data)
-        return self.unabsorbed.maximum_likelihood(()).objective, -2 * saturated
+        return self.raw.maximum_likelihood(()).objective, -2 * saturated
 
     @cached_property
     def full(self) -> LeastSquares | None:
@@ -216,21 +209,21 @@ class Problem:
     @cached_property
     def is_full_rank(self) -> bool:
         """If so, no subset has an aliased column, or less RSS than `full`."""
-        rank = self.data.x.shape[1] + self.data.intercept
-        return rank < self.data.freedom and self.full is not None and self.full.rank == rank
+        rank = self.data.x.shape[1] + self.data.base_rank
+        return rank < self.data.cases and self.full is not None and self.full.rank == rank
 
     @cached_property
     def zero_columns(self) -> Ints:
-        """Such as those that were constant within the levels of an absorbed factor."""
+        """The columns of zeros, such as those that demeaning has left nothing of."""
         return np.flatnonzero(~self.data.x.any(axis=0))
 
     @cached_property
     def is_full_rank_but_for_zeros(self) -> bool:
         """Zeros are aliased with no tolerance, so no subset has less RSS than `full` then too."""
-        if self.is_full_rank or not self.data.absorbed or self.full is None:
+        if self.is_full_rank or self.data.structure.is_dense or self.full is None:
             return self.is_full_rank
-        rank = self.data.x.shape[1] + self.data.intercept - len(self.zero_columns)
-        return self.full.rank == rank < self.data.freedom
+        rank = self.data.x.shape[1] + self.data.base_rank - len(self.zero_columns)
+        return self.full.rank == rank < self.data.cases
 
     @cached_property
     def is_well_conditioned(self) -> bool:
@@ -374,7 +367,7 @@ class Problem:
                 value = self.standard.lowest_loss(columns, self.objective.ridge) * self.data.total
             else:
                 value = self.penalised(support).objective
-            return Evaluation(value, len(columns) + self.data.intercept)
+            return Evaluation(value, len(columns) + self.data.base_rank)
         fit = self.least_squares(support)
         estimate = fit if self.is_least_squares else self.penalised(support)
         return Evaluation(estimate.objective, fit.rank)

@@ -29,9 +29,9 @@ class Tolerance:
     exact: float = 0.0  # values up to this are exact fits, which tie by definition
 
     @classmethod
-    def of(cls, problem: Problem, cases: float, dispersion: float = 1.0) -> "Tolerance":
-        """The tolerance on the scale of AIC and BIC, with this n and this dispersion."""
-        allowed, loss = CRITERION_GAP * dispersion, problem.objective.loss
+    def of(cls, problem: Problem, cases: float, divisor: float = 1.0) -> "Tolerance":
+        """The tolerance on the scale of AIC and BIC, with this n and this divisor."""
+        allowed, loss = CRITERION_GAP * divisor, problem.objective.loss
         if problem.family:
             return cls(math.inf, allowed, loss.fitting_error, problem.exact_objective)
         error = 2 * RSS_ERROR if loss == SQUARED else loss.fitting_error

@@ -12,7 +12,7 @@ class TwoWayProblem(Problem):
     """A problem in two branches: `absorbing` has the factor forced in, and `without` forbids it.
 
     Its own data is that of `without`, where one dummy holds the factor's place, so solvers are
-    given only its `branches`. Its ranks and its criteria count every level.
+    given only its `branches`.
     """
 
     term: int
@@ -27,14 +27,12 @@ class TwoWayProblem(Problem):
         return self.absorbing if self.term in support else self.without
 
     def evaluate(self, support: Support) -> Evaluation:
-        branch = self.branch_of(support)
-        objective, rank = branch.evaluate(support)
-        return Evaluation(objective, rank + branch.data.absorbed_rank)
+        return self.branch_of(support).evaluate(support)
 
     @cached_property
     def highest_ranks(self) -> Ints:
         ranks = self.widths.copy()
-        ranks[self.term] += self.absorbing.data.absorbed_rank
+        ranks[self.term] += self.absorbing.data.structure.rank
         return ranks
 
     @cached_property

@@ -16,9 +16,9 @@ from bestsubset.verifier import Verifier
 
 
 def tolerance_for(verifier: Verifier) -> Tolerance:
-    """The tolerance at the criteria's n and dispersion, whether or not a criterion chooses."""
+    """The tolerance at the criteria's n and scale, whether or not a criterion chooses."""
     scale = verifier.criterion("aic")
-    return Tolerance.of(verifier.problem, scale.rows, scale.dispersion)
+    return Tolerance.of(verifier.problem, scale.rows, scale.divisor)
 
 
 class Certifier(Searcher):
@@ -84,9 +84,7 @@ class Certifier(Searcher):
                 low, high = sorted((fit.objective, previous))
                 if high > self.goal.tolerance.highest_tie(low):
                     score = self._score(fit, criterion)
-                    ranking.add(
-                        Entry(score, fit.support, fit.objective, fit.rank - criterion.absorbed)
-                    )
+                    ranking.add(Entry(score, fit.support, fit.objective, fit.rank))
             previous = first.objective
         return ranking
 
@@ -161,7 +159,7 @@ class Certifier(Searcher):
 
     def _score(self, fit: Fit, criterion: Criterion) -> float:
         deviance = self._loss.deviance(fit.deviance, fit.objective, criterion.rows)
-        return float(criterion.score(deviance, fit.rank - criterion.absorbed, fit.size))
+        return float(criterion.score(deviance, fit.rank, fit.size))
 
     def _status(self, gap: float, is_close: bool, bound: Bound) -> Status:
         """`gap` is relative, and `is_close` says whether it is small on the criterion's scale."""

@@ -133,7 +133,7 @@ def _fingerprint(
     """All that the answer depends on. A keyword at its default is left out, so that a release
     which adds one still reads earlier files."""
     rules, bounds = candidates.linear_rules, problem.objective.bounds
-    matrix, clusters = rules.matrix.sorted_indices(), candidates.clusters
+    matrix, clusters = rules.matrix.sorted_indices(), candidates.dependence.clusters
     gaps = candidates.gaps_in(candidates.terms)  # folds fill them again
     asked: dict[str, Any] = {
         "the terms or their order": digest(list(candidates.terms), candidates.starts),

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from bestsubset.criteria.definitions import CRITERIA
-from bestsubset.criteria.scale import estimate_scale
+from bestsubset.criteria.scale import Scale, estimate_scale
 from bestsubset.design.candidate_set import CandidateSet
 from bestsubset.design.options import CandidateOptions
 from bestsubset.errors import InfeasibleError, InputError, Message, keyword
@@ -76,6 +76,15 @@ class SelectionOptions:
         return LOSSES[self.loss]
 
     @property
+    def given_scale(self) -> Scale | None:
+        """What the criteria divide by, if the user has said."""
+        return None if self.dispersion is None else Scale(self.dispersion, source="as given")
+
+    def with_only_its_scale(self) -> "SelectionOptions":
+        """The options for plain fits and their tests."""
+        return SelectionOptions(dispersion=self.dispersion)
+
+    @property
     def is_by_size(self) -> bool:
         """Whether only the best fit of one size is wanted, so that no criterion plays a part."""
         return self.size is not None and self.within is None
@@ -90,13 +99,15 @@ class SelectionOptions:
         loss = candidates.loss
         if self.loss_function.family == loss.family:
             is_weighted = candidates.data.has_arbitrary_scale
-            if self.dispersion is not None and not (candidates.needs_robust_errors or is_weighted):
+            if self.dispersion is not None and not (
+                candidates.dependence.needs_robust_errors or is_weighted
+            ):
                 raise InputError.of(
                     "`dispersion` needs `family='poisson'` or `family='binomial'`, or rows with "
                     "`groups`, `order_by` or weights."
                 )
             is_plain = self.dispersion == 1 or (self.criterion == "cp" and self.variance)
-            is_dependent = candidates.needs_robust_errors
+            is_dependent = candidates.dependence.needs_robust_errors
             if self.criterion in ("cp", "adj_r2") and is_dependent and not is_plain:
                 raise InputError.of(
                     "Cp and adjusted R² assume a simple random sample, and admit too many terms "
@@ -303,7 +314,12 @@ def make_verifier(
     problem = problem or make_problem(candidates, selection)
     is_default = named is None and selection.criterion is None and selection.size is None
     scale = partial(
-        estimate_scale, problem, candidates.clusters, selection.dispersion, named, is_default
+        estimate_scale,
+        problem,
+        candidates.dependence.clusters,
+        selection.dispersion,
+        named,
+        is_default,
     )
     kind = TwoWayVerifier if candidates.is_two_way else Verifier
     return kind(

@@ -72,7 +72,7 @@ class CheckpointEntry:
         """Fill the state from the checkpoint, if that has a record of it.
 
         Every model is fitted again, since what was ruled out rests on their values. If the
-        criterion has changed, as with a new dispersion, what rests on it is dropped.
+        criterion has changed, as with a new scale, what rests on it is dropped.
         """
         if (record := self._checkpoint.get(self._key)) is None:
             return
@@ -146,9 +146,10 @@ class CheckpointEntry:
 
     def _scale(self) -> Floats:
         """What one objective ranks as at each size, which shows any change in a criterion."""
-        goal, objective = self._state.goal, self._state.problem.data.total
+        goal, data = self._state.goal, self._state.problem.data
         sizes = np.array(goal.sizes)
-        return np.broadcast_to(goal.value(objective, sizes + 1, sizes), sizes.shape)
+        ranks = sizes + 1 + data.structure.rank
+        return np.broadcast_to(goal.value(data.total, ranks, sizes), sizes.shape)
 
 
 def _bounds(saved: Iterable[float]) -> Floats:
@@ -183,9 +184,8 @@ def _own_rows_digests(problem: Problem) -> dict[str, str]:
 
 def rows_digests(data: Observations) -> dict[str, str]:
     """A digest of each part of the rows, by its name in a message."""
-    levels = [data.absorbed.codes] if data.absorbed else []
     return {
-        "the data": digest(data.raw.x, data.raw.y, *levels),
+        "the data": digest(data.raw.x, data.raw.y, *data.structure.row_labels),
         "weights": digest(data.weights),
         "offset": digest(data.offset),
         "intercept": digest(bool(data.raw.intercept)),

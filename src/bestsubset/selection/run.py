@@ -93,7 +93,7 @@ class _Selection:
         # The models that a choice is made among: the path's, unless terms differ in width.
         self.choice = self.searcher
         ranks_sizes = len(plan.sizes) > 1 and within_size_criterion(
-            self.problem, self.criterion, selection.dispersion
+            self.problem, self.criterion, selection.given_scale
         )
         if ranks_sizes:
             contenders = replace(goal, criterion=None, within_size_criterion=ranks_sizes)

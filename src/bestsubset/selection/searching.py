@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from bestsubset.criteria.definitions import Criterion
-from bestsubset.criteria.scale import estimate_scale
+from bestsubset.criteria.scale import Scale, estimate_scale
 from bestsubset.errors import SolverError
 from bestsubset.heuristics.warm_start import offer_grown, warm_start
 from bestsubset.search.box import box_around, within_box
@@ -76,7 +76,7 @@ class Searcher:
         )
         # A model with less RSS than this would beat the bound even at the highest rank of its size.
         ranks = -np.sort(-self.problem.highest_ranks)
-        widest = np.cumsum(np.append(self.problem.data.intercept, ranks))
+        widest = np.cumsum(np.append(self.problem.data.base_rank, ranks))
         # A model with a term that adds no rank may have been passed over for a smaller one.
         scores = (
             self.state.scores
@@ -228,7 +228,7 @@ class Searcher:
         """The lowest score that a model of each size can have with at least this RSS."""
         size = np.array(sizes)
         return criterion.score(
-            rss, self.problem.data.intercept + size * (size <= self.state.full_rank_up_to), size
+            rss, self.problem.data.base_rank + size * (size <= self.state.full_rank_up_to), size
         )
 
     def proved(self, size: int) -> bool:
@@ -331,7 +331,7 @@ class Searcher:
 
 
 def within_size_criterion(
-    problem: Problem, criterion: Criterion | None = None, dispersion: float | None = None
+    problem: Problem, criterion: Criterion | None = None, scale: Scale | None = None
 ) -> Criterion | None:
     """What ranks the models of one size before a size is chosen; None if the objective can.
 
@@ -342,11 +342,11 @@ def within_size_criterion(
     widths = np.delete(problem.highest_ranks, forced)
     if not len(widths) or widths.min() == widths.max():
         return None
-    if problem.widths[forced].sum() + data.intercept + 3 >= data.freedom:
+    if problem.widths[forced].sum() + data.base_rank + 3 >= data.cases:
         return None  # no criterion is defined
     if criterion is None:
-        divisor = estimate_scale(problem, given=dispersion).divisor
-        criterion = problem.criterion("aicc", data.cases, dispersion=divisor)
+        divisor = (scale or estimate_scale(problem)).divisor
+        criterion = problem.criterion("aicc", data.cases, divisor=divisor)
     # Ridge leaves each coefficient only a share of a degree of freedom.
     share = 1 / (problem.objective.loss.power * (1 + problem.objective.ridge))
     return replace(criterion, exact_rss=problem.exact_objective, penalty_share=share)

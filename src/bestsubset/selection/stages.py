@@ -166,7 +166,7 @@ def for_fold(searcher: "Searcher") -> list[Stage]:
     """The best model of every size, on the training rows of a fold."""
     problem, sizes = searcher.problem, searcher.goal.sizes
     stages = []
-    if problem.family and problem.branches[0].data.absorbed:
+    if problem.family and not problem.branches[0].data.structure.is_dense:
         # A sum of squares can bound a size that fits well, but not along with far smaller ones.
         stages.append(Stage(partial(searcher.fill, sizes)))
         for done, size in enumerate(sizes):

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
 
+from bestsubset.criteria.scale import Scale
 from bestsubset.design.candidate_set import CandidateSet
 from bestsubset.errors import Message
 from bestsubset.linalg.blas import blas_threads
@@ -82,10 +83,9 @@ def best_subsets(
     sizes: Sequence[int],
     options: SolverOptions,
     deadline: Deadline,
-    dispersion: float | None = None,
 ) -> ModelPath:
     """The best model of each size that has one, and which are proved. None is verified."""
-    proved = _proofs(problem, sizes, options, deadline, dispersion)
+    proved = _proofs(problem, sizes, options, deadline, None)
     return replace(ModelPath.of_supports(problem, [*proved]), proved=[*proved.values()])
 
 
@@ -94,9 +94,9 @@ def _proofs(
     sizes: Sequence[int],
     options: SolverOptions,
     deadline: Deadline,
-    dispersion: float | None,
+    scale: Scale | None,
 ) -> dict[Support, bool]:
-    criterion = within_size_criterion(problem, dispersion=dispersion) if len(sizes) > 1 else None
+    criterion = within_size_criterion(problem, scale=scale) if len(sizes) > 1 else None
     goal = Goal(tuple(sizes), within_size_criterion=criterion)
     options = dispatch.resolve(problem, options)
     dispatch.prepare(problem, options, lambda: None)
@@ -122,7 +122,7 @@ def _train(
             problem, dispatch.resolve(problem, options), deadline, lambda message: None
         )
         share = deadline.within(deadline.seconds_left / (len(selections) - done))
-        proved = _proofs(problem, sizes, options, share, selection.dispersion)
+        proved = _proofs(problem, sizes, options, share, selection.given_scale)
         for rows, branch in zip(coded.branches, problem.branches, strict=True):
             own = [support for support in proved if problem.branch_of(support) is branch]
             models = replace(ModelPath.of_supports(branch, own), proved=[proved[s] for s in own])

@@ -32,7 +32,7 @@ from bestsubset.selection.options import (
 from bestsubset.selection.plan import check_size
 from bestsubset.validation.held_out import repeat_for_intervals
 from bestsubset.verifier import Verifier, model_notes, model_tests, nested_test
-from bestsubset.verifier.caveats import absorption_notes
+from bestsubset.verifier.caveats import unlisted_notes
 from bestsubset.verifier.known_rows import known_rows, known_rows_note, on_known_rows, untested
 from bestsubset.verifier.sandwich import error_notes
 
@@ -65,8 +65,7 @@ def verify(
     candidates, selection, _ = build_problem(data, response, keywords, **scales)
     support = candidates.support_of(terms)
     smallest = support if against is None else set(support) & set(candidates.support_of(against))
-    if candidates.absorbed not in (None, *(candidates.terms[term] for term in smallest)):
-        candidates = candidates.with_dummies()
+    candidates = candidates.able_to_fit(smallest)
     verifier = make_verifier(candidates, selection, named=support)
     with blas_threads(candidates.data):
         (fit,) = verifier.fits([support])
@@ -83,14 +82,18 @@ def verify(
     if known is not candidates:
         tests = untested(tests) if known is None else on_known_rows(tests, known)
         notes.insert(0, known_rows_note(candidates, support, known))
-    if known is not None and known.needs_robust_errors:
+    if known is not None and known.dependence.needs_robust_errors:
         notes += error_notes(known, tests)
-    notes += absorption_notes(candidates)
+    notes += unlisted_notes(candidates)
     if fit.refit is not None:
         notes.append(f"The tests are those of the {candidates.loss.fitting} refit.")
-    fit = replace(fit, tests=tests, notes=notes, _dispersion_df=verifier.scale.df)
+    fit = replace(fit, tests=tests, notes=notes)
     # Classical intervals are those of a plain fit to a simple random sample, with no gaps.
-    if fit.refit is not None or candidates.needs_robust_errors or known is not candidates:
+    if (
+        fit.refit is not None
+        or candidates.dependence.needs_robust_errors
+        or known is not candidates
+    ):
         repeat_for_intervals(fit, candidates, partial(_refitted, selection, support))
     return fit
 
@@ -200,7 +203,7 @@ def _permitted(rules: LinearRules, sizes: tuple[int, ...]) -> Iterator[Ints]:
 def _table(verifier: Verifier, compressed: Compressed, supports: Ints) -> pd.DataFrame:
     problem, (count, size) = verifier.problem, supports.shape
     widths = problem.widths[supports].sum(axis=1)
-    rss, rank = np.empty(count), widths + problem.data.intercept
+    rss, rank = np.empty(count), widths + problem.data.base_rank
     separated = np.zeros(count, bool)
     if problem.family:
         start = problem.family.link(problem.family.starting_mean(problem.data))
@@ -229,9 +232,9 @@ def _table(verifier: Verifier, compressed: Compressed, supports: Ints) -> pd.Dat
     return pd.DataFrame(
         {
             "size": sizes,
-            "n_coefficients": widths[order] + problem.data.intercept + problem.data.absorbed_rank,
+            "n_coefficients": widths[order] + problem.data.base_rank,
             "terms": list(map(tuple, names.tolist())),
-            "matrix_rank": rank + problem.data.absorbed_rank,
+            "matrix_rank": rank,
             problem.objective.loss.label: rss,
             **{name: np.where(np.isfinite(v), v, np.nan) for name, v in figures.items()},
             **({"separated": separated[order]} if problem.family else {}),

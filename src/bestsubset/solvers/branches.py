@@ -33,7 +33,7 @@ def as_one_problem(problem: Problem) -> Problem:
 def solve_branches(search: Search, solve: Callable[[Search], Outcome]) -> Outcome:
     """Run any solver of ordinary problems on each branch, the more promising first."""
     goal, problems = search.goal, search.problem.branches
-    branches = search.remainder or [_Branch(p, Incumbents(p, _goal_of(p, goal))) for p in problems]
+    branches = search.remainder or [_Branch(p, Incumbents(p, goal)) for p in problems]
     first, second = sorted(branches, key=lambda each: min(_floors(each.problem, goal).values()))
     outcomes = [_solved(search, first, solve, search.deadline.share(TUNING.first_branch_share))]
     outcomes.append(_solved(search, second, solve, search.deadline))
@@ -46,20 +46,13 @@ def solve_branches(search: Search, solve: Callable[[Search], Outcome]) -> Outcom
     return Outcome(bounds, nodes, is_hopeless=is_hopeless, remainder=branches)
 
 
-def _goal_of(problem: Problem, goal: Goal) -> Goal:
-    """The same scores, from ranks that leave out an absorbed factor."""
-    criterion, within_size_criterion = (
-        each and replace(each, absorbed=problem.data.absorbed_rank)
-        for each in (goal.criterion, goal.within_size_criterion)
-    )
-    return replace(goal, criterion=criterion, within_size_criterion=within_size_criterion)
-
-
 def _floors(problem: Problem, goal: Goal) -> dict[int, float]:
     """By size: no model of the branch ranks lower. The factor takes a place, or leaves one over."""
     sizes, forced = np.array(goal.sizes), len(problem.rules.forced)
-    values = _goal_of(problem, goal).value(np.full(len(sizes), problem.lowest_objective), 0, sizes)
-    possible = (sizes >= forced) & (sizes < problem.terms + bool(problem.data.absorbed))
+    structure = problem.data.structure
+    values = goal.value(np.full(len(sizes), problem.lowest_objective), structure.rank, sizes)
+    largest = problem.terms - 1 if structure.is_dense else problem.terms
+    possible = (sizes >= forced) & (sizes <= largest)
     return dict(zip(goal.sizes, np.where(possible, values, math.inf).tolist(), strict=True))
 
 
@@ -86,7 +79,7 @@ def _solved(
         deadline.report(Progress(state.size, best, min(search.problem.lowest_objective, best)))
 
     own.take_from(shared)
-    part = replace(_goal_of(branch.problem, goal), sizes=tuple(sizes))
+    part = replace(goal, sizes=tuple(sizes))
     clock = replace(deadline, report=report)
     asked = Search(branch.problem, part, own, search.options, clock, may_give_up=search.may_give_up)
     outcome = solve(replace(asked, remainder=branch.remainder))

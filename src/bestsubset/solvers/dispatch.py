@@ -48,7 +48,7 @@ def resolve(problem: Problem, options: SolverOptions) -> SolverOptions:
 
     from bestsubset.solvers import mip
 
-    assert not (problem.family and problem.data.absorbed), "its cuts need the dummies"
+    assert problem.data.structure.is_dense or not problem.family, "its cuts need the dummies"
     if options.solver in ("auto", "bnb"):
         able = mip.choose_solver(problem, options.formulation, options.presolve)
         if options.solver == "bnb":

@@ -7,12 +7,12 @@ from bestsubset.criteria.scale import Scale
 from bestsubset.errors import InputError, listed
 from bestsubset.keywords import check_choice, check_share
 from bestsubset.results.studies import Inference
-from bestsubset.selection.options import SelectionOptions, make_verifier
+from bestsubset.selection.options import make_verifier
 from bestsubset.studies.methods import Selector, checked_methods
 from bestsubset.validation.folds import independent_parts
 from bestsubset.validation.workers import Workers, to_stderr
 from bestsubset.verifier import model_notes, model_tests
-from bestsubset.verifier.caveats import absorption_notes
+from bestsubset.verifier.caveats import unlisted_notes
 from bestsubset.verifier.known_rows import known_rows, known_rows_note, on_known_rows
 from bestsubset.verifier.sandwich import error_notes
 
@@ -57,7 +57,7 @@ def infer(
     selecting, testing = independent_parts(candidates, share, selector.options.seed)
     selector.prepare([method], notify)
     selected = selector.select(method, candidates.on_rows(selecting))
-    plain = SelectionOptions(dispersion=selector.selection.dispersion)
+    plain = selector.selection.with_only_its_scale()
     left = candidates.on_rows(testing).branch_of(selected.best.support)
     if (tested := known_rows(left, selected.best.support)) is None:
         raise InputError(
@@ -66,11 +66,11 @@ def infer(
             testing.cases,
             listed(left.gaps_in(selected.best.terms)),
         )
-    if (clusters := tested.clusters) is not None and not clusters.any():
+    if (clusters := tested.dependence.clusters) is not None and not clusters.any():
         raise InputError(
             "Clustered errors need 2 {} or more, and only one is left for the tests. "
             "Give a lower `share`.",
-            "groups" if tested.groups else "times",
+            "groups" if tested.dependence.groups else "times",
         )
     verifier = make_verifier(tested, plain, named=selected.best.support)
     (fit,) = verifier.fits([selected.best.support])
@@ -89,11 +89,12 @@ def infer(
     # What selection said of its own coefficients is beside the point: they are not used.
     stale = model_notes(make_verifier(selected.candidates, plain), selected.best)
     notes = [note for note in selected.notes if note not in stale]
-    notes += [*model_notes(verifier, fit), *error_notes(tested, tests), *absorption_notes(tested)]
+    notes += [*model_notes(verifier, fit), *error_notes(tested, tests), *unlisted_notes(tested)]
     if tested is not left:
         notes.append(known_rows_note(left, fit.support, tested))
     notes.append(_MEANING.format(candidates.loss.fitting))
-    notes += [_ONE_SPLIT] if candidates.groups or not candidates.order else []
+    if not candidates.dependence.is_only_serial:
+        notes.append(_ONE_SPLIT)
     options = {"share": share, "level": level, "std_errors": std_errors, "method": method}
     return Inference(
         **selector.statement(options, selection=selecting.cases, inference=tested.data.cases),
@@ -111,9 +112,9 @@ def infer(
 
 
 def _is_robust(std_errors: str | None, selector: Selector) -> bool:
-    is_needed = selector.candidates.needs_robust_errors
+    is_needed = selector.candidates.dependence.needs_robust_errors
     if std_errors is None:
-        return is_needed or selector.selection.dispersion is None
+        return is_needed or selector.selection.given_scale is None
     check_choice("std_errors", std_errors, ("robust", "classical"))
     if std_errors == "classical" and is_needed:
         raise InputError.of(

@@ -71,10 +71,7 @@ def stability(
     ]
     proved = sum(proved for _, proved in outcomes) if method == "best_subset" else None
     notes = [*candidates.notes, *whole.notes, _MEANING]
-    if candidates.groups is not None:
-        notes.append(f"Each resample draws whole groups of {candidates.groups.name}.")
-    elif candidates.order is not None:
-        notes.append(f"Each resample draws blocks of rows, consecutive in {candidates.order.name}.")
+    notes += candidates.dependence.resampling_notes()
     if proved is not None and proved < done:
         notes.append(f"{done - proved} of {done} selections are the best found, but not proved.")
     if done < resamples:

@@ -7,9 +7,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from bestsubset.design.candidate_set import CandidateSet
-from bestsubset.design.dependence import RowLabels, clusters_of, renumbered
+from bestsubset.design.dependence import RowLabels, renumbered
 from bestsubset.design.weights import Subsample
-from bestsubset.errors import InputError, quoted
+from bestsubset.errors import InputError
 from bestsubset.linalg.observations import Floats, Ints
 from bestsubset.validation import cases
 
@@ -43,19 +43,19 @@ class Folds(NamedTuple):
 def make_folds(candidates: CandidateSet, cv: Any, seed: int) -> Folds:
     """`cv` is a number of folds, a share to hold out, a splitter, or (training, held-out) pairs."""
     if candidates.is_part and isinstance(cv, numbers.Integral):
-        cv = _within_reach(candidates, int(cv))
+        # A user cannot know how many groups or times a resample or an outer fold will hold.
+        cv = candidates.dependence.possible_folds(int(cv))
     if not isinstance(cv, str | bytes) and (hasattr(cv, "split") or isinstance(cv, Iterable)):
         folds = _users_folds(candidates, cv)
-    elif candidates.order is not None:
-        folds = _forward_folds(candidates, candidates.order, cv, seed)
+    elif candidates.dependence.order is not None:
+        folds = _forward_folds(candidates, candidates.dependence.order, cv, seed)
     else:
         folds = _random_folds(candidates, cv, seed)
     _check_sizes(folds)
     if len(folds.held_out) > 1 or folds.batches is not None:
         return folds
     held = folds.held_out[0].rows
-    labels = (each and each.on_rows(held) for each in (candidates.groups, candidates.order))
-    clusters = clusters_of(*labels)
+    clusters = candidates.dependence.on_rows(held).clusters
     return folds._replace(
         batches=(np.arange(len(held)) if clusters is None else clusters) % _BATCHES
     )
@@ -65,7 +65,7 @@ def independent_parts(
     candidates: CandidateSet, share: float, seed: int
 ) -> tuple[Subsample, Subsample]:
     """All rows in two parts, with `share` in the first: by group if there are any, else by time."""
-    if candidates.groups is None:
+    if candidates.dependence.groups is None:
         return make_folds(candidates, 1 - share, seed).split(0)
     folds = _random_folds(candidates, 1 - share, seed)
     _check_sizes(folds)
@@ -74,7 +74,7 @@ def independent_parts(
 
 def bootstrap_sample(candidates: CandidateSet, generator: np.random.Generator) -> Subsample:
     """Cases, whole groups or blocks of time, drawn with replacement; in the order of the rows."""
-    clusters, weights = candidates.clusters, candidates.outcome.weights
+    clusters, weights = candidates.dependence.clusters, candidates.outcome.weights
     draws_cases = clusters is None and weights.frequencies is not None
     if draws_cases and candidates.data.cases > cases.MOST_LISTED:
         return cases.poisson_bootstrap(weights, generator)
@@ -102,13 +102,6 @@ def _strata(candidates: CandidateSet, rows: Ints, units: Ints) -> Floats | None:
     return np.trunc(np.bincount(units, signs) / np.bincount(units))
 
 
-def _within_reach(part: CandidateSet, folds: int) -> int | float:
-    """A user cannot know how many groups or times a resample or an outer fold will hold."""
-    if folds >= 2 and part.order is not None:
-        return min(folds, part.order.levels - 1) if part.order.levels > 2 else 0.5
-    return folds if part.groups is None else min(folds, max(part.groups.levels, 2))
-
-
 def _check_sizes(folds: Folds) -> None:
     total, held = int(folds.frequencies.sum()), [part.cases for part in folds.held_out] or [0]
     trained = [part.cases for part in folds.training] if folds.training else [total - max(held)]
@@ -134,9 +127,9 @@ def _is_share(cv: Any, most: int, limit: str = "") -> bool:
 
 
 def _random_folds(candidates: CandidateSet, cv: Any, seed: int) -> Folds:
-    if candidates.groups is None and candidates.data.frequencies is not None:
+    if candidates.dependence.groups is None and candidates.data.frequencies is not None:
         return _folds_of_cases(candidates, cv, seed)
-    groups, rows = candidates.groups, np.arange(candidates.data.rows)
+    groups, rows = candidates.dependence.groups, np.arange(candidates.data.rows)
     # Copies of one row, as in a bootstrap sample, stay on one side.
     units = renumbered(candidates.used_rows) if groups is None else groups.codes
     cv = min(DEFAULT_FOLDS, int(units.max()) + 1) if cv is None else cv
@@ -210,7 +203,7 @@ def _forward_folds(candidates: CandidateSet, order: RowLabels, cv: Any, seed: in
     The periods cover only the later half of the times: fits to the first few rows alone would
     favour models that are much too small.
     """
-    times, count, groups = order.codes, order.levels, candidates.groups
+    count, groups = order.levels, candidates.dependence.groups
     if cv is None:
         cv = min(DEFAULT_FOLDS, count // 2) if count > 3 else 1 / count
     if _is_share(cv, count - 1, " (the times to divide, less one)"):
@@ -218,19 +211,8 @@ def _forward_folds(candidates: CandidateSet, order: RowLabels, cv: Any, seed: in
     else:
         share, span = 1 / int(cv), max(count // 2, int(cv))
         edges = [count - span + span * fold // int(cv) for fold in range(int(cv) + 1)]
-    generator, training, held_out = np.random.default_rng(seed), [], []
-    turns = generator.permutation(groups.levels if groups else 0)
-    for fold in range(len(edges) - 1):
-        before, during = times < edges[fold], (times >= edges[fold]) & (times < edges[fold + 1])
-        if groups is not None:  # of the groups on both sides, a share is scored and the rest train
-            turn = turns[groups.codes]
-            both = np.intersect1d(turn[before], turn[during])
-            scored = np.roll(both, -round(fold * share * len(both)))
-            scored = scored[: max(round(share * len(both)), 1)]
-            before &= ~np.isin(turn, scored)
-            during &= ~np.isin(turn, turn[before])
-        training.append(Subsample(np.flatnonzero(before)))
-        held_out.append(Subsample(np.flatnonzero(during)))
+    splits = candidates.dependence.forward_splits(edges, share, seed)
+    training, held_out = (list(map(Subsample, side)) for side in zip(*splits, strict=True))
     scheme = f"{cv}-fold forward validation"
     if len(held_out) == 1:
         scheme = f"a holdout of {len(held_out[0].rows):,} later rows"
@@ -240,7 +222,7 @@ def _forward_folds(candidates: CandidateSet, order: RowLabels, cv: Any, seed: in
 
 def _users_folds(candidates: CandidateSet, cv: Any) -> Folds:
     """The user numbers the rows of the table as given; those that were dropped are skipped."""
-    used, groups, order = candidates.used_rows, candidates.groups, candidates.order
+    used, groups = candidates.used_rows, candidates.dependence.groups
     total = max(len(used) + candidates.rows_dropped, int(used.max()) + 1)
     response = np.full(total, 0.0 if candidates.loss.outcome == "classes" else np.nan)
     response[used] = candidates.data.y
@@ -264,18 +246,7 @@ def _users_folds(candidates: CandidateSet, cv: Any) -> Folds:
     if not splits:
         raise InputError.of("`cv` gave no split that holds out a usable row.")
     for train, test in splits:
-        if groups and np.isin(groups.codes[test], groups.codes[train]).any():
-            raise InputError(
-                "`cv` trains on and holds out rows of the same group of {}. Give a number of "
-                "folds, or a splitter that keeps groups whole.",
-                quoted(groups.name),
-            )
-        if order and order.codes[train].max(initial=-1) >= order.codes[test].min():
-            raise InputError(
-                "`cv` holds out rows that are no later, by {}, than rows that it trains on. Give "
-                "a number of folds, or splits that follow `order_by`.",
-                quoted(order.name),
-            )
+        candidates.dependence.check_split(train, test)
     training, held_out = (list(map(Subsample, side)) for side in zip(*splits, strict=True))
     scheme = f"the {len(splits)} splits given"
     return Folds(scheme, candidates.data.row_frequencies, held_out, training)

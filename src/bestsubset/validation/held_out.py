@@ -49,7 +49,7 @@ def _held_out_errors(
 ) -> Uncertainty:
     divided = copy.copy(candidates)
     if _needs_a_known_group(final):
-        divided.groups = None
+        divided.dependence = candidates.dependence.without_groups()
     # Other folds than those that chose the size, whose errors the choice has flattered.
     folds, parts, leverages = make_folds(divided, None, seed + 1), [], []
     for fold in range(len(folds.held_out)):
@@ -81,7 +81,7 @@ def _held_out_errors(
     folds_data, linears, positions, gap_variances = zip(*parts, strict=True)
     scored = Scored.of(folds_data, linears)
     if candidates.loss.outcome == "classes":
-        clusters = candidates.clusters
+        clusters = candidates.dependence.clusters
         return EventRates.of(
             scored, None if clusters is None else clusters[np.concatenate(positions)]
         )
@@ -121,7 +121,7 @@ def _noise(scored: Scored, leverages: Floats, of_gaps: Floats) -> float:
 
 def _needs_a_known_group(fit: Fit) -> bool:
     """With a factor whose every level lies in one group, a model can predict for no new group."""
-    if (groups := fit.candidates.groups) is None:
+    if (groups := fit.candidates.dependence.groups) is None:
         return False
     factors = fit.candidates.variables_of(fit.terms).select_dtypes("category")
     return any(

@@ -50,7 +50,7 @@ class ModelPath:
     intercepts: Floats
     supports: Sequence[Support]
     proved: Sequence[bool] = ()  # for each model, if the method proves anything
-    effects: Floats | None = None  # (models, levels), where an absorbed factor's levels add any
+    effects: Floats | None = None  # (models, levels), where the design's structure has any
 
     @classmethod
     def of_fit(cls, fit: Fit) -> "ModelPath":
@@ -70,16 +70,17 @@ class ModelPath:
             fit = problem.predictive_fit(support) if may_shrink else problem.finite_fit(support)
             intercepts[row] = fit.intercept
             coefficients[row, np.searchsorted(union, fit.columns)] = fit.coefficients
-            effects += [] if fit.effects is None else [fit.effects]
+            if fit.effects is not None:
+                effects.append(fit.effects)
         return cls(
             union, coefficients, intercepts, supports, (), np.array(effects) if effects else None
         )
 
     def linear_predictors(self, data: Observations, rows: slice = slice(None)) -> Floats:
-        """(rows, models)"""
+        """A column for each model."""
         values = data.x[rows, self.columns] @ self.coefficients.T + self.intercepts
-        if self.effects is not None and data.absorbed:
-            values += self.effects.T[data.absorbed.codes[rows]]
+        if self.effects is not None:
+            values += data.structure.row_effects(self.effects, rows)
         return values if data.offset is None else values + data.offset[rows, None]
 
     def losses(

@@ -60,9 +60,9 @@ def model_notes(verifier: Verifier, fit: Fit) -> list[str]:
 
 def _design_effect_note(verifier: Verifier) -> str:
     causes, remedy = [], ""
-    if verifier.candidates.clusters is not None:
+    if verifier.candidates.dependence.clusters is not None:
         causes.append("rows as dependent as these")
-    if not verifier.problem.family and verifier.data.weight_kind == "survey":
+    if not verifier.problem.family and verifier.candidates.dependence.is_survey:
         causes.append("these survey weights")
     if not causes:
         causes.append("these weights, which do not behave like precisions")
@@ -110,7 +110,11 @@ def _family_notes(verifier: Verifier, fit: Fit) -> list[str]:
             )
     value, source = verifier.scale.dispersion, verifier.scale.source
     if value != 1:
-        users = "Criteria" if verifier.candidates.needs_robust_errors else "Criteria and tests"
+        users = (
+            "Criteria"
+            if verifier.candidates.dependence.needs_robust_errors
+            else "Criteria and tests"
+        )
         notes.append(
             f"The dispersion is {value:.5g} ({source}). {users} divide the deviance by "
             + Message("it, as in QAIC and QBIC; `dispersion=1` turns that off.")
@@ -118,8 +122,8 @@ def _family_notes(verifier: Verifier, fit: Fit) -> list[str]:
     return notes
 
 
-def absorption_notes(candidates: CandidateSet) -> list[str]:
-    """For a table of tests."""
+def unlisted_notes(candidates: CandidateSet) -> list[str]:
+    """Say which coefficients a table of tests leaves out."""
     if candidates.absorbed is None:
         return []
     return [
@@ -131,8 +135,9 @@ def absorption_notes(candidates: CandidateSet) -> list[str]:
 def scarcity_notes(verifier: Verifier) -> list[str]:
     """Reasons to doubt any selection from this candidate set."""
     rows, width = verifier.rows, verifier.width
-    if (absorbed := verifier.problem.data.absorbed) and not verifier.problem.family:
-        rows, width = rows - absorbed.rank, width - absorbed.rank
+    if not verifier.problem.family:
+        effects = verifier.problem.data.structure.rank
+        rows, width = rows - effects, width - effects
     count, unit = float(rows), "rows"
     if (family := verifier.problem.family) and (events := family.events(verifier.data)) < rows:
         count, unit = events, family.events_name
@@ -149,12 +154,13 @@ def _inexactly_aliased(verifier: Verifier, fit: Fit) -> list[str]:
     if verifier.problem.is_full_rank:
         return []
     found: set[int] = set()
+    is_dense = verifier.data.structure.is_dense
     for compressed in _suspects(verifier, fit):
         kept = fit_compressed(compressed, compressed.columns).kept
         if not kept.all():
             shares, left = aliased_shares(compressed.factor[:, :-1], kept)
             # Demeaning rounds in proportion to the raw columns.
-            lengths = compressed.reference_lengths if verifier.data.absorbed else compressed.lengths
+            lengths = compressed.lengths if is_dense else compressed.reference_lengths
             noise = 10 * compressed.precision * (lengths[~kept] + lengths[kept] @ np.abs(shares))
             found.update(compressed.columns[~kept][left > noise].tolist())
     return [verifier.candidates.layout.column_names[column] for column in sorted(found)]

@@ -23,7 +23,7 @@ def known_rows(candidates: CandidateSet, support: Support) -> CandidateSet | Non
     is_filled = candidates.filled_rows(terms)
     if not is_filled.any():
         return candidates
-    data, clusters = candidates.data.raw, candidates.clusters
+    data, clusters = candidates.data.raw, candidates.dependence.clusters
     columns = np.diff(candidates.starts)[list(support)].sum() + data.intercept
     if (
         data.row_frequencies @ ~is_filled <= columns

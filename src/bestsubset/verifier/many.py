@@ -57,7 +57,7 @@ class Refits:
             known.update(compress(zip(own, evaluated, strict=True), wanted.tolist()))
             sound = wanted & np.isfinite(fits.objectives)
             if sound.any() and not (
-                self.verifier.candidates.needs_robust_errors or self.verifier.shrinks
+                self.verifier.candidates.dependence.needs_robust_errors or self.verifier.shrinks
             ):
                 stack = StackedFits(*(part[sound] for part in fits))
                 self._add_together(list(compress(own, sound.tolist())), columns[sound], stack)
@@ -82,7 +82,7 @@ class Refits:
         # Far from 0, the intercept needs more digits than these arrays gave it.
         reach = np.abs(slopes) @ np.abs(data.reference_row(used)[:-1])
         kept &= reach <= _FAR * np.sqrt(deviances / (data.rows * data.mean_weight))
-        variance, freedom = verifier.scale.dispersion, data.freedom - rank
+        variance, freedom = verifier.scale.dispersion, data.cases - data.structure.rank - rank
         scale = variance if problem.family else deviances[kept, None] / freedom
         equations = Equations(
             np.full(kept.sum(), rank),
@@ -98,7 +98,7 @@ class Refits:
         fits = verifier.fits(supports)
         for fit in fits:
             verifier.confirm(fit, self._evaluations[fit.support][0])
-        if verifier.candidates.needs_robust_errors:
+        if verifier.candidates.dependence.needs_robust_errors:
             variances = list(map(self._robust_variances, fits))
         else:
             variances = classical_variances(fits)
@@ -129,15 +129,13 @@ class Refits:
         sizes = np.array(list(map(len, supports)))
         figures: Record = {
             "size": sizes,
-            "rank": ranks + verifier.data.absorbed_rank,
+            "rank": ranks,
             "objective": deviances,
             "deviance": deviances,
             "exact": deviances <= problem.exact_objective,
             **verifier.figures(deviances, deviances, ranks, sizes),
         }
-        if problem.family:
-            figures["dispersion"] = np.full(len(places), verifier.scale.dispersion)
-        else:
+        if not problem.family:
             figures["rss"] = deviances
         known = self._irregular
         irregular = {place: known[each] for place, each in enumerate(supports) if each in known}

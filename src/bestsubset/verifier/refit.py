@@ -12,7 +12,6 @@ from bestsubset.criteria.scale import Scale
 from bestsubset.design.candidate_set import CandidateSet
 from bestsubset.errors import InputError, SolverError
 from bestsubset.fitting.newton import FamilyEstimate
-from bestsubset.linalg.absorption import Absorbed
 from bestsubset.linalg.compression import Compressed, compress
 from bestsubset.linalg.least_squares import (
     Estimate,
@@ -57,25 +56,21 @@ class Verifier:
 
     @property
     def width(self) -> int:
-        """The candidates' columns, with those that an absorbed factor would have."""
+        """The candidates' columns, with the dummies that their structure does without."""
         return len(self.candidates.column_names)
-
-    @property
-    def _freedom(self) -> int:
-        return self.rows - self.data.absorbed_rank
 
     @property
     def full(self) -> LeastSquares | None:
         """The model with all terms; None if it is saturated."""
         fit = self.problem.full
-        return fit if fit is not None and fit.rank < self._freedom else None
+        return fit if fit is not None and fit.rank < self.rows else None
 
     @property
     def variance(self) -> float | None:
         """s², for Cp."""
         if self._given_variance is not None or self.full is None:
             return self._given_variance
-        return max(self.full.rss, self.data.exact_rss) / (self._freedom - self.full.rank)
+        return max(self.full.rss, self.data.exact_rss) / (self.rows - self.full.rank)
 
     @cached_property
     def scale(self) -> Scale:
@@ -111,15 +106,19 @@ class Verifier:
         for name, values in self.figures(deviances, objective, rank, size).items():
             for entry, value in zip(entries, values.tolist(), strict=True):
                 entry[name] = value if math.isfinite(value) else None
-        for entry in entries if self.data.absorbed else ():
-            entry["rank"] += self.data.absorbed_rank
         return [self.new_fit(**entry) for entry in entries]
 
     @cached_property
     def new_fit(self) -> Callable[..., Fit]:
-        """It fills in what all models share."""
-        kind = FamilyFit if self.problem.family else Fit
-        return partial(kind, candidates=self.candidates, design_effect=self.scale.design_effect)
+        """Makes a `Fit`, with what all models share filled in."""
+        scale, kind = self.scale, FamilyFit if self.problem.family else Fit
+        return partial(
+            kind,
+            candidates=self.candidates,
+            scale=scale,
+            dispersion=scale.dispersion if self.problem.family else None,
+            design_effect=scale.design_effect,
+        )
 
     def figures(
         self, refit: Floats, objective: Floats, rank: Ints, size: Ints
@@ -218,7 +217,6 @@ class Verifier:
         entry["objective"] = entry["deviance"] = deviance(problem.family, self.data, plain)
         entry["exact"] = entry["deviance"] <= problem.exact_objective
         entry["coefficients"] = self._named(problem.made_finite(fit, penalised=False))
-        entry["dispersion"] = self.scale.dispersion
         if self.shrinks and (sd := problem.prior_sd(support)) is not None:
             entry["maximum_likelihood"], entry["prior_sd"] = entry["coefficients"], sd
             entry["coefficients"] = self._named(problem.predictive_fit(support))
@@ -270,8 +268,8 @@ class Verifier:
     def not_identifiable(self, compressed: Compressed, fit: LeastSquares) -> list[str]:
         if fit.identifiable.all():
             return []
-        if self.data.absorbed:
-            return self._confounded(compressed, fit, self.data.absorbed)
+        if not self.data.structure.is_dense:
+            return self._confounded(compressed, fit)
         names = self.names(fit.columns[~fit.identifiable])
         if not self.data.intercept:
             return names
@@ -286,9 +284,7 @@ class Verifier:
         kept = independent_columns(involved, np.zeros(len(involved)))[0]
         return names if kept.sum() > fit.kept[~fit.identifiable].sum() else names[1:]
 
-    def _confounded(
-        self, compressed: Compressed, fit: LeastSquares, absorbed: Absorbed
-    ) -> list[str]:
+    def _confounded(self, compressed: Compressed, fit: LeastSquares) -> list[str]:
         """A combination of columns that is constant within levels takes their effects with it."""
         places = np.searchsorted(compressed.columns, fit.columns)
         lengths = compressed.reference_lengths[places]
@@ -296,5 +292,5 @@ class Verifier:
         scaled = compressed.factor[:, places] / lengths
         combinations[fit.kept] = -aliased_shares(scaled, fit.kept)[0]
         directions, rows = combinations / lengths[:, None], np.ones(self.data.rows, bool)
-        moved = absorbed.undetermined(fit.columns, directions, ~fit.identifiable, rows)
+        moved = self.data.structure.undetermined(fit.columns, directions, ~fit.identifiable, rows)
         return list(itertools.compress(self.names(fit.columns), moved))

@@ -6,9 +6,8 @@ import numpy as np
 from scipy import linalg
 
 from bestsubset.design.candidate_set import CandidateSet
-from bestsubset.errors import Message, listed
+from bestsubset.errors import listed
 from bestsubset.linalg.compression import Compressed
-from bestsubset.linalg.jackknife import robust_freedom, sandwich_moves
 from bestsubset.linalg.least_squares import Estimate, LeastSquares
 from bestsubset.linalg.observations import Flags, Floats
 from bestsubset.results.records import Tests
@@ -16,7 +15,6 @@ from bestsubset.search.problem import Support
 from bestsubset.verifier.refit import Verifier
 
 _NEGLIGIBLE = 1e-6  # of a vector of length 1
-_FEW_CLUSTERS = 8
 
 
 class Sandwich:
@@ -33,9 +31,9 @@ class Sandwich:
     def __init__(
         self, verifier: Verifier, compressed: Compressed, fit: LeastSquares, support: Support
     ) -> None:
-        problem, data, clusters = verifier.problem, verifier.data, verifier.candidates.clusters
+        problem, data, dependence = verifier.problem, verifier.data, verifier.candidates.dependence
         self.equation: Estimate = fit
-        self.freedom: float = data.freedom - fit.rank
+        self.freedom: float = data.cases - fit.rank
         floor = 0.0  # the least variance in any direction
         if problem.family:
             unpenalised = problem.maximum_likelihood(support)
@@ -47,17 +45,13 @@ class Sandwich:
             floor = data.exact_rss / data.cases
         linearised = problem.linearised(self.equation, compressed)
         space, roots = linearised.space, np.sqrt(linearised.weights)
-        self._own = np.ones(len(fit.columns), bool)  # the columns that can be tested
-        if data.absorbed:
-            self._own = fit.columns != data.absorbed.column
-        self.is_cluster_jackknife = clusters is not None and data.weight_kind != "survey"
-        moves, self._lone, units = sandwich_moves(
-            data, linearised.design, linearised.residuals, clusters, roots
+        self._own = data.structure.has_slope(fit.columns)  # the columns that can be tested
+        self.is_cluster_jackknife = dependence.clusters is not None and not dependence.is_survey
+        moves, self._lone, _, freedom = dependence.robust_covariance(
+            data, linearised.design, linearised.residuals, fit.rank, roots
         )
-        if verifier.candidates.needs_robust_errors:
-            self.freedom = robust_freedom(
-                data, units, fit.rank + (data.absorbed_rank if clusters is None else 0)
-            )
+        if dependence.needs_robust_errors:
+            self.freedom = freedom
         if floor:
             spreads, axes = np.linalg.eigh(moves.T @ moves)
             moves = np.sqrt(np.maximum(spreads, floor))[:, None] * axes.T
@@ -111,30 +105,11 @@ def _null_space(rows: Floats) -> Floats:
 
 def error_notes(candidates: CandidateSet, tests: Tests) -> list[str]:
     """What the standard errors allow for, and what they still assume."""
-    clusters, groups, order = candidates.clusters, candidates.groups, candidates.order
-    count, unit = 0 if clusters is None else int(clusters.max()) + 1, "row"
-    notes: list[str]
-    if groups is not None:
-        unit = "group"
-        notes = [
-            f"Errors are clustered by {groups.name}: its {count:,} groups must be independent."
-        ]
-    elif order is not None:
-        unit = "block"
-        notes = [
-            f"Errors are clustered in {count:,} consecutive blocks of {order.name}: dependence "
-            "must fade well within a block."
-        ]
-    else:
-        notes = [Message("Rows must be independent; if they are not, give `groups` or `order_by`.")]
-    if candidates.data.weight_kind == "survey":
-        notes.append("Errors allow for the survey weights, as in R's svyglm with no strata.")
-    if 0 < count < _FEW_CLUSTERS:
-        notes.append(f"With only {count} {unit}s, the tests are approximate and have little power.")
+    notes = candidates.dependence.error_notes()
     untested = [row["name"] for row in tests["coefficients"] if row["std_error"] is None]
     if untested and tests["std_errors"] != "classical":
         notes.append(
             f"No standard error for {listed(untested)}: these rows cannot estimate them, or could "
-            f"not if one {unit} were left out. Joint tests cover the rest."
+            f"not if one {candidates.dependence.unit} were left out. Joint tests cover the rest."
         )
     return notes

@@ -1,5 +1,6 @@
 """The tests of a model whose terms were named without looking at the response."""
 
+import itertools
 import math
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -57,7 +58,7 @@ def _ratio_test(
     small: float, rank_small: int, large: float, rank_large: int, scale: Scale
 ) -> RatioTest:
     """Does the larger of two nested models, with these deviances, fit better?"""
-    df, chi2 = int(rank_large - rank_small), max(float(small - large), 0.0) / scale.dispersion
+    df, chi2 = int(rank_large - rank_small), scale.chi_squared(max(float(small - large), 0.0))
     if df <= 0:
         return RatioTest(math.nan, df, math.nan)
     known = math.isinf(scale.df)
@@ -69,7 +70,7 @@ def f_test(
     rss_small: float, rank_small: int, rss_large: float, rank_large: int, data: Observations
 ) -> FTest:
     """Does the larger of two nested models fit better? Gains within an exact fit count as none."""
-    df, df_residual = int(rank_large - rank_small), int(data.freedom - rank_large)
+    df, df_residual = int(rank_large - rank_small), int(data.cases - rank_large)
     if df <= 0 or df_residual <= 0:
         return FTest(math.nan, df, df_residual, math.nan)
     left = max(float(rss_large), data.exact_rss)
@@ -90,12 +91,12 @@ def model_tests(
     fit = fit_compressed(compressed, columns)
     tests: list[Test]
     sandwich, kind = None, "classical"
-    if robust or verifier.candidates.needs_robust_errors:
+    if robust or verifier.candidates.dependence.needs_robust_errors:
         sandwich = Sandwich(verifier, compressed, fit, support)
-        kind = "robust" if verifier.candidates.clusters is None else "clustered"
+        kind = "robust" if verifier.candidates.dependence.clusters is None else "clustered"
         tests = [_sandwich_test(sandwich, problem.owners[columns] == term) for term in support]
         overall = _sandwich_test(sandwich, np.ones(len(columns), bool))
-    elif problem.family or data.absorbed:
+    elif problem.family or not data.structure.is_dense:
         smaller = [*(tuple(t for t in support if t != term) for term in support), ()]
         tests = [_refitted_test(verifier, small, support) for small in smaller]
         overall = tests.pop()
@@ -110,7 +111,7 @@ def model_tests(
             "terms": [
                 {"name": problem.names[term], **test._asdict()}
                 for term, test in zip(support, tests, strict=True)
-                if sandwich is None or problem.names[term] != verifier.candidates.absorbed
+                if sandwich is None or data.structure.has_slope(problem.columns([term])).all()
             ],
             "overall": None if math.isnan(overall.p) else overall,
         }
@@ -122,9 +123,9 @@ def nested_test(verifier: Verifier, small: Support, large: Support) -> JointTest
     if extra := [verifier.problem.names[term] for term in small if term not in large]:
         raise InputError(f"The models are not nested: only the smaller one has {extra}.")
     less, more = verifier.fits([small, large])
-    figures = (less.deviance, less.column_rank), (more.deviance, more.column_rank)
+    figures = (less.deviance, less.rank), (more.deviance, more.rank)
     test = joint_test(verifier.problem, verifier.scale, *figures)
-    if verifier.candidates.needs_robust_errors:
+    if verifier.candidates.dependence.needs_robust_errors:
         sandwich, owners = _sandwich_of(verifier, large)
         test = _sandwich_test(sandwich, ~np.isin(owners, small))
     return plain({**test._asdict(), "against": less.terms})
@@ -176,11 +177,14 @@ def _wald_tests(
         spread = problem.linearised(equation, compressed).variances
         variance, freedom = verifier.scale.dispersion, verifier.scale.df
     else:
-        spread, freedom = problem.linearised(fit, compressed).variances, data.freedom - fit.rank
+        spread, freedom = problem.linearised(fit, compressed).variances, data.cases - fit.rank
         variance = max(fit.rss, data.exact_rss) / freedom if freedom > 0 else np.nan
     spread[np.isin(names, verifier.not_identifiable(compressed, fit))] = np.nan
-    if data.absorbed:
-        spread[data.intercept + data.absorbed.place(fit.columns)] = np.nan
+    # The effects of a structure take the place of the intercept, and none of them is listed.
+    is_listed = np.append(
+        np.full(int(data.intercept), data.structure.is_dense), data.structure.has_slope(fit.columns)
+    )
+    spread[~is_listed] = np.nan
     estimate = np.array([equation.intercept] * data.intercept + equation.coefficients.tolist())
     std_error = np.sqrt(variance * spread)
     reach, t = stdtrit(freedom, (1 + level) / 2) * std_error, estimate / std_error
@@ -198,20 +202,18 @@ def _wald_tests(
             ratios = np.exp([estimate, estimate - reach, estimate + reach])
         table["ratio"], table["ratio_low"], table["ratio_high"] = ratios
     rows = [dict(zip(table, row, strict=True)) for row in zip(*table.values(), strict=True)]
-    if data.absorbed:
-        del rows[: data.intercept], rows[data.absorbed.place(fit.columns)]
-    return rows
+    return list(itertools.compress(rows, is_listed))
 
 
 def _refitted_test(verifier: Verifier, small: Support, large: Support) -> Test:
     problem = verifier.problem
 
     def figures(support: Support) -> tuple[float, int]:
-        keeps = verifier.candidates.absorbed in [problem.names[term] for term in support]
-        own = problem if keeps else problem.unabsorbed
+        lacks_factor = problem.data.structure.has_slope(problem.columns(support)).all()
+        own = problem.raw if lacks_factor else problem
         fit = own.least_squares(support)
         deviance = own.maximum_likelihood(support).objective if own.family else fit.rss
-        return deviance, fit.rank + own.data.absorbed_rank - problem.data.absorbed_rank
+        return deviance, fit.rank
 
     return joint_test(problem, verifier.scale, figures(small), figures(large))
 

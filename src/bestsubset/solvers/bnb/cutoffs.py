@@ -40,7 +40,7 @@ class Cutoffs:
             if problem.is_full_rank:
                 self.add_rank_up_to = goal.sizes[-1]
             elif problem.standard.width < problem.standard.rows and problem.full is not None:
-                lost = problem.standard.width + problem.data.intercept - problem.full.rank
+                lost = problem.standard.width + problem.data.base_rank - problem.full.rank
         # `table[size, k]` is for ranks of at least size + lowest_excess + k; k = 0, for any rank.
         self.lowest_excess = -min(lost + _SPARE_RANKS, _HIGHEST_EXCESS)
         self.unit = unit or problem.standard.y_length**2
@@ -51,7 +51,7 @@ class Cutoffs:
         self._sizes = np.array(goal.sizes)[:, None]
         self._ranks = np.maximum(self._sizes + self.lowest_excess + np.arange(ranks), 0)
         self._ranks[:, 0] = 0
-        self._ranks += problem.data.intercept
+        self._ranks += problem.data.base_rank
         # A node that cannot hold earlier terms than `rivals` has to beat this share of the cutoff.
         self.tie_shares = np.ones(self.sizes)
         self.rivals = np.zeros((self.sizes, self.sizes), np.int64)
@@ -85,7 +85,7 @@ class Cutoffs:
         """By size: what the goal's models rank as at best, with these bounds on their objective."""
         problem, goal = self._search.problem, self._search.goal
         sizes = np.array(goal.sizes)
-        ranks = problem.data.intercept + sizes * (sizes <= self.add_rank_up_to)
+        ranks = problem.data.base_rank + sizes * (sizes <= self.add_rank_up_to)
         values = goal.value(lower[sizes] * self.unit, ranks, sizes)
         return dict(zip(goal.sizes, values.tolist(), strict=True))
 

@@ -83,7 +83,7 @@ def list_strata(search: Search) -> Iterator[Stratum]:
     if goal.scoring is None:
         yield from (Stratum(search, size) for size in goal.sizes)
         return
-    live, intercept = problem.standard.live, int(problem.data.intercept)
+    live, base = problem.standard.live, problem.data.base_rank
     counts = np.bincount(problem.owners[live], minlength=problem.terms)
     uniform = bool((counts == 1).all())
     shortfall, aliased = _dependences(search)
@@ -97,9 +97,9 @@ def list_strata(search: Search) -> Iterator[Stratum]:
         for first in range(0, len(reachable[size]), step):
             some = reachable[size][first : first + step]
             fewest, columns = some[0], (some[0], some[-1])
-            yield Stratum(search, size, intercept + fewest, rule, columns)
+            yield Stratum(search, size, base + fewest, rule, columns)
             if shortfall and size > max(dominated, 1):
-                lowest = intercept + max(fewest - shortfall, min(fewest, 1))
+                lowest = base + max(fewest - shortfall, min(fewest, 1))
                 yield Stratum(search, size, lowest, rule, columns, aliased)
 
 
@@ -118,7 +118,7 @@ def _dependences(search: Search) -> tuple[int, Flags | None]:
     live = problem.standard.live
     if problem.standard.compressed is None or (full := problem.full) is None:
         return int(live.sum()), None
-    shortfall = int(live.sum()) + problem.data.intercept - full.rank
+    shortfall = int(live.sum()) + problem.data.base_rank - full.rank
     if problem.standard.amplification.max() > _FAR_FROM_ORIGIN:
         return shortfall, None
     return shortfall, np.isin(np.arange(problem.terms), problem.owners[live & ~full.identifiable])

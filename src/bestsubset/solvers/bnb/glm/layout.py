@@ -81,7 +81,7 @@ class Layout:
         # The most by which a model's rank can fall short of its columns.
         full = problem.full if standard.width < data.rows else None
         usable = len(live_columns(problem, np.arange(problem.terms)))
-        self.nullity = usable - (full.rank - data.intercept if full else 0)
+        self.nullity = usable - (full.rank - data.base_rank if full else 0)
 
     def _padded(self, values: Floats, filler: float) -> Floats:
         padded = aligned(self.count)[: self.count]
