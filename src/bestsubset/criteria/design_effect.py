@@ -19,7 +19,7 @@ import numpy as np
 from scipy import linalg, sparse
 from scipy.special import chdtrc, stdtrit
 
-from bestsubset.linalg.observations import Floats, Ints
+from bestsubset.linalg.observations import Floats, Ints, Observations
 
 if TYPE_CHECKING:
     from bestsubset.search.problem import Problem, Support
@@ -170,7 +170,7 @@ def _clustered_tests(
         own = roots * (centred(outside) @ fit.coefficients[np.isin(fit.columns, outside)])
         residuals = residuals + own - basis @ (own @ basis)
     totals = sparse.csr_array((np.ones(data.rows), (clusters, np.arange(data.rows))))
-    shifts = _Shifts(totals, roots, basis, data.cases)
+    shifts = _Shifts(totals, roots, basis, data)
     found = []
     for block in np.array_split(outside, len(outside) * data.rows // _CELLS_PER_BLOCK + 1):
         x = roots[:, None] * centred(block)
@@ -210,11 +210,14 @@ class _Shifts:
     as a floor.
     """
 
-    def __init__(self, totals: sparse.csr_array, roots: Floats, basis: Floats, cases: int) -> None:
-        self._information, self._cases = totals @ np.square(roots), cases
+    def __init__(
+        self, totals: sparse.csr_array, roots: Floats, basis: Floats, data: Observations
+    ) -> None:
+        self._information, self._cases = totals @ np.square(roots), data.cases
         # Each cluster's indicator, in the weighted rows, with a length of 1.
         self._directions = sparse.diags_array(self._information**-0.5) @ (totals * roots)
         self._freedom = len(self._information) - np.square(self._directions @ basis).sum()
+        self._freedom -= data.structure.explained_squares(roots, self._directions)
 
     def design_effects(self, x: Floats, residuals: Floats) -> Floats:
         """Of weighted columns of length 1, each with the residuals of the fit that has it."""

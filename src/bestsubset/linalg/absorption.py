@@ -72,6 +72,11 @@ class Absorbed(Structure):
         """The effects, with their average for a level that has no rows."""
         return np.where(self.shares > 0, effects, self.shares @ effects)
 
+    def explained_squares(self, roots: Floats, vectors: Any) -> float:
+        heights = roots / np.sqrt(self.totals(roots**2))[self.codes]
+        dummies = sparse.csr_array((heights, (np.arange(len(roots)), self.codes)))
+        return float((vectors @ dummies).power(2).sum())
+
     def fitted_effects(self, weights: Floats, values: Floats) -> Floats:
         return self.completed(self.means(weights, values))
 

@@ -46,6 +46,13 @@ class Structure:
         """Columns, less their weighted fit by the effects."""
         return values
 
+    def explained_squares(self, roots: Floats, vectors: Any) -> float:
+        """How much of these sparse rows' sum of squares the effects would explain.
+
+        Each row has an entry for every row of the data, weighted by `roots`.
+        """
+        return 0.0
+
     def fitted_effects(self, weights: Floats, values: Floats) -> Floats | None:
         """The effects that fit one column best."""
         return None
