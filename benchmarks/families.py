@@ -49,6 +49,15 @@ CASES = {
     "G9-binomial": Case((100_000, 100, 10, 0.5, 0.5), BIC, 10),
     "G9-poisson": Case((100_000, 100, 10, 0.5, 0.2), BIC, 10, "poisson"),
     "G10": Case((1000, 5000, 10, 0.5, 1), SPARSE, None),
+    "G11": Case((3000, 100, 9, 0.5, 0.35), {}, 0.5),
+    "G12": Case((1000, 100, 5, 0.5, 0.5), {}, 10),
+    "G13": Case((20_000, 250, 10, 0.5, 0.2), {}, 10),
+    "G14-150": Case((5000, 150, 10, 0.5, 0.15), {}, 5, "poisson"),
+    "G14-200": Case((3000, 200, 10, 0.5, 0.15), {}, 20, "poisson"),
+    "G15-300": Case((5000, 300, 10, 0.5, 0.3), {}, 5),
+    "G15-500": Case((10_000, 500, 10, 0.5, 0.3), {}, 5),
+    "cells": Case(("cells", "class"), {}, 30),
+    "caravan": Case(("caravan", "Purchase"), {}, 60),
     "doctor_visits": Case(("doctor_visits", "visits"), AIC | {"dispersion": 1}, None, "poisson"),
 }
 
@@ -106,7 +115,7 @@ def ours(name, seed, threads):
     started, spent = time.perf_counter(), time.process_time()
     result = bs.select(x, y, family=case.family, **case.question, threads=threads)
     seconds, spent, best = time.perf_counter() - started, time.process_time() - spent, result.best
-    value = getattr(best, case.question.get("criterion", "objective"))
+    value = getattr(best, result.criterion or "objective")
     return seconds, spent, result.nodes, best.status, value, best.bound, best.size
 
 
@@ -173,7 +182,8 @@ def main():
         )
         line += f", {value:.4f} with {size} terms, {nodes:,} nodes"
         line += f", bound {bound:.4f}" * (status != "optimal")
-        if is_real and not options.no_peers and "solver" not in case.question:
+        has_peer = is_real and "criterion" in case.question and "solver" not in case.question
+        if has_peer and not options.no_peers:
             line += "; " + branchglm(name, seconds, value, options.peer_limit)
         if "bounds" in case.question and not options.no_peers:
             seed = seeds[[run[0] for run in runs].index(seconds)]

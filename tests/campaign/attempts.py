@@ -11,6 +11,7 @@ import bestsubset as bs
 from bestsubset.criteria.definitions import CRITERIA
 from bestsubset.solvers.bnb.tuning import TUNING
 from tests.campaign import (
+    curvature,
     cutting_planes,
     families,
     fixed_effects,
@@ -123,6 +124,7 @@ FAMILIES = {"squared": squared, **families.FAMILIES}
 FAMILIES |= {name: partial(likelihoods.problem, name) for name in ("binomial", "poisson")}
 FAMILIES["within"] = near_best.problem
 FAMILIES["generic"] = generic
+FAMILIES["curvature"] = curvature.problem
 FAMILIES["cuts"] = cutting_planes.problem
 FAMILIES["absorbed"] = partial(fixed_effects.problem, True)
 FAMILIES["branched"] = partial(fixed_effects.problem, False)

@@ -16,7 +16,7 @@ import bestsubset as bs
 from bestsubset.search import cluster
 from bestsubset.solvers.bnb import spreading
 from bestsubset.solvers.bnb.core import stack
-from bestsubset.solvers.bnb.generic import GenericEngine
+from bestsubset.solvers.bnb.splitting import BranchingEngine
 from bestsubset.solvers.bnb.tuning import TUNING
 from tests.campaign import families, likelihoods, near_best
 from tests.support import code_paths
@@ -69,7 +69,7 @@ def interrupting_after(steps):
 
         return mock.patch.object(engine, "advance", counted)
 
-    with counting(stack.Stack), counting(GenericEngine):
+    with counting(stack.Stack), counting(BranchingEngine):
         yield taken
 
 

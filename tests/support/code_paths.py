@@ -13,7 +13,7 @@ from bestsubset.solvers.bnb.core import stack
 from bestsubset.solvers.bnb.core.node import NO_ROOM
 from bestsubset.solvers.bnb.dense import engine as dense_engine
 from bestsubset.solvers.bnb.dense.node import HEADER_LENGTH, VECTORS
-from bestsubset.solvers.bnb.glm import minorant
+from bestsubset.solvers.bnb.glm import minorant, perspective
 from bestsubset.solvers.bnb.sparse import diagonal, engine
 from bestsubset.solvers.bnb.tuning import TUNING
 
@@ -42,6 +42,13 @@ WORKING_SET = (
     (TUNING, "most_slots", 0),
 )
 FROM_THE_DATA = (*WORKING_SET, (TUNING, "most_slots", 8), (TUNING, "least_row_cells", 0))
+COUNTING_TERMS = (
+    (TUNING, "perspective_terms", 1),
+    (TUNING, "perspective_rows", 1),
+    (TUNING, "perspective_radius", 1e3),
+    (TUNING, "kept_perspective_terms", 1),
+    (TUNING, "perspective_gap_share", np.inf),
+)
 SCREENING = (
     (TUNING, "screened_columns", 2),
     (TUNING, "screen_block", 4),
@@ -112,6 +119,9 @@ def watching(settings=()):
         (diagonal, "_fitted_diagonal", "a fitted diagonal", lambda found, *_: found is not None),
         (dispatch, "solve_branches", "two branches", None),
         (generic.GenericEngine, "advance", "the generic engine", None),
+        (perspective, "_best_bound", "a count of terms without ridge", _counts_terms),
+        (perspective, "node_design", "a dependence in a count", _has_dependence),
+        (perspective, "node_design", "separated rows in a count", _leaves_rows_out),
         (minorant, "quadratic_problem", "a sum of squares under the deviance", None),
         (splitting, "screened", "screening", None),
         (splitting, "in_groups", "overlapping parts", None),
@@ -148,3 +158,15 @@ def _anchor_signs(self):
 
 def _is_single(result, self, vectors):
     return self.stored.dtype == np.float32
+
+
+def _counts_terms(bound, *_):
+    return bound is not None and bound[0].slopes.any()
+
+
+def _has_dependence(design, problem, subtree, confined):
+    return design is not None and design.rows.all() and len(design.terms) < len(subtree.free)
+
+
+def _leaves_rows_out(design, *_):
+    return design is not None and not design.rows.all()

@@ -74,6 +74,12 @@ class Cutoffs:
         excess = -self.lowest_excess - lost * (sizes > self.add_rank_up_to)
         return self.table[sizes, np.clip(excess, 0, self.table.shape[1] - 1)]
 
+    def at(self, sizes: Ints, ranks: Ints) -> Floats:
+        """The highest objective of interest at these sizes, with at least these ranks."""
+        ranks = np.maximum(ranks, np.where(sizes <= self.add_rank_up_to, sizes, 0))
+        excess = ranks - sizes - self.lowest_excess
+        return self.table[sizes, np.clip(excess, 0, self.table.shape[1] - 1)]
+
     def rank_decides(self) -> bool:
         """Whether the criterion's charge for coefficients limits models, and not their size."""
         goal, best = self._search.goal, self._search.incumbents.by_criterion.top()

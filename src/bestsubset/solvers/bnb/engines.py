@@ -59,9 +59,9 @@ def starter(search: Search, cutoffs: Cutoffs) -> Callable[[Subtree], Engine]:
     if TUNING.uses_kernels and LEAST_SQUARES_KERNELS.holds(problem.objective):
         return LeastSquaresEngines(search, cutoffs).start
     if TUNING.uses_kernels and GLM_KERNELS.holds(problem.objective) and not problem.data.absorbed:
-        from bestsubset.solvers.bnb.glm.engine import GlmEngine
+        from bestsubset.solvers.bnb.glm.engines import start
 
-        return partial(GlmEngine, search, cutoffs)
+        return partial(start, search, cutoffs)
     return partial(GenericEngine, search, cutoffs)
 
 

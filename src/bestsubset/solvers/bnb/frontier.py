@@ -44,6 +44,7 @@ class Subtree(NamedTuple):
     dense: bool = False  # each of its nodes is to have its own cross-products, however wide
     renew: bool = False  # enough work has gone into it to pay for a better D
     obstacle: Stop | None = None  # why no engine can search it
+    region: Any = None  # where its models of interest lie; see glm/perspective.py
 
     @property
     def largest(self) -> int:

@@ -12,32 +12,17 @@ from bestsubset.search.interface import Search
 from bestsubset.search.problem import Support
 from bestsubset.solvers.bnb.cutoffs import Cutoffs
 from bestsubset.solvers.bnb.frontier import Subtree
+from bestsubset.solvers.bnb.splitting import BranchingEngine, branches
 
 _ROUNDING = 1e-9  # of a fit's objective
 
 
-class GenericEngine:
+class GenericEngine(BranchingEngine):
     def __init__(self, search: Search, cutoffs: Cutoffs, subtree: Subtree) -> None:
         if not search.problem.objective.loss.is_monotone:
             raise NotImplementedError("The fit of all terms bounds only a monotone loss.")
-        self.nodes, self._open = 0, [subtree]
+        super().__init__(subtree)
         self._problem, self._cutoffs = search.problem, cutoffs
-
-    def advance(self) -> bool:
-        if self._open:
-            self.nodes += 1
-            parts = self._children(self._open.pop())
-            self._open += [part for part in parts if len(part.lower)]
-        return bool(self._open)
-
-    def open_bounds(self) -> list[tuple[int, Floats]]:
-        return [(part.smallest, part.lower) for part in self._open]
-
-    def shed(self, wanted: bool) -> list[Subtree]:
-        return [self._open.pop(0)] if wanted and len(self._open) > 1 else []
-
-    def rest(self) -> list[Subtree]:
-        return self._open
 
     def _children(self, node: Subtree) -> list[Subtree]:
         """What is left of a node after its bound: nothing, or its two branches."""
@@ -60,9 +45,7 @@ class GenericEngine:
         if not len(node.lower):
             return []
         term = node.free[self._needs(support, plain)[node.free].argmax()]
-        without = node._replace(free=node.free[node.free != term])
-        parts = without, without._replace(chosen=np.append(node.chosen, term))
-        return [part.with_sizes(0, node.largest) for part in parts]
+        return branches(node, np.array([term]))
 
     def _may_meet_rules(self, node: Subtree) -> bool:
         """Whether each rule, by itself, can still be met."""

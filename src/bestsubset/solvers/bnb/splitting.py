@@ -1,5 +1,6 @@
 """Ways to replace a subtree that no compiled engine should take by smaller ones."""
 
+from abc import ABC, abstractmethod
 from collections.abc import Callable
 
 import numpy as np
@@ -37,11 +38,42 @@ class SplitEngine:
         return self._parts
 
 
+class BranchingEngine(ABC):
+    """A depth-first search in Python, whose nodes are subtrees."""
+
+    def __init__(self, subtree: Subtree) -> None:
+        self.nodes, self._open = 0, [subtree]
+
+    @abstractmethod
+    def _children(self, node: Subtree) -> list[Subtree]:
+        """What is left of a node after one step, the most urgent last."""
+
+    def _takes(self, node: Subtree) -> bool:
+        """Whether to go on with this node. If not, all that is open goes back to the frontier."""
+        return True
+
+    def advance(self) -> bool:
+        if self._open and self._takes(self._open[-1]):
+            self.nodes += 1
+            parts = self._children(self._open.pop())
+            self._open += [part for part in parts if len(part.lower)]
+        return bool(self._open) and self._takes(self._open[-1])
+
+    def open_bounds(self) -> list[tuple[int, Floats]]:
+        return [(part.smallest, part.lower) for part in self._open]
+
+    def shed(self, wanted: bool) -> list[Subtree]:
+        return [self._open.pop(0)] if wanted and len(self._open) > 1 else []
+
+    def rest(self) -> list[Subtree]:
+        return self._open
+
+
 def on_term(subtree: Subtree, term: int) -> SplitEngine:
-    return SplitEngine(subtree, lambda whole: _branches(whole, np.array([term])))
+    return SplitEngine(subtree, lambda whole: branches(whole, np.array([term])))
 
 
-def _branches(subtree: Subtree, terms: Ints) -> list[Subtree]:
+def branches(subtree: Subtree, terms: Ints) -> list[Subtree]:
     """The models with none of these terms; and for each, those in which it is the first."""
     others = subtree.free[~np.isin(subtree.free, terms)]
     parts = [subtree._replace(free=others)] + [
@@ -65,7 +97,7 @@ def in_groups(subtree: Subtree) -> list[Subtree]:
     if subtree.smallest < subtree.largest:
         return smallest_size_first(subtree)
     if 0 < len(subtree.free) <= subtree.terms_left:
-        return _branches(subtree, subtree.free[:1])
+        return branches(subtree, subtree.free[:1])
     groups = np.array_split(np.arange(len(subtree.free)), subtree.terms_left + 1)
     return [subtree._replace(free=np.delete(subtree.free, group)) for group in groups]
 
@@ -96,12 +128,12 @@ def screened(search: Search, cutoffs: Cutoffs, subtree: Subtree) -> list[Subtree
         if len(suspects) <= TUNING.screen_block // 4:
             return [subtree._replace(free=suspects, dense=True).with_sizes(0, subtree.largest)]
         # The best one lowers the cutoff for the rest.
-        return _branches(subtree, suspects[:1])
+        return branches(subtree, suspects[:1])
 
     left = squares * (1 - gains / needed) - error
     alone = np.flatnonzero(left < _LEAST_LEFT * np.maximum(squares, 1e6 * error))
     if len(alone):
-        return _branches(
+        return branches(
             subtree, subtree.free[alone[np.argsort(-gains[alone])][: TUNING.least_screen_block]]
         )
     rows = search.problem.standard.rows
@@ -125,6 +157,6 @@ def screened(search: Search, cutoffs: Cutoffs, subtree: Subtree) -> list[Subtree
             np.fill_diagonal(correlations, 0.0)
         largest = np.maximum.reduce([largest, correlations.max(axis=1), -correlations.min(axis=1)])
     kept = np.append(block[largest >= margin], np.arange(len(block), len(left)))
-    return _branches(
+    return branches(
         subtree._replace(free=subtree.free[kept]), subtree.free[block[largest >= margin]]
     )

@@ -1,0 +1,190 @@
+"""The perspective bound without ridge, held at every node against brute force."""
+
+from collections import Counter
+from unittest import mock
+
+import numpy as np
+import pytest
+from scipy import optimize
+
+import bestsubset as bs
+from bestsubset.losses import FAMILIES
+from bestsubset.losses.objective import Objective
+from bestsubset.search.goal import Goal, Incumbents
+from bestsubset.search.interface import Search
+from bestsubset.selection.options import SelectionOptions, make_problem
+from bestsubset.solvers.bnb.cutoffs import Cutoffs
+from bestsubset.solvers.bnb.frontier import root_subtrees
+from bestsubset.solvers.bnb.glm import perspective, quadratics
+from bestsubset.solvers.bnb.glm.curvature import secant_curvatures
+from bestsubset.solvers.bnb.glm.engine import GlmEngine
+from bestsubset.solvers.bnb.tuning import TUNING
+from tests.campaign import attempts as campaign
+from tests.campaign import curvature, likelihoods
+from tests.solvers.bnb.test_likelihood import both_families, simulated
+from tests.support import code_paths
+
+
+@both_families
+def test_a_secant_curvature_holds_over_its_range_and_is_the_largest_that_does(family):
+    mpmath = pytest.importorskip("mpmath")
+    rng, objective = np.random.default_rng(0), Objective(FAMILIES[family])
+    at = rng.normal(0, 8, 60)
+    low = at + rng.normal(size=60) * 10 ** rng.uniform(-5, 2.5, 60)
+    high = low + 10 ** rng.uniform(-5, 2.5, 60)
+    cumulant = mpmath.exp if family == "poisson" else lambda eta: mpmath.log1p(mpmath.exp(eta))
+    with mpmath.workdps(60):
+        for found, eta, *ends in zip(
+            secant_curvatures(objective, at, low, high), at, low, high, strict=True
+        ):
+            value, slope, variance = mpmath.diffs(cumulant, mpmath.mpf(eta), 2)
+            moves = [mpmath.mpf(end) - eta for end in np.linspace(*ends, 9)]
+            least = min(2 * (cumulant(eta + t) - value - slope * t) / t**2 for t in moves)
+            assert found <= least
+            assert found >= 0.99 * min(least, variance) or max(map(abs, moves)) > 300
+    assert not secant_curvatures(objective, at, low - np.inf, high).any()
+
+
+def farthest_predictors(candidates, family, problem, support, cutoff):
+    """The model's best predictor, and some at which its deviance has risen to the cutoff."""
+    data, fit = candidates.data, problem.maximum_likelihood(support)
+    best = fit.linear_predictor(data)
+    design = np.column_stack([np.ones((data.rows, int(data.intercept))), data.x[:, fit.columns]])
+
+    def excess(step, way):
+        return likelihoods.deviance(family, data.y, data.row_weights, best + step * way) - cutoff
+
+    if fit.separated.any() or not design.size or excess(0.0, best) >= 0:
+        return
+    yield best
+    weights = data.row_weights * FAMILIES[family].information(best)
+    inverse = np.linalg.pinv(design.T @ (weights[:, None] * design), 1e-12)
+    leverages = np.einsum("ij,jk,ik->i", design, inverse, design)
+    for row in (leverages.argmax(), 0):
+        way = design @ inverse @ design[row] / (leverages[row] + 1e-300)
+        for end in (-30.0, 30.0):
+            if 0 < excess(end, way) < np.inf:
+                yield best + optimize.brentq(excess, 0, end, (way,)) * 0.999 * way
+
+
+def check_every_node(seed):
+    """No step loses a model under its cutoff, bounds it too high, or leaves it out of range."""
+    rng, family, candidates = curvature.candidates_for(seed)
+    problem = make_problem(candidates, SelectionOptions())
+    sizes, rows = tuple(range(problem.terms + 1)), candidates.data.rows
+    models = [m for own in likelihoods.every_model(candidates, family, sizes).values() for m in own]
+    criterion = problem.criterion(str(rng.choice(["aic", "bic", "ebic"])), rows)
+    goal = Goal(sizes, criterion, 6) if rng.random() < 0.7 else Goal(sizes[2:5], nbest=3)
+    search, counts = Search(problem, goal, Incumbents(problem, goal)), Counter()
+    for model in models:
+        search.incumbents.offer(model.support)
+    cutoffs, wanted = Cutoffs(search), []
+    for model in models:
+        if (size := len(model.support)) in goal.sizes:
+            value = search.incumbents.ranking(goal, size).cutoff
+            cutoff = float(goal.tying_objective(value, model.rank, size))
+            if model.objective <= cutoff * (1 + 1e-11) < np.inf:
+                points = farthest_predictors(candidates, family, problem, model.support, cutoff)
+                wanted.append((set(model.support), model.objective, list(points)))
+
+    def holds(node, terms):
+        chosen = set(node.chosen.tolist())
+        is_size = node.smallest <= len(terms) <= node.largest
+        return is_size and chosen <= terms <= chosen | set(node.free.tolist())
+
+    open_nodes = root_subtrees(search, cutoffs.add_rank_up_to)
+    with code_paths.watching(code_paths.COUNTING_TERMS):
+        while open_nodes:
+            node = open_nodes.pop()
+            engine = perspective.PerspectiveEngine(search, cutoffs, node)
+            engine.advance()
+            children = engine.rest()
+            counts.update(closed=not children)
+            for terms, objective, predictors in wanted:
+                if not holds(node, terms):
+                    continue
+                homes = [child for child in children if holds(child, terms)]
+                assert len(homes) == 1, "a model is lost"
+                lower = homes[0].lower[len(terms) - homes[0].smallest] * cutoffs.unit
+                assert lower <= objective * (1 + 1e-9) + 1e-9, "a bound is too high"
+                counts.update(tight=int(lower > objective - 0.5))
+                if (region := homes[0].region) is not None:
+                    for eta in predictors:
+                        assert ((region.low <= eta) & (eta <= region.high)).all(), "out of range"
+                        counts.update(points=1)
+            open_nodes += [child for child in children if not child.dense]
+    return counts
+
+
+@pytest.mark.slow
+def test_no_node_loses_a_model_of_interest():
+    counts = sum(map(check_every_node, range(len(curvature.KINDS))), Counter())
+    assert min(counts["closed"], counts["tight"], counts["points"]) > 10
+
+
+def _too_curved(objective, predictor, low, high):
+    return objective.loss.information(predictor)
+
+
+def _too_short(self, found, gap, ranges=quadratics.Deviance.ranges):
+    return ranges(self, found, gap / 2)
+
+
+def _too_sure(*arguments, rises=perspective.rises):
+    return tuple(1.5 * rise for rise in rises(*arguments))
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    "fault",
+    [
+        (quadratics, "secant_curvatures", _too_curved),
+        (quadratics.Deviance, "ranges", _too_short),
+        (perspective, "rises", _too_sure),
+    ],
+)
+def test_a_broken_bound_is_caught(fault):
+    message = "a model is lost|a bound is too high|out of range"
+    with mock.patch.object(*fault), pytest.raises(AssertionError, match=message):
+        for seed in range(len(curvature.KINDS)):
+            check_every_node(seed)
+
+
+@pytest.mark.slow
+def test_a_slice_of_the_campaign():
+    attempts = [campaign.attempt(seed, "curvature") for seed in range(13, 26)]
+    assert [line for _, _, wrong in attempts for line in wrong] == []
+    paths = Counter(path for _, outcomes, _ in attempts for path in outcomes)
+    assert paths["ran a count of terms without ridge"] > 3
+    assert paths["ran a dependence in a count"] and paths["ran separated rows in a count"]
+
+
+@pytest.mark.slow
+@both_families
+def test_the_plain_call_needs_far_fewer_nodes(family, monkeypatch):
+    x, y = simulated(family, 700, 40, 0, strength=0.4)
+    keywords = {"family": family, "criterion": "aic", "threads": 1, "dispersion": 1}
+    counted = bs.select(x, y, **keywords)
+    monkeypatch.setattr(TUNING, "perspective_terms", np.inf)
+    plain = bs.select(x, y, **keywords)
+    assert counted.best.status == plain.best.status == "optimal"
+    assert counted.best.terms == plain.best.terms
+    assert counted.nodes < plain.nodes / 3
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_near_copies_beside_an_exact_dependence_leave_the_drop_bound_whole(seed):
+    x, y = simulated("binomial", 400, 10, seed)
+    x[:, 4] = x[:, 3] + 1e-4 * x[:, 4]
+    x[:, 9] = 0.3 * x[:, 0] + 0.7 * x[:, 7]
+    problem = make_problem(bs.CandidateSet(x, y, family="binomial"), SelectionOptions())
+    goal = Goal((5,))
+    search = Search(problem, goal, Incumbents(problem, goal))
+    search.incumbents.offer(range(5))
+    cutoffs = Cutoffs(search)
+    engine = GlmEngine(search, cutoffs, root_subtrees(search, -1)[0])
+    with mock.patch.object(TUNING, "slice_work", 1.0):
+        while not engine.nodes:
+            engine.advance()
+    full = problem.maximum_likelihood(tuple(range(10))).objective
+    assert full - 2 < engine.open_bounds()[0][1][0] * cutoffs.unit <= full
