@@ -13,6 +13,7 @@ import bestsubset as bs
 from bestsubset.linalg import compensated
 from bestsubset.search.deadline import Deadline
 from bestsubset.search.interface import SolverOptions
+from bestsubset.search.many_fits import stack_fits
 from bestsubset.solvers.mip.highs import Highs
 from bestsubset.solvers.mip.library import flatten
 from bestsubset.verifier import refit
@@ -189,6 +190,12 @@ def test_the_verifier_does_not_take_the_fitting_codes_word(keywords, spoilt, mon
             given.coefficients = 1.1 * fit.coefficients
         return given
 
+    def wrong_stack(*arguments, **keywords):
+        table = stack_fits(*arguments, **keywords)
+        table.coefficients[(table.columns < 0) == (spoilt == "level")] += 0.1
+        return table
+
+    monkeypatch.setattr(refit, "stack_fits", wrong_stack)
     monkeypatch.setattr(
         refit, "losses", lambda data, fits, loss: losses(data, list(map(wrong, fits)), loss)
     )

@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -7,7 +9,9 @@ from statsmodels.stats.outliers_influence import variance_inflation_factor
 
 import bestsubset as bs
 from bestsubset import losses
+from bestsubset.search.many_fits import fit_many, stack_fits
 from bestsubset.selection.options import SelectionOptions, make_verifier
+from bestsubset.verifier import refit
 from tests.selection.samples import hard_arrays, mixed_table
 
 
@@ -154,3 +158,33 @@ def test_coefficients_are_held_against_the_constraints(loss, monkeypatch):
     assert fit.broken_rules == ["the limits on coefficients"]
     with pytest.raises(bs.SolverError, match="the limits on coefficients"):
         bs.select(mixed_table(), "y", size=2, include=["a", "b"], solver="highs", **keywords)
+
+
+@pytest.mark.parametrize("intercept", [True, False])
+def test_models_of_many_widths_share_a_stack(intercept):
+    rng = np.random.default_rng(0)
+    x, y = rng.normal(size=(30, 7)) + 3, rng.normal(size=30)
+    x[:, 6] = x[:, 0] + x[:, 1]
+    supports = [(2, 4), (), (0, 1, 2, 3, 4, 5), (0, 1, 6), (3,)]
+    problem = make_verifier(bs.CandidateSet(x, y, intercept=intercept), SelectionOptions()).problem
+    assert np.isnan(stack_fits(problem, supports).deviances).tolist() == [0, 0, 0, 1, 0]
+    table = fit_many(problem, supports)
+    for row, support in enumerate(supports):
+        design = np.column_stack([np.ones((30, int(intercept))), x[:, list(support)]])
+        slopes, _, rank, _ = np.linalg.lstsq(design, y)
+        assert table.deviances[row] == pytest.approx(np.square(y - design @ slopes).sum())
+        assert table.ranks[row] == rank
+        if rank == len(slopes):
+            own = table.taken(np.array([row]))
+            assert own.coefficients == pytest.approx(slopes)
+            assert own.variances == pytest.approx(np.linalg.inv(design.T @ design).diagonal())
+
+
+def test_a_stacked_fit_that_misses_its_loss_on_the_rows_is_fitted_again(monkeypatch):
+    def spoilt(*arguments, **keywords):
+        table = stack_fits(*arguments, **keywords)
+        return replace(table, coefficients=table.coefficients + 0.01)
+
+    expected = bs.verify(mixed_table(), "y", ["a", "c"]).coefficients
+    monkeypatch.setattr(refit, "stack_fits", spoilt)
+    assert bs.verify(mixed_table(), "y", ["a", "c"]).coefficients == pytest.approx(expected)

@@ -105,6 +105,6 @@ def faults(case, result):
             yield f"{fit.support} has other coefficients when it is fitted alone"
     variances = np.concatenate(classical_variances(alone))
     # An absorbed factor's levels have the intercept, and leave it only rounding.
-    own = (result.top.equations.columns >= 0) | (result.candidates.absorbed is None)
-    if not np.allclose(result.top.equations.variances[own], variances[own], rtol=1e-5, atol=0):
+    own = (result.top.table.columns >= 0) | (result.candidates.absorbed is None)
+    if not np.allclose(result.top.table.variances[own], variances[own], rtol=1e-5, atol=0):
         yield "the variances are not those of the models fitted alone"

@@ -1,6 +1,7 @@
 """Lists of thousands of models: their refits, their refusal and their time limit."""
 
 import pickle
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
@@ -67,8 +68,8 @@ def test_models_refitted_together_are_those_of_verify(family, intercept, monkeyp
 def test_coefficients_that_miss_their_loss_on_the_rows_are_not_kept(monkeypatch):
     add = Refits._add_together
 
-    def spoilt(self, supports, columns, fits):
-        add(self, supports, columns, fits._replace(coefficients=fits.coefficients + 0.01))
+    def spoilt(self, supports, table):
+        add(self, supports, replace(table, coefficients=table.coefficients + 0.01))
 
     candidates = candidates_for("gaussian", 5)
     expected = bs.select(candidates, within=9).average().coefficients

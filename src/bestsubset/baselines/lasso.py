@@ -34,7 +34,7 @@ from bestsubset.selection.options import (
 )
 from bestsubset.validation.cross_validation import Setting, Trained, cross_validate
 from bestsubset.validation.folds import make_folds
-from bestsubset.validation.held_out import repeat_for_intervals, rerun
+from bestsubset.validation.held_out import Repetition, rerun
 from bestsubset.validation.model_path import ModelPath
 from bestsubset.validation.workers import Counted, Workers
 from bestsubset.verifier import Verifier, model_notes, scarcity_notes
@@ -122,9 +122,8 @@ def lasso(
     again = partial(
         lasso, relaxed=relaxed, penalty=penalty, max_size=max_size, one_se=one_se, seed=seed
     )
-    repeat_for_intervals(best, candidates, partial(rerun, again, {"cv": cv}), seed)
     method = "group lasso" if fitter.solver.is_grouped else "lasso"
-    return LassoResult(
+    result = LassoResult(
         candidates=candidates,
         best=best,
         path=path,
@@ -138,6 +137,7 @@ def lasso(
         options=remarks.keywords_used(candidates, selection, options) | shrinkage,
         details={"penalty": point["penalty"], "relaxation": point["relaxation"], **validation},
     )
+    return result.made_by(Repetition(candidates, partial(rerun, again, cv), seed))
 
 
 def _train(shares: Floats, relaxed: bool, training: CandidateSet, _: Deadline) -> list[Trained]:

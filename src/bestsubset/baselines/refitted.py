@@ -5,9 +5,10 @@ from functools import cached_property
 
 import numpy as np
 
-from bestsubset.fitting.batch import batch_deviances
+from bestsubset.fitting.table import FitTable
 from bestsubset.heuristics.updating_fit import Changes
 from bestsubset.linalg.observations import Floats, Ints
+from bestsubset.search.many_fits import fit_many
 from bestsubset.search.problem import Problem, Support
 
 _TERMS_AT_A_TIME = 64  # in wide data, which has no factor of all columns
@@ -49,21 +50,16 @@ class Refitted:
 
     def _moving(self, terms: Ints) -> tuple[Floats, Ints]:
         """The deviance and the rank once each of these terms has entered or left."""
-        problem, data, family = self.problem, self.problem.data, self.problem.family
-        assert family is not None
-        deviances, ranks = np.full(len(terms), np.nan), np.zeros(len(terms), np.intp)
+        if not len(terms):
+            return np.empty(0), np.empty(0, np.intp)
         supports = [tuple(sorted({*self.support} ^ {term})) for term in terms.tolist()]
-        start = self._fit.linear_predictor(data)
-        # A separated fit is no start for a batch, so each of its neighbours is fitted alone.
-        widths = [] if self._fit.separated.any() else np.unique(problem.widths[terms]).tolist()
-        for width in widths:
-            alike = np.flatnonzero(problem.widths[terms] == width)
-            for batch in np.array_split(alike, -(-len(alike) // _TERMS_AT_A_TIME)):
-                columns = np.array([problem.columns(supports[place]) for place in batch])
-                compressed = problem.compressed(np.unique(columns))
-                deviances[batch] = batch_deviances(family, compressed, columns, start)
-                ranks[batch] = columns.shape[1] + data.base_rank
-        for place in np.flatnonzero(np.isnan(deviances)):
-            refit = Refitted(problem, supports[place])
-            deviances[place], ranks[place] = refit.loss, refit.rank
-        return deviances, ranks
+        # A separated fit is no start for a stack, so each of its neighbours is fitted alone.
+        start = None if self._fit.separated.any() else self._fit.linear_predictor(self.problem.data)
+        tables = [
+            fit_many(
+                self.problem, supports[first : first + _TERMS_AT_A_TIME], start, only_deviances=True
+            )
+            for first in range(0, len(supports), _TERMS_AT_A_TIME)
+        ]
+        table = FitTable.joined(tables)
+        return table.deviances, table.ranks

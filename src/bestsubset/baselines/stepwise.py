@@ -31,7 +31,7 @@ from bestsubset.selection.options import (
 from bestsubset.selection.plan import Plan, make_plan
 from bestsubset.validation.cross_validation import Trained, cross_validate
 from bestsubset.validation.folds import make_folds
-from bestsubset.validation.held_out import repeat_for_intervals, rerun
+from bestsubset.validation.held_out import Repetition, rerun
 from bestsubset.validation.model_path import ModelPath
 from bestsubset.validation.workers import Workers
 from bestsubset.verifier import Verifier, model_notes, scarcity_notes
@@ -144,8 +144,7 @@ def stepwise(
         one_se=one_se,
         seed=seed,
     )
-    repeat_for_intervals(best, candidates, partial(rerun, again, {"cv": cv}), seed)
-    return StepwiseResult(
+    result = StepwiseResult(
         candidates=candidates,
         best=best,
         path=path,
@@ -159,6 +158,7 @@ def stepwise(
         options=used,
         details=details,
     )
+    return result.made_by(Repetition(candidates, partial(rerun, again, cv), seed))
 
 
 def _levels(enter: float | None, remove: float | None) -> Levels:

@@ -22,19 +22,11 @@ _SMALLEST_PIVOT = 1e-7
 _DAMPING = 1e-12
 
 
-def batch_deviances(family: Family, compressed: Compressed, columns: Ints, start: Floats) -> Floats:
-    """For each row of `columns`, from the linear predictor `start`; NaN where in doubt."""
-    return batch_fits(family, compressed, columns, start, _SETTLED).objectives
-
-
 def batch_fits(
-    family: Family,
-    compressed: Compressed,
-    columns: Ints,
-    start: Floats,
-    settled: float = _FULLY_SETTLED,
+    family: Family, compressed: Compressed, columns: Ints, start: Floats, only_deviances: bool
 ) -> StackedFits:
-    """The same, with the coefficients and their variances."""
+    """Fit each row of `columns`, from the linear predictor `start`."""
+    settled = _SETTLED if only_deviances else _FULLY_SETTLED
     (count, width), data = columns.shape, compressed.data
     fits = StackedFits.in_doubt(count, width + data.intercept)
     step = _CELLS // (data.rows * (width + 1))

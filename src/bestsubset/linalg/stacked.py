@@ -1,4 +1,4 @@
-"""The least-squares fits of many models of one width, as stacked arrays."""
+"""The least-squares fits of many models, as stacked arrays."""
 
 from typing import NamedTuple
 
@@ -27,33 +27,47 @@ class StackedFits(NamedTuple):
         return cls(np.full(count, np.nan), *np.full((2, count, coefficients), np.nan))
 
 
-def stacked_least_squares(compressed: Compressed, columns: Ints) -> StackedFits:
-    """Each row of `columns` is a model. Any that is near aliasing or an exact fit is in doubt."""
+def stacked_least_squares(compressed: Compressed, columns: Ints, widths: Ints) -> StackedFits:
+    """Fit a model to the first `widths` entries in each row of `columns`.
+
+    Any that is near aliasing or an exact fit is in doubt.
+    """
     data, (count, width) = compressed.data, columns.shape
     fits = StackedFits.in_doubt(count, width + data.intercept)
+    if width >= len(compressed.factor):
+        return fits
     step = max(1, _CELLS // (len(compressed.factor) * (width + 1)))
-    for first in range(0, count if width < len(compressed.factor) else 0, step):
+    for first in range(0, count, step):
         part = slice(first, first + step)
         with np.errstate(all="ignore"):
-            found = _solved(compressed, compressed.columns.searchsorted(columns[part]))
+            found = _solved(
+                compressed, compressed.columns.searchsorted(columns[part]), widths[part]
+            )
         for whole, values in zip(fits, found, strict=True):
             whole[part] = values
     return fits
 
 
-def _solved(compressed: Compressed, places: Ints) -> StackedFits:
+def _solved(compressed: Compressed, places: Ints, widths: Ints) -> StackedFits:
     data, (count, width) = compressed.data, places.shape
-    with_y = np.column_stack([places, np.full(count, -1)])
+    is_padding = np.arange(width)[:, None] >= widths  # like all arrays below, with the models last
+    systems = compressed.factor.T[np.column_stack([places, np.full(count, -1)])]
+    systems[:, :width][is_padding.T] = 0.0
     # R lies transposed under the diagonal. With models last, each step below is one long loop.
-    packed = np.linalg.qr(compressed.factor.T[with_y].mT, mode="raw")[0][:, :, : width + 1]
-    factor = np.ascontiguousarray(packed.T)
-    inverse, slopes = np.zeros((width, width, count)), np.empty((width, count))
+    packed = np.linalg.qr(systems.mT, mode="raw")[0][:, :, : width + 1]
+    factor, diagonal = np.ascontiguousarray(packed.T), np.arange(width)
+    # A column of zeros reflects nothing, so its row holds a part of the residual.
+    rss = np.square(factor[-1, -1]) + np.square(factor[:width, -1] * is_padding).sum(axis=0)
+    reciprocals = np.where(is_padding, 0.0, 1 / factor[diagonal, diagonal])
+    factor[:width] *= -reciprocals[:, None]
+    # Back-substitution gives the inverse of R, and in its last column the slopes.
+    solved = np.zeros_like(factor)
+    solved[diagonal, diagonal], solved[-1, -1] = reciprocals, -1.0
     for j in reversed(range(width)):
-        row, later = factor[j, j + 1 : width], slice(j + 1, width)
-        slopes[j] = (factor[j, -1] - np.einsum("km,km->m", row, slopes[later])) / factor[j, j]
-        inverse[j, j] = 1 / factor[j, j]
-        inverse[j, later] = np.einsum("km,klm->lm", row, inverse[later, later]) * -inverse[j, j]
-    rss, variances = np.square(factor[-1, -1]), np.einsum("jkm,jkm->jm", inverse, inverse)
+        later = slice(j + 1, None)
+        solved[j, later] = np.einsum("km,klm->lm", factor[j, later], solved[later, later])
+    inverse, slopes = solved[:width, :width], solved[:width, -1]
+    variances = np.einsum("jkm,jkm->jm", inverse, inverse)
     # What is left of a column after all the others is 1 / |its row of the inverse|.
     apart = variances * np.square(10 * ALIASING * compressed.reference_lengths[places.T]) < 1
     reach = (np.abs(slopes) * compressed.lengths[places.T]).sum(axis=0)

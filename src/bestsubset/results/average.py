@@ -1,6 +1,6 @@
 """Model averaging, as in Burnham and Anderson's multimodel inference and R's MuMIn."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import chain
@@ -12,17 +12,18 @@ import pandas as pd
 from bestsubset.design.candidate_set import CandidateSet
 from bestsubset.errors import InputError
 from bestsubset.files import FilePath
+from bestsubset.fitting.table import FitTable
 from bestsubset.keywords import check_share, check_switch
 from bestsubset.linalg.observations import Floats
 from bestsubset.report import averaging
 from bestsubset.report.canvas import Panels, draw
-from bestsubset.results.fit import Fit
+from bestsubset.results.fit import Fit, Procedure
 from bestsubset.results.model_list import (
-    Equations,
     ModelList,
     classical_variances,
     error_factors,
     numbered,
+    table_of,
     values_of,
 )
 from bestsubset.results.predictor import Predictor
@@ -60,8 +61,8 @@ class Average(Reported):
     std_errors: dict[str, float]  # unconditional: they include the spread between models
     conditional: dict[str, float]  # over the models that have the column
     conditional_std_errors: dict[str, float]
-    _equations: Equations
-    _repeat: Callable[[Fit], None] | None  # tells `as_one_model` how it was made, for intervals
+    _table: FitTable
+    _procedure: Procedure | None  # how it was made, for intervals
 
     def as_one_model(self) -> Fit:
         """Only for predicting: its other figures are the best model's."""
@@ -72,15 +73,12 @@ class Average(Reported):
             terms=[term for term in names if term in self.importance],
             columns=np.flatnonzero(np.repeat(is_used, np.diff(starts))),
             coefficients=self.coefficients,
-            _held_out_errors=None,
+            _procedure=self._procedure,
         )
 
     @cached_property
     def _model(self) -> Fit:
-        model = self.as_one_model()
-        if self._repeat is not None:
-            self._repeat(model)
-        return model
+        return self.as_one_model()
 
     @cached_property
     def predictor(self) -> Predictor:
@@ -144,8 +142,8 @@ class Average(Reported):
 
     def _mean_of_predictions(self, linear: Floats, x: Floats, scale: str) -> Floats:
         """`linear` is the averaged linear predictor of the coded rows `x`."""
-        data, (used, _) = self.candidates.data, self._equations.used
-        equations, average = self._equations.matrix(), np.array([*self.coefficients.values()])
+        data, (used, _) = self.candidates.data, self._table.used
+        equations, average = self._table.matrix(), np.array([*self.coefficients.values()])
         logarithm = self.predictor.logarithm if scale == "original" else None
         if logarithm:  # each model has a smearing factor of its own
             own = np.insert(data.x[:, used[used >= 0]], [0] * data.intercept, 1.0, axis=1)
@@ -188,7 +186,7 @@ class Average(Reported):
         """The unconditional covariance Σ w (V + dd′), for a model's covariance V and its distance d
         from the average. It is kept as a factor, which loses half as many digits.
         """
-        data, (used, _) = self.candidates.data, self._equations.used
+        data, (used, _) = self.candidates.data, self._table.used
         average, parts = np.array([*self.coefficients.values()]), [np.zeros((1, len(used)))]
         factors = error_factors(self.models, used[used >= 0])
         for place, (fit, factor) in enumerate(factors):
@@ -221,7 +219,7 @@ class Average(Reported):
 
     def to_dict(self) -> Record:
         about = {"response": self.candidates.response, "family": self.candidates.family}
-        own = entries(self, "candidates", "models", "weights", "_equations", "_repeat")
+        own = entries(self, "candidates", "models", "weights", "_table", "_procedure")
         return self._record({**about, "count": len(self.models), **own}, None)
 
     document = averaging.describe_average
@@ -253,13 +251,13 @@ def averaged(models: Sequence[Fit], weights: Floats) -> Record:
     """The figures of an `Average`."""
     candidates = models[0].candidates
     if isinstance(models, ModelList):
-        equations = models.equations
+        table = models.table
     else:
-        equations = Equations.of(models, classical_variances(models))
-    used, places = equations.used
-    values, variances = equations.coefficients, equations.variances
+        table = table_of(models, classical_variances(models))
+    used, places = table.used
+    values, variances = table.coefficients, table.variances
     # An aliased column has no estimate, and is treated as absent, as R's NA is.
-    shares = np.repeat(weights, equations.counts) * (variances != 0)
+    shares = np.repeat(weights, table.counts) * (variances != 0)
 
     def total(each: Floats | float) -> Floats:
         return np.bincount(places, shares * each, len(used)).astype(float)
@@ -273,7 +271,7 @@ def averaged(models: Sequence[Fit], weights: Floats) -> Record:
     names = candidates.coefficient_names(columns)
     # Every model has the levels of the design's structure, which get no standard errors.
     structure = candidates.data.structure
-    effects = weights @ equations.effects if equations.effects.size else None
+    effects = weights @ table.effects if table.effects.size else None
     whole = structure.coefficients(columns, full, effects)
     is_level = structure.by_coefficient(columns, np.zeros(len(used), bool), True)
     figures = [
@@ -292,5 +290,5 @@ def averaged(models: Sequence[Fit], weights: Floats) -> Record:
             name: dict(zip(names, figure.tolist(), strict=True))
             for name, figure in zip(_BY_COLUMN, figures, strict=True)
         },
-        "_equations": equations,
+        "_table": table,
     }

@@ -1,9 +1,8 @@
 """One model, with the figures of its verified refit."""
 
-from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
-from typing import TYPE_CHECKING, Any, ClassVar, Self
+from typing import TYPE_CHECKING, Any, ClassVar, Protocol, Self
 
 import numpy as np
 import pandas as pd
@@ -49,13 +48,20 @@ _EQUATION_ERROR = 1e-5  # in a fitted value, as a share of the response's standa
 _MOST_EFFECTS = 24
 _NOT_RECORDED = (
     *("candidates", "support", "columns"),
-    *("scale", "_held_out_errors"),
+    *("scale", "_procedure"),
 )
 _ONLY_WHERE_THEY_APPLY = (
     *("least_squares", "maximum_likelihood", "top", "tests", "dispersion", "equation_notes"),
     *("delta", "weight", "design_effect", "prior_sd"),
     *(f"q{name}" for name in LIKELIHOOD_CRITERIA),
 )
+
+
+class Procedure(Protocol):
+    """How a model was made from the rows."""
+
+    def held_out_errors(self, final: "Fit") -> Uncertainty:
+        """Repeat it on parts of the rows, and return its errors on the others."""
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -112,7 +118,7 @@ class Fit(Displayed):
     support: Support
     columns: Ints
     scale: Scale  # `dispersion` and `design_effect` are its public figures
-    _held_out_errors: Callable[[], Uncertainty] | None = None
+    _procedure: Procedure | None = None
 
     @property
     def n_coefficients(self) -> int:
@@ -198,22 +204,22 @@ class Fit(Displayed):
             weights_name=candidates.weight_names.get("weights"),
         )
 
-    def learn_errors_from(self, held_out: Callable[[], Uncertainty]) -> None:
-        # In place, since a result's `best` can also be a model of its path.
-        object.__setattr__(self, "_held_out_errors", held_out)
+    def made_by(self, procedure: Procedure) -> Self:
+        """With intervals from this procedure, which is repeated only when one is asked for."""
+        return replace(self, _procedure=procedure)
 
     @property
     def has_classical_intervals(self) -> bool:
         """Only a plain fit of terms that the user named, with rows to spare."""
-        named = self.tests is not None and self._held_out_errors is None
+        named = self.tests is not None and self._procedure is None
         return named and (self.dispersion is not None or self.rank < self.candidates.data.cases)
 
     @cached_property
     def uncertainty(self) -> Uncertainty:
         """What the intervals rest on. After selection, this repeats it in each of ten folds."""
-        if self._held_out_errors is not None:
+        if self._procedure is not None:
             check_has_intervals(self.candidates.loss)
-            return self._held_out_errors()
+            return self._procedure.held_out_errors(self)
         if self.tests is None:
             raise InputError(
                 "Only the best model of a selection from a table has intervals. For one of this "

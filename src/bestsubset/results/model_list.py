@@ -1,83 +1,46 @@
-"""A long list of models, kept as arrays. A `Fit` is made when it is asked for."""
+"""Verified models, kept as a table. A `Fit` is made from a row when it is read."""
 
 import math
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, overload
 
 import numpy as np
-from scipy import sparse
 
 from bestsubset.design.candidate_set import CandidateSet
+from bestsubset.fitting.table import INTERCEPT_COLUMN, FitTable
 from bestsubset.linalg.compression import compress
 from bestsubset.linalg.observations import Floats, Ints
 from bestsubset.losses.family import Family
 from bestsubset.results.fit import Fit
+from bestsubset.results.records import Record
 from bestsubset.search.problem import Support
 
 _SHARED_COLUMNS = 256  # up to these, one factorisation of the rows serves all models
+_READ_AT_A_TIME = 64
 
 
-@dataclass(frozen=True, eq=False)
-class Equations:
-    """Many models' coefficients end to end. Each model's intercept comes first, as column −1.
-
-    They are those on the candidates' `data`, without the dummies of its structure.
-    """
-
-    counts: Ints  # by model
-    columns: Ints
-    coefficients: Floats
-    variances: Floats  # had the terms been named in advance; 0 for an aliased column
-    effects: Floats  # a row for each model: in a family, those of the design's structure
-
-    @classmethod
-    def of(cls, fits: Sequence[Fit], variances: Sequence[Floats]) -> "Equations":
-        candidates, parts = fits[0].candidates, [fit.linear_parts() for fit in fits]
-        first, has_effects = (
-            candidates.data.intercept,
-            isinstance(candidates.loss, Family) and candidates.data.structure.levels,
-        )
-        return cls(
-            np.array([len(fit.columns) + first for fit in fits]),
-            np.concatenate([numbered(fit.candidates, fit.columns) for fit in fits]),
-            np.concatenate([np.append([level] * first, slopes) for level, slopes, _ in parts]),
-            np.concatenate(variances),
-            np.array([effects if has_effects else () for _, _, effects in parts], float),
-        )
-
-    @classmethod
-    def joined(cls, parts: Sequence["Equations"]) -> "Equations":
-        names = (each.name for each in fields(cls))
-        return cls(*(np.concatenate([getattr(part, name) for part in parts]) for name in names))
-
-    @cached_property
-    def ends(self) -> Ints:
-        return self.counts.cumsum()
-
-    def taken(self, models: Ints) -> "Equations":
-        counts = self.counts[models]
-        places = (self.ends[models] - counts.cumsum()).repeat(counts) + np.arange(counts.sum())
-        own = self.columns[places], self.coefficients[places], self.variances[places]
-        return Equations(counts, *own, self.effects[models])
-
-    @cached_property
-    def used(self) -> tuple[Ints, Ints]:
-        """The columns that any model has, and each coefficient's place among them."""
-        used = np.flatnonzero(np.bincount(self.columns + 1)) - 1
-        return used, used.searchsorted(self.columns)
-
-    def matrix(self) -> sparse.csr_array:
-        """A row for each model, and a column for each column that any of them has."""
-        used, places = self.used
-        entries = self.coefficients, places, np.append(0, self.ends)
-        return sparse.csr_array(entries, shape=(len(self.counts), len(used)))
+def table_of(fits: Sequence[Fit], variances: Sequence[Floats]) -> FitTable:
+    """The reverse of reading a `ModelList`: these models as the rows of a table."""
+    candidates, parts = fits[0].candidates, [fit.linear_parts() for fit in fits]
+    first = int(candidates.data.intercept)
+    has_effects = isinstance(candidates.loss, Family) and candidates.data.structure.levels
+    return FitTable(
+        counts=np.array([len(fit.columns) + first for fit in fits]),
+        deviances=np.array([fit.deviance for fit in fits]),
+        ranks=np.array([fit.rank for fit in fits]),
+        separated=np.array([bool(fit.separated) for fit in fits]),
+        effects=np.array([effects if has_effects else () for _, _, effects in parts], float),
+        columns=np.concatenate([numbered(fit.candidates, fit.columns) for fit in fits]),
+        coefficients=np.concatenate([np.append([level] * first, own) for level, own, _ in parts]),
+        variances=np.concatenate(variances),
+    )
 
 
 def numbered(candidates: CandidateSet, columns: Ints) -> Ints:
-    """With −1 in front for the intercept, along the last axis."""
-    return np.insert(columns, [0] * candidates.data.intercept, -1, axis=-1)
+    """A model's columns as a `FitTable` lists them."""
+    return np.append(INTERCEPT_COLUMN, columns) if candidates.data.intercept else columns
 
 
 def error_factors(fits: Sequence[Fit], columns: Ints) -> Iterator[tuple[Fit, Floats]]:
@@ -94,15 +57,16 @@ def classical_variances(fits: Sequence[Fit]) -> list[Floats]:
 
 @dataclass(frozen=True, eq=False, repr=False)
 class ModelList(Sequence[Fit]):
-    """Reads as a list of `Fit`s."""
+    """A table of fitted models that reads as a list of `Fit`s."""
 
     new_fit: Callable[..., Fit]  # it fills in what all models share
     candidates: CandidateSet
-    supports: list[Support]
-    equations: Equations
+    supports: Sequence[Support]
+    table: FitTable
     figures: dict[str, Any]  # by field of a `Fit`, an array; not finite where that has None
-    # By place, the models that have aliased, separated or shrunken columns.
-    irregular: dict[int, Fit]
+    # By place, the fields of the models that a row cannot describe, as when columns are aliased.
+    irregular: dict[int, Record]
+    best: Fit | None = None  # stands for the first model, if given
 
     def __len__(self) -> int:
         return len(self.supports)
@@ -115,73 +79,86 @@ class ModelList(Sequence[Fit]):
 
     def __getitem__(self, place: int | slice) -> Fit | list[Fit]:
         places = range(len(self))[place]
-        if isinstance(places, range):
-            return [self[each] for each in places]
-        return self._fit(places) if places else self.first
+        if not isinstance(places, range):
+            return self.fits([places])[0] if places else self.first
+        pairs = zip(places, self.fits(places), strict=True)
+        return [fit if each else self.first for each, fit in pairs]
+
+    def __iter__(self) -> Iterator[Fit]:
+        for first in range(0, len(self), _READ_AT_A_TIME):
+            yield from self[first : first + _READ_AT_A_TIME]
 
     @cached_property
     def first(self) -> Fit:
         """Always the same object, since it is a result's `best`."""
-        return self._fit(0)
+        return self.best or self.fits([0])[0]
 
     def __repr__(self) -> str:
-        return f"[{self.first!r}{f', and {len(self) - 1:,} more' * (len(self) > 1)}]"
+        rest = f", and {len(self) - 1:,} more" if len(self) > 1 else ""
+        return f"[{self.first!r}{rest}]"
+
+    def fits(self, places: Sequence[int]) -> list[Fit]:
+        """Make a `Fit` from each of these rows."""
+        rows = np.array(places, np.intp)
+        columns = [self._figure(name, rows) for name in self.figures]
+        fits = []
+        for place, figures in zip(places, zip(*columns, strict=True), strict=True):
+            own = self.irregular.get(place) or self._regular(place)
+            fits.append(self.new_fit(**own | dict(zip(self.figures, figures, strict=True))))
+        return fits
 
     def values(self, name: str) -> list[Any]:
         """One attribute of every model, without the cost of a `Fit` for each."""
+        places = range(len(self))
         if name in self.figures:
-            return list(map(_defined, self.figures[name].tolist()))
+            return self._figure(name, slice(None))
         if name == "n_coefficients":
             dummies = len(self.candidates.column_names) - self.candidates.data.x.shape[1]
-            return (self.equations.counts + dummies).tolist()
-        if name in ("terms", "coefficients"):
-            return list(map(getattr(self, f"_{name}"), range(len(self))))
+            return (self.table.counts + dummies).tolist()
+        if name == "terms":
+            return list(map(self._terms, places))
+        if name == "coefficients":
+            return list(map(self._coefficients, places))
         if name == "support":
-            return self.supports
+            return list(self.supports)
         if name in ("not_identifiable", "separated"):
-            known = self.irregular
-            return [getattr(known[k], name) if k in known else [] for k in range(len(self))]
+            return [self.irregular.get(place, {}).get(name, []) for place in places]
         return [getattr(self.first, name)] * len(self)
 
+    def _figure(self, name: str, rows: Ints | slice) -> list[Any]:
+        """With None where it is undefined. An objective that no coefficients meet is infinite."""
+        values = self.figures[name][rows]
+        if values.dtype == float and name != "objective":
+            return [value if math.isfinite(value) else None for value in values.tolist()]
+        return values.tolist()
+
     def _span(self, place: int) -> slice:
-        end = self.equations.ends[place]
-        return slice(end - self.equations.counts[place], end)
+        return slice(self.table.starts[place], self.table.starts[place + 1])
 
     def _terms(self, place: int) -> list[str]:
         names = self.candidates.terms
         return [names[term] for term in self.supports[place]]
 
     def _coefficients(self, place: int) -> dict[str, float]:
-        values, effects = (
-            self.equations.coefficients[self._span(place)],
-            self.equations.effects[place],
-        )
+        values, effects = self.table.coefficients[self._span(place)], self.table.effects[place]
         return self.candidates.named(
             self._columns(place), values, effects if len(effects) else None
         )
 
     def _columns(self, place: int) -> Ints:
-        return self.equations.columns[self._span(place)][self.candidates.data.intercept :]
+        return self.table.columns[self._span(place)][self.candidates.data.intercept :]
 
-    def _fit(self, place: int) -> Fit:
-        figures = {name: _defined(values.item(place)) for name, values in self.figures.items()}
-        if place in self.irregular:
-            return replace(self.irregular[place], **figures)
-        return self.new_fit(
-            support=self.supports[place],
-            columns=self._columns(place),
-            terms=self._terms(place),
-            coefficients=self._coefficients(place),
-            not_identifiable=[],
-            broken_rules=[],
-            **figures,
-        )
+    def _regular(self, place: int) -> Record:
+        return {
+            "support": tuple(self.supports[place]),
+            "columns": self._columns(place),
+            "terms": self._terms(place),
+            "coefficients": self._coefficients(place),
+            "not_identifiable": [],
+            "broken_rules": [],
+        }
 
 
 def values_of(fits: Sequence[Fit], name: str) -> list[Any]:
     """One attribute of each model."""
     return fits.values(name) if isinstance(fits, ModelList) else [getattr(f, name) for f in fits]
-
-
-def _defined(value: Any) -> Any:
-    return None if isinstance(value, float) and not math.isfinite(value) else value

@@ -1,12 +1,13 @@
 """A selection with `within`: every model near the best, and whether any may be missing."""
 
-from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, Any, Self
 
 import pandas as pd
 
 from bestsubset.report import averaging
 from bestsubset.report.canvas import Panels, draw
+from bestsubset.results.fit import Procedure
 from bestsubset.results.model_list import ModelList
 from bestsubset.results.records import Record
 from bestsubset.results.result import Result
@@ -38,6 +39,10 @@ class NearBestResult(Result):
     @property
     def _is_top_proved(self) -> bool:
         return self.complete
+
+    def made_by(self, procedure: Procedure, **changes: Any) -> Self:
+        result = super().made_by(procedure, **changes)
+        return replace(result, models=replace(self.models, best=result.best))
 
     def to_frame(self) -> pd.DataFrame:
         """One row for each model of `top`."""

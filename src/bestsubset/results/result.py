@@ -1,10 +1,10 @@
 """A selection: the chosen model, the path, and what was proved."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
-from typing import TYPE_CHECKING, Any, ClassVar, Literal, NamedTuple
+from typing import TYPE_CHECKING, Any, ClassVar, Literal, NamedTuple, Self
 
 import numpy as np
 import pandas as pd
@@ -20,7 +20,7 @@ from bestsubset.report.effects import effect
 from bestsubset.report.models import fit_figures
 from bestsubset.results.average import Average, averaged, coded_alike
 from bestsubset.results.effects import distinct_terms, effect_of
-from bestsubset.results.fit import Fit
+from bestsubset.results.fit import Fit, Procedure
 from bestsubset.results.model_list import values_of
 from bestsubset.results.records import Details, Record, Reported, StepRecord, entries, versions
 from bestsubset.search.interface import Status
@@ -83,7 +83,7 @@ class Result(Reported):
     trace: Sequence[Update] = ()  # bound and incumbent over time
     options: Mapping[str, Any] = field(default_factory=dict)  # keywords to run it again
     details: Details = field(default_factory=Details)
-    _repeat_average: Callable[[Fit], None] | None = None  # tells an average how it was made
+    _averaging: Procedure | None = None  # how an average is made, for its intervals
 
     @property
     def status(self) -> Status:
@@ -102,6 +102,12 @@ class Result(Reported):
     def top(self) -> Sequence[Fit]:
         """`best`, then the runners-up that `nbest` asked for."""
         return self.best.top or [self.best]
+
+    def made_by(self, procedure: Procedure, **changes: Any) -> Self:
+        """With intervals for `best` from this procedure, and with any other fields changed."""
+        best = self.best.made_by(procedure)
+        path = [best if fit is self.best else fit for fit in self.path]
+        return replace(self, best=best, path=path, **changes)
 
     def predict(self, rows: Any, **keywords: Any) -> Any:
         """Predict with `best`. See `Predictor.predict` for `level` and the other keywords."""
@@ -149,7 +155,7 @@ class Result(Reported):
             criterion=criterion,
             complete=self._is_top_proved,
             interrupted=self.interrupted,
-            _repeat=self._repeat_average,
+            _procedure=self._averaging,
             **averaged(models, weights),
         )
 
@@ -196,7 +202,7 @@ class Result(Reported):
             "family": self.family,
             **({} if self.dispersion is None else {"dispersion": self.dispersion}),
             "rows": candidates["rows"],
-            **entries(self, "candidates", "contenders", "details", "models", "_repeat_average"),
+            **entries(self, "candidates", "contenders", "details", "models", "_averaging"),
             **({"contenders": self.contenders} if self.contenders else {}),
             **self._extras(),
             **self.details,

@@ -268,7 +268,9 @@ class Problem:
 
     def compressed(self, columns: Ints) -> Compressed:
         """A factor that covers these ascending columns."""
-        return self.standard.compressed or compress(self.data, columns)
+        rows, width = self.data.x.shape
+        whole = self.standard.compressed if rows > width else None
+        return whole or compress(self.data, columns)
 
     def least_squares(self, support: Support) -> LeastSquares:
         """A model's fit, at a cost that does not depend on the number of rows."""

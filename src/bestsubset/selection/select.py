@@ -29,7 +29,7 @@ from bestsubset.selection.plan import check_presolve
 from bestsubset.selection.run import Callbacks, run_selection
 from bestsubset.selection.validation import select_by_validation
 from bestsubset.validation.folds import DEFAULT_FOLDS
-from bestsubset.validation.held_out import folds_within, repeat_for_intervals
+from bestsubset.validation.held_out import Repetition, folds_within
 from bestsubset.validation.workers import to_stderr
 
 
@@ -171,12 +171,12 @@ def select(
             result = search(candidates, selection, own, deadline, callbacks)
     result = long_run.with_notes(result)
     again = partial(_select_again, selection, options, candidates.data.cases)
-    repeat_for_intervals(result.best, candidates, again, options.seed)
     average = partial(_average_again, selection, options, candidates.data.cases)
-    repeat = partial(
-        repeat_for_intervals, candidates=candidates, procedure=average, seed=options.seed
+    return result.made_by(
+        Repetition(candidates, again, options.seed),
+        seconds=coding + result.seconds,
+        _averaging=Repetition(candidates, average, options.seed),
     )
-    return replace(result, seconds=coding + result.seconds, _repeat_average=repeat)
 
 
 def _select_again(

@@ -12,16 +12,14 @@ import pandas as pd
 from bestsubset.criteria.definitions import CRITERIA, Criterion, deltas_and_weights
 from bestsubset.design.candidate_set import CandidateSet
 from bestsubset.errors import InfeasibleError, InputError, Message
-from bestsubset.fitting.batch import batch_deviances
 from bestsubset.keywords import check_choice
 from bestsubset.linalg.blas import blas_threads
 from bestsubset.linalg.compression import Compressed, compress
-from bestsubset.linalg.least_squares import fit_compressed
 from bestsubset.linalg.observations import Ints
-from bestsubset.linalg.stacked import stacked_least_squares
 from bestsubset.results import Fit
 from bestsubset.results.fit import AFTER_SELECTION
 from bestsubset.rules.linear_rules import LinearRules
+from bestsubset.search.many_fits import fit_many
 from bestsubset.selection.options import (
     SelectionOptions,
     as_candidates,
@@ -30,7 +28,7 @@ from bestsubset.selection.options import (
     take_keywords,
 )
 from bestsubset.selection.plan import check_size
-from bestsubset.validation.held_out import repeat_for_intervals
+from bestsubset.validation.held_out import Repetition
 from bestsubset.verifier import Verifier, model_notes, model_tests, nested_test
 from bestsubset.verifier.caveats import unlisted_notes
 from bestsubset.verifier.known_rows import known_rows, known_rows_note, on_known_rows, untested
@@ -94,7 +92,7 @@ def verify(
         or candidates.dependence.needs_robust_errors
         or known is not candidates
     ):
-        repeat_for_intervals(fit, candidates, partial(_refitted, selection, support))
+        return fit.made_by(Repetition(candidates, partial(_refitted, selection, support)))
     return fit
 
 
@@ -203,26 +201,14 @@ def _permitted(rules: LinearRules, sizes: tuple[int, ...]) -> Iterator[Ints]:
 def _table(verifier: Verifier, compressed: Compressed, supports: Ints) -> pd.DataFrame:
     problem, (count, size) = verifier.problem, supports.shape
     widths = problem.widths[supports].sum(axis=1)
-    rss, rank = np.empty(count), widths + problem.data.base_rank
-    separated = np.zeros(count, bool)
-    if problem.family:
-        start = problem.family.link(problem.family.starting_mean(problem.data))
-    for width in np.unique(widths).tolist():
-        members = np.flatnonzero(widths == width)
-        step = max(1, _CELLS_PER_BATCH // (len(compressed.factor) * (width + 1)))
-        for first in range(0, len(members), step):
-            batch = members[first : first + step]
-            columns = problem.columns(supports[batch].ravel()).reshape(len(batch), width)
-            if problem.family:
-                rss[batch] = batch_deviances(problem.family, compressed, columns, start)
-            else:
-                rss[batch] = stacked_least_squares(compressed, columns).objectives
-            for place in batch[np.isnan(rss[batch])]:
-                fit = fit_compressed(compressed, problem.columns(supports[place]))
-                rss[place], rank[place] = fit.rss, fit.rank
-                if problem.family:
-                    refit = problem.maximum_likelihood(tuple(supports[place].tolist()))
-                    rss[place], separated[place] = refit.objective, refit.separated.any()
+    rss, rank, separated = np.empty(count), np.empty(count, np.intp), np.empty(count, bool)
+    family = problem.family
+    start = family.link(family.starting_mean(problem.data)) if family else None
+    step = max(1, _CELLS_PER_BATCH // (int(widths.max(initial=0)) + 1))
+    for first in range(0, count, step):
+        part = slice(first, first + step)
+        fits = fit_many(problem, supports[part], start, compressed, only_deviances=True)
+        rss[part], rank[part], separated[part] = fits.deviances, fits.ranks, fits.separated
     order = np.argsort(rss, kind="stable")
     rss, rank, sizes = rss[order], rank[order], np.full(count, size)
     names = np.array(problem.names, dtype=object)[supports[order]]

@@ -2,9 +2,8 @@
 
 import copy
 from collections.abc import Callable
-from functools import partial
 from numbers import Integral
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -19,14 +18,18 @@ from bestsubset.validation.model_path import ModelPath
 
 _NOISE_ROUNDS = 6
 
-Procedure = Callable[[CandidateSet], Fit | Result]
+Method = Callable[[CandidateSet], Fit | Result]
 
 
-def repeat_for_intervals(
-    fit: Fit, candidates: CandidateSet, procedure: Procedure, seed: int = 0
-) -> None:
-    """Tell a fit how it was chosen. Nothing is run until an interval is asked for."""
-    fit.learn_errors_from(partial(_held_out_errors, fit, candidates, procedure, seed))
+class Repetition(NamedTuple):
+    """A method that made a model from these candidates, and can be run again on parts of them."""
+
+    candidates: CandidateSet
+    method: Method
+    seed: int = 0
+
+    def held_out_errors(self, final: Fit) -> Uncertainty:
+        return _held_out_errors(final, self.candidates, self.method, self.seed)
 
 
 def folds_within(cv: Any, training: CandidateSet) -> Any:
@@ -34,18 +37,12 @@ def folds_within(cv: Any, training: CandidateSet) -> Any:
     return min(int(cv), training.data.cases) if isinstance(cv, Integral) else cv
 
 
-def method_keywords(arguments: dict[str, Any]) -> dict[str, Any]:
-    """Of a call's arguments, those that say how the terms are chosen."""
-    others = ("data", "response", "candidate_keywords", "jobs", "scheduler", "progress")
-    return {name: value for name, value in arguments.items() if name not in others}
-
-
-def rerun(method: Callable[..., Result], keywords: dict[str, Any], rows: CandidateSet) -> Result:
-    return method(rows, **keywords | {"cv": folds_within(keywords["cv"], rows)})
+def rerun(method: Callable[..., Result], cv: Any, rows: CandidateSet) -> Result:
+    return method(rows, cv=folds_within(cv, rows))
 
 
 def _held_out_errors(
-    final: Fit, candidates: CandidateSet, procedure: Procedure, seed: int
+    final: Fit, candidates: CandidateSet, method: Method, seed: int
 ) -> Uncertainty:
     divided = copy.copy(candidates)
     if _needs_a_known_group(final):
@@ -58,7 +55,7 @@ def _held_out_errors(
         # Splits that the user gave number the rows of the whole table.
         rows.rows_dropped += candidates.data.rows - len(training.rows)
         try:
-            chosen = procedure(rows)
+            chosen = method(rows)
         except BestSubsetError as error:
             raise InputError(
                 "Intervals repeat the procedure on parts of the rows, and on {:,} it failed: {}",

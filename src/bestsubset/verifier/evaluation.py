@@ -6,21 +6,23 @@ from collections.abc import Sequence
 import numpy as np
 
 from bestsubset.fitting.newton import FamilyEstimate
+from bestsubset.fitting.table import FitTable
 from bestsubset.linalg.compensated import shifted_dot
 from bestsubset.linalg.least_squares import Estimate
 from bestsubset.linalg.observations import Flags, Floats, Ints, Observations
 from bestsubset.losses import SQUARED
 from bestsubset.losses.family import Family
 from bestsubset.losses.objective import Loss
-from bestsubset.search.problem import Problem
+from bestsubset.search.problem import TIE, Problem
 
 _ACCURACY = 1e-11  # of a loss
 _NEAR_LIMIT = 1e-6
+_FAR = 1e6  # times a typical residual
 _ROUNDING = 4e-16  # of a residual, relative to the sizes of its terms
 
 
 def losses(data: Observations, equations: Sequence[Estimate], loss: Loss) -> Floats:
-    """One matrix product serves all equations; only those that it leaves in doubt are redone."""
+    """Each equation's loss. One matrix product serves all, and those left in doubt are redone."""
     columns, slopes = _side_by_side(equations)
     intercepts = np.array([equation.exact_intercept for equation in equations]).T
     sums, doubtful, constants = summed_losses(data, columns, slopes, *intercepts, loss=loss)
@@ -28,6 +30,30 @@ def losses(data: Observations, equations: Sequence[Estimate], loss: Loss) -> Flo
         residuals = _exact_residuals(data, equations[place], float(constants[place]))
         sums[place] = data.row_weights @ loss.errors(residuals)
     return sums
+
+
+def checked_deviances(problem: Problem, table: FitTable) -> Floats:
+    """What each model's coefficients reach on the rows.
+
+    NaN where it has none, where that is not the deviance in the table, or where rounding matters.
+    """
+    data, deviances = problem.data, np.full(len(table), np.nan)
+    if np.isnan(table.deviances).all():
+        return deviances
+    matrix, columns = table.dense_matrix(), table.used[0]
+    fitted = np.flatnonzero(np.isfinite(table.deviances + matrix.sum(axis=1)))
+    if not len(fitted):
+        return deviances
+    first = int(data.intercept)
+    intercepts, slopes = matrix[fitted, :first].sum(axis=1), matrix[fitted, first:]
+    columns, loss = columns[first:], problem.objective.loss
+    sums, doubtful, _ = summed_losses(data, columns, slopes, intercepts, 0 * intercepts, loss=loss)
+    is_sound = ~doubtful & (np.abs(sums - table.deviances[fitted]) <= TIE * sums)
+    # Far from 0, the intercept needs more digits than a stack gives it.
+    reach = np.abs(slopes) @ np.abs(data.reference_row(columns)[:-1])
+    is_sound &= reach <= _FAR * np.sqrt(sums / (data.rows * data.mean_weight))
+    deviances[fitted[is_sound]] = sums[is_sound]
+    return deviances
 
 
 def summed_losses(
@@ -66,7 +92,7 @@ def summed_losses(
 
 
 def deviance(family: Family, data: Observations, fit: FamilyEstimate) -> float:
-    """A separated row counts as 0, its limit, only if the coefficients have brought it there."""
+    """The fit's deviance. A separated row counts as 0 only if the coefficients bring it there."""
     rows = data.row_weights * family.errors(data.y, fit.linear_predictor(data))
     limit = float(rows[~fit.separated_rows].sum())
     reached = rows[fit.separated_rows].sum() <= _NEAR_LIMIT * (limit + data.mean_weight)
@@ -92,8 +118,9 @@ def ridge_penalties(problem: Problem, equations: Sequence[Estimate]) -> Floats:
     owners = problem.owners[columns]
     alone = problem.widths[owners] == 1
     origin, means = data.reference_row(columns)[:-1], np.zeros(len(columns))
-    for rows in data.row_chunks(len(columns)) if data.intercept else ():
-        means += data.row_weights[rows] @ (data.x[rows, columns] - origin)
+    if data.intercept:
+        for rows in data.row_chunks(len(columns)):
+            means += data.row_weights[rows] @ (data.x[rows, columns] - origin)
     means /= data.rows * data.mean_weight
     penalties = np.zeros(len(equations))
     for rows in data.row_chunks(max(len(columns), len(equations))):

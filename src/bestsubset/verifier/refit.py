@@ -3,6 +3,7 @@
 import itertools
 import math
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
 from functools import cached_property, partial
 
 import numpy as np
@@ -12,6 +13,7 @@ from bestsubset.criteria.scale import Scale
 from bestsubset.design.candidate_set import CandidateSet
 from bestsubset.errors import InputError, SolverError
 from bestsubset.fitting.newton import FamilyEstimate
+from bestsubset.fitting.table import FitTable
 from bestsubset.linalg.compression import Compressed, compress
 from bestsubset.linalg.least_squares import (
     Estimate,
@@ -24,9 +26,11 @@ from bestsubset.linalg.observations import Floats, Ints
 from bestsubset.losses import SQUARED
 from bestsubset.results import Fit
 from bestsubset.results.family_fit import FamilyFit
+from bestsubset.results.model_list import ModelList
 from bestsubset.results.records import Record
+from bestsubset.search.many_fits import stack_fits
 from bestsubset.search.problem import OPTIMAL_GAP, Problem, Support
-from bestsubset.verifier.evaluation import deviance, losses, ridge_penalties
+from bestsubset.verifier.evaluation import checked_deviances, deviance, losses, ridge_penalties
 
 _SHARED_COLUMNS = 128  # models share one pass over the rows while they use no more than this
 _LIMIT_TOLERANCE = 1e-6
@@ -97,16 +101,46 @@ class Verifier:
         return self.problem.criterion(name, self.rows, self.variance, divisor)
 
     def fits(self, supports: Sequence[Support]) -> list[Fit]:
-        """The refit of each model, in order, with nothing claimed about optimality."""
-        entries = [entry for group in self._groups(supports) for entry in self._entries(*group)]
-        deviances, objective, rank, size = (
-            np.array([entry[key] for entry in entries])
-            for key in ("deviance", "objective", "rank", "size")
-        )
-        for name, values in self.figures(deviances, objective, rank, size).items():
-            for entry, value in zip(entries, values.tolist(), strict=True):
-                entry[name] = value if math.isfinite(value) else None
-        return [self.new_fit(**entry) for entry in entries]
+        """The refit of each model, in order, with nothing claimed about optimality.
+
+        Least-squares fits are stacked. Any that this leaves in doubt, and all others, are careful.
+        """
+        fits: list[Fit] = []
+        for compressed, members in self._groups(supports):
+            table = self.checked(stack_fits(self.problem, members, compressed=compressed))
+            is_doubtful = np.isnan(table.deviances)
+            if len(self.problem.rules):
+                is_doubtful |= ~self.problem.rules.permits(members)
+            places = np.flatnonzero(is_doubtful).tolist()
+            entries = self._entries(compressed, [members[k] for k in places]) if places else []
+            models = self.listed(members, table, dict(zip(places, entries, strict=True)))
+            fits += models.fits(range(len(models)))
+        return fits
+
+    def checked(self, table: FitTable) -> FitTable:
+        """With the deviances that its coefficients reach on the rows; NaN where in doubt."""
+        return replace(table, deviances=checked_deviances(self.problem, table))
+
+    def listed(
+        self, supports: Sequence[Support], table: FitTable, irregular: dict[int, Record]
+    ) -> ModelList:
+        """A checked table with its figures. `irregular` has the careful fits, by place."""
+        deviances, objectives = table.deviances.copy(), table.deviances.copy()
+        ranks, sizes = table.ranks.copy(), np.array(list(map(len, supports)))
+        for place, entry in irregular.items():
+            deviances[place], objectives[place] = entry["deviance"], entry["objective"]
+            ranks[place] = entry["rank"]
+        figures: Record = {
+            "size": sizes,
+            "rank": ranks,
+            "objective": objectives,
+            "deviance": deviances,
+            "exact": deviances <= self.problem.exact_deviance,
+            **self.figures(deviances, objectives, ranks, sizes),
+        }
+        if not self.problem.family:
+            figures["rss"] = deviances
+        return ModelList(self.new_fit, self.candidates, supports, table, figures, irregular)
 
     @cached_property
     def new_fit(self) -> Callable[..., Fit]:
@@ -167,30 +201,31 @@ class Verifier:
 
     def _groups(self, supports: Sequence[Support]) -> Iterator[tuple[Compressed, list[Support]]]:
         """Neighbouring models with few columns between them, and a factor that covers them."""
+        problem, width = self.problem, self.data.x.shape[1]
+        if supports and width <= _SHARED_COLUMNS and self.data.rows > width:
+            yield problem.compressed(np.arange(width)), list(supports)
+            return
         groups: list[tuple[set[int], list[Support]]] = []
         widest = 0
         for support in supports:
-            own = set(self.problem.columns(support).tolist())
+            own = set(problem.columns(support).tolist())
             widest = max(widest, len(own))
             if not groups or len(groups[-1][0] | own) > max(_SHARED_COLUMNS, 2 * widest):
                 groups.append((set(), []))
                 widest = len(own)
             groups[-1][0].update(own)
             groups[-1][1].append(support)
-        rows, width = self.data.x.shape
-        whole = self.problem.standard.compressed if rows > width else None
         for union, members in groups:
-            yield whole or compress(self.data, np.array(sorted(union), dtype=np.intp)), members
+            yield problem.compressed(np.array(sorted(union), dtype=np.intp)), members
 
     def _entries(self, compressed: Compressed, members: list[Support]) -> list[Record]:
-        """Fitting supplies only the coefficients: each loss is what they reach on the rows."""
+        """Fit each model with care. Its loss is what its coefficients reach on the rows."""
         problem = self.problem
         fits = [fit_compressed(compressed, problem.columns(support)) for support in members]
         entries: list[Record] = [
             {
                 "support": tuple(support),
                 "columns": fit.columns,
-                "size": len(support),
                 "terms": [problem.names[term] for term in support],
                 "rank": fit.rank,
                 "not_identifiable": self.not_identifiable(compressed, fit),
@@ -204,7 +239,7 @@ class Verifier:
             return entries
         squares = losses(self.data, fits, SQUARED).tolist()
         for entry, fit, rss in zip(entries, fits, squares, strict=True):
-            entry.update(objective=rss, deviance=rss, rss=rss, exact=rss <= self.data.exact_rss)
+            entry.update(objective=rss, deviance=rss)
             entry["coefficients"] = self._named(fit)
         if not problem.is_least_squares:
             self._apply_objective(compressed, entries)
@@ -215,7 +250,6 @@ class Verifier:
         assert problem.family is not None
         fit: Estimate = (plain := problem.maximum_likelihood(support))
         entry["objective"] = entry["deviance"] = deviance(problem.family, self.data, plain)
-        entry["exact"] = entry["deviance"] <= problem.exact_objective
         entry["coefficients"] = self._named(problem.made_finite(fit, penalised=False))
         if self.shrinks and (sd := problem.prior_sd(support)) is not None:
             entry["maximum_likelihood"], entry["prior_sd"] = entry["coefficients"], sd
