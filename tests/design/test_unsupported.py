@@ -35,5 +35,5 @@ def test_a_column_may_be_named_like_such_a_term():
 def test_three_classes_and_other_families():
     with pytest.raises(bs.InputError, match=r"3 classes.*Multinomial.*not offered.*I\(f == "):
         bs.CandidateSet(TABLE, "f")
-    with pytest.raises(bs.InputError, match=r"not offered. family='poisson' estimates"):
+    with pytest.raises(bs.InputError, match=r"not offered. family='negbin' is"):
         bs.CandidateSet(TABLE, "y", family="negative binomial")

@@ -1,6 +1,6 @@
 """A logistic or Poisson model whose neighbours are scored by refits, as R's step does."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from functools import cached_property
 
 import numpy as np
@@ -22,14 +22,20 @@ class Refitted:
         self.support: Support = tuple(sorted(map(int, terms)))
         self.terms = np.array(self.support, np.intp)
         self.outside = ~np.isin(np.arange(problem.terms), self.terms)
-        self._fit = problem.maximum_likelihood(self.support)
-        self.loss, self.rank = self._fit.objective, problem.least_squares(self.support).rank
+        self.loss, self.rank = self._fitted_loss(), problem.least_squares(self.support).rank
+
+    def _fitted_loss(self) -> float:
+        self._fit = self.problem.maximum_likelihood(self.support)
+        return self._fit.objective
+
+    def _with(self, terms: Iterable[int]) -> "Refitted":
+        return Refitted(self.problem, terms)
 
     def plus(self, term: int) -> "Refitted":
-        return Refitted(self.problem, [*self.support, term])
+        return self._with([*self.support, term])
 
     def minus(self, term: int) -> "Refitted":
-        return Refitted(self.problem, set(self.support) - {term})
+        return self._with(set(self.support) - {term})
 
     def gains(self) -> Changes:
         """For every term of the problem."""
@@ -63,3 +69,24 @@ class Refitted:
         ]
         table = FitTable.joined(tables)
         return table.deviances, table.ranks
+
+
+class Profiled(Refitted):
+    """Each model has parameters of its own, such as θ. `loss` is what `deviance` gives for it."""
+
+    def __init__(
+        self, problem: Problem, terms: Iterable[int], deviance: Callable[[Support], float]
+    ) -> None:
+        self._deviance = deviance
+        super().__init__(problem, terms)
+
+    def _fitted_loss(self) -> float:
+        return self._deviance(self.support)
+
+    def _with(self, terms: Iterable[int]) -> "Profiled":
+        return Profiled(self.problem, terms, self._deviance)
+
+    def _moving(self, terms: Ints) -> tuple[Floats, Ints]:
+        others = [self._with({*self.support} ^ {term}) for term in terms.tolist()]
+        ranks = np.array([other.rank for other in others], np.intp)
+        return np.array([other.loss for other in others]), ranks

@@ -9,7 +9,16 @@ from typing import Any
 import numpy as np
 
 from bestsubset.baselines.refusals import refuse_rules, refuse_search_keywords
-from bestsubset.baselines.walk import Levels, RobustTests, Visit, Walk, run_on, settle, top_down
+from bestsubset.baselines.walk import (
+    Levels,
+    OwnDeviance,
+    RobustTests,
+    Visit,
+    Walk,
+    run_on,
+    settle,
+    top_down,
+)
 from bestsubset.criteria.definitions import CRITERIA, Criterion, figure_of
 from bestsubset.design.candidate_set import CandidateSet
 from bestsubset.errors import InputError
@@ -35,6 +44,7 @@ from bestsubset.validation.held_out import Repetition, rerun
 from bestsubset.validation.model_path import ModelPath
 from bestsubset.validation.workers import Workers
 from bestsubset.verifier import Verifier, model_notes, scarcity_notes
+from bestsubset.verifier.profile import ProfileVerifier
 from bestsubset.verifier.significance import robust_tests
 
 _DEFAULT_LEVELS = Levels(enter=0.05, remove=0.10)
@@ -111,11 +121,16 @@ def stepwise(
             plan = replace(plan, criterion=selection.criterion, size_notes=())
         candidates.permitted_sizes(plan.sizes)
         if direction == "top_down":
-            walk = top_down(verifier.problem, level, verifier.scale, _robust(verifier))
+            walk = top_down(
+                verifier.problem, level, verifier.scale, _robust(verifier), _own(verifier)
+            )
             chosen, used["level"] = walk.steps[-1], level
         else:
             walk, chosen = _walk(verifier, direction, levels, selection, plan)
-        details = Details(direction=direction, steps=_records(walk, plan.scoring(verifier)))
+        scoring = plan.scoring(verifier)
+        if scoring and isinstance(verifier, ProfileVerifier):
+            scoring = verifier.own_criterion(scoring)
+        details = Details(direction=direction, steps=_records(walk, scoring))
         if plan.criterion == "cv":
             train, visited = partial(_train, direction, selection, plan), walk.best_by_size()
             folds, reached = make_folds(candidates, cv, options.seed), [(k, 0) for k in visited]
@@ -220,6 +235,10 @@ def _robust(verifier: Verifier) -> RobustTests | None:
     )
 
 
+def _own(verifier: Verifier) -> OwnDeviance | None:
+    return verifier.own_deviance if isinstance(verifier, ProfileVerifier) else None
+
+
 def _ranking(verifier: Verifier, selection: SelectionOptions, plan: Plan) -> Criterion | None:
     """What ranks the steps, unless p-values do; None is the RSS.
 
@@ -256,7 +275,7 @@ def _walk(
     criterion = plan.scoring(verifier)
     judge = levels or _ranking(verifier, selection, plan)
     full = direction == "backward"
-    walk = Walk(verifier.problem, judge, full, verifier.scale, _robust(verifier))
+    walk = Walk(verifier.problem, judge, full, verifier.scale, _robust(verifier), _own(verifier))
     lowest, highest = plan.sizes[0] if direction == "backward" else 0, plan.sizes[-1]
     validated = plan.criterion == "cv"
     # Under validation the criterion only ranks the steps, as it does in the folds.

@@ -8,7 +8,7 @@ from typing import Literal, NamedTuple
 import numpy as np
 from scipy.special import betaln, chdtrc, fdtrc, gammaln
 
-from bestsubset.baselines.refitted import Refitted
+from bestsubset.baselines.refitted import Profiled, Refitted
 from bestsubset.criteria.definitions import Criterion
 from bestsubset.criteria.scale import Scale
 from bestsubset.heuristics.updating_fit import Fitter, UpdatingFit
@@ -20,6 +20,7 @@ from bestsubset.verifier.significance import Test, joint_test
 Action = Literal["start", "add", "drop"]
 Current = UpdatingFit | Refitted
 RobustTests = Callable[[Support, Sequence[int]], list[Test]]  # of some of a model's terms
+OwnDeviance = Callable[[Support], float]  # of a model with parameters of its own
 _PLAIN = Scale()
 
 
@@ -58,17 +59,20 @@ class Walk:
         full: bool,
         scale: Scale = _PLAIN,
         robust: RobustTests | None = None,
+        own: OwnDeviance | None = None,
     ) -> None:
         """Starts from all terms if `full`, and otherwise from the forced ones."""
         self.problem, self.judge, self._robust = problem, judge, robust
         self._violations = Violations(problem.rules)
         self._is_free = ~np.isin(np.arange(problem.terms), problem.rules.forced)
-        self._scale, self.unit = scale, 1.0 if problem.family else problem.data.total
+        self._scale, self.unit = scale, 1.0 if problem.family or own else problem.data.total
         self._test = partial(joint_test, problem, scale)
         terms = range(problem.terms) if full else problem.rules.forced
-        self.fit: Current = (
-            Refitted(problem, terms) if problem.family else Fitter(problem).fit(terms)
-        )
+        self.fit: Current
+        if own is not None:
+            self.fit = Profiled(problem, terms, own)
+        else:
+            self.fit = Refitted(problem, terms) if problem.family else Fitter(problem).fit(terms)
         self.steps = [self._step("start", None, self.fit, None)]
         self._visited = {self.fit.support}
 
@@ -282,10 +286,11 @@ def top_down(
     level: float,
     scale: Scale = _PLAIN,
     robust: RobustTests | None = None,
+    own: OwnDeviance | None = None,
 ) -> Walk:
     """Keep the terms that are significant among all; if none is, the best that is so alone."""
     alpha, forced = 1 - level, set(problem.rules.forced.tolist())
-    walk = Walk(problem, Levels(alpha, alpha), True, scale, robust)
+    walk = Walk(problem, Levels(alpha, alpha), True, scale, robust, own)
     # Terms that stand in for each other have no test, and would all be lost.
     while spare := set(walk.fit.terms[walk.fit.costs().rank == 0].tolist()) - forced:
         walk.take(walk.moving(max(spare)))

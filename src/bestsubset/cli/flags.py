@@ -161,7 +161,7 @@ TERMS = (
         "--family",
         "",
         "Default: binomial for a response of two values, otherwise gaussian.",
-        type=click.Choice(["gaussian", "binomial", "poisson"]),
+        type=click.Choice(["gaussian", "binomial", "poisson", "negbin"]),
     ),
     _terms("--offset", "COLUMN", "An offset: a column, or an expression such as 'log(years)'."),
     _terms("--weights", "COLUMN", "A column of precision weights, or of a proportion's trials."),

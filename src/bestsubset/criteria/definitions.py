@@ -50,6 +50,8 @@ class Criterion:
     # The part of the penalty that a score pays, where it is given a loss other than the RSS.
     penalty_share: float = 1.0
     divisor: float = 1.0  # of −2 ln(likelihood): see `Scale`
+    parameters: int = 0  # such as θ, which are charged for like coefficients
+    constant: float = 0.0  # of −2 ln(likelihood): in a family, that of the saturated model
 
     @property
     def figure(self) -> str:
@@ -74,7 +76,8 @@ class Criterion:
             return score / (self.variance or np.nan) - self.rows
         if self.name == "adj_r2":
             return 1 - score / self.total
-        return self.rows * np.log(np.maximum(score, self.exact_rss) / self.rows) / self.divisor
+        fit = self.rows * np.log(np.maximum(score, self.exact_rss) / self.rows)
+        return (fit + self.constant) / self.divisor
 
     def worsened(self, score: float, delta: float) -> float:
         """The score of a model whose value is worse by `delta`."""
@@ -114,7 +117,7 @@ class Criterion:
 
     def _penalty(self, rank: Numbers, size: Numbers, scales: int = 1) -> Numbers:
         """`scales` counts the variances that are estimated beside the coefficients."""
-        rows, rank = self.rows, np.asarray(rank)
+        rows, rank = self.rows, np.asarray(rank) + self.parameters
         penalty = rank * (2.0 if self.name in ("aic", "aicc") else np.log(rows))
         if self.name.startswith("ebic"):
             subsets = gammaln(self.terms + 1) - gammaln(size + 1) - gammaln(self.terms - size + 1)
@@ -134,8 +137,6 @@ class DevianceCriterion(Criterion):
     The score is the deviance plus `divisor` times the penalty. No logarithm is taken, so a
     deviance of 0 is charged for its coefficients like any other.
     """
-
-    constant: float = 0.0  # −2 ln(likelihood) of the saturated model
 
     @property
     def _scales(self) -> int:

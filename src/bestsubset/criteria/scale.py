@@ -92,19 +92,21 @@ def _of_independent_rows(problem: Problem, named: Support | None) -> Scale:
     data = problem.data
     if _is_yes_no(problem) and not data.has_arbitrary_scale:
         return Scale()  # one trial cannot be overdispersed
+    if problem.objective.loss.estimated and not data.has_arbitrary_scale:
+        return Scale()  # the family has a parameter for it
     if named is not None:
         return _from_model(problem, named, "the model that is tested", matters=_MATTERS_TO_TESTS)
     largest, is_table = problem.branches[0], problem.is_contingency_table
     full = largest.full
     rank = full.rank if full else 0
     if full is None or (rank > max(data.cases / 2, data.cases - _AMPLE) and not is_table):
-        return _from_model(problem, _pilot(problem), _PILOT)
+        return _from_model(problem, forward_pilot(problem), _PILOT)
     whole = _from_model(problem, tuple(range(problem.terms)), "the model with all terms")
     is_dear = data.rows * rank**2 > _DEAR_PILOT and data.cases >= _ENOUGH * rank
     if is_table or is_dear or whole == Scale() or data.cases >= _AMPLE * rank:
         return whole
     # With few rows for each column, idle terms bend to the heaviest rows and hide their spread.
-    pilot = _from_model(problem, _pilot(problem), _PILOT, is_clear=True)
+    pilot = _from_model(problem, forward_pilot(problem), _PILOT, is_clear=True)
     return max(whole, pilot, key=lambda scale: scale.divisor)
 
 
@@ -200,7 +202,7 @@ def _variance_of_scores(
     return max(weighted, unbiased), bool(chdtrc(freedom, freedom * weighted / plain) < _PLAINLY)
 
 
-def _pilot(problem: Problem) -> Support:
+def forward_pilot(problem: Problem) -> Support:
     """Terms enter by EBICc on ln(deviance), which does not depend on the dispersion."""
     return min(_forward(branch, problem) for branch in problem.branches)[1]
 

@@ -54,8 +54,8 @@ class CandidateSet:
         hierarchy: Which main effects an interaction needs: strong (all), weak (one) or none.
         rules: Rules such as `at_most(1, [...])`, and paths of TOML files of rules.
         min_size: The fewest terms that a model may have.
-        family: gaussian, binomial or poisson. By default, a response of two values is binomial,
-            and other numbers are gaussian.
+        family: gaussian, binomial, poisson or negbin. By default, a response of two values is
+            binomial, and other numbers are gaussian.
         weights: Precision weights, or a proportion's trials: a column's name, or a vector.
         frequencies: Likewise, the number of identical cases that each row stands for.
         survey_weights: Likewise, sampling weights.
@@ -326,6 +326,29 @@ class CandidateSet:
         other.linear_rules = self.linear_rules.joined(LinearRules.from_rows(len(self.terms), rows))
         return other
 
+    @property
+    def parameters(self) -> dict[str, float]:
+        """Those that each model estimates beside its coefficients, at the values that it holds."""
+        return {name: getattr(self.loss, name) for name in self.loss.estimated}
+
+    @property
+    def has_open_parameters(self) -> bool:
+        """Whether it holds no values for them yet. A part of the rows never inherits any."""
+        return bool(self.parameters) and self.loss == self.loss.unfitted
+
+    def holding(self, loss: Loss) -> "CandidateSet":
+        """With the parameters of this loss."""
+        other = copy.copy(self)
+        other.outcome, other.coding = (
+            replace(self.outcome, loss=loss),
+            replace(self.coding, loss=loss),
+        )
+        return other
+
+    def released(self) -> "CandidateSet":
+        """With its parameters open, to be estimated anew."""
+        return self.holding(self.loss.unfitted) if self.parameters else self
+
     def check_meaning_of_weights(self) -> None:
         if "weights" in self.weight_names and not self.is_part:
             name, outcome = self.weight_names["weights"], self.outcome
@@ -426,7 +449,7 @@ class CandidateSet:
         """
         is_ruled = self.coding.index[str(self.absorbed)] in self.linear_rules.matrix.indices
         is_wide = 2 * self.data.x.shape[1] > min(self.data.rows - 1, len(self.column_names))
-        return not (is_ruled or is_wide)
+        return not (is_ruled or is_wide or self.parameters)
 
     def _coded_again(self, other: "CandidateSet") -> "CandidateSet":
         vars(other).pop("_two_branches", None)

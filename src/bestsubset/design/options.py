@@ -18,8 +18,11 @@ HIERARCHIES = ("strong", "weak", "none")
 MISSING = ("auto", "drop", "fill")
 _NEAREST_MODEL = {
     **dict.fromkeys(
-        ["negbin", "negativebinomial", "nb", "quasipoisson"],
-        Message("`family='poisson'` estimates the overdispersion of counts, and allows for it."),
+        ["negbin", "negativebinomial", "negbinom", "nbinom", "nbinom2", "nb"],
+        Message("`family='negbin'` is negative binomial regression."),
+    ),
+    "quasipoisson": Message(
+        "`family='poisson'` estimates the overdispersion of counts, and allows for it."
     ),
     **dict.fromkeys(
         ["multinomial", "ordinal"],

@@ -78,6 +78,7 @@ class Response:
         variables = self.variables.on_rows(part.rows)._replace(frequencies=weights.frequencies)
         return replace(
             self,
+            loss=self.loss.unfitted,
             as_numbers=None,
             recipe=recipe or self.recipe.learned(variables),
             variables=variables,
@@ -155,6 +156,7 @@ class ResponseColumns:
         check_range(response.y, what, rows)
         response = _with_trials(self._with_two_values_as_classes(response))
         _check_support(response, what)
+        response.loss.check_response(response.y, what)
         _check_varies(response, what, intercept)
         return replace(response, notes=tuple(_family_notes(response, self._asked)))
 
@@ -486,7 +488,7 @@ def _family_notes(response: Response, asked: Loss | None) -> list[str]:
         return [
             Message(
                 "The response may be a count, and is fitted by least squares. For Poisson "
-                "regression, give `family='poisson'`."
+                "regression, give `family='poisson'`; for overdispersed counts, `family='negbin'`."
             )
         ]
     return []

@@ -52,7 +52,7 @@ def fit_family(
 ) -> FamilyEstimate | None:
     """Fit a model, with any ridge or limits; None if no coefficients meet the limits."""
     space, data = coordinates(compressed, columns, owners, objective), compressed.data
-    point = _minimise(family, space)
+    point = minimise(family, space)
     if point is None:
         return None
     deviances = data.row_weights * family.errors(data.y, space.linear(point) + data.row_offsets)
@@ -81,11 +81,13 @@ def first_point(family: Family, space: Coordinates) -> Floats | None:
     return step[0]
 
 
-def _minimise(family: Family, space: Coordinates) -> Floats | None:
+def minimise(family: Family, space: Coordinates, start: Floats | None = None) -> Floats | None:
     """The point with the least deviance; None if no point meets the limits."""
-    data, start = space.data, first_point(family, space)
+    data = space.data
     if start is None:
-        return None
+        if (start := first_point(family, space)) is None:
+            return None
+        start = space.near_limits(family, start)
 
     def propose(point: Floats, predictor: Floats, damping: float) -> tuple[Floats, float]:
         scores = family.scores(data.y, predictor)
@@ -96,7 +98,6 @@ def _minimise(family: Family, space: Coordinates) -> Floats | None:
         return found
 
     evaluate = partial(space.evaluated, family)
-    start = space.near_limits(family, start)
     if (point := damped_newton(evaluate, propose, start, family.exact_loss(data))) is None:
         raise SolverError(
             f"A {family.name} fit did not converge. Look for extreme values in the offset or the "

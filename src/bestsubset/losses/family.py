@@ -10,6 +10,7 @@ import numpy as np
 
 from bestsubset.criteria.definitions import LIKELIHOOD_CRITERIA, Numbers
 from bestsubset.errors import InputError
+from bestsubset.fitting.coordinates import Coordinates
 from bestsubset.fitting.linearised import Factorise, Linearised
 from bestsubset.fitting.newton import FamilyEstimate, fit_family
 from bestsubset.linalg.compression import Compressed
@@ -37,6 +38,7 @@ class Family(Loss):
     ratio: ClassVar[str] = "exp(coefficient)"
     events_name: ClassVar[str] = "events"
     statsmodels_name: ClassVar[str | None] = None
+    for_overdispersion: ClassVar[str | None] = None  # the family that models it
 
     @abstractmethod
     def link(self, mean: Floats) -> Floats:
@@ -69,6 +71,19 @@ class Family(Loss):
     @property
     def parameters(self) -> dict[str, float]:
         return asdict(self)
+
+    @property
+    def statsmodels_family(self) -> tuple[str, dict[str, float]] | None:
+        """The name of its counterpart there, and that one's keywords."""
+        return None if self.statsmodels_name is None else (self.statsmodels_name, {})
+
+    def fitted(self, space: Coordinates) -> tuple["Family", Floats]:
+        """One model's `estimated` parameters, by maximum likelihood, and its linear predictor."""
+        raise NotImplementedError(f"The family {self.name} estimates no parameters.")
+
+    def as_canonical(self, data: Observations) -> tuple["Family", Observations] | None:
+        """Another family and rows, in which all coefficients have the same deviance, if any."""
+        return None
 
     def scores(self, y: Floats, predictor: Floats) -> Floats:
         mean = self.mean(predictor)

@@ -37,6 +37,8 @@ class Loss(ABC):
     takes_ridge: ClassVar[bool] = False
     is_monotone: ClassVar[bool] = False  # dropping a term never lowers the least value of a fit
     power: ClassVar[float] = 1.0  # −2 ln(likelihood) is n × power × ln(loss), up to a constant
+    # The fields that each model estimates beside its coefficients. They are 0 until then.
+    estimated: ClassVar[tuple[str, ...]] = ()
 
     @abstractmethod
     def errors(self, y: Floats, predictor: Numbers = 0.0) -> Floats:
@@ -61,11 +63,19 @@ class Loss(ABC):
         """The loss with no penalty and no limits."""
         return Objective(self)
 
+    @property
+    def unfitted(self) -> "Loss":
+        """The loss before any of its parameters is estimated."""
+        return self
+
     def is_a(self, named: "Loss | type[Loss]") -> bool:
         return isinstance(self, named) if isinstance(named, type) else self == named
 
     def check(self, data: Observations) -> None:  # noqa: B027
         """Refuse what it cannot take, beyond what a candidate set has checked for its family."""
+
+    def check_response(self, y: Floats, what: str) -> None:  # noqa: B027
+        """Refuse a response that is in range, but that the family cannot have."""
 
     def mean(self, predictor: Floats) -> Floats:
         """The prediction at this linear predictor."""

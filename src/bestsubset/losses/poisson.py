@@ -13,7 +13,7 @@ _HUGE = 1e200  # a deviance past this counts as infinite, so that no weighted su
 class PoissonLoss(CanonicalFamily):
     name = family = "poisson"
     link_name, ratio, statsmodels_name = "log", "rate ratio", "Poisson"
-    is_monotone, outcome = True, "counts"
+    is_monotone, outcome, for_overdispersion = True, "counts", "negbin"
 
     def link(self, mean: Floats) -> Floats:
         return np.log(mean)

@@ -14,7 +14,7 @@ from bestsubset.report.canvas import ACCENT, MAIN, MOST_NAMES
 from bestsubset.report.document import Column, Document, Paragraph, Section, table_of
 from bestsubset.report.models import LABELS, listed_columns
 from bestsubset.report.plain import counted, number
-from bestsubset.report.selection import describe_best_subset, models_searched, on_which_table
+from bestsubset.report.selection import describe_best_subset, models_searched, what_is_fixed
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -79,7 +79,7 @@ def _completeness(result: NearBestResult) -> Paragraph:
     label, count = LABELS[str(result.criterion)], counted(len(result.top), "model")
     text = f"{count} within {result.within:g} of the best {label}"
     if result.complete:
-        text += f". No other {models_searched(result)} is as near{on_which_table(result)}."
+        text += f". No other {models_searched(result)} is as near{what_is_fixed(result)}."
         return Paragraph(text, lead="Proved complete:", tone="good")
     text += ", found before the search was cut short."
     if result.complete_within:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
@@ -39,9 +40,11 @@ LABELS = {
     "ridge_deviance": "penalised deviance",
     "bounded_deviance": "bounded deviance",
     "deviance_explained": "deviance explained",
+    "theta": "θ",
 }
 LABELS |= {f"q{name}": f"Q{LABELS[name]}" for name in LIKELIHOOD_CRITERIA}
 _HEADINGS = {"adj_r2": "adj R²", "deviance_explained": "explained"}
+_PARAMETERS = ("theta",)
 NO_TERMS = "(none)"
 AFTER_COMMAS = "(?<=,) "
 _LONGEST_EQUATION = 12  # coefficients
@@ -59,6 +62,8 @@ def fit_figures(candidates: CandidateSet) -> tuple[str, str]:
 def figure(name: str, value: float | None) -> str:
     if name in ("r2", "adj_r2", "deviance_explained"):
         return fixed(value, 4)
+    if name in _PARAMETERS:
+        return "infinite" if value == math.inf else number(value, 4)
     return number(value, 7) if name == "rss" else fixed(value, 2)
 
 
@@ -82,7 +87,7 @@ def count_column(fits: Sequence[Fit]) -> Column | None:
 def figures(model: Fit, criteria: Sequence[str]) -> Paragraph:
     """State the measures of fit that apply to a model's family, and then these criteria."""
     deviance, explained = fit_figures(model.candidates)
-    names = (explained, "adj_r2", deviance, "cp", *criteria)
+    names = (explained, "adj_r2", deviance, "cp", *model.candidates.parameters, *criteria)
     known = {name: value for name in names if (value := getattr(model, name, None)) is not None}
     text = ", ".join(f"{LABELS[name]} {figure(name, value)}" for name, value in known.items())
     refit = ""
@@ -90,6 +95,14 @@ def figures(model: Fit, criteria: Sequence[str]) -> Paragraph:
         which = "" if model.r2 is None else "R² and RSS are "
         refit = f" ({which}of the {model.candidates.loss.fitting} refit)"
     return Paragraph(text, f"Fit{refit}:", breaks=AFTER_COMMAS)
+
+
+def what_is_held(candidates: CandidateSet) -> str:
+    """Say, as the end of a claim, which parameters its search held fixed."""
+    held = [
+        f"{LABELS[name]} ({figure(name, value)})" for name, value in candidates.parameters.items()
+    ]
+    return f", with {' and '.join(held)} held fixed" if held else ""
 
 
 def terms_of(terms: Sequence[str], forced: Sequence[str] = ()) -> str:

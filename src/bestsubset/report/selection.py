@@ -165,7 +165,7 @@ def _figure_columns(
     unproved = any(map(models.is_open, fits))
     roomy = not unproved and result.objective == "rss"
     extra = ["adj_r2", "cp"] if roomy else []
-    names = [*plain, *extra, shown_criterion(result)]
+    names = [*plain, *extra, *result.candidates.parameters, shown_criterion(result)]
     for name in dict.fromkeys(names):
         columns.append(models.figure_column(name, [getattr(model, name) for model in fits]))
     if unproved:
@@ -193,7 +193,8 @@ def _verdict(result: Result) -> Paragraph:
         return Paragraph(_claim(result), lead="Proved optimal:", tone="good")
     text = _WHY_UNPROVED[best.status]
     if result.proved_up_to and result.proved_up_to >= best.size:
-        text += f"; a better one would need more than {counted(result.proved_up_to, 'term')}."
+        text += f"; a better one would need more than {counted(result.proved_up_to, 'term')}"
+        text += f"{models.what_is_held(result.candidates)}."
     else:
         text += "; a better one may exist."
     if result.advice and best.status not in ("interrupted", "gap_limit"):
@@ -229,7 +230,8 @@ def _proof(result: Result) -> list[Paragraph]:
         text = f"{_ranges(unproved)}. The table shows the best models found there.{harmless} {run}"
         sizes = Paragraph(text, lead="Unproved sizes:", tone="warning")
     else:
-        sizes = Paragraph(f"The best model of each size shown is proved. {run}")
+        held = models.what_is_held(result.candidates)
+        sizes = Paragraph(f"The best model of each size shown is proved{held}. {run}")
     return [claim, sizes, *([Paragraph(result.advice)] if result.advice else [])]
 
 
@@ -247,22 +249,23 @@ def models_searched(result: Result) -> str:
     return words
 
 
-def on_which_table(result: Result) -> str:
+def what_is_fixed(result: Result) -> str:
     """Say, at the end of a claim, what it holds fixed."""
-    return " on the filled table" if result.candidates.is_filled else ""
+    table = " on the filled table" if result.candidates.is_filled else ""
+    return table + models.what_is_held(result.candidates)
 
 
 def _claim(result: Result) -> str:
     objective, criterion = LABELS[result.objective], result.criterion or ""
     if result.chosen_by == "criterion":
         better = "higher" if criterion == "adj_r2" else "lower"
-        figure = LABELS[criterion] + on_which_table(result)
+        figure = LABELS[criterion] + what_is_fixed(result)
         return f"no {models_searched(result)} has a {better} {figure}."
     narrow = " and no more coefficients" if result.contenders else ""
     claim = f"no permitted model of this size{narrow} has a lower {objective}"
     if result.objective not in models.fit_figures(result.candidates):
         claim += f" than {number(result.best.objective, 7)}"
-    claim += on_which_table(result)
+    claim += what_is_fixed(result)
     return f"{claim}. The size was chosen by {LABELS[criterion]}." if criterion else f"{claim}."
 
 
@@ -275,8 +278,8 @@ def _what_is_known(result: Result) -> str:
         )
     if result.proved_up_to:
         known += (
-            f" No model of up to {counted(result.proved_up_to, 'term')} is better; larger ones "
-            "were not all ruled out."
+            f" No model of up to {counted(result.proved_up_to, 'term')} is better"
+            f"{what_is_fixed(result)}; larger ones were not all ruled out."
         )
     return known + _bound_in_words(result)
 
@@ -293,8 +296,8 @@ def _bound_in_words(result: Result) -> str:
     if result.contenders and not by_criterion:
         scope += " and no more coefficients"
     return (
-        f" No model{scope} has {LABELS[name]} {side} {number(best.bound, 7)}:"
-        f" the gap is {models.gap_of(best, by_criterion)}."
+        f" No model{scope} has {LABELS[name]} {side} {number(best.bound, 7)}"
+        f"{what_is_fixed(result)}: the gap is {models.gap_of(best, by_criterion)}."
     )
 
 

@@ -80,9 +80,10 @@ class FamilyFit(Fit):
         weights = None if data.weights is None else data.case_weights
         if weights is not None and family.outcome == "classes":  # only so does it count the trials
             response, weights = np.column_stack([data.y, 1 - data.y]) * weights[:, None], None
-        if family.statsmodels_name is None:
+        if family.statsmodels_family is None:
             raise InputError(f"The family {family.name} names no counterpart in statsmodels.")
-        theirs = getattr(families, family.statsmodels_name)()
+        name, keywords = family.statsmodels_family
+        theirs = getattr(families, name)(**keywords)
         model = GLM(
             response,
             design,

@@ -121,6 +121,11 @@ class Fit(Displayed):
     _procedure: Procedure | None = None
 
     @property
+    def theta(self) -> float | None:
+        """In a negative binomial model, the variance is μ + μ²/θ. It can be infinite."""
+        return self.candidates.parameters.get("theta")
+
+    @property
     def n_coefficients(self) -> int:
         return len(self.coefficients)
 
@@ -372,6 +377,7 @@ class Fit(Displayed):
         record = {
             "kind": "fit",
             **entries(self, *_NOT_RECORDED),
+            **self.candidates.parameters,
             "n_coefficients": self.n_coefficients,
             "equation": self.equation,
             "equation_notes": self.equation_notes or None,

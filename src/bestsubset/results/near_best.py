@@ -1,5 +1,6 @@
 """A selection with `within`: every model near the best, and whether any may be missing."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any, Self
 
@@ -7,8 +8,8 @@ import pandas as pd
 
 from bestsubset.report import averaging
 from bestsubset.report.canvas import Panels, draw
-from bestsubset.results.fit import Procedure
-from bestsubset.results.model_list import ModelList
+from bestsubset.results.fit import Fit, Procedure
+from bestsubset.results.model_list import ModelList, values_of
 from bestsubset.results.records import Record
 from bestsubset.results.result import Result
 
@@ -22,13 +23,13 @@ _FIGURES = ("size", "terms", "coefficients", "objective", "delta", "weight", "st
 class NearBestResult(Result):
     """`status` is that of `best`. `complete` says whether the list is proved to lack no model."""
 
-    models: ModelList
+    models: Sequence[Fit]
     within: float
     complete: bool
     complete_within: float | None  # no model this near the best is missing; None if none is proved
 
     @property
-    def top(self) -> ModelList:
+    def top(self) -> Sequence[Fit]:
         """Every permitted model within `within` of the best, in order."""
         return self.models
 
@@ -42,15 +43,17 @@ class NearBestResult(Result):
 
     def made_by(self, procedure: Procedure, **changes: Any) -> Self:
         result = super().made_by(procedure, **changes)
-        return replace(result, models=replace(self.models, best=result.best))
+        if isinstance(self.models, ModelList):
+            return replace(result, models=replace(self.models, best=result.best))
+        return replace(result, models=[result.best, *self.models[1:]])
 
     def to_frame(self) -> pd.DataFrame:
         """One row for each model of `top`."""
         return self._frame_of(self.top, "delta", "weight")
 
     def _extras(self) -> Record:
-        names = (*_FIGURES, str(self.criterion))
-        rows = zip(*map(self.top.values, names), strict=True)
+        names = (*_FIGURES, *self.candidates.parameters, str(self.criterion))
+        rows = zip(*(values_of(self.top, name) for name in names), strict=True)
         top = [dict(zip(names, row, strict=True)) for row in rows]
         return {"top": top, "average": self.average().figures() if self.has_weights else None}
 

@@ -99,6 +99,11 @@ class Predictor:
         return self.coding.family
 
     @property
+    def theta(self) -> float | None:
+        """That of a negative binomial model."""
+        return getattr(self.coding.loss, "theta", None)
+
+    @property
     def classes(self) -> list[str]:
         """Of a response that was not numbers. Predictions are the probability of the second."""
         return list(self.coding.classes)
@@ -221,7 +226,7 @@ class Predictor:
         return weights
 
     def save(self, path: FilePath) -> None:
-        if self.coding.loss not in FAMILIES.values():
+        if self.coding.loss.unfitted not in FAMILIES.values():
             raise InputError(
                 f"A saved model holds no code, so one of your own family {self.family} cannot be "
                 "saved. Use its coefficients, or pickle its predictor."

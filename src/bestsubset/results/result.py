@@ -187,6 +187,7 @@ class Result(Reported):
         names = [
             *_TABLE_COLUMNS,
             *fit_figures(self.candidates),
+            *self.candidates.parameters,
             *dict.fromkeys([*criteria, *quasi]),
             *others,
         ]

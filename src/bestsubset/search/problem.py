@@ -18,7 +18,7 @@ from bestsubset.linalg.observations import Floats, Ints, Observations
 from bestsubset.linalg.standard_form import StandardForm
 from bestsubset.losses import MAXIMUM_LIKELIHOOD
 from bestsubset.losses.family import Family
-from bestsubset.losses.objective import Objective
+from bestsubset.losses.objective import Loss, Objective
 from bestsubset.losses.squared import LEAST_SQUARES, QUADRATIC, SQUARED
 from bestsubset.rules.linear_rules import LinearRules
 from bestsubset.search.tuning import TUNING
@@ -109,6 +109,25 @@ class Problem:
         """On `data.raw`, for models without the structure's factor. Its column holds zeros."""
         return self if self.data.structure.is_dense else self._raw
 
+    def holding(self, loss: Loss) -> "Problem":
+        """The same problem, with other values for the parameters of its loss."""
+        other = replace(self, objective=replace(self.objective, loss=loss))
+        vars(other).update(standard=self.standard, full=self.full)
+        return other
+
+    @cached_property
+    def as_canonical(self) -> "Problem | None":
+        """One in another family, where every model has the same objective and rank, if any."""
+        if self.family is None or self.objective.ridge:  # ridge depends on the rows' weights
+            return None
+        if (canonical := self.family.as_canonical(self.data)) is None:
+            return None
+        other = replace(
+            self, data=canonical[1], objective=replace(self.objective, loss=canonical[0])
+        )
+        is_alike = self.full is None or (other.full and other.full.rank == self.full.rank)
+        return other if is_alike else None
+
     @cached_property
     def without_settled_levels(self) -> "Problem | None":
         """Less the levels with no events, or only events, which add nothing to any deviance.
@@ -189,7 +208,8 @@ class Problem:
             return Criterion(*shared, variance, divisor=divisor)
         null, constant = self._deviance_scale
         shared = (name, rows, self.terms, null, self.exact_objective, data.intercept)
-        return DevianceCriterion(*shared, divisor=divisor, constant=constant)
+        parameters = len(self.family.estimated)
+        return DevianceCriterion(*shared, divisor=divisor, parameters=parameters, constant=constant)
 
     @cached_property
     def _deviance_scale(self) -> tuple[float, float]:

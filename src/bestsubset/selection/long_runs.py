@@ -12,6 +12,7 @@ from bestsubset.design.candidate_set import CandidateSet
 from bestsubset.errors import InputError, Message, joined
 from bestsubset.files import FilePath
 from bestsubset.keywords import check_callback
+from bestsubset.losses.family import Family
 from bestsubset.results import Result
 from bestsubset.search.checkpoint import SearchFile
 from bestsubset.search.deadline import Deadline
@@ -135,6 +136,7 @@ def _fingerprint(
     rules, bounds = candidates.linear_rules, problem.objective.bounds
     matrix, clusters = rules.matrix.sorted_indices(), candidates.dependence.clusters
     gaps = candidates.gaps_in(candidates.terms)  # folds fill them again
+    loss = candidates.loss  # with any parameters that are estimated still open
     asked: dict[str, Any] = {
         "the terms or their order": digest(list(candidates.terms), candidates.starts),
         **rows_digests(candidates.data),
@@ -142,7 +144,7 @@ def _fingerprint(
         "the rules": digest(matrix.indptr, matrix.indices, matrix.data, rules.lower, rules.upper),
         "the groups or times": None if clusters is None else digest(clusters),
         "family": problem.objective.loss.family,
-        "the family's parameters": (problem.family and problem.family.parameters) or None,
+        "the family's parameters": (isinstance(loss, Family) and loss.parameters) or None,
         "min_size": int(candidates.min_size) or None,
         "gap": float(options.gap) or None,
     }

@@ -32,12 +32,14 @@ from bestsubset.selection.options import (
     make_problem,
 )
 from bestsubset.selection.plan import Plan, make_plan
-from bestsubset.selection.run import Callbacks, run_selection
+from bestsubset.selection.profiling import list_margin, with_own_list
+from bestsubset.selection.run import Callbacks, run_profiled, run_selection
 from bestsubset.selection.searching import Searcher
 from bestsubset.selection.trace import Trace
 from bestsubset.solvers import dispatch
 from bestsubset.verifier import Verifier, model_notes
 from bestsubset.verifier.many import Refits
+from bestsubset.verifier.profile import ProfileVerifier
 
 MOST_LISTED = 200_000
 _HASTENING = 3  # neighbours that are tried, for each model that the first pass can hold
@@ -52,8 +54,9 @@ def select_within(
     callbacks: Callbacks,
 ) -> NearBestResult:
     assert selection.within is not None
-    problem = make_problem(candidates, selection)
+    problem = None if candidates.parameters else make_problem(candidates, selection)
     verifier = choosing_verifier(candidates, selection, problem)
+    problem = problem or verifier.problem
     if not problem.is_maximum_likelihood:
         raise InputError.of(
             "`within` cannot go with `ridge`, `bounds`, `constraints` or the absolute loss: with "
@@ -63,14 +66,36 @@ def select_within(
         raise InputError.of("`within` proves that no model is missing, so it takes no `gap`.")
     resolved = dispatch.resolve(problem, options)
     dispatch.load_solver(problem, resolved, deadline, callbacks.notify)
-    started, part = time.monotonic(), deadline.share(stages.SHARE_BEFORE_LIST)
-    first = run_selection(candidates, selection, options, part, callbacks, problem)
-    with blas_threads(problem.data, options.threads), catching_interrupts(deadline):
-        plan = make_plan(verifier, selection)
-        listing = ListSearch(verifier, plan, selection.within, resolved, first)
+    started, within, plan = time.monotonic(), selection.within, make_plan(verifier, selection)
+
+    def listed(held: Verifier, reach: float, first: Result, clock: Deadline) -> NearBestResult:
+        listing = ListSearch(held, plan, reach, resolved, first)
         trace = Trace(started, listing.criterion, callbacks.progress)
-        listing.search(replace(deadline, report=trace.report))
-        result = listing.result()
+        listing.search(replace(clock, report=trace.report))
+        return listing.result()
+
+    def profiled(verifier: ProfileVerifier) -> NearBestResult:
+        """List at the best model's parameters, and again if the list holds a better one."""
+        known, tried = None, set()
+        while True:
+            part = deadline.share(stages.SHARE_BEFORE_LIST)
+            first = run_profiled(verifier, selection, options, part, callbacks, known=known)
+            tried.add(first.best.support)
+            reach = within + list_margin(verifier, within)
+            wider = listed(verifier.of(first.best.support), reach, first, deadline.share(0.5))
+            result = with_own_list(verifier, wider, within, deadline)
+            if (known := result.best.support) in tried or deadline.stop:
+                return result
+            tried.add(known)
+
+    if isinstance(verifier, ProfileVerifier):
+        with blas_threads(problem.data, options.threads), catching_interrupts(deadline):
+            result = profiled(verifier)
+    else:
+        part = deadline.share(stages.SHARE_BEFORE_LIST)
+        first = run_selection(candidates, selection, options, part, callbacks, problem)
+        with blas_threads(problem.data, options.threads), catching_interrupts(deadline):
+            result = listed(verifier, within, first, deadline)
     seconds = time.monotonic() - started
     return replace(result, seconds=seconds, interrupted=deadline.interrupted.is_set())
 

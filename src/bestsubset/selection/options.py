@@ -25,6 +25,7 @@ from bestsubset.search.interface import SOLVER_KEYWORDS, SolverOptions
 from bestsubset.search.problem import Problem, Support
 from bestsubset.search.two_way import TwoWayProblem
 from bestsubset.verifier import Verifier
+from bestsubset.verifier.profile import Profile, ProfileVerifier, with_pilot_parameters
 from bestsubset.verifier.two_way import TwoWayVerifier
 
 MOST_NBEST = 1000
@@ -257,7 +258,7 @@ def candidate_set_of(data: Any, response: Any, keywords: Mapping[str, Any]) -> C
     given = list(keywords) if response is None else ["the response", *keywords]
     if given:
         raise InputError(f"A CandidateSet is complete: give {', '.join(given)} when making it.")
-    return data
+    return data.released()
 
 
 def coded_for(candidates: CandidateSet, selection: SelectionOptions) -> CandidateSet:
@@ -290,6 +291,7 @@ def expand_absorbed(
 
 
 def make_problem(candidates: CandidateSet, selection: SelectionOptions) -> Problem:
+    candidates = with_pilot_parameters(candidates)
     objective = Objective(
         loss=selection.loss_for(candidates),
         ridge=selection.ridge,
@@ -311,6 +313,11 @@ def make_verifier(
     named: Support | None = None,
 ) -> Verifier:
     """The verifier for a selection or, with `named`, for the tests of that model."""
+    profile = Profile(candidates)
+    if named is not None and candidates.parameters:
+        candidates = profile.held_at(named)
+    elif candidates.has_open_parameters:
+        candidates = profile.held_at(profile.pilots[0])
     problem = problem or make_problem(candidates, selection)
     is_default = named is None and selection.criterion is None and selection.size is None
     scale = partial(
@@ -321,10 +328,10 @@ def make_verifier(
         named,
         is_default,
     )
-    kind = TwoWayVerifier if candidates.is_two_way else Verifier
-    return kind(
-        candidates, problem, scale, selection.variance, selection.sample_size, named is None
-    )
+    shared = candidates, problem, scale, selection.variance, selection.sample_size, named is None
+    if candidates.parameters:
+        return ProfileVerifier(profile, *shared)
+    return TwoWayVerifier(*shared) if candidates.is_two_way else Verifier(*shared)
 
 
 def choosing_verifier(

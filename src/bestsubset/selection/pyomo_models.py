@@ -11,6 +11,7 @@ from bestsubset.files import FilePath, check_writable, replacing, write_text
 from bestsubset.formulations.catalogue import FORMULATIONS
 from bestsubset.formulations.extension import read_back
 from bestsubset.formulations.user_model import build_model, export_model
+from bestsubset.report.models import LABELS
 from bestsubset.results import Result
 from bestsubset.search.deadline import Deadline
 from bestsubset.search.interface import SolverOptions
@@ -114,6 +115,12 @@ def _stated(
         raise InputError.of("A mixed-integer model is for one size: give `size`.")
     objective = take_keywords(keywords, OBJECTIVE_KEYWORDS)
     stated = candidate_set_of(data, response, keywords).for_least_squares()
+    if stated.parameters:
+        raise InputError(
+            "One mixed-integer model cannot estimate {}. Give select a Pyomo `solver`, and it "
+            "builds as many as it needs.",
+            " or ".join(LABELS[name] for name in stated.parameters),
+        )
     candidates, selection, _ = build_problem(stated, None, objective, size=size)
     candidates = candidates.with_dummies()  # the model names every coefficient
     problem = make_problem(candidates, selection)

@@ -27,7 +27,7 @@ def objective_name(problem: Problem) -> str:
     suffix = "_deviance" if problem.family else ""
     if objective.ridge:
         return f"ridge{suffix}"
-    if objective.loss in FAMILIES.values() and objective.limits_coefficients:
+    if objective.loss.unfitted in FAMILIES.values() and objective.limits_coefficients:
         return f"bounded{suffix}"
     return objective.loss.label
 
@@ -57,7 +57,9 @@ def choice_notes(plan: Plan, problem: Problem, best: Fit, path: Sequence[Fit]) -
         )
     if not problem.is_maximum_likelihood:
         loss = problem.objective.loss
-        basis = f"{loss.fitting} refit" if loss in FAMILIES.values() else f"{loss.name} loss"
+        basis = (
+            f"{loss.fitting} refit" if loss.unfitted in FAMILIES.values() else f"{loss.name} loss"
+        )
         notes.append(
             f"The criterion compared only the best model of each size, by its {basis}, and not "
             "all permitted models."

@@ -41,7 +41,9 @@ class CheckpointEntry:
         criteria = [each and each.name for each in (goal.criterion, goal.within_size_criterion)]
         terms = [list(problem.names), problem.starts.tolist(), problem.objective.ridge]
         asked = [list(map(int, goal.sizes)), *criteria, int(goal.nbest), goal.within is None, name]
-        self._key = digest(problem.derived(_own_rows_digests), terms, asked)
+        loss = problem.objective.loss
+        held = [getattr(loss, name) for name in loss.estimated]
+        self._key = digest(problem.derived(_own_rows_digests), terms, asked, *held)
 
     def save(self) -> None:
         state = self._state

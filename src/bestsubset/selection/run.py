@@ -3,6 +3,7 @@
 import time
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Literal
 
 import numpy as np
@@ -16,7 +17,7 @@ from bestsubset.rules.feasibility import permitted_sizes
 from bestsubset.search.deadline import Deadline, catching_interrupts
 from bestsubset.search.goal import Goal
 from bestsubset.search.interface import SolverOptions
-from bestsubset.search.problem import Problem
+from bestsubset.search.problem import Problem, Support
 from bestsubset.selection import remarks, stages
 from bestsubset.selection.claims import Certifier, tolerance_for
 from bestsubset.selection.options import (
@@ -26,13 +27,16 @@ from bestsubset.selection.options import (
     make_problem,
 )
 from bestsubset.selection.plan import check_start, make_plan
+from bestsubset.selection.profiling import Round, select_profiled
 from bestsubset.selection.searching import within_size_criterion
 from bestsubset.selection.steps import Steps
 from bestsubset.selection.trace import Trace
 from bestsubset.solvers import dispatch
 from bestsubset.verifier import Verifier, model_notes, scarcity_notes
+from bestsubset.verifier.profile import ProfileVerifier
 
 _SLOW_PATH = 1.0  # seconds to verify, past which a path that nobody asked for must fit the limit
+_SCOUTED_RIVALS = 3  # models of one size that are refitted with their own parameters
 
 
 @dataclass(frozen=True)
@@ -59,6 +63,13 @@ def run_selection(
 
     With `only_best`, no time goes to a path that the choice does not need.
     """
+    if candidates.parameters:
+        with blas_threads(candidates.data, options.threads):
+            verifier = choosing_verifier(coded_for(candidates, selection), selection)
+            assert isinstance(verifier, ProfileVerifier)
+            return run_profiled(
+                verifier, selection, options, deadline, callbacks, validated_size, only_best
+            )
     if problem is None:
         candidates = coded_for(candidates, selection)
         problem = make_problem(candidates, selection)
@@ -68,6 +79,41 @@ def run_selection(
         # Until here nothing has been found, so Ctrl-C had nothing to keep.
         with catching_interrupts(deadline):
             return run.run(validated_size, only_best)
+
+
+def run_profiled(
+    verifier: ProfileVerifier,
+    selection: SelectionOptions,
+    options: SolverOptions,
+    deadline: Deadline,
+    callbacks: Callbacks | None = None,
+    validated_size: int | None = None,
+    only_best: bool = False,
+    known: Support | None = None,
+) -> Result:
+    """The same, where each model has parameters of its own. A `known` model is a good start."""
+    callbacks = callbacks or Callbacks()
+    resolved = dispatch.resolve(verifier.problem, options)
+    dispatch.load_solver(verifier.problem, resolved, deadline, callbacks.notify)
+
+    def search(turn: Round, told: Callbacks, is_brief: bool) -> Result:
+        run = _Selection(turn.verifier, turn.selection, options, turn.deadline, told)
+        if turn.known is not None and (options.warm_start or turn.deadline.stop):
+            run.searcher.start_from(turn.known)
+            run.choice.start_from(turn.known)
+        if is_brief:  # but a criterion's choice is compared with the sizes beside it
+            run.plan = replace(run.plan, whole_path=False)
+        return run.run(validated_size, only_best=is_brief and run.criterion is None)
+
+    def scout(turn: Round) -> Result:
+        has_one_size = selection.is_by_size or validated_size is not None
+        if has_one_size and options.presolve and selection.nbest == 1:
+            turn = turn._replace(selection=replace(selection, nbest=_SCOUTED_RIVALS))
+        return search(turn, Callbacks(notify=callbacks.notify), is_brief=True)
+
+    asked = partial(search, told=callbacks, is_brief=only_best)
+    with catching_interrupts(deadline):
+        return select_profiled(verifier, selection, deadline, scout, asked, known)
 
 
 class _Selection:

@@ -26,6 +26,7 @@ from bestsubset.validation.cross_validation import Trained, cross_validate
 from bestsubset.validation.folds import Folds, make_folds
 from bestsubset.validation.model_path import ModelPath
 from bestsubset.validation.workers import Workers
+from bestsubset.verifier.profile import with_pilot_parameters
 
 
 def select_by_validation(
@@ -43,7 +44,7 @@ def select_by_validation(
     folds = make_folds(candidates, selection.cv, options.seed)
     ridges = selection.ridge if isinstance(selection.ridge, tuple) else (selection.ridge,)
     selections = [replace(selection, ridge=ridge, cv=None) for ridge in dict.fromkeys(ridges)]
-    coded = coded_for(candidates, selections[0])
+    coded = with_pilot_parameters(coded_for(candidates, selections[0]))
     problem = make_problem(coded, selections[0])  # on all rows, so it is checked before any fold
     with blas_threads(problem.data, options.threads):
         plan = make_plan(verifier := make_verifier(coded, selections[0], problem), selections[0])

@@ -9,21 +9,30 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from bestsubset.criteria.definitions import CRITERIA, Criterion, deltas_and_weights
+from bestsubset.criteria.definitions import (
+    CRITERIA,
+    LIKELIHOOD_CRITERIA,
+    Criterion,
+    deltas_and_weights,
+    figure_of,
+)
 from bestsubset.design.candidate_set import CandidateSet
 from bestsubset.errors import InfeasibleError, InputError, Message
 from bestsubset.keywords import check_choice
 from bestsubset.linalg.blas import blas_threads
 from bestsubset.linalg.compression import Compressed, compress
 from bestsubset.linalg.observations import Ints
+from bestsubset.report.models import fit_figures
 from bestsubset.results import Fit
 from bestsubset.results.fit import AFTER_SELECTION
+from bestsubset.results.model_list import values_of
 from bestsubset.rules.linear_rules import LinearRules
 from bestsubset.search.many_fits import fit_many
 from bestsubset.selection.options import (
+    OBJECTIVE_KEYWORDS,
     SelectionOptions,
     as_candidates,
-    build_problem,
+    coded_for,
     make_verifier,
     take_keywords,
 )
@@ -32,6 +41,7 @@ from bestsubset.validation.held_out import Repetition
 from bestsubset.verifier import Verifier, model_notes, model_tests, nested_test
 from bestsubset.verifier.caveats import unlisted_notes
 from bestsubset.verifier.known_rows import known_rows, known_rows_note, on_known_rows, untested
+from bestsubset.verifier.profile import MOST_REFITTED
 from bestsubset.verifier.sandwich import error_notes
 
 MOST_MODELS = 2**20
@@ -60,7 +70,8 @@ def verify(
     if terms is None:
         raise InputError("Name the terms to fit: a list, which is empty for the intercept alone.")
     scales = take_keywords(keywords, ("variance", "dispersion"))
-    candidates, selection, _ = build_problem(data, response, keywords, **scales)
+    selection = SelectionOptions(**scales, **take_keywords(keywords, OBJECTIVE_KEYWORDS))
+    candidates = coded_for(as_candidates(data, response, keywords, selection), selection)
     support = candidates.support_of(terms)
     smallest = support if against is None else set(support) & set(candidates.support_of(against))
     candidates = candidates.able_to_fit(smallest)
@@ -135,6 +146,13 @@ def all_subsets(
         raise _too_many()
     sizes = candidates.permitted_sizes(range(size or 0, highest + 1))
     levels = list(_permitted(candidates.linear_rules, sizes))
+    if candidates.parameters and (listed := sum(map(len, levels))) > MOST_REFITTED:
+        raise InputError(
+            "Each of these {:,} models needs parameters of its own, which limits a list to {:,}. "
+            "Lower `max_size`, or ask select for those `within` a distance of the best.",
+            listed,
+            MOST_REFITTED,
+        )
     verifier = make_verifier(candidates, selection)
     with blas_threads(candidates.data):
         compressed = compress(candidates.data, np.arange(candidates.data.x.shape[1]))
@@ -199,6 +217,8 @@ def _permitted(rules: LinearRules, sizes: tuple[int, ...]) -> Iterator[Ints]:
 
 
 def _table(verifier: Verifier, compressed: Compressed, supports: Ints) -> pd.DataFrame:
+    if verifier.candidates.parameters:
+        return _refitted_table(verifier, supports)
     problem, (count, size) = verifier.problem, supports.shape
     widths = problem.widths[supports].sum(axis=1)
     rss, rank, separated = np.empty(count), np.empty(count, np.intp), np.empty(count, bool)
@@ -224,5 +244,24 @@ def _table(verifier: Verifier, compressed: Compressed, supports: Ints) -> pd.Dat
             problem.objective.loss.label: rss,
             **{name: np.where(np.isfinite(v), v, np.nan) for name, v in figures.items()},
             **({"separated": separated[order]} if problem.family else {}),
+        }
+    )
+
+
+def _refitted_table(verifier: Verifier, supports: Ints) -> pd.DataFrame:
+    """Each model has parameters of its own, so only the likelihood puts them in order."""
+    fits = verifier.fits(list(map(tuple, supports.tolist())))
+    fits.sort(key=lambda fit: -fit.log_likelihood)
+    candidates, divisors = verifier.candidates, (1.0, verifier.scale.divisor)
+    criteria = [figure_of(name, each) for name in LIKELIHOOD_CRITERIA for each in divisors]
+    figures = *fit_figures(candidates), *candidates.parameters, "log_likelihood", *criteria
+    return pd.DataFrame(
+        {
+            "size": values_of(fits, "size"),
+            "n_coefficients": values_of(fits, "n_coefficients"),
+            "terms": [tuple(fit.terms) for fit in fits],
+            "matrix_rank": values_of(fits, "rank"),
+            **{name: np.array(values_of(fits, name), float) for name in figures},
+            "separated": [bool(fit.separated) for fit in fits],
         }
     )

@@ -17,13 +17,14 @@ from bestsubset.losses.objective import Loss
 from bestsubset.results.studies import Comparison, MethodScore
 from bestsubset.search.deadline import Deadline, catching_interrupts
 from bestsubset.search.problem import TIE
-from bestsubset.selection.options import SelectionOptions, make_verifier
+from bestsubset.selection.options import SelectionOptions, make_problem, make_verifier
 from bestsubset.selection.run import run_selection
 from bestsubset.studies.methods import Selector, checked_methods
 from bestsubset.validation.folds import Folds, make_folds
 from bestsubset.validation.model_path import HeldOutLosses, ModelPath
 from bestsubset.validation.workers import Counted, Workers, to_stderr, until_interrupted
 from bestsubset.verifier import scarcity_notes
+from bestsubset.verifier.profile import with_pilot_parameters
 
 DEFAULT_METHODS = ("best_subset", "forward", "backward", "both", "lasso", "relaxed_lasso")
 
@@ -124,7 +125,8 @@ def _trial(selector: Selector, folds: Folds, names: list[str], number: int) -> _
     candidates, held_out = selector.candidates, None
     if fold:
         training, held_out = folds.split(fold - 1)
-        candidates = candidates.on_rows(training)
+        # Every method is scored with the same parameters, which these rows alone give.
+        candidates = with_pilot_parameters(candidates.on_rows(training))
     if names[place] != "best_subset":
         selector = replace(selector, selection=replace(selector.selection, ridge=0.0))
     started = time.monotonic()
@@ -176,6 +178,10 @@ def _table(selector: Selector, trials: _Trials, deadline: Deadline) -> list[Meth
     exact, table = candidates.loss.exact_loss(candidates.data), list[MethodScore]()
     for place, (name, own) in enumerate(trials.items()):
         whole, optimum = own[0], optima[len(own[0].terms)].best
+        if candidates.parameters:  # deviances compare only at the same parameters
+            held = make_problem(optimum.candidates, SelectionOptions())
+            deviance = held.evaluate(candidates.support_of(whole.terms)).objective
+            whole = whole._replace(deviance=deviance)
         lowest = min(optimum.deviance, whole.deviance)
         table.append(
             {

@@ -20,6 +20,7 @@ from bestsubset.search.problem import TIE
 from bestsubset.validation.folds import Folds
 from bestsubset.validation.model_path import HeldOutLosses, ModelPath
 from bestsubset.validation.workers import Workers
+from bestsubset.verifier.profile import with_pilot_parameters
 
 # The first number orders the settings, simplest first; the second is any other tuning value.
 Setting = tuple[float, float]
@@ -72,11 +73,12 @@ def cross_validate(
     def score(seconds: float, interrupted: threading.Event | None, fold: int) -> _Score:
         training, held_out = folds.split(fold)
         with blas_threads(candidates.data):
-            rows = candidates.on_rows(training)
+            rows = with_pilot_parameters(candidates.on_rows(training))
+            own = rows.loss if loss.estimated else loss
             clock = Deadline(time.monotonic() + seconds, interrupted or threading.Event())
             paths = method(rows, clock)
             losses = HeldOutLosses.side_by_side(
-                path.models.losses(path.candidates.held_out(held_out), loss, folds.batches)
+                path.models.losses(path.candidates.held_out(held_out), own, folds.batches)
                 for path in paths
             )
         settings = (setting for path in paths for setting in path.settings)

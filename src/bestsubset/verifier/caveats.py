@@ -1,5 +1,6 @@
 """What to know before trusting a model's coefficients, or any selection from these rows."""
 
+import math
 from collections.abc import Iterator
 
 import numpy as np
@@ -10,7 +11,7 @@ from bestsubset.design.disguise import disguise_notes
 from bestsubset.errors import Message, listed
 from bestsubset.linalg.compression import Compressed, compress
 from bestsubset.linalg.least_squares import aliased_shares, fit_compressed
-from bestsubset.linalg.observations import ALIASING, Floats, Ints
+from bestsubset.linalg.observations import ALIASING, Floats, Ints, are_whole
 from bestsubset.report.plain import counted
 from bestsubset.results import INTERCEPT, Fit
 from bestsubset.verifier.refit import Verifier
@@ -19,6 +20,7 @@ _HIGH_INFLATION = 50.0
 _FEW_ROWS_PER_COLUMN = 5
 _FEW_TRIALS_PER_LEVEL = 10
 _MOST_SUSPECTS = 50
+_STRONG_OVERDISPERSION = 2.0
 
 
 def model_notes(verifier: Verifier, fit: Fit) -> list[str]:
@@ -108,6 +110,13 @@ def _family_notes(verifier: Verifier, fit: Fit) -> list[str]:
                 "maximum likelihood overstates the other terms' effects and their gains in "
                 "deviance (the incidental parameter problem)."
             )
+    if math.inf in verifier.candidates.parameters.values():
+        notes.append(
+            Message(
+                "θ is infinite: the counts vary no more than Poisson counts do, "
+                "so the fit is that of `family='poisson'`."
+            )
+        )
     value, source = verifier.scale.dispersion, verifier.scale.source
     if value != 1:
         users = (
@@ -118,6 +127,15 @@ def _family_notes(verifier: Verifier, fit: Fit) -> list[str]:
         notes.append(
             f"The dispersion is {value:.5g} ({source}). {users} divide the deviance by "
             + Message("it, as in QAIC and QBIC; `dispersion=1` turns that off.")
+        )
+    other = verifier.problem.family and verifier.problem.family.for_overdispersion
+    are_counts = are_whole(data.y) and not data.has_arbitrary_scale
+    if other and are_counts and value > _STRONG_OVERDISPERSION and verifier.scale.df < math.inf:
+        notes.append(
+            Message(
+                "The counts are strongly overdispersed, and `family={!r}` may fit them better.",
+                other,
+            )
         )
     return notes
 

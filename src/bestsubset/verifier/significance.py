@@ -18,6 +18,7 @@ from bestsubset.linalg.least_squares import Estimate, LeastSquares, fit_compress
 from bestsubset.linalg.observations import Flags, Ints, Observations
 from bestsubset.results.records import JointTest, Record, Tests, plain
 from bestsubset.search.problem import Problem, Support
+from bestsubset.verifier.profile import ProfileVerifier
 from bestsubset.verifier.refit import Verifier
 from bestsubset.verifier.sandwich import Sandwich
 
@@ -125,6 +126,8 @@ def nested_test(verifier: Verifier, small: Support, large: Support) -> JointTest
     less, more = verifier.fits([small, large])
     figures = (less.deviance, less.rank), (more.deviance, more.rank)
     test = joint_test(verifier.problem, verifier.scale, *figures)
+    if isinstance(verifier, ProfileVerifier):
+        test = _refitted_test(verifier, small, large)
     if verifier.candidates.dependence.needs_robust_errors:
         sandwich, owners = _sandwich_of(verifier, large)
         test = _sandwich_test(sandwich, ~np.isin(owners, small))
@@ -212,6 +215,8 @@ def _refitted_test(verifier: Verifier, small: Support, large: Support) -> Test:
         lacks_factor = problem.data.structure.has_slope(problem.columns(support)).all()
         own = problem.raw if lacks_factor else problem
         fit = own.least_squares(support)
+        if isinstance(verifier, ProfileVerifier):
+            return verifier.own_deviance(support), fit.rank
         deviance = own.maximum_likelihood(support).objective if own.family else fit.rss
         return deviance, fit.rank
 

@@ -242,6 +242,9 @@ class Coding:
         if self.filler:
             record["filling"] = self.filler.to_dict()
         record["family"] = self.family
+        for name in self.loss.estimated:  # JSON has no infinity
+            value = getattr(self.loss, name)
+            record[name] = value if value < np.inf else None
         if self.is_linear_model:
             record = {name: value for name, value in record.items() if name not in _GENERALISED}
         return json.loads(json.dumps(record))
@@ -359,11 +362,19 @@ def _generalised(record: Any) -> dict[str, Any]:
             raise ValueError("its offset is not one named column")
     name = None if name is None else _texts([name])[0]
     return {
-        "loss": FAMILIES[family],
+        "loss": _with_parameters(FAMILIES[family], record),
         "classes": tuple(classes),
         "offset_name": name,
         "offset": offset,
     }
+
+
+def _with_parameters(loss: Loss, record: Any) -> Loss:
+    values = {name: np.inf if record[name] is None else record[name] for name in loss.estimated}
+    for name, value in values.items():
+        if type(value) not in (int, float) or not value > 0:
+            raise ValueError(f"its {name} is not a positive number")
+    return replace(loss, **values) if values else loss
 
 
 def _recipe(record: Any, cells: Mapping[Factors, tuple[Cell, ...]]) -> Recipe:

@@ -39,6 +39,7 @@ def may_use_sparse_engine(problem: Problem) -> bool:
 def prepare(problem: Problem | None, notify: Callable[[], None]) -> None:
     """Load the engines that the problem may need; `notify` is called before each is compiled."""
     if problem is not None and not LEAST_SQUARES_KERNELS.holds(problem.objective):
+        problem = problem.as_canonical or problem
         if not GLM_KERNELS.holds(problem.objective):
             return
         from bestsubset.solvers.bnb.glm import engine as glm_engine

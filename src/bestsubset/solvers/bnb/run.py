@@ -47,13 +47,15 @@ class _Run:
     def __init__(self, search: Search) -> None:
         self.search, remainder = search, search.remainder
         self.cutoffs = Cutoffs(search)
-        # What the engines bound: the problem itself, or a sum of squares under its deviance.
-        self.bounded = search
-        if GLM_KERNELS.holds(search.problem.objective) and (remainder is None or remainder.is_bare):
-            lower = minorant(search, self.cutoffs.table.max() * self.cutoffs.unit)
-            if lower is not None:
-                self.bounded = replace(search, problem=lower)
-                self.cutoffs = Cutoffs(search, lower.standard.y_length**2)
+        # What the engines bound: the problem itself, the same in a family that has kernels, or a
+        # sum of squares under its deviance.
+        self.bounded, problem = search, search.problem.as_canonical or search.problem
+        if GLM_KERNELS.holds(problem.objective) and (remainder is None or remainder.is_bare):
+            highest = self.cutoffs.table.max() * self.cutoffs.unit
+            problem = minorant(replace(search, problem=problem), highest) or problem
+        if problem is not search.problem:
+            self.bounded = replace(search, problem=problem)
+            self.cutoffs = Cutoffs(search, problem.standard.y_length**2)
         self.start = starter(self.bounded, self.cutoffs)
         self.threads = search.options.thread_count
         if remainder is None:
