@@ -13,6 +13,7 @@ from .results import Predictor as Predictor
 from .results import Result as Result
 from .results import load as load
 from .results.average import Average as Average
+from .results.bootstrap import Bootstrap as Bootstrap
 from .rules.stated import at_least as at_least
 from .rules.stated import at_most as at_most
 from .rules.stated import budget as budget

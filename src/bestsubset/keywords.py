@@ -1,6 +1,7 @@
 """Checks of keywords, and of the names that users give. Each error names what is at fault."""
 
 import difflib
+import math
 from collections.abc import Collection
 from numbers import Integral, Real
 from typing import Any
@@ -29,6 +30,15 @@ def check_count(name: str, value: Any) -> int:
 def check_share(name: str, value: Any) -> float:
     if not isinstance(value, Real) or not 0 < float(value) < 1:
         raise InputError("{} must lie between 0 and 1, not {!r}.", keyword(name), value)
+    return float(value)
+
+
+def check_seconds(name: str, value: Any) -> float:
+    """None is no limit."""
+    if value is None:
+        return math.inf
+    if isinstance(value, bool) or not isinstance(value, Real) or not float(value) > 0:
+        raise InputError("{} must be a positive number of seconds, not {!r}.", keyword(name), value)
     return float(value)
 
 

@@ -69,3 +69,34 @@ def test_ctrl_c_in_compare_reports_the_folds_that_finished(command, monkeypatch,
     code, out, err = command(f"compare flats.csv -y rent {methods} --report page.html")
     assert code == 130 and "forward" in out and (folder / "page.html").exists()
     assert f"Interrupted after {folds} of 5 folds" in err
+
+
+@pytest.mark.slow
+def test_bootstrap_follows_a_selection(command, folder):
+    line = "select flats.csv -y rent --bootstrap 3 --level 0.8"
+    record = command(f"{line} --json --save m.json -o c.csv --report r.html").record
+    study = bs.select("flats.csv", "rent").bootstrap(3, level=0.8)
+    assert record["performance"] == study.to_dict()["performance"]
+    assert bs.load("m.json").terms == record["selection"]["best"]["terms"]
+    assert (folder / "c.csv").read_text().startswith("column,estimate,median,low,high")
+    assert "The calibration plot" in (folder / "r.html").read_text("utf-8")
+    shown = command("stepwise flats.csv -y rent --bootstrap --resamples 2").out
+    assert shown.index("Forward selection") < shown.index("2 resamples")
+    assert command("lasso flats.csv -y rent --level 0.9").code == 2
+
+
+def test_a_bootstrap_that_fails_keeps_the_selection(command, monkeypatch):
+    def fail(*_, **__):
+        raise bs.InputError("It failed.")
+
+    monkeypatch.setattr(bs.Result, "bootstrap", fail)
+    monkeypatch.delenv("BESTSUBSET_TRACEBACK")
+    ending = command("select flats.csv -y rent --json --bootstrap")
+    assert ending.code == 2
+    assert '"kind": "selection"' in ending.out
+
+
+def test_compare_writes_its_predictions(command, folder):
+    line = "compare flats.csv -y rent --method best_subset --criterion default --cv 2"
+    assert "default criterion" in " ".join(command(f"{line} --predictions p.csv").out.split())
+    assert (folder / "p.csv").read_text().startswith("row,fold,observed,best_subset\n0,")

@@ -200,3 +200,32 @@ def test_the_keys_of_a_studys_json_are_its_attributes(name):
     }[name]()
     record = study.to_dict()
     assert {key: plain(getattr(study, key)) for key in record} == record
+
+
+def test_compare_scores_the_plain_call_and_returns_its_predictions():
+    table = mixed_table(0).assign(shift=np.arange(80) / 40)
+    table.loc[3, "y"] = np.nan
+    methods = ["best_subset", "lasso"]
+    study = bs.compare(
+        table, "y", offset="shift", criterion="default", methods=methods, cv=2, inner_cv=2
+    )
+    held = study.predictions.set_index("row")
+    assert held.observed.tolist() == pytest.approx(table.y.dropna().tolist())
+    for _, own in held.groupby("fold"):
+        plain = bs.select(table.drop(own.index), "y", offset="shift")
+        assert own.best_subset.tolist() == pytest.approx(plain.predict(table.loc[own.index]))
+    errors = [np.mean((held.observed - held[name]) ** 2) for name in methods]
+    assert [row["error"] for row in study.methods] == pytest.approx(errors)
+    assert study.criterion == "bic"
+
+
+def test_verify_gives_robust_errors_when_asked():
+    table = mixed_table(0)
+    fit = bs.verify(table, "y", ["a", "b", "c"], against=["a"], std_errors="robust")
+    theirs = smf.ols("y ~ a + b + c", table).fit(cov_type="HC3")
+    errors = [row["std_error"] for row in fit.tests["coefficients"]]
+    assert errors == pytest.approx(theirs.bse.tolist())
+    assert fit.tests["nested"]["f"] == pytest.approx(theirs.f_test("b = 0, c = 0").fvalue)
+    assert fit.to_statsmodels().bse.tolist() == pytest.approx(errors)
+    with pytest.raises(bs.InputError, match="Classical errors need"):
+        bs.verify(table, "y", ["a"], groups="other", std_errors="classical")

@@ -34,8 +34,9 @@ from bestsubset.selection.options import (
 )
 from bestsubset.validation.cross_validation import Setting, Trained, cross_validate
 from bestsubset.validation.folds import make_folds
-from bestsubset.validation.held_out import Repetition, rerun
+from bestsubset.validation.held_out import rerun
 from bestsubset.validation.model_path import ModelPath
+from bestsubset.validation.repetition import Repetition
 from bestsubset.validation.workers import Counted, Workers
 from bestsubset.verifier import Verifier, model_notes, scarcity_notes
 

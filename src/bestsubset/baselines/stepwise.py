@@ -40,8 +40,9 @@ from bestsubset.selection.options import (
 from bestsubset.selection.plan import Plan, make_plan
 from bestsubset.validation.cross_validation import Trained, cross_validate
 from bestsubset.validation.folds import make_folds
-from bestsubset.validation.held_out import Repetition, rerun
+from bestsubset.validation.held_out import rerun
 from bestsubset.validation.model_path import ModelPath
+from bestsubset.validation.repetition import Repetition
 from bestsubset.validation.workers import Workers
 from bestsubset.verifier import Verifier, model_notes, scarcity_notes
 from bestsubset.verifier.profile import ProfileVerifier

@@ -1,6 +1,7 @@
 """The subcommands: each lists its flags and calls the API. `--help` loads no heavy library."""
 
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from functools import wraps
 from itertools import combinations
 from typing import TYPE_CHECKING, Any
@@ -14,6 +15,7 @@ from bestsubset.cli.flags import Keywords, given, question, take_candidates, tak
 from bestsubset.cli.interrupts import nothing_to_lose
 from bestsubset.cli.outputs import Outputs, attempt_all, print_json
 from bestsubset.cli.terminal import emit, progress_line, tell
+from bestsubset.keywords import check_share
 from bestsubset.report.plain import as_csv, counted, visible
 
 if TYPE_CHECKING:
@@ -33,6 +35,8 @@ _DEMO_SECOND = """
 _DEMO_NEXT = """
 On your own table:  bestsubset select FILE -y RESPONSE
 """
+_SELECTIONS = ("select", "stepwise", "lasso")
+_SHARED_WITH_BOOTSTRAP = ("level", "time_limit", "jobs", "scheduler")
 _ALL_SHOWN = 64  # models; of more, the text shows the best few of each size
 _BEST_SHOWN = 3
 _METHOD_NAMES = "best_subset, forward, backward, both, top_down, lasso, relaxed_lasso"
@@ -86,6 +90,7 @@ def subcommand(*parameters: click.Parameter) -> Callable[[Any], click.Command]:
 def _run(name: str, keywords: Keywords, outputs: Outputs, *callbacks: str) -> int:
     """Call the API's function of this name, with the callbacks that it takes, and deliver."""
     averages = keywords.pop("average", False)
+    resampling = _take_resampling(name, keywords) if name in _SELECTIONS else None
     arguments = [take_candidates(keywords)] if "file" in keywords else []
     with nothing_to_lose():
         method: Callable[..., Any] = getattr(bs, name)
@@ -95,7 +100,42 @@ def _run(name: str, keywords: Keywords, outputs: Outputs, *callbacks: str) -> in
             "notify": line.notify,
         }
         result = method(*arguments, **keywords, **{key: listeners[key] for key in callbacks})
+    if resampling:
+        return _bootstrap(result, resampling, outputs)
     return outputs.deliver(result.average() if averages else result)
+
+
+def _take_resampling(name: str, keywords: Keywords) -> Keywords | None:
+    """Remove the flags of --bootstrap, and return its keywords if it is asked for."""
+    counts = flags.take(keywords, flags.BOOTSTRAP)
+    shared = {key: keywords[key] for key in _SHARED_WITH_BOOTSTRAP if key in keywords}
+    if "level" in keywords:
+        check_share("level", keywords["level"])
+        if name != "stepwise":  # whose top-down tests have a level too
+            del keywords["level"]
+            if not counts:
+                raise click.UsageError("--level is for the percentiles of --bootstrap.")
+    if not counts:
+        return None
+    return {"resamples": counts.get("resamples") or counts["bootstrap"], **shared}
+
+
+def _bootstrap(result: "bs.Result", resampling: Keywords, outputs: Outputs) -> int:
+    """Deliver the model first, so that a bootstrap which fails or is stopped does not lose it."""
+    if result.interrupted:
+        outputs.note("There is no bootstrap, since the search was interrupted.")
+        return outputs.deliver(result)
+    of_the_model, of_the_study = outputs.divided()
+    of_the_model.deliver(result)
+    try:
+        with progress_line(outputs.quiet) as line:
+            study = result.bootstrap(**resampling, progress=line.count)
+    except (KeyboardInterrupt, bs.BestSubsetError):
+        replace(of_the_study, silent=not outputs.json).deliver(result)
+        raise
+    if not outputs.json:
+        emit("\n")
+    return of_the_study.deliver(study)
 
 
 @subcommand(flags.FULL)
@@ -132,6 +172,7 @@ def _with_squares_and_products(table: "pd.DataFrame") -> "pd.DataFrame":
 
 @subcommand(
     *(*flags.QUESTION, flags.SAMPLE_SIZE, flags.NBEST, flags.WITHIN, flags.AVERAGE),
+    *(*flags.BOOTSTRAP, flags.LEVEL),
     *flags.PROBLEM,
     *(*flags.solving(60), flags.START, flags.CHECKPOINT, *flags.PARALLEL),
     *(*flags.TABULATED, *flags.OF_A_MODEL),
@@ -145,8 +186,10 @@ def select(keywords: Keywords, outputs: Outputs) -> int:
     """
     if keywords.get("average") and not keywords.keys() & {"within", "nbest"}:
         raise click.UsageError("--average needs a list of models: give --within, such as 4.")
-    if keywords.get("average") and (outputs.intervals or outputs.effects):
-        raise click.UsageError("--intervals and --effects are for one model, not for --average.")
+    if keywords.get("average") and (
+        outputs.intervals or keywords.keys() & {"bootstrap", "resamples"}
+    ):
+        raise click.UsageError("--intervals and --bootstrap are for one model, not for --average.")
     return _run("select", keywords, outputs, "progress", "notify")
 
 
@@ -167,6 +210,12 @@ def candidates(keywords: Keywords, outputs: Outputs) -> None:
         "A,B",
         "The terms of a smaller, nested model, to test against.",
         type=flags.NAMES,
+    ),
+    question(
+        "--std-errors",
+        "",
+        "Default: classical, unless there are groups, times or survey weights.",
+        type=click.Choice(["robust", "classical"]),
     ),
     *(flags.LEVEL, *flags.SCALES),
     *flags.PROBLEM,
@@ -302,6 +351,7 @@ def predict(keywords: Keywords, outputs: Outputs) -> None:
     question("--alpha-enter", "P", "A term enters below this p-value.", type=float),
     question("--alpha-remove", "P", "A term leaves above this p-value.", type=float),
     *(flags.LEVEL, flags.SIZE, flags.MAX_SIZE, *flags.SCALES, flags.CV, flags.ONE_SE),
+    *flags.BOOTSTRAP,
     *flags.CANDIDATES,
     *(flags.SEED, *flags.PARALLEL),
     *(*flags.TABULATED, *flags.OF_A_MODEL),
@@ -314,7 +364,7 @@ def stepwise(keywords: Keywords, outputs: Outputs) -> int:
 @subcommand(
     question("--relaxed", "", "The relaxed lasso: undo some or all of the shrinkage."),
     question("--penalty", "LAMBDA", "Use this penalty, with no validation.", type=float),
-    *(flags.MAX_SIZE, flags.CV, flags.ONE_SE),
+    *(flags.MAX_SIZE, flags.CV, flags.ONE_SE, *flags.BOOTSTRAP, flags.LEVEL),
     *flags.CANDIDATES,
     *(flags.SEED, *flags.PARALLEL),
     *(*flags.TABULATED, *flags.OF_A_MODEL),
@@ -330,11 +380,16 @@ def lasso(keywords: Keywords, outputs: Outputs) -> int:
     question(
         "--inner-cv", "FOLDS", "Folds for tuning, within each training set.", type=flags.NUMBER
     ),
-    question("--criterion", "NAME", "How a subset's size is chosen. Default: cv."),
+    question(
+        "--criterion",
+        "NAME",
+        "How a subset's size is chosen: cv (the default), a criterion such as bic, or default, "
+        "which is what select does with no options.",
+    ),
     *(flags.ONE_SE, flags.SIZE, flags.MAX_SIZE, *flags.SCALES),
     *flags.PROBLEM,
     *(*flags.solving(10), *flags.PARALLEL),
-    *flags.TABULATED,
+    *(*flags.TABULATED, flags.PREDICTIONS),
 )
 def compare(keywords: Keywords, outputs: Outputs) -> int:
     """Compare methods by their test error on the same folds."""

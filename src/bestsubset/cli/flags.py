@@ -246,6 +246,17 @@ WITHIN = question(
     "--within", "DELTA", "List every model whose criterion is within DELTA of the best.", type=float
 )
 AVERAGE = question("--average", "", "Print, save and plot the average of the listed models.")
+BOOTSTRAP = (
+    question(
+        "--bootstrap",
+        "[N]",
+        "Repeat the selection on N resamples, for intervals and honest scores. Default: 200.",
+        type=click.IntRange(min=2),
+        is_flag=False,
+        flag_value=200,
+    ),
+    question("--resamples", "N", "The same as --bootstrap N.", type=click.IntRange(min=2)),
+)
 RANKED_BY = question("--criterion", "NAME", "Rank by bic, aic, aicc, ebic, ebicc, cp or adj_r2.")
 LEVEL = question("--level", "P", "The confidence of the intervals. Default: 0.95.", type=float)
 QUESTION = (SIZE, MAX_SIZE, _CRITERION, *SCALES, CV, ONE_SE)
@@ -331,6 +342,9 @@ INTERVALS = output(
 )
 EFFECTS = output("--effects", "FILE", "Draw each term's effect to a .png, .svg or .pdf file.")
 OF_A_MODEL = (SAVE, INTERVALS, EFFECTS)
+PREDICTIONS = output(
+    "--predictions", "FILE", "Write each method's predictions of the held-out rows to a CSV file."
+)
 REPORT = output("--report", "FILE", "Write one self-contained HTML page.")
 PLOT = output("--plot", "FILE", "Draw the main plot to a .png, .svg or .pdf file.")
 CSV = output("-o --output", "FILE", "Write the table to a CSV file.")

@@ -4,7 +4,7 @@ import json
 import shlex
 import sys
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from shutil import get_terminal_size
 from typing import TYPE_CHECKING, Any
@@ -38,18 +38,20 @@ class Outputs:
     report: str | None = None
     plot: str | None = None
     output: str | None = None  # a table
+    predictions: str | None = None
+    silent: bool = False  # whether only the files are written
 
     @classmethod
     def take(cls, keywords: Keywords) -> "Outputs":
         """Remove the output flags, and refuse a path that cannot or must not be written."""
-        outputs = cls(**take(keywords, (*flags.TABULATED, *flags.OF_A_MODEL)))
+        outputs = cls(**take(keywords, (*flags.TABULATED, *flags.OF_A_MODEL, flags.PREDICTIONS)))
         for flag, path in (("--plot", outputs.plot), ("--effects", outputs.effects)):
             if path is not None and Path(path).suffix.lower() not in _PICTURES:
                 raise InputError("{} must end in {}: {}.", flag, " or ".join(_PICTURES), path)
         if outputs.intervals and outputs.save is None:
             raise InputError.of("`intervals` adds to a saved model, so give `save` too.")
         targets = [outputs.save, outputs.report, outputs.plot, outputs.effects, outputs.output]
-        targets.append(keywords.get("checkpoint"))
+        targets += [outputs.predictions, keywords.get("checkpoint")]
         sources = [keywords.get("file"), keywords.get("model"), *keywords.get("rules", ())]
         used = [Path(source).expanduser() for source in sources if source not in (None, "-")]
         for target in (target for target in targets if target is not None):
@@ -62,6 +64,13 @@ class Outputs:
         if outputs.intervals and _is_stream(Path(str(outputs.save)).expanduser()):
             raise InputError.of("With `intervals`, `save` is written twice, and must be a file.")
         return outputs
+
+    def divided(self) -> tuple["Outputs", "Outputs"]:
+        """Those of a model, and those of a study that follows it. JSON is the study's alone."""
+        return (
+            replace(self, silent=self.json, report=None, plot=None, output=None),
+            replace(self, save=None, intervals=False, effects=None),
+        )
 
     def deliver(self, result: Any) -> int:
         """Print a result of the API and write its files. Returns the exit code."""
@@ -103,7 +112,10 @@ class Outputs:
             yield lambda: result.save(self.save)
         if self.output is not None:
             yield lambda: self.write_table(result.to_frame())
-        yield lambda: self.print(record, result.document())
+        if (predictions := self.predictions) is not None:
+            yield lambda: write_text(predictions, as_csv(result.predictions))
+        if not self.silent:
+            yield lambda: self.print(record, result.document())
         if (report := self.report) is not None:
             from bestsubset.report.html import as_page
 

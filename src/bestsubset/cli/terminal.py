@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from bestsubset.results.result import Update
 
 _QUIET_SECONDS = 0.4  # work that ends sooner shows nothing
+_BAR_WIDTH = 20
 _ERASE_LINE = "\r\x1b[2K"
 
 
@@ -70,7 +71,8 @@ class ProgressLine:
         )
 
     def count(self, done: int, total: int) -> None:
-        self._state = f"{done:,} of {total:,} done"
+        filled = _BAR_WIDTH * done // total
+        self._state = f"[{'#' * filled:{_BAR_WIDTH}}] {done:,} of {total:,} done"
 
     def notify(self, message: str) -> None:
         if self.drawn:

@@ -15,6 +15,7 @@ from bestsubset.report.document import Column, Document, Paragraph, Section, tab
 from bestsubset.report.models import LABELS, listed_columns
 from bestsubset.report.plain import counted, number
 from bestsubset.report.selection import describe_best_subset, models_searched, what_is_fixed
+from bestsubset.report.terms import estimates, shares
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -23,6 +24,7 @@ if TYPE_CHECKING:
     from bestsubset.results.near_best import NearBestResult
 
 _MODELS_IN_BRIEF, _MODELS_SHOWN, _MODELS_DRAWN = 10, 20, 60
+_IN_THE_BEST = "in the best model", "not in it"
 _CAVEATS = [
     "A term's importance is the weight of the listed models that have it. It is no probability "
     "that the term has an effect, and correlated terms share it.",
@@ -89,7 +91,13 @@ def _completeness(result: NearBestResult) -> Paragraph:
 
 
 def describe_average(average: Average) -> Document:
-    evidence = _tables(average)
+    listed = listed_columns(average.coefficients, average.candidates)[0]
+    rows = average.intervals().loc[listed].rename_axis("name").reset_index().to_dict("records")
+    ratios = models.ratio_section(rows, average.candidates.loss, "95% low", "95% high")
+    narrow = Paragraph(
+        "These limits ignore the choice of the list, so are too narrow.", tone="quiet"
+    )
+    evidence = [*_tables(average), *(replace(each, parts=[*each.parts, narrow]) for each in ratios)]
     if not average.complete:
         warning = Paragraph("The search was cut short.", "The list may be incomplete.", "warning")
         evidence.append(Section("The list", [warning]))
@@ -152,22 +160,24 @@ def _notes(average: Average) -> list[str]:
 
 
 def plot_importance(average: Average, ax: Axes) -> None:
-    terms, best = list(average.importance)[:MOST_NAMES], average.models[0].terms
-    for inside, colour, name in (
-        (True, MAIN, "in the best model"),
-        (False, "#b9c0c9", "not in it"),
-    ):
-        if rows := [row for row, term in enumerate(terms) if (term in best) == inside]:
-            ax.barh(
-                rows, [average.importance[terms[row]] for row in rows], color=colour, label=name
-            )
-    canvas.name_rows(ax, terms)
-    ax.set_xlim(0, 1.02)
-    part = canvas.part_of(len(terms), len(average.importance))
+    shares(ax, average.importance, average.models[0].terms, _IN_THE_BEST)
+    part = canvas.part_of(MOST_NAMES, len(average.importance))
     axis = (
         f"sum of {LABELS[average.criterion]} weights over {counted(len(average.models), 'model')}"
     )
-    canvas.label(ax, f"Importance of each term{part}", axis, legend=bool(terms))
+    canvas.label(ax, f"Importance of each term{part}", axis, legend=True)
+
+
+def plot_coefficients(average: Average, ax: Axes, level: float) -> None:
+    """Draw the columns of the most important terms first."""
+    recipe, absorbed = average.candidates.coding.recipe, average.candidates.absorbed
+    names = [
+        name for term in average.importance if term != absorbed for name in recipe(term).columns
+    ]
+    table = average.intervals(level).loc[names]
+    table["chosen"] = table.index.isin(list(average.models[0].coefficients))
+    title = f"Averages, with unconditional {100 * level:.10g}% limits"
+    estimates(ax, table, average.candidates.loss, title, _IN_THE_BEST)
 
 
 def plot_models(result: NearBestResult, ax: Axes) -> None:

@@ -25,6 +25,9 @@ LITERAL: dict[str, Any] = {"parse_math": False, "usetex": False}  # `$x$` is a n
 MOST_NAMES = 40
 _LONGEST_NAME = 32
 _WIDTH, _HEIGHT = 5.6, 4.2  # inches, of one panel
+_TITLE_PAD, _LEGEND_LINE = 7, 13  # points
+_LEGEND_WIDTH, _LEGEND_MARK = 70, 7  # characters
+_LEVEL_WIDTH = 48  # characters that fit along an axis
 
 # matplotlib's settings and Python's warning filters belong to the process, not to a thread.
 _DRAWING = threading.RLock()
@@ -98,19 +101,65 @@ def part_of(shown: int, total: int) -> str:
 
 
 def label(ax: Axes, title: str, x: str, y: str = "", legend: bool = False) -> None:
-    ax.set_title(visible(title), loc="left", fontsize="medium", fontweight="bold", **LITERAL)
+    """Set the title and the axes' names. A legend goes under the title, clear of the data."""
+    pad = _TITLE_PAD + (_LEGEND_LINE * _legend(ax) if legend else 0)
+    ax.set_title(visible(title), loc="left", pad=pad, size="medium", weight="bold", **LITERAL)
     ax.set_xlabel(visible(x), **LITERAL)
     ax.set_ylabel(visible(y), **LITERAL)
     ax.spines[["top", "right"]].set_visible(False)
-    if legend:
-        ax.legend(fontsize="small", framealpha=0.85, edgecolor="none")
+
+
+def _legend(ax: Axes) -> int:
+    """Draw the legend above the axes, and return its number of lines."""
+    marks, names = ax.get_legend_handles_labels()
+    if not marks:
+        return 0
+    widths = sorted((len(name) + _LEGEND_MARK for name in names), reverse=True)
+    across = max(int(np.count_nonzero(np.cumsum(widths) <= _LEGEND_WIDTH)), 1)
+    lines = -(-len(names) // across)
+    legend = ax.legend(
+        marks,
+        names,
+        loc="lower left",
+        bbox_to_anchor=(0, 1),
+        ncols=-(-len(names) // lines),
+        fontsize="small",
+        frameon=False,
+        borderpad=0,
+        borderaxespad=0.4,
+        columnspacing=1.2,
+        handletextpad=0.5,
+    )
+    for text in legend.get_texts():
+        text.set(**LITERAL)
+    return lines
 
 
 def name_rows(ax: Axes, names: Sequence[str]) -> None:
     """Label the rows 0, 1, ... with these names, from the top down."""
-    size = "medium" if len(names) <= 16 else "small" if len(names) <= 26 else "x-small"
-    ax.set_yticks(range(len(names)), [short(name) for name in names], fontsize=size, **LITERAL)
+    labels = [short(name) for name in names]
+    ax.set_yticks(range(len(names)), labels, fontsize=_size_for(names), **LITERAL)
     ax.set_ylim(max(len(names), 1) - 0.5, -0.5)
+
+
+def name_columns(ax: Axes, names: Sequence[str]) -> None:
+    """Label the places 0, 1, ... along the axis with these names, slanted if they are long."""
+    labels, slant = [short(name) for name in names], dict[str, Any]()
+    if len(labels) * (max(map(len, labels)) + 1) > _LEVEL_WIDTH:
+        slant = {"rotation": 45 if len(labels) <= 20 else 90, "rotation_mode": "anchor"}
+        slant |= {"ha": "right", "va": "top" if len(labels) <= 20 else "center"}
+    ax.set_xticks(range(len(names)), labels, fontsize=_size_for(names), **slant, **LITERAL)
+    ax.set_xlim(-0.5, len(names) - 0.5)
+
+
+def _size_for(names: Sequence[str]) -> str:
+    return "medium" if len(names) <= 16 else "small" if len(names) <= 26 else "x-small"
+
+
+def rug(ax: Axes, values: np.ndarray) -> None:
+    """Mark where the data lie, along the foot of the axes."""
+    along_the_foot = ax.get_xaxis_transform()
+    ax.vlines(values, 0, 0.03, transform=along_the_foot, color="#555555", lw=0.6, alpha=0.6)
 
 
 def whole_ticks(ax: Axes) -> None:

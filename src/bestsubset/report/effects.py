@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import TYPE_CHECKING
 
 from bestsubset.report import canvas
-from bestsubset.report.canvas import COLOURS, LITERAL, short
+from bestsubset.report.canvas import COLOURS, short
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from bestsubset.results.effects import Effect
 
 _DODGE = 0.08  # between the points of one level
+_ROOM_FOR_RUG, _MARGIN = 0.08, 0.05  # shares of the range of the predictions
 
 
 def effect(shown: Effect, ax: Axes) -> None:
@@ -21,27 +22,35 @@ def effect(shown: Effect, ax: Axes) -> None:
     is_factor, banded = along.dtype.kind != "f", "low" in shown.values
     levels = list(dict.fromkeys(along))
     lines = list(shown.values.groupby(others[0], sort=False)) if others else [("", shown.values)]
-    marks = []
-    for place, ((_, own), colour) in enumerate(zip(lines, COLOURS, strict=False)):
-        x = along[own.index]
+    for place, ((value, own), colour) in enumerate(zip(lines, COLOURS, strict=False)):
+        x, y = along[own.index], own["prediction"]
+        name = _line_name(str(others[0].name), value) if others else None
         if is_factor:
-            y = x.map(levels.index).astype(float) + _DODGE * (place - (len(lines) - 1) / 2)
-            marks += ax.plot(own["prediction"], y, "o", c=colour)
+            x = x.map(levels.index).astype(float) + _DODGE * (place - (len(lines) - 1) / 2)
+            ax.plot(x, y, "o", c=colour, label=name)
             if banded:
-                ax.hlines(y, own["low"], own["high"], color=colour)
+                ax.vlines(x, own["low"], own["high"], color=colour)
         else:
-            marks += ax.plot(x, own["prediction"], c=colour, marker="o" if len(x) <= 3 else "")
+            ax.plot(x, y, c=colour, marker="o" if len(x) <= 3 else "", label=name)
             if banded:
                 ax.fill_between(x, own["low"], own["high"], color=colour, alpha=0.15, lw=0)
+    if is_factor:
+        canvas.name_columns(ax, levels)
+    elif len(levels) <= 3:
+        ax.set_xticks(levels)
+    else:
+        canvas.rug(ax, shown.observed)
+    low, high = shown.extent
+    if high > low:
+        ax.set_ylim(low - _ROOM_FOR_RUG * (high - low), high + _MARGIN * (high - low))
     title = f"Effect of {short(shown.term)}"
     if banded:
         title += f", with {100 * shown.level:.10g}% limits"
-    axes = short(str(along.name)), f"predicted {short(shown.response)}"
-    canvas.label(ax, title, *(axes[::-1] if is_factor else axes))
-    if is_factor:
-        canvas.name_rows(ax, levels)
-    if others:
-        names = [f"{value:.4g}" if isinstance(value, float) else str(value) for value, _ in lines]
-        legend = ax.legend(marks, ["-"] * len(marks), fontsize="small", edgecolor="none")
-        for text, name in zip(legend.get_texts(), names, strict=True):
-            text.set(text=f"{short(str(others[0].name))} = {short(name)}", **LITERAL)
+    height = f"predicted {short(shown.response)}"
+    canvas.label(ax, title, short(str(along.name)), height, legend=True)
+
+
+def _line_name(variable: str, value: object) -> str:
+    text = f"{value:.4g}" if isinstance(value, float) else str(value)
+    # matplotlib leaves out of a legend any name that starts with an underscore.
+    return f" {short(variable)} = {short(text)}"

@@ -12,7 +12,7 @@ from bestsubset.design.coding.model_matrix import INTERCEPT
 from bestsubset.design.coding.recipes import Expression, Recipe
 from bestsubset.errors import Message, capital
 from bestsubset.losses.family import Family
-from bestsubset.report.document import Column, Document, Paragraph, Section, table_of
+from bestsubset.report.document import Column, Document, Paragraph, Record, Section, table_of
 from bestsubset.report.plain import aligned, counted, fixed, is_finite, listed, number, percent
 
 if TYPE_CHECKING:
@@ -69,6 +69,13 @@ def figure(name: str, value: float | None) -> str:
 
 def p_value(value: float | None) -> str:
     return "<1e-16" if value is not None and value < 1e-16 else number(value, 3)
+
+
+def ratio(value: float | None) -> str:
+    """Give four digits, or as many more as show how a ratio differs from 1."""
+    if not is_finite(value) or value == 1:
+        return number(value)
+    return number(value, min(max(4, 2 - math.floor(math.log10(abs(value - 1)))), 15))
 
 
 def figure_column(name: str, values: Sequence[float | None]) -> Column:
@@ -194,14 +201,15 @@ def coefficient_section(model: Fit, forced: Collection[str] = ()) -> Section:
     (names, unlisted), digits = listed_columns(model.coefficients, model.candidates), model.digits
     if len(forced) > _MOST_FORCED:
         names.sort(key=set(forced).__contains__)
-    ratios = getattr(model, "ratios", {})
+    ratios, per_sd = getattr(model, "ratios", {}), getattr(model, "ratios_per_sd", {})
     table = table_of(
         Column("column", names, words=True),
         Column(
             "Firth's estimate" if model.separated and not model.prior_sd else "coefficient",
             [number(model.coefficients[name], digits) for name in names],
         ),
-        Column(ratio_name(loss), [number(ratios.get(name), 4) for name in names]),
+        Column(ratio_name(loss), [ratio(ratios.get(name)) for name in names]),
+        Column("per SD", [ratio(per_sd.get(name)) for name in names]),
         Column(loss.fitting.replace("-", " "), [number(refit.get(name), digits) for name in names]),
     )
     return Section("Its coefficients", [table, *unlisted])
@@ -247,13 +255,6 @@ def test_sections(tests: Tests, loss: Loss) -> list[Section]:
         Column("z", [fixed(row.get("z"), 2) for row in rows]),
         Column("p", [p_value(row["p"]) for row in rows]),
     )
-    slopes = [row for row in rows if "ratio" in row and row["name"] != INTERCEPT]
-    ratios = table_of(
-        Column("column", [row["name"] for row in slopes], words=True),
-        Column(ratio_name(loss), [number(row["ratio"], 4) for row in slopes]),
-        Column(f"{level} low", [number(row["ratio_low"], 4) for row in slopes]),
-        Column(f"{level} high", [number(row["ratio_high"], 4) for row in slopes]),
-    )
     # One column's F test is its t test. Its likelihood-ratio test is not its Wald test.
     is_classical = tests["std_errors"] == "classical"
     by_ratio = is_classical and isinstance(loss, Family)
@@ -274,10 +275,22 @@ def test_sections(tests: Tests, loss: Loss) -> list[Section]:
         Column("df", [_freedom(test) for _, test in f_tests]),
         Column("p", [p_value(test["p"]) for _, test in f_tests]),
     )
-    sections = [Section(heading, [estimates])]
-    if slopes:
-        sections.append(Section(f"{capital(ratio_name(loss))}s", [ratios]))
-    return [*sections, Section(f"{capital(kind)}s", [joint])]
+    ratios = ratio_section(rows, loss, f"{level} low", f"{level} high")
+    return [Section(heading, [estimates]), *ratios, Section(f"{capital(kind)}s", [joint])]
+
+
+def ratio_section(rows: Sequence[Record], loss: Loss, low: str, high: str) -> list[Section]:
+    """Tabulate any ratios, per unit and per standard deviation. `low` and `high` are headings."""
+    slopes = [row for row in rows if "ratio" in row and row["name"] != INTERCEPT]
+    if not slopes:
+        return []
+    columns = [
+        Column(title, [ratio(row.get(key + end)) for row in slopes])
+        for key, name in (("ratio", ratio_name(loss)), ("ratio_per_sd", "per SD"))
+        for end, title in (("", name), ("_low", low), ("_high", high))
+    ]
+    table = table_of(Column("column", [row["name"] for row in slopes], words=True), *columns)
+    return [Section(f"{capital(ratio_name(loss))}s", [table])]
 
 
 def _freedom(test: JointTest) -> str:

@@ -21,6 +21,7 @@ from bestsubset.report.models import LABELS, is_open
 from bestsubset.report.plain import is_finite, listed
 from bestsubset.report.selection import error_name, shown_criterion
 from bestsubset.report.studies import MEASURES, method_name, scenarios
+from bestsubset.report.terms import SELECTED, shares
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -177,7 +178,9 @@ def calibration(diagnostics: dict[str, Floats], ax: Axes) -> None:
     spread = np.sqrt(np.bincount(groups, np.square(weights * (observed - fitted)) / cases)) / totals
     ax.axline((x.mean(), x.mean()), slope=1, c=GREY, lw=1, label="perfect calibration")
     ax.errorbar(x, y, spread, fmt="o", c=MAIN, capsize=3, label="a group, ± one standard error")
-    canvas.label(ax, "Calibration on the fitted rows", "fitted mean", "observed mean", legend=True)
+    title = "Calibration on the fitted rows, which flatter it"
+    across = "fitted mean; bootstrap gives the curve for new rows"
+    canvas.label(ax, title, across, "observed mean", legend=True)
 
 
 def roc(diagnostics: dict[str, Floats], ax: Axes) -> None:
@@ -283,13 +286,9 @@ def intervals(study: Inference, ax: Axes) -> None:
 
 
 def stability(study: Stability, ax: Axes) -> None:
-    terms = study.terms[:MOST_NAMES]
-    frequency, spread, selected = arrays(terms, "frequency", "std_error", "selected")
-    for flag, colour, name in ((1, MAIN, "selected on all rows"), (0, "#b9c0c9", "not selected")):
-        if len(rows := np.flatnonzero(selected == flag)):
-            ax.barh(rows, frequency[rows], xerr=spread[rows], color=colour, ecolor=GREY, label=name)
-    canvas.name_rows(ax, [term["name"] for term in terms])
-    ax.set_xlim(0, 1.02)
+    frequencies = {term["name"]: term["frequency"] for term in study.terms}
+    errors = [term["std_error"] for term in study.terms]
+    shares(ax, frequencies, study.selected, SELECTED, errors)
     ax.xaxis.set_major_formatter("{x:.0%}")
     canvas.label(ax, "How often each term is selected", "share of bootstrap resamples", legend=True)
 

@@ -25,8 +25,11 @@ _PROOF = (
     "show that the model is true, or that its terms cause the response."
 )
 _CAVEATS = [
-    "The terms were chosen because they fit these rows, so the fit shown is optimistic and the "
-    "coefficients tend to lie too far from 0. Cross-validation estimates the error on new rows.",
+    Message(
+        "The terms were chosen because they fit these rows, so the fit and the calibration shown "
+        "are optimistic, and the coefficients tend to lie too far from 0. "
+        "`bootstrap()|--bootstrap` corrects the scores, and gives the coefficients' percentiles."
+    ),
     Message(
         "Ordinary p-values and intervals are not valid after selection, so none is shown. "
         "`bestsubset.infer|bestsubset infer` selects on some rows and tests on the others."

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 from bestsubset.losses import LOSSES
 from bestsubset.report.document import Column, Document, Paragraph, Record, Section, table_of
-from bestsubset.report.models import terms_of, test_sections
+from bestsubset.report.models import LABELS, terms_of, test_sections
 from bestsubset.report.plain import aligned, counted, fixed, is_finite, listed, number, percent
 
 if TYPE_CHECKING:
@@ -52,6 +52,8 @@ def describe_comparison(study: Comparison) -> Document:
         f"and {deviance} are of each method's model on all rows, against the best subset of the "
         "same size."
     )
+    if study.options["criterion"] is None and study.criterion in LABELS:
+        key += f" Sizes are chosen by the default criterion, {LABELS[study.criterion]} on all rows."
     if any(row["optimum_status"] != "optimal" for row in rows):
         key += " ≥ marks a size whose best subset was not proved."
     terms = table_of(methods, Column("terms", [terms_of(r["terms"]) for r in rows], words=True))

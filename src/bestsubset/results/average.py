@@ -2,21 +2,24 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from itertools import chain
 from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
 import pandas as pd
+from scipy.special import stdtrit
 
 from bestsubset.design.candidate_set import CandidateSet
+from bestsubset.design.spreads import with_ratios
 from bestsubset.errors import InputError
 from bestsubset.files import FilePath
 from bestsubset.fitting.table import FitTable
 from bestsubset.keywords import check_share, check_switch
 from bestsubset.linalg.observations import Floats
 from bestsubset.report import averaging
-from bestsubset.report.canvas import Panels, draw
+from bestsubset.report.canvas import Panels, draw, lay_out
+from bestsubset.results.effects import EFFECTS_IN_A_REPORT, effect_panels
 from bestsubset.results.fit import Fit, Procedure
 from bestsubset.results.model_list import (
     ModelList,
@@ -32,6 +35,7 @@ from bestsubset.results.uncertainty import Classical, Limits
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
+    from matplotlib.figure import Figure
 
 _BY_COLUMN = ("coefficients", "std_errors", "conditional", "conditional_std_errors")
 _CELLS, _FACTORS_AT_ONCE = 1 << 20, 200
@@ -225,11 +229,48 @@ class Average(Reported):
     document = averaging.describe_average
 
     def pictures(self) -> dict[str, Panels]:
-        return {"importance": [self.plot]}
+        own: dict[str, Panels] = {
+            "importance": [self.plot],
+            "coefficients": [self.plot_coefficients],
+        }
+        return own | effect_panels(self._model, self.importance, EFFECTS_IN_A_REPORT)
 
     def plot(self, ax: "Axes | None" = None) -> "Axes":
         """Each term's sum of weights."""
         return draw(averaging.plot_importance, self, ax)
+
+    def intervals(self, level: float = 0.95) -> pd.DataFrame:
+        """By column: the averaged `estimate`, with `low` and `high` from its unconditional error.
+
+        Also its `sd` and, in a family, its ratios. The limits ignore the choice of the list.
+        """
+        quantile = stdtrit(self._freedom or np.inf, (1 + check_share("level", level)) / 2)
+        estimate, reach = pd.Series(self.coefficients), quantile * pd.Series(self.std_errors)
+        table = pd.DataFrame(
+            {"estimate": estimate, "low": estimate - reach, "high": estimate + reach}
+        )
+        return with_ratios(table, self.candidates, self.importance)
+
+    def plot_coefficients(self, ax: "Axes | None" = None, level: float = 0.95) -> "Axes":
+        """Plot `intervals`, per standard deviation of each column."""
+        return draw(partial(averaging.plot_coefficients, level=level), self, ax)
+
+    def effect(self, term: str) -> pd.DataFrame:
+        """Averaged predictions as a term's variables move, with the others at typical values."""
+        return self._model.effect(term)
+
+    def plot_effect(self, term: str, ax: "Axes | None" = None) -> "Axes":
+        """Plot `effect` for one term."""
+        return self._model.plot_effect(term, ax)
+
+    def effect_panels(self) -> Panels:
+        return self._model.effect_panels(self.importance)
+
+    def plot_effects(self) -> "Figure":
+        """A panel for each of the 24 most important terms, on a common axis."""
+        from matplotlib import pyplot
+
+        return lay_out(self.effect_panels(), pyplot.figure, across=3)
 
 
 def coded_alike(models: Sequence[Fit], candidates: CandidateSet) -> Sequence[Fit]:

@@ -2,20 +2,27 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
+from contextlib import suppress
+from functools import partial
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 
+from bestsubset.errors import InputError
 from bestsubset.keywords import unknown, unused
 from bestsubset.linalg.observations import Floats
 from bestsubset.linalg.quantiles import case_quantiles, order_statistics
+from bestsubset.report.canvas import Panels, draw
+from bestsubset.report.effects import effect as draw_effect
 from bestsubset.results.uncertainty import Classical
 
 if TYPE_CHECKING:
     from bestsubset.results.fit import Fit
 
-_POINTS = 101
+EFFECTS_IN_A_REPORT = 12
+_POINTS, _MOST_MARKS = 101, 500
 _MOST_LEVELS, _MOST_LINES = 40, 7
 
 
@@ -25,19 +32,13 @@ class Effect(NamedTuple):
     variables: pd.DataFrame  # the one along the axis, then any that tells the lines apart
     values: pd.DataFrame  # prediction; for a named model, low and high too
     level: float
+    observed: Floats  # for a rug: values of the first variable, if it is a number
+    extent: tuple[float, float]  # of the axis for the predictions
 
     def to_frame(self) -> pd.DataFrame:
         taken = set(self.values)
         renamed = self.variables.rename(columns=lambda name: unused(name, taken))
         return pd.concat([renamed, self.values], axis=1)
-
-
-def distinct_terms(fit: Fit) -> list[str]:
-    """One for each set of variables: x and its square have the same picture."""
-    firsts: dict[frozenset[str], str] = {}
-    for term in fit.terms:
-        firsts.setdefault(frozenset(fit.candidates.coding.recipe(term).sources), term)
-    return list(firsts.values())
 
 
 def effect_of(fit: Fit, term: str, level: float = 0.95) -> Effect:
@@ -73,7 +74,38 @@ def effect_of(fit: Fit, term: str, level: float = 0.95) -> Effect:
     if fit.has_classical_intervals and isinstance(known_errors := fit.uncertainty, Classical):
         errors = known_errors.std_errors(model.coding, rows)
         values["low"], values["high"] = map(mean, known_errors.around(linear, errors, level))
-    return Effect(term, model.coding.mean_name, rows[moving], values, level)
+    observed = np.empty(0) if moving[0] in factors else _marks(*known[moving[0]])
+    drawn = values.to_numpy()[np.isfinite(values.to_numpy())]
+    extent = float(drawn.min(initial=np.inf)), float(drawn.max(initial=-np.inf))
+    return Effect(term, model.coding.mean_name, rows[moving], values, level, observed, extent)
+
+
+def effect_panels(fit: Fit, terms: Iterable[str], most: int) -> dict[str, Panels]:
+    """A panel for each of the first of these terms, all on one axis so that effects compare.
+
+    Terms in the same variables, such as x and its square, share one.
+    """
+    firsts: dict[frozenset[str], str] = {}
+    for term in terms:
+        firsts.setdefault(frozenset(fit.candidates.coding.recipe(term).sources), term)
+    effects = []
+    for term in list(firsts.values())[:most]:
+        with suppress(InputError):  # such as log(a - b), where b's median exceeds some a
+            effects.append(effect_of(fit, term))
+    lows, highs = ([each.extent[end] for each in effects] for end in (0, 1))
+    extent = min(lows, default=0.0), max(highs, default=0.0)
+    return {
+        f"{each.term} effect": [partial(draw, draw_effect, each._replace(extent=extent))]
+        for each in effects
+    }
+
+
+def _marks(column: pd.Series, cases: Floats) -> Floats:
+    """The distinct values or, if those are many, evenly spaced quantiles."""
+    if len(distinct := np.unique(column)) <= _MOST_MARKS:
+        return distinct
+    ranks = np.rint(np.linspace(0, cases.sum() - 1, _MOST_MARKS))
+    return order_statistics(column.to_numpy(), cases, ranks)
 
 
 def _commonest(factors: pd.DataFrame, cases: Floats) -> pd.Index:

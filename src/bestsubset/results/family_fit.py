@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from bestsubset.design.coding.model_matrix import INTERCEPT
+from bestsubset.design.spreads import standard_deviations
 from bestsubset.errors import InputError, listed
 from bestsubset.linalg.observations import Floats
 from bestsubset.losses.family import Family
@@ -33,6 +34,13 @@ class FamilyFit(Fit):
         with np.errstate(over="ignore"):
             named = self.coefficients.items()
             return {name: float(np.exp(value)) for name, value in named if name != INTERCEPT}
+
+    @property
+    def ratios_per_sd(self) -> dict[str, float]:
+        """The ratios for one standard deviation of each column that is not an indicator."""
+        spreads = standard_deviations(self.candidates, self.terms).items()
+        with np.errstate(over="ignore"):
+            return {name: float(np.exp(sd * self.coefficients[name])) for name, sd in spreads}
 
     @property
     def _unit(self) -> float:
@@ -101,7 +109,9 @@ class FamilyFit(Fit):
         return fitted
 
     def to_dict(self) -> Record:
-        return super().to_dict() | {"ratios": plain(self.ratios)}
+        return super().to_dict() | plain(
+            {"ratios": self.ratios, "ratios_per_sd": self.ratios_per_sd}
+        )
 
 
 def _with_warning(summarise: Any, *arguments: Any, **keywords: Any) -> Any:

@@ -1,5 +1,6 @@
 """One model, with the figures of its verified refit."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any, ClassVar, Protocol, Self
@@ -23,7 +24,7 @@ from bestsubset.report.canvas import Panels, draw, lay_out
 from bestsubset.report.effects import effect as draw_effect
 from bestsubset.report.models import describe_fit, equation_notes
 from bestsubset.report.plain import visible
-from bestsubset.results.effects import distinct_terms, effect_of
+from bestsubset.results.effects import effect_of, effect_panels
 from bestsubset.results.predictor import Logarithm, Predictor
 from bestsubset.results.records import Displayed, Record, Tests, entries, plain
 from bestsubset.results.uncertainty import (
@@ -38,6 +39,9 @@ from bestsubset.search.problem import Support
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
     from matplotlib.figure import Figure
+
+    from bestsubset.results.bootstrap import Bootstrap
+    from bestsubset.results.result import Result
 
 AFTER_SELECTION = Message(
     "If these terms were selected on the same rows, the tests and intervals are too "
@@ -62,6 +66,9 @@ class Procedure(Protocol):
 
     def held_out_errors(self, final: "Fit") -> Uncertainty:
         """Repeat it on parts of the rows, and return its errors on the others."""
+
+    def bootstrap(self, result: "Result", **keywords: Any) -> "Bootstrap":
+        """Repeat the selection that gave this result, with the keywords of `Result.bootstrap`."""
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -291,13 +298,16 @@ class Fit(Displayed):
         """Plot `effect`. Only a model that you named has confidence limits."""
         return draw(draw_effect, effect_of(self, term, check_share("level", level)), ax)
 
-    def effect_panels(self) -> Panels:
+    def effect_panels(self, terms: Iterable[str] | None = None) -> Panels:
+        """For the first of these terms, or of the model's."""
         if not self.terms:
             raise InputError("The model has no terms, so it has no effects to plot.")
-        return [partial(self.plot_effect, term) for term in distinct_terms(self)[:_MOST_EFFECTS]]
+        found = effect_panels(self, terms or self.terms, _MOST_EFFECTS)
+        # If none can be drawn, the first one says why.
+        return [panel for (panel,) in found.values()] or [partial(self.plot_effect, self.terms[0])]
 
     def plot_effects(self) -> "Figure":
-        """A panel for each of the first 24 terms."""
+        """A panel for each of the first 24 terms, on a common axis."""
         from matplotlib import pyplot
 
         return lay_out(self.effect_panels(), pyplot.figure, across=3)
@@ -355,7 +365,8 @@ class Fit(Displayed):
         design = pd.DataFrame(x, columns=list(self.coefficients))
         response = pd.Series(data.y, name=self.candidates.response)
         fitted = self._fitted_by_statsmodels(response, design)
-        if self.candidates.dependence.needs_robust_errors:
+        is_robust = self.tests is not None and self.tests["std_errors"] != "classical"
+        if is_robust or self.candidates.dependence.needs_robust_errors:
             make_errors_robust(fitted, data, self.candidates.dependence, self.rank)
         fitted.cov_kwds["description"] += f"\n{AFTER_SELECTION}"  # under a Gaussian summary
         return teach_terms(fitted, self.predictor.coding, self.not_identifiable)

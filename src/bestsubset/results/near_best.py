@@ -60,7 +60,10 @@ class NearBestResult(Result):
     document = averaging.describe_near_best
 
     def pictures(self) -> dict[str, Panels]:
-        own: dict[str, Panels] = {"importance": [self.plot_importance]} if self.has_weights else {}
+        own = dict[str, Panels]()
+        if self.has_weights:
+            own["importance"] = [self.plot_importance]
+            own["averaged coefficients"] = [self.average().plot_coefficients]
         return own | {"near_best": [self.plot_models]} | super().pictures()
 
     def plot_importance(self, ax: "Axes | None" = None) -> "Axes":

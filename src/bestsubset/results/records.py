@@ -87,6 +87,9 @@ class CoefficientTest(TypedDict):
     ratio: NotRequired[float | None]  # exp(estimate): an odds ratio or a rate ratio
     ratio_low: NotRequired[float | None]
     ratio_high: NotRequired[float | None]
+    ratio_per_sd: NotRequired[float | None]  # None for an indicator
+    ratio_per_sd_low: NotRequired[float | None]
+    ratio_per_sd_high: NotRequired[float | None]
 
 
 class JointTest(TypedDict):

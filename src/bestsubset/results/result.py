@@ -1,7 +1,6 @@
 """A selection: the chosen model, the path, and what was proved."""
 
-from collections.abc import Mapping, Sequence
-from contextlib import suppress
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any, ClassVar, Literal, NamedTuple, Self
@@ -16,10 +15,10 @@ from bestsubset.files import FilePath
 from bestsubset.report import plots
 from bestsubset.report import selection as text
 from bestsubset.report.canvas import Panels, draw
-from bestsubset.report.effects import effect
 from bestsubset.report.models import fit_figures
 from bestsubset.results.average import Average, averaged, coded_alike
-from bestsubset.results.effects import distinct_terms, effect_of
+from bestsubset.results.bootstrap import RESAMPLE_SECONDS, Bootstrap
+from bestsubset.results.effects import EFFECTS_IN_A_REPORT, effect_panels
 from bestsubset.results.fit import Fit, Procedure
 from bestsubset.results.model_list import values_of
 from bestsubset.results.records import Details, Record, Reported, StepRecord, entries, versions
@@ -29,7 +28,7 @@ if TYPE_CHECKING:
     from matplotlib.axes import Axes
     from matplotlib.figure import Figure
 
-_EFFECTS_IN_A_REPORT = 12
+_NOT_RECORDED = ("candidates", "contenders", "details", "models", "_procedure", "_averaging")
 _TABLE_COLUMNS = ("size", "n_coefficients", "terms", "objective", "bound", "gap", "status")
 
 
@@ -83,11 +82,18 @@ class Result(Reported):
     trace: Sequence[Update] = ()  # bound and incumbent over time
     options: Mapping[str, Any] = field(default_factory=dict)  # keywords to run it again
     details: Details = field(default_factory=Details)
+    _procedure: Procedure | None = None  # how `best` was chosen
     _averaging: Procedure | None = None  # how an average is made, for its intervals
 
     @property
     def status(self) -> Status:
         return self.best.status
+
+    @property
+    def is_fully_proved(self) -> bool:
+        """Whether `best` is proved, and so is every model of the folds that chose its size."""
+        share = self.details["validation"]["share_proved"] if "validation" in self.details else None
+        return self.status == "optimal" and share in (None, 1)
 
     @property
     def family(self) -> str:
@@ -107,7 +113,7 @@ class Result(Reported):
         """With intervals for `best` from this procedure, and with any other fields changed."""
         best = self.best.made_by(procedure)
         path = [best if fit is self.best else fit for fit in self.path]
-        return replace(self, best=best, path=path, **changes)
+        return replace(self, best=best, path=path, _procedure=procedure, **changes)
 
     def predict(self, rows: Any, **keywords: Any) -> Any:
         """Predict with `best`. See `Predictor.predict` for `level` and the other keywords."""
@@ -128,6 +134,45 @@ class Result(Reported):
             "versions": versions(self.solver),
         }
         replace(self.best.to_save(intervals), about=about).save(path)
+
+    def bootstrap(
+        self,
+        resamples: int = 200,
+        *,
+        level: float = 0.95,
+        seed: int | None = None,
+        time_limit: float | None = RESAMPLE_SECONDS,
+        jobs: int = 1,
+        scheduler: Any = None,
+        progress: Callable[[int, int], None] | None = None,
+    ) -> Bootstrap:
+        """Repeat the whole selection on bootstrap samples, for intervals and honest performance.
+
+        Args:
+            resamples: The number of samples. They draw cases, whole groups or blocks of time.
+            level: The share of the resamples that lie between `low` and `high`.
+            seed: Draws the samples. The default is the selection's.
+            time_limit: Seconds for each search. The default is 5, or the selection's own if less.
+            jobs, scheduler: Run in this many processes, or on the Dask cluster at this address.
+            progress: Called with the number of selections done, and the number in all.
+
+        Ctrl-C returns the figures so far, with `interrupted` set.
+        """
+        if self._procedure is None:
+            raise InputError(
+                "A selection on a Pyomo model cannot be repeated on other rows. For a bootstrap, "
+                "give the table to select."
+            )
+        return self._procedure.bootstrap(
+            self,
+            resamples=resamples,
+            level=level,
+            seed=seed,
+            time_limit=time_limit,
+            jobs=jobs,
+            scheduler=scheduler,
+            progress=progress,
+        )
 
     def average(self) -> Average:
         """The models of `top`, averaged with weights from the criterion, as in R's MuMIn."""
@@ -203,7 +248,7 @@ class Result(Reported):
             "family": self.family,
             **({} if self.dispersion is None else {"dispersion": self.dispersion}),
             "rows": candidates["rows"],
-            **entries(self, "candidates", "contenders", "details", "models", "_averaging"),
+            **entries(self, *_NOT_RECORDED),
             **({"contenders": self.contenders} if self.contenders else {}),
             **self._extras(),
             **self.details,
@@ -225,9 +270,7 @@ class Result(Reported):
         }
         subjects: dict[Any, Any] = {plot: self for plot in wanted if wanted[plot]}
         found: dict[str, Panels] = {p.__name__: [partial(draw, p, self)] for p in subjects}
-        for term in distinct_terms(self.best)[:_EFFECTS_IN_A_REPORT]:
-            with suppress(InputError):  # such as log(a - b), where b's median exceeds some a
-                found[f"{term} effect"] = [partial(draw, effect, effect_of(self.best, term))]
+        found |= effect_panels(self.best, self.best.terms, EFFECTS_IN_A_REPORT)
         rows = self.best.diagnostics()
         return found | {
             p.__name__: [partial(draw, p, rows)]

@@ -75,7 +75,7 @@ class StudyResult(Reported):
 
     def to_dict(self) -> Record:
         """What the command prints with --json."""
-        return self._record(entries(self, "family_loss", "table"), "bnb")
+        return self._record(entries(self, "family_loss", "table", "predictions"), "bnb")
 
     def plot(self, ax: "Axes | None" = None, **choices: Any) -> "Axes":
         """A simulation's plot takes `measure`, such as "f_score"."""
@@ -101,6 +101,7 @@ class Comparison(TableStudy):
     scheme: str
     loss: str
     methods: list[MethodScore]
+    predictions: pd.DataFrame  # of held-out rows: row, fold, observed, and each method's
     skipped: dict[str, str]  # why each of these methods could not take part
     interrupted: bool
 

@@ -16,11 +16,11 @@ if TYPE_CHECKING:
     from bestsubset.search.cluster import Cluster
 
 
-class _Default(float):
+class Default(float):
     """A number that the user did not give."""
 
 
-DEFAULT_TIME_LIMIT: float = _Default(60.0)
+DEFAULT_TIME_LIMIT: float = Default(60.0)
 
 
 class Resources(NamedTuple):
@@ -52,7 +52,7 @@ class SolverOptions:
     @property
     def may_end_early(self) -> bool:
         """Whether a hopeless search may stop: not with the user's own limit, or in a long run."""
-        return isinstance(self.time_limit, _Default) and not any(self.long_run)
+        return isinstance(self.time_limit, Default) and not any(self.long_run)
 
 
 SOLVER_KEYWORDS = tuple(name for name in SolverOptions.__annotations__ if name != "long_run")

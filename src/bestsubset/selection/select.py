@@ -29,7 +29,8 @@ from bestsubset.selection.plan import check_presolve
 from bestsubset.selection.run import Callbacks, run_selection
 from bestsubset.selection.validation import select_by_validation
 from bestsubset.validation.folds import DEFAULT_FOLDS
-from bestsubset.validation.held_out import Repetition, folds_within
+from bestsubset.validation.held_out import folds_within
+from bestsubset.validation.repetition import Repetition
 from bestsubset.validation.workers import to_stderr
 
 
@@ -180,11 +181,19 @@ def select(
 
 
 def _select_again(
-    selection: SelectionOptions, options: SolverOptions, all_cases: int, rows: CandidateSet
+    selection: SelectionOptions,
+    options: SolverOptions,
+    all_cases: int,
+    rows: CandidateSet,
+    seconds: float | None = None,
+    threads: int | None = None,
 ) -> Result:
+    """Select on other rows: within these seconds, or else within a fold's share of the limit."""
     search = select_by_validation if selection.criterion == "cv" else run_selection
-    fold = _in_a_fold(replace(selection, nbest=1), options, all_cases, rows)
-    return search(rows, *fold, only_best=True)
+    options = replace(options, threads=options.threads or threads)
+    selection, options, share = _in_a_fold(replace(selection, nbest=1), options, all_cases, rows)
+    deadline = share if seconds is None else Deadline().within(seconds)
+    return search(rows, selection, options, deadline, only_best=True)
 
 
 def _average_again(

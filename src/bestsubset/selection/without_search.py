@@ -37,12 +37,13 @@ from bestsubset.selection.options import (
     take_keywords,
 )
 from bestsubset.selection.plan import check_size
-from bestsubset.validation.held_out import Repetition
+from bestsubset.validation.repetition import Repetition
 from bestsubset.verifier import Verifier, model_notes, model_tests, nested_test
 from bestsubset.verifier.caveats import unlisted_notes
 from bestsubset.verifier.known_rows import known_rows, known_rows_note, on_known_rows, untested
 from bestsubset.verifier.profile import MOST_REFITTED
 from bestsubset.verifier.sandwich import error_notes
+from bestsubset.verifier.significance import asks_for_robust
 
 MOST_MODELS = 2**20
 MOST_CELLS = 2**25  # of models × their size, and of terms × rules
@@ -56,12 +57,15 @@ def verify(
     *,
     against: Sequence[str] | None = None,
     level: float = 0.95,
+    std_errors: str | None = None,
     **keywords: Any,
 ) -> Fit:
     """The refit, criteria and tests of any subset, and the rules that it breaks.
 
     Call it as `verify(table, response, terms)` or `verify(candidates, terms)`. `against` names the
     terms of a smaller, nested model to test it against; `level` is the intervals' confidence.
+    `std_errors` is classical, or robust to unequal variances. With `groups`, `order_by` or
+    `survey_weights` it is always robust.
     `keywords` are those of `CandidateSet`, and `variance`, `dispersion`, `ridge`, `loss`, `bounds`
     and `constraints`.
     """
@@ -72,7 +76,7 @@ def verify(
     scales = take_keywords(keywords, ("variance", "dispersion"))
     selection = SelectionOptions(**scales, **take_keywords(keywords, OBJECTIVE_KEYWORDS))
     candidates = coded_for(as_candidates(data, response, keywords, selection), selection)
-    support = candidates.support_of(terms)
+    support, robust = candidates.support_of(terms), asks_for_robust(std_errors, candidates, False)
     smallest = support if against is None else set(support) & set(candidates.support_of(against))
     candidates = candidates.able_to_fit(smallest)
     verifier = make_verifier(candidates, selection, named=support)
@@ -84,25 +88,21 @@ def verify(
         tester = verifier
         if known is not None and known is not candidates:
             tester = make_verifier(known, SelectionOptions(**scales), named=support)
-        tests = model_tests(tester, support, level)
+        tests = model_tests(tester, support, level, robust)
         if against is not None:
-            tests["nested"] = nested_test(tester, candidates.support_of(against), support)
+            tests["nested"] = nested_test(tester, candidates.support_of(against), support, robust)
         notes = [*model_notes(verifier, fit), AFTER_SELECTION]
     if known is not candidates:
         tests = untested(tests) if known is None else on_known_rows(tests, known)
         notes.insert(0, known_rows_note(candidates, support, known))
-    if known is not None and known.dependence.needs_robust_errors:
+    if known is not None and robust:
         notes += error_notes(known, tests)
     notes += unlisted_notes(candidates)
     if fit.refit is not None:
         notes.append(f"The tests are those of the {candidates.loss.fitting} refit.")
     fit = replace(fit, tests=tests, notes=notes)
     # Classical intervals are those of a plain fit to a simple random sample, with no gaps.
-    if (
-        fit.refit is not None
-        or candidates.dependence.needs_robust_errors
-        or known is not candidates
-    ):
+    if fit.refit is not None or robust or known is not candidates:
         return fit.made_by(Repetition(candidates, partial(_refitted, selection, support)))
     return fit
 

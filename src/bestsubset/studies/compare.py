@@ -9,24 +9,30 @@ from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
+import pandas as pd
 
+from bestsubset.design.candidate_set import CandidateSet
 from bestsubset.errors import InfeasibleError, InputError, Message, message_of
 from bestsubset.linalg.observations import Floats, Observations
 from bestsubset.linalg.roc import area_under, roc_curve
 from bestsubset.losses.objective import Loss
+from bestsubset.results.records import Record
 from bestsubset.results.studies import Comparison, MethodScore
 from bestsubset.search.deadline import Deadline, catching_interrupts
+from bestsubset.search.interface import DEFAULT_TIME_LIMIT
 from bestsubset.search.problem import TIE
 from bestsubset.selection.options import SelectionOptions, make_problem, make_verifier
 from bestsubset.selection.run import run_selection
-from bestsubset.studies.methods import Selector, checked_methods
+from bestsubset.studies.methods import LASSOS, Selector, checked_methods
 from bestsubset.validation.folds import Folds, make_folds
 from bestsubset.validation.model_path import HeldOutLosses, ModelPath
+from bestsubset.validation.performance import Predicted, brier_scores
 from bestsubset.validation.workers import Counted, Workers, to_stderr, until_interrupted
 from bestsubset.verifier import scarcity_notes
 from bestsubset.verifier.profile import with_pilot_parameters
 
 DEFAULT_METHODS = ("best_subset", "forward", "backward", "both", "lasso", "relaxed_lasso")
+_SECONDS = 10.0
 
 
 class _Trial(NamedTuple):
@@ -38,6 +44,8 @@ class _Trial(NamedTuple):
     proved: bool
     losses: HeldOutLosses | None  # on the held-out rows
     sums: Floats | None  # as `_classification_sums` gives them
+    criterion: str | None
+    predictions: pd.DataFrame | None  # of the held-out rows: observed and predicted
 
 
 _Trials = dict[str, list[_Trial]]  # each method's: on all rows, then on each fold
@@ -49,9 +57,9 @@ def compare(
     *,
     methods: str | Iterable[str] = DEFAULT_METHODS,
     cv: Any = 5,
-    criterion: str = "cv",
+    criterion: str | None = "cv",
     inner_cv: int | float | None = None,
-    time_limit: float | None = 10.0,
+    time_limit: float | None = DEFAULT_TIME_LIMIT,
     jobs: int = 1,
     scheduler: str | None = None,
     progress: Counted | None = None,
@@ -64,9 +72,11 @@ def compare(
         data, response, notify: As for `select`.
         methods: Among best_subset, forward, backward, both, top_down, lasso and relaxed_lasso.
         cv: The folds that score the methods: a number, a share to hold out, or a splitter.
-        criterion: How the subset methods choose their size within the training rows.
+        criterion: How the subset methods choose their size within the training rows. With
+            "default" or None, best subset is exactly what `select` does when given no options.
         inner_cv: Folds, or a share, for that choice and the lasso's. The default is 10 folds.
         time_limit: Seconds for each best subset selection: one for each fold, and a few more.
+            The default is 10 or, with the default criterion, that of `select`.
         jobs, scheduler: Run in this many processes, or on the Dask cluster at this address.
         progress: Called with the number of selections done, and the number in all.
         **keywords: Others of `select`, such as max_size, one_se, seed and the candidate set's.
@@ -77,8 +87,16 @@ def compare(
     names, workers = checked_methods(methods), Workers(jobs, scheduler, progress)
     if not isinstance(inner_cv, int | float | None):
         raise InputError("`inner_cv` must be a number of folds or a share, not {!r}.", inner_cv)
-    keywords.update(criterion=criterion, cv=inner_cv, time_limit=time_limit)
-    selector = Selector.of(data, response, names, workers, **keywords)
+    criterion = None if criterion == "default" else criterion
+    if time_limit is DEFAULT_TIME_LIMIT and criterion is not None:
+        time_limit = _SECONDS
+    tuning = {"cv": inner_cv, "one_se": keywords.pop("one_se", False)}
+    # Under any other criterion, only the lasso validates.
+    if criterion == "cv" or not set(names) & set(LASSOS):
+        keywords |= tuning
+        criterion = "cv" if criterion is None and any(tuning.values()) else criterion
+    keywords.update(criterion=criterion, time_limit=time_limit)
+    selector = replace(Selector.of(data, response, names, workers, **keywords), lasso_tuning=tuning)
     folds = make_folds(selector.candidates, cv, selector.options.seed)
     selector.prepare(["best_subset"], notify)  # it also proves the optima of the table
     task = partial(_trial, selector, folds, names)
@@ -106,11 +124,16 @@ def compare(
     notes = _notes(selector, trials, table)
     if len(outcomes) < count:
         notes.append(f"Interrupted after {len(rounds) - 1} of {len(folds.held_out)} folds.")
+    options = {"methods": names, "cv": cv, "inner_cv": inner_cv, "criterion": criterion}
+    if tuning["one_se"]:
+        options["one_se"] = True
+    by_subsets = (own[0].criterion for name, own in trials.items() if name not in LASSOS)
     return Comparison(
-        **selector.statement({"methods": names, "cv": cv, "inner_cv": inner_cv}),
+        **selector.statement(options),
         table=table,
         scheme=folds.scheme,
-        criterion=criterion,
+        criterion=criterion or next(by_subsets, None),
+        predictions=_predictions(selector.candidates, folds, rounds[1:], trials),
         loss=selector.selection.loss_for(selector.candidates).name,
         methods=table,
         skipped={name: message_of(error) for name, error in skipped.items()},
@@ -134,16 +157,40 @@ def _trial(selector: Selector, folds: Folds, names: list[str], number: int) -> _
         result = selector.select(names[place], candidates, only_best=True)
     except (InputError, InfeasibleError) as refusal:
         return refusal
-    best, seconds, losses, sums = result.best, time.monotonic() - started, None, None
+    best, seconds = result.best, time.monotonic() - started
+    losses = sums = predictions = None
     if held_out is not None:
         rows, loss = best.candidates.held_out(held_out), selector.selection.loss_for(candidates)
-        model = ModelPath.of_fit(best)
-        losses = model.losses(rows, loss, folds.batches)
+        losses = ModelPath.of_fit(best).losses(rows, loss, folds.batches)
+        predictor = Predicted.of(best, rows).predictor
         if loss.outcome == "classes":
-            sums = _classification_sums(rows, model.linear_predictors(rows)[:, 0], loss)
-    share = result.details["validation"]["share_proved"] if "validation" in result.details else None
-    proved = best.status == "optimal" and share in (None, 1)
-    return _Trial(best.terms, best.deviance, seconds, proved, losses, sums)
+            sums = _classification_sums(rows, predictor, loss)
+        # Least squares has its offset taken from the response.
+        offset = selector.candidates.offset
+        taken = offset[held_out.rows] if offset is not None and rows.offset is None else 0.0
+        with np.errstate(over="ignore"):
+            means = loss.mean(predictor + taken)
+        predictions = pd.DataFrame({"observed": rows.raw.y + taken, "predicted": means})
+    proved, criterion = result.is_fully_proved, result.criterion
+    return _Trial(best.terms, best.deviance, seconds, proved, losses, sums, criterion, predictions)
+
+
+def _predictions(
+    candidates: CandidateSet, folds: Folds, rounds: list[int], trials: _Trials
+) -> pd.DataFrame:
+    """A line for each held-out row of each finished fold, with every method's prediction."""
+    parts = []
+    for place, fold in enumerate(rounds, 1):
+        held_out = folds.held_out[fold - 1]
+        part: Record = {"row": candidates.used_rows[held_out.rows], "fold": fold}
+        if (weights := candidates.outcome.weights.on_rows(held_out).product) is not None:
+            part["weight"] = weights
+        for name, own in trials.items():
+            predictions = own[place].predictions
+            assert predictions is not None
+            part["observed"], part[name] = predictions["observed"], predictions["predicted"]
+        parts.append(pd.DataFrame(part))
+    return pd.concat(parts).sort_values(["row", "fold"], ignore_index=True)
 
 
 def _classification_sums(rows: Observations, predictor: Floats, loss: Loss) -> Floats:
@@ -152,8 +199,7 @@ def _classification_sums(rows: Observations, predictor: Floats, loss: Loss) -> F
     Only pairs within a fold are compared, since each fold has a model of its own.
     """
     false, true = roc_curve(rows.y, rows.row_weights, predictor)
-    chance = loss.mean(predictor)
-    squares = rows.row_weights @ (rows.y * (1 - chance) ** 2 + (1 - rows.y) * chance**2)
+    squares = rows.row_weights @ brier_scores(rows.y, loss.mean(predictor))
     return np.array([area_under(false, true), false[-1] * true[-1], squares, false[-1] + true[-1]])
 
 

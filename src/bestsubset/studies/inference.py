@@ -5,7 +5,7 @@ from typing import Any
 
 from bestsubset.criteria.scale import Scale
 from bestsubset.errors import InputError, listed
-from bestsubset.keywords import check_choice, check_share
+from bestsubset.keywords import check_share
 from bestsubset.results.studies import Inference
 from bestsubset.selection.options import make_verifier
 from bestsubset.studies.methods import Selector, checked_methods
@@ -15,6 +15,7 @@ from bestsubset.verifier import model_notes, model_tests
 from bestsubset.verifier.caveats import unlisted_notes
 from bestsubset.verifier.known_rows import known_rows, known_rows_note, on_known_rows
 from bestsubset.verifier.sandwich import error_notes
+from bestsubset.verifier.significance import asks_for_robust
 
 _MEANING = (
     "The tests are of a {} fit of the selected terms, on rows that selection never saw. "
@@ -53,7 +54,7 @@ def infer(
     (method,) = checked_methods([method])
     selector = Selector.of(data, response, [method], Workers(), **keywords)
     candidates = selector.candidates
-    robust = _is_robust(std_errors, selector)
+    robust = asks_for_robust(std_errors, candidates, selector.selection.given_scale is None)
     selecting, testing = independent_parts(candidates, share, selector.options.seed)
     selector.prepare([method], notify)
     selected = selector.select(method, candidates.on_rows(selecting))
@@ -109,16 +110,3 @@ def infer(
         inference_rows=tested.used_rows,
         notes=[*candidates.notes, *notes],
     )
-
-
-def _is_robust(std_errors: str | None, selector: Selector) -> bool:
-    is_needed = selector.candidates.dependence.needs_robust_errors
-    if std_errors is None:
-        return is_needed or selector.selection.given_scale is None
-    check_choice("std_errors", std_errors, ("robust", "classical"))
-    if std_errors == "classical" and is_needed:
-        raise InputError.of(
-            "Classical errors need a simple random sample of independent rows, so they do not go "
-            "with `groups`, `order_by` or `survey_weights`."
-        )
-    return std_errors == "robust"

@@ -30,7 +30,8 @@ from bestsubset.selection.validation import select_by_validation
 from bestsubset.solvers.dispatch import load_solver
 from bestsubset.validation.workers import Workers
 
-METHODS = ("best_subset", *DIRECTIONS, "lasso", "relaxed_lasso")
+LASSOS = ("lasso", "relaxed_lasso")
+METHODS = ("best_subset", *DIRECTIONS, *LASSOS)
 
 
 @dataclass(frozen=True)
@@ -40,6 +41,7 @@ class Selector:
     candidates: CandidateSet
     selection: SelectionOptions
     options: SolverOptions
+    lasso_tuning: Record | None = None  # its `cv` and `one_se`, in place of the selection's
 
     @classmethod
     def of(
@@ -108,6 +110,7 @@ class Selector:
             return stepwise(candidates, direction=method, **stepping, **common)
         if selection.size is not None:
             raise InputError.of("The lasso cannot be held to an exact size; it takes `max_size`.")
+        common |= self.lasso_tuning or {}
         return lasso(candidates, relaxed=method == "relaxed_lasso", **common)
 
     def statement(self, own_options: Record, **own_rows: int) -> Record:

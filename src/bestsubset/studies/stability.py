@@ -6,14 +6,12 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
-import numpy as np
-
 from bestsubset.keywords import check_whole
 from bestsubset.results.studies import Stability, TermFrequency
 from bestsubset.search.problem import Support
 from bestsubset.studies.methods import Selector, checked_methods
-from bestsubset.validation.folds import bootstrap_sample
-from bestsubset.validation.workers import Counted, Workers, to_stderr, until_interrupted
+from bestsubset.validation.resampling import repeat, resample, resampling_notes
+from bestsubset.validation.workers import Counted, Workers, to_stderr
 
 _MODELS_LISTED = 10
 _MEANING = (
@@ -55,7 +53,8 @@ def stability(
     selector.prepare([method], notify)
     whole = selector.select(method, candidates)
     task = partial(_resample, selector, method)
-    outcomes = list(until_interrupted(workers.run(task, resamples)).values())
+    repeated = repeat(task, resamples, workers)
+    outcomes = list(repeated.outcomes.values())
     done, names = len(outcomes), candidates.terms
     models = Counter(support for support, _ in outcomes)
     counts = Counter(term for support, _ in outcomes for term in support)
@@ -71,18 +70,14 @@ def stability(
     ]
     proved = sum(proved for _, proved in outcomes) if method == "best_subset" else None
     notes = [*candidates.notes, *whole.notes, _MEANING]
-    notes += candidates.dependence.resampling_notes()
-    if proved is not None and proved < done:
-        notes.append(f"{done - proved} of {done} selections are the best found, but not proved.")
-    if done < resamples:
-        notes.append(f"Interrupted after {done} of {resamples} samples.")
+    notes += resampling_notes(candidates, repeated, 0 if proved is None else done - proved)
     return Stability(
         **selector.statement({"resamples": resamples, "method": method}),
         table=table,
         method=method,
         criterion=whole.criterion,
         resamples=done,
-        interrupted=done < resamples,
+        interrupted=repeated.interrupted,
         share_proved=None if proved is None else proved / done,
         selected=whole.best.terms,
         terms=table,
@@ -96,7 +91,6 @@ def stability(
 
 
 def _resample(selector: Selector, method: str, number: int) -> tuple[Support, bool]:
-    generator = np.random.default_rng([selector.options.seed, number])
-    drawn = bootstrap_sample(selector.candidates, generator)
-    best = selector.select(method, selector.candidates.on_rows(drawn), only_best=True).best
+    rows = resample(selector.candidates, selector.options.seed, number)
+    best = selector.select(method, rows, only_best=True).best
     return best.support, best.status == "optimal"

@@ -3,7 +3,7 @@
 import copy
 from collections.abc import Callable
 from numbers import Integral
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
@@ -13,47 +13,49 @@ from bestsubset.linalg.observations import Floats, Ints, Observations
 from bestsubset.results import Fit, Result
 from bestsubset.results.leverage import Leverage, numeric_part
 from bestsubset.results.uncertainty import ErrorQuantiles, EventRates, Scored, Uncertainty
-from bestsubset.validation.folds import make_folds
+from bestsubset.validation.cases import distinct_cases
+from bestsubset.validation.folds import Folds, make_folds
 from bestsubset.validation.model_path import ModelPath
 
 _NOISE_ROUNDS = 6
 
-Method = Callable[[CandidateSet], Fit | Result]
-
-
-class Repetition(NamedTuple):
-    """A method that made a model from these candidates, and can be run again on parts of them."""
-
-    candidates: CandidateSet
-    method: Method
-    seed: int = 0
-
-    def held_out_errors(self, final: Fit) -> Uncertainty:
-        return _held_out_errors(final, self.candidates, self.method, self.seed)
+# Called with some rows; for a bootstrap, also with `seconds` and `threads` for any search.
+Method = Callable[..., Fit | Result]
 
 
 def folds_within(cv: Any, training: CandidateSet) -> Any:
     """Leaving one out of fewer rows takes fewer folds."""
-    return min(int(cv), training.data.cases) if isinstance(cv, Integral) else cv
+    if not isinstance(cv, Integral):
+        return cv
+    if (weights := training.outcome.weights).frequencies is not None:
+        return min(int(cv), int(distinct_cases(weights).sum()))
+    return min(int(cv), len(np.unique(training.used_rows)))  # a resample repeats rows
 
 
-def rerun(method: Callable[..., Result], cv: Any, rows: CandidateSet) -> Result:
+def rerun(method: Callable[..., Result], cv: Any, rows: CandidateSet, **_limits: Any) -> Result:
+    """Repeat a method that makes no search, and so needs no limits on one."""
     return method(rows, cv=folds_within(cv, rows))
 
 
-def _held_out_errors(
-    final: Fit, candidates: CandidateSet, method: Method, seed: int
-) -> Uncertainty:
+def new_folds(final: Fit, candidates: CandidateSet, seed: int) -> Folds:
+    """Other folds than those that chose the size, whose errors the choice has flattered."""
     divided = copy.copy(candidates)
-    if _needs_a_known_group(final):
+    if needs_a_known_group(final):
         divided.dependence = candidates.dependence.without_groups()
-    # Other folds than those that chose the size, whose errors the choice has flattered.
-    folds, parts, leverages = make_folds(divided, None, seed + 1), [], []
+    return make_folds(divided, None, seed + 1)
+
+
+def count_as_whole(part: CandidateSet, whole: CandidateSet) -> None:
+    """Make the rows that a part lacks count as dropped, since a user's splits number them all."""
+    part.rows_dropped += whole.data.rows - part.data.rows
+
+
+def held_out_errors(final: Fit, candidates: CandidateSet, method: Method, seed: int) -> Uncertainty:
+    folds, parts, leverages = new_folds(final, candidates, seed), [], []
     for fold in range(len(folds.held_out)):
         training, held_out = folds.split(fold)
         rows = candidates.on_rows(training)
-        # Splits that the user gave number the rows of the whole table.
-        rows.rows_dropped += candidates.data.rows - len(training.rows)
+        count_as_whole(rows, candidates)
         try:
             chosen = method(rows)
         except BestSubsetError as error:
@@ -116,7 +118,7 @@ def _noise(scored: Scored, leverages: Floats, of_gaps: Floats) -> float:
     return float(min(noise, overall))
 
 
-def _needs_a_known_group(fit: Fit) -> bool:
+def needs_a_known_group(fit: Fit) -> bool:
     """With a factor whose every level lies in one group, a model can predict for no new group."""
     if (groups := fit.candidates.dependence.groups) is None:
         return False

@@ -14,7 +14,7 @@ from bestsubset.errors import listed
 from bestsubset.results.records import Tests
 from bestsubset.search.problem import Support
 
-_KEPT_UNTESTED = ("name", "estimate", "ratio", "df", "df_residual", "against")
+_KEPT_UNTESTED = ("name", "estimate", "ratio", "ratio_per_sd", "df", "df_residual", "against")
 
 
 def known_rows(candidates: CandidateSet, support: Support) -> CandidateSet | None:

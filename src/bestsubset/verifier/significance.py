@@ -10,9 +10,11 @@ from scipy.linalg import lapack
 from scipy.special import chdtrc, fdtrc, stdtr, stdtrit
 
 from bestsubset.criteria.scale import Scale
+from bestsubset.design.candidate_set import CandidateSet
 from bestsubset.design.coding.model_matrix import INTERCEPT
+from bestsubset.design.spreads import ratios_of, standard_deviations
 from bestsubset.errors import InputError
-from bestsubset.keywords import check_share
+from bestsubset.keywords import check_choice, check_share
 from bestsubset.linalg.compression import Compressed, compress
 from bestsubset.linalg.least_squares import Estimate, LeastSquares, fit_compressed
 from bestsubset.linalg.observations import Flags, Ints, Observations
@@ -79,6 +81,20 @@ def f_test(
     return FTest(f, df, df_residual, float(fdtrc(df, df_residual, f)))
 
 
+def asks_for_robust(std_errors: str | None, candidates: CandidateSet, default: bool) -> bool:
+    """Check the keyword `std_errors`. The default is for rows that leave a choice."""
+    is_needed = candidates.dependence.needs_robust_errors
+    if std_errors is None:
+        return is_needed or default
+    check_choice("std_errors", std_errors, ("robust", "classical"))
+    if std_errors == "classical" and is_needed:
+        raise InputError.of(
+            "Classical errors need a simple random sample of independent rows, so they do not go "
+            "with `groups`, `order_by` or `survey_weights`."
+        )
+    return std_errors == "robust"
+
+
 def model_tests(
     verifier: Verifier, support: Support, level: float = 0.95, robust: bool = False
 ) -> Tests:
@@ -119,7 +135,9 @@ def model_tests(
     )
 
 
-def nested_test(verifier: Verifier, small: Support, large: Support) -> JointTest:
+def nested_test(
+    verifier: Verifier, small: Support, large: Support, robust: bool = False
+) -> JointTest:
     """The F or likelihood-ratio test of the terms that `large` adds to `small`."""
     if extra := [verifier.problem.names[term] for term in small if term not in large]:
         raise InputError(f"The models are not nested: only the smaller one has {extra}.")
@@ -128,7 +146,7 @@ def nested_test(verifier: Verifier, small: Support, large: Support) -> JointTest
     test = joint_test(verifier.problem, verifier.scale, *figures)
     if isinstance(verifier, ProfileVerifier):
         test = _refitted_test(verifier, small, large)
-    if verifier.candidates.dependence.needs_robust_errors:
+    if robust or verifier.candidates.dependence.needs_robust_errors:
         sandwich, owners = _sandwich_of(verifier, large)
         test = _sandwich_test(sandwich, ~np.isin(owners, small))
     return plain({**test._asdict(), "against": less.terms})
@@ -201,9 +219,9 @@ def _wald_tests(
         "high": estimate + reach,
     }
     if family:
-        with np.errstate(over="ignore"):
-            ratios = np.exp([estimate, estimate - reach, estimate + reach])
-        table["ratio"], table["ratio_low"], table["ratio_high"] = ratios
+        sds = standard_deviations(verifier.candidates, [problem.names[term] for term in support])
+        limits = [estimate, estimate - reach, estimate + reach]
+        table |= ratios_of(limits, [sds.get(name, np.nan) for name in names])
     rows = [dict(zip(table, row, strict=True)) for row in zip(*table.values(), strict=True)]
     return list(itertools.compress(rows, is_listed))
 

@@ -1,0 +1,304 @@
+"""Repeats a whole selection on bootstrap samples, for intervals and for honest performance."""
+
+import math
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from bestsubset.design.candidate_set import CandidateSet
+from bestsubset.design.spreads import with_ratios
+from bestsubset.design.weights import Subsample
+from bestsubset.errors import InputError, Message
+from bestsubset.keywords import check_seconds, check_share, check_whole
+from bestsubset.linalg.blas import blas_threads
+from bestsubset.linalg.observations import Floats
+from bestsubset.losses.family import Family
+from bestsubset.results import INTERCEPT, Fit, Result
+from bestsubset.results.bootstrap import RESAMPLE_SECONDS, Bootstrap
+from bestsubset.validation.folds import Folds
+from bestsubset.validation.held_out import Method, count_as_whole, needs_a_known_group, new_folds
+from bestsubset.validation.performance import (
+    SLOPE,
+    CalibrationGrid,
+    Predicted,
+    calibration_slope,
+    measures,
+)
+from bestsubset.validation.resampling import repeat, resample, resampling_notes
+from bestsubset.validation.workers import Workers
+
+# With fewer than these for each candidate column, a resample shares too much with the table.
+_CASES_PER_COLUMN, _EVENTS_PER_COLUMN = 4, 2
+_RESAMPLES_PER_ROUND = 50  # for this many, the folds are drawn once more
+_FEW_CLUSTERS = 20
+_FEW_IN_A_TAIL = 2
+
+
+class _Scores(NamedTuple):
+    figures: dict[str, float]
+    bins: Floats | None  # for the calibration curve
+
+
+class _Draw(NamedTuple):
+    """The selection on one bootstrap sample."""
+
+    terms: list[str]
+    coefficients: dict[str, float]  # NaN where the sample cannot tell
+    proved: bool
+    own: _Scores | None = None  # on the sample, and on the table
+    original: _Scores | None = None
+
+
+class _Fold(NamedTuple):
+    predicted: Predicted
+    proved: bool
+
+
+class _Scorer:
+    """Scores every model as the chosen one is scored."""
+
+    def __init__(self, best: Fit) -> None:
+        self.loss, rows = best.candidates.loss, Predicted.of(best)
+        self._weight = float(rows.data.row_weights.sum())
+        self.grid = CalibrationGrid(self.loss, rows) if np.ptp(rows.score) else None
+        self.apparent = self.on_own_rows(best)
+
+    def __call__(self, rows: Predicted, slope: float | None = None) -> _Scores:
+        figures = measures(self.loss, rows, self._weight)
+        figures[SLOPE] = calibration_slope(self.loss, rows) if slope is None else slope
+        return _Scores(figures, self.grid.sums(rows) if self.grid else None)
+
+    def on_own_rows(self, fit: Fit) -> _Scores:
+        rows, candidates = Predicted.of(fit), fit.candidates
+        is_plain = fit.refit is None and not fit.separated and candidates.loss == self.loss
+        # No other multiple of such a fit's predictor fits its own rows better.
+        is_calibrated = is_plain and candidates.data.intercept and np.ptp(rows.score)
+        return self(rows, 1.0 if is_calibrated else None)
+
+
+@dataclass(frozen=True)
+class _Tasks:
+    """The folds come first, so that Ctrl-C leaves them whole, and then the resamples."""
+
+    candidates: CandidateSet
+    procedure: Method
+    seed: int
+    scorer: _Scorer
+    splits: list[tuple[Folds, int]]
+
+    def __call__(self, number: int) -> _Draw | _Fold:
+        with blas_threads(self.candidates.data):
+            if number < len(self.splits):
+                return self._fold(*self.splits[number])
+            return self._draw(number - len(self.splits))
+
+    def _fold(self, folds: Folds, fold: int) -> _Fold:
+        training, held_out = folds.split(fold)
+        result = self._selected(self.candidates.on_rows(training))
+        predicted = Predicted.of(result.best, result.best.candidates.held_out(held_out))
+        return _Fold(predicted, result.is_fully_proved)
+
+    def _draw(self, number: int) -> _Draw:
+        result = self._selected(resample(self.candidates, self.seed, number))
+        best = result.best
+        unknown = dict.fromkeys(best.not_identifiable, math.nan)
+        draw = _Draw(best.terms, best.coefficients | unknown, result.is_fully_proved)
+        if self.splits:
+            return draw
+        table = best.candidates.held_out(Subsample(np.arange(self.candidates.data.rows)))
+        own, original = self.scorer.on_own_rows(best), self.scorer(Predicted.of(best, table))
+        return draw._replace(own=own, original=original)
+
+    def _selected(self, rows: CandidateSet) -> Result:
+        count_as_whole(rows, self.candidates)
+        result = self.procedure(rows)
+        assert isinstance(result, Result)
+        if result.interrupted:
+            raise KeyboardInterrupt  # the whole bootstrap is meant, not this one search
+        return result
+
+
+def bootstrap(
+    candidates: CandidateSet,
+    procedure: Method,
+    result: Result,
+    *,
+    resamples: int,
+    level: float,
+    seed: int | None,
+    time_limit: float | None,
+    **parallel: Any,
+) -> Bootstrap:
+    """See `Result.bootstrap`. `procedure` made `result` from these candidates."""
+    resamples, level = check_whole("resamples", resamples, 2), check_share("level", level)
+    seed = check_whole("seed", result.options["seed"] if seed is None else seed)
+    seconds, workers = check_seconds("time_limit", time_limit), Workers(**parallel)
+    if time_limit is RESAMPLE_SECONDS:
+        seconds = min(seconds, result.options.get("time_limit", math.inf))
+    best, scorer = result.best, _Scorer(result.best)
+    reason = _reason_for_folds(candidates, best, scorer)
+    rounds = _rounds_of_folds(candidates, best, resamples, seed) if reason else []
+    splits = [(folds, fold) for folds in rounds for fold in range(len(folds.held_out))]
+    limited = partial(procedure, seconds=seconds, threads=None if workers.is_serial else 1)
+    tasks = _Tasks(candidates, limited, seed, scorer, splits)
+    repeated = repeat(tasks, len(splits) + resamples, workers)
+    outcomes = repeated.outcomes
+    draws = [each for each in outcomes.values() if isinstance(each, _Draw)]
+    held_out = [
+        [
+            each.predicted
+            for number, each in outcomes.items()
+            if isinstance(each, _Fold) and splits[number][0] is folds
+        ]
+        for folds in rounds
+    ]
+    held_out = [folds for folds in held_out if folds]
+    if not draws or (rounds and not held_out):
+        if repeated.interrupted:
+            raise KeyboardInterrupt
+        raise InputError("The selection failed on parts of the rows: {}", repeated.failures[0])
+    if rounds:
+        corrected, curve = _held_out(scorer, held_out)
+        correction = rounds[0].scheme + (f", {len(rounds)} times" if len(rounds) > 1 else "")
+    else:
+        corrected, curve = _less_optimism(scorer, draws)
+        correction = "optimism"
+    proved = sum(each.proved for each in outcomes.values())
+    is_search = result.solver is not None
+    inclusion = _inclusion(candidates.terms, draws)
+    notes = resampling_notes(candidates, repeated, len(outcomes) - proved if is_search else 0)
+    if reason:
+        notes.append(f"Performance comes from held-out folds, because {reason}.")
+    return Bootstrap(
+        selection=result,
+        resamples=len(draws),
+        level=level,
+        interrupted=repeated.interrupted,
+        share_proved=proved / len(outcomes) if is_search else None,
+        inclusion=inclusion,
+        coefficients=_coefficients(result, draws, inclusion, level),
+        correction=correction,
+        performance=pd.DataFrame({"apparent": scorer.apparent.figures, "corrected": corrected}),
+        calibration=_calibration(scorer, curve),
+        notes=[*notes, *_cautions(candidates, best, draws, level)],
+        options={"resamples": resamples, "level": level, "seed": seed, "time_limit": time_limit},
+    )
+
+
+def _reason_for_folds(candidates: CandidateSet, best: Fit, scorer: _Scorer) -> str | None:
+    """Why scoring a resample's model on the table would not measure the optimism."""
+    data, loss, columns = candidates.data, candidates.loss, len(candidates.column_names)
+    if needs_a_known_group(best):
+        return "the model can predict only new rows of the groups that it knows"
+    if _CASES_PER_COLUMN * columns > data.cases:
+        return (
+            f"the bootstrap corrects too little with {columns:,} columns and {data.cases:,} cases"
+        )
+    if isinstance(loss, Family) and _EVENTS_PER_COLUMN * columns > (events := loss.events(data)):
+        few = f"{events:.0f} {loss.events_name}"
+        return f"the bootstrap corrects too little with {columns:,} columns and {few}"
+    if math.isinf(scorer.apparent.figures[SLOPE]):
+        return "the model separates its own rows"
+    return None if best.terms else "the model has no terms whose fit could be corrected"
+
+
+def _rounds_of_folds(candidates: CandidateSet, best: Fit, resamples: int, seed: int) -> list[Folds]:
+    rounds = 1 if candidates.dependence.order else math.ceil(resamples / _RESAMPLES_PER_ROUND)
+    return [new_folds(best, candidates, seed + turn) for turn in range(rounds)]
+
+
+def _less_optimism(scorer: _Scorer, draws: list[_Draw]) -> tuple[dict[str, float], Floats | None]:
+    """The apparent scores, less what each resample's model loses on the table (Efron 1983)."""
+    own = [draw.own for draw in draws if draw.own]
+    original = [draw.original for draw in draws if draw.original]
+    optimism = _typical(_figures(own) - _figures(original))
+    corrected = {name: value - optimism[name] for name, value in scorer.apparent.figures.items()}
+    if scorer.grid is None:
+        return corrected, None
+    apparent = _curve(scorer.grid, [scorer.apparent])
+    return corrected, apparent - (_curve(scorer.grid, own) - _curve(scorer.grid, original))
+
+
+def _held_out(
+    scorer: _Scorer, rounds: list[list[Predicted]]
+) -> tuple[dict[str, float], Floats | None]:
+    scores = [scorer(Predicted.pooled(folds)) for folds in rounds]
+    return _typical(_figures(scores)), _curve(scorer.grid, scores) if scorer.grid else None
+
+
+def _figures(scores: Iterable[_Scores]) -> pd.DataFrame:
+    return pd.DataFrame([each.figures for each in scores])
+
+
+def _typical(figures: pd.DataFrame) -> dict[str, float]:
+    """Means, but the median of the slopes: a model that is nearly flat can have any slope."""
+    slopes = figures[SLOPE].dropna()
+    return figures.drop(columns=SLOPE).mean().to_dict() | {SLOPE: slopes.median()}
+
+
+def _curve(grid: CalibrationGrid, scores: Iterable[_Scores]) -> Floats:
+    return grid.smoothed(np.sum([each.bins for each in scores if each.bins is not None], axis=0))
+
+
+def _calibration(scorer: _Scorer, corrected: Floats | None) -> pd.DataFrame | None:
+    if scorer.grid is None:
+        return None
+    apparent, loss = _curve(scorer.grid, [scorer.apparent]), scorer.loss
+    curves = {"predicted": scorer.grid.points, "apparent": apparent, "corrected": corrected}
+    table = pd.DataFrame(curves)
+    return table.clip(loss.lowest_mean, loss.highest_mean) if isinstance(loss, Family) else table
+
+
+def _inclusion(terms: Sequence[str], draws: list[_Draw]) -> dict[str, float]:
+    counts = Counter(term for draw in draws for term in draw.terms)
+    return {term: counts[term] / len(draws) for term in sorted(terms, key=lambda t: -counts[t])}
+
+
+def _coefficients(
+    result: Result, draws: list[_Draw], inclusion: dict[str, float], level: float
+) -> pd.DataFrame:
+    """Percentiles of each column's coefficient, which is 0 where its term is left out."""
+    candidates, best = result.candidates, result.best
+    coding, owners = candidates.coding, dict[str, str | None]()
+    # An absorbed factor's levels are too many to list, and the intercept is one of them.
+    if candidates.data.intercept and candidates.absorbed is None:
+        owners[INTERCEPT] = None
+    terms = [term for term in candidates.terms if term != candidates.absorbed]
+    for term in terms:
+        owners |= dict.fromkeys(coding.column_names[coding.span(term)], term)
+    shares = {name: 1.0 if term is None else inclusion[term] for name, term in owners.items()}
+    seen = [name for name, share in shares.items() if share]
+    values = pd.DataFrame([draw.coefficients for draw in draws], columns=seen, dtype=float)
+    for row, draw in enumerate(draws):
+        selected = {None, *draw.terms}
+        values.iloc[row, np.flatnonzero([owners[name] not in selected for name in seen])] = 0.0
+    limits = values.quantile([0.5, (1 - level) / 2, (1 + level) / 2]).T
+    table = limits.set_axis(["median", "low", "high"], axis=1).reindex(list(owners), fill_value=0.0)
+    table.insert(0, "estimate", [best.coefficients.get(name, 0.0) for name in owners])
+    used = [term for term in terms if inclusion[term] or term in best.terms]
+    table = table.assign(inclusion=pd.Series(shares), term=pd.Series(owners))
+    return with_ratios(table, candidates, used)
+
+
+def _cautions(candidates: CandidateSet, best: Fit, draws: list[_Draw], level: float) -> list[str]:
+    notes, clusters = [], candidates.dependence.clusters
+    if clusters is not None and (count := clusters.max() + 1) < _FEW_CLUSTERS:
+        units = "groups" if candidates.dependence.groups else "blocks of time"
+        notes.append(f"With only {count} {units} to draw from, the percentiles are too narrow.")
+    if len(draws) * (1 - level) / 2 < _FEW_IN_A_TAIL:
+        text = "The outer percentiles are rough with only {:,} `resamples`."
+        notes.append(Message(text, len(draws)))
+    size = float(np.median([len(draw.terms) for draw in draws]))
+    if size > 1.5 * best.size + 1:
+        notes.append(
+            f"The resamples' models have a median of {size:g} terms, and this one has {best.size}. "
+            "Repeated rows make idle terms look useful, so inclusion shares are too high."
+        )
+    if candidates.absorbed is not None:
+        notes.append(f"The coefficients of {candidates.absorbed} and the intercept are not listed.")
+    return notes

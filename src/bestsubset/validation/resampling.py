@@ -1,0 +1,65 @@
+"""The loop that repeats a selection on bootstrap samples, for `stability` and `bootstrap`."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Generic, NamedTuple, TypeVar
+
+import numpy as np
+
+from bestsubset.design.candidate_set import CandidateSet
+from bestsubset.errors import BestSubsetError, InputError, Message
+from bestsubset.validation.folds import bootstrap_sample
+from bestsubset.validation.workers import Workers, until_interrupted
+
+T = TypeVar("T")
+_MOST_FAILING = 0.5  # past this share, the samples that are left say little of the table
+
+
+class Repeated(NamedTuple, Generic[T]):
+    outcomes: dict[int, T]  # by number, of those that gave a model
+    failures: list[BestSubsetError]
+    asked: int
+
+    @property
+    def interrupted(self) -> bool:
+        return len(self.outcomes) + len(self.failures) < self.asked
+
+
+def resample(candidates: CandidateSet, seed: int, number: int) -> CandidateSet:
+    """The bootstrap sample of this number, coded by what its own rows teach."""
+    return candidates.on_rows(bootstrap_sample(candidates, np.random.default_rng([seed, number])))
+
+
+def repeat(task: Callable[[int], T], count: int, workers: Workers) -> Repeated[T]:
+    """Run the numbered selections. Ctrl-C keeps those that are done, and a few may fail."""
+    done = until_interrupted(workers.run(partial(_attempt, task), count))
+    failures = [each for each in done.values() if isinstance(each, BestSubsetError)]
+    if len(failures) > _MOST_FAILING * len(done):
+        raise InputError(
+            "The selection failed on {:,} of {:,} samples of the rows: {}",
+            len(failures),
+            len(done),
+            failures[0],
+        )
+    outcomes = {key: each for key, each in done.items() if not isinstance(each, BestSubsetError)}
+    return Repeated(outcomes, failures, count)
+
+
+def _attempt(task: Callable[[int], T], number: int) -> T | BestSubsetError:
+    try:
+        return task(number)
+    except BestSubsetError as error:
+        return error
+
+
+def resampling_notes(candidates: CandidateSet, repeated: Repeated[T], unproved: int) -> list[str]:
+    """How the samples were drawn, and which of their selections fell short."""
+    done, notes = len(repeated.outcomes), candidates.dependence.resampling_notes()
+    if unproved:
+        notes.append(f"{unproved} of {done} selections are the best found, but not proved.")
+    if failures := repeated.failures:
+        text = "Left out {} of the samples, on which the selection failed: {}"
+        notes.append(Message(text, len(failures), failures[0]))
+    if repeated.interrupted:
+        notes.append(f"Interrupted after {done + len(failures)} of {repeated.asked} samples.")
+    return notes
