@@ -60,8 +60,9 @@ class LinearRules:
     @cached_property
     def scales(self) -> Floats:
         """Each row's largest coefficient, or 1 if it has none."""
-        matrix, scales = self.matrix.tocoo(), np.zeros(len(self))
-        np.maximum.at(scales, matrix.row, np.abs(matrix.data))
+        matrix, scales = self.matrix.tocsr(), np.zeros(len(self))
+        rows = np.arange(len(self)).repeat(np.diff(matrix.indptr))
+        np.maximum.at(scales, rows, np.abs(matrix.data))
         return np.where(scales == 0, 1.0, scales)
 
     @cached_property

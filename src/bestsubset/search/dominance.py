@@ -46,6 +46,8 @@ def needless_copies(problem: Problem, goal: Goal, terms_add_rank: bool) -> Ints:
         return terms[:0]
     if problem.box is not None:  # two copies can share a coefficient that is too large for one
         return terms[:0]
+    if problem.is_full_rank:  # no column repeats another
+        return terms[:0]
     probe = np.random.default_rng(0).normal(size=standard.rows)
     keys = np.abs(standard.correlate(probe))[problem.starts[terms]]
     order = np.argsort(keys)

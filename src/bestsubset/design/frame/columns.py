@@ -46,6 +46,7 @@ _CODES = _NINES + [
     for digits in range(2, 11)
     for code in ("7" * digits, "8" * digits, 10**digits - 3, 10**digits - 2)
 ]
+_SORTED_CODES = np.sort(_CODES)
 _PUNCTUATION = " _-,;:!?.'\"()[]{}@*/\\&#%`^+<=>|~$"  # in the order of Unicode's collation
 _LETTERS = str.maketrans({"ø": "o", "đ": "d", "ł": "l", "æ": "ae", "œ": "oe"})
 _SORT_FIRST = str.maketrans(_PUNCTUATION, "".join(map(chr, range(len(_PUNCTUATION)))))
@@ -239,7 +240,9 @@ def numbers_rows(name: str, values: Floats, first: bool) -> bool:
 
 def may_be_code(values: Floats) -> Flags:
     """Mark the values that are usual codes for a missing value, such as 99, 77 and -8."""
-    return np.isin(np.abs(values), _CODES) | ((values <= -7) & (values == np.rint(values)))
+    sizes = np.abs(values)
+    is_listed = _SORTED_CODES.take(_SORTED_CODES.searchsorted(sizes), mode="clip") == sizes
+    return is_listed | ((values <= -7) & (values == np.rint(values)))
 
 
 def check_no_missing_code(columns: Mapping[str, Floats], frequencies: Floats | None) -> None:
