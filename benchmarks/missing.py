@@ -112,7 +112,9 @@ def intervals(draws: int) -> None:
             limits = best.predict(new, level=0.9)
             covered, width = new.y.between(limits.low, limits.high), limits.high - limits.low
             lacks = new[best.terms].isna().any(axis=1)
-            figures.append([each[own].mean() for own in (~lacks, lacks) for each in (covered, width)])
+            figures.append(
+                [each[own].mean() for own in (~lacks, lacks) for each in (covered, width)]
+            )
         print(shape, "{:.1%}, {:.2f} | {:.1%}, {:.2f}".format(*np.mean(figures, 0)), sep=" | ")
 
 
@@ -123,7 +125,9 @@ def speed(draws: int) -> None:
         x[rng.random(x.shape) < 0.1] = np.nan
         began = time.process_time()
         bs.CandidateSet(x, y)
-        print(f"{rows:,} x {columns:,}, a tenth missing: {time.process_time() - began:.1f} s of CPU")
+        print(
+            f"{rows:,} x {columns:,}, a tenth missing: {time.process_time() - began:.1f} s of CPU"
+        )
 
 
 if __name__ == "__main__":

@@ -217,3 +217,18 @@ def test_the_response_in_disguise_is_seen_through_its_gaps():
     table = mixed()[1]
     table["twin"] = np.exp(table.y / 3).mask(table.index % 5 == 0)
     assert any("'twin' looks like the response" in note for note in bs.select(table, "y").notes)
+
+
+@pytest.mark.parametrize("meaning", ["unknown", "none"])
+def test_no_proxy_makes_up_for_the_gaps_of_a_factor(meaning):
+    rng = np.random.default_rng(7)
+    z = correlated(rng, 3000, 3)
+    size = np.digitize(z[:, 1], [0.3])
+    is_blank = rng.random(len(z)) < 0.25 if meaning == "unknown" else z[:, 1] < -0.7
+    effect = size if meaning == "unknown" else np.where(is_blank, -1, size)
+    table = pd.DataFrame({"a": z[:, 0], "b": z[:, 2], "y": effect + 0.5 * rng.normal(size=len(z))})
+    table["f"] = pd.Series(np.array(["small", "large"])[size]).mask(is_blank)
+    best = bs.select(table, "y").best
+    assert best.terms == ["f"]
+    assert best.coefficients["f[small]"] == pytest.approx(-1, abs=0.08)
+    assert bool(best.predictor.gap_variances({"f": None})) == (meaning == "unknown")

@@ -95,7 +95,7 @@ def test_a_saved_model_tells_nothing_of_a_lone_row(tmp_path):
     table.loc[3, "f"] = "alone"
     full_model(table, "y ~ a + c + f + spike").save(tmp_path / "model.json")
     filling = json.loads((tmp_path / "model.json").read_text())["coding"]["filling"]
-    assert filling["dummies"] == []
+    assert filling["factors"][0]["dummies"] is None
     assert filling["covariance"][filling["numbers"].index("spike")][:2] == [0, 0]
 
 
@@ -108,8 +108,9 @@ def test_a_saved_model_tells_nothing_of_a_lone_row(tmp_path):
         lambda filling: filling["numbers"].__setitem__(0, "c"),
         lambda filling: filling["covariance"][0].__setitem__(0, -1),
         lambda filling: filling["scale"].__setitem__(0, float("nan")),
-        lambda filling: filling["shares"][0]["cells"].append(0),
-        lambda filling: filling["dummies"][0].update(factors=["g"]),
+        lambda filling: filling["factors"][0]["shares"].append(0),
+        lambda filling: filling["factors"][0].update(factors=["g"]),
+        lambda filling: filling["factors"][0].update(blank=9),
     ],
 )
 def test_a_damaged_filling_is_refused(damage, tmp_path):

@@ -16,7 +16,6 @@ from bestsubset.design.coding.splines import Intervals, basis_of
 from bestsubset.design.dependence import Dependence
 from bestsubset.design.filling.filler import Rows
 from bestsubset.design.filling.gaps import in_any
-from bestsubset.design.filling.new_rows import ModelFiller
 from bestsubset.design.frame.sample import check_levels
 from bestsubset.design.frame.table import check_cells
 from bestsubset.design.model_frame import ModelFrame
@@ -198,11 +197,11 @@ class CandidateSet:
         recipes = {term: r.learned(part._variables) for term, r in self.coding.recipes.items()}
         if recipes != self.coding.recipes:
             part.coding = replace(self.coding, recipes=recipes)
-        if part._gaps and part._gaps.numbers:
-            unfilled = self._unfilled(self.terms, rows.rows)._replace(variables=part._variables)
+        if part._gaps and part._gaps.filler:
+            unfilled = self._unfilled(self.terms, rows.rows).counted(part._variables.frequencies)
             part._gaps = part._gaps.learned(unfilled, part.coding, self._whole.values())
         x, variables = part._code_parent_rows(rows.rows)
-        part._variables = part._variables._replace(filled=variables.filled)
+        part._variables = part._variables._replace(filled=variables.filled, blends=variables.blends)
         part._hold(part.outcome.observations(x, self.data.intercept))
         if any(rule.kind == "max_correlation" for rule in self.options.rules):
             part.__dict__.pop("linear_rules", None)
@@ -267,7 +266,7 @@ class CandidateSet:
         coding = self.coding.restricted(terms)
         if self._gaps is None or not coding.terms:
             return coding
-        return replace(coding, filler=ModelFiller.learned(self._unfilled(coding.terms), coding))
+        return replace(coding, filler=self._gaps.for_model(self._unfilled(coding.terms), coding))
 
     def _unfilled(self, terms: Iterable[str], rows: Ints | None = None) -> Rows:
         """These terms' predictors, with NaN where a number was filled."""

@@ -202,9 +202,9 @@ def _orthogonal(x: Floats, constants: list[float], counts: Floats | None = None)
 
 
 class Blend(NamedTuple):
-    """What stands in for the cell of a row that lacks a level."""
+    """What stands in for the cell of a row whose level is unknown."""
 
-    choices: Ints  # each row's place in `chances`
+    choices: Ints  # each row's place in `chances`; -1 where its own cell stands
     chances: Floats  # (blends, known cells)
 
 
@@ -331,7 +331,7 @@ class Recipe:
         for part in range(product.shape[1]):
             out[rows, slots[rows] * product.shape[1] + part] = product[rows, part]
         if blend := variables.blends.get(self.factors):
-            rows = np.flatnonzero(variables.cells[self.factors] < 0)
+            rows = np.flatnonzero(blend.choices >= 0)
             chances = blend.chances[:, self.coded][blend.choices[rows]]
             out[rows] = (chances[:, :, None] * product[rows, None, :]).reshape(-1, out.shape[1])
 
@@ -353,7 +353,7 @@ class Recipe:
             total = np.where(cells == len(shares), product @ average, total)
         if blend := variables.blends.get(self.factors):
             expected = (blend.chances[:, self.coded] @ by_cell[:-1])[blend.choices]
-            return np.where(cells < 0, np.einsum("ij,ij->i", product, expected), total)
+            return np.where(blend.choices < 0, total, np.einsum("ij,ij->i", product, expected))
         return np.where(cells < 0, np.nan, total)
 
 

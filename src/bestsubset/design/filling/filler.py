@@ -2,17 +2,22 @@
 
 It fills expressions, such as log(x) or the columns of a spline, and not the table's columns. An
 interaction is the product of its filled parts.
+
+A factor's gaps are a level, blank, which may mean "none" or "unknown". For the second, a blank row
+also leans towards the levels that its other predictors suggest: it gets their chances, less the
+blank rows' average chances. Without that, those predictors would be selected in the factor's place.
 """
 
 from collections.abc import Collection, Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 import numpy as np
 from scipy import sparse
 
 from bestsubset.design.coding.recipes import (
+    Blend,
     Cell,
     Expression,
     Factors,
@@ -30,6 +35,8 @@ _MOST_LEVELS = 100  # of a factor whose dummies help to fill
 _FEWEST_CASES = 5  # of a level whose dummy does
 _MOST_JOINT_COLUMNS = 1000
 _CASES_PER_JOINT_COLUMN = 4
+# Blank rows stand apart if their levels' chances are shifted by this many of their own deviations.
+_FAR, _SMALL_SHIFT = 1.3, 0.1
 
 
 class Rows(NamedTuple):
@@ -42,6 +49,9 @@ class Rows(NamedTuple):
     def on_rows(self, rows: Ints | slice) -> "Rows":
         return Rows(self.block[rows], self.names, self.variables.on_rows(rows))
 
+    def counted(self, frequencies: Floats | None) -> "Rows":
+        return self._replace(variables=self.variables._replace(frequencies=frequencies))
+
     @property
     def counts(self) -> Floats:
         frequencies = self.variables.frequencies
@@ -53,12 +63,20 @@ class Rows(NamedTuple):
         return np.asarray(np.isnan(values).any(axis=0))
 
 
+class Blank(NamedTuple):
+    """The level that stands for a factor's gaps."""
+
+    place: int
+    levels: int
+
+
 @dataclass(frozen=True, eq=False)
 class Columns:
     """The columns that fill each other: those of the expressions, and then dummies."""
 
     numbers: tuple[Expression, ...]
     levels: Mapping[Factors, tuple[int, ...]]  # the cells that have a dummy
+    blanks: Mapping[Factors, Blank]
 
     @cached_property
     def spans(self) -> dict[Expression, slice]:
@@ -85,7 +103,8 @@ class Columns:
             x[:, span] = np.where(np.isfinite(values), values, np.nan)
         for key, coded in self.levels.items():
             cells = rows.variables.cells[key][:, None]
-            x[:, self.dummy_spans[key]] = np.where(cells < 0, np.nan, cells == coded)
+            is_unknown = cells == (self.blanks[key].place if key in self.blanks else -1)
+            x[:, self.dummy_spans[key]] = np.where(is_unknown, np.nan, cells == coded)
         return x
 
     def places(self, names: Sequence[str]) -> Ints | slice:
@@ -122,6 +141,7 @@ class Filler:
     model: Normal | Neighbours
     limits: tuple[Floats, Floats] | None = None  # no filled value lies outside the known ones
     level_means: LevelMeans | None = None
+    blank_means: Mapping[Factors, Floats] = field(default_factory=dict)
 
     @classmethod
     def learned(
@@ -130,9 +150,10 @@ class Filler:
         recipes: Iterable[Recipe],
         cells: Mapping[Factors, tuple[Cell, ...]],
         gappy: Collection[str],
+        blanks: Mapping[Factors, Blank],
     ) -> "Filler":
         """For the candidate terms. `gappy` names the columns that other rows may lack."""
-        columns, counts = columns_for(rows, recipes, cells), rows.counts
+        columns, counts = columns_for(rows, recipes, cells, blanks), rows.counts
         z = columns.of(rows)
         limits = np.nan_to_num(np.fmin.reduce(z)), np.nan_to_num(np.fmax.reduce(z))
         gaps, centre, scale = standardise(z, counts)
@@ -148,15 +169,56 @@ class Filler:
             wanted = np.zeros(z.shape[1], bool)
             for expression, span in columns.spans.items():
                 wanted[span] = any(read in gappy for read in inputs_of(expression))
+            for key in blanks.keys() & columns.levels.keys():
+                wanted[columns.dummy_spans[key]] = True
             model = Neighbours.learned(z, gaps, counts, wanted)
-        return cls(columns, centre, scale, model, limits, level_means)
+        return cls(columns, centre, scale, model, limits, level_means).with_blank_means(rows)
+
+    def with_blank_means(self, rows: Rows) -> Self:
+        """Learn the blank rows' average chances, for each factor whose blank may mean unknown.
+
+        If those rows stand apart from the others, blank is a level like any other.
+        """
+        keys = [key for key in self.columns.blanks if key in self.columns.levels]
+        if not keys:
+            return self
+        x, means = self._completed(rows), {}
+        for key in keys:
+            is_blank = rows.variables.cells[key] == self.columns.blanks[key].place
+            if is_blank.all() or not is_blank.any():
+                continue
+            chances, blank = self._chances(x, key), rows.counts * is_blank
+            mean = np.average(chances, axis=0, weights=blank)
+            shift = mean - np.average(chances, axis=0, weights=rows.counts - blank)
+            variance = np.average(np.square(chances - mean).sum(axis=1), weights=blank)
+            if np.linalg.norm(shift) < max(_FAR * variance**0.5, _SMALL_SHIFT):
+                means[key] = mean
+        return replace(self, blank_means=means)
 
     def filled(self, rows: Rows) -> Rows:
-        """Return the rows with `block` filled, and other expressions in `variables.filled`."""
+        """Return the rows with `block` filled, and with `filled` and `blends` in `variables`."""
+        x = self._completed(rows)
+        filled, blends = {}, dict(rows.variables.blends)
+        for expression, lacking in self._lacking(rows).items():
+            values = x[:, self.columns.spans[expression]]
+            # What is not a number for another reason, such as log(-1), stays so.
+            computed = evaluate(expression, rows.variables.numbers).reshape(values.shape)
+            filled[expression] = np.where(lacking[:, None], values, computed)
+        for key, means in self.blank_means.items():
+            place = self.columns.blanks[key].place
+            if (is_blank := rows.variables.cells[key] == place).any():
+                chances = self._chances(x[is_blank], key) - means
+                chances[:, place] = 1
+                blends[key] = Blend(np.where(is_blank, is_blank.cumsum() - 1, -1), chances)
+        block = x[:, self.columns.places(rows.names)]
+        return Rows(block, rows.names, rows.variables._replace(filled=filled, blends=blends))
+
+    def _completed(self, rows: Rows) -> Floats:
+        """Return the matrix of `columns`, with the expected value in each gap."""
         x = self.columns.of(rows)
         gaps = np.isnan(x)
         if not gaps.any():
-            return rows._replace(variables=rows.variables._replace(filled={}))
+            return x
         with np.errstate(over="ignore", invalid="ignore"):
             z = x - self.centre
             z /= np.where(self.scale > 0, self.scale, np.inf)
@@ -172,14 +234,13 @@ class Filler:
         if self.limits:
             np.clip(z, *self.limits, out=z)
         np.copyto(x, z, where=gaps)
-        filled = {}
-        for expression, lacking in self._lacking(rows).items():
-            values = x[:, self.columns.spans[expression]]
-            # What is not a number for another reason, such as log(-1), stays so.
-            computed = evaluate(expression, rows.variables.numbers).reshape(values.shape)
-            filled[expression] = np.where(lacking[:, None], values, computed)
-        block = x[:, self.columns.places(rows.names)]
-        return Rows(block, rows.names, rows.variables._replace(filled=filled))
+        return x
+
+    def _chances(self, x: Floats, key: Factors) -> Floats:
+        """Turn a factor's expected dummies into each level's chance, of which blank has none."""
+        chances = np.zeros((len(x), self.columns.blanks[key].levels))
+        chances[:, self.columns.levels[key]] = x[:, self.columns.dummy_spans[key]].clip(1e-9, 1)
+        return chances / np.maximum(chances.sum(axis=1, keepdims=True), 1e-300)
 
     def _lacking(self, rows: Rows) -> dict[Expression, Flags]:
         """The rows with a gap, for each expression that recipes read and that has one."""
@@ -190,7 +251,10 @@ class Filler:
 
 
 def columns_for(
-    rows: Rows, recipes: Iterable[Recipe], cells: Mapping[Factors, tuple[Cell, ...]]
+    rows: Rows,
+    recipes: Iterable[Recipe],
+    cells: Mapping[Factors, tuple[Cell, ...]],
+    blanks: Mapping[Factors, Blank],
 ) -> Columns:
     """Every common level has a dummy, so that the choice of a reference level changes nothing."""
     numbers = dict.fromkeys([*rows.names, *(each for r in recipes for each in r.numbers)])
@@ -198,9 +262,11 @@ def columns_for(
     for key, known in cells.items():
         has_own_dummies = len(key) > 1 and all((name,) in cells for name in key)
         if len(known) <= _MOST_LEVELS and not has_own_dummies:
-            cases = np.bincount(rows.variables.cells[key], rows.counts)
+            cases = np.bincount(rows.variables.cells[key], rows.counts, len(known))
+            if key in blanks:
+                cases[blanks[key].place] = 0
             levels[key] = tuple(np.flatnonzero(cases >= _FEWEST_CASES).tolist())
-    return Columns(tuple(numbers), levels)
+    return Columns(tuple(numbers), levels, blanks)
 
 
 def standardise(x: Floats, counts: Floats) -> tuple[Flags, Floats, Floats]:

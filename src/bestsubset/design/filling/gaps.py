@@ -6,8 +6,9 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from bestsubset.design.coding.recipes import Recipe
-from bestsubset.design.filling.filler import Filler, Rows
+from bestsubset.design.coding.recipes import Factors, Recipe
+from bestsubset.design.filling.filler import Blank, Filler, Rows
+from bestsubset.design.filling.new_rows import ModelFiller
 from bestsubset.design.frame.columns import BLANK, Factor
 from bestsubset.design.frame.sample import gap_list
 from bestsubset.design.options import CandidateOptions
@@ -66,11 +67,30 @@ class Gaps:
 
     def learned(self, rows: Rows, coding: "Coding", whole: Iterable[Recipe]) -> "Gaps":
         """With a filler for these terms, and for the `whole` recipes that may replace theirs."""
-        if not self.numbers:
+        blanks = self._blanks(coding)
+        if not (self.numbers or blanks):
             return self
         recipes = [*coding.recipes.values(), *(r.learned(rows.variables) for r in whole)]
         with one_blas_thread():  # so that no digit depends on the number of threads
-            return replace(self, filler=Filler.learned(rows, recipes, coding.cells, self.numbers))
+            filler = Filler.learned(rows, recipes, coding.cells, self.numbers, blanks)
+        return replace(self, filler=filler)
+
+    def for_model(self, rows: Rows, coding: "Coding") -> ModelFiller:
+        """Learn how a model of these terms fills new rows."""
+        if self.filler is None:
+            return ModelFiller.of(rows, coding, {})
+        blanks = {key: self.filler.columns.blanks[key] for key in self.filler.blank_means}
+        return ModelFiller.of(rows, coding, blanks)
+
+    def _blanks(self, coding: "Coding") -> dict[Factors, Blank]:
+        """Where factors are crossed, leaning would make the fit depend on the reference levels."""
+        crossed = {name for key in coding.cells if len(key) > 1 for name in key}
+        alone = self.factors.keys() - crossed
+        return {
+            key: Blank(known.index((BLANK,)), len(known))
+            for key, known in coding.cells.items()
+            if key[0] in alone and (BLANK,) in known
+        }
 
     def filled(self, rows: Rows) -> Rows:
         if self.filler is None:
@@ -83,7 +103,7 @@ class Gaps:
         for place, name in enumerate(rows.names):
             if name in self.numbers:
                 rows.block[self.numbers[name], place] = np.nan
-        return rows._replace(variables=rows.variables._replace(filled={}))
+        return rows._replace(variables=rows.variables._replace(filled={}, blends={}))
 
     def of(self, names: Iterable[str]) -> dict[str, Flags]:
         """Return the gaps of those of these columns that have any."""
@@ -97,15 +117,14 @@ def filling_note(counts: Mapping[str, int], factors: Mapping[str, Factor], rows:
     blank = {n: c for n, c in counts.items() if n in factors and BLANK in factors[n].levels}
     few = {n: c for n, c in counts.items() if n in factors and n not in blank}
     ways = (
-        (numeric, "the value expected from the row's other predictors"),
-        (blank, f"a level of their own, {BLANK},"),
-        (few, "the commonest level"),
+        (numeric, "from each row's other predictors"),
+        (blank, f"with the level {BLANK}"),
+        (few, "with the commonest level"),
     )
-    parts = [f"{way} in {gap_list(own, most=4)}" for own, way in ways if own]
+    parts = [f"{gap_list(own, most=4)} {way}" for own, way in ways if own]
     return Message(
-        "Filled the gaps in {:,} of {:,} rows, without using the response: {}. "
-        "`missing='drop'` drops such rows.",
+        "Filled the gaps in {}. `missing='drop'` would drop {:,} of {:,} rows.",
+        joined("; in ", parts),
         int(rows.sum()),
         len(rows),
-        joined("; ", parts),
     )
