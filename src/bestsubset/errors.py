@@ -101,11 +101,12 @@ def keyword(name: str) -> Message:
     return name if isinstance(name, Message) else Message(f"`{name}`")
 
 
-def naming(name: str, values: list[str]) -> Message:
-    """Write a keyword that takes a list, or its flag repeated, ready to be pasted."""
+def naming(name: str, values: list[str] | str) -> Message:
+    """Write a keyword with its value, or its flag repeated for a list, ready to be pasted."""
     python = f"{name}={values!r}"
     message = Message("{}", f"ReadOptions({python})" if name in _READ_OPTIONS else python)
-    message.flagged = " ".join(f"--{name} {_shell_word(value)}" for value in values)
+    words = [values] if isinstance(values, str) else values
+    message.flagged = " ".join(f"--{name} {_shell_word(word)}" for word in words)
     return message
 
 

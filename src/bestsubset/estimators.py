@@ -226,7 +226,7 @@ class BestSubsetClassifier(ClassifierMixin, _BestSubset):
             by_class = self._class_weights(np.bincount(events, stated).astype(float))
             weights["survey_weights"] = weights.get("survey_weights", 1.0) * by_class[events]
         labels = self._row_labels(groups=groups, order_by=order_by)
-        self._select(table, events.astype(float), family="binomial", **weights, **labels)
+        self._select(table, events.astype(float), family="binomial", strata="", **weights, **labels)
         self.coef_, self.intercept_ = self.coef_[None], np.array([self.intercept_])
         return self
 
@@ -235,7 +235,7 @@ class BestSubsetClassifier(ClassifierMixin, _BestSubset):
             return totals.sum() / (2 * totals)
         if not isinstance(self.class_weight, Mapping):
             raise InputError(
-                f"class_weight must be 'balanced' or a dict, not {self.class_weight!r}."
+                f"The class_weight must be 'balanced' or a dict, not {self.class_weight!r}."
             )
         return compute_class_weight(dict(self.class_weight), classes=self.classes_, y=self.classes_)
 

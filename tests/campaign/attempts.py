@@ -19,6 +19,7 @@ from tests.campaign import (
     long_runs,
     many_cases,
     near_best,
+    risk_sets,
 )
 from tests.selection.samples import every_model, random_candidates, ranked_values
 from tests.support.code_paths import watching
@@ -122,6 +123,7 @@ def generic(seed):
 
 FAMILIES = {"squared": squared, **families.FAMILIES}
 FAMILIES |= {name: partial(likelihoods.problem, name) for name in ("binomial", "poisson")}
+FAMILIES |= {name: partial(risk_sets.problem, name) for name in ("cox", "conditional")}
 FAMILIES["within"] = near_best.problem
 FAMILIES["generic"] = generic
 FAMILIES["curvature"] = curvature.problem

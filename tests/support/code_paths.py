@@ -14,6 +14,7 @@ from bestsubset.solvers.bnb.core.node import NO_ROOM
 from bestsubset.solvers.bnb.dense import engine as dense_engine
 from bestsubset.solvers.bnb.dense.node import HEADER_LENGTH, VECTORS
 from bestsubset.solvers.bnb.glm import minorant, perspective
+from bestsubset.solvers.bnb.partial import PartialEngine
 from bestsubset.solvers.bnb.sparse import diagonal, engine
 from bestsubset.solvers.bnb.tuning import TUNING
 
@@ -118,6 +119,7 @@ def watching(settings=()):
         (engine.SparseEngine, "_evict", "a full working set", None),
         (diagonal, "_fitted_diagonal", "a fitted diagonal", lambda found, *_: found is not None),
         (dispatch, "solve_branches", "two branches", None),
+        (PartialEngine, "_solve", "the bound for a partial likelihood", None),
         (generic.GenericEngine, "advance", "the generic engine", None),
         (perspective, "_best_bound", "a count of terms without ridge", _counts_terms),
         (perspective, "node_design", "a dependence in a count", _has_dependence),

@@ -1,4 +1,6 @@
-"""The lasso for a logistic or Poisson model: Newton's method on weighted least-squares lassos."""
+"""The lasso for a likelihood: Newton's method on weighted least-squares lassos."""
+
+from typing import cast
 
 import numpy as np
 
@@ -7,13 +9,16 @@ from bestsubset.fitting.coordinates import coordinates
 from bestsubset.fitting.firth import augmented
 from bestsubset.fitting.newton import backtrack
 from bestsubset.linalg.compression import compress
-from bestsubset.linalg.observations import Floats
+from bestsubset.linalg.least_squares import Estimate
+from bestsubset.linalg.observations import Floats, Observations
+from bestsubset.losses.partial import PartialLikelihood
 from bestsubset.search.problem import Problem, Support
 from bestsubset.validation.model_path import ModelPath
 
 _MOST_STEPS = 100
 _CONVERGED = 1e-6  # what a step gained, as a share of the objective; the next gains its square
 _ROUNDING = 1e-9
+_DAMPING = 1e-3
 
 
 class FamilyLasso:
@@ -32,26 +37,29 @@ class FamilyLasso:
         self._fixed = coordinates(
             compress(data, columns), columns, problem.owners[columns], problem.objective
         )
-        self._rows, self._start = data, first.linear_predictor(data)
-        if plain.separated.any():
-            self._rows = augmented(self._family, data, problem.linearised(first).row_leverages)
+        self._is_separated, self._start = bool(plain.separated.any()), first.linear_predictor(data)
+        self._rows = self._finite_rows(first) if self._is_separated else data
 
         standard = problem.raw.standard  # the penalty is on a term's whole spread
         free = np.flatnonzero(standard.live & ~np.isin(problem.owners, forced))
         self._means, self._transform = data.mean(data.raw.x) * data.intercept, standard.transform
         x = np.empty((data.rows, len(free)), order="F")
         for rows in data.row_chunks(len(self._means)):
-            x[rows] = (data.raw.x[rows] - self._means) @ self._transform[:, free]
+            x[rows] = (problem.raw.data.x[rows] - self._means) @ self._transform[:, free]
         groups = Groups(np.unique(problem.owners[free], return_counts=True)[1])
         self.is_grouped = not groups.are_single
         if len(free) and not (distinct := distinct_groups(x, groups)).all():
             kept, groups = groups.spread(distinct), Groups(groups.widths[distinct])
             x, free = x[:, kept], free[kept]
         self._x, self._columns, self._groups = x, free, groups
-        scores = self._rows.row_weights * self._family.scores(self._rows.y, self._start)
+        scores = self._family.linearised(self._rows, columns, lambda: self._start).scores
         self._largest = float((groups.norms(scores @ x) / groups.weights).max(initial=0.0))
         # In the units of glmnet, for columns of variance 1.
         self.largest_penalty = self._largest / (data.rows * data.mean_weight) ** 0.5 or 1.0
+
+    def _finite_rows(self, firth: Estimate) -> Observations:
+        problem = self.problem
+        return augmented(problem.glm, problem.data, problem.linearised(firth).row_leverages)
 
     def path(self, shares: Floats) -> tuple[ModelPath, list[bool]]:
         """As `Lasso.path`."""
@@ -87,34 +95,18 @@ class FamilyLasso:
         self, penalty: float, beta: Floats, predictor: Floats
     ) -> tuple[Floats, Floats, bool]:
         """The coefficients and the linear predictor, from these; and whether it stopped short."""
-        family, rows, groups, x = self._family, self._rows, self._groups, self._x
+        groups, x = self._groups, self._x
 
         def evaluated(point: Floats) -> tuple[list[Floats], float]:
             """A point is the coefficients, and then the linear predictor."""
             beta, predictor = parts = np.split(point, [x.shape[1]])
-            deviance = rows.row_weights @ family.errors(rows.y, predictor)
+            deviance = self._family.total(self._rows, predictor)
             return parts, float(deviance / 2 + penalty * groups.weights @ groups.norms(beta))
 
-        point, weighted = np.append(beta, predictor), np.empty_like(x)
+        point = np.append(beta, predictor)
         value = evaluated(point)[1]
         for _ in range(_MOST_STEPS):
-            residuals = family.scores(rows.y, predictor)
-            curvatures = np.maximum(
-                family.curvatures(rows.y, predictor), 1e-3 * np.abs(residuals) + 1e-100
-            )
-            roots, fixed = np.sqrt(weights := rows.row_weights * curvatures), self._fixed
-            # What carries no penalty is projected out of the weighted columns and residuals.
-            vectors = np.linalg.qr(fixed.centred(weights) * roots[:, None])[0]
-            left = roots * residuals / curvatures
-            np.multiply(fixed.centred(weights, x), roots[:, None], out=weighted)
-            if (along := vectors.T @ weighted).size:
-                for part in rows.row_chunks(len(beta)):
-                    weighted[part] -= vectors[part] @ along
-            explained = vectors @ (left @ vectors)
-            explained += left - roots * fixed.centred(weights, left / roots)
-            step = group_lasso(weighted, left - explained + weighted @ beta, groups, penalty, beta)
-            step -= beta
-            change = (weighted @ step + explained) / roots
+            step, change = self._step(penalty, beta, predictor)
             if (trial := backtrack(evaluated, point, np.append(step, change), value)) is None:
                 return beta, predictor, False
             point, (beta, predictor) = trial.point, trial.state
@@ -122,3 +114,43 @@ class FamilyLasso:
                 return beta, predictor, False
             value = trial.value
         return beta, predictor, True
+
+    def _step(self, penalty: float, beta: Floats, predictor: Floats) -> tuple[Floats, Floats]:
+        """Newton's step in the penalised coefficients, and the whole change of the predictor."""
+        family, rows, groups, x = self.problem.glm, self._rows, self._groups, self._x
+        weighted = np.empty_like(x)
+        residuals = family.scores(rows.y, predictor)
+        curvatures = np.maximum(
+            family.curvatures(rows.y, predictor), _DAMPING * np.abs(residuals) + 1e-100
+        )
+        roots, fixed = np.sqrt(weights := rows.row_weights * curvatures), self._fixed
+        # What carries no penalty is projected out of the weighted columns and residuals.
+        vectors = np.linalg.qr(fixed.centred(weights) * roots[:, None])[0]
+        left = roots * residuals / curvatures
+        np.multiply(fixed.centred(weights, x), roots[:, None], out=weighted)
+        if (along := vectors.T @ weighted).size:
+            for part in rows.row_chunks(len(beta)):
+                weighted[part] -= vectors[part] @ along
+        explained = vectors @ (left @ vectors)
+        explained += left - roots * fixed.centred(weights, left / roots)
+        step = group_lasso(weighted, left - explained + weighted @ beta, groups, penalty, beta)
+        step -= beta
+        return step, (weighted @ step + explained) / roots
+
+
+class PartialLasso(FamilyLasso):
+    """For a partial likelihood. Forced terms with no finite estimates stay at Firth's."""
+
+    def _finite_rows(self, firth: Estimate) -> Observations:
+        return self.problem.data
+
+    def _step(self, penalty: float, beta: Floats, predictor: Floats) -> tuple[Floats, Floats]:
+        expansion = cast(PartialLikelihood, self._family).expansion(self._rows, predictor)
+        fixed = self._fixed.design[:, :0] if self._is_separated else self._fixed.design
+        design, left = expansion.working_rows(np.hstack([fixed, self._x]), _DAMPING).whitened()
+        unpenalised, weighted = np.hsplit(design, [fixed.shape[1]])
+        along = np.linalg.lstsq(unpenalised, np.column_stack([weighted, left]))[0]
+        weighted = np.asfortranarray(weighted - unpenalised @ along[:, :-1])
+        left = left - unpenalised @ along[:, -1]
+        step = group_lasso(weighted, left + weighted @ beta, self._groups, penalty, beta) - beta
+        return step, self._x @ step + fixed @ (along[:, -1] - along[:, :-1] @ step)

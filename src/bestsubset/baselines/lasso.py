@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from bestsubset.baselines.family_lasso import FamilyLasso
+from bestsubset.baselines.family_lasso import FamilyLasso, PartialLasso
 from bestsubset.baselines.group_lasso import group_lasso_path
 from bestsubset.baselines.refusals import refuse_rules, refuse_search_keywords
 from bestsubset.design.candidate_set import CandidateSet
@@ -173,7 +173,8 @@ class LassoGrid:
     """The penalties and relaxations that are tried, and the solver for the problem's family."""
 
     def __init__(self, problem: Problem, relaxed: bool) -> None:
-        self.solver = FamilyLasso(problem) if problem.family else Lasso(problem)
+        kind = PartialLasso if problem.data.risk_sets else FamilyLasso
+        self.solver = kind(problem) if problem.family else Lasso(problem)
         self.relaxations = RELAXATIONS if relaxed else (1.0,)
         rows, width = problem.data.cases - problem.data.structure.rank, problem.data.x.shape[1]
         # Of the least penalty that keeps every term out; glmnet's range.

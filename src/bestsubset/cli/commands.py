@@ -299,6 +299,7 @@ def export(keywords: Keywords, outputs: Outputs) -> None:
     ),
     question("--level", "P", "Add intervals of this coverage, such as 0.95.", type=float),
     question("--weights", "COLUMN", "The rows' weights, for a weighted model's intervals."),
+    question("--times", "", "For Cox's model: survival past these times.", type=flags.TIMES),
     *(*flags.READING, *flags.PRINTED, flags.CSV),
 )
 def predict(keywords: Keywords, outputs: Outputs) -> None:
@@ -307,14 +308,19 @@ def predict(keywords: Keywords, outputs: Outputs) -> None:
     MODEL is a file that --save wrote. FILE needs only the columns behind the model's terms. The
     output is CSV with one row for each row of FILE, in order, and NA where a value is missing,
     unless the model fills gaps. A logistic model gives probabilities, and a Poisson model means.
+    Cox's model gives relative hazards or, with --times, survival.
     """
     with nothing_to_lose():
         import pandas as pd
 
         model = bs.load(keywords.pop("model"))
     table = take_table(keywords, levels=model.coding.text_levels)
-    scale, name = keywords.get("scale"), f"predicted {model.coding.mean_name}"
+    scale, name = keywords.get("scale"), f"predicted {model.mean_name}"
     predicted = model.predict(table, **keywords)
+    if "times" in keywords:
+        _show_survival(predicted, model.response, outputs)
+        outputs.note(*table.notes)
+        return
     undone = model.logarithm if scale in ("original", "median") else None
     if undone:
         name = f"predicted {'median ' * (scale == 'median')}{undone.column}"
@@ -343,6 +349,25 @@ def predict(keywords: Keywords, outputs: Outputs) -> None:
         cut = ", or one outside a cut's breaks" * model.coding.has_breaks
         how = "" if model.coding.filler else " A model selected with --missing fill fills gaps."
         outputs.note(f"No prediction for {counted(missing, 'row')} with a missing value{cut}.{how}")
+
+
+def _show_survival(survival: Any, response: str, outputs: Outputs) -> None:
+    shown = survival.rename(columns=lambda time: f"survival past {time:.15g}")
+
+    def show() -> None:
+        if outputs.json:
+            rows = survival.astype(object).where(survival.notna(), None).to_numpy().tolist()
+            record = {"format": 1, "kind": "predictions", "response": response}
+            print_json(record | {"times": survival.columns.tolist(), "survival": rows})
+        elif outputs.output is None:
+            emit(as_csv(shown))
+
+    attempt_all([lambda: outputs.write_table(shown), show])
+    if unknown := int(survival.isna().any(axis=1).sum()):
+        outputs.note(
+            f"Some survival is NA in {counted(unknown, 'row')}: a value is missing, or the time is "
+            "past the end of the follow-up."
+        )
 
 
 @subcommand(

@@ -71,6 +71,7 @@ def _solver_option(text: str) -> tuple[str, Any]:
 
 
 NAMES = Parsed("TERM,TERM,...", _names)
+TIMES = Parsed("TIME,TIME,...", lambda text: list(map(float, _names(text))))
 AMOUNTS = Parsed("TERM=NUMBER,...", _amounts)
 INTERVAL = Parsed("LOW:HIGH", _interval)
 BOUND = Parsed("[TERM=]LOW:HIGH", _bound)
@@ -161,7 +162,18 @@ TERMS = (
         "--family",
         "",
         "Default: binomial for a response of two values, otherwise gaussian.",
-        type=click.Choice(["gaussian", "binomial", "poisson", "negbin"]),
+        type=click.Choice(["gaussian", "binomial", "poisson", "negbin", "cox", "conditional"]),
+    ),
+    _terms(
+        "--event",
+        "COLUMN",
+        "For Cox's model, which times end in the event: a column, or a test such as 'status == 2'.",
+    ),
+    _terms(
+        "--strata",
+        "COLUMN",
+        "Compare rows only within its levels: Cox's strata, or matched sets. Repeatable.",
+        multiple=True,
     ),
     _terms("--offset", "COLUMN", "An offset: a column, or an expression such as 'log(years)'."),
     _terms("--weights", "COLUMN", "A column of precision weights, or of a proportion's trials."),

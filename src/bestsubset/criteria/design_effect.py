@@ -158,7 +158,7 @@ def _clustered_tests(
 
     def centred(columns: Ints) -> Floats:
         x = data.x[:, columns]
-        return x - means[columns] if structure.is_dense else structure.demeaned(weights, x)
+        return structure.demeaned(weights, x - means[columns] if structure.is_dense else x)
 
     inside = plain.columns[plain.kept]
     ones = np.ones((data.rows, int(data.intercept and structure.is_dense)))

@@ -111,9 +111,7 @@ def _of_independent_rows(problem: Problem, named: Support | None) -> Scale:
 
 
 def _is_yes_no(problem: Problem) -> bool:
-    family, data = problem.family, problem.data
-    has_trials = data.weight_kind == "counts" and (data.precisions != 1).any()
-    return family is not None and not has_trials and bool(family.limit_signs(data.y).all())
+    return problem.family is not None and problem.family.has_single_outcomes(problem.data)
 
 
 class _Residuals(NamedTuple):
@@ -165,7 +163,7 @@ def _from_model(
     # Farrington's (1996) correction keeps the statistic near χ² where the means are small.
     working = linearised.residuals[rows] / np.sqrt(information)
     corrected = pearson * df - float(
-        counts @ (family.variance_growth(linearised.predictor[rows]) * working)
+        counts @ (problem.glm.variance_growth(linearised.predictor[rows]) * working)
     )
     is_clear |= pearson > 1 and chdtrc(df, max(corrected, 0.0)) < _CLEARLY
     are_counts = not data.has_arbitrary_scale and (

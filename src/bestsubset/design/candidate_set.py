@@ -60,6 +60,10 @@ class CandidateSet:
         survey_weights: Likewise, sampling weights.
         offset: As in R's lm and glm.
         groups, order_by: Each row's group or time, for rows that are not independent.
+        event: For Cox's model, which of the response's times end in the event: a column's name, a
+            test such as "status == 2", or a vector. A formula can have Surv(time, event) instead.
+        strata: Columns or a vector, within whose levels rows are compared. Each has a baseline
+            hazard; with a yes/no response, the model is conditional logistic regression.
         intercept: Whether the models have one.
         missing: For missing predictors: drop their rows; fill each gap from the row's other
             predictors; or auto, which drops up to 5% of the rows, and otherwise fills.
@@ -81,7 +85,13 @@ class CandidateSet:
         raw = self.outcome.observations(design.x, model.intercept)
         check_weights(raw)
         self._hold(raw)
-        self.dependence = Dependence(model.groups, model.order, raw.weight_kind == "survey")
+        # A partial likelihood has no precisions: R's coxph too takes weights as those of a sample.
+        is_survey = raw.weight_kind == "survey" or (
+            raw.has_arbitrary_scale and not self.loss.has_intercept
+        )
+        self.dependence = Dependence(
+            model.groups, model.order, is_survey, self.outcome.matched_sets
+        )
         self.rows_dropped, self.weight_names = model.rows.dropped, model.weight_names
         self._notes = (*model.notes, *design.notes, *set_aside_notes(model.sample.set_aside))
 
@@ -152,8 +162,10 @@ class CandidateSet:
         return LinearRules.from_rows(len(self.terms), rows)
 
     def support_of(self, names: str | Iterable[str]) -> tuple[int, ...]:
-        """The positions of these terms, ascending."""
-        return tuple(self._index.present(names_of(names, "A model")))
+        """The positions of these terms, ascending. Every model has the strata, named or not."""
+        strata = self.outcome.strata.names if self.outcome.strata else ()
+        terms = (n for n in names_of(names, "A model") if n not in strata or n in self.coding.index)
+        return tuple(self._index.present(terms))
 
     def is_numeric(self, term: int) -> bool:
         """Whether a term is one column that no factor or cut() takes part in."""
@@ -246,6 +258,8 @@ class CandidateSet:
                     average = shares[list(recipe.coded)]
                     product = recipe.product(variables, unseen)
                     data.x[unseen, self.layout.span(term)] = np.kron(average, product)
+        if self.data.risk_sets:
+            return outcome.risk_sets(data, self.data.risk_sets).uncentred()
         if self.absorbed is None or self.data.absorbed is None:
             return data
         cells = self._parent._variables.cells[self.coding.recipes[self.absorbed].factors]
@@ -463,6 +477,8 @@ class CandidateSet:
     def _hold(self, raw: Observations) -> None:
         """`layout` names the columns of `data.x`, and `coding` those of a model's coefficients."""
         self.layout, self.data = narrowed(self.coding, self.absorbed), raw
+        if not self.loss.has_intercept:
+            self.data = self.outcome.risk_sets(raw).centred()
         if self.absorbed is not None:
             factors = self.coding.recipes[self.absorbed].factors
             codes, levels = self._variables.cells[factors], len(self.coding.cells[factors])

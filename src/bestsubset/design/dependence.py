@@ -17,6 +17,7 @@ from bestsubset.linalg.jackknife import jackknife
 from bestsubset.linalg.observations import Floats, Ints, Observations
 
 _FEWEST_BLOCKS = _FEW_CLUSTERS = 8
+_NO_SPREAD = 1e-10  # of the model's own variance
 
 
 class RowLabels(NamedTuple):
@@ -51,6 +52,7 @@ class Dependence:
     groups: RowLabels | None = None
     order: RowLabels | None = None
     is_survey: bool = False
+    matched: RowLabels | None = None  # small strata, which say little once they are divided
 
     @property
     def needs_robust_errors(self) -> bool:
@@ -76,9 +78,20 @@ class Dependence:
         times = self.order.levels
         return self.order.codes * min(times, max(round(times ** (1 / 3)), _FEWEST_BLOCKS)) // times
 
+    @property
+    def kept_whole(self) -> RowLabels | None:
+        """What random folds do not divide."""
+        return self.groups or self.matched
+
+    @property
+    def units(self) -> Ints | None:
+        """The clusters or, failing those, the matched sets."""
+        return self.matched.codes if self.clusters is None and self.matched else self.clusters
+
     def on_rows(self, rows: Ints) -> "Dependence":
-        groups, order = (labels and labels.on_rows(rows) for labels in (self.groups, self.order))
-        return Dependence(groups, order, self.is_survey)
+        every = self.groups, self.order, self.matched
+        groups, order, matched = (labels and labels.on_rows(rows) for labels in every)
+        return Dependence(groups, order, self.is_survey, matched)
 
     def without_groups(self) -> "Dependence":
         return replace(self, groups=None)
@@ -87,7 +100,7 @@ class Dependence:
         """As many of these folds as the groups or times allow; with too few times, a holdout."""
         if folds >= 2 and self.order is not None:
             return min(folds, self.order.levels - 1) if self.order.levels > 2 else 0.5
-        return folds if self.groups is None else min(folds, max(self.groups.levels, 2))
+        return folds if self.kept_whole is None else min(folds, max(self.kept_whole.levels, 2))
 
     def forward_splits(self, edges: list[int], share: float, seed: int) -> list[tuple[Ints, Ints]]:
         """For each period between these times, the rows before it and the rows in it.
@@ -131,6 +144,8 @@ class Dependence:
             return [f"Each resample draws whole groups of {self.groups.name}."]
         if self.order is not None:
             return [f"Each resample draws blocks of rows, consecutive in {self.order.name}."]
+        if self.matched is not None:
+            return [f"Each resample draws whole strata of {self.matched.name}."]
         return []
 
     def robust_covariance(
@@ -162,6 +177,18 @@ class Dependence:
             rank -= data.structure.rank
         freedom = units - rank if units > rank else units - 1
         return RobustCovariance(moves * (units / max(units - 1, 1)) ** 0.5, lone, units, freedom)
+
+    def covariance_of_scores(self, data: Observations, scores: Floats) -> RobustCovariance:
+        """Lin and Wei's (1989), as in R's coxph, from each row's part in the gradient."""
+        if self.units is None:
+            moves = scores / np.sqrt(data.row_frequencies)[:, None]
+            return RobustCovariance(moves, moves[:0], data.cases, data.cases - 1)
+        units = int(self.units.max()) + 1
+        moves = level_sums(self.units, units, np.ones(data.rows), scores)
+        # Where only one unit says anything about a direction, its score there is 0.
+        spreads, axes = np.linalg.eigh(moves.T @ moves)
+        lone = axes.T[spreads < _NO_SPREAD * data.unit_weight]
+        return RobustCovariance(moves, lone, units, units - 1)
 
     @property
     def unit(self) -> str:

@@ -5,12 +5,20 @@ from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
+import pandas as pd
 
 from bestsubset.design.coding.recipes import inputs_of
 from bestsubset.design.dependence import on_used_rows, read_groups, read_order
+from bestsubset.design.events import Strata, has_few_rows, read_strata, strata_of
 from bestsubset.design.filling.gaps import MOSTLY_EMPTY, in_any, mostly_empty, should_fill
 from bestsubset.design.formula.terms import Part, Terms, is_column, loose_name
-from bestsubset.design.frame.columns import Factor, check_no_missing_code, read_quantity
+from bestsubset.design.frame.columns import (
+    Factor,
+    as_factor,
+    check_no_missing_code,
+    distinct,
+    read_quantity,
+)
 from bestsubset.design.frame.sample import Sample, check_range, fix_rows, gap_list
 from bestsubset.design.frame.table import Frame
 from bestsubset.design.offset import Offset
@@ -43,7 +51,9 @@ class ModelFrame:
             from bestsubset.design.formula.parser import Formula
 
             formula = Formula(options.formula, frame.place)
-        outcome = ResponseColumns(frame, options, response, formula.response if formula else None)
+        self.strata = read_strata(frame, options.strata, formula.strata() if formula else ())
+        written = formula.response if formula else None
+        outcome = ResponseColumns(frame, options, response, written, self.strata)
         offset = Offset(frame, options.offset, formula)
         # The columns that are not predictors.
         self.roles = dict.fromkeys(offset.columns, "it is the offset") | outcome.roles
@@ -57,12 +67,19 @@ class ModelFrame:
             self.terms = Terms(columns)
         else:
             products, intercept = formula.expand(columns)
-            self.terms = Terms(products=[parts for parts in products if not parts[0].is_offset])
+            self.terms = Terms(
+                products=[
+                    parts for parts in products if not (parts[0].is_offset or parts[0].strata)
+                ]
+            )
             self.intercept &= intercept
             if frame.labelled:
-                self._use_codes_in([part for parts in products for part in parts])
+                self._use_codes_in(
+                    [part for parts in products for part in parts if not part.strata]
+                )
             if self.terms.made_of([outcome.part]) and self.roles:
                 raise InputError(f"{quoted(outcome.part.label)} is both the response and a term.")
+        self.intercept |= self.strata is not None or outcome.has_events  # as the baseline is one
         self.absent |= {name: why for name, why in labels.items() if name not in self.terms.names}
         self._exclude()
         self._fix_sample(outcome, written=formula.columns.values() if formula else ())
@@ -73,6 +90,70 @@ class ModelFrame:
         self.offset_name = offset.name
         offsets, self.offset_recipe = offset.on_rows(used, outcome.weights.frequencies)
         self.response = outcome.on_rows(used, offsets, self.intercept)
+        if options.strata is None and self.strata is None and self.response.can_be_conditioned:
+            self._condition_on_forced_levels()
+        if not self.response.loss.has_intercept:
+            self._check_comparisons()
+
+    def _condition_on_forced_levels(self) -> None:
+        """Make strata of a forced factor with too few rows to estimate its levels' effects."""
+        factors = {
+            name: found for name in self.options.include if (found := self._lone_factor(name))
+        }
+        if not factors or len(self.terms.names) < 2:
+            return
+        name = max(factors, key=lambda name: factors[name][1].levels)
+        (term, strata), weights = factors[name], self.response.weights
+        counts = weights.product if weights.kind == "counts" else weights.frequencies
+        cases = len(strata.codes) if counts is None else counts.sum()
+        within = self.response.within(strata._replace(are_forced_levels=True))
+        if not has_few_rows(cases, strata.levels) or not within.varies_in(strata.codes >= 0):
+            return
+        self.response, self.strata = within, within.strata
+        self.terms.remove([term])
+        self.absent |= dict.fromkeys([name, term], "its levels are the strata")
+        include = tuple(other for other in self.options.include if other != name)
+        self.options = replace(self.options, include=include)
+        self.notes.append(
+            Message(
+                "{} has only {:.2g} cases for each level, and a coefficient for each would "
+                "overstate the other effects. So its levels are strata{}, and it is not counted as "
+                "a term. `strata=''` fits the coefficients.",
+                quoted(name),
+                cases / strata.levels,
+                ", as in conditional logistic regression" if within.events is None else "",
+            )
+        )
+
+    def _lone_factor(self, name: str) -> tuple[str, Strata] | None:
+        """The term and the levels of a factor that takes part in no other term, and in no rule."""
+        terms, sample = self.terms, self.sample
+        written = (term for term in terms.parts if loose_name(term) == loose_name(name))
+        if (term := name if name in sample.others else next(written, None)) not in terms.names:
+            return None
+        part, *others = terms.parts_of(term)
+        column = part.expression
+        if others or not isinstance(column, str) or terms.using([column]) != [term]:
+            return None
+        if any({name, term} & set(rule.terms) for rule in self.options.rules):
+            return None
+        if not isinstance(factor := sample.others.get(column), Factor):
+            if not part.categorical:
+                return None
+            factor = as_factor(*distinct(pd.Series(sample.numbers(column)), column))
+        return term, strata_of(
+            column, factor.with_blank_level() if factor.codes.min() < 0 else factor
+        )
+
+    def _check_comparisons(self) -> None:
+        if self.response.varies_in(np.ones(len(self.rows.used), bool)):
+            return
+        within = f" of its stratum of {quoted(self.strata.name)}" if self.strata else ""
+        if self.response.events is None:
+            raise InputError(f"No case has a control{within}, so there is nothing to compare.")
+        raise InputError(
+            f"No event is outlasted by another row{within}, so there is nothing to compare."
+        )
 
     def _use_codes_in(self, parts: list[Part]) -> None:
         computed = (part.expression for part in parts if not isinstance(part.expression, str))
@@ -89,6 +170,11 @@ class ModelFrame:
         ):
             if labels is not None and labels.in_table:
                 columns[labels.name] = why
+        if self.strata is not None and self.strata.in_table:
+            columns |= dict.fromkeys(self.strata.names, "it gives the strata")
+            # Every model allows for the strata already.
+            include = tuple(name for name in options.include if name not in self.strata.names)
+            self.options = options = replace(options, include=include)
         if self.groups is not None and (name := self.groups.name) in options.include:
             is_time = self.order is not None and self.order.name == name
             is_number = is_time or (formula is not None and formula.computes_with(name))
@@ -141,8 +227,9 @@ class ModelFrame:
         zero_weight = (
             np.zeros(frame.rows, bool) if weights.product is None else weights.product == 0
         )
-        for labels in filter(None, (self.groups, self.order)):
-            required[labels.name] = required.get(labels.name, False) | (labels.codes < 0)
+        for labels in (self.groups, self.order, self.strata):
+            if labels is not None:
+                required[labels.name] = required.get(labels.name, False) | (labels.codes < 0)
         gaps = sample.missing(set(self.terms.sources()))
         cases = np.where(zero_weight | in_any(required, frame.rows), 0.0, 1.0)
         if weights.frequencies is not None:

@@ -32,10 +32,23 @@ _NEAREST_MODEL = {
         ["logistic", "logit", "probit", "quasibinomial"],
         Message("`family='binomial'` is logistic regression."),
     ),
+    **dict.fromkeys(
+        ["coxph", "survival", "weibull"], Message("`family='cox'` with `event` is Cox's model.")
+    ),
+    "clogit": Message("`strata` with a yes/no response is conditional logistic regression."),
     "gamma": "For a positive, skewed response, write its log in a formula: log(y) ~ x.",
 }
 # Each takes a column's name, or a vector with a value for each row.
-ROW_KEYWORDS = ("weights", "frequencies", "survey_weights", "offset", "groups", "order_by")
+ROW_KEYWORDS = (
+    "weights",
+    "frequencies",
+    "survey_weights",
+    "offset",
+    "groups",
+    "order_by",
+    "event",
+    "strata",
+)
 
 
 @dataclass(frozen=True, eq=False)
@@ -56,6 +69,8 @@ class CandidateOptions:
     offset: Any = None  # a column's name, an expression such as 'log(years)', or a vector
     groups: Any = None  # a column's name or a vector: rows of one group may depend on one another
     order_by: Any = None  # likewise: each row's time
+    event: Any = None  # a column's name, a test such as 'status == 2', or a vector: Cox's model
+    strata: Any = None  # columns' names or a vector; '' keeps forced levels from becoming strata
     intercept: bool = True
     missing: Literal["auto", "drop", "fill"] = "auto"  # what is done about missing predictors
     max_dropped: float = 0.5  # the share of rows that missing predictors may cost

@@ -47,6 +47,7 @@ def record_of(candidates: "CandidateSet", provenance: Provenance, count: Count) 
             "count": candidates.dependence.groups.levels,
         },
         "order_by": candidates.dependence.order and candidates.dependence.order.name,
+        **_risk_sets(candidates),
         "formula": options.formula,
         "hierarchy": provenance.hierarchy,
         "split_factors": bool(options.split_factors),
@@ -66,6 +67,14 @@ def record_of(candidates: "CandidateSet", provenance: Provenance, count: Count) 
         },
         "notes": list(candidates.notes),
     }
+
+
+def _risk_sets(candidates: "CandidateSet") -> dict[str, Any]:
+    loss, strata = candidates.loss, candidates.outcome.strata
+    if loss.has_intercept:
+        return {}
+    named = strata and {"name": strata.name, "count": strata.levels}
+    return {"events": loss.sample_size(candidates.data), "strata": named}
 
 
 def _term_record(coding: Coding, term: str) -> dict[str, Any]:

@@ -1,5 +1,6 @@
-"""The response: numbers, two classes or successes in trials, with its weights and its offset."""
+"""The response: numbers, classes, successes in trials or times, with its weights and its offset."""
 
+import re
 from dataclasses import dataclass, replace
 from functools import cached_property
 from numbers import Integral
@@ -18,6 +19,8 @@ from bestsubset.design.coding.recipes import (
     inputs_of,
     width_of,
 )
+from bestsubset.design.dependence import RowLabels, renumbered
+from bestsubset.design.events import Strata, events_of, has_few_rows
 from bestsubset.design.formula.terms import Part
 from bestsubset.design.frame.columns import (
     Factor,
@@ -34,12 +37,17 @@ from bestsubset.design.weights import WEIGHT_KEYWORDS, Subsample, Weights, check
 from bestsubset.errors import InputError, Message, capital, listed, naming, quoted
 from bestsubset.keywords import unknown
 from bestsubset.linalg.observations import Flags, Floats, Ints, Observations, are_whole
-from bestsubset.losses import BINOMIAL, SQUARED
+from bestsubset.linalg.risk_sets import RiskSets, without_rounding
+from bestsubset.losses import BINOMIAL, CONDITIONAL, COX, SQUARED
 from bestsubset.losses.family import Family
+from bestsubset.losses.likelihood import Likelihood
 from bestsubset.losses.objective import Loss
 from bestsubset.tables.labelled import is_non_answer
 
 _FEW_CLASSES = 20  # more different texts than this are numbers with a fault, or names
+_FIXED_EFFECTS = Message(
+    "For an effect of each stratum, name its column in `factors` and `include`."
+)
 _LOW_COUNT = 10  # with a mean above this, least squares is a usual choice for counts
 
 
@@ -59,6 +67,8 @@ class Response:
     # For least squares, where two numbers were taken as classes only since no family was named.
     as_numbers: "Response | None" = None
     notes: tuple[str, ...] = ()  # on the family that was assumed
+    events: Floats | None = None  # where `y` is a time: 1 if it ends in the event, 0 if censored
+    strata: Strata | None = None
 
     @cached_property
     def y(self) -> Floats:
@@ -70,7 +80,49 @@ class Response:
 
     @property
     def is_yes_no(self) -> bool:
-        return self.loss.outcome == "classes" and not self.weights.are_trials and are_whole(self.y)
+        is_binary = self.loss.outcome in ("classes", "matched") and are_whole(self.y)
+        return (is_binary and not self.weights.are_trials) or self.events is not None
+
+    @property
+    def matched_sets(self) -> RowLabels | None:
+        """The strata, if they are so small that folds and resamples have to keep them whole."""
+        if (strata := self.strata) is None or not has_few_rows(len(strata.codes), strata.levels):
+            return None
+        return RowLabels(strata.name, renumbered(strata.codes), strata.in_table)
+
+    def varies_in(self, rows: Flags) -> bool:
+        """Whether these rows leave a model anything to explain."""
+        if self.loss.has_intercept:
+            return bool(np.ptp(self.y[rows]))
+        part = self.on_rows(Subsample(np.flatnonzero(rows)), self.recipe)
+        risk_sets = part.risk_sets(part.observations(np.empty((len(part.y), 0)), False))
+        return not risk_sets.blocks.opens.all()
+
+    def within(self, strata: Strata) -> "Response":
+        """With each row compared only to others of its stratum."""
+        loss = self.loss if self.events is not None else CONDITIONAL
+        return replace(self, loss=loss, strata=strata, as_numbers=None)
+
+    @property
+    def can_be_conditioned(self) -> bool:
+        """Whether strata can take the place of a forced factor."""
+        if self.loss != BINOMIAL:
+            return self.events is not None
+        weights = self.weights
+        trials = 1.0 if weights.precision is None else weights.precision
+        return weights.kind == "counts" and bool(
+            np.allclose(self.y * trials, np.rint(self.y * trials))
+        )
+
+    def risk_sets(self, raw: Observations, training: RiskSets | None = None) -> RiskSets:
+        """For a partial likelihood. Held-out rows come with their `training` rows."""
+        strata = np.zeros(raw.rows, np.intp) if self.strata is None else self.strata.codes
+        if self.strata is not None and self.matched_sets and training is None:
+            # A set that a bootstrap drew twice is two sets.
+            copies = pd.Series(strata).groupby(self.row_numbers).cumcount().to_numpy()
+            strata = strata + len(self.strata.cells) * copies
+        times = None if self.events is None else without_rounding(self.y)
+        return RiskSets(raw, strata, times, training)
 
     def on_rows(self, part: Subsample, recipe: Recipe | None = None) -> "Response":
         """Its means and scales are learned from these rows, unless a `recipe` has them."""
@@ -85,17 +137,20 @@ class Response:
             row_numbers=self.row_numbers[part.rows],
             weights=weights,
             offset=None if self.offset is None else self.offset[part.rows],
+            events=None if self.events is None else self.events[part.rows],
+            strata=self.strata and self.strata.on_rows(part.rows),
         )
 
     def observations(self, x: Floats, intercept: bool) -> Observations:
-        y, offset, weights = self.y, self.offset, self.weights
-        if offset is not None and not isinstance(self.loss, Family):
+        y = self.y if self.events is None else self.events
+        offset, weights = self.offset, self.weights
+        if offset is not None and not isinstance(self.loss, Likelihood):
             y, offset = y - offset, None
         return Observations(
             x,
             y,
             weights.product,
-            intercept,
+            intercept and self.loss.has_intercept,
             offset,
             frequencies=weights.frequencies,
             survey_weights=weights.survey,
@@ -107,16 +162,24 @@ class ResponseColumns:
     """The response and the weights in every row of the table, before any is dropped."""
 
     def __init__(
-        self, frame: Frame, options: CandidateOptions, given: Any, written: Part | None
+        self,
+        frame: Frame,
+        options: CandidateOptions,
+        given: Any,
+        written: Part | None,
+        strata: Strata | None,
     ) -> None:
         """`given` is a column's name or a vector, and `written` the left side of a formula."""
         self._frame, self._options = frame, options
-        self._asked = options.loss
+        written_event, self._strata = written.event if written else None, strata
+        has_event = options.event is not None or written_event is not None
+        self._asked = _family_asked(options.loss, has_event, strata is not None)
         self._takes_classes = self._asked is None or self._asked.outcome == "classes"
         self._classes: tuple[str, ...] = ()
         self.roles: dict[str, str] = {}  # the columns that it takes, and as what
         self.weight_names: dict[str, str] = {}  # by keyword
         self.part, self._numbers = self._read(frame.spelt(given), written)
+        self._event_name, self._events = self._read_events(written_event)
         self._stated = {option: self._read_weights(option) for option in WEIGHT_KEYWORDS}
         precision, frequencies, survey = self._stated.values()
         self.weights = Weights(precision, frequencies, survey)
@@ -127,12 +190,18 @@ class ResponseColumns:
     def columns(self) -> dict[str, Floats]:
         return {columns_of(read)[0]: values for read, values in self._numbers.items()}
 
+    @property
+    def has_events(self) -> bool:
+        return self._events is not None
+
     def gaps(self) -> dict[str, Flags]:
         """By column, the rows that lack the response or a weight."""
         needed = self.columns
         for option, values in self._stated.items():
             if values is not None:
                 needed[self.weight_names[option]] = values
+        if self._events is not None:
+            needed[self._event_name] = self._events
         return {name: np.isnan(values) for name, values in needed.items()}
 
     def on_rows(self, rows: Ints, offset: Floats | None, intercept: bool) -> Response:
@@ -155,10 +224,51 @@ class ResponseColumns:
         )
         check_range(response.y, what, rows)
         response = _with_trials(self._with_two_values_as_classes(response))
+        if self._events is not None:
+            name = part.label if part.event else f"Surv({part.label}, {self._event_name})"
+            response = replace(response, name=name, events=self._events[rows], is_transformed=False)
+        elif self._strata is not None:
+            _check_can_be_conditioned(response, what)
         _check_support(response, what)
         response.loss.check_response(response.y, what)
         _check_varies(response, what, intercept)
-        return replace(response, notes=tuple(_family_notes(response, self._asked)))
+        response = replace(response, notes=tuple(_family_notes(response, self._asked)))
+        return response.within(self._strata.on_rows(rows)) if self._strata else response
+
+    def _read_events(self, written: Part | None) -> tuple[str, Floats | None]:
+        """The name of the event and, in every row, 1 or 0."""
+        frame, given = self._frame, self._options.event
+        if given is not None and written is not None:
+            raise InputError.of("The event is given twice: as `event`, and in Surv().")
+        if isinstance(given, str) and given not in frame.places and re.search("[=<>]", given):
+            from bestsubset.design.formula.parser import Formula
+
+            written = Formula(f"{given} ~ 1", frame.place).response
+        elif isinstance(given, str | Integral):
+            written = Part(str(given), str(given))
+        if written is None and given is None:
+            return "", None
+        if written is None:
+            name, column = self._read_vector(given, "the event")
+            name = name or "event"
+        elif isinstance(written.expression, str):
+            name, column = written.expression, frame.column(written.expression)
+            if name in self.roles:
+                raise InputError(f"{quoted(name)} is given as both the time and the event.")
+            self.roles[name] = "it is the event"
+        else:
+            name, column = written.label, pd.Series(self._computed_events(written))
+        return name, events_of(_read_levels(column, name, False, frame.notes), name, frame.notes)
+
+    def _computed_events(self, part: Part) -> Floats:
+        if width_of(part.expression) > 1:
+            raise InputError(f"The event {quoted(part.label)} must be one column.")
+        if not (reads := inputs_of(part.expression)):
+            return np.full(self._frame.rows, part.expression if part.expression == 1 else 0.0)
+        numbers = {read: self._read_input(read) for read in reads}
+        self.roles |= {columns_of(read)[0]: "it is the event" for read in reads}
+        recipe = Recipe((part.label,), (part.expression,))
+        return recipe.product(Variables(numbers, {}), np.arange(self._frame.rows))[:, 0]
 
     def _with_two_values_as_classes(self, response: Response) -> Response:
         y, low, high = response.y, float(response.y.min()), float(response.y.max())
@@ -307,6 +417,49 @@ class ResponseColumns:
         return name, series
 
 
+def _family_asked(loss: Loss | None, has_event: bool, has_strata: bool) -> Loss | None:
+    """The family that the response is read for. Matched sets are read as a binomial response."""
+    if has_event:
+        if loss not in (None, COX):
+            raise InputError(
+                "A time with an event is a response for Cox's model, so it cannot go with "
+                "`family={!r}`.",
+                loss and loss.family,
+            )
+        return COX
+    if loss == COX:
+        raise InputError.of(
+            "Cox's model needs to know which times end in the event. Give its column as `event`, "
+            "or write Surv(time, event) in a `formula`."
+        )
+    if not has_strata:
+        if loss == CONDITIONAL:
+            raise InputError.of(
+                "Conditional logistic regression needs the matched sets as `strata`."
+            )
+        return loss
+    if loss not in (None, BINOMIAL, CONDITIONAL):
+        raise InputError("The {} family takes no strata. {}", loss and loss.family, _FIXED_EFFECTS)
+    return BINOMIAL
+
+
+def _check_can_be_conditioned(response: Response, what: str) -> None:
+    y, weights = response.y, response.weights
+    if y.min() < 0 or y.max() > 1 or not (weights.are_trials or are_whole(y)):
+        raise InputError(
+            "Strata go with a yes/no response, or with a time and its `event`, but {} is "
+            "neither. {}",
+            what,
+            _FIXED_EFFECTS,
+        )
+    if not response.can_be_conditioned:
+        raise InputError.of(
+            "The exact conditional likelihood counts cases, so `strata` with a yes/no response "
+            "takes no `weights` or `survey_weights`. Give numbers of identical cases as "
+            "`frequencies`, or write cbind(cases, controls) in a `formula`."
+        )
+
+
 def check_level(level: str, factor: Factor, name: str) -> str:
     if level not in factor.levels:
         raise unknown(level, factor.levels, f"level of {quoted(name)} called")
@@ -427,6 +580,8 @@ def _check_support(response: Response, what: str) -> None:
 
     if loss.outcome == "counts" and (y < 0).any():
         raise InputError(f"{capital(what)} cannot be negative, as it is a count: {first(y < 0)}.")
+    if loss.outcome == "times" and (y < 0).any():
+        raise InputError(f"{capital(what)} cannot be negative, as it is a time: {first(y < 0)}.")
     if loss.outcome != "classes":
         if isinstance(loss, Family) and not (is_possible := loss.is_possible(y)).all():
             raise InputError(
@@ -450,6 +605,12 @@ def _check_support(response: Response, what: str) -> None:
 
 def _check_varies(response: Response, what: str, intercept: bool) -> None:
     y, loss, offset = response.y, response.loss, response.offset
+    if response.events is not None:
+        if not response.events.any():
+            raise InputError(
+                f"Every row of {quoted(response.name)} is censored, so there is nothing to explain."
+            )
+        return
     if offset is not None and not isinstance(loss, Family):
         y, what = y - offset, what + ", less the offset,"
         check_range(y, what, response.row_numbers)

@@ -9,7 +9,7 @@ from numpy.typing import ArrayLike
 from bestsubset.design.candidate_set import CandidateSet
 from bestsubset.design.coding.model_matrix import INTERCEPT
 from bestsubset.linalg.observations import Floats
-from bestsubset.losses.family import Family
+from bestsubset.losses.likelihood import Likelihood
 
 _RATIOS = ("ratio", "ratio_low", "ratio_high")
 _RATIOS_PER_SD = ("ratio_per_sd", "ratio_per_sd_low", "ratio_per_sd_high")
@@ -50,7 +50,7 @@ def with_ratios(
     In a family, add the ratios too.
     """
     table = table.assign(sd=pd.Series(standard_deviations(candidates, terms), dtype=float))
-    if isinstance(candidates.loss, Family):
+    if isinstance(candidates.loss, Likelihood):
         slopes = np.where(table.index != INTERCEPT, table[["estimate", "low", "high"]].T, np.nan)
         table = table.assign(**ratios_of(slopes, table["sd"].to_numpy()))
     return table.rename_axis("column")

@@ -108,6 +108,8 @@ def check_meaning(name: str, weights: Weights, data: Observations, is_yes_no: bo
     remedy = _WHICH_WEIGHTS
     if is_yes_no:
         cause = "the response is a single yes or no in each row"
+        if data.risk_sets and data.risk_sets.times is not None:
+            cause = "each row is a single time"
     elif _is_tabulated(data):
         cause = "the rows look like the cells of a frequency table"
         remedy += " If they are precisions, divide them by their mean."

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, cast
 
 import numpy as np
 
@@ -12,6 +12,7 @@ from bestsubset.linalg.stacked import StackedFits
 
 if TYPE_CHECKING:
     from bestsubset.losses.family import Family
+    from bestsubset.losses.likelihood import Likelihood
 
 _CELLS = 1 << 18  # of the designs that are worked on together
 _MOST_STEPS = 12
@@ -23,7 +24,7 @@ _DAMPING = 1e-12
 
 
 def batch_fits(
-    family: Family, compressed: Compressed, columns: Ints, start: Floats, only_deviances: bool
+    family: Likelihood, compressed: Compressed, columns: Ints, start: Floats, only_deviances: bool
 ) -> StackedFits:
     """Fit each row of `columns`, from the linear predictor `start`."""
     settled = _SETTLED if only_deviances else _FULLY_SETTLED
@@ -35,7 +36,7 @@ def batch_fits(
         return fits
     for first in range(0, count, step):
         part = slice(first, first + step)
-        found = _settled(family, compressed, columns[part], start, settled)
+        found = _settled(cast("Family", family), compressed, columns[part], start, settled)
         for whole, values in zip(fits, found, strict=True):
             whole[part] = values
     return fits

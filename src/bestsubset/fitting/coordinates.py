@@ -14,7 +14,7 @@ from bestsubset.linalg.absorption import Absorbed
 from bestsubset.linalg.compensated import exact_dot, shifted_dot
 from bestsubset.linalg.compression import Compressed, triangle
 from bestsubset.linalg.least_squares import Estimate, independent_columns, unit_rows
-from bestsubset.linalg.observations import Flags, Floats, Ints
+from bestsubset.linalg.observations import Flags, Floats, Ints, row_chunks
 
 if TYPE_CHECKING:
     from bestsubset.losses.family import Family
@@ -109,13 +109,14 @@ class Coordinates:
             self.columns, objective, coefficients, np.append(self.origin, 0.0), float(level)
         )
 
-    def factor(self, weights: Floats, scores: Floats, point: Floats) -> tuple[Floats, Floats]:
+    def factor(
+        self, design: Floats, weights: Floats, scores: Floats, point: Floats
+    ) -> tuple[Floats, Floats]:
         """R and c, such that Newton's step from `point` minimises |c − R step|.
 
         `weights` is each row's curvature, and `scores` the downward slope of its loss.
         """
-        design, roots = self.centred(weights), np.sqrt(weights)
-        chunks = list(self.data.row_chunks(len(point)))
+        roots, chunks = np.sqrt(weights), list(row_chunks(len(design), len(point)))
         curvature = np.diag(self.ridge)
         for rows in chunks:
             weighted = design[rows] * roots[rows, None]
@@ -136,7 +137,8 @@ class Coordinates:
         origin = np.zeros(self.design.shape[1])
         if not len(origin):
             return np.empty((0, 0))
-        factor = self.factor(np.maximum(weights, 1e-100), np.zeros(len(weights)), origin)[0]
+        weights = np.maximum(weights, 1e-100)
+        factor = self.factor(self.centred(weights), weights, np.zeros(len(weights)), origin)[0]
         return lapack.dtrtri(factor)[0]
 
     def leverages(self, weights: Floats, inverse_factor: Floats) -> Floats:
@@ -154,8 +156,12 @@ class Coordinates:
 
     def separated(self, signs: Floats, point: Floats) -> tuple[Flags, Flags]:
         """The rows that are fitted exactly in the limit, and the coefficients that have none."""
+        return self.separated_on(self.design, signs, point)
+
+    def separated_on(self, design: Floats, signs: Floats, point: Floats) -> tuple[Flags, Flags]:
+        """The same for other rows, such as differences of the design's."""
         noise = max(self.noise, _UNMOVED)
-        rows, directions = separate(self.design, signs, self.normals, self.ridge > 0, point, noise)
+        rows, directions = separate(design, signs, self.normals, self.ridge > 0, point, noise)
         return rows, self._moved(self.to_coefficients, directions)
 
     def _moved(self, to_coefficients: Floats, directions: Floats) -> Flags:
@@ -164,9 +170,15 @@ class Coordinates:
 
     def step(self, weights: Floats, scores: Floats, point: Floats) -> tuple[Floats, float] | None:
         """Newton's step within the limits, and the gain that it promises; None if none is."""
+        return self.step_on(self.centred(weights), weights, scores, point)
+
+    def step_on(
+        self, design: Floats, weights: Floats, scores: Floats, point: Floats
+    ) -> tuple[Floats, float] | None:
+        """The same, where the curvature and the slope come from other rows than the design's."""
         if not len(point):
             return point, 0.0
-        factor, target = self.factor(weights, scores, point)
+        factor, target = self.factor(design, weights, scores, point)
         pivots = np.abs(factor.diagonal())
         if pivots.min() > _SMALLEST_PIVOT * pivots.max():
             step = lapack.dtrtrs(factor, target)[0]

@@ -7,9 +7,9 @@ to rows that each gain half their leverage as events and, for a proportion, as n
 from __future__ import annotations
 
 from collections import deque
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, TypeVar
 
 import numpy as np
 
@@ -23,6 +23,7 @@ if TYPE_CHECKING:
     from bestsubset.losses.family import Family
     from bestsubset.losses.objective import Objective
 
+T = TypeVar("T")
 _CONVERGED = 1e-15  # what a step still promises, in units of deviance
 _NEARLY = 1e-10  # the same: a step that then fails has met only rounding
 _MOST_STEPS = 2000
@@ -56,11 +57,8 @@ def fit_firth(
         inverse = plain.inverse_factor(weights)
         return (predictor, inverse), value / unit - plain.log_information(weights, inverse)
 
-    point = first_point(family, space)
-    assert point is not None
-    (predictor, inverse), value = evaluated(point)
-    history: deque[tuple[Floats, Floats]] = deque(maxlen=_REMEMBERED)
-    for _ in range(_MOST_STEPS):
+    def propose(point: Floats, state: tuple[Floats, Floats]) -> tuple[Floats, float]:
+        predictor, inverse = state
         information = family.information(predictor)
         leverages = unit * plain.leverages(data.row_weights * information, inverse)
         scores = data.row_weights * family.scores(data.y, predictor)
@@ -69,19 +67,37 @@ def fit_firth(
         curvatures = np.maximum(family.curvatures(data.y, predictor), information) * weights
         found = space.step(np.maximum(curvatures, 1e-3 * np.abs(scores)), scores, point)
         assert found is not None
-        step, gain = found[0], found[1] / unit
+        return found[0], found[1] / unit
+
+    start = first_point(family, space)
+    assert start is not None
+    point, (predictor, _) = minimise_penalised(evaluated, propose, start, objective)
+    return space.estimate(point, family.total(data, predictor))
+
+
+def minimise_penalised(
+    evaluate: Callable[[Floats], tuple[T, float]],
+    propose: Callable[[Floats, T], tuple[Floats, float]],
+    point: Floats,
+    objective: Objective,
+) -> tuple[Floats, T]:
+    """The point with the least penalised deviance, and its state. See `damped_newton`."""
+    state, value = evaluate(point)
+    history: deque[tuple[Floats, Floats]] = deque(maxlen=_REMEMBERED)
+    for _ in range(_MOST_STEPS):
+        step, gain = propose(point, state)
         if gain <= _CONVERGED:
             break
         history.append((point, step))
         highest, trial = value + 1e-13 * (1 + abs(value)), None
         if len(history) > 1 and not objective.limits_coefficients:
-            trial = backtrack(evaluated, point, _extrapolated(history) - point, highest, tries=1)
+            trial = backtrack(evaluate, point, _extrapolated(history) - point, highest, tries=1)
         if trial is None:
-            trial = backtrack(evaluated, point, step, highest, tries=20 if gain > _NEARLY else 1)
+            trial = backtrack(evaluate, point, step, highest, tries=20 if gain > _NEARLY else 1)
         if trial is None:
             break
-        point, (predictor, inverse), value = trial.point, trial.state, trial.value
-    return space.estimate(point, float(data.row_weights @ family.errors(data.y, predictor)))
+        point, state, value = trial.point, trial.state, trial.value
+    return point, state
 
 
 def _extrapolated(history: Sequence[tuple[Floats, Floats]]) -> Floats:

@@ -50,6 +50,11 @@ class Linearised:
         information = np.maximum(self.loss.information(self.predictor), _LEAST_INFORMATION)
         return self.data.row_weights * information
 
+    @property
+    def information(self) -> float:
+        """That of all rows together."""
+        return float(self.weights.sum())
+
     @cached_property
     def scores(self) -> Floats:
         """The slope of the log-likelihood in each row's linear predictor."""

@@ -99,11 +99,15 @@ def minimise(family: Family, space: Coordinates, start: Floats | None = None) ->
 
     evaluate = partial(space.evaluated, family)
     if (point := damped_newton(evaluate, propose, start, family.exact_loss(data))) is None:
-        raise SolverError(
-            f"A {family.name} fit did not converge. Look for extreme values in the offset or the "
-            "bounds: both are on the scale of the linear predictor."
-        )
+        raise not_converged(family.name)
     return point
+
+
+def not_converged(name: str) -> SolverError:
+    return SolverError(
+        f"A {name} fit did not converge. Look for extreme values in the offset or the bounds: "
+        "both are on the scale of the linear predictor."
+    )
 
 
 def damped_newton(

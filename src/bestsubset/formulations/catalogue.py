@@ -11,7 +11,7 @@ from bestsubset.formulations.builder import Builder, Expression
 from bestsubset.losses import ABSOLUTE, SQUARED
 from bestsubset.losses.objective import Scope
 from bestsubset.losses.squared import QUADRATIC
-from bestsubset.presolve.dual_sets import ABSOLUTE_DUAL, DEVIANCE_DUAL
+from bestsubset.presolve.dual_sets import ABSOLUTE_DUAL, DEVIANCE_DUAL, REFITTED
 from bestsubset.presolve.subproblem import SUM_OF_SQUARES
 from bestsubset.search.problem import Problem
 
@@ -31,7 +31,7 @@ class Formulation(NamedTuple):
 _BOUNDED = Scope((SQUARED,), bounds=True)
 _ABSOLUTE = Scope((ABSOLUTE,), bounds=True, constraints=True)
 _CUTS = SUM_OF_SQUARES._replace(
-    losses=SUM_OF_SQUARES.losses + ABSOLUTE_DUAL.losses + DEVIANCE_DUAL.losses
+    losses=SUM_OF_SQUARES.losses + ABSOLUTE_DUAL.losses + DEVIANCE_DUAL.losses + REFITTED.losses
 )
 FORMULATIONS = {
     formulation.name: formulation

@@ -4,7 +4,9 @@ from dataclasses import replace
 
 import numpy as np
 
+from bestsubset.fitting.partial import Expansion
 from bestsubset.linalg.observations import Floats, Observations
+from bestsubset.losses.partial import PartialLikelihood
 from bestsubset.losses.squared import SQUARED
 from bestsubset.search.interface import Search
 from bestsubset.search.problem import Problem, Support
@@ -15,8 +17,7 @@ _LEAST_WEIGHT = 1e-4  # of the mean
 
 def quadratic_problem(problem: Problem, predictor: Floats, curvatures: Floats) -> Problem:
     """Up to a constant, its RSS has the deviance's slope at `predictor`, and these curvatures."""
-    data, family = problem.data, problem.family
-    assert family is not None
+    data, family = problem.data, problem.glm
     working = predictor - data.row_offsets + family.scores(data.y, predictor) / curvatures
     weights = data.row_weights * curvatures
     ridge = problem.objective.ridge * data.row_weights.sum() / weights.sum()
@@ -30,13 +31,26 @@ def quadratic_problem(problem: Problem, predictor: Floats, curvatures: Floats) -
 
 def linearised(problem: Problem, support: Support) -> Problem:
     """The problem that a step of Newton's method from this model would solve."""
-    data, family = problem.data, problem.family
-    assert family is not None
+    data, loss = problem.data, problem.objective.loss
     predictor = problem.penalised(support).linear_predictor(data)
+    if isinstance(loss, PartialLikelihood):
+        return _on_working_rows(problem, loss.expansion(data, predictor), predictor)
+    family = problem.glm
     misfit = np.abs(family.scores(data.y, predictor))
     curvatures = np.maximum(family.curvatures(data.y, predictor), _LEAST_CURVATURE * misfit)
     least = _LEAST_WEIGHT * float(data.mean(curvatures)) + 1e-12
     return quadratic_problem(problem, predictor, np.maximum(curvatures, least))
+
+
+def _on_working_rows(problem: Problem, expansion: Expansion, predictor: Floats) -> Problem:
+    data = problem.data
+    both = np.column_stack([data.x, predictor - data.row_offsets])
+    design, weights, scores = expansion.working_rows(both, _LEAST_CURVATURE)
+    weights = np.maximum(weights, _LEAST_WEIGHT * weights.mean() + 1e-12)
+    rows = Observations(design[:, :-1], design[:, -1] + scores / weights, weights, intercept=False)
+    ridge = problem.objective.ridge * data.row_weights.sum() / max(expansion.information, 1e-12)
+    objective = replace(problem.objective, loss=SQUARED, ridge=float(ridge))
+    return replace(problem, data=rows, objective=objective)
 
 
 def centre(search: Search) -> Support:

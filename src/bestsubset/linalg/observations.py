@@ -12,6 +12,7 @@ from bestsubset.linalg.structure import DENSE, Structure
 
 if TYPE_CHECKING:
     from bestsubset.linalg.absorption import Absorbed
+    from bestsubset.linalg.risk_sets import RiskSets
 
 Floats = NDArray[np.float64]
 Ints = NDArray[np.intp]
@@ -41,6 +42,7 @@ class Observations:
     frequencies: Floats | None = None  # the cases that each row stands for; a factor of `weights`
     survey_weights: Floats | None = None  # another factor of `weights`
     weight_kind: WeightKind = "precision"
+    risk_sets: "RiskSets | None" = None  # which rows a partial likelihood compares
     _rounded: dict[int, bool] = field(default_factory=dict, init=False, repr=False)  # by column
 
     @property
@@ -54,12 +56,13 @@ class Observations:
 
     @property
     def raw(self) -> "Observations":
-        """With nothing absorbed."""
-        return self.absorbed.raw if self.absorbed else self
+        """With nothing taken from the columns."""
+        structure = self.absorbed or self.risk_sets
+        return structure.raw if structure else self
 
     @property
     def structure(self) -> Structure:
-        return self.absorbed or DENSE
+        return self.absorbed or self.risk_sets or DENSE
 
     @cached_property
     def base_rank(self) -> int:
@@ -186,9 +189,13 @@ class Observations:
         return self._rounded[column]
 
     def row_chunks(self, width: int) -> Iterator[slice]:
-        """Slices of rows that keep a working copy of `width` columns small."""
-        step = max(_CELLS_PER_CHUNK // max(width, 1), 8 * width)
-        return (slice(first, first + step) for first in range(0, self.rows, step))
+        return row_chunks(self.rows, width)
+
+
+def row_chunks(rows: int, width: int) -> Iterator[slice]:
+    """Slices of rows that keep a working copy of `width` columns small."""
+    step = max(_CELLS_PER_CHUNK // max(width, 1), 8 * width)
+    return (slice(first, first + step) for first in range(0, rows, step))
 
 
 def _may_be_rounded(values: Floats) -> bool:

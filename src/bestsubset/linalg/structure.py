@@ -30,7 +30,7 @@ class Structure:
         return 0
 
     @property
-    def row_labels(self) -> tuple[Ints, ...]:
+    def row_labels(self) -> tuple[Ints | Floats, ...]:
         """What tells rows apart, beside their columns and their response."""
         return ()
 

@@ -3,26 +3,27 @@
 import math
 from abc import abstractmethod
 from collections.abc import Callable
-from dataclasses import asdict
 from typing import ClassVar
 
 import numpy as np
 
-from bestsubset.criteria.definitions import LIKELIHOOD_CRITERIA, Numbers
 from bestsubset.errors import InputError
 from bestsubset.fitting.coordinates import Coordinates
+from bestsubset.fitting.firth import fit_firth
 from bestsubset.fitting.linearised import Factorise, Linearised
 from bestsubset.fitting.newton import FamilyEstimate, fit_family
 from bestsubset.linalg.compression import Compressed
+from bestsubset.linalg.least_squares import Estimate
 from bestsubset.linalg.observations import Flags, Floats, Ints, Observations
-from bestsubset.losses.objective import Loss, Objective
+from bestsubset.losses.likelihood import Likelihood
+from bestsubset.losses.objective import Objective
 
-_EXACT = 1e-13  # of the total of the trials and the responses
+_WORST_DEVIANCE = 1e100
 _STEP = 1e-4  # for numerical derivatives in the linear predictor
 _MOST_INVERSION_STEPS, _INVERTED, _FARTHEST_DUAL = 30, 1e-9, 3.0
 
 
-class Family(Loss):
+class Family(Likelihood):
     """A deviance that is convex in the linear predictor η, with a mean that rises with η.
 
     A subclass states its link, its variance function, and each row's deviance (`errors`) with its
@@ -30,15 +31,9 @@ class Family(Loss):
     and proofs all follow from those, provided that it declares `is_monotone`.
     """
 
-    label, criteria, takes_ridge = "deviance", LIKELIHOOD_CRITERIA, True
-    fitting, fitting_error = "maximum-likelihood", 4e-12
-    has_canonical_link: ClassVar[bool] = False
     lowest_mean: ClassVar[float] = 0.0
     highest_mean: ClassVar[float] = math.inf
-    ratio: ClassVar[str] = "exp(coefficient)"
-    events_name: ClassVar[str] = "events"
     statsmodels_name: ClassVar[str | None] = None
-    for_overdispersion: ClassVar[str | None] = None  # the family that models it
 
     @abstractmethod
     def link(self, mean: Floats) -> Floats:
@@ -63,14 +58,6 @@ class Family(Loss):
     @abstractmethod
     def starting_mean(self, data: Observations) -> Floats:
         """A mean near each response, but with a finite link."""
-
-    @abstractmethod
-    def saturated_log_likelihood(self, data: Observations) -> float:
-        """A model's log-likelihood is this, less half of its deviance."""
-
-    @property
-    def parameters(self) -> dict[str, float]:
-        return asdict(self)
 
     @property
     def statsmodels_family(self) -> tuple[str, dict[str, float]] | None:
@@ -108,11 +95,21 @@ class Family(Loss):
         return np.log(high / low) / (2 * _STEP)
 
     def events(self, data: Observations) -> float:
-        """The total count, or that of the rarer class. Few of them make many rows say little."""
         if self.outcome is None:
             return data.cases
         mean = float(data.mean(data.y))
         return min(mean, self.highest_mean - mean) * data.rows * data.mean_weight / data.unit_weight
+
+    def has_single_outcomes(self, data: Observations) -> bool:
+        has_trials = data.weight_kind == "counts" and (data.precisions != 1).any()
+        return not has_trials and bool(self.limit_signs(data.y).all())
+
+    def starting_predictor(self, data: Observations) -> Floats:
+        return self.link(self.starting_mean(data))
+
+    def held_out_errors(self, y: Floats, predictor: Floats) -> Floats:
+        """Far from the training rows, a mean can overflow."""
+        return np.fmin(self.errors(y, predictor), _WORST_DEVIANCE)
 
     def is_possible(self, y: Floats) -> Flags:
         return (self.lowest_mean <= y) & (y <= self.highest_mean)
@@ -175,6 +172,11 @@ class Family(Loss):
     ) -> FamilyEstimate | None:
         return fit_family(self, compressed, columns, owners, objective)
 
+    def fit_firth(
+        self, compressed: Compressed, columns: Ints, owners: Ints, objective: Objective
+    ) -> Estimate:
+        return fit_firth(self, compressed, columns, owners, objective)
+
     def linearised(
         self,
         data: Observations,
@@ -183,18 +185,6 @@ class Family(Loss):
         factorise: Factorise | None = None,
     ) -> Linearised:
         return Linearised(self, data, columns, predict, factorise)
-
-    def deviance(self, rss: Numbers, objective: Numbers, rows: int) -> Numbers:
-        return rss
-
-    def log_likelihood(self, deviance: Floats, data: Observations) -> Floats:
-        return self.saturated_log_likelihood(data) - deviance / 2
-
-    def highest_loss(self, rss: float, data: Observations) -> float:
-        return math.inf
-
-    def exact_loss(self, data: Observations) -> float:
-        return _EXACT * float(data.row_weights @ (1 + np.abs(data.y)))
 
 
 class CanonicalFamily(Family):

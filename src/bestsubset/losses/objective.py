@@ -18,11 +18,16 @@ from bestsubset.linalg.observations import Floats, Ints, Observations
 from bestsubset.rules.linear_rules import LinearRules
 
 CANCELLED = 1e-10  # of the sizes of a sum's terms: the sum is then 0 but for rounding
+Predict = Callable[[Observations, slice], Floats]  # for these rows, a column for each model
 
 
 @dataclass(frozen=True)
 class Loss(ABC):
-    """A weighted sum over the rows. Nothing is assumed of a new loss: see `Scope`."""
+    """A function of the rows' linear predictors. Nothing is assumed of a new one: see `Scope`.
+
+    By default it is a weighted sum of `errors`. One that ties rows together replaces the methods
+    that take the `data`.
+    """
 
     name: ClassVar[str]
     label: ClassVar[str]  # for the value that it sums to, when nothing is added to it
@@ -32,8 +37,9 @@ class Loss(ABC):
     fitting: ClassVar[str] = "least-squares"  # how the family's plain fit is made
     # What a response is, which decides its intervals, folds and plots. Numbers have errors that are
     # added to the linear predictor. With None, a model has no prediction intervals.
-    outcome: ClassVar[Literal["numbers", "classes", "counts"] | None] = None
+    outcome: ClassVar[Literal["numbers", "classes", "counts", "times", "matched"] | None] = None
     fitting_error: ClassVar[float] = 2e-9  # the most that rounding moves a difference of two fits
+    has_intercept: ClassVar[bool] = True  # False where only differences between rows count
     takes_ridge: ClassVar[bool] = False
     is_monotone: ClassVar[bool] = False  # dropping a term never lowers the least value of a fit
     power: ClassVar[float] = 1.0  # −2 ln(likelihood) is n × power × ln(loss), up to a constant
@@ -76,6 +82,32 @@ class Loss(ABC):
 
     def check_response(self, y: Floats, what: str) -> None:  # noqa: B027
         """Refuse a response that is in range, but that the family cannot have."""
+
+    def prepare(self, notify: Callable[[], None]) -> None:  # noqa: B027
+        """Load any compiled code that its fits need. `notify` is called before compiling."""
+
+    def total(self, data: Observations, predictor: Floats) -> float:
+        """Its value at this linear predictor."""
+        return float(data.row_weights @ self.errors(data.y, predictor))
+
+    def sample_size(self, data: Observations) -> int:
+        """The n of the criteria."""
+        return data.cases
+
+    def held_out_errors(self, y: Floats, predictor: Floats) -> Floats:
+        return self.errors(y, predictor)
+
+    def batch_losses(
+        self, data: Observations, predict: Predict, models: int, batches: Ints
+    ) -> tuple[Floats, Floats]:
+        """Some models' losses on each batch of held-out rows, and each batch's weight."""
+        weights = data.row_weights
+        totals = np.bincount(batches, weights).astype(float)
+        sums = np.zeros((len(totals), models))
+        for rows in data.row_chunks(models):
+            misses = self.held_out_errors(data.y[rows, None], predict(data, rows))
+            sums += ((batches[rows] == np.arange(len(totals))[:, None]) * weights[rows]) @ misses
+        return sums, totals
 
     def mean(self, predictor: Floats) -> Floats:
         """The prediction at this linear predictor."""

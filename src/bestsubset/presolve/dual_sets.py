@@ -15,6 +15,7 @@ from bestsubset.linalg.observations import ALIASING, Flags, Floats, Ints
 from bestsubset.losses import ABSOLUTE
 from bestsubset.losses.family import Family
 from bestsubset.losses.objective import Scope
+from bestsubset.losses.partial import PartialLikelihood
 from bestsubset.presolve.subproblem import Subproblem, undeclared_loss
 from bestsubset.search.problem import Problem
 from bestsubset.search.tuning import TUNING
@@ -22,12 +23,15 @@ from bestsubset.search.tuning import TUNING
 # Any family, since the bound comes from its own `dual_bound`, which needs only convexity.
 DEVIANCE_DUAL = Scope((Family,), bounds=True, constraints=True)
 ABSOLUTE_DUAL = Scope((ABSOLUTE,), ridge=False, bounds=True, constraints=True)
+# A set's bound is its own fit, which no subset of it can beat.
+REFITTED = Scope((PartialLikelihood,), bounds=True, constraints=True)
 IN_RANGE = 0.9  # the longest step in the linear predictor at which a dual point is tried
 _LONGEST_STEP = 4.0
 _LIGHT = 1e-6  # a row with a residual and a variance under this share of a typical one is left out
 _DEPENDENT = 1e-13  # of a column's length
 _SVD_ERROR = 1e-15  # in a singular value
 _ROUNDING = 1e-13  # of the sums in a bound, and of the columns
+_FITTING_ERROR = 1e-9  # of a fit's objective
 _TO_THE_EDGE = 0.9  # of the way, in an interior-point step
 _MIDDLE = 0.3  # the share of the residuals that shows their density at 0
 
@@ -74,9 +78,11 @@ class DualCovers:
             self._bound = self._deviance_bound
         elif ABSOLUTE_DUAL.holds(problem.objective):
             self._bound = self._absolute_bound
+        elif REFITTED.holds(problem.objective):
+            self._bound = self._refitted_bound
         else:
             raise undeclared_loss(problem, "dual bound")
-        self._data, self._family = problem.data, problem.family
+        self._data, self._subproblem = problem.data, subproblem
         self._rows = problem.derived(unweighted_rows)
         self._owners, self._roots = subproblem.owners, np.sqrt(problem.data.row_weights)
         self._quadratic = subproblem.quadratic
@@ -88,13 +94,13 @@ class DualCovers:
     def cut(self, model: Ints, cutoff: float, frequency: Floats) -> Floats | None:
         """Add the least useful terms to the model while its bound stays above `cutoff`."""
         terms = np.isin(np.arange(len(frequency)), model)
-        if (fit := self._bound(self._design(terms), self._rows.null, cutoff)) is None:
+        if (fit := self._bound(terms, self._rows.null, cutoff)) is None:
             return None
         while order := self._affordable(terms, fit, fit.bound - cutoff, frequency):
             while order:
                 larger = terms.copy()
                 larger[order] = True
-                if found := self._bound(self._design(larger), fit.predictor, cutoff):
+                if found := self._bound(larger, fit.predictor, cutoff):
                     terms, fit = larger, found
                     break
                 order = order[: len(order) * 2 // 3]
@@ -137,13 +143,13 @@ class DualCovers:
                 gram[column, column] = 1.0
         return order
 
-    def _deviance_bound(self, design: Floats, predictor: Floats, cutoff: float) -> _Fit | None:
+    def _deviance_bound(self, terms: Flags, predictor: Floats, cutoff: float) -> _Fit | None:
         """Bound a set's deviance by Newton's method, from the predictor of a subset.
 
         None unless the bound is above `cutoff`.
         """
-        data, family, kept = self._data, self._family, None
-        assert family is not None
+        data, family, kept = self._data, self._subproblem.problem.glm, None
+        design = self._design(terms)
         light = _LIGHT * min(float(data.mean(family.information(self._rows.null))), 1.0)
         value = self._deviance(predictor)[1]
         for _ in range(TUNING.dual_steps):
@@ -187,13 +193,21 @@ class DualCovers:
 
     def _deviance(self, predictor: Floats) -> tuple[None, float]:
         """As `backtrack` takes it, with no state."""
-        assert self._family is not None
-        return None, float(self._data.row_weights @ self._family.errors(self._data.y, predictor))
+        return None, self._subproblem.problem.glm.total(self._data, predictor)
 
-    def _absolute_bound(self, design: Floats, predictor: Floats, cutoff: float) -> _Fit | None:
+    def _refitted_bound(self, terms: Flags, predictor: Floats, cutoff: float) -> _Fit | None:
+        problem = self._subproblem.problem
+        fit = problem.penalised(self._subproblem.support(terms))
+        bound = fit.objective * (1 - _FITTING_ERROR) - problem.exact_objective
+        if not bound > cutoff:
+            return None
+        linearised = problem.linearised(fit)
+        return _Fit(bound, linearised.predictor, linearised.scores, linearised.weights)
+
+    def _absolute_bound(self, terms: Flags, predictor: Floats, cutoff: float) -> _Fit | None:
         """Bound a set's absolute loss by affine scaling on the dual (Vanderbei et al. 1986)."""
         data, weights = self._data, self._data.row_weights
-        basis, span_error = self._basis(design, np.ones(data.rows, bool))
+        basis, span_error = self._basis(self._design(terms), np.ones(data.rows, bool))
         y = data.centre(data.y[:, None])[0][:, 0] / self._roots
         residuals, dual = y, np.zeros(data.rows)
         for _step in range(TUNING.dual_steps):

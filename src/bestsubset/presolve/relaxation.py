@@ -103,8 +103,7 @@ class _Deviance:
     longest_step = _LONGEST_STEP
 
     def __init__(self, subproblem: Subproblem, rows: UnweightedRows) -> None:
-        assert subproblem.problem.family is not None
-        self._family, self._data = subproblem.problem.family, subproblem.problem.data
+        self._family, self._data = subproblem.problem.glm, subproblem.problem.data
         self._rows, self.has_intercept, self.highest = rows, self._data.intercept, math.inf
         self.vectors = np.ascontiguousarray(rows.columns.T[subproblem.quadratic.columns])
         self.rest = np.zeros(len(self.vectors))

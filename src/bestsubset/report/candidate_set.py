@@ -9,9 +9,12 @@ from bestsubset.report.models import LABELS, figure_column, fit_figures, terms_o
 from bestsubset.report.plain import counted, listed, number
 
 _MOST_NAMES = 30
+_MODELS = {"cox": "Cox's model", "conditional": "conditional logistic"}  # by family
 
 
 def subject(response: str, family: str, link: str) -> str:
+    if family in _MODELS:
+        return f"{response} ({_MODELS[family]})"
     return response if link == "identity" else f"{response} ({family}, {link} link)"
 
 
@@ -22,7 +25,12 @@ def headline(candidates: CandidateSet) -> str:
     rows = counted(candidates.data.rows, "row")
     if candidates.data.frequencies is not None:
         rows = f"{counted(candidates.data.cases, 'case')} in {rows}"
-    return f"{response}: {terms}, {rows}{dropped}"
+    facts = [terms, f"{rows}{dropped}"]
+    if not candidates.loss.has_intercept:
+        facts.append(counted(candidates.loss.sample_size(candidates.data), "event"))
+    if strata := candidates.outcome.strata:
+        facts.append(f"{strata.levels:,} strata" if strata.levels > 1 else "1 stratum")
+    return f"{response}: {', '.join(facts)}"
 
 
 def describe_candidates(candidates: CandidateSet, record: Record) -> Document:
@@ -68,6 +76,9 @@ def statement(candidates: Record) -> Section:
         "Filled": listed(
             [f"{name} ({n:,})" for name, n in candidates["filled"].items()], _MOST_NAMES
         ),
+        "Events": "events" in candidates and f"{candidates['events']:,}",
+        "Strata": (strata := candidates.get("strata"))
+        and f"{strata['name']} ({strata['count']:,})",
         "Weights": candidates["weights"],
         "Frequencies": frequencies and f"{frequencies} ({rows['cases']:,} cases)",
         "Survey weights": candidates["survey_weights"],

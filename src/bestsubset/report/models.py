@@ -11,7 +11,7 @@ from bestsubset.criteria.definitions import LIKELIHOOD_CRITERIA, figure_of
 from bestsubset.design.coding.model_matrix import INTERCEPT
 from bestsubset.design.coding.recipes import Expression, Recipe
 from bestsubset.errors import Message, capital
-from bestsubset.losses.family import Family
+from bestsubset.losses.likelihood import Likelihood
 from bestsubset.report.document import Column, Document, Paragraph, Record, Section, table_of
 from bestsubset.report.plain import aligned, counted, fixed, is_finite, listed, number, percent
 
@@ -37,6 +37,7 @@ LABELS = {
     "bounded": "bounded RSS",
     "absolute": "absolute loss",
     "deviance": "deviance",
+    "concordance": "concordance",
     "ridge_deviance": "penalised deviance",
     "bounded_deviance": "bounded deviance",
     "deviance_explained": "deviance explained",
@@ -55,12 +56,12 @@ _LONGEST_LIST = 44  # characters of terms in a table's row
 
 def fit_figures(candidates: CandidateSet) -> tuple[str, str]:
     """Return the names of a model's deviance, and of the share that it explains."""
-    in_family = isinstance(candidates.loss, Family)
+    in_family = isinstance(candidates.loss, Likelihood)
     return ("deviance", "deviance_explained") if in_family else ("rss", "r2")
 
 
 def figure(name: str, value: float | None) -> str:
-    if name in ("r2", "adj_r2", "deviance_explained"):
+    if name in ("r2", "adj_r2", "deviance_explained", "concordance"):
         return fixed(value, 4)
     if name in _PARAMETERS:
         return "infinite" if value == math.inf else number(value, 4)
@@ -94,7 +95,15 @@ def count_column(fits: Sequence[Fit]) -> Column | None:
 def figures(model: Fit, criteria: Sequence[str]) -> Paragraph:
     """State the measures of fit that apply to a model's family, and then these criteria."""
     deviance, explained = fit_figures(model.candidates)
-    names = (explained, "adj_r2", deviance, "cp", *model.candidates.parameters, *criteria)
+    names = (
+        explained,
+        "concordance",
+        "adj_r2",
+        deviance,
+        "cp",
+        *model.candidates.parameters,
+        *criteria,
+    )
     known = {name: value for name in names if (value := getattr(model, name, None)) is not None}
     text = ", ".join(f"{LABELS[name]} {figure(name, value)}" for name, value in known.items())
     refit = ""
@@ -157,7 +166,7 @@ def what_is_modelled(model: Fit) -> list[Paragraph]:
     """Say what the equation would: the link, the event and the offset, if there are any."""
     coding, link = model.candidates.coding, model.candidates.loss.link_name
     modelled = coding.mean_name if link == "identity" else f"the {link} of {coding.mean_name}"
-    if link == "log":
+    if link == "log" and model.candidates.loss.has_intercept:
         modelled = f"the log of the mean of {coding.mean_name}"
     if coding.offset_name:
         modelled += f", with the offset {coding.offset_name}"
@@ -231,7 +240,7 @@ def listed_columns(
 
 
 def ratio_name(loss: Loss) -> str:
-    return loss.ratio if isinstance(loss, Family) else ""
+    return loss.ratio if isinstance(loss, Likelihood) else ""
 
 
 def beyond_the_equation(model: Fit, forced: Collection[str] = ()) -> list[Section]:
@@ -257,7 +266,7 @@ def test_sections(tests: Tests, loss: Loss) -> list[Section]:
     )
     # One column's F test is its t test. Its likelihood-ratio test is not its Wald test.
     is_classical = tests["std_errors"] == "classical"
-    by_ratio = is_classical and isinstance(loss, Family)
+    by_ratio = is_classical and isinstance(loss, Likelihood)
     kind = "likelihood-ratio test" if by_ratio else "F test" if is_classical else "Wald test"
     heading = "Coefficients" if is_classical else f"Coefficients, with {tests['std_errors']} errors"
     if "cases" in tests:
@@ -276,7 +285,19 @@ def test_sections(tests: Tests, loss: Loss) -> list[Section]:
         Column("p", [p_value(test["p"]) for _, test in f_tests]),
     )
     ratios = ratio_section(rows, loss, f"{level} low", f"{level} high")
-    return [Section(heading, [estimates]), *ratios, Section(f"{capital(kind)}s", [joint])]
+    drift = drift_sections(tests.get("proportional_hazards", []))
+    return [Section(heading, [estimates]), *ratios, Section(f"{capital(kind)}s", [joint]), *drift]
+
+
+def drift_sections(tests: Sequence[JointTest]) -> list[Section]:
+    """Tabulate the tests of proportional hazards, if there are any."""
+    table = table_of(
+        Column("test of no change over time in", [test["name"] for test in tests], words=True),
+        Column("χ²", [number(test["chi2"], 5) for test in tests]),
+        Column("df", [str(test["df"]) for test in tests]),
+        Column("p", [p_value(test["p"]) for test in tests]),
+    )
+    return [Section("Proportional hazards", [table])] if tests else []
 
 
 def ratio_section(rows: Sequence[Record], loss: Loss, low: str, high: str) -> list[Section]:

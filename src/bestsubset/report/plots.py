@@ -24,6 +24,7 @@ from bestsubset.report.studies import MEASURES, method_name, scenarios
 from bestsubset.report.terms import SELECTED, shares
 
 if TYPE_CHECKING:
+    import pandas as pd
     from matplotlib.axes import Axes
 
     from bestsubset.results import Result
@@ -194,10 +195,23 @@ def roc(diagnostics: dict[str, Floats], ax: Axes) -> None:
     canvas.label(ax, title, "false positive rate", "true positive rate", legend=True)
 
 
+def survival(curves: pd.DataFrame, ax: Axes) -> None:
+    """Draw observed and predicted survival for each group of rows."""
+    for (name, own), colour in zip(curves.groupby("risk", sort=False), COLOURS, strict=False):
+        label = "all rows" if name == "all" else f"{name} risk"
+        ax.step(own["time"], own["observed"], where="post", c=colour, label=label)
+        ax.step(own["time"], own["predicted"], where="post", c=colour, ls="--", lw=1)
+    ax.plot([], [], c=GREY, ls="--", lw=1, label="predicted")
+    ax.set_ylim(0, 1.02)
+    canvas.label(ax, "Survival of the fitted rows", "time", "share without the event", legend=True)
+
+
 DIAGNOSTICS = {  # by the loss's outcome
     "numbers": (residuals, quantiles),
     "classes": (calibration, roc),
     "counts": (calibration, residuals),
+    "times": (residuals,),
+    "matched": (calibration,),
     None: (calibration, residuals),
 }
 

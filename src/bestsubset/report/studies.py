@@ -39,6 +39,7 @@ def describe_comparison(study: Comparison) -> Document:
         Column("std error", aligned((row["std_error"] for row in rows), 3)),
         Column("above lowest", [_difference(row) for row in rows]),
         Column("AUC", [fixed(row.get("auc"), 3) for row in rows]),
+        Column("concordance", [fixed(row.get("concordance"), 3) for row in rows]),
         Column("Brier", [number(row.get("brier"), 3) for row in rows]),
         Column("size", [number(row["size"]) for row in rows]),
         Column(

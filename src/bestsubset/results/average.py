@@ -19,6 +19,7 @@ from bestsubset.keywords import check_share, check_switch
 from bestsubset.linalg.observations import Floats
 from bestsubset.report import averaging
 from bestsubset.report.canvas import Panels, draw, lay_out
+from bestsubset.results.baseline import LevelEffects
 from bestsubset.results.effects import EFFECTS_IN_A_REPORT, effect_panels
 from bestsubset.results.fit import Fit, Procedure
 from bestsubset.results.model_list import (
@@ -117,6 +118,11 @@ class Average(Reported):
             raise InputError.of("`level` cannot go with `backtransform=False`.")
         if not check_switch("unconditional", unconditional) and backtransform:
             return self._model.predict(rows, level=level, **keywords)
+        if keywords.get("times") is not None or isinstance(self.predictor.baseline, LevelEffects):
+            raise InputError.of(
+                "These predictions come from the averaged coefficients and their baseline, so they "
+                "take no `unconditional` or `backtransform=False`."
+            )
         if unconditional and level is None:
             raise InputError.of("`unconditional` changes only the intervals, so give a `level`.")
         if unconditional and keywords.get("weights") is not None:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 from contextlib import suppress
+from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -70,8 +71,16 @@ def effect_of(fit: Fit, term: str, level: float = 0.95) -> Effect:
         else np.full(len(rows), case_quantiles(candidates.offset, cases, 0.5))
     )
     linear, mean = model.predict(rows, offset=offset, scale="link"), candidates.loss.mean
+    baseline = None  # without an intercept, the ratios are to the typical row
+    if not candidates.loss.has_intercept:
+        baseline = pd.DataFrame(typical, index=[0])
+        linear -= model.predict(
+            baseline, offset=None if offset is None else offset[:1], scale="link"
+        )
     values = pd.DataFrame({"prediction": mean(linear)})
     if fit.has_classical_intervals and isinstance(known_errors := fit.uncertainty, Classical):
+        if baseline is not None:
+            known_errors = replace(known_errors, centre=model.coding.matrix(baseline)[0])
         errors = known_errors.std_errors(model.coding, rows)
         values["low"], values["high"] = map(mean, known_errors.around(linear, errors, level))
     observed = np.empty(0) if moving[0] in factors else _marks(*known[moving[0]])

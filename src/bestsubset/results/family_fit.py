@@ -30,7 +30,7 @@ class FamilyFit(Fit):
 
     @property
     def ratios(self) -> dict[str, float]:
-        """exp(coefficient) for each column: its odds ratio, or its rate ratio."""
+        """exp(coefficient) for each column: its odds ratio, rate ratio or hazard ratio."""
         with np.errstate(over="ignore"):
             named = self.coefficients.items()
             return {name: float(np.exp(value)) for name, value in named if name != INTERCEPT}

@@ -19,7 +19,7 @@ from bestsubset.keywords import check_share, check_switch
 from bestsubset.linalg.compensated import careful_dot
 from bestsubset.linalg.compression import Compressed
 from bestsubset.linalg.observations import Floats, Ints
-from bestsubset.losses.family import Family
+from bestsubset.losses.likelihood import Likelihood
 from bestsubset.report.canvas import Panels, draw, lay_out
 from bestsubset.report.effects import effect as draw_effect
 from bestsubset.report.models import describe_fit, equation_notes
@@ -188,7 +188,8 @@ class Fit(Displayed):
             parts.append(f"+ {offset}")
         right = " ".join(parts) or "+ 0"
         link, mean = self.candidates.loss.link_name, self.candidates.coding.mean_name
-        mean = f"E({mean})" if link == "log" else mean  # log(y) would be a transformed response
+        if link == "log" and self.candidates.loss.has_intercept:
+            mean = f"E({mean})"  # log(y) would be a transformed response
         left = self.candidates.response if link == "identity" else f"{link}({mean})"
         return visible(f"{left} = {right[0].strip('+')}{right[2:]}")
 
@@ -202,7 +203,7 @@ class Fit(Displayed):
     def predictor(self) -> Predictor:
         """The model without the data."""
         candidates, logarithm = self.candidates, None
-        if not isinstance(candidates.loss, Family):
+        if not isinstance(candidates.loss, Likelihood):
             logarithm = Logarithm.of(
                 candidates.outcome.expression,
                 lambda: candidates.data.y - self._linear_predictor(),
@@ -266,7 +267,7 @@ class Fit(Displayed):
     def predict(self, rows: Any, *, level: float | None = None, **keywords: Any) -> Any:
         """One mean or probability for each row; with `level`, intervals too.
 
-        See `Predictor.predict`, also for `offset`, `weights` and `scale`.
+        See `Predictor.predict`, also for `offset`, `weights`, `scale` and `times`.
         """
         model = self.predictor
         if level is not None:
@@ -297,6 +298,10 @@ class Fit(Displayed):
     def plot_effect(self, term: str, ax: "Axes | None" = None, level: float = 0.95) -> "Axes":
         """Plot `effect`. Only a model that you named has confidence limits."""
         return draw(draw_effect, effect_of(self, term, check_share("level", level)), ax)
+
+    def own_pictures(self) -> dict[str, Panels]:
+        """Those that a report shows only for this kind of model."""
+        return {}
 
     def effect_panels(self, terms: Iterable[str] | None = None) -> Panels:
         """For the first of these terms, or of the model's."""

@@ -18,6 +18,13 @@ from bestsubset.files import FilePath, read_record, write_text
 from bestsubset.keywords import check_choice, check_share
 from bestsubset.linalg.observations import Floats
 from bestsubset.losses import FAMILIES, SQUARED
+from bestsubset.results.baseline import (
+    Baseline,
+    BaselineHazard,
+    LevelEffects,
+    check_times,
+    read_baseline,
+)
 from bestsubset.results.records import plain
 from bestsubset.results.uncertainty import (
     Classical,
@@ -32,7 +39,7 @@ from bestsubset.results.uncertainty import (
 _KIND = "bestsubset model"
 # A linear model needs no more than format 1, which every version reads. Format 2 adds a link and
 # an offset, which a reader of format 1 would leave out of its predictions, and splines and cut().
-# Format 3 adds the filling of gaps.
+# Format 3 adds the filling of gaps, and Cox's and the conditional model.
 _LINEAR_FORMAT, _FORMAT = 1, 3
 _SCALES = ("response", "link", "original", "median")
 _LOG_UNITS = {"log": 1.0, "log1p": 1.0, "log2": math.log(2), "log10": math.log(10)}
@@ -84,11 +91,22 @@ class Predictor:
     logarithm: Logarithm | None = field(default=None, repr=False)
     uncertainty: Uncertainty | None = field(default=None, repr=False)
     weights_name: str | None = field(default=None, repr=False)
+    baseline: Baseline | None = field(default=None, repr=False)  # of a partial likelihood
 
     @property
     def response(self) -> str:
         """What is predicted, with its transformation if it has one."""
         return self.coding.response
+
+    @property
+    def mean_name(self) -> str:
+        """What `predict` gives by default."""
+        coding = self.coding
+        return (
+            f"P({coding.event_name})"
+            if isinstance(self.baseline, LevelEffects)
+            else coding.mean_name
+        )
 
     @property
     def terms(self) -> list[str]:
@@ -116,8 +134,9 @@ class Predictor:
         offset: Any = None,
         weights: Any = None,
         scale: str = "response",
+        times: Any = None,
     ) -> Any:
-        """One mean or probability for each row.
+        """One mean, probability, relative hazard or relative odds for each row.
 
         A model that was fitted with filling fills a row's gaps from its own terms' columns, and
         widens that row's interval. Any other gives NaN where a value is missing.
@@ -130,7 +149,13 @@ class Predictor:
             weights: For a weighted model's intervals: a number, a vector or a column's name.
             scale: response; link, for the linear predictor; or, for a logged response, original
                 (its mean) or median.
+            times: For Cox's model. Gives a DataFrame with the chance of surviving past each of
+                these times in a column of its own; NaN after the end of the follow-up.
         """
+        if times is not None and not isinstance(self.baseline, BaselineHazard):
+            raise InputError("`times` are for Cox's model, and this one is {}.", self.family)
+        if times is not None and (level is not None or scale != "response"):
+            raise InputError.of("Survival at given `times` takes no `level` or `scale`.")
         check_choice("scale", scale, _SCALES)
         logarithm = self.logarithm if scale in ("original", "median") else None
         if scale in ("original", "median") and logarithm is None:
@@ -142,6 +167,13 @@ class Predictor:
         linear = self.coding.combine(rows, self._slopes, offset)
         linear += self.coefficients.get(INTERCEPT, 0.0)
         values = self.on_scale(linear, scale)
+        if isinstance(self.baseline, LevelEffects) and scale == "response":
+            strata = self.baseline.strata_of(self.coding.frame_of(rows))
+            values = self.baseline.probabilities(strata, linear)
+        if isinstance(self.baseline, BaselineHazard) and times is not None:
+            strata, times = self.baseline.strata_of(self.coding.frame_of(rows)), check_times(times)
+            index = rows.index if isinstance(rows, pd.DataFrame) else None
+            return pd.DataFrame(self.baseline.survival(strata, linear, times), index, times)
         if level is None:
             if weights is not None:
                 raise InputError.of("`weights` change only the intervals, so give a `level`.")
@@ -241,6 +273,8 @@ class Predictor:
             "coding": self.coding.to_dict(),
             "about": plain(self.about),
         }
+        if self.baseline:
+            record["baseline"] = {"kind": self.baseline.kind, **plain(self.baseline)}
         # A reader that knows nothing of these still predicts correctly.
         if self.logarithm:
             record["logarithm"] = plain(self.logarithm)
@@ -252,7 +286,7 @@ class Predictor:
 
 def _format_of(coding: Coding) -> int:
     """Return the first format that can hold the model."""
-    if coding.filler:
+    if coding.filler or not coding.loss.has_intercept:
         return 3
     return _LINEAR_FORMAT if coding.is_linear_model and not coding.bases else 2
 
@@ -304,4 +338,8 @@ def _from_record(record: dict[str, Any]) -> Predictor:
     if "intervals" in record:
         uncertainty = read_uncertainty(record["intervals"], coding.loss, coding)
     weights = None if record.get("weights") is None else str(record["weights"])
-    return Predictor(coefficients, coding, dict(record["about"]), logarithm, uncertainty, weights)
+    baseline = None
+    if "baseline" in record or coding.loss.outcome == "times":
+        baseline = read_baseline(record["baseline"], coding.loss)
+    about = dict(record["about"])
+    return Predictor(coefficients, coding, about, logarithm, uncertainty, weights, baseline)

@@ -109,6 +109,7 @@ class Tests(TypedDict):
     terms: list[JointTest]
     overall: JointTest | None
     nested: NotRequired[JointTest]
+    proportional_hazards: NotRequired[list[JointTest]]  # of Cox's model: each term, and then all
     cases: NotRequired[int]  # if only those with no gap in the terms were tested
 
 

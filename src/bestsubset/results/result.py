@@ -21,6 +21,7 @@ from bestsubset.results.bootstrap import RESAMPLE_SECONDS, Bootstrap
 from bestsubset.results.effects import EFFECTS_IN_A_REPORT, effect_panels
 from bestsubset.results.fit import Fit, Procedure
 from bestsubset.results.model_list import values_of
+from bestsubset.results.partial_fit import CoxFit
 from bestsubset.results.records import Details, Record, Reported, StepRecord, entries, versions
 from bestsubset.search.interface import Status
 
@@ -271,6 +272,7 @@ class Result(Reported):
         subjects: dict[Any, Any] = {plot: self for plot in wanted if wanted[plot]}
         found: dict[str, Panels] = {p.__name__: [partial(draw, p, self)] for p in subjects}
         found |= effect_panels(self.best, self.best.terms, EFFECTS_IN_A_REPORT)
+        found |= self.best.own_pictures()
         rows = self.best.diagnostics()
         return found | {
             p.__name__: [partial(draw, p, rows)]
@@ -279,7 +281,7 @@ class Result(Reported):
 
     def main_picture(self) -> Panels:
         name, panels = next(iter(self.pictures().items()))
-        of_one_model = name in ("residuals", "calibration") or name.endswith(" effect")
+        of_one_model = name in ("residuals", "calibration", "survival") or name.endswith(" effect")
         return [self.plot_terms] if of_one_model else panels
 
     def effect(self, term: str) -> pd.DataFrame:
@@ -325,6 +327,12 @@ class Result(Reported):
     def plot_roc(self, ax: "Axes | None" = None) -> "Axes":
         """The ROC curve of a logistic model, on the rows that it was fitted to."""
         return self._draw_diagnostic(plots.roc, ax)
+
+    def plot_survival(self, ax: "Axes | None" = None) -> "Axes":
+        """Observed and predicted survival of a Cox model, for rows of low, middle and high risk."""
+        if not isinstance(self.best, CoxFit):
+            raise InputError(f"A model of the {self.family} family has no survival plot.")
+        return self.best.plot_survival(ax)
 
     def _draw_diagnostic(self, plot: Any, ax: "Axes | None") -> "Axes":
         if plot not in plots.DIAGNOSTICS[self.candidates.loss.outcome]:

@@ -27,6 +27,7 @@ class MethodScore(TypedDict):
     difference_std_error: float
     auc: NotRequired[float | None]  # these two are of a logistic model, on the held-out rows
     brier: NotRequired[float]
+    concordance: NotRequired[float | None]  # of a Cox or conditional model, likewise
     size: int  # this and the rest are of the method's model on all rows
     terms: list[str]
     seconds: float

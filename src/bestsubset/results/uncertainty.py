@@ -351,6 +351,13 @@ def widened(limits: Limits, loss: Loss, linear: Floats, variances: Floats, level
 
 
 def check_has_intervals(loss: Loss) -> None:
+    if not loss.has_intercept:
+        raise InputError(
+            "A model of the {} family has no prediction intervals. `infer` gives intervals for "
+            "its {}s.",
+            loss.family,
+            getattr(loss, "ratio", "coefficient"),
+        )
     if loss.outcome is None:
         raise InputError(
             f"The family {loss.name} declares no outcome, so it has no prediction intervals."

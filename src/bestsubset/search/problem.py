@@ -8,7 +8,6 @@ from typing import Any, NamedTuple, TypeVar, cast
 import numpy as np
 
 from bestsubset.criteria.definitions import Criterion, DevianceCriterion
-from bestsubset.fitting.firth import fit_firth
 from bestsubset.fitting.linearised import Linearised
 from bestsubset.fitting.newton import FamilyEstimate
 from bestsubset.fitting.shrinkage import Selected, has_few_events, prior_sd
@@ -18,6 +17,7 @@ from bestsubset.linalg.observations import Floats, Ints, Observations
 from bestsubset.linalg.standard_form import StandardForm
 from bestsubset.losses import MAXIMUM_LIKELIHOOD
 from bestsubset.losses.family import Family
+from bestsubset.losses.likelihood import Likelihood
 from bestsubset.losses.objective import Loss, Objective
 from bestsubset.losses.squared import LEAST_SQUARES, QUADRATIC, SQUARED
 from bestsubset.rules.linear_rules import LinearRules
@@ -118,7 +118,8 @@ class Problem:
     @cached_property
     def as_canonical(self) -> "Problem | None":
         """One in another family, where every model has the same objective and rank, if any."""
-        if self.family is None or self.objective.ridge:  # ridge depends on the rows' weights
+        # Ridge depends on the rows' weights.
+        if not isinstance(self.family, Family) or self.objective.ridge:
             return None
         if (canonical := self.family.as_canonical(self.data)) is None:
             return None
@@ -134,7 +135,7 @@ class Problem:
 
         None if there are no such levels, or no others.
         """
-        if self.family is None:
+        if not isinstance(self.family, Family):
             return None
         data = self.data.structure.without_settled_levels(self.family.limit_signs(self.data.y))
         return None if data is None else replace(self, data=data)
@@ -159,10 +160,16 @@ class Problem:
         return MAXIMUM_LIKELIHOOD.holds(self.objective)
 
     @property
-    def family(self) -> Family | None:
+    def family(self) -> Likelihood | None:
         """The loss, if it is a deviance. Nothing known of the RSS then bounds it."""
         loss = self.objective.loss
-        return loss if isinstance(loss, Family) else None
+        return loss if isinstance(loss, Likelihood) else None
+
+    @property
+    def glm(self) -> Family:
+        """The loss, for what holds only where each row has a deviance of its own."""
+        assert isinstance(self.objective.loss, Family)
+        return self.objective.loss
 
     @cached_property
     def is_contingency_table(self) -> bool:
@@ -367,7 +374,7 @@ class Problem:
             terms=len(support) - len(forced),
             slopes=self.least_squares(support).rank - self.least_squares(forced).rank,
             gain=max(self.maximum_likelihood(forced).objective - fit.objective, 0.0) / unit,
-            information=float(self.linearised(fit).weights.sum()) / unit,
+            information=self.linearised(fit).information / unit,
             candidate_terms=len(free),
             candidate_columns=int(free.sum()),
         )
@@ -380,7 +387,7 @@ class Problem:
         if self.family is None or not (isinstance(fit, FamilyEstimate) and fit.separated.any()):
             return fit
         columns, compressed = fit.columns, self.compressed(fit.columns)
-        return fit_firth(self.family, compressed, columns, self.owners[columns], objective)
+        return self.family.fit_firth(compressed, columns, self.owners[columns], objective)
 
     def evaluate(self, support: Support) -> Evaluation:
         if self.is_well_conditioned:

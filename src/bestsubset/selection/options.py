@@ -223,6 +223,8 @@ def stated_candidates(
     options: SolverOptions | None = None,
 ) -> CandidateSet:
     """The candidates, with their response and weights read as these options need them."""
+    if _needs_least_squares(selection, options) and not isinstance(data, CandidateSet):
+        keywords = {**keywords, "strata": ""} if keywords.get("strata") is None else keywords
     candidates = candidate_set_of(data, response, keywords)
     if candidates.outcome.as_numbers and _needs_least_squares(selection, options):
         candidates = candidates.for_least_squares()

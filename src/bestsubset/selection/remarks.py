@@ -15,6 +15,7 @@ from bestsubset.selection.options import SelectionOptions
 from bestsubset.selection.plan import Plan
 from bestsubset.solvers.dispatch import built_in_obstacle
 
+_MOST_STRATA_COLUMNS = 3
 SHORT_BY_ROUNDING = (
     "The search finished, but double precision cannot show that no model is better by more than "
     "0.01 of the criterion. With very many cases, that happens where two models fit equally well: "
@@ -109,6 +110,12 @@ def advice(
     return None
 
 
+def _is_named(value: Any) -> bool:
+    """Whether a keyword gives columns by name, and not a vector."""
+    is_list = isinstance(value, list | tuple) and len(value) <= _MOST_STRATA_COLUMNS
+    return isinstance(value, str | bool | None) or (is_list and all(type(v) is str for v in value))
+
+
 def keywords_used(
     candidates: CandidateSet, selection: SelectionOptions, options: SolverOptions
 ) -> dict[str, Any]:
@@ -118,7 +125,7 @@ def keywords_used(
         for entry in fields(group):
             value = getattr(group, entry.name)
             default = entry.default if entry.default_factory is MISSING else entry.default_factory()
-            if entry.name in ROW_KEYWORDS and not isinstance(value, str | None):
+            if entry.name in ROW_KEYWORDS and not _is_named(value):
                 used[entry.name] = "(a vector)"
             elif entry.name == "long_run":
                 continue

@@ -26,6 +26,7 @@ from bestsubset.report.models import fit_figures
 from bestsubset.results import Fit
 from bestsubset.results.fit import AFTER_SELECTION
 from bestsubset.results.model_list import values_of
+from bestsubset.results.partial_fit import CoxFit
 from bestsubset.rules.linear_rules import LinearRules
 from bestsubset.search.many_fits import fit_many
 from bestsubset.selection.options import (
@@ -100,6 +101,8 @@ def verify(
     notes += unlisted_notes(candidates)
     if fit.refit is not None:
         notes.append(f"The tests are those of the {candidates.loss.fitting} refit.")
+    if isinstance(fit, CoxFit):
+        tests["proportional_hazards"] = fit.proportional_hazards
     fit = replace(fit, tests=tests, notes=notes)
     # Classical intervals are those of a plain fit to a simple random sample, with no gaps.
     if fit.refit is not None or robust or known is not candidates:
@@ -223,7 +226,7 @@ def _table(verifier: Verifier, compressed: Compressed, supports: Ints) -> pd.Dat
     widths = problem.widths[supports].sum(axis=1)
     rss, rank, separated = np.empty(count), np.empty(count, np.intp), np.empty(count, bool)
     family = problem.family
-    start = family.link(family.starting_mean(problem.data)) if family else None
+    start = family.starting_predictor(problem.data) if family else None
     step = max(1, _CELLS_PER_BATCH // (int(widths.max(initial=0)) + 1))
     for first in range(0, count, step):
         part = slice(first, first + step)

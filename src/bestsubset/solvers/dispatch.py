@@ -85,6 +85,8 @@ def load_solver(
 
 def prepare(problem: Problem | None, options: SolverOptions, notify: Callable[[], None]) -> None:
     """Load the solver's compiled code. `notify` is called first if it has to be compiled."""
+    if problem is not None:
+        problem.objective.loss.prepare(notify)
     if options.solver == "bnb":
         from bestsubset.solvers import bnb
 

@@ -16,6 +16,7 @@ from bestsubset.errors import InfeasibleError, InputError, Message, message_of
 from bestsubset.linalg.observations import Floats, Observations
 from bestsubset.linalg.roc import area_under, roc_curve
 from bestsubset.losses.objective import Loss
+from bestsubset.losses.partial import PartialLikelihood
 from bestsubset.results.records import Record
 from bestsubset.results.studies import Comparison, MethodScore
 from bestsubset.search.deadline import Deadline, catching_interrupts
@@ -43,7 +44,7 @@ class _Trial(NamedTuple):
     seconds: float
     proved: bool
     losses: HeldOutLosses | None  # on the held-out rows
-    sums: Floats | None  # as `_classification_sums` gives them
+    sums: Floats | None  # as `_classification_sums` gives them; or those of the concordance
     criterion: str | None
     predictions: pd.DataFrame | None  # of the held-out rows: observed and predicted
 
@@ -165,6 +166,8 @@ def _trial(selector: Selector, folds: Folds, names: list[str], number: int) -> _
         predictor = Predicted.of(best, rows).predictor
         if loss.outcome == "classes":
             sums = _classification_sums(rows, predictor, loss)
+        elif isinstance(loss, PartialLikelihood):
+            sums = np.array(loss.concordant_pairs(rows, predictor))
         # Least squares has its offset taken from the response.
         offset = selector.candidates.offset
         taken = offset[held_out.rows] if offset is not None and rows.offset is None else 0.0
@@ -250,8 +253,12 @@ def _table(selector: Selector, trials: _Trials, deadline: Deadline) -> list[Meth
         if optimum.rss is not None:
             row["rss"], row["optimum_rss"] = whole.deviance, lowest
         if sums := [trial.sums for trial in own if trial.sums is not None]:
-            in_order, pairs, squares, weight = np.sum(sums, axis=0).tolist()
-            row["auc"], row["brier"] = in_order / pairs if pairs else None, squares / weight
+            in_order, pairs, *brier = np.sum(sums, axis=0).tolist()
+            share = in_order / pairs if pairs else None
+            if brier:
+                row["auc"], row["brier"] = share, brier[0] / brier[1]
+            else:
+                row["concordance"] = share
     return table
 
 

@@ -45,8 +45,8 @@ def infer(
             earliest times of `order_by`.
         level: The confidence of the intervals.
         std_errors: robust, which allows for unequal variances and is clustered under `groups` or
-            `order_by`; or classical. The default is robust, unless a `dispersion` is given for
-            independent rows.
+            `order_by`; or classical. The default is robust, but for independent rows with a given
+            `dispersion`, or in a Cox or conditional model.
         method: best_subset, forward, backward, both, top_down, lasso or relaxed_lasso.
         **keywords: Those of `select`; `seed` also draws the rows.
     """
@@ -54,7 +54,9 @@ def infer(
     (method,) = checked_methods([method])
     selector = Selector.of(data, response, [method], Workers(), **keywords)
     candidates = selector.candidates
-    robust = asks_for_robust(std_errors, candidates, selector.selection.given_scale is None)
+    # A partial likelihood's robust errors have no correction for small samples.
+    by_default = selector.selection.given_scale is None and candidates.loss.has_intercept
+    robust = asks_for_robust(std_errors, candidates, by_default)
     selecting, testing = independent_parts(candidates, share, selector.options.seed)
     selector.prepare([method], notify)
     selected = selector.select(method, candidates.on_rows(selecting))

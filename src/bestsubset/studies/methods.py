@@ -10,7 +10,7 @@ from bestsubset.baselines.stepwise import stepwise
 from bestsubset.design.candidate_set import CandidateSet
 from bestsubset.errors import InputError
 from bestsubset.losses import SQUARED
-from bestsubset.losses.family import Family
+from bestsubset.losses.likelihood import Likelihood
 from bestsubset.results import Result
 from bestsubset.results.records import Record
 from bestsubset.search.deadline import Deadline
@@ -79,7 +79,7 @@ class Selector:
     def prepare(self, methods: Iterable[str], notify: Callable[[str], None]) -> None:
         """Compile the search here, if need be, and not once in each worker."""
         if "best_subset" in methods and self.options.solver in ("auto", "bnb"):
-            in_family = isinstance(self.candidates.loss, Family)
+            in_family = isinstance(self.candidates.loss, Likelihood)
             problem = make_problem(self.candidates, SelectionOptions()) if in_family else None
             load_solver(problem, replace(self.options, solver="bnb"), Deadline(), notify)
 

@@ -135,6 +135,11 @@ def bootstrap(
     **parallel: Any,
 ) -> Bootstrap:
     """See `Result.bootstrap`. `procedure` made `result` from these candidates."""
+    if not candidates.loss.has_intercept:
+        raise InputError(
+            "The bootstrap does not take the {} family. `stability` repeats its selection.",
+            candidates.family,
+        )
     resamples, level = check_whole("resamples", resamples, 2), check_share("level", level)
     seed = check_whole("seed", result.options["seed"] if seed is None else seed)
     seconds, workers = check_seconds("time_limit", time_limit), Workers(**parallel)

@@ -14,6 +14,7 @@ from bestsubset.linalg.observations import Floats, Ints
 from bestsubset.validation import cases
 
 DEFAULT_FOLDS = 10
+_WITH_EVENTS = ("classes", "times", "matched")  # outcomes whose events are spread evenly
 _BATCHES = 500  # a lone holdout's standard error comes from up to this many batches of its rows
 _LARGE_BATCHES = 50  # the same, for more cases than are listed
 _MOST_FOLDS = 10_000  # of a frequency table
@@ -55,7 +56,7 @@ def make_folds(candidates: CandidateSet, cv: Any, seed: int) -> Folds:
     if len(folds.held_out) > 1 or folds.batches is not None:
         return folds
     held = folds.held_out[0].rows
-    clusters = candidates.dependence.on_rows(held).clusters
+    clusters = candidates.dependence.on_rows(held).units
     return folds._replace(
         batches=(np.arange(len(held)) if clusters is None else clusters) % _BATCHES
     )
@@ -74,7 +75,7 @@ def independent_parts(
 
 def bootstrap_sample(candidates: CandidateSet, generator: np.random.Generator) -> Subsample:
     """Cases, whole groups or blocks of time, drawn with replacement; in the order of the rows."""
-    clusters, weights = candidates.dependence.clusters, candidates.outcome.weights
+    clusters, weights = candidates.dependence.units, candidates.outcome.weights
     draws_cases = clusters is None and weights.frequencies is not None
     if draws_cases and candidates.data.cases > cases.MOST_LISTED:
         return cases.poisson_bootstrap(weights, generator)
@@ -95,7 +96,7 @@ def bootstrap_sample(candidates: CandidateSet, generator: np.random.Generator) -
 
 def _strata(candidates: CandidateSet, rows: Ints, units: Ints) -> Floats | None:
     """Whether each unit of these rows has only events (1), none (−1) or both; if there are any."""
-    if candidates.loss.outcome != "classes":
+    if candidates.loss.outcome not in _WITH_EVENTS:
         return None
     y = candidates.data.y[rows]
     signs = (y == 1) - (y == 0).astype(float)
@@ -127,9 +128,9 @@ def _is_share(cv: Any, most: int, limit: str = "") -> bool:
 
 
 def _random_folds(candidates: CandidateSet, cv: Any, seed: int) -> Folds:
-    if candidates.dependence.groups is None and candidates.data.frequencies is not None:
+    if candidates.dependence.kept_whole is None and candidates.data.frequencies is not None:
         return _folds_of_cases(candidates, cv, seed)
-    groups, rows = candidates.dependence.groups, np.arange(candidates.data.rows)
+    groups, rows = candidates.dependence.kept_whole, np.arange(candidates.data.rows)
     # Copies of one row, as in a bootstrap sample, stay on one side.
     units = renumbered(candidates.used_rows) if groups is None else groups.codes
     cv = min(DEFAULT_FOLDS, int(units.max()) + 1) if cv is None else cv
@@ -191,7 +192,7 @@ def _by_fold(fold: Ints, folds: int) -> list[Ints]:
 def _scheme(
     candidates: CandidateSet, held_out: list[Subsample], unit: str, is_stratified: bool
 ) -> str:
-    stratified = "stratified " if is_stratified and candidates.loss.outcome == "classes" else ""
+    stratified = "stratified " if is_stratified and candidates.loss.outcome in _WITH_EVENTS else ""
     if len(held_out) == 1:
         return f"a {stratified}holdout of {held_out[0].cases:,} {unit}"
     return f"{stratified}{len(held_out)}-fold cross-validation"
@@ -224,7 +225,7 @@ def _users_folds(candidates: CandidateSet, cv: Any) -> Folds:
     """The user numbers the rows of the table as given; those that were dropped are skipped."""
     used, groups = candidates.used_rows, candidates.dependence.groups
     total = max(len(used) + candidates.rows_dropped, int(used.max()) + 1)
-    response = np.full(total, 0.0 if candidates.loss.outcome == "classes" else np.nan)
+    response = np.full(total, 0.0 if candidates.loss.outcome in _WITH_EVENTS else np.nan)
     response[used] = candidates.data.y
     labels = {}
     if groups is not None:

@@ -8,12 +8,9 @@ import numpy as np
 
 from bestsubset.linalg.observations import Floats, Ints, Observations
 from bestsubset.losses import SQUARED
-from bestsubset.losses.family import Family
 from bestsubset.losses.objective import Loss
 from bestsubset.results import Fit
 from bestsubset.search.problem import Problem, Support
-
-_WORST_DEVIANCE = 1e100
 
 
 class HeldOutLosses(NamedTuple):
@@ -87,13 +84,6 @@ class ModelPath:
         self, data: Observations, loss: Loss = SQUARED, batches: Ints | None = None
     ) -> HeldOutLosses:
         """Weighted mean losses on these rows: as one group, or in the given batches."""
-        weights = data.row_weights
         groups = np.zeros(data.rows, np.intp) if batches is None else batches
-        totals = np.bincount(groups, weights).astype(float)
-        sums = np.zeros((len(totals), len(self.supports)))
-        for rows in data.row_chunks(len(self.supports)):
-            misses = loss.errors(data.y[rows, None], self.linear_predictors(data, rows))
-            if isinstance(loss, Family):  # far from the training rows, a mean can overflow
-                misses = np.fmin(misses, _WORST_DEVIANCE)
-            sums += ((groups[rows] == np.arange(len(totals))[:, None]) * weights[rows]) @ misses
+        sums, totals = loss.batch_losses(data, self.linear_predictors, len(self.supports), groups)
         return HeldOutLosses(sums / totals[:, None], totals)

@@ -8,17 +8,19 @@ from scipy.linalg import lapack
 
 from bestsubset.design.candidate_set import CandidateSet
 from bestsubset.design.disguise import disguise_notes
+from bestsubset.design.events import FEW_ROWS
 from bestsubset.errors import Message, listed
 from bestsubset.linalg.compression import Compressed, compress
 from bestsubset.linalg.least_squares import aliased_shares, fit_compressed
 from bestsubset.linalg.observations import ALIASING, Floats, Ints, are_whole
 from bestsubset.report.plain import counted
 from bestsubset.results import INTERCEPT, Fit
+from bestsubset.results.partial_fit import CoxFit, PartialFit
 from bestsubset.verifier.refit import Verifier
 
 _HIGH_INFLATION = 50.0
 _FEW_ROWS_PER_COLUMN = 5
-_FEW_TRIALS_PER_LEVEL = 10
+_DRIFT_LEVEL = 0.05
 _MOST_SUSPECTS = 50
 _STRONG_OVERDISPERSION = 2.0
 
@@ -81,7 +83,16 @@ def _design_effect_note(verifier: Verifier) -> str:
 
 def _family_notes(verifier: Verifier, fit: Fit) -> list[str]:
     notes: list[str] = []
-    if fit.separated:
+    if isinstance(fit, CoxFit):
+        notes += _drift_notes(fit)
+    if fit.separated and isinstance(fit, PartialFit):
+        notes.append(
+            "Monotone likelihood: the fit keeps improving as a coefficient grows, so there is no "
+            f"finite estimate for {listed(fit.separated)}. The deviance and the criteria are the "
+            "limits that it approaches. Firth's bias-reduced estimates, which are finite, are "
+            "given in place of all the maximum-likelihood coefficients."
+        )
+    elif fit.separated:
         named = [name for name in fit.separated if name != INTERCEPT] or fit.separated
         rows = "every row" if fit.exact else "some rows"
         notes.append(
@@ -96,7 +107,7 @@ def _family_notes(verifier: Verifier, fit: Fit) -> list[str]:
                 "The coefficients are shrunk towards 0, by a normal prior with SD {:g} on each "
                 "standardised slope: with so few {} for these candidates, maximum likelihood would "
                 "predict badly. Its estimates, to which the deviance and the criteria belong, are "
-                "in `best.maximum_likelihood|the table of coefficients`.",
+                "in `best.maximum_likelihood|--json`.",
                 fit.prior_sd,
                 verifier.problem.family and verifier.problem.family.events_name,
             )
@@ -104,11 +115,11 @@ def _family_notes(verifier: Verifier, fit: Fit) -> list[str]:
     data = verifier.data
     if data.absorbed and verifier.candidates.loss.outcome == "classes":
         trials = data.row_weights.sum() / data.unit_weight / np.count_nonzero(data.absorbed.shares)
-        if trials < _FEW_TRIALS_PER_LEVEL:
+        if trials < FEW_ROWS:
             notes.append(
                 f"With only {trials:.2g} trials for each level of {verifier.candidates.absorbed}, "
                 "maximum likelihood overstates the other terms' effects and their gains in "
-                "deviance (the incidental parameter problem)."
+                "deviance. Conditional logistic regression does not, but this call rules it out."
             )
     if math.inf in verifier.candidates.parameters.values():
         notes.append(
@@ -138,6 +149,26 @@ def _family_notes(verifier: Verifier, fit: Fit) -> list[str]:
             )
         )
     return notes
+
+
+def _drift_notes(fit: CoxFit) -> list[str]:
+    """Half of the level goes to the test of all terms, and half is shared among those of each."""
+    tests = [(test["p"] or 0.0, test["name"]) for test in fit.proportional_hazards]
+    if len(tests) < 2:
+        return []
+    *terms, (overall, _) = tests
+    named = [name for p, name in sorted(terms) if p * len(terms) < _DRIFT_LEVEL / 2]
+    if not named and overall >= _DRIFT_LEVEL / 2:
+        return []
+    return [
+        Message(
+            "The hazards may not be proportional: the effect of {} seems to change over time "
+            "(p = {:.2g}), so a hazard ratio is an average over the follow-up. A factor in "
+            "`strata` needs no such assumption.",
+            listed(named) if named else "the terms together",
+            min(terms)[0] if named else overall,
+        )
+    ]
 
 
 def unlisted_notes(candidates: CandidateSet) -> list[str]:

@@ -12,6 +12,7 @@ from bestsubset.linalg.least_squares import Estimate
 from bestsubset.linalg.observations import Flags, Floats, Ints, Observations
 from bestsubset.losses import SQUARED
 from bestsubset.losses.family import Family
+from bestsubset.losses.likelihood import Likelihood
 from bestsubset.losses.objective import Loss
 from bestsubset.search.problem import TIE, Problem
 
@@ -91,8 +92,10 @@ def summed_losses(
     return sums[1], (error > _ACCURACY * length) & ~surely_exact, constants
 
 
-def deviance(family: Family, data: Observations, fit: FamilyEstimate) -> float:
+def deviance(family: Likelihood, data: Observations, fit: FamilyEstimate) -> float:
     """The fit's deviance. A separated row counts as 0 only if the coefficients bring it there."""
+    if not fit.separated_rows.any():
+        return family.total(data, fit.linear_predictor(data))
     rows = data.row_weights * family.errors(data.y, fit.linear_predictor(data))
     limit = float(rows[~fit.separated_rows].sum())
     reached = rows[fit.separated_rows].sum() <= _NEAR_LIMIT * (limit + data.mean_weight)

@@ -27,7 +27,7 @@ def known_rows(candidates: CandidateSet, support: Support) -> CandidateSet | Non
     columns = np.diff(candidates.starts)[list(support)].sum() + data.intercept
     if (
         data.row_frequencies @ ~is_filled <= columns
-        or np.ptp(data.y[~is_filled]) == 0
+        or not candidates.outcome.varies_in(~is_filled)
         or (clusters is not None and np.ptp(clusters[~is_filled]) == 0)
     ):
         return None

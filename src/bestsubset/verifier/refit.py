@@ -27,6 +27,7 @@ from bestsubset.losses import SQUARED
 from bestsubset.results import Fit
 from bestsubset.results.family_fit import FamilyFit
 from bestsubset.results.model_list import ModelList
+from bestsubset.results.partial_fit import CoxFit, PartialFit
 from bestsubset.results.records import Record
 from bestsubset.search.many_fits import stack_fits
 from bestsubset.search.problem import OPTIMAL_GAP, Problem, Support
@@ -34,6 +35,7 @@ from bestsubset.verifier.evaluation import checked_deviances, deviance, losses, 
 
 _SHARED_COLUMNS = 128  # models share one pass over the rows while they use no more than this
 _LIMIT_TOLERANCE = 1e-6
+_FITS: dict[str | None, type[Fit]] = {"times": CoxFit, "matched": PartialFit}  # by outcome
 
 
 class Verifier:
@@ -54,9 +56,13 @@ class Verifier:
         self.data = candidates.data
         self.problem = problem
         self._estimate_scale, self._given_variance = estimate_scale, variance
-        self.rows = sample_size or self.data.cases  # the n of the criteria
-        if self.rows < self.data.rows:
-            raise InputError("`sample_size` cannot be less than the {} rows used.", self.data.rows)
+        usual = candidates.loss.sample_size(self.data)
+        self.rows = sample_size or usual  # the n of the criteria
+        if self.rows < min(usual, self.data.rows):
+            raise InputError(
+                "`sample_size` cannot be less than the {} used.",
+                f"{self.data.rows} rows" if usual >= self.data.rows else f"{usual} events",
+            )
 
     @property
     def width(self) -> int:
@@ -145,7 +151,8 @@ class Verifier:
     @cached_property
     def new_fit(self) -> Callable[..., Fit]:
         """Makes a `Fit`, with what all models share filled in."""
-        scale, kind = self.scale, FamilyFit if self.problem.family else Fit
+        scale, outcome = self.scale, self.candidates.loss.outcome
+        kind = _FITS.get(outcome, FamilyFit) if self.problem.family else Fit
         return partial(
             kind,
             candidates=self.candidates,

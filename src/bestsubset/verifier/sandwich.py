@@ -7,6 +7,7 @@ from scipy import linalg
 
 from bestsubset.design.candidate_set import CandidateSet
 from bestsubset.errors import listed
+from bestsubset.fitting.partial import LinearisedPartial
 from bestsubset.linalg.compression import Compressed
 from bestsubset.linalg.least_squares import Estimate, LeastSquares
 from bestsubset.linalg.observations import Flags, Floats
@@ -47,9 +48,13 @@ class Sandwich:
         space, roots = linearised.space, np.sqrt(linearised.weights)
         self._own = data.structure.has_slope(fit.columns)  # the columns that can be tested
         self.is_cluster_jackknife = dependence.clusters is not None and not dependence.is_survey
-        moves, self._lone, _, freedom = dependence.robust_covariance(
-            data, linearised.design, linearised.residuals, fit.rank, roots
-        )
+        if isinstance(linearised, LinearisedPartial):
+            covariance = dependence.covariance_of_scores(data, linearised.score_residuals)
+        else:
+            covariance = dependence.robust_covariance(
+                data, linearised.design, linearised.residuals, fit.rank, roots
+            )
+        moves, self._lone, _, freedom = covariance
         if dependence.needs_robust_errors:
             self.freedom = freedom
         if floor:

@@ -96,12 +96,20 @@ class Coding:
 
     @property
     def mean_name(self) -> str:
-        """What a model predicts: the response, or the probability of its event."""
+        """What a model predicts: the response, the probability of its event, or a ratio."""
+        if self.loss.outcome == "times":
+            return "relative hazard"
+        if self.loss.outcome == "matched":
+            return f"relative odds of {self.event_name}"
+        return f"P({self.event_name})" if self.loss.outcome == "classes" else self.response
+
+    @property
+    def event_name(self) -> str:
         if self.classes and self.response.startswith("cbind("):
-            return f"P({self.classes[1]})"
+            return self.classes[1]
         if self.classes and self.classes != TRUTH:
-            return f"P({self.response} = {self.classes[1]})"
-        return f"P({self.response})" if self.loss.outcome == "classes" else self.response
+            return f"{self.response} = {self.classes[1]}"
+        return self.response
 
     @cached_property
     def levels(self) -> dict[str, set[str]]:
@@ -309,10 +317,7 @@ class Coding:
         cells: dict[Factors, Ints] = {}
         blends: dict[Factors, Blend] = {}
         for key, known in self.cells.items():
-            found = [
-                _match(columns[name], name, list(dict.fromkeys(levels)), key in strict)
-                for name, levels in zip(key, zip(*known, strict=True), strict=True)
-            ]
+            found = _match_each(key, known, columns, key in strict)
             cells[key] = _place_rows(key, known, found, key in strict)
             if self.filler and (cells[key] < 0).any():
                 blends[key] = self.filler.blend(key, known, found)
@@ -354,7 +359,10 @@ def _generalised(record: Any) -> dict[str, Any]:
     family, classes, name, offset = (record[key] for key in _GENERALISED)
     if family not in FAMILIES:
         raise ValueError(f"{family!r} is not a family")
-    if len(_texts(classes)) not in (0, 2 if FAMILIES[family].outcome == "classes" else 0):
+    if len(_texts(classes)) not in (
+        0,
+        2 if FAMILIES[family].outcome in ("classes", "matched") else 0,
+    ):
         raise ValueError("its classes do not fit its family")
     if offset is not None:
         offset = _recipe(offset, {})
@@ -412,6 +420,20 @@ def _place_rows(
             "model was not fitted to."
         )
     return places
+
+
+def cells_of(factors: Factors, known: tuple[Cell, ...], columns: Mapping[str, pd.Series]) -> Ints:
+    """Return each new row's place among the known cells, or −1 where a value is missing."""
+    return _place_rows(factors, known, _match_each(factors, known, columns, True), True)
+
+
+def _match_each(
+    factors: Factors, known: tuple[Cell, ...], columns: Mapping[str, pd.Series], strict: bool
+) -> list[Factor]:
+    return [
+        _match(columns[name], name, list(dict.fromkeys(levels)), strict)
+        for name, levels in zip(factors, zip(*known, strict=True), strict=True)
+    ]
 
 
 def _match(column: pd.Series, name: str, levels: list[str], strict: bool) -> Factor:

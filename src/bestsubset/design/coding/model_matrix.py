@@ -238,7 +238,7 @@ class ModelMatrix:
         options = self._model.options
         if options.split_factors or any(rule.kind == "max_correlation" for rule in options.rules):
             return False  # both need the dummies
-        return len(known) > MOST_DUMMIES
+        return len(known) > MOST_DUMMIES and self._model.response.loss.has_intercept
 
     def _is_forced(self, name: str) -> bool:
         include = self._model.options.include

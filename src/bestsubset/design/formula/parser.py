@@ -92,6 +92,18 @@ class Formula:
         parts = (part for parts in self.expand([])[0] for part in parts)
         return any(p.expression != column and column in inputs_of(p.expression) for p in parts)
 
+    def strata(self) -> list[str]:
+        """Return the columns in strata(...)."""
+        if not any(function.endswith("strata") for function in self._functions):
+            return []
+        found = [parts for parts in self.expand(["."])[0] if any(part.strata for part in parts)]
+        if any(len(parts) > 1 for parts in found):
+            raise InputError(
+                "strata() cannot be part of an interaction. For an effect of x in each stratum of "
+                "g, write x + x:g + strata(g)."
+            )
+        return list(dict.fromkeys(name for (part,) in found for name in part.strata))
+
     def mentions(self, name: str) -> bool:
         return name in self._written
 
@@ -142,6 +154,16 @@ class Formula:
         name = " ".join(self._as_written(text).split())
         try:
             node = ast.parse(text.strip("{ }").replace("^", "**"), mode="eval").body
+            if isinstance(node, ast.Call) and self._function(node) == "Surv":
+                if not is_response:
+                    raise ValueError("Surv(time, event) is a response")
+                return self._survival(name, node)
+            if isinstance(node, ast.Call) and self._function(node) == "strata":
+                columns = [self.columns.get(getattr(each, "id", "")) for each in node.args]
+                if is_response or node.keywords or not columns or None in columns:
+                    raise ValueError("strata() takes columns, and goes after the ~")
+                strata = tuple(map(str, columns))
+                return Part(name, ("strata", *strata), strata=strata)
             if isinstance(node, ast.Call) and self._function(node) == "cbind":
                 if not is_response or len(node.args) + len(node.keywords) != 2:
                     raise ValueError("cbind(successes, failures) is a binomial response")
@@ -170,6 +192,19 @@ class Formula:
             cause = getattr(error, "msg", None) or message_of(error) or "it is too deeply nested"
             raise InputError("{} cannot be in a formula: {}.", quoted(name), cause) from None
 
+    def _survival(self, name: str, call: ast.Call) -> Part:
+        named = {self._as_written(str(keyword.arg)): keyword.value for keyword in call.keywords}
+        given = [*call.args, *(named.pop(key) for key in ("time", "event") if key in named)]
+        if named or not 1 <= len(given) <= 2:
+            raise ValueError(
+                "write Surv(time, event). Only right censoring is offered, and not delayed entry, "
+                "intervals or predictors that change over time"
+            )
+        time, *events = (checked(self._expression(each)) for each in given)
+        if not events:
+            return Part(name, time, event=Part("1", 1.0))
+        return Part(name, time, event=Part(self._as_written(ast.unparse(given[1])), events[0]))
+
     def _expression(self, node: ast.expr) -> Expression:
         match node:
             case ast.Name(name) if name in self.columns:
@@ -192,7 +227,9 @@ class Formula:
         raise ValueError("only columns, numbers, arithmetic and known functions are allowed")
 
     def _function(self, node: ast.Call) -> str:
-        return re.sub(r"^(np\.|numpy\.|splines::)", "", self._as_written(ast.unparse(node.func)))
+        return re.sub(
+            r"^(np\.|numpy\.|splines::|survival::)", "", self._as_written(ast.unparse(node.func))
+        )
 
     def _call(self, node: ast.Call) -> Expression:
         if (name := self._function(node)) not in _FUNCTIONS:

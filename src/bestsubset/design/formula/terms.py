@@ -18,6 +18,8 @@ class Part(NamedTuple):
     is_offset: bool = False  # written offset(...)
     interval_labels: tuple[str, ...] = ()  # of a cut()
     failures: Expression | None = None  # of the response cbind(`expression`, `failures`)
+    event: "Part | None" = None  # of the response Surv(`expression`, `event`)
+    strata: tuple[str, ...] = ()  # the columns in strata(...)
 
     @property
     def identity(self) -> tuple[Expression, bool]:

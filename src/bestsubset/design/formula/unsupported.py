@@ -10,14 +10,8 @@ _SMOOTH = (
     "Penalised smooths, as in a GAM, are not offered. For a curve, write a spline with a fixed "
     "number of columns, such as ns(x, df=4); offer x too, and the criterion chooses between them."
 )
-_SURVIVAL = Message(
-    "Survival models are not offered. For event rates, give `family='poisson'` with the event as "
-    "the response and the log of the time at risk as `offset`."
-)
-_STRATA = Message(
-    "Stratified and conditional models are not offered. For an effect of each stratum, name its "
-    "column in `factors` and `include`."
-)
+_COMPETING = "Competing risks are not offered. For one cause, write Surv(time, status == 1)."
+_TIME_VARYING = "Effects that change over time are not offered. A factor can go in strata()."
 _MIXED = Message(
     "Random effects, as in a mixed model, are not offered. Give the grouping column as `groups` to "
     "allow for rows that belong together, and also in `include` for an effect of each group."
@@ -25,9 +19,9 @@ _MIXED = Message(
 _CLUSTER = Message("For rows that belong together, give their column as `groups`.")
 _MODELS = {
     **dict.fromkeys(["s", "te", "ti", "t2", "lo", "pb", "pspline"], _SMOOTH),
-    **dict.fromkeys(["Surv", "Hist"], _SURVIVAL),
+    "Hist": _COMPETING,
     **dict.fromkeys(["Error", "frailty"], _MIXED),
-    "strata": _STRATA,
+    "tt": _TIME_VARYING,
     "cluster": _CLUSTER,
 }
 _INSTEAD = {

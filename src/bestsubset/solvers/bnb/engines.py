@@ -16,8 +16,9 @@ from bestsubset.solvers.bnb.dense.engine import DenseEngine
 from bestsubset.solvers.bnb.frontier import Subtree
 from bestsubset.solvers.bnb.generic import GenericEngine
 from bestsubset.solvers.bnb.glm.minorant import is_tall
+from bestsubset.solvers.bnb.partial import PartialEngine
 from bestsubset.solvers.bnb.scheduler import Engine
-from bestsubset.solvers.bnb.scopes import GLM_KERNELS, LEAST_SQUARES_KERNELS, require
+from bestsubset.solvers.bnb.scopes import GLM_KERNELS, LEAST_SQUARES_KERNELS, PARTIAL_BOUND, require
 from bestsubset.solvers.bnb.sparse import engine
 from bestsubset.solvers.bnb.sparse.diagonal import first_relaxation, improve, renewed
 from bestsubset.solvers.bnb.sparse.engine import SparseEngine
@@ -63,6 +64,12 @@ def starter(search: Search, cutoffs: Cutoffs) -> Callable[[Subtree], Engine]:
         from bestsubset.solvers.bnb.glm.engines import start
 
         return partial(start, search, cutoffs)
+    if (
+        TUNING.uses_kernels
+        and PARTIAL_BOUND.holds(problem.objective)
+        and problem.is_well_conditioned
+    ):
+        return partial(PartialEngine, search, cutoffs)
     return partial(GenericEngine, search, cutoffs)
 
 

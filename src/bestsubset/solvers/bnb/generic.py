@@ -4,6 +4,8 @@ A node's bound is the problem's own fit of all its terms, and it branches on the
 fit needs most (Furnival and Wilson 1974).
 """
 
+from typing import NamedTuple
+
 import numpy as np
 
 from bestsubset.linalg.least_squares import LeastSquares
@@ -15,6 +17,14 @@ from bestsubset.solvers.bnb.frontier import Subtree
 from bestsubset.solvers.bnb.splitting import BranchingEngine, branches
 
 _ROUNDING = 1e-9  # of a fit's objective
+
+
+class NodeFit(NamedTuple):
+    """Of all of a node's terms together."""
+
+    lowest: float  # a bound on the objective
+    aliased: int  # columns
+    needs: Floats  # by term: how much the fit would lose without it
 
 
 class GenericEngine(BranchingEngine):
@@ -38,14 +48,17 @@ class GenericEngine(BranchingEngine):
         if node.smallest == len(support):
             cutoffs.offer(np.array(support))
             return []
-        lowest = self._problem.penalised(support).objective * (1 - _ROUNDING) / cutoffs.unit
-        node = node._replace(lower=np.maximum(node.lower, lowest))
-        plain = self._problem.least_squares(support)
-        node = node.within(cutoffs.of_subtree(node, lost=int((~plain.kept).sum())))
+        fit = self._fit(node, support)
+        node = node._replace(lower=np.maximum(node.lower, fit.lowest / cutoffs.unit))
+        node = node.within(cutoffs.of_subtree(node, lost=fit.aliased))
         if not len(node.lower):
             return []
-        term = node.free[self._needs(support, plain)[node.free].argmax()]
-        return branches(node, np.array([term]))
+        return branches(node, node.free[[fit.needs[node.free].argmax()]])
+
+    def _fit(self, node: Subtree, support: Support) -> NodeFit:
+        lowest = self._problem.penalised(support).objective * (1 - _ROUNDING)
+        plain = self._problem.least_squares(support)
+        return NodeFit(lowest, int((~plain.kept).sum()), self._needs(support, plain))
 
     def _may_meet_rules(self, node: Subtree) -> bool:
         """Whether each rule, by itself, can still be met."""

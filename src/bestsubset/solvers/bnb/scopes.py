@@ -1,10 +1,11 @@
 """The objectives that each engine's bounds hold for."""
 
-from bestsubset.losses import BINOMIAL, POISSON, SQUARED
+from bestsubset.losses import BINOMIAL, CONDITIONAL, COX, POISSON, SQUARED
 from bestsubset.losses.objective import Objective, Scope
 
 LEAST_SQUARES_KERNELS = Scope((SQUARED,), bounds=True)
 GLM_KERNELS = Scope((BINOMIAL, POISSON), bounds=True)
+PARTIAL_BOUND = Scope((COX, CONDITIONAL), ridge=False)
 
 
 def require(scope: Scope, objective: Objective) -> None:

@@ -40,10 +40,10 @@ def minorant(search: Search, highest: float) -> Problem | None:
     """A problem whose RSS is at most the deviance, at all coefficients where that is at most
     `highest`. None if there is no close one."""
     problem = search.problem.without_settled_levels or search.problem
-    data, family = problem.data, problem.family
+    data, family = problem.data, problem.glm
     if not (is_tall(problem) and highest < math.inf and _has_its_ranks(problem, search.problem)):
         return None
-    assert family is not None and problem.full_likelihood is not None
+    assert problem.full_likelihood is not None
     middle = problem.full_likelihood.linear_predictor(data)
     radii = _radii(problem, family, middle, highest)
     if radii is None or search.deadline.stop:

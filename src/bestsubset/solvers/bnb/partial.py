@@ -1,0 +1,101 @@
+"""The engine for a partial likelihood: the generic one, with a bound in place of each full fit.
+
+The log of a sum of exponentials lies above each of its tangents, less the divergence of the
+tangent's chances from its own. After Newton's step δ, give each outcome the chance
+p(1 + δ − mean δ). Those tangents add up to a constant over all the node's models, and each
+divergence is at most the variance of δ. So no model has a deviance below the present one less twice
+the gain that the step promises, provided that no chance is negative. From the parent's fit, one or
+two steps are enough.
+"""
+
+from typing import NamedTuple, cast
+
+import numpy as np
+from scipy.linalg import lapack
+
+from bestsubset.linalg.observations import Floats, Ints
+from bestsubset.losses.partial import PartialLikelihood
+from bestsubset.search.interface import Search
+from bestsubset.search.problem import Problem, Support
+from bestsubset.solvers.bnb.cutoffs import Cutoffs
+from bestsubset.solvers.bnb.frontier import Subtree
+from bestsubset.solvers.bnb.generic import GenericEngine, NodeFit
+from bestsubset.solvers.bnb.scopes import PARTIAL_BOUND, require
+
+_MOST_STEPS = 6
+_WIDEST_GAP = 0.9  # under 1, every chance is positive
+_CLOSE = 0.05  # in deviance: a bound this close to a fit is not improved
+_SMALLEST_PIVOT = 1e-4  # of the largest: under it, the step has lost too many digits
+_ROUNDING = 1e-9  # of the deviance
+
+
+class _Solved(NamedTuple):
+    terms: frozenset[int]
+    columns: Ints
+    point: Floats
+    covariance: Floats
+    fit: NodeFit
+
+
+def _standard_columns(problem: Problem) -> Floats:
+    return np.ascontiguousarray(problem.data.x @ problem.standard.transform)
+
+
+class PartialEngine(GenericEngine):
+    """Where the bound fails, as it does near a monotone likelihood, a node gets the full fit."""
+
+    def __init__(self, search: Search, cutoffs: Cutoffs, subtree: Subtree) -> None:
+        require(PARTIAL_BOUND, search.problem.objective)
+        super().__init__(search, cutoffs, subtree)
+        self._loss = cast(PartialLikelihood, search.problem.objective.loss)
+        self._x = search.problem.derived(_standard_columns)
+        self._ancestors: list[_Solved] = []
+
+    def _fit(self, node: Subtree, support: Support) -> NodeFit:
+        terms, ancestors = frozenset(support), self._ancestors
+        while ancestors and not terms <= ancestors[-1].terms:
+            ancestors.pop()
+        if ancestors and terms == ancestors[-1].terms:
+            return ancestors[-1].fit
+        columns = self._problem.columns(support)
+        cutoff = self._cutoffs.of_subtree(node).max() * self._cutoffs.unit
+        if (solved := self._solve(terms, columns, cutoff)) is None:
+            return super()._fit(node, support)
+        ancestors.append(solved)
+        return solved.fit
+
+    def _start(self, columns: Ints) -> Floats:
+        """The best point for these columns, by the nearest ancestor's quadratic."""
+        if not self._ancestors:
+            return np.zeros(len(columns))
+        _, known, point, covariance, _ = self._ancestors[-1]
+        kept, is_dropped = np.searchsorted(known, columns), np.ones(len(known), bool)
+        is_dropped[kept] = False
+        ties = covariance[is_dropped]
+        return (point - np.linalg.solve(ties[:, is_dropped], point[is_dropped]) @ ties)[kept]
+
+    def _solve(self, terms: frozenset[int], columns: Ints, cutoff: float) -> _Solved | None:
+        problem, data, loss = self._problem, self._problem.data, self._loss
+        design, point, last = self._x.take(columns, axis=1), self._start(columns), np.inf
+        for _ in range(_MOST_STEPS):
+            expansion = loss.expansion(data, design @ point + data.row_offsets)
+            contrasts, weights, scores = expansion.working_rows(design)
+            slope = scores @ contrasts
+            contrasts *= np.sqrt(weights)[:, None]
+            factor, failed = lapack.dpotrf(contrasts.T @ contrasts)
+            pivots, deviance = factor.diagonal(), expansion.deviance
+            if failed or not (pivots.min() > _SMALLEST_PIVOT * pivots.max() and deviance < last):
+                return None
+            inverse = lapack.dtrtri(factor)[0]
+            whitened = slope @ inverse
+            step, slack = inverse @ whitened, 2 * float(whitened @ whitened)
+            point, last = point + step, deviance
+            lowest = deviance * (1 - _ROUNDING) - slack - problem.exact_objective
+            is_enough = lowest > cutoff or slack < _CLOSE * data.unit_weight
+            if is_enough and loss.widest_gap(data, design @ step) < _WIDEST_GAP:
+                covariance = inverse @ inverse.T
+                statistics = point**2 / covariance.diagonal()
+                needs = np.bincount(problem.owners[columns], statistics, problem.terms)
+                fit = NodeFit(lowest, 0, needs / problem.widths)
+                return _Solved(terms, columns, point, covariance, fit)
+        return None
