@@ -1,4 +1,4 @@
-"""Times proofs for logistic and Poisson models beside each installed peer.
+"""Times proofs for logistic, Poisson and Cox models beside each installed peer.
 
     python benchmarks/families.py [CASE ...] [--peer-limit SECONDS] [--no-peers] [--threads N]
 
@@ -18,6 +18,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
+import pandas as pd
 from cases import command_line, in_new_process
 from data import SEEDS, reference_table, simulated
 
@@ -56,6 +57,8 @@ CASES = {
     "G14-200": Case((3000, 200, 10, 0.5, 0.15), {}, 20, "poisson"),
     "G15-300": Case((5000, 300, 10, 0.5, 0.3), {}, 5),
     "G15-500": Case((10_000, 500, 10, 0.5, 0.3), {}, 5),
+    "cox-pbc": Case(("pbc", "time"), AIC, 0.1, "cox"),
+    "cox-40": Case((1000, 40, 6, 0.5, 0.3), BIC, 5, "cox"),
     "cells": Case(("cells", "class"), {}, 30),
     "caravan": Case(("caravan", "Purchase"), {}, 60),
     "doctor_visits": Case(("doctor_visits", "visits"), AIC | {"dispersion": 1}, None, "poisson"),
@@ -94,10 +97,15 @@ def inputs(name, seed):
     case = CASES[name]
     if isinstance(case.source[0], str):
         table = reference_table(case.source[0]).dropna()
+        if case.family == "cox":
+            table = table.assign(event=table["status"] == 2).drop(columns=["id", "status"])
         return table.drop(columns=case.source[1]), table[case.source[1]]
     rows, width, true, rho, coefficient = case.source
     x, rng = simulated(rows, width, true, rho, 1, seed)[0], np.random.default_rng([seed, 1])
     predictor = coefficient * x[:, np.linspace(0, width - 1, true).round().astype(int)].sum(axis=1)
+    if case.family == "cox":  # about a third of the times are censored
+        times, ends = rng.exponential(np.exp(-predictor)), rng.exponential(2, rows)
+        return pd.DataFrame(x).add_prefix("x").assign(event=times <= ends), np.minimum(times, ends)
     if case.family == "poisson":
         return x, rng.poisson(np.exp(predictor)).astype(float)
     return x, (rng.logistic(size=rows) < predictor).astype(float)
@@ -106,14 +114,18 @@ def inputs(name, seed):
 def ours(name, seed, threads):
     """Seconds on the clock and on the processors, the nodes, and the best model's figures."""
     case, (x, y) = CASES[name], inputs(name, seed)
+    question = case.question | ({"event": "event"} if case.family == "cox" else {})
     # Each loads compiled code: for few rows, and for many.
     for rows, width in [(50, 8), (8000, 32)]:
         small, signal = simulated(rows, width, 2, 0.5, 1)
         solver = case.question.get("solver", "bnb") if width < 10 else "bnb"
-        bs.select(small, 1.0 * (signal > 0), family=case.family, size=2, solver=solver)
+        if case.family == "cox":
+            bs.select(small, np.exp(signal), event=signal < 1, size=2)
+        else:
+            bs.select(small, 1.0 * (signal > 0), family=case.family, size=2, solver=solver)
     gc.collect()
     started, spent = time.perf_counter(), time.process_time()
-    result = bs.select(x, y, family=case.family, **case.question, threads=threads)
+    result = bs.select(x, y, family=case.family, **question, threads=threads)
     seconds, spent, best = time.perf_counter() - started, time.process_time() - spent, result.best
     value = getattr(best, result.criterion or "objective")
     return seconds, spent, result.nodes, best.status, value, best.bound, best.size
@@ -183,7 +195,7 @@ def main():
         line += f", {value:.4f} with {size} terms, {nodes:,} nodes"
         line += f", bound {bound:.4f}" * (status != "optimal")
         has_peer = is_real and "criterion" in case.question and "solver" not in case.question
-        if has_peer and not options.no_peers:
+        if has_peer and case.family != "cox" and not options.no_peers:
             line += "; " + branchglm(name, seconds, value, options.peer_limit)
         if "bounds" in case.question and not options.no_peers:
             seed = seeds[[run[0] for run in runs].index(seconds)]

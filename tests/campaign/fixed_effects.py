@@ -82,6 +82,7 @@ def problem(is_forced, seed):
     is_tall = family != "gaussian" and rng.random() < 0.5
     table, own = draw(rng, family, is_tall)
     own["include"] += ["g"] * is_forced
+    own["strata"] = ""  # small levels stay a term
     dense = bs.CandidateSet(table, "y", family=family, **own)
     with mock.patch.object(model_matrix, "MOST_DUMMIES", _MOST_DUMMIES):
         absorbed = bs.CandidateSet(table, "y", family=family, **own)

@@ -273,7 +273,7 @@ def test_separation(both, family, cause):
     if cause == "in a level":
         table["x1"] *= table.firm == "f00003"
     reference = {"firm": "f00003"} if cause == "first level" else {}
-    ours, theirs = both(bs.verify, table, "y", TERMS, family=family, reference=reference)
+    ours, theirs = both(bs.verify, table, "y", TERMS, family=family, reference=reference, strata="")
     assert ours.separated == theirs.separated != []
     assert ours.deviance == approx(theirs.deviance, abs=1e-7)
     assert ours.coefficients == approx(theirs.coefficients, abs=1e-5)
