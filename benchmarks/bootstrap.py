@@ -39,6 +39,8 @@ CASES = {
     "Linear, 300 × 10, 30 groups": Case("gaussian", 300, 10, 0.4, group_size=10),
     "Linear, 50 × 20, AIC": Case("gaussian", 50, 20, 0.6, {"criterion": "aic"}),
     "Linear, 60 × 100, size 3": Case("gaussian", 60, 100, 0.7, {"size": 3}),
+    "Linear, 200 × 15, weak": Case("gaussian", 200, 15, 0.2),
+    "Linear, 120 × 15, noise, AIC": Case("gaussian", 120, 15, 0, {"criterion": "aic"}),
     "Logistic, 300 × 17": Case("binomial", 300, 17, 0.6),
     "Logistic, 150 × 12, AIC": Case("binomial", 150, 12, 0.6, {"criterion": "aic"}),
     "Poisson, 150 × 10": Case("poisson", 150, 10, 0.3),

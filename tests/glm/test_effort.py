@@ -26,9 +26,13 @@ def test_little_of_the_limit_is_kept_back_for_the_verifier():
     rng = np.random.default_rng(0)
     x, y = rng.normal(size=(100_000, 12)), rng.random(100_000) < 0.5
     candidates = bs.CandidateSet(x, y, family="binomial")
-    verifier = run.choosing_verifier(candidates, selection_options := run.SelectionOptions(max_size=12))
+    verifier = run.choosing_verifier(
+        candidates, selection_options := run.SelectionOptions(max_size=12)
+    )
     deadline = run.Deadline().within(6)
-    selection = run._Selection(verifier, selection_options, run.SolverOptions(), deadline, run.Callbacks())
+    selection = run._Selection(
+        verifier, selection_options, run.SolverOptions(), deadline, run.Callbacks()
+    )
     assert 0 < deadline.end - selection.deadline.end < 0.5
 
 

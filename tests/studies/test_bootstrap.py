@@ -108,6 +108,37 @@ def test_a_wide_table_of_noise_is_scored_on_held_out_folds():
     assert study.performance.corrected["r2"] < 0.05 < study.performance.apparent["r2"]
 
 
+def test_terms_that_were_selected_from_noise_get_no_credit():
+    table = pd.DataFrame(np.random.default_rng(0).normal(size=(100, 11))).add_prefix("x")
+    result = bs.select(table, "x10", size=3)
+    corrected = result.bootstrap(2).performance.corrected
+    assert corrected["calibration_slope"] < 0.2
+    assert corrected["r2"] < 0 < result.best.r2
+
+
+def test_a_groups_own_effect_has_no_percentiles():
+    table = table_of("gaussian").assign(g=list("abcdef") * 20)
+    study = bs.select(table, "y", groups="g", include="g", size=2).bootstrap(2)
+    assert study.coefficients.low.dropna().index.tolist() == ["x0", "x1", "x2"]
+    assert "have no percentiles" in str(study)
+
+
+@pytest.mark.slow
+def test_a_negative_binomial_is_scored_at_the_chosen_models_theta():
+    table = table_of("poisson", 200)
+    table["y"] *= np.random.default_rng(1).integers(4, size=200)
+    result = bs.select(table, "y", family="negbin", size=1)
+    theirs, optimism = sm.families.NegativeBinomial(alpha=1 / result.best.theta), []
+    for rows in samples(result, 3):
+        sample = table.iloc[rows]
+        fit = bs.select(sample, "y", family="negbin", size=1)
+        own, whole = (theirs.deviance(t.y.to_numpy(), fit.predict(t)) for t in (sample, table))
+        optimism.append(own - whole)
+    deviance = result.best.deviance
+    found = result.bootstrap(3).performance.loc["deviance"].tolist()
+    assert found == pytest.approx([deviance, deviance - np.mean(optimism)], rel=1e-5)
+
+
 def test_a_model_of_no_terms_has_no_slope_and_no_curve(tmp_path):
     table = table_of("binomial").assign(y=[0, 1] * 60)
     study = bs.select(table, "y", size=0).bootstrap(2)

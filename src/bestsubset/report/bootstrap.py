@@ -107,8 +107,9 @@ def _performance(study: Bootstrap) -> list[Paragraph | Table]:
     how = "for optimism" if study.correction == "optimism" else f"by {study.correction}"
     text = f"Apparent figures are on the fitted rows. Corrected {how}, they are for new rows."
     if (slope := table.at["calibration_slope", "corrected"]) < _OVERFITTED and result.best.terms:
-        text += " A calibration slope under 1 means that the predictions are too extreme"
-        text += f": about {slope:.0%} of their spread holds up." if slope > 0 else "."
+        text += (
+            f" The predictions are too extreme: about {max(slope, 0):.0%} of their spread holds."
+        )
     model = terms_of(result.best.terms, result.candidates.included)
     return [
         Paragraph(f"{model} ({result.status})", "Selected:", breaks=AFTER_COMMAS),

@@ -19,8 +19,10 @@ if TYPE_CHECKING:
 
 SELECTED = "selected on all rows", "not selected"
 _PALE = "#b9c0c9"
-_FARTHEST_RATIO = 1e6  # a bar that goes further runs off the edge
+_FARTHEST = 50  # the log of a ratio
 _MOST_TICKS = 7
+# The multiples of a power of ten that get a tick, and the step between such powers.
+_TICK_STEPS = (([1, 1.5, 2, 3, 5, 7], 1), ([1, 2, 5], 1), ([1], 1), ([1], 2), ([1], 4), ([1], 8))
 
 
 def shares(
@@ -53,7 +55,7 @@ def estimates(
     scaled = table[["estimate", "low", "high"]].mul(table["sd"].fillna(1.0), axis=0).to_numpy()
     ratio, chosen = ratio_name(loss), table["chosen"].to_numpy()
     if ratio:
-        scaled = np.exp(scaled.clip(-50, 50))
+        scaled = np.exp(scaled.clip(-_FARTHEST, _FARTHEST))
         ax.set_xscale("log")
     ax.axvline(1 if ratio else 0, c=GREY, lw=1)
     size = 6 if len(table) <= 20 else 4
@@ -78,12 +80,11 @@ def _ratio_ticks(ax: Axes) -> None:
     """Label a logarithmic axis with round numbers, written out."""
     from matplotlib.ticker import MaxNLocator
 
-    low, high = np.clip(ax.get_xlim(), 1 / _FARTHEST_RATIO, _FARTHEST_RATIO)
-    ax.set_xlim(low, high)
+    low, high = ax.get_xlim()
     ticks = np.array(MaxNLocator(_MOST_TICKS - 1).tick_values(low, high))
     if high > 4 * low:
-        for steps, stride in (([1, 1.5, 2, 3, 5, 7], 1), ([1, 2, 5], 1), ([1], 1), ([1], 2)):
-            ticks = np.outer(10.0 ** np.arange(-6, 7, stride), steps).ravel()
+        for steps, stride in _TICK_STEPS:
+            ticks = np.outer(10.0 ** np.arange(-24, 25, stride), steps).ravel()
             if np.count_nonzero((low <= ticks) & (ticks <= high)) <= _MOST_TICKS:
                 break
     ticks = ticks[(low <= ticks) & (ticks <= high)]

@@ -13,7 +13,7 @@ import pandas as pd
 from bestsubset.design.candidate_set import CandidateSet
 from bestsubset.design.spreads import with_ratios
 from bestsubset.design.weights import Subsample
-from bestsubset.errors import InputError, Message
+from bestsubset.errors import InputError, Message, listed
 from bestsubset.keywords import check_seconds, check_share, check_whole
 from bestsubset.linalg.blas import blas_threads
 from bestsubset.linalg.observations import Floats
@@ -21,7 +21,7 @@ from bestsubset.losses.family import Family
 from bestsubset.results import INTERCEPT, Fit, Result
 from bestsubset.results.bootstrap import RESAMPLE_SECONDS, Bootstrap
 from bestsubset.validation.folds import Folds
-from bestsubset.validation.held_out import Method, count_as_whole, needs_a_known_group, new_folds
+from bestsubset.validation.held_out import Method, count_as_whole, nested_factors, new_folds
 from bestsubset.validation.performance import (
     SLOPE,
     CalibrationGrid,
@@ -33,8 +33,9 @@ from bestsubset.validation.resampling import repeat, resample, resampling_notes
 from bestsubset.validation.workers import Workers
 
 # With fewer than these for each candidate column, a resample shares too much with the table.
-_CASES_PER_COLUMN, _EVENTS_PER_COLUMN = 4, 2
+_CASES_PER_COLUMN, _EVENTS_PER_COLUMN = 4, 2  # groups count as events do
 _RESAMPLES_PER_ROUND = 50  # for this many, the folds are drawn once more
+_NODES_FOR_THREADS = 1000  # a smaller search ends before other threads can help
 _FEW_CLUSTERS = 20
 _FEW_IN_A_TAIL = 2
 
@@ -149,7 +150,9 @@ def bootstrap(
     reason = _reason_for_folds(candidates, best, scorer)
     rounds = _rounds_of_folds(candidates, best, resamples, seed) if reason else []
     splits = [(folds, fold) for folds in rounds for fold in range(len(folds.held_out))]
-    limited = partial(procedure, seconds=seconds, threads=None if workers.is_serial else 1)
+    is_small = result.is_fully_proved and result.nodes < _NODES_FOR_THREADS
+    threads = None if workers.is_serial and not is_small else 1
+    limited = partial(procedure, seconds=seconds, threads=threads)
     tasks = _Tasks(candidates, limited, seed, scorer, splits)
     repeated = repeat(tasks, len(splits) + resamples, workers)
     outcomes = repeated.outcomes
@@ -198,18 +201,33 @@ def bootstrap(
 def _reason_for_folds(candidates: CandidateSet, best: Fit, scorer: _Scorer) -> str | None:
     """Why scoring a resample's model on the table would not measure the optimism."""
     data, loss, columns = candidates.data, candidates.loss, len(candidates.column_names)
-    if needs_a_known_group(best):
+    groups, order = candidates.dependence.groups, candidates.dependence.order
+    if nested_factors(best.candidates, best.terms):
         return "the model can predict only new rows of the groups that it knows"
+    if order is not None:
+        return "a resample would predict the past from the future"
+    scarce = None
     if _CASES_PER_COLUMN * columns > data.cases:
-        return (
-            f"the bootstrap corrects too little with {columns:,} columns and {data.cases:,} cases"
-        )
-    if isinstance(loss, Family) and _EVENTS_PER_COLUMN * columns > (events := loss.events(data)):
-        few = f"{events:.0f} {loss.events_name}"
-        return f"the bootstrap corrects too little with {columns:,} columns and {few}"
+        scarce = f"{data.cases:,} cases"
+    elif groups and max(_EVENTS_PER_COLUMN * columns, _FEW_CLUSTERS) > groups.levels:
+        scarce = f"{groups.levels:,} groups"
+    elif isinstance(loss, Family) and _EVENTS_PER_COLUMN * columns > loss.events(data):
+        scarce = f"{loss.events(data):.0f} {loss.events_name}"
+    if scarce:
+        return f"the bootstrap corrects too little with {columns:,} columns and {scarce}"
     if math.isinf(scorer.apparent.figures[SLOPE]):
         return "the model separates its own rows"
-    return None if best.terms else "the model has no terms whose fit could be corrected"
+    if not best.terms or _chi_squared(best) < columns:
+        return f"the model explains no more than {columns:,} columns of noise would"
+    return None
+
+
+def _chi_squared(fit: Fit) -> float:
+    """The likelihood-ratio statistic against no terms, to which an idle column adds 1."""
+    left = max(1 - (fit.deviance_explained or 0.0), 1e-100)
+    if fit.candidates.loss.outcome == "numbers":
+        return -fit.candidates.data.cases * math.log(left) / fit.divisor
+    return fit.deviance * (1 / left - 1) / fit.divisor
 
 
 def _rounds_of_folds(candidates: CandidateSet, best: Fit, resamples: int, seed: int) -> list[Folds]:
@@ -233,7 +251,10 @@ def _held_out(
     scorer: _Scorer, rounds: list[list[Predicted]]
 ) -> tuple[dict[str, float], Floats | None]:
     scores = [scorer(Predicted.pooled(folds)) for folds in rounds]
-    return _typical(_figures(scores)), _curve(scorer.grid, scores) if scorer.grid else None
+    figures = _typical(_figures(scores))
+    # What chance gives one fold it takes from the others, so noise tends to a slope under 0.
+    figures[SLOPE] = float(np.maximum(figures[SLOPE], 0.0))
+    return figures, _curve(scorer.grid, scores) if scorer.grid else None
 
 
 def _figures(scores: Iterable[_Scores]) -> pd.DataFrame:
@@ -276,6 +297,7 @@ def _coefficients(
     terms = [term for term in candidates.terms if term != candidates.absorbed]
     for term in terms:
         owners |= dict.fromkeys(coding.column_names[coding.span(term)], term)
+    used = [term for term in terms if inclusion[term] or term in best.terms]
     shares = {name: 1.0 if term is None else inclusion[term] for name, term in owners.items()}
     seen = [name for name, share in shares.items() if share]
     values = pd.DataFrame([draw.coefficients for draw in draws], columns=seen, dtype=float)
@@ -284,10 +306,19 @@ def _coefficients(
         values.iloc[row, np.flatnonzero([owners[name] not in selected for name in seen])] = 0.0
     limits = values.quantile([0.5, (1 - level) / 2, (1 + level) / 2]).T
     table = limits.set_axis(["median", "low", "high"], axis=1).reindex(list(owners), fill_value=0.0)
+    if fixed := _groups_own_terms(candidates, used):
+        table.loc[[name for name, term in owners.items() if term in (None, *fixed)]] = math.nan
     table.insert(0, "estimate", [best.coefficients.get(name, 0.0) for name in owners])
-    used = [term for term in terms if inclusion[term] or term in best.terms]
     table = table.assign(inclusion=pd.Series(shares), term=pd.Series(owners))
     return with_ratios(table, candidates, used)
+
+
+def _groups_own_terms(candidates: CandidateSet, terms: Iterable[str]) -> list[str]:
+    """Those with a coefficient for each group. Drawing whole groups shows nothing of its error."""
+    recipes = {term: candidates.coding.recipe(term) for term in terms}
+    with_factors = [term for term, recipe in recipes.items() if recipe.factors]
+    nested = set(nested_factors(candidates, with_factors))
+    return [term for term in with_factors if nested.intersection(recipes[term].factors)]
 
 
 def _cautions(candidates: CandidateSet, best: Fit, draws: list[_Draw], level: float) -> list[str]:
@@ -303,6 +334,11 @@ def _cautions(candidates: CandidateSet, best: Fit, draws: list[_Draw], level: fl
         notes.append(
             f"The resamples' models have a median of {size:g} terms, and this one has {best.size}. "
             "Repeated rows make idle terms look useful, so inclusion shares are too high."
+        )
+    if fixed := _groups_own_terms(candidates, [t for t in best.terms if t != candidates.absorbed]):
+        notes.append(
+            f"The levels of {listed(fixed)}, and the intercept, have no percentiles: a group is "
+            "the same in every resample that draws it."
         )
     if candidates.absorbed is not None:
         notes.append(f"The coefficients of {candidates.absorbed} and the intercept are not listed.")

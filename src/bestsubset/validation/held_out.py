@@ -1,7 +1,7 @@
 """The errors of a whole procedure on rows that it did not see, for intervals after selection."""
 
 import copy
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from numbers import Integral
 from typing import Any
 
@@ -40,7 +40,7 @@ def rerun(method: Callable[..., Result], cv: Any, rows: CandidateSet, **_limits:
 def new_folds(final: Fit, candidates: CandidateSet, seed: int) -> Folds:
     """Other folds than those that chose the size, whose errors the choice has flattered."""
     divided = copy.copy(candidates)
-    if needs_a_known_group(final):
+    if nested_factors(final.candidates, final.terms):
         divided.dependence = candidates.dependence.without_groups()
     return make_folds(divided, None, seed + 1)
 
@@ -118,15 +118,20 @@ def _noise(scored: Scored, leverages: Floats, of_gaps: Floats) -> float:
     return float(min(noise, overall))
 
 
-def needs_a_known_group(fit: Fit) -> bool:
-    """With a factor whose every level lies in one group, a model can predict for no new group."""
-    if (groups := fit.candidates.dependence.groups) is None:
-        return False
-    factors = fit.candidates.variables_of(fit.terms).select_dtypes("category")
-    return any(
-        len(np.unique(column.cat.codes + np.intp(len(column)) * groups.codes)) == column.nunique()
-        for _, column in factors.items()
-    )
+def nested_factors(candidates: CandidateSet, terms: Iterable[str]) -> list[str]:
+    """The factors behind these terms whose every level lies in one group.
+
+    A model with one of them can predict for no new group.
+    """
+    if (groups := candidates.dependence.groups) is None:
+        return []
+    factors = candidates.variables_of(terms).select_dtypes("category")
+    return [
+        str(name)
+        for name, column in factors.items()
+        if len(np.unique(column.cat.codes + np.intp(len(column)) * groups.codes))
+        == column.nunique()
+    ]
 
 
 def _leverage(fit: Fit) -> Leverage:
