@@ -3,11 +3,13 @@ from unittest import mock
 
 import numpy as np
 import pytest
-from scipy import optimize
+from scipy import optimize, special
 
+import bestsubset as bs
 from bestsubset.fitting import coordinates, firth, separation
 from bestsubset.selection.options import build_problem
 from bestsubset.verifier.evaluation import deviance
+from tests.campaign import likelihoods
 
 
 def movable_rows(design, pulls, normals):
@@ -102,3 +104,26 @@ def test_nearly_collinear_columns_have_the_deviance_of_their_span(family, bits, 
     fit = problem.maximum_likelihood((0, 1, 2, 3, 4))
     assert fit.objective == expected
     assert deviance(problem.family, problem.data, fit) == expected
+
+
+@pytest.mark.parametrize("family", ["binomial", "poisson"])
+@pytest.mark.parametrize("beside", ["the same code", "a copy in single precision"])
+def test_near_copies_do_not_stall_the_fit_of_a_column_with_an_outlier(family, beside):
+    rng, rows = np.random.default_rng(1), 120
+    x = rng.normal(size=(rows, 5))
+    eta = x @ [0, 0, -1, -0.7, 0.5]
+    y = rng.poisson(np.exp(eta)) if family == "poisson" else rng.random(rows) < special.expit(eta)
+    coded = np.arange(rows) == y.argmin()
+    x[coded, 2] = 999_999_999
+    if beside == "the same code":
+        x[coded, 3] = 999_999_999
+    else:
+        x[:, 1] = x[:, 0].astype(np.float32)
+    # Both slopes are negative, so the row with the code is fitted exactly and counts for nothing.
+    others = bs.CandidateSet(x[~coded], y[~coded], family=family)
+    models = likelihoods.every_model(others, family, (3, 5))
+    result = bs.select(x, y, family=family, max_size=5, warm_start=False, dispersion=1)
+    for fit in (result.path[3], result.path[5]):
+        best = models[fit.size][0]
+        assert (fit.support, fit.status) == (best.support, "optimal")
+        assert fit.objective == pytest.approx(best.objective, abs=1e-4)

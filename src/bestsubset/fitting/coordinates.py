@@ -11,7 +11,7 @@ from scipy.linalg import lapack
 
 from bestsubset.fitting.separation import separate, separate_within
 from bestsubset.linalg.absorption import Absorbed
-from bestsubset.linalg.compensated import exact_dot, shifted_dot
+from bestsubset.linalg.compensated import careful_dot, exact_dot, shifted_dot
 from bestsubset.linalg.compression import Compressed, triangle
 from bestsubset.linalg.least_squares import Estimate, independent_columns, unit_rows
 from bestsubset.linalg.observations import Flags, Floats, Ints, row_chunks
@@ -24,6 +24,7 @@ _SMALLEST_PIVOT = 1e-5  # of the largest: under it, a Cholesky factor has lost t
 FAR = 30.0  # on the scale of the linear predictor
 _LIGHTEST = 1e-300  # a level's total weight
 _UNMOVED = 1e-9  # of the length of a row, or of a column
+_LEAST_NOISE, _ROUNDING = 1e-12, 1e-14  # of a unit column
 _MAGNIFIED = 1e5  # a column that magnifies rounding more than this is summed with compensation
 
 
@@ -57,7 +58,8 @@ class Coordinates:
         mixing = linalg.block_diag(*blocks)
         self.basis = mixing / lengths[:, None]  # coefficients, from a point
         # Telling near-copies apart magnifies rounding. Less than this, in a unit column, is noise.
-        self.noise = max(1e-12, 1e-14 * np.abs(mixing).max(initial=0.0))
+        self.noise = max(_LEAST_NOISE, _ROUNDING * np.abs(mixing).max(initial=0.0))
+        self._mixing = mixing
         self.origin, self.centre = compressed.origin[places], compressed.offsets[places]
         self.height = (data.rows * data.mean_weight) ** -0.5  # of the intercept's column
         self.design = np.full((data.rows, first + self.basis.shape[1]), self.height)
@@ -102,7 +104,8 @@ class Coordinates:
         return predictor, float(deviance + self.ridge @ np.square(point[: len(self.ridge)]))
 
     def estimate(self, point: Floats, objective: float) -> Estimate:
-        coefficients = self.basis @ point[self.first :]
+        product = careful_dot if self.noise > _LEAST_NOISE else np.matmul
+        coefficients = product(self.basis, point[self.first :])
         level = self.height * point[: self.first].sum() - self.centre @ coefficients
         coefficients = self._objective.within_bounds(self.columns, coefficients)
         return Estimate(
@@ -168,6 +171,17 @@ class Coordinates:
         reach = np.linalg.norm(to_coefficients @ directions, axis=1)
         return reach > max(1e-7, 10 * self.noise) * np.linalg.norm(to_coefficients, axis=1)
 
+    def _noise_along(self, directions: Floats) -> Floats:
+        """As `noise`, for each of these unit directions.
+
+        Near-copies magnify rounding only along what tells them apart. Another direction can have
+        little curvature and still be real: that of a column whose outlier is fitted exactly.
+        """
+        slopes, sizes = directions[:, self.first :], np.abs(self._mixing).max(axis=0, initial=0.0)
+        stored = np.abs(slopes @ self._mixing.T).max(axis=1, initial=0.0)
+        summed = np.abs(slopes) @ np.where(sizes > _MAGNIFIED, 0.0, sizes)
+        return np.clip(_ROUNDING * (stored + summed), _LEAST_NOISE, self.noise)
+
     def step(self, weights: Floats, scores: Floats, point: Floats) -> tuple[Floats, float] | None:
         """Newton's step within the limits, and the gain that it promises; None if none is."""
         return self.step_on(self.centred(weights), weights, scores, point)
@@ -184,7 +198,7 @@ class Coordinates:
             step = lapack.dtrtrs(factor, target)[0]
         else:
             left, values, right = np.linalg.svd(factor)
-            kept = values > self.noise * values[0]
+            kept = values > self._noise_along(right) * values[0]
             factor, target = values[kept, None] * right[kept], target @ left[:, kept]
             step = target / values[kept] @ right[kept]
         slack = self.levels - self.normals @ point
