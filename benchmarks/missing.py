@@ -59,9 +59,16 @@ def draw(seed: int, rows: int, shape: str, cause: str, family: str, slope: float
     return whole.assign(y=y), whole.mask(gaps).assign(y=y)
 
 
-def found(table: pd.DataFrame, **keywords) -> tuple[int, int, float]:
+def draw_wide(seed: int) -> tuple[pd.DataFrame, pd.DataFrame]:
+    rng = np.random.default_rng(seed)
+    whole = pd.DataFrame(correlated(rng, 150, 300)).add_prefix("x")
+    y = whole.iloc[:, REAL].sum(axis=1) + rng.normal(size=len(whole))
+    return whole.assign(y=y), whole.mask(rng.random(whole.shape) < 0.1).assign(y=y)
+
+
+def found(table: pd.DataFrame) -> tuple[int, int, float]:
     """Return the real terms selected, the idle ones, and the slope of a real one with gaps."""
-    best = bs.select(table, "y", threads=1, time_limit=2, **keywords).best
+    best = bs.select(table, "y", threads=1, max_size=8, time_limit=0.5).best
     real = sum(NAMES[place] in best.terms for place in REAL)
     return real, best.size - real, best.coefficients.get(NAMES[REAL[0]], np.nan)
 
@@ -74,8 +81,14 @@ def selection(draws: int) -> None:
         means = (np.nanmean([found(t) for t in tables], 0) for tables in zip(*pairs, strict=True))
         cells = [f"{real:.1f}; {idle:.2f}; {own / slope:.2f}" for real, idle, own in means]
         print(*design, f"complete {cells[0]}", f"filled {cells[1]}", sep=" | ", flush=True)
+    pairs = [draw_wide(seed) for seed in range(draws)]
+    means = (np.nanmean([found(t) for t in tables], 0) for tables in zip(*pairs, strict=True))
+    cells = [f"{real:.1f}; {idle:.2f}; {own:.2f}" for real, idle, own in means]
+    print(
+        "150 x 300, a tenth of all values", f"complete {cells[0]}", f"filled {cells[1]}", sep=" | "
+    )
     for shape in SHAPES:
-        pairs = [draw(seed, 400, shape, "nothing", "gaussian", 0) for seed in range(2 * draws)]
+        pairs = [draw(seed, 400, shape, "nothing", "gaussian", 0) for seed in range(4 * draws)]
         sizes = [np.mean([sum(found(t)[:2]) for t in own]) for own in zip(*pairs, strict=True)]
         print(f"pure noise | {shape} | complete {sizes[0]:.2f} | filled {sizes[1]:.2f}", flush=True)
 
@@ -89,7 +102,7 @@ def tests(draws: int) -> None:
     terms = [*(NAMES[place] for place in REAL), IDLE_NEIGHBOUR]
     for design in DESIGNS:
         outcomes = []
-        for seed in range(10 * draws):
+        for seed in range(4 * draws):
             candidates = bs.CandidateSet(draw(seed, *design)[1], "y", include=terms)
             filled = pd.DataFrame(candidates.data.x, columns=NAMES).assign(y=candidates.data.y)
             studies = (
@@ -106,7 +119,7 @@ def intervals(draws: int) -> None:
     print("Coverage and width of 90% intervals, for new rows without and with a gap")
     for shape in SHAPES:
         figures = []
-        for seed in range(draws // 4):
+        for seed in range(draws // 10):
             table = draw(seed, 2400, shape, "nothing", "gaussian", 1.0)[1]
             best, new = bs.select(table[:400], "y", threads=1).best, table[400:]
             limits = best.predict(new, level=0.9)
@@ -134,7 +147,7 @@ if __name__ == "__main__":
     parts = {part.__name__: part for part in (selection, tests, intervals, speed)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("parts", nargs="*", default=list(parts))
-    parser.add_argument("--draws", type=int, default=40)
+    parser.add_argument("--draws", type=int, default=100)
     given = parser.parse_args()
     for name in given.parts:
         parts[name](given.draws)

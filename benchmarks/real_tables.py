@@ -79,7 +79,6 @@ wooldridge happiness vhappy
 wooldridge jtrain hrsemp
 wooldridge mroz inlf
 wooldridge sleep75 sleep
-mosaicData HELPfull CES_D
 """
 
 

@@ -46,6 +46,7 @@ def test_infer_names_the_rows_that_it_tested():
     table = mixed()[1]
     study = bs.infer(table, "y", std_errors="classical")
     assert study.terms == ["a", "b", "f"]
+    assert not any("identifiable" in note for note in study.notes)
     theirs = smf.ols("y ~ a + b + f", table.iloc[study.inference_rows], missing="raise").fit()
     assert sorted(pd.DataFrame(study.table).p) == pytest.approx(sorted(theirs.pvalues))
 

@@ -15,7 +15,7 @@ from bestsubset.design.coding.recipes import Variables
 from bestsubset.design.coding.splines import Intervals, basis_of
 from bestsubset.design.dependence import Dependence
 from bestsubset.design.filling.filler import Rows
-from bestsubset.design.filling.gaps import in_any
+from bestsubset.design.filling.gaps import in_any, without_blanks
 from bestsubset.design.frame.sample import check_levels
 from bestsubset.design.frame.table import check_cells
 from bestsubset.design.model_frame import ModelFrame
@@ -220,11 +220,19 @@ class CandidateSet:
         return part
 
     def without_rows(self, left_out: Flags) -> "CandidateSet":
-        """The other rows, with the columns and the response exactly as they are coded here."""
+        """The other rows, coded exactly as here, but for any blank level that none of them has."""
         rows = np.flatnonzero(~left_out)
         part = self._part(rows, self.outcome.on_rows(Subsample(rows), self.outcome.recipe))
         part._hold(part.outcome.observations(self.data.raw.x[rows], self.data.intercept))
-        return part
+        recipes = {
+            term: recipe
+            if term == self.absorbed
+            else without_blanks(recipe, self.coding, part.variables)
+            for term, recipe in self.coding.recipes.items()
+        }
+        other = copy.copy(part)
+        other.coding = replace(self.coding, recipes=recipes)
+        return part._coded_again(other)
 
     def _part(self, rows: Ints, outcome: Response) -> "CandidateSet":
         part = copy.copy(self)

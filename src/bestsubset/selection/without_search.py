@@ -41,7 +41,7 @@ from bestsubset.selection.plan import check_size
 from bestsubset.validation.repetition import Repetition
 from bestsubset.verifier import Verifier, model_notes, model_tests, nested_test
 from bestsubset.verifier.caveats import unlisted_notes
-from bestsubset.verifier.known_rows import known_rows, known_rows_note, on_known_rows, untested
+from bestsubset.verifier.known_rows import known_rows, known_rows_note, untested
 from bestsubset.verifier.profile import MOST_REFITTED
 from bestsubset.verifier.sandwich import error_notes
 from bestsubset.verifier.significance import asks_for_robust
@@ -93,8 +93,13 @@ def verify(
         if against is not None:
             tests["nested"] = nested_test(tester, candidates.support_of(against), support, robust)
         notes = [*model_notes(verifier, fit), AFTER_SELECTION]
+    if known is None:
+        tests = untested(tests)
+    elif known is not candidates:
+        tests["cases"] = known.data.cases
+        own = model_notes(tester, tester.fits([support])[0])
+        notes = [*("In those rows: " + note for note in own if note not in notes), *notes]
     if known is not candidates:
-        tests = untested(tests) if known is None else on_known_rows(tests, known)
         notes.insert(0, known_rows_note(candidates, support, known))
     if known is not None and robust:
         notes += error_notes(known, tests)

@@ -13,7 +13,7 @@ from bestsubset.validation.folds import independent_parts
 from bestsubset.validation.workers import Workers, to_stderr
 from bestsubset.verifier import model_notes, model_tests
 from bestsubset.verifier.caveats import unlisted_notes
-from bestsubset.verifier.known_rows import known_rows, known_rows_note, on_known_rows
+from bestsubset.verifier.known_rows import known_rows, known_rows_note
 from bestsubset.verifier.sandwich import error_notes
 from bestsubset.verifier.significance import asks_for_robust
 
@@ -86,7 +86,7 @@ def infer(
         )
     tests = model_tests(verifier, fit.support, level, robust)
     if tested is not left:
-        tests = on_known_rows(tests, tested)
+        tests["cases"] = tested.data.cases
     if robust:  # these errors owe nothing to a dispersion, so no note should say that they do
         verifier.scale = Scale(design_effect=verifier.scale.design_effect)
     # What selection said of its own coefficients is beside the point: they are not used.

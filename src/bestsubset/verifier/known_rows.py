@@ -9,7 +9,6 @@ from typing import Any
 import numpy as np
 
 from bestsubset.design.candidate_set import CandidateSet
-from bestsubset.design.frame.columns import BLANK
 from bestsubset.errors import listed
 from bestsubset.results.records import Tests
 from bestsubset.search.problem import Support
@@ -32,14 +31,6 @@ def known_rows(candidates: CandidateSet, support: Support) -> CandidateSet | Non
     ):
         return None
     return candidates.without_rows(is_filled)
-
-
-def on_known_rows(tests: Tests, known: CandidateSet) -> Tests:
-    """Return the tests with their number of cases, and without the levels that stood for gaps."""
-    rows = [
-        row for row in tests["coefficients"] if row["p"] is not None or BLANK not in row["name"]
-    ]
-    return {**tests, "coefficients": rows, "cases": known.data.cases}
 
 
 def untested(tests: Tests) -> Tests:

@@ -37,6 +37,7 @@ _MOST_JOINT_COLUMNS = 1000
 _CASES_PER_JOINT_COLUMN = 4
 # Blank rows stand apart if their levels' chances are shifted by this many of their own deviations.
 _FAR, _SMALL_SHIFT = 1.3, 0.1
+_NARROW = 1 / 3  # of a column's deviation
 
 
 class Rows(NamedTuple):
@@ -188,11 +189,13 @@ class Filler:
             if is_blank.all() or not is_blank.any():
                 continue
             chances, blank = self._chances(x, key), rows.counts * is_blank
-            mean = np.average(chances, axis=0, weights=blank)
-            shift = mean - np.average(chances, axis=0, weights=rows.counts - blank)
-            variance = np.average(np.square(chances - mean).sum(axis=1), weights=blank)
-            if np.linalg.norm(shift) < max(_FAR * variance**0.5, _SMALL_SHIFT):
-                means[key] = mean
+            shift, spread = _contrast(chances, blank, rows.counts - blank)
+            is_apart = np.linalg.norm(shift) > max(_FAR * np.linalg.norm(spread), _SMALL_SHIFT)
+            # As when a garage's area is 0 wherever its type is blank.
+            shift, spread = _contrast(x, blank, rows.counts - blank)
+            is_marked = (np.abs(shift) > self.scale) & (spread < _NARROW * self.scale)
+            if not (is_apart or is_marked.any()):
+                means[key] = np.average(chances, axis=0, weights=blank)
         return replace(self, blank_means=means)
 
     def filled(self, rows: Rows) -> Rows:
@@ -267,6 +270,14 @@ def columns_for(
                 cases[blanks[key].place] = 0
             levels[key] = tuple(np.flatnonzero(cases >= _FEWEST_CASES).tolist())
     return Columns(tuple(numbers), levels, blanks)
+
+
+def _contrast(x: Floats, own: Floats, others: Floats) -> tuple[Floats, Floats]:
+    """Return how far some cases' means are from the others', and those cases' deviations."""
+    rows, counts = x[own > 0], own[own > 0]
+    mean = np.average(rows, axis=0, weights=counts)
+    variance = np.average(np.square(rows - mean), axis=0, weights=counts)
+    return mean - others @ x / others.sum(), np.sqrt(variance)
 
 
 def standardise(x: Floats, counts: Floats) -> tuple[Flags, Floats, Floats]:

@@ -2,11 +2,12 @@
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
+from itertools import compress
 from typing import TYPE_CHECKING
 
 import numpy as np
 
-from bestsubset.design.coding.recipes import Factors, Recipe
+from bestsubset.design.coding.recipes import Factors, Recipe, Variables
 from bestsubset.design.filling.filler import Blank, Filler, Rows
 from bestsubset.design.filling.new_rows import ModelFiller
 from bestsubset.design.frame.columns import BLANK, Factor
@@ -50,6 +51,19 @@ def without_gaps(factor: Factor, cases: Floats) -> Factor:
         return Factor(np.where(lacking, levels.index(BLANK), factor.codes), levels)
     commonest = np.bincount(factor.codes[~lacking], cases[~lacking]).argmax()
     return Factor(np.where(lacking, commonest, factor.codes), factor.levels)
+
+
+def without_blanks(recipe: Recipe, coding: "Coding", variables: Variables) -> Recipe:
+    """Take out the columns of blank levels that these rows lack, unless none would be left."""
+    if not recipe.factors:
+        return recipe
+    known = coding.cells[recipe.factors]
+    counts = np.bincount(variables.cells[recipe.factors], minlength=len(known))
+    is_kept = [bool(counts[cell]) or BLANK not in known[cell] for cell in recipe.coded]
+    if not any(is_kept):
+        return recipe
+    columns = compress(recipe.columns, np.repeat(is_kept, recipe.numeric_width))
+    return replace(recipe, columns=tuple(columns), coded=tuple(compress(recipe.coded, is_kept)))
 
 
 @dataclass(frozen=True, eq=False)
