@@ -72,6 +72,8 @@ class Result(Reported):
     kept: Sequence[str] = ()  # terms put in every model, since the design effect could hide them
     proved_up_to: int | None = None  # no model of up to this many terms beats `best`
     box: float | None = None  # for `box_optimal`: the limit on the standardised coefficients
+    # A better model would change some row's linear predictor by more than this.
+    proved_radius: float | None = None
     objective: str = "rss"  # what a model's `objective` is: see `LABELS` in report/
     solver: str | None = None
     formulation: str | None = None

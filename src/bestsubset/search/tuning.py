@@ -16,6 +16,8 @@ class Tuning:
     first_stage_seconds: float = 2.5
     small_sizes_seconds: float = 2.5
     box_seconds: float = 2.5
+    nearby_seconds: float = 2.0
+    small_sizes_seconds_beside_nearby: float = 0.5
     # For a path that was not asked for.
     least_extra_seconds: float = 0.05
     most_extra_seconds: float = 1.0

@@ -348,6 +348,8 @@ class ListSearch:
             "box": first.box if best.status == "box_optimal" else None,
             "proved_up_to": self.plan.sizes[-1] if best.status == "optimal" else first.proved_up_to,
         }
+        if best.status == "optimal" or best.support != first.best.support:
+            revised["proved_radius"] = None
         if first.options.get("size") is not None:
             revised["proved_up_to"] = None
         return NearBestResult(

@@ -28,7 +28,7 @@ from bestsubset.selection.options import (
 )
 from bestsubset.selection.plan import check_start, make_plan
 from bestsubset.selection.profiling import Round, select_profiled
-from bestsubset.selection.searching import within_size_criterion
+from bestsubset.selection.searching import NEARBY, within_size_criterion
 from bestsubset.selection.steps import Steps
 from bestsubset.selection.trace import Trace
 from bestsubset.solvers import dispatch
@@ -208,6 +208,9 @@ class _Selection:
             cap=self.plan.cap,
             proved_up_to=self._proved_up_to(best),
             box=box if best.status == "box_optimal" else None,
+            proved_radius=NEARBY
+            if best.support in steps.best_nearby and best.status != "optimal"
+            else None,
             most_coefficients=self.plan.most_coefficients,
             objective=remarks.objective_name(self.problem),
             solver=self.options.solver,

@@ -24,6 +24,7 @@ from bestsubset.solvers import dispatch
 from bestsubset.solvers.branches import as_one_problem
 
 _SECONDS_PER_CUBED_COLUMN = 2e-10  # to fit the model of all terms, and to verify it
+NEARBY = math.log(20)  # in the linear predictor: a factor of 20 in the odds, or in a mean count
 _TELLING_SECONDS = 0.05  # a search this long says something of the next size's
 
 
@@ -165,6 +166,27 @@ class Searcher:
             if outcome.overall.stop != Stop.FINISHED:
                 return None
         return box or None
+
+    def search_nearby(self, size: int, deadline: Deadline) -> Support | None:
+        """Search the models whose linear predictor is within `NEARBY` of the best one's.
+
+        They are the criterion's or, without one, those of this size. Returns the best model, if it
+        was shown to beat them all.
+        """
+        from bestsubset.solvers.bnb.glm.nearby import search_nearby
+
+        goal = self.goal if self.goal.criterion else replace(self.goal, sizes=(size,))
+        ranking, problem = self.incumbents.ranking(goal, size), self.problem
+        search = Search(problem, goal, self.incumbents, replace(self.options, gap=0.0), deadline)
+        # A better model that turns up is the centre of the next search.
+        while (best := ranking.best) and not deadline.stop:
+            fit = problem.maximum_likelihood(best.support)
+            if fit.separated.any():
+                break
+            is_finished = search_nearby(search, fit.linear_predictor(problem.data), NEARBY)
+            if ranking.best == best:
+                return best.support if is_finished and not ranking.close_rival(best) else None
+        return None
 
     def fill(self, sizes: Iterable[int], deadline: Deadline) -> None:
         """Find a model, by heuristics, for each size that has none and may have one."""

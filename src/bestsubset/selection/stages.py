@@ -71,23 +71,32 @@ def for_criterion(steps: "Steps") -> list[Stage]:
 
 
 def _best_by_criterion(steps: "Steps") -> list[Stage]:
-    """If the criterion is not proved soon, first prove what can be: small sizes, and a box."""
+    """If the criterion is not proved soon, prove what can be: small sizes, a box, nearby models."""
     attempt, side = partial(steps.search_criterion, may_give_up=True), _side_share(steps)
     in_full = [
+        Stage(steps.search_nearby, 0.2, when=steps.needs_nearby),
         Stage(steps.search_box, 0.3, when=steps.needs_box, unless=steps.is_best_boxed),
         Stage(steps.prove_sizes_in_order, 0.5),
         Stage(steps.search_criterion),
     ]
     if_unproved = [
-        Stage(steps.prove_sizes_in_order, 0.35 * side, TUNING.small_sizes_seconds),
+        Stage(steps.search_nearby, 0.3 * side, TUNING.nearby_seconds, when=steps.needs_nearby),
+        Stage(steps.prove_sizes_in_order, 0.35 * side, partial(_small_sizes_seconds, steps)),
         Stage(steps.search_box, 0.3 * side, TUNING.box_seconds, when=steps.needs_box),
         Stage(attempt),
+        Stage(steps.search_nearby, 0.3, TUNING.nearby_seconds, when=steps.has_lost_nearby),
         Stage(in_full, when=not steps.options.may_end_early, unless=steps.is_criterion_proved),
     ]
     return [
         Stage(attempt, 0.3, TUNING.first_stage_seconds),
         Stage(if_unproved, unless=steps.is_criterion_proved),
     ]
+
+
+def _small_sizes_seconds(steps: "Steps") -> float:
+    if steps.can_search_nearby():
+        return TUNING.small_sizes_seconds_beside_nearby
+    return TUNING.small_sizes_seconds
 
 
 def for_size(steps: "Steps") -> list[Stage]:
@@ -98,8 +107,13 @@ def for_size(steps: "Steps") -> list[Stage]:
         Stage(steps.search_size, _SHARE_FOR_BEST, unless=steps.is_hopeless),
         Stage(steps.search_box, 0.5),
     ]
+    with_nearby = [
+        Stage(steps.search_size, 0.3, 2 * TUNING.first_stage_seconds),
+        Stage(steps.search_nearby, 0.3, TUNING.nearby_seconds, when=steps.needs_nearby),
+    ]
     best = [
         Stage(with_box, when=steps.needs_box),
+        Stage(with_nearby, when=steps.can_search_nearby),
         Stage(steps.search_size, unless=steps.is_box_all_in_reach),
     ]
     return [

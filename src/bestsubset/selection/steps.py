@@ -42,6 +42,8 @@ class Steps:
         self.unsearched_sizes: list[int] = []  # past those, and still able to hold the choice
         # Each of these models is the best of its size among those within this box.
         self.boxes: dict[Support, float] = {}
+        # Each of these is the best of the models whose linear predictor is near its own.
+        self.best_nearby: set[Support] = set()
         # Only the built-in search can be paused for other work without loss.
         self.can_pause = self.options.solver == "bnb"
         # With more columns than rows, nothing else gives a bound. The Pyomo route has its own.
@@ -78,6 +80,12 @@ class Steps:
             if ranking.best and not ranking.close_rival(ranking.best):
                 self.boxes[ranking.best.support] = box
         self.share_models(deadline)
+
+    def search_nearby(self, deadline: Deadline) -> None:
+        """Try to prove that no better model predicts much as the best one does."""
+        owner = self.choice if self.criterion is None else self.searcher
+        if (support := owner.search_nearby(self.best_size(), deadline)) is not None:
+            self.best_nearby.add(support)
 
     def mend_path(self, deadline: Deadline) -> None:
         """Replace models that fit worse than the size before. It gets a moment even when late."""
@@ -165,6 +173,28 @@ class Steps:
     def is_best_boxed(self) -> bool:
         best = self.searcher.incumbents.by_criterion.best
         return best is not None and best.support in self.boxes
+
+    def needs_nearby(self) -> bool:
+        """Whether the best model is unproved, and has yet to get the lesser proof of a family."""
+        if self.criterion is None:
+            best = self.choice.incumbents.by_size[self.best_size()].best
+            is_proved = self.choice.proved(self.best_size())
+        else:
+            best, is_proved = self.searcher.incumbents.by_criterion.best, self.is_criterion_proved()
+        if is_proved or best is None or best.support in self.best_nearby:
+            return False
+        return self.can_search_nearby()
+
+    def can_search_nearby(self) -> bool:
+        if not (self.can_pause and self.problem.family):
+            return False
+        from bestsubset.solvers.bnb.glm.nearby import can_search_nearby
+
+        return can_search_nearby(self.problem)
+
+    def has_lost_nearby(self) -> bool:
+        """Whether the model that had that proof has since been beaten."""
+        return bool(self.best_nearby) and self.needs_nearby()
 
     def is_path_needless(self) -> bool:
         """Whether only the best model is wanted, and there is one without the path."""

@@ -112,7 +112,7 @@ def check_every_node(seed):
                     for eta in predictors:
                         assert ((region.low <= eta) & (eta <= region.high)).all(), "out of range"
                         counts.update(points=1)
-            open_nodes += [child for child in children if not child.dense]
+            open_nodes += [child for child in children if child.retry is None]
     return counts
 
 
@@ -170,6 +170,14 @@ def test_the_plain_call_needs_far_fewer_nodes(family, monkeypatch):
     assert counted.best.status == plain.best.status == "optimal"
     assert counted.best.terms == plain.best.terms
     assert counted.nodes < plain.nodes / 3
+
+
+@pytest.mark.slow
+def test_the_bound_is_tried_again_once_a_good_model_is_known():
+    x, y = simulated("binomial", 1500, 80, 0, strength=1.5)
+    with code_paths.watching() as paths:
+        result = bs.select(x, y, criterion="bic", warm_start=False, threads=1)
+    assert result.status == "optimal" and "a count of terms without ridge" in paths
 
 
 @pytest.mark.parametrize("seed", range(4))

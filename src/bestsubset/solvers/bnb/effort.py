@@ -33,6 +33,9 @@ def is_out_of_reach(
     if has_no_bound(search):
         sets = sum(math.comb(len(part.free), max(_hardest(part) - 1, 0)) for part in parts)
         return sets > 3 * seconds / _SECONDS_PER_SCANNED_SET
+    # Nodes that count terms can be too slow to sample, so they carry a guess of their own.
+    if sum(part.region.guessed_seconds for part in parts if part.region) > _PLAINLY * seconds:
+        return True
     rng = np.random.default_rng(search.options.seed)
     return all(_passes(search, parts, start, _PLAINLY * seconds, rng) for _ in range(_RUNS))
 

@@ -45,6 +45,8 @@ class Subtree(NamedTuple):
     renew: bool = False  # enough work has gone into it to pay for a better D
     obstacle: Stop | None = None  # why no engine can search it
     region: Any = None  # where its models of interest lie; see glm/perspective.py
+    # That engine has left it, until the cutoff at this size is under this value.
+    retry: tuple[int, float] | None = None
 
     @property
     def largest(self) -> int:

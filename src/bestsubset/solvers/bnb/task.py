@@ -63,16 +63,16 @@ def carry_out(task: Task, problem: Problem, bounded: Problem) -> Reply:
                 incumbents.offer(entry.support)
         cutoffs = Cutoffs(search, bounded.standard.y_length**2, task.cutoff_values)
         frontier = Frontier(deque(task.parts), np.zeros(cutoffs.sizes))
-        shift = _Shift(
+        scheduler = _TaskScheduler(
             search, cutoffs, frontier, starter(replace(search, problem=bounded), cutoffs)
         )
-        shift.run(task.seconds)
+        scheduler.run(task.seconds)
     found = {entry.support for ranking in incumbents.rankings(goal) for entry in ranking.held()}
     found -= {entry.support for entry in task.leaders}
-    return Reply([*frontier.set_aside, *reversed(frontier.waiting)], sorted(found), shift.nodes)
+    return Reply([*frontier.set_aside, *reversed(frontier.waiting)], sorted(found), scheduler.nodes)
 
 
-class _Shift(Scheduler):
+class _TaskScheduler(Scheduler):
     """One thread, which gets somewhere however small its budget, and ends early with news."""
 
     def __init__(

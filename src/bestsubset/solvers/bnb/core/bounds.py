@@ -38,7 +38,7 @@ def _cutoff_by_columns(tree: Tree, node: Node, columns: int) -> float:
     smallest = node.size + columns - (node.columns - tree.free_terms)
     smallest = min(max(smallest, node.smallest), node.largest)
     largest = max(min(node.size + columns, node.largest), smallest)
-    terms = (smallest - node.size) * (largest <= tree.add_rank_up_to)
+    terms = smallest - node.size if largest <= tree.add_rank_up_to else 0
     return max(
         _cutoff(tree, node, smallest, columns, terms), _cutoff(tree, node, largest, columns, terms)
     )
@@ -58,7 +58,8 @@ def set_cutoffs(tree: Tree, node: Node) -> None:
     for size in range(node.smallest, node.largest + 1):
         more = size - node.size
         columns = more * narrowest + max(more - narrow_terms, 0)
-        tree.cutoff[size] = _cutoff(tree, node, size, columns, more * (size <= tree.add_rank_up_to))
+        ranked = more if size <= tree.add_rank_up_to else 0
+        tree.cutoff[size] = _cutoff(tree, node, size, columns, ranked)
         if (
             tree.tie_shares[size] < 1
             and tree.cutoff[size] > 0

@@ -31,8 +31,8 @@ def relax(
 ) -> float:
     """Improve γ and τ, fill `tree.score`, and return the lower bound for r = 0.
 
-    r runs from `fewest`, whose limit is `high_cutoff`, to `most`. There are `tree.rounds` of
-    sweeps at most, while each closes `tree.progress` of the way to the limits.
+    r runs from `fewest`, whose cutoff is `high_cutoff`, to `most`. There are `tree.rounds` of
+    sweeps at most, while each closes `tree.progress` of the way to the cutoffs.
     """
     stride, count = node.stride, node.columns
     residual, constants = tree.panel, at(tree.panel, stride)  # the residual is c − Gγ
@@ -45,7 +45,7 @@ def relax(
         own[0], own[1], own[2], own[3] = math.sqrt(d), g, 1 / max(g - d, 1e-300), 1 / g
         if node.relaxed[i]:
             subtract_row(residual, residual, node.relaxed[i], at(node.gram, i * stride), count)
-    # Over several sizes, the best multiplier is the rate at which their limits fall.
+    # Over several sizes, the best multiplier is the rate at which their cutoffs fall.
     fall = high_cutoff - low_cutoff if high_cutoff > low_cutoff else 0.0  # both may be infinite
     natural = math.sqrt(fall / max(most - fewest, 1))
     slack, used, sensitivity = math.inf, 0.0, 0.0

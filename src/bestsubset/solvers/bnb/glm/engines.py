@@ -10,15 +10,21 @@ from bestsubset.solvers.bnb.glm.perspective import PerspectiveEngine
 from bestsubset.solvers.bnb.scheduler import Engine
 from bestsubset.solvers.bnb.tuning import TUNING
 
-_MOST_WORK = 3e10  # rows × columns², of one pass that the clock and Ctrl-C have to wait for
+MOST_WORK = 3e10  # rows × columns², of one pass that the clock and Ctrl-C have to wait for
 
 
 def start(search: Search, cutoffs: Cutoffs, subtree: Subtree) -> Engine:
     if subtree.region is None and not _may_count_terms(search, subtree):
         return GlmEngine(search, cutoffs, subtree)
-    if not np.isfinite(cutoffs.of_subtree(subtree)).all():
-        return _UntilCutoffs(search, cutoffs, subtree)
-    return PerspectiveEngine(search, cutoffs, subtree)
+    if len(unset := np.flatnonzero(np.isinf(cutoffs.of_subtree(subtree)))):
+        subtree = subtree._replace(retry=(subtree.smallest + int(unset[-1]), np.inf))
+    if not _is_due(cutoffs, subtree.retry):
+        return _UntilDue(search, cutoffs, subtree)
+    return PerspectiveEngine(search, cutoffs, subtree._replace(retry=None))
+
+
+def _is_due(cutoffs: Cutoffs, retry: tuple[int, float] | None) -> bool:
+    return retry is None or cutoffs.table[retry[0], 0] < retry[1]
 
 
 def _may_count_terms(search: Search, subtree: Subtree) -> bool:
@@ -26,24 +32,23 @@ def _may_count_terms(search: Search, subtree: Subtree) -> bool:
     problem, rows = search.problem, search.problem.data.rows
     columns = len(problem.columns(np.append(subtree.chosen, subtree.free)))
     return (
-        not subtree.dense
-        and problem.is_maximum_likelihood
+        problem.is_maximum_likelihood
         and len(subtree.free) >= TUNING.perspective_terms
         and subtree.terms_left > 1
         and rows >= TUNING.perspective_rows * columns
-        and rows * columns**2 <= _MOST_WORK
+        and rows * columns**2 <= MOST_WORK
     )
 
 
-class _UntilCutoffs(GlmEngine):
-    """Searches only until every size has a cutoff, which the perspective bound needs."""
+class _UntilDue(GlmEngine):
+    """The compiled search, until the cutoffs are low enough to try the perspective bound."""
 
     def __init__(self, search: Search, cutoffs: Cutoffs, subtree: Subtree) -> None:
         super().__init__(search, cutoffs, subtree)
-        self._whole = subtree
+        self._retry = subtree.retry
 
     def advance(self) -> bool:
-        return super().advance() and not np.isfinite(self._cutoffs.of_subtree(self._whole)).all()
+        return super().advance() and not _is_due(self._cutoffs, self._retry)
 
-    def rest(self) -> list[Subtree]:
-        return [part._replace(dense=False) for part in super().rest()]
+    def _subtree(self, depth: int) -> Subtree:
+        return super()._subtree(depth)._replace(retry=self._retry)

@@ -137,7 +137,9 @@ def _effect_moves(absorbed: Absorbed, radii: Floats, weights: Floats, scores: Fl
     with np.errstate(over="ignore"):
         own = np.abs(absorbed.totals(scores)) / np.maximum(absorbed.totals(weights), 1e-300)
     moves = largest + np.where(own < 0.1, 2 * own, math.inf)
-    for _ in range(3 if moves.max() < math.inf else 0):
+    if not moves.max() < math.inf:
+        return moves
+    for _ in range(3):
         reach = largest + moves
         moves = np.minimum(moves, 2 * np.tanh(reach / 4) * largest + own * (1 + reach))
     return moves

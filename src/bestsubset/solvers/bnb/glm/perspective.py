@@ -6,6 +6,7 @@ circle while its bound rises, and then branches, or is left to the compiled sear
 """
 
 import math
+import time
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
@@ -34,6 +35,7 @@ _GUESSES, _GUESS_ROOM = 8, 1.2
 _FIT_ROUNDING = 1e-9
 _REFINEMENTS = 4
 _PROGRESS = 0.9  # of the last gap, or of the free terms: a node that gets below goes round again
+_RETRY = 0.75  # of the gap that a node had when it was left to the compiled search
 _BEND = 0.25  # of the gap: if the sizes at both ends have this much more than the middle, split
 
 
@@ -48,6 +50,8 @@ class Region:
     slopes: Floats  # u, by column of the layout
     tau: float = 0.0
     gap: float = math.inf  # between the bound and the cutoffs
+    is_assumed: bool = False  # the first ranges were given, and the compiled search cannot use them
+    guessed_seconds: float = 0.0  # that the search below would take at least; see effort.py
 
 
 class _Strata(NamedTuple):
@@ -61,19 +65,29 @@ class _Strata(NamedTuple):
 class PerspectiveEngine(BranchingEngine):
     def __init__(self, search: Search, cutoffs: Cutoffs, subtree: Subtree) -> None:
         super().__init__(subtree)
+        self._search = search
         self._problem, self._cutoffs, self._deadline = search.problem, cutoffs, search.deadline
 
     def _takes(self, node: Subtree) -> bool:
-        return not node.dense
+        return node.retry is None
 
     def _children(self, node: Subtree) -> list[Subtree]:
         node = node.within(self._cutoffs.of_subtree(node))
         if not len(node.lower):
             return []
         if len(node.free) < TUNING.kept_perspective_terms or not node.terms_left:
-            return [_for_compiled_search(node)]
+            return [self._postponed(node)]
         with np.errstate(over="ignore", invalid="ignore"):  # a bound that is not finite is refused
             return [self._with_first_region(node)] if node.region is None else self._round(node)
+
+    def _postponed(self, node: Subtree) -> Subtree:
+        """Leave the node to the compiled search, unless a much better model turns up."""
+        cutoffs = self._cutoffs.table[node.smallest : node.largest + 1, 0]
+        k = int(cutoffs.argmax())
+        low = min(node.lower[k], cutoffs[k])
+        return node._replace(
+            region=None, retry=(node.smallest + k, low + _RETRY * (cutoffs[k] - low))
+        )
 
     def _with_first_region(self, node: Subtree) -> Subtree:
         """Guess ranges around the fit of all terms, until the ellipsoid that they give fits inside.
@@ -86,7 +100,7 @@ class PerspectiveEngine(BranchingEngine):
             tuple(sorted([*node.chosen.tolist(), *node.free.tolist()]))
         )
         if (design := node_design(problem, node, ~fit.separated_rows)) is None:
-            return _for_compiled_search(node)
+            return self._postponed(node)
         # The compiled search has no bound for a wide node, so this one is kept whatever follows.
         lowest = fit.objective * (1 - _FIT_ROUNDING) / self._cutoffs.unit
         node = node._replace(lower=np.maximum(node.lower, lowest))
@@ -95,14 +109,14 @@ class PerspectiveEngine(BranchingEngine):
         deviance, kept = Deviance(problem, self._cutoffs.unit, design), design.rows
         start = np.where(kept, fit.linear_predictor(problem.data), 0.0)
         if (found := ellipsoid(deviance.model(start))) is None:
-            return _for_compiled_search(node)
+            return self._postponed(node)
         predictor = deviance.predictor(found.centre)
         least = deviance.at(predictor)
         highest = max(self._cutoffs.of_subtree(node).max(), least * (1 + 1e-6))
         radii = deviance.ranges(found, highest - least)[1] - predictor
         typical = np.median(radii[kept])
         if not typical < TUNING.perspective_radius:
-            return _for_compiled_search(node)
+            return self._postponed(node)
         radii *= 1 + typical / 3  # curvature falls about as fast as a range grows
         for _ in range(_GUESSES):
             radii *= _GUESS_ROOM
@@ -117,20 +131,21 @@ class PerspectiveEngine(BranchingEngine):
             if self._deadline.stop:
                 return node
             radii[kept] = needed * np.maximum(needed / radii[kept], 1.0)
-        return _for_compiled_search(node)
+        return self._postponed(node)
 
     def _round(self, node: Subtree) -> list[Subtree]:
         """Bound the node, shorten its ranges, and settle the terms that can be."""
         problem, cutoffs, region = self._problem, self._cutoffs, node.region
+        began = time.thread_time()
         design = node_design(problem, node, np.isfinite(region.low))
         if design is None or not len(design.terms):
-            return [_for_compiled_search(node)]
+            return [self._postponed(node)]
         deviance = Deviance(problem, cutoffs.unit, design)
         weights = design.widths if cutoffs.rank_decides() else np.ones_like(design.widths)
         terms = Terms(design.first_counted, design.widths, weights)
         strata = self._strata(node, terms)
         if (bound := _best_bound(region, design, deviance, terms, strata)) is None:
-            return [_for_compiled_search(node)]
+            return [self._postponed(node)]
         found, tau, predictor, drop_gap = bound
         bounds = found.least - tau**2 * strata.counts
         gaps = strata.cutoffs - bounds
@@ -155,7 +170,7 @@ class PerspectiveEngine(BranchingEngine):
             chosen=np.append(node.chosen, design.terms[is_in]),
             free=np.setdiff1d(node.free, design.terms[is_in | is_out]),
             lower=np.maximum(node.lower, lower),
-            region=Region(low, high, predictor, slopes, tau, gap),
+            region=Region(low, high, predictor, slopes, tau, gap, region.is_assumed),
         ).with_sizes(0, node.largest)
         new = new.within(cutoffs.of_subtree(new))
         is_smaller = len(new.free) < _PROGRESS * len(node.free)
@@ -165,13 +180,27 @@ class PerspectiveEngine(BranchingEngine):
         if (size := _size_to_split_at(new, strata.sizes, gaps)) is not None:
             new = new._replace(region=replace(new.region, gap=math.inf))
             return [new.with_sizes(size + 1, new.largest), new.with_sizes(0, size)]
-        is_narrow = len(design.columns) <= TUNING.widest_glm_node  # or it would have no bound there
-        if (is_narrow and gap > TUNING.perspective_gap_share * drop_gap) or (is_in | is_out).all():
-            return [_for_compiled_search(new)]
+        # The compiled search has no bound for a wide node.
+        has_rival = len(design.columns) <= TUNING.widest_glm_node and not region.is_assumed
+        if (has_rival and gap > TUNING.perspective_gap_share * drop_gap) or (is_in | is_out).all():
+            return [self._postponed(new)]
         merits = terms.totals(found.slopes * found.centre[terms.first :])
         term = design.terms[np.where(is_in | is_out, -np.inf, merits).argmax()]
-        new = new._replace(region=replace(new.region, gap=0.0))
+        seconds = (time.thread_time() - began) * self._guessed_nodes(new, gap / tau**2)
+        # With a last gap of 0, each branch gets one round before it branches in turn.
+        new = new._replace(region=replace(new.region, gap=0.0, guessed_seconds=seconds))
         return branches(new, np.array([term]))
+
+    def _guessed_nodes(self, node: Subtree, levels: float) -> float:
+        """Guess the size of a branch's tree, on the low side, from its gap in multipliers.
+
+        Each of those takes about one more level, and a level at least doubles the tree. The best
+        model's terms do not count, since the branches without them close at once.
+        """
+        search = self._search
+        best = search.incumbents.ranking(search.goal, node.largest).best
+        missing = len(np.setdiff1d(best.support, node.chosen)) if best else 0
+        return 2.0 ** min(min(levels, node.terms_left) - missing, 100)
 
     def _strata(self, node: Subtree, terms: Terms) -> _Strata:
         problem, cutoffs = self._problem, self._cutoffs
@@ -185,10 +214,6 @@ class PerspectiveEngine(BranchingEngine):
         columns = len(live_columns(problem, node.chosen)) + np.maximum(counts, added)
         ranks = columns - problem.derived(Layout).nullity
         return _Strata(sizes, counts.astype(float), cutoffs.at(sizes, ranks))
-
-
-def _for_compiled_search(node: Subtree) -> Subtree:
-    return node._replace(region=None, dense=True)
 
 
 def _best_bound(

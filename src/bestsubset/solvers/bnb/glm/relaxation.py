@@ -131,7 +131,7 @@ def descend(
 ) -> None:
     """Improve the point and the multiplier, for `fewest` to `most` more terms.
 
-    Between those, the best multiplier is the `natural` one, at which the limits fall with the size.
+    Between those, the best multiplier is the `natural` one, the rate at which the cutoffs fall.
     """
     terms = list_active(tree, node, rows, step)
     step.residuals = at(step.room, rows.capacity * rows.capacity)
@@ -225,5 +225,5 @@ def admit(tree: Tree, node: GlmNode, step: Step, in_use: int) -> tuple[float, fl
         excess += max(own - multiplier, 0.0)
         if not step.point[first]:
             idle += max(own - multiplier, 0.0)
-            step.point[first] = _JUST_ADMITTED * (own > least)
+            step.point[first] = _JUST_ADMITTED if own > least else 0.0
     return excess, idle

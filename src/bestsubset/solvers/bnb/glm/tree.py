@@ -131,8 +131,8 @@ def _examine(tree: Tree, node: GlmNode, rows: Rows, step: Step) -> int:
 def _renew(tree: Tree, node: GlmNode, rows: Rows, step: Step, is_scan: bool) -> None:
     """A step of Newton's method on the chosen terms and, unless for a scan, the free ones."""
     rows.wanted[0], count = rows.intercept, int(rows.intercept >= 0)
-    for t in range(-node.size, 0 if is_scan else tree.free_terms):
-        term = tree.chosen[node.size + t] if t < 0 else tree.free[t]
+    for t in range(node.size if is_scan else node.size + tree.free_terms):
+        term = tree.chosen[t] if t < node.size else tree.free[t - node.size]
         for column in range(tree.first[term], tree.first[term] + tree.width[term]):
             rows.wanted[count] = column
             count += 1

@@ -107,6 +107,8 @@ class Projection:
         return self._standard.stored[self.columns]
 
     def _without_chosen(self, values: Floats) -> Floats:
-        for _ in range(2 if self.count else 0):  # twice is as accurate as Householder's QR
+        if not self.count:
+            return values
+        for _ in range(2):  # twice is as accurate as Householder's QR
             values = values - self._basis @ (self._basis.T @ values)
         return values

@@ -297,11 +297,11 @@ def relax_members(
 ) -> float:
     """Improve γ and P, and return the members' bound for r = 0.
 
-    r runs from `fewest`, whose limit is `high`, to `most`, whose limit is `low`. It stops once the
-    bound passes those, or cannot get much nearer to them.
+    r runs from `fewest`, whose cutoff is `high`, to `most`, whose cutoff is `low`. It stops once
+    the bound passes those, or cannot get much nearer to them.
     """
     list_active(tree, node, work)
-    # Over several sizes, the best multiplier is the rate at which their limits fall.
+    # Over several sizes, the best multiplier is the rate at which their cutoffs fall.
     natural = (high - low) / max(most - fewest, 1) if math.inf > high > low else 0.0
     started = polished = tree.work
     bound, change, count = 0.0, 0.0, 0

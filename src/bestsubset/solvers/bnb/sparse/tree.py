@@ -103,7 +103,7 @@ def _examine(tree: SparseTree, node: SparseNode, work: WorkingSet, focus: Workin
 def _bound(tree: SparseTree, node: SparseNode, work: WorkingSet, focus: WorkingSet) -> int:
     fewest, most, high, low = open_range(tree, node, 0.0)
     trims = work.trims and most > fewest + 2 and math.inf > high > low
-    if trims:  # a multiplier a little under the rate at which the limits fall rules out large sizes
+    if trims:  # a multiplier just under the rate at which the cutoffs fall rules out large sizes
         low += _TRIM * (high - low)
     if work.is_solved:
         list_active(tree, node, work)
