@@ -107,17 +107,18 @@ def _run(name: str, keywords: Keywords, outputs: Outputs, *callbacks: str) -> in
 
 def _take_resampling(name: str, keywords: Keywords) -> Keywords | None:
     """Remove the flags of --bootstrap, and return its keywords if it is asked for."""
-    counts = flags.take(keywords, flags.BOOTSTRAP)
-    shared = {key: keywords[key] for key in _SHARED_WITH_BOOTSTRAP if key in keywords}
+    own = flags.take(keywords, flags.BOOTSTRAP)
+    resamples = own.pop("bootstrap", None)
     if "level" in keywords:
         check_share("level", keywords["level"])
         if name != "stepwise":  # whose top-down tests have a level too
-            del keywords["level"]
-            if not counts:
-                raise click.UsageError("--level is for the percentiles of --bootstrap.")
-    if not counts:
+            own["level"] = keywords.pop("level")
+    if resamples is None and "resamples" not in own:
+        if own:
+            raise click.UsageError(f"--{min(own)} needs --bootstrap.")
         return None
-    return {"resamples": counts.get("resamples") or counts["bootstrap"], **shared}
+    shared = {key: keywords[key] for key in _SHARED_WITH_BOOTSTRAP if key in keywords}
+    return {"resamples": resamples, **shared, **own}
 
 
 def _bootstrap(result: "bs.Result", resampling: Keywords, outputs: Outputs) -> int:

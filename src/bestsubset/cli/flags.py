@@ -268,6 +268,7 @@ BOOTSTRAP = (
         flag_value=200,
     ),
     question("--resamples", "N", "The same as --bootstrap N.", type=click.IntRange(min=2)),
+    question("--horizon", "TIME", "When --bootstrap checks a Cox model's risks.", type=float),
 )
 RANKED_BY = question("--criterion", "NAME", "Rank by bic, aic, aicc, ebic, ebicc, cp or adj_r2.")
 LEVEL = question("--level", "P", "The confidence of the intervals. Default: 0.95.", type=float)

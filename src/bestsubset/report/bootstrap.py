@@ -106,6 +106,8 @@ def _performance(study: Bootstrap) -> list[Paragraph | Table]:
     ]
     how = "for optimism" if study.correction == "optimism" else f"by {study.correction}"
     text = f"Apparent figures are on the fitted rows. Corrected {how}, they are for new rows."
+    if study.horizon is not None:
+        text += f" The Brier score is of the risk by time {number(study.horizon, 4)}."
     if (slope := table.at["calibration_slope", "corrected"]) < _OVERFITTED and result.best.terms:
         text += (
             f" The predictions are too extreme: about {max(slope, 0):.0%} of their spread holds."
@@ -141,4 +143,6 @@ def plot_calibration(study: Bootstrap, ax: Axes) -> None:
         marker = "o" if len(curves) < 10 else ""
         ax.plot(predicted, curves[name], c=colour, ls=style, lw=2, marker=marker, label=label)
     mean = canvas.short(study.selection.candidates.coding.mean_name)
+    if study.horizon is not None:
+        mean = f"risk by time {number(study.horizon, 4)}"
     canvas.label(ax, "Calibration", f"predicted {mean}", "observed", legend=True)

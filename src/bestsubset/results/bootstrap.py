@@ -29,6 +29,7 @@ class Bootstrap(Reported):
             resamples' coefficients, which are 0 where its term is left out; and its `sd`.
         performance: By measure: `apparent`, on the fitted rows, and `corrected`, for new rows.
         correction: "optimism", or else the folds that gave the corrected figures.
+        horizon: In Cox's model, the time to which the Brier score and the curves refer.
         calibration: The observed mean, `apparent` and `corrected`, at each `predicted` mean.
     """
 
@@ -42,6 +43,7 @@ class Bootstrap(Reported):
     inclusion: dict[str, float]
     coefficients: pd.DataFrame
     correction: str
+    horizon: float | None
     performance: pd.DataFrame
     calibration: pd.DataFrame | None
     notes: list[str]
@@ -87,5 +89,6 @@ class Bootstrap(Reported):
     def plot_calibration(self, ax: "Axes | None" = None) -> "Axes":
         """Observed against predicted means, apparent and corrected."""
         if self.calibration is None:
-            raise InputError("The model has no terms, so it has no calibration curve.")
+            why = "predicts no absolute risks" if self.selection.best.terms else "has no terms"
+            raise InputError(f"The model {why}, so it has no calibration curve.")
         return draw(shown.plot_calibration, self, ax)

@@ -143,6 +143,7 @@ class Result(Reported):
         resamples: int = 200,
         *,
         level: float = 0.95,
+        horizon: float | None = None,
         seed: int | None = None,
         time_limit: float | None = RESAMPLE_SECONDS,
         jobs: int = 1,
@@ -154,6 +155,8 @@ class Result(Reported):
         Args:
             resamples: The number of samples. They draw cases, whole groups or blocks of time.
             level: The share of the resamples that lie between `low` and `high`.
+            horizon: In Cox's model, the time by which risks are checked. The default is the
+                median time of the events.
             seed: Draws the samples. The default is the selection's.
             time_limit: Seconds for each search. The default is 5, or the selection's own if less.
             jobs, scheduler: Run in this many processes, or on the Dask cluster at this address.
@@ -170,6 +173,7 @@ class Result(Reported):
             self,
             resamples=resamples,
             level=level,
+            horizon=horizon,
             seed=seed,
             time_limit=time_limit,
             jobs=jobs,

@@ -13,11 +13,12 @@ import pandas as pd
 from bestsubset.design.candidate_set import CandidateSet
 from bestsubset.design.spreads import with_ratios
 from bestsubset.design.weights import Subsample
-from bestsubset.errors import InputError, Message, listed
+from bestsubset.errors import InputError, listed
 from bestsubset.keywords import check_seconds, check_share, check_whole
 from bestsubset.linalg.blas import blas_threads
 from bestsubset.linalg.observations import Floats
 from bestsubset.losses.family import Family
+from bestsubset.losses.likelihood import Likelihood
 from bestsubset.results import INTERCEPT, Fit, Result
 from bestsubset.results.bootstrap import RESAMPLE_SECONDS, Bootstrap
 from bestsubset.validation.folds import Folds
@@ -25,6 +26,7 @@ from bestsubset.validation.held_out import Method, count_as_whole, nested_factor
 from bestsubset.validation.performance import (
     SLOPE,
     CalibrationGrid,
+    Horizon,
     Predicted,
     calibration_slope,
     measures,
@@ -63,19 +65,26 @@ class _Fold(NamedTuple):
 class _Scorer:
     """Scores every model as the chosen one is scored."""
 
-    def __init__(self, best: Fit) -> None:
-        self.loss, rows = best.candidates.loss, Predicted.of(best)
-        self._weight = float(rows.data.row_weights.sum())
-        self.grid = CalibrationGrid(self.loss, rows) if np.ptp(rows.score) else None
+    def __init__(self, best: Fit, horizon: Horizon | None) -> None:
+        self.loss, self.horizon = best.candidates.loss, horizon
+        rows = Predicted.of(best, None, horizon)
+        self._table = rows.data
+        has_means = self.loss.has_intercept or horizon
+        self.grid = CalibrationGrid(rows, horizon) if has_means and np.ptp(rows.score) else None
         self.apparent = self.on_own_rows(best)
 
+    def predicted(self, fit: Fit, others: Subsample | None = None) -> Predicted:
+        """On these rows of the table, or else on the fit's own."""
+        held_out = None if others is None else fit.candidates.held_out(others)
+        return Predicted.of(fit, held_out, self.horizon)
+
     def __call__(self, rows: Predicted, slope: float | None = None) -> _Scores:
-        figures = measures(self.loss, rows, self._weight)
+        figures = measures(self.loss, rows, self._table, self.horizon)
         figures[SLOPE] = calibration_slope(self.loss, rows) if slope is None else slope
         return _Scores(figures, self.grid.sums(rows) if self.grid else None)
 
     def on_own_rows(self, fit: Fit) -> _Scores:
-        rows, candidates = Predicted.of(fit), fit.candidates
+        rows, candidates = self.predicted(fit), fit.candidates
         is_plain = fit.refit is None and not fit.separated and candidates.loss == self.loss
         # No other multiple of such a fit's predictor fits its own rows better.
         is_calibrated = is_plain and candidates.data.intercept and np.ptp(rows.score)
@@ -101,7 +110,7 @@ class _Tasks:
     def _fold(self, folds: Folds, fold: int) -> _Fold:
         training, held_out = folds.split(fold)
         result = self._selected(self.candidates.on_rows(training))
-        predicted = Predicted.of(result.best, result.best.candidates.held_out(held_out))
+        predicted = self.scorer.predicted(result.best, held_out)
         return _Fold(predicted, result.is_fully_proved)
 
     def _draw(self, number: int) -> _Draw:
@@ -111,9 +120,8 @@ class _Tasks:
         draw = _Draw(best.terms, best.coefficients | unknown, result.is_fully_proved)
         if self.splits:
             return draw
-        table = best.candidates.held_out(Subsample(np.arange(self.candidates.data.rows)))
-        own, original = self.scorer.on_own_rows(best), self.scorer(Predicted.of(best, table))
-        return draw._replace(own=own, original=original)
+        table = self.scorer.predicted(best, Subsample(np.arange(self.candidates.data.rows)))
+        return draw._replace(own=self.scorer.on_own_rows(best), original=self.scorer(table))
 
     def _selected(self, rows: CandidateSet) -> Result:
         count_as_whole(rows, self.candidates)
@@ -131,22 +139,18 @@ def bootstrap(
     *,
     resamples: int,
     level: float,
+    horizon: float | None,
     seed: int | None,
     time_limit: float | None,
     **parallel: Any,
 ) -> Bootstrap:
     """See `Result.bootstrap`. `procedure` made `result` from these candidates."""
-    if not candidates.loss.has_intercept:
-        raise InputError(
-            "The bootstrap does not take the {} family. `stability` repeats its selection.",
-            candidates.family,
-        )
     resamples, level = check_whole("resamples", resamples, 2), check_share("level", level)
     seed = check_whole("seed", result.options["seed"] if seed is None else seed)
     seconds, workers = check_seconds("time_limit", time_limit), Workers(**parallel)
     if time_limit is RESAMPLE_SECONDS:
         seconds = min(seconds, result.options.get("time_limit", math.inf))
-    best, scorer = result.best, _Scorer(result.best)
+    best, scorer = result.best, _Scorer(result.best, Horizon.of(candidates, horizon))
     reason = _reason_for_folds(candidates, best, scorer)
     rounds = _rounds_of_folds(candidates, best, resamples, seed) if reason else []
     splits = [(folds, fold) for folds in rounds for fold in range(len(folds.held_out))]
@@ -191,10 +195,17 @@ def bootstrap(
         inclusion=inclusion,
         coefficients=_coefficients(result, draws, inclusion, level),
         correction=correction,
+        horizon=scorer.horizon.time if scorer.horizon else None,
         performance=pd.DataFrame({"apparent": scorer.apparent.figures, "corrected": corrected}),
         calibration=_calibration(scorer, curve),
         notes=[*notes, *_cautions(candidates, best, draws, level)],
-        options={"resamples": resamples, "level": level, "seed": seed, "time_limit": time_limit},
+        options={
+            "resamples": resamples,
+            "level": level,
+            "horizon": horizon,
+            "seed": seed,
+            "time_limit": time_limit,
+        },
     )
 
 
@@ -211,7 +222,7 @@ def _reason_for_folds(candidates: CandidateSet, best: Fit, scorer: _Scorer) -> s
         scarce = f"{data.cases:,} cases"
     elif groups and max(_EVENTS_PER_COLUMN * columns, _FEW_CLUSTERS) > groups.levels:
         scarce = f"{groups.levels:,} groups"
-    elif isinstance(loss, Family) and _EVENTS_PER_COLUMN * columns > loss.events(data):
+    elif isinstance(loss, Likelihood) and _EVENTS_PER_COLUMN * columns > loss.events(data):
         scarce = f"{loss.events(data):.0f} {loss.events_name}"
     if scarce:
         return f"the bootstrap corrects too little with {columns:,} columns and {scarce}"
@@ -277,6 +288,8 @@ def _calibration(scorer: _Scorer, corrected: Floats | None) -> pd.DataFrame | No
     apparent, loss = _curve(scorer.grid, [scorer.apparent]), scorer.loss
     curves = {"predicted": scorer.grid.points, "apparent": apparent, "corrected": corrected}
     table = pd.DataFrame(curves)
+    if scorer.horizon:
+        return table.clip(0, 1)
     return table.clip(loss.lowest_mean, loss.highest_mean) if isinstance(loss, Family) else table
 
 
@@ -327,8 +340,7 @@ def _cautions(candidates: CandidateSet, best: Fit, draws: list[_Draw], level: fl
         units = "groups" if candidates.dependence.groups else "blocks of time"
         notes.append(f"With only {count} {units} to draw from, the percentiles are too narrow.")
     if len(draws) * (1 - level) / 2 < _FEW_IN_A_TAIL:
-        text = "The outer percentiles are rough with only {:,} `resamples`."
-        notes.append(Message(text, len(draws)))
+        notes.append(f"The outer percentiles are rough with only {len(draws):,} resamples.")
     size = float(np.median([len(draw.terms) for draw in draws]))
     if size > 1.5 * best.size + 1:
         notes.append(
