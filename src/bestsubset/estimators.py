@@ -3,7 +3,7 @@
 import warnings
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Any, Self
+from typing import Any, Literal, Self
 
 import numpy as np
 import pandas as pd
@@ -46,7 +46,7 @@ class _BestSubset(SelectorMixin, BaseEstimator):
     criterion: str | None = None
     cv: Any = None
     one_se: bool = False
-    ridge: float | Sequence[float] = 0.0
+    ridge: float | Sequence[float] | Literal["auto"] = 0.0
     bounds: Bounds | None = None
     constraints: Sequence[Any] | None = None
     include: Sequence[str] | None = None

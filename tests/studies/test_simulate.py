@@ -22,6 +22,8 @@ def test_the_papers_coefficients_and_ratios():
     assert beta(2) == [1, 1, 1, 0, 0, 0, 0, 0, 0]
     assert beta(3)[:4] == [10, 5.25, 0.5, 0]
     assert beta(5)[:6] == [1, 1, 1, 0.5, 0.25, 0.125]
+    # In R, round(seq(1, 10, length = 5)) is 1, 3, 6, 8, 10.
+    assert np.flatnonzero(Population(100, 10, 5, 0, 1, 1.0).beta).tolist() == [0, 2, 5, 7, 9]
     published = [0.05, 0.09, 0.14, 0.25, 0.42, 0.71, 1.22, 2.07, 3.52, 6.0]
     assert np.round(SIGNAL_TO_NOISE, 2).tolist() == published
 
@@ -65,6 +67,29 @@ def test_fits_that_ran_out_of_time_are_not_counted_as_proved():
     assert "best found" in result.notes[0]
 
 
+@pytest.mark.slow
+def test_another_solver_finds_the_same_models_and_keeps_its_own_files(tmp_path):
+    shared = {"snr": 3, "repetitions": 1, "methods": "best_subset", "max_size": 2}
+    built_in = bs.simulate(checkpoint=tmp_path, **shared)
+    highs = bs.simulate(checkpoint=tmp_path, solver="highs", warm_start=False, **shared)
+    assert_frame_equal(table(highs), table(built_in))
+    assert highs.options["solver"] == "highs"
+    assert len(list(tmp_path.iterdir())) == 2
+    with pytest.raises(bs.InputError, match="no_such_option"):
+        bs.simulate(solver="highs", solver_options={"no_such_option": 1}, **shared)
+
+
+@pytest.mark.slow
+def test_a_ridge_helps_where_the_signal_is_weak():
+    result = bs.simulate(
+        snr=[0.25, 6], repetitions=10, methods=["best_subset", "best_subset_ridge"]
+    )
+    errors = result.to_frame().groupby(["snr", "method"])["relative_test_error"].mean()
+    assert errors[6, "best_subset_ridge"] < 1.12
+    assert errors[0.25, "best_subset_ridge"] < errors[0.25, "best_subset"]
+    assert "subset + ridge" in str(result)
+
+
 def test_a_study_resumes_where_it_stopped(tmp_path):
     def stop_at_three(done, total):
         if done == 3:
@@ -96,6 +121,8 @@ def test_a_study_resumes_where_it_stopped(tmp_path):
         {"repetitions": 0},
         {"methods": "top_down"},
         {"jobs": 0},
+        {"solver": "nonsense"},
+        {"gap": 2},
     ],
 )
 def test_refusals(keywords):

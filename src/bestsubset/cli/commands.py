@@ -39,7 +39,9 @@ _SELECTIONS = ("select", "stepwise", "lasso")
 _SHARED_WITH_BOOTSTRAP = ("level", "time_limit", "jobs", "scheduler")
 _ALL_SHOWN = 64  # models; of more, the text shows the best few of each size
 _BEST_SHOWN = 3
-_METHOD_NAMES = "best_subset, forward, backward, both, top_down, lasso, relaxed_lasso"
+_METHOD_NAMES = (
+    "best_subset, best_subset_ridge, forward, backward, both, top_down, lasso, relaxed_lasso"
+)
 _SIMULATED = "best_subset, forward, lasso and relaxed_lasso"
 _METHOD = question("--method", "NAME", f"One of {_METHOD_NAMES}. Default: best_subset.")
 _METHODS = question("--methods --method", "NAME", f"Repeatable: {_METHOD_NAMES}.", multiple=True)
@@ -458,9 +460,11 @@ def stability(keywords: Keywords, outputs: Outputs) -> int:
     question("--beta-type", "N", "The coefficients: 1, 2, 3 or 5.", type=int, multiple=True),
     question("--snr", "RATIO", "Signal to noise. Default: ten ratios.", type=float, multiple=True),
     question("--repetitions", "N", "Default: 10.", type=int),
-    question("--methods --method", "NAME", f"Default: {_SIMULATED}.", multiple=True),
+    question(
+        "--methods --method", "NAME", f"Default: {_SIMULATED}. Or best_subset_ridge.", multiple=True
+    ),
     flags.MAX_SIZE,
-    *(flags.time_limit(10), flags.THREADS, flags.SEED, *flags.PARALLEL),
+    *(*flags.solving(10), *flags.PARALLEL),
     flags.output("--checkpoint", "FOLDER", "Keeps finished fits. Default: bestsubset-study."),
     *flags.TABULATED,
 )

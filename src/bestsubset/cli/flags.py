@@ -58,6 +58,10 @@ def _whole_or_real(text: str) -> int | float:
     return float(text)
 
 
+def _real_or_auto(text: str) -> float | str:
+    return text if text == "auto" else float(text)
+
+
 def _setting(text: str) -> tuple[str, str]:
     name, value = text.split("=", 1)
     return name, value
@@ -276,7 +280,12 @@ QUESTION = (SIZE, MAX_SIZE, _CRITERION, *SCALES, CV, ONE_SE)
 
 _objective = partial(Flag, "Objective")
 OBJECTIVE = (
-    _objective("--ridge", "LAMBDA", "A ridge penalty. Repeat it for cv to choose.", **_each(float)),
+    _objective(
+        "--ridge",
+        "LAMBDA",
+        "A ridge penalty. Repeat it for cv to choose. With auto, cv chooses it and the size.",
+        **_each(Parsed("NUMBER or auto", _real_or_auto)),
+    ),
     _objective("--loss", "", "Default: squared.", type=click.Choice(["squared", "absolute"])),
     _objective(
         "--bounds",

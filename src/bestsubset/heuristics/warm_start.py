@@ -145,7 +145,7 @@ def _forward(local: LocalSearch, moves: int) -> tuple[UpdatingFit, dict[int, Sta
     while True:
         size = len(fit.support)
         if size in sizes:
-            fit = _permitted(local, _improved(local, fit, moves), moves)
+            fit = permitted(local, _improved(local, fit, moves), moves)
             path[size] = local.standing(fit)
             if criterion is not None and not path[size][0]:
                 score = local.score(fit)
@@ -171,7 +171,7 @@ def _improved(local: LocalSearch, fit: UpdatingFit, moves: int) -> UpdatingFit:
     return local.descend(fit, 0 if skipped else moves)
 
 
-def _permitted(local: LocalSearch, fit: UpdatingFit, moves: int) -> UpdatingFit:
+def permitted(local: LocalSearch, fit: UpdatingFit, moves: int) -> UpdatingFit:
     """The fit itself or, where swaps could not mend it, one of its size that meets the rules."""
     if not local.violations.of(fit.terms):
         return fit

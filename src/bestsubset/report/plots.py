@@ -316,7 +316,8 @@ def simulation(summary: Sequence[Record], ax: Axes, measure: str = "relative_tes
     name, rows = next(iter(scenarios(summary).items()))
     methods = dict.fromkeys(row["method"] for row in rows)
     # Methods often agree exactly: dashes and hollow markers let the one beneath show through.
-    for method, colour, style in zip(methods, COLOURS, ("o-", "s--", "D-", "^--"), strict=False):
+    styles = ("o-", "s--", "D-", "^--", "v-")
+    for method, colour, style in zip(methods, COLOURS, styles, strict=False):
         own = sorted((row for row in rows if row["method"] == method), key=lambda row: row["snr"])
         snr, mean, spread = arrays(own, "snr", measure, f"{measure}_se")
         label = method_name(method)

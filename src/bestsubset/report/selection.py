@@ -79,6 +79,8 @@ def _choice(result: Result) -> Paragraph:
     best, criterion = result.best, result.criterion
     word = "Best" if result.kind == "selection" else "Chosen"
     how = f"by {LABELS[criterion]}" if criterion else f"model of size {best.size}"
+    if result.options.get("ridge") == "auto":
+        how += f", with ridge {number(result.details['validation']['chosen']['ridge'])}"
     terms = f"{models.terms_of(best.terms, result.candidates.included)} ({models.size_of(best)})"
     return Paragraph(terms, lead=f"{word} {how}:", breaks=rf"{models.AFTER_COMMAS}| (?=\(\d)")
 
@@ -207,7 +209,7 @@ def _verdict(result: Result) -> Paragraph:
 
 def _next_step(result: Result, advice: str) -> str:
     """Pick the one thing to do about an unproved model, where the built-in search found it."""
-    if result.solver != "bnb":
+    if result.solver != "bnb" or result.options.get("ridge") == "auto":
         return advice
     if result.status == "time_limit":
         return Message("A longer `time_limit` searches further.")
@@ -269,7 +271,11 @@ def _claim(result: Result) -> str:
     if result.objective not in models.fit_figures(result.candidates):
         claim += f" than {number(result.best.objective, 7)}"
     claim += what_is_fixed(result)
-    return f"{claim}. The size was chosen by {LABELS[criterion]}." if criterion else f"{claim}."
+    if not criterion:
+        return f"{claim}."
+    if result.options.get("ridge") == "auto":
+        claim += " under this ridge"
+    return f"{claim}. The size was chosen by {LABELS[criterion]}."
 
 
 def _what_is_known(result: Result) -> str:
@@ -377,6 +383,8 @@ def _summary(validation: Validation) -> Paragraph:
     rule = "the lowest error"
     if validation["rule"] == "one_se":
         rule = "the simplest model within one standard error of the lowest"
+    if validation["rule"] == "median":
+        rule = "in the middle of those with low errors, or the smallest if none is clearly better"
     text = f"{validation['scheme']}; the choice is {rule}."
     if (proved := validation["share_proved"]) is not None and proved < 1:
         text += f" Only {percent(proved)} of the folds' models were proved."

@@ -23,7 +23,11 @@ MEASURES = {
 
 
 def method_name(method: str) -> str:
-    names = {"both": "two-way stepwise", "top_down": "top-down"}
+    names = {
+        "both": "two-way stepwise",
+        "top_down": "top-down",
+        "best_subset_ridge": "subset + ridge",
+    }
     return names.get(method, method.replace("_", " "))
 
 

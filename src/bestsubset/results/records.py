@@ -44,7 +44,7 @@ class Validation(TypedDict):
     folds: int  # those that were scored
     parameter: Literal["size", "penalty"]
     loss: str
-    rule: Literal["minimum", "one_se"]
+    rule: Literal["minimum", "one_se", "median"]
     share_proved: float | None
     chosen: CurvePoint
     minimum: CurvePoint

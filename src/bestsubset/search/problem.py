@@ -115,6 +115,12 @@ class Problem:
         vars(other).update(standard=self.standard, full=self.full)
         return other
 
+    def with_ridge(self, ridge: float) -> "Problem":
+        """The same problem under another ridge. No factor may be absorbed."""
+        other = replace(self, objective=replace(self.objective, ridge=ridge))
+        vars(other).update(standard=self.standard)
+        return other
+
     @cached_property
     def as_canonical(self) -> "Problem | None":
         """One in another family, where every model has the same objective and rank, if any."""

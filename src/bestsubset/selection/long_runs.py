@@ -70,8 +70,7 @@ class LongRun:
         if not self.is_asked_for:
             yield options
             return
-        ridge = max(selection.ridge) if isinstance(selection.ridge, tuple) else selection.ridge
-        widest = replace(selection, ridge=ridge)
+        widest = selection.with_one_ridge()
         problem = make_problem(coded_for(candidates, widest), widest)
         if (solver := dispatch.resolve(problem, options).solver) != "bnb":
             self.refuse(f"this problem goes to the solver {solver}", selection.criterion == "cv")

@@ -3,7 +3,7 @@
 import math
 import numbers
 from collections.abc import Iterable, Mapping, Sequence, Sized
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
 from functools import partial
 from typing import Any
 
@@ -29,6 +29,7 @@ from bestsubset.verifier.profile import Profile, ProfileVerifier, with_pilot_par
 from bestsubset.verifier.two_way import TwoWayVerifier
 
 MOST_NBEST = 1000
+AUTO = "auto"  # the ridge that validation chooses, among values that suit the data
 OBJECTIVE_KEYWORDS = ("ridge", "loss", "bounds", "constraints")
 Interval = tuple[float | None, float | None]  # None is no limit
 Bounds = Mapping[str, Interval] | Interval  # by term, or for all numeric terms
@@ -45,7 +46,7 @@ class SelectionOptions:
     one_se: bool = False
     nbest: int = 1
     within: float | None = None
-    ridge: Any = 0.0  # a number or, for validation to choose among, a tuple of them
+    ridge: Any = 0.0  # a number or, for validation to choose, a tuple of them or AUTO
     loss: str = "squared"
     bounds: Bounds | None = None
     constraints: Sequence[Constraint] | None = None
@@ -67,6 +68,7 @@ class SelectionOptions:
         for name in ("variance", "dispersion"):
             if (value := getattr(self, name)) is not None and not (_is_real(value) and value > 0):
                 raise InputError("{} must be a positive number, not {!r}.", keyword(name), value)
+        self._check_ridge()
         self._check_criterion()
         self._check_objective()
         if self.within is not None:
@@ -84,6 +86,12 @@ class SelectionOptions:
     def with_only_its_scale(self) -> "SelectionOptions":
         """The options for plain fits and their tests."""
         return SelectionOptions(dispersion=self.dispersion)
+
+    def with_one_ridge(self) -> "SelectionOptions":
+        """With a ridge that stands for all those that validation may choose."""
+        if self.ridge == AUTO:
+            return replace(self, ridge=1.0)
+        return replace(self, ridge=max(self.ridge)) if isinstance(self.ridge, tuple) else self
 
     @property
     def is_by_size(self) -> bool:
@@ -131,6 +139,26 @@ class SelectionOptions:
             raise InputError("`variance` is for Cp. The {} family takes `dispersion`.", loss.family)
         return loss
 
+    def _check_ridge(self) -> None:
+        is_grid = isinstance(self.ridge, Iterable) and not isinstance(self.ridge, str)
+        values = tuple(self.ridge) if is_grid else (self.ridge,)
+        if len(values) == 1 and isinstance(values[0], str) and values[0] == AUTO:
+            if self.criterion not in (None, "cv"):
+                raise InputError(
+                    "`ridge='auto'` chooses by cross-validation, and cannot go with "
+                    "`criterion={!r}`.",
+                    self.criterion,
+                )
+            object.__setattr__(self, "ridge", AUTO)
+            object.__setattr__(self, "criterion", "cv")
+            return
+        if not values or not all(_is_real(value) and value >= 0 for value in values):
+            raise InputError(
+                "`ridge` must be a number, 0 or more, or auto by itself, not {!r}.", self.ridge
+            )
+        values = tuple(map(float, values))
+        object.__setattr__(self, "ridge", values if len(values) > 1 else values[0])
+
     def _check_criterion(self) -> None:
         validates = check_switch("one_se", self.one_se) or self.cv is not None
         if self.criterion is None and validates:
@@ -147,6 +175,8 @@ class SelectionOptions:
             raise InputError.of(
                 "Give `nbest` (a number of models) or `within` (a distance), not both."
             )
+        if self.ridge == AUTO:
+            raise InputError.of("`within` cannot go with `ridge='auto'`. Use `nbest`.")
         if self.criterion == "cv":
             raise InputError.of("`within` needs a criterion such as aicc or bic, and not cv.")
 
@@ -158,18 +188,13 @@ class SelectionOptions:
                 f"{self.criterion} is a criterion for squared loss. "
                 f"With {loss.name} loss use {', '.join(loss.criteria)} or cv."
             )
-        grid = isinstance(self.ridge, Iterable) and not isinstance(self.ridge, str)
-        values = tuple(self.ridge) if grid else (self.ridge,)
-        if not values or not all(_is_real(value) and value >= 0 for value in values):
-            raise InputError("`ridge` must be a number, 0 or more, not {!r}.", self.ridge)
-        if len(values) > 1 and self.criterion != "cv":
+        if isinstance(self.ridge, tuple) and self.criterion != "cv":
             raise InputError.of("Only `criterion='cv'` can choose among several values of `ridge`.")
-        if any(values) and not loss.takes_ridge:
+        is_penalised = any(self.ridge) if isinstance(self.ridge, tuple) else self.ridge
+        if is_penalised and not loss.takes_ridge:
             raise InputError(
                 "`ridge` needs squared loss: it cannot go with `loss={!r}`.", loss.name
             )
-        values = tuple(map(float, values))
-        object.__setattr__(self, "ridge", values if len(values) > 1 else values[0])
 
 
 def solver_options(**keywords: Any) -> SolverOptions:
@@ -293,6 +318,10 @@ def expand_absorbed(
 
 
 def make_problem(candidates: CandidateSet, selection: SelectionOptions) -> Problem:
+    if selection.ridge == AUTO:
+        raise InputError.of(
+            "`ridge='auto'` is chosen along with the terms, by select. Here `ridge` is a number."
+        )
     candidates = with_pilot_parameters(candidates)
     objective = Objective(
         loss=selection.loss_for(candidates),

@@ -7,9 +7,8 @@ from bestsubset.criteria.defaults import default_cap, default_criterion, is_satu
 from bestsubset.criteria.definitions import CRITERIA, Criterion
 from bestsubset.errors import Detail, InputError, Message, keyword
 from bestsubset.rules.feasibility import permitted_sizes
-from bestsubset.rules.linear_rules import LinearRules
 from bestsubset.search.interface import SolverOptions
-from bestsubset.search.problem import Support
+from bestsubset.search.problem import Problem, Support
 from bestsubset.selection.options import SelectionOptions
 from bestsubset.verifier import Verifier
 
@@ -78,7 +77,7 @@ def make_plan(verifier: Verifier, selection: SelectionOptions) -> Plan:
     unlimited = selection.max_size is None and crowded and most_rank is None
     if unlimited and (selection.criterion is None or is_saturated(verifier)):
         cap, why = default_cap(verifier, rows)
-        highest = _raised_for_rules(verifier.problem.rules, min(cap, terms), terms)
+        highest = raised_for_rules(verifier.problem, min(cap, terms))
         if highest < terms:
             why = why if highest == cap else "the fewest that the rules permit"
             notes.append(
@@ -135,8 +134,9 @@ def check_size(size: int, terms: int) -> None:
         raise InputError(f"Size is {size}, but there are only {terms} candidate terms.")
 
 
-def _raised_for_rules(rules: LinearRules, cap: int, terms: int) -> int:
+def raised_for_rules(problem: Problem, cap: int) -> int:
     """The default cap gives way to rules that need more terms."""
+    rules, terms = problem.rules, problem.terms
     if not rules.broken(rules.forced.tolist()):
         return max(cap, len(rules.forced))
     return max(cap, permitted_sizes(rules, range(terms + 1), _SECONDS_FOR_RULES)[0])

@@ -16,6 +16,7 @@ from bestsubset.selection.plan import Plan
 from bestsubset.solvers.dispatch import built_in_obstacle
 
 _MOST_STRATA_COLUMNS = 3
+_ROWS_PER_TERM_TO_PREDICT, _FEW_TERMS = 2, 20
 SHORT_BY_ROUNDING = (
     "The search finished, but double precision cannot show that no model is better by more than "
     "0.01 of the criterion. With very many cases, that happens where two models fit equally well: "
@@ -66,6 +67,27 @@ def choice_notes(plan: Plan, problem: Problem, best: Fit, path: Sequence[Fit]) -
             "all permitted models."
         )
     return notes
+
+
+def prediction_notes(plan: Plan, problem: Problem, best: Fit) -> list[str]:
+    """Name `ridge="auto"` where coefficients that are not shrunk are likely to predict badly."""
+    data, loss = problem.data, problem.objective.loss
+    if plan.criterion is None or problem.objective.ridge or not loss.takes_ridge:
+        return []
+    if (best.exact and not problem.family) or problem.is_contingency_table:
+        return []
+    rows = data.cases - problem.forced_columns
+    if problem.family:
+        rows = min(rows, round(problem.family.events(data)))
+    terms = problem.terms - len(problem.rules.forced)
+    if terms < max(rows / _ROWS_PER_TERM_TO_PREDICT, _FEW_TERMS) or not data.structure.is_dense:
+        return []
+    return [
+        Message(
+            "With so many candidates, this model is likely to predict less well than the lasso, "
+            "unless only a few terms matter. To predict, use `ridge='auto'`."
+        )
+    ]
 
 
 def advice(

@@ -221,6 +221,7 @@ class _Selection:
                 *self._unfilled_notes(path),
                 *model_notes(verifier, best),
                 *scarcity_notes(verifier),
+                *remarks.prediction_notes(self.plan, self.problem, best),
             ],
             advice=self.searcher.obstacle
             or remarks.advice(self.problem, self.options, best, path, gave_up)

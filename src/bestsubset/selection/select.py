@@ -5,7 +5,7 @@ import time
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
-from typing import Any
+from typing import Any, Literal
 
 from bestsubset.design.candidate_set import CandidateSet
 from bestsubset.errors import InputError
@@ -48,7 +48,7 @@ def select(
     one_se: bool = False,
     nbest: int = 1,
     within: float | None = None,
-    ridge: float | Sequence[float] = 0.0,
+    ridge: float | Sequence[float] | Literal["auto"] = 0.0,
     loss: str = "squared",
     bounds: Bounds | None = None,
     constraints: Sequence[Constraint] | None = None,
@@ -90,6 +90,7 @@ def select(
         within: List in `top` every model within this much of the best, in the criterion's units,
             and prove that none is missing. `average()` then averages them.
         ridge: A penalty on the squared length of each term's contribution; for cv, a list.
+            With "auto", cross-validation chooses it and the size, to predict well on a wide table.
         loss: squared or absolute.
         bounds: {term: (low, high)} on coefficients, or (low, high) for all numeric terms.
         constraints: [({term: weight, ...}, low, high), ...] on weighted sums of coefficients.

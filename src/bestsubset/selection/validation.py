@@ -8,7 +8,7 @@ from functools import partial
 
 from bestsubset.criteria.scale import Scale
 from bestsubset.design.candidate_set import CandidateSet
-from bestsubset.errors import Message
+from bestsubset.errors import InputError, Message
 from bestsubset.linalg.blas import blas_threads
 from bestsubset.results import Result
 from bestsubset.results.records import Validation
@@ -16,9 +16,15 @@ from bestsubset.search.deadline import Deadline, catching_interrupts
 from bestsubset.search.goal import Goal
 from bestsubset.search.interface import SolverOptions
 from bestsubset.search.problem import Problem, Support
-from bestsubset.selection import remarks, stages
-from bestsubset.selection.options import SelectionOptions, coded_for, make_problem, make_verifier
-from bestsubset.selection.plan import Plan, check_start, make_plan
+from bestsubset.selection import auto_ridge, remarks, stages
+from bestsubset.selection.options import (
+    AUTO,
+    SelectionOptions,
+    coded_for,
+    make_problem,
+    make_verifier,
+)
+from bestsubset.selection.plan import Plan, check_start, make_plan, raised_for_rules
 from bestsubset.selection.run import Callbacks, run_selection
 from bestsubset.selection.searching import Searcher, within_size_criterion
 from bestsubset.solvers import dispatch
@@ -27,6 +33,11 @@ from bestsubset.validation.folds import Folds, make_folds
 from bestsubset.validation.model_path import ModelPath
 from bestsubset.validation.workers import Workers
 from bestsubset.verifier.profile import with_pilot_parameters
+
+_UNPROVED_RIDGE = Message(
+    "Prediction does not need a proof: the folds' models were not proved either. `time_limit` sets "
+    "how long to search, and a lower `max_size` makes a proof easier."
+)
 
 
 def select_by_validation(
@@ -41,6 +52,10 @@ def select_by_validation(
     """Search every size in each fold, then prove the size with the least held-out loss."""
     started = time.monotonic()
     callbacks, workers = callbacks or Callbacks(), workers or Workers()
+    if selection.ridge == AUTO:
+        return _select_with_auto_ridge(
+            candidates, selection, options, deadline, callbacks, workers, only_best
+        )
     folds = make_folds(candidates, selection.cv, options.seed)
     ridges = selection.ridge if isinstance(selection.ridge, tuple) else (selection.ridge,)
     selections = [replace(selection, ridge=ridge, cv=None) for ridge in dict.fromkeys(ridges)]
@@ -79,14 +94,109 @@ def select_by_validation(
     )
 
 
+def _select_with_auto_ridge(
+    candidates: CandidateSet,
+    selection: SelectionOptions,
+    options: SolverOptions,
+    deadline: Deadline,
+    callbacks: Callbacks,
+    workers: Workers,
+    is_repeated: bool,
+) -> Result:
+    """Choose a ridge and a size by forward selection in each fold, then search for their best."""
+    if options.start is not None:
+        raise InputError.of("`start` cannot go with `ridge='auto'`, which chooses the size.")
+    started, seconds = time.monotonic(), deadline.seconds_left
+    folds = make_folds(candidates, selection.cv, options.seed)
+    penalised = replace(selection.with_one_ridge(), cv=None)
+    coded = with_pilot_parameters(coded_for(candidates, penalised))
+    problem = make_problem(coded, penalised)
+    with blas_threads(problem.data, options.threads):
+        verifier = make_verifier(coded, penalised, problem)
+        if selection.size is None and selection.max_size is None:
+            largest = auto_ridge.largest_size(problem)
+            penalised = replace(penalised, max_size=raised_for_rules(problem, largest))
+        plan, ridges = make_plan(verifier, penalised), auto_ridge.ridges_to_try(problem)
+        scale = verifier.scale
+    sizes = auto_ridge.sizes_to_try(candidates.permitted_sizes(plan.sizes))
+    started += dispatch.load_solver(
+        problem, dispatch.resolve(problem, options), deadline, callbacks.notify
+    )
+    (place, negated_ridge), validation = cross_validate(
+        candidates,
+        partial(_train_forward, penalised, ridges, sizes, scale),
+        folds,
+        workers,
+        selection.one_se,
+        loss=selection.loss_for(candidates),
+        deadline=deadline,
+        whole_folds=True,
+        central=partial(auto_ridge.central_setting, verifier),
+    )
+    size, chosen = int(place), replace(penalised, ridge=-negated_ridge)
+    if selection.size is None:
+        chosen = replace(chosen, max_size=size)
+    with catching_interrupts(deadline), blas_threads(problem.data, options.threads):
+        start = None
+        if options.warm_start:  # the search then ends no worse than the folds' own method would
+            smaller = [each for each in sizes if each <= size]
+            penalised_problem = problem.with_ridge(chosen.ridge)
+            path = auto_ridge.forward_models(penalised_problem, smaller, deadline, scale)
+            if path and len(path[-1]) == size:
+                start = tuple(problem.names[term] for term in path[-1])
+        if is_repeated or options.may_end_early:
+            deadline = deadline.within(auto_ridge.SHARE_FOR_PROOF * seconds)
+        result = run_selection(
+            candidates, chosen, replace(options, start=start), deadline, callbacks, None, size, True
+        )
+    notes = [*_notes(plan, folds, validation), *_untried_notes(validation, sizes[-1])]
+    is_open = result.status in ("time_limit", "heuristic") and result.solver == "bnb"
+    return replace(
+        result,
+        path=[result.best],
+        contenders=None if result.contenders is None else [result.best],
+        chosen_by="cv",
+        cap=plan.cap,
+        seconds=time.monotonic() - started,
+        notes=[*notes, *result.notes],
+        advice=_UNPROVED_RIDGE if is_open else result.advice,
+        options=remarks.keywords_used(candidates, selection, options),
+        details={"validation": validation},
+    )
+
+
+def _train_forward(
+    selection: SelectionOptions,
+    ridges: Sequence[float],
+    sizes: Sequence[int],
+    scale: Scale,
+    training: CandidateSet,
+    deadline: Deadline,
+) -> list[Trained]:
+    coded = coded_for(training, selection)
+    paths = auto_ridge.forward_paths(make_problem(coded, selection), ridges, sizes, deadline, scale)
+    return [Trained(coded, models, settings) for models, settings in paths]
+
+
+def _untried_notes(validation: Validation, largest: int) -> list[str]:
+    """A note if the folds stopped short of the largest size, under the chosen ridge."""
+    chosen = validation["chosen"]
+    reached = max(p["size"] for p in validation["curve"] if p["ridge"] == chosen["ridge"])
+    if reached == largest:
+        return []
+    text = "The folds reached only {} terms. With a longer `time_limit`, more may do better."
+    return [Message(text, reached)]
+
+
 def best_subsets(
     problem: Problem,
     sizes: Sequence[int],
     options: SolverOptions,
     deadline: Deadline,
+    start: Support | None = None,
 ) -> ModelPath:
     """The best model of each size that has one, and which are proved. None is verified."""
-    proved = _proofs(problem, sizes, options, deadline, None)
+    proved = _proofs(problem, sizes, options, deadline, None, start)
     return replace(ModelPath.of_supports(problem, [*proved]), proved=[*proved.values()])
 
 
@@ -96,12 +206,14 @@ def _proofs(
     options: SolverOptions,
     deadline: Deadline,
     scale: Scale | None,
+    start: Support | None = None,
 ) -> dict[Support, bool]:
     criterion = within_size_criterion(problem, scale=scale) if len(sizes) > 1 else None
     goal = Goal(tuple(sizes), within_size_criterion=criterion)
     options = dispatch.resolve(problem, options)
     dispatch.prepare(problem, options, lambda: None)
     searcher = Searcher(problem, goal, options)
+    searcher.start_from(start)
     stages.run_stages(stages.for_fold(searcher), deadline)
     found = [entry for size in sizes for entry in searcher.incumbents.by_size[size].top()]
     return {entry.support: searcher.proved(len(entry.support)) for entry in found}

@@ -24,7 +24,13 @@ from bestsubset.search.interface import DEFAULT_TIME_LIMIT
 from bestsubset.search.problem import TIE
 from bestsubset.selection.options import SelectionOptions, make_problem, make_verifier
 from bestsubset.selection.run import run_selection
-from bestsubset.studies.methods import LASSOS, Selector, checked_methods
+from bestsubset.studies.methods import (
+    ALWAYS_VALIDATED,
+    SEARCHES,
+    WITH_RIDGE,
+    Selector,
+    checked_methods,
+)
 from bestsubset.validation.folds import Folds, make_folds
 from bestsubset.validation.model_path import HeldOutLosses, ModelPath
 from bestsubset.validation.performance import Predicted, brier_scores
@@ -71,7 +77,8 @@ def compare(
 
     Args:
         data, response, notify: As for `select`.
-        methods: Among best_subset, forward, backward, both, top_down, lasso and relaxed_lasso.
+        methods: Among best_subset, forward, backward, both, top_down, lasso, relaxed_lasso and
+            best_subset_ridge, which is best subset with `ridge="auto"`.
         cv: The folds that score the methods: a number, a share to hold out, or a splitter.
         criterion: How the subset methods choose their size within the training rows. With
             "default" or None, best subset is exactly what `select` does when given no options.
@@ -92,12 +99,12 @@ def compare(
     if time_limit is DEFAULT_TIME_LIMIT and criterion is not None:
         time_limit = _SECONDS
     tuning = {"cv": inner_cv, "one_se": keywords.pop("one_se", False)}
-    # Under any other criterion, only the lasso validates.
-    if criterion == "cv" or not set(names) & set(LASSOS):
+    # Under any other criterion, only some methods validate.
+    if criterion == "cv" or not set(names) & set(ALWAYS_VALIDATED):
         keywords |= tuning
         criterion = "cv" if criterion is None and any(tuning.values()) else criterion
     keywords.update(criterion=criterion, time_limit=time_limit)
-    selector = replace(Selector.of(data, response, names, workers, **keywords), lasso_tuning=tuning)
+    selector = replace(Selector.of(data, response, names, workers, **keywords), tuning=tuning)
     folds = make_folds(selector.candidates, cv, selector.options.seed)
     selector.prepare(["best_subset"], notify)  # it also proves the optima of the table
     task = partial(_trial, selector, folds, names)
@@ -128,7 +135,7 @@ def compare(
     options = {"methods": names, "cv": cv, "inner_cv": inner_cv, "criterion": criterion}
     if tuning["one_se"]:
         options["one_se"] = True
-    by_subsets = (own[0].criterion for name, own in trials.items() if name not in LASSOS)
+    by_subsets = (own[0].criterion for name, own in trials.items() if name not in ALWAYS_VALIDATED)
     return Comparison(
         **selector.statement(options),
         table=table,
@@ -265,12 +272,14 @@ def _table(selector: Selector, trials: _Trials, deadline: Deadline) -> list[Meth
 def _notes(selector: Selector, trials: _Trials, table: list[MethodScore]) -> list[str]:
     verifier = make_verifier(selector.candidates, SelectionOptions())
     notes = [*selector.candidates.notes, *scarcity_notes(verifier)]
-    searches = trials.get("best_subset", [])
-    if unproved := sum(not trial.proved for trial in searches):
-        notes.append(
-            f"{unproved} of {len(searches)} best subset selections were not fully proved. "
-            + Message("A lower `max_size` or a longer `time_limit` would help.")
-        )
+    for name in SEARCHES:
+        searches = trials.get(name, [])
+        if unproved := sum(not trial.proved for trial in searches):
+            what = "selections with a ridge" if name == WITH_RIDGE else "best subset selections"
+            notes.append(
+                f"{unproved} of {len(searches)} {what} were not fully proved. "
+                + Message("A lower `max_size` or a longer `time_limit` would help.")
+            )
     if any(row["optimum_status"] != "optimal" for row in table):
         notes.append(
             "Where a size's optimum is not proved, a method may be further from it than is shown."

@@ -16,6 +16,7 @@ from bestsubset.results.records import Record
 from bestsubset.search.deadline import Deadline
 from bestsubset.search.interface import SOLVER_KEYWORDS, SolverOptions
 from bestsubset.selection.options import (
+    AUTO,
     SelectionOptions,
     as_candidates,
     expand_absorbed,
@@ -31,7 +32,10 @@ from bestsubset.solvers.dispatch import load_solver
 from bestsubset.validation.workers import Workers
 
 LASSOS = ("lasso", "relaxed_lasso")
-METHODS = ("best_subset", *DIRECTIONS, *LASSOS)
+WITH_RIDGE = "best_subset_ridge"  # best subset under `ridge="auto"`
+SEARCHES = ("best_subset", WITH_RIDGE)
+METHODS = (*SEARCHES, *DIRECTIONS, *LASSOS)
+ALWAYS_VALIDATED = (WITH_RIDGE, *LASSOS)
 
 
 @dataclass(frozen=True)
@@ -41,7 +45,8 @@ class Selector:
     candidates: CandidateSet
     selection: SelectionOptions
     options: SolverOptions
-    lasso_tuning: Record | None = None  # its `cv` and `one_se`, in place of the selection's
+    # `cv` and `one_se` for the methods that always validate, in place of the selection's.
+    tuning: Record | None = None
 
     @classmethod
     def of(
@@ -78,7 +83,7 @@ class Selector:
 
     def prepare(self, methods: Iterable[str], notify: Callable[[str], None]) -> None:
         """Compile the search here, if need be, and not once in each worker."""
-        if "best_subset" in methods and self.options.solver in ("auto", "bnb"):
+        if set(methods) & set(SEARCHES) and self.options.solver in ("auto", "bnb"):
             in_family = isinstance(self.candidates.loss, Likelihood)
             problem = make_problem(self.candidates, SelectionOptions()) if in_family else None
             load_solver(problem, replace(self.options, solver="bnb"), Deadline(), notify)
@@ -86,7 +91,9 @@ class Selector:
     def select(self, method: str, candidates: CandidateSet, only_best: bool = False) -> Result:
         """The criterion is for subset methods: the lasso validates, and top-down tests."""
         selection, options = self.selection, self.options
-        if method == "best_subset":
+        if method == WITH_RIDGE:
+            selection = replace(selection, ridge=AUTO, criterion="cv", **self.tuning or {})
+        if method in SEARCHES:
             search = select_by_validation if selection.criterion == "cv" else run_selection
             self.prepare([method], lambda message: None)  # or a new worker loses its first search
             deadline = Deadline().within(options.time_limit)
@@ -110,7 +117,7 @@ class Selector:
             return stepwise(candidates, direction=method, **stepping, **common)
         if selection.size is not None:
             raise InputError.of("The lasso cannot be held to an exact size; it takes `max_size`.")
-        common |= self.lasso_tuning or {}
+        common |= self.tuning or {}
         return lasso(candidates, relaxed=method == "relaxed_lasso", **common)
 
     def statement(self, own_options: Record, **own_rows: int) -> Record:

@@ -6,7 +6,7 @@ import json
 import math
 import numbers
 import time
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import asdict, dataclass
 from functools import cached_property, partial
 from pathlib import Path
@@ -17,6 +17,7 @@ import pandas as pd
 
 from bestsubset.baselines.lasso import LassoGrid
 from bestsubset.baselines.stepwise import stepwise_models
+from bestsubset.criteria.scale import Scale
 from bestsubset.errors import InputError, keyword
 from bestsubset.files import FilePath, check_writable, write_text
 from bestsubset.keywords import check_whole
@@ -28,14 +29,16 @@ from bestsubset.rules.linear_rules import LinearRules
 from bestsubset.search.deadline import Deadline
 from bestsubset.search.interface import SolverOptions
 from bestsubset.search.problem import Problem
-from bestsubset.selection.options import solver_options
+from bestsubset.selection import auto_ridge
+from bestsubset.selection.options import solver_options as checked_solver_options
 from bestsubset.selection.validation import best_subsets
-from bestsubset.solvers.dispatch import load_solver
-from bestsubset.studies.methods import checked_methods
+from bestsubset.solvers.dispatch import load_solver, resolve
+from bestsubset.studies.methods import SEARCHES, WITH_RIDGE, checked_methods
 from bestsubset.validation.model_path import ModelPath
 from bestsubset.validation.workers import Counted, Workers, to_stderr, until_interrupted
 
-METHODS = ("best_subset", "forward", "lasso", "relaxed_lasso")
+PUBLISHED_METHODS = ("best_subset", "forward", "lasso", "relaxed_lasso")
+METHODS = (*PUBLISHED_METHODS, WITH_RIDGE)
 SETTINGS = {
     "low": (100, 10, 5),
     "medium": (500, 100, 5),
@@ -64,7 +67,8 @@ class Population:
     def beta(self) -> Floats:
         beta = np.zeros(self.p)
         if self.beta_type == 1:
-            beta[np.round(np.linspace(0, self.p - 1, self.s)).astype(int)] = 1.0
+            # Counted from 1 as in the authors' R code, since halves round to even.
+            beta[np.round(np.linspace(1, self.p, self.s)).astype(int) - 1] = 1.0
         else:
             beta[: self.s] = np.linspace(10, 0.5, self.s) if self.beta_type == 3 else 1.0
         if self.beta_type == 5:
@@ -107,7 +111,7 @@ class Population:
 
 
 @dataclass(frozen=True)
-class _DataSet:
+class DataSet:
     """All that one task's rows depend on."""
 
     setting: str
@@ -119,6 +123,28 @@ class _DataSet:
     max_size: int
     time_limit: float
     seed: int
+    solving: Record  # the solver's other keywords that differ from their defaults
+
+    def key(self) -> Record:
+        """What its file in a checkpoint is named after."""
+        key = asdict(self)
+        if self.beta_type == 1:
+            key["true_terms"] = np.flatnonzero(self.population.beta).tolist()
+        key.update(key.pop("solving"))
+        return key
+
+    @property
+    def population(self) -> Population:
+        return Population(*SETTINGS[self.setting], self.rho, self.beta_type, self.snr)
+
+    def draw(self) -> tuple[Problem, Observations]:
+        """The problem on the training rows, and the validation rows."""
+        population, (n, p, s) = self.population, SETTINGS[self.setting]
+        # A repetition draws the same numbers at every ratio, which makes the curves smooth.
+        rng = np.random.default_rng([self.seed, n, p, s, self.repetition])
+        training, validation = population.draw(rng), population.draw(rng)
+        names = [f"x{column}" for column in range(p)]
+        return Problem(training, np.arange(p + 1), LinearRules.from_rows(p), names), validation
 
 
 class Checkpoint:
@@ -158,11 +184,17 @@ def simulate(
     beta_type: int | Iterable[int] = 2,
     snr: float | Iterable[float] | None = None,
     repetitions: int = 10,
-    methods: str | Iterable[str] = METHODS,
+    methods: str | Iterable[str] = PUBLISHED_METHODS,
     max_size: int = 50,
     time_limit: float | None = 10.0,
+    solver: str = "auto",
+    formulation: str | None = None,
+    gap: float = 0.0,
     threads: int | None = None,
     seed: int = 0,
+    solver_options: Mapping[str, Any] | None = None,
+    warm_start: bool = True,
+    presolve: bool = True,
     checkpoint: FilePath | None = None,
     jobs: int = 1,
     scheduler: str | None = None,
@@ -179,9 +211,11 @@ def simulate(
             0.5, and 5 s ones and then a tail of 0.5^(i − s).
         snr: Signal-to-noise ratios. The default is ten, log-spaced from 0.05 to 6.
         repetitions: Data sets for each combination. Each has a validation set of n rows.
-        methods: Among best_subset, forward, lasso and relaxed_lasso.
+        methods: Among best_subset, forward, lasso and relaxed_lasso, which are the default, and
+            best_subset_ridge, which tunes a ridge too, as `ridge="auto"` does.
         max_size: The largest model of best subset and forward selection.
         time_limit: Seconds for best subset on each data set, all sizes together.
+        solver, formulation, gap, solver_options, warm_start, presolve: For best subset.
         threads, seed, notify: As for `select`.
         checkpoint: A folder that keeps each finished data set; the same call resumes from it.
         jobs, scheduler: Run in this many processes, or on the Dask cluster at this address.
@@ -201,7 +235,17 @@ def simulate(
     if repetitions * math.prod(map(len, grid.values())) > MOST_DATA_SETS:
         raise InputError(f"A study can have {MOST_DATA_SETS:,} data sets at most.")
     workers = Workers(jobs, scheduler, progress)
-    options = solver_options(solver="bnb", time_limit=time_limit, threads=threads, seed=seed)
+    solving: Record = {
+        "solver": solver,
+        "formulation": formulation,
+        "gap": gap,
+        "solver_options": solver_options,
+        "warm_start": warm_start,
+        "presolve": presolve,
+    }
+    options = checked_solver_options(time_limit=time_limit, threads=threads, seed=seed, **solving)
+    changed = (name for name in solving if getattr(options, name) != getattr(SolverOptions(), name))
+    solving = {name: getattr(options, name) for name in changed}
     shared: Record = {
         "methods": checked_methods(methods, METHODS),
         "max_size": max_size,
@@ -210,21 +254,23 @@ def simulate(
     }
     # Repetitions are the outer loop, so that a study cut short covers every combination.
     data_sets = [
-        _DataSet(*combination, repetition=repetition, **shared)  # type: ignore[misc]
+        DataSet(*combination, repetition=repetition, **shared, solving=solving)  # type: ignore[misc]
         for repetition in range(repetitions)
         for combination in itertools.product(*grid.values())
     ]
     store = None if checkpoint is None else Checkpoint(checkpoint)
-    if "best_subset" in shared["methods"]:
-        load_solver(None, options, Deadline(), notify)
+    _load_solver(data_sets[0].draw()[0], shared["methods"], options, notify)
     done = until_interrupted(_finished(data_sets, options, store, workers))
     table = [row for rows in done.values() for row in rows]
     interrupted = len(done) < len(data_sets)
+    notes = _notes(table)
+    if interrupted:
+        notes.append(f"Interrupted after {len(done):,} data sets.")
     return Simulation(
-        options={**grid, "repetitions": repetitions, **shared},
+        options={**grid, "repetitions": repetitions, **shared, **solving},
         interrupted=interrupted,
         summary=_summary(table),
-        notes=_notes(table) + [f"Interrupted after {len(done):,} data sets."] * interrupted,
+        notes=notes,
         table=table,
     )
 
@@ -239,7 +285,7 @@ def _each(name: str, given: Any, kind: type, fits: Callable[[Any], bool], wanted
 
 
 def _finished(
-    data_sets: Sequence[_DataSet],
+    data_sets: Sequence[DataSet],
     options: SolverOptions,
     store: Checkpoint | None,
     workers: Workers,
@@ -247,34 +293,39 @@ def _finished(
     """Each data set's rows: first those that were saved, then the others as they finish."""
     left = []
     for number, data_set in enumerate(data_sets):
-        if store is not None and (rows := store.load(asdict(data_set))) is not None:
+        if store is not None and (rows := store.load(data_set.key())) is not None:
             yield number, rows
         else:
             left.append(number)
     task = partial(_fit_all, [data_sets[number] for number in left], workers.shared(options))
     for place, rows in workers.run(task, len(left)):
         if store is not None:
-            store.save(asdict(data_sets[left[place]]), rows)
+            store.save(data_sets[left[place]].key(), rows)
         yield left[place], rows
 
 
-def _fit_all(data_sets: Sequence[_DataSet], options: SolverOptions, number: int) -> list[Record]:
+def _load_solver(
+    problem: Problem, methods: Sequence[str], options: SolverOptions, notify: Callable[[str], None]
+) -> None:
+    """Refuse a solver that cannot take these methods, and compile one that can."""
+    if set(methods) & set(SEARCHES):
+        load_solver(problem, resolve(problem, options), Deadline(), notify)
+
+
+def _fit_all(data_sets: Sequence[DataSet], options: SolverOptions, number: int) -> list[Record]:
     own = data_sets[number]
-    n, p, s = SETTINGS[own.setting]
-    population = Population(n, p, s, own.rho, own.beta_type, own.snr)
-    # A repetition draws the same numbers at every ratio, which makes the curves smooth.
-    rng = np.random.default_rng([own.seed, n, p, s, own.repetition])
-    training, validation = population.draw(rng), population.draw(rng)
-    problem = Problem(training, np.arange(p + 1), LinearRules.from_rows(p), [""] * p)
-    sizes = range(min(own.max_size, n, p) + 1)
+    population, (problem, validation) = own.population, own.draw()
+    sizes = range(min(own.max_size, population.n, population.p) + 1)
     labels = {name: getattr(own, name) for name in (*_GROUPS[:-1], "repetition")}
-    if "best_subset" in own.methods:
-        load_solver(None, options, Deadline(), lambda message: None)
+    _load_solver(problem, own.methods, options, lambda message: None)
     rows = []
-    with blas_threads(training):
+    with blas_threads(problem.data):
         for method in own.methods:
             started = time.monotonic()
-            models = _models(method, problem, sizes, options)
+            if method == WITH_RIDGE:
+                models = _tuned_with_ridge(problem, validation, sizes, options)
+            else:
+                models = _models(method, problem, sizes, options)
             chosen, proved = int(models.losses(validation).means.argmin()), models.proved
             rows.append(
                 {
@@ -298,6 +349,24 @@ def _models(method: str, problem: Problem, sizes: range, options: SolverOptions)
     return lasso.models(lasso.shares)[0]
 
 
+def _tuned_with_ridge(
+    problem: Problem, validation: Observations, sizes: range, options: SolverOptions
+) -> ModelPath:
+    """The one model of `ridge="auto"`, with the validation rows in place of folds."""
+    tried = auto_ridge.sizes_to_try(sizes[: auto_ridge.largest_size(problem) + 1])
+    ridges = auto_ridge.ridges_to_try(problem)
+    paths = auto_ridge.forward_paths(problem, ridges, tried, Deadline(), Scale())
+    settings = [setting for _, own in paths for setting in own]
+    supports = [support for models, _ in paths for support in models.supports]
+    errors = np.concatenate([models.losses(validation).means[0] for models, _ in paths])
+    place = auto_ridge.middle_of_the_best(settings, errors, errors.min() / validation.rows)
+    start, penalised = supports[place], problem.with_ridge(-settings[place][1])
+    deadline = Deadline().within(auto_ridge.SHARE_FOR_PROOF * options.time_limit)
+    return best_subsets(
+        penalised, [len(start)], options, deadline, start if options.warm_start else None
+    )
+
+
 def _summary(table: list[Record]) -> list[Record]:
     """Means over the repetitions, and their standard errors."""
     proofs = ["share_proved", "chosen_proved"]
@@ -312,12 +381,20 @@ def _summary(table: list[Record]) -> list[Record]:
 
 
 def _notes(table: list[Record]) -> list[str]:
-    fits = [row for row in table if row["share_proved"] is not None]
-    if all(row["share_proved"] == 1 for row in fits):
-        return []
-    share = sum(row["share_proved"] for row in fits) / len(fits)
-    chosen = sum(row["chosen_proved"] for row in fits)
-    return [
-        f"Best subset proved {math.floor(1000 * share) / 10}% of its models within the time limit, "
-        f"and {chosen:,} of the {len(fits):,} that validation chose. The rest are the best found."
-    ]
+    notes = []
+    fits = [row for row in table if row["method"] == "best_subset"]
+    if any(row["share_proved"] < 1 for row in fits):
+        share = sum(row["share_proved"] for row in fits) / len(fits)
+        chosen = sum(row["chosen_proved"] for row in fits)
+        notes.append(
+            f"Best subset proved {math.floor(1000 * share) / 10}% of its models within the time "
+            f"limit, and {chosen:,} of the {len(fits):,} that validation chose. The rest are the "
+            "best found."
+        )
+    proofs = [row["chosen_proved"] for row in table if row["method"] == WITH_RIDGE]
+    if not all(proofs):
+        notes.append(
+            f"With a ridge, {sum(proofs):,} of the {len(proofs):,} chosen models were proved. The "
+            "rest are the best found."
+        )
+    return notes

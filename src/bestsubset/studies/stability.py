@@ -9,7 +9,7 @@ from typing import Any
 from bestsubset.keywords import check_whole
 from bestsubset.results.studies import Stability, TermFrequency
 from bestsubset.search.problem import Support
-from bestsubset.studies.methods import Selector, checked_methods
+from bestsubset.studies.methods import SEARCHES, Selector, checked_methods
 from bestsubset.validation.resampling import repeat, resample, resampling_notes
 from bestsubset.validation.workers import Counted, Workers, to_stderr
 
@@ -68,7 +68,7 @@ def stability(
         }
         for term in sorted(range(len(names)), key=lambda term: -counts[term])
     ]
-    proved = sum(proved for _, proved in outcomes) if method == "best_subset" else None
+    proved = sum(proved for _, proved in outcomes) if method in SEARCHES else None
     notes = [*candidates.notes, *whole.notes, _MEANING]
     notes += resampling_notes(candidates, repeated, 0 if proved is None else done - proved)
     return Stability(

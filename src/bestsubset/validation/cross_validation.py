@@ -5,7 +5,7 @@ import time
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import nullcontext
 from functools import partial
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 import numpy as np
 
@@ -27,6 +27,8 @@ Setting = tuple[float, float]
 
 _SHARE_FOR_FOLDS = 0.7  # of the time
 _MOST_FOR_FOLDS = 0.9  # setting up very many folds can overrun; then the rest are left out
+# For folds that must not be cut short: none begins after this share, or takes more than that.
+_SHARE_FOR_WHOLE_FOLDS, _MOST_FOR_WHOLE_FOLD = 0.5, 0.3
 
 
 class Trained(NamedTuple):
@@ -38,6 +40,8 @@ class Trained(NamedTuple):
 
 
 Method = Callable[[CandidateSet, Deadline], Sequence[Trained]]
+# The place of a setting, from the settings, their errors and the total weight of the held-out rows.
+Chooser = Callable[[Sequence[Setting], Floats, float], int]
 
 
 class _Score(NamedTuple):
@@ -62,11 +66,15 @@ def cross_validate(
     among: Iterable[Setting] | None = None,
     describe: Callable[[Setting], Tuning] = _subset_tuning,
     deadline: Deadline | None = None,
+    whole_folds: bool = False,
+    central: Chooser | None = None,
 ) -> tuple[Setting, Validation]:
     """The chosen setting, and the curve.
 
     The folds share most of a `deadline`'s time, and the clock or Ctrl-C leaves the choice to those
-    that are done. Without one, every fold is scored and Ctrl-C raises.
+    that are done. Without one, every fold is scored and Ctrl-C raises. With `whole_folds`, a
+    lack of time leaves folds out sooner than it hurries them. Unless `one_se`, a `central` rule
+    chooses in place of the lowest error.
     """
     loss = loss or candidates.loss
 
@@ -85,43 +93,59 @@ def cross_validate(
         proved = [proved for path in paths for proved in path.models.proved]
         return _Score({setting: place for place, setting in enumerate(settings)}, losses, proved)
 
-    scores = _scores(score, len(folds.held_out), workers, deadline)
+    scores = _scores(score, len(folds.held_out), workers, deadline, whole_folds)
     common = set(scores[0].places if among is None else among)
     settings = sorted(common.intersection(*(score.places for score in scores)))
     if not settings:
         raise InfeasibleError("No size that was asked for has a permitted model in every fold.")
-    errors, std_errors = HeldOutLosses.stacked(
+    held_out = HeldOutLosses.stacked(
         losses._replace(means=losses.means[:, [places[setting] for setting in settings]])
         for places, losses, _ in scores
-    ).summary()
+    )
+    errors, std_errors = held_out.summary()
     curve: list[CurvePoint] = [
         {**describe(setting), "error": float(error), "std_error": float(std_error)}
         for setting, error, std_error in zip(settings, errors, std_errors, strict=True)
     ]
-    chosen = _simplest(settings, errors, std_errors[errors.argmin()] if one_se else 0.0)
+    lowest = _simplest(settings, errors, 0.0)
+    rule: Literal["minimum", "one_se", "median"]
+    if one_se:
+        rule, chosen = "one_se", _simplest(settings, errors, std_errors[errors.argmin()])
+    elif central is not None:
+        rule, chosen = "median", central(settings, errors, float(held_out.weights.sum()))
+    else:
+        rule, chosen = "minimum", lowest
     proved = [proved for score in scores for proved in score.proved]
     return settings[chosen], {
         "scheme": folds.scheme,
         "folds": len(scores),
         "parameter": "penalty" if "penalty" in curve[0] else "size",
         "loss": loss.name,
-        "rule": "one_se" if one_se else "minimum",
+        "rule": rule,
         "share_proved": sum(proved) / len(proved) if proved else None,
         "chosen": curve[chosen],
-        "minimum": curve[_simplest(settings, errors, 0.0)],
+        "minimum": curve[lowest],
         "curve": curve,
     }
 
 
 def _scores(
-    score: Callable[..., _Score], count: int, workers: Workers, deadline: Deadline | None
+    score: Callable[..., _Score],
+    count: int,
+    workers: Workers,
+    deadline: Deadline | None,
+    whole_folds: bool,
 ) -> list[_Score]:
     clock = deadline or Deadline()
     seconds = _SHARE_FOR_FOLDS * clock.seconds_left * min(max(workers.jobs, 1), count) / count
+    for_folds = clock.share(_MOST_FOR_FOLDS)
+    if whole_folds:
+        seconds = max(seconds, _MOST_FOR_WHOLE_FOLD * clock.seconds_left)
+        for_folds = clock.share(_SHARE_FOR_WHOLE_FOLDS)
     # Only in this process can a fold see Ctrl-C.
     task = partial(score, seconds, clock.interrupted if workers.is_serial else None)
     watching = catching_interrupts if workers.is_serial else leaving_at_interrupt
-    for_folds, scores = clock.within(_MOST_FOR_FOLDS * clock.seconds_left), {}
+    scores = {}
     with watching(deadline) if deadline else nullcontext():
         for fold, outcome in workers.run(task, count, for_folds):
             scores[fold] = outcome
