@@ -59,6 +59,7 @@ class _BestSubset(SelectorMixin, BaseEstimator):
     offset: str | None = None  # a column of X, or an expression of its columns
     groups: str | None = None  # a column of X; `fit` takes a vector
     order_by: str | None = None  # likewise
+    random: str | None = None  # a column of X, with the groups of a random intercept
     intercept: bool = True
     missing: str = "fill"  # so that every row is used, and every row can be predicted
     keep_codes: bool = False

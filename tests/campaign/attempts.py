@@ -19,6 +19,7 @@ from tests.campaign import (
     long_runs,
     many_cases,
     near_best,
+    parameters,
     risk_sets,
 )
 from tests.selection.samples import every_model, random_candidates, ranked_values
@@ -131,13 +132,15 @@ FAMILIES["cuts"] = cutting_planes.problem
 FAMILIES["absorbed"] = partial(fixed_effects.problem, True)
 FAMILIES["branched"] = partial(fixed_effects.problem, False)
 FAMILIES |= {"resumed": long_runs.resumed, "spread": long_runs.spread}
-KINDS_OF_PROBLEM = (*FAMILIES, "many_cases")
+KINDS_OF_PROBLEM = (*FAMILIES, "many_cases", "negbin", "random")
 
 
 def attempt(seed, family="squared"):
     """The solver, what came of the problem, and what was wrong."""
     if family == "many_cases":  # its claims are checked in the criterion's units
         return many_cases.attempt(seed)
+    if family in ("negbin", "random"):  # its brute force needs the parameters that were held
+        return parameters.attempt(seed, family)
     try:
         case = FAMILIES[family](seed)
     except bs.InfeasibleError:

@@ -55,6 +55,12 @@ def test_the_engine_for_many_columns_and_for_bounds(family, paths):
     assert {f"ran {path}" for path in paths} <= {each for _, own, _ in attempts for each in own}
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize("family", ["negbin", "random"])
+def test_models_with_parameters_of_their_own(family):
+    assert [line for seed in range(8) for line in campaign.attempt(seed, family)[2]] == []
+
+
 def test_each_cut_and_floor_of_the_pyomo_route():
     attempts = [campaign.attempt(seed, "cuts") for seed in range(45)]
     assert [line for _, _, wrong in attempts for line in wrong] == []

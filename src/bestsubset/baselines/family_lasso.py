@@ -11,6 +11,7 @@ from bestsubset.fitting.newton import backtrack
 from bestsubset.linalg.compression import compress
 from bestsubset.linalg.least_squares import Estimate
 from bestsubset.linalg.observations import Floats, Observations
+from bestsubset.losses.mixed import MixedLikelihood
 from bestsubset.losses.partial import PartialLikelihood
 from bestsubset.search.problem import Problem, Support
 from bestsubset.validation.model_path import ModelPath
@@ -139,13 +140,14 @@ class FamilyLasso:
 
 
 class PartialLasso(FamilyLasso):
-    """For a partial likelihood. Forced terms with no finite estimates stay at Firth's."""
+    """For a loss that ties rows together. Forced terms with no finite estimates stay at Firth's."""
 
     def _finite_rows(self, firth: Estimate) -> Observations:
         return self.problem.data
 
     def _step(self, penalty: float, beta: Floats, predictor: Floats) -> tuple[Floats, Floats]:
-        expansion = cast(PartialLikelihood, self._family).expansion(self._rows, predictor)
+        loss = cast(PartialLikelihood | MixedLikelihood, self._family)
+        expansion = loss.expansion(self._rows, predictor)
         fixed = self._fixed.design[:, :0] if self._is_separated else self._fixed.design
         design, left = expansion.working_rows(np.hstack([fixed, self._x]), _DAMPING).whitened()
         unpenalised, weighted = np.hsplit(design, [fixed.shape[1]])

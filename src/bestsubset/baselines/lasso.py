@@ -19,6 +19,7 @@ from bestsubset.heuristics.updating_fit import Basis, Fitter
 from bestsubset.keywords import check_switch
 from bestsubset.linalg.blas import blas_threads
 from bestsubset.linalg.observations import Floats, Ints
+from bestsubset.losses.family import Family
 from bestsubset.results import Fit
 from bestsubset.results.records import Details, Tuning
 from bestsubset.results.result import LassoResult
@@ -163,7 +164,7 @@ def _fits(
     values = np.append([models.intercepts[row]] * data.intercept, values)
     named = verifier.candidates.named(refit.columns, values, effects)
     losses = ModelPath.of_fit(replace(refit, coefficients=named)).losses(
-        data, refit.candidates.loss
+        refit.candidates.data, refit.candidates.loss
     )
     path[place] = refit.shrunken(named, float(losses.means[0, 0] * losses.weights[0]))
     return path[place], path
@@ -173,7 +174,7 @@ class LassoGrid:
     """The penalties and relaxations that are tried, and the solver for the problem's family."""
 
     def __init__(self, problem: Problem, relaxed: bool) -> None:
-        kind = PartialLasso if problem.data.risk_sets else FamilyLasso
+        kind = FamilyLasso if isinstance(problem.family, Family) else PartialLasso
         self.solver = kind(problem) if problem.family else Lasso(problem)
         self.relaxations = RELAXATIONS if relaxed else (1.0,)
         rows, width = problem.data.cases - problem.data.structure.rank, problem.data.x.shape[1]

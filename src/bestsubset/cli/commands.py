@@ -317,7 +317,7 @@ def predict(keywords: Keywords, outputs: Outputs) -> None:
         import pandas as pd
 
         model = bs.load(keywords.pop("model"))
-    table = take_table(keywords, levels=model.coding.text_levels)
+    table = take_table(keywords, levels=model.text_levels)
     scale, name = keywords.get("scale"), f"predicted {model.mean_name}"
     predicted = model.predict(table, **keywords)
     if "times" in keywords:

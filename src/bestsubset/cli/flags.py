@@ -188,6 +188,7 @@ TERMS = (
         "COLUMN",
         "Each row's group, such as a patient. Criteria, folds and tests allow for it.",
     ),
+    _terms("--random", "COLUMN", "Each row's group, for a random intercept, as (1 | g) in lme4."),
     _terms(
         "--order-by",
         "COLUMN",

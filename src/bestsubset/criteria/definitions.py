@@ -115,9 +115,13 @@ class Criterion:
                 factor = np.exp(self._penalty(rank, size) * (share * self.divisor / self.rows))
         return factor * barred, 0.0
 
-    def _penalty(self, rank: Numbers, size: Numbers, scales: int = 1) -> Numbers:
-        """`scales` counts the variances that are estimated beside the coefficients."""
-        rows, rank = self.rows, np.asarray(rank) + self.parameters
+    @property
+    def _scales(self) -> int:
+        """The variances that are estimated, and that `parameters` leaves out."""
+        return 0 if self.parameters else 1
+
+    def _penalty(self, rank: Numbers, size: Numbers) -> Numbers:
+        rows, scales, rank = self.rows, self._scales, np.asarray(rank) + self.parameters
         penalty = rank * (2.0 if self.name in ("aic", "aicc") else np.log(rows))
         if self.name.startswith("ebic"):
             subsets = gammaln(self.terms + 1) - gammaln(size + 1) - gammaln(self.terms - size + 1)
@@ -144,7 +148,7 @@ class DevianceCriterion(Criterion):
         return int(self.divisor != 1 and self.name in ("aic", "aicc"))
 
     def value(self, rss: Numbers, rank: Numbers, size: Numbers) -> Numbers:
-        return self.value_of_score(rss) + self._penalty(rank, size, self._scales)
+        return self.value_of_score(rss) + self._penalty(rank, size)
 
     def value_of_score(self, score: Numbers) -> Numbers:
         return (score + self.constant) / self.divisor + 2 * self._scales
@@ -162,5 +166,5 @@ class DevianceCriterion(Criterion):
 
     def charge(self, rank: Numbers, size: Numbers) -> Numbers:
         """What the score adds to the deviance; infinite for a model that cannot be chosen."""
-        charge = self.divisor * self.penalty_share * self._penalty(rank, size, self._scales)
+        charge = self.divisor * self.penalty_share * self._penalty(rank, size)
         return np.where(np.asarray(rank) <= self.most_rank, charge, np.inf)

@@ -9,7 +9,7 @@ is proportional to V(μ)/w.
 from __future__ import annotations
 
 import math
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, NamedTuple, cast
 
 import numpy as np
 from scipy.special import chdtrc
@@ -21,6 +21,7 @@ from bestsubset.linalg.least_squares import Estimate
 from bestsubset.linalg.observations import Floats, Ints, are_whole
 
 if TYPE_CHECKING:
+    from bestsubset.losses.family import Family
     from bestsubset.search.problem import Problem, Support
 
 _CLEARLY = 0.05  # the level of the test for overdispersion
@@ -136,12 +137,12 @@ def _from_model(
     """From one model's residuals. It may be clear already that the dispersion is not 1."""
     problem = problem.branch_of(support)
     family, data, fit = problem.family, problem.data, problem.plain_fit(support)
-    df = data.cases - problem.least_squares(support).rank
+    linearised = problem.linearised(fit)
+    df = linearised.freedom(problem.least_squares(support).rank)
     if df < 1 or fit.objective <= problem.exact_deviance:
         if family and data.has_arbitrary_scale:
             return Scale(data.unit_weight, source="Kish's, from the weights alone")
         return Scale()
-    linearised = problem.linearised(fit)
     rows = ~fit.separated_rows if isinstance(fit, FamilyEstimate) else np.ones(data.rows, bool)
     counts = data.row_frequencies[rows]
     squares, information = linearised.residuals[rows] ** 2, linearised.weights[rows]
@@ -162,9 +163,8 @@ def _from_model(
         return Scale()
     # Farrington's (1996) correction keeps the statistic near χ² where the means are small.
     working = linearised.residuals[rows] / np.sqrt(information)
-    corrected = pearson * df - float(
-        counts @ (problem.glm.variance_growth(linearised.predictor[rows]) * working)
-    )
+    growth = cast("Family", linearised.loss).variance_growth(linearised.predictor[rows])
+    corrected = pearson * df - float(counts @ (growth * working))
     is_clear |= pearson > 1 and chdtrc(df, max(corrected, 0.0)) < _CLEARLY
     are_counts = not data.has_arbitrary_scale and (
         family.outcome == "classes" or (family.outcome == "counts" and are_whole(data.y))

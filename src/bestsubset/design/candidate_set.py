@@ -1,6 +1,7 @@
 """The models that a search may choose among: rows, terms and rules, fixed once."""
 
 import copy
+import math
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from functools import cached_property
@@ -13,13 +14,14 @@ from bestsubset.design.coding.coding import Coding
 from bestsubset.design.coding.model_matrix import INTERCEPT, ModelMatrix, assemble, narrowed
 from bestsubset.design.coding.recipes import Variables
 from bestsubset.design.coding.splines import Intervals, basis_of
-from bestsubset.design.dependence import Dependence
+from bestsubset.design.dependence import Dependence, renumbered
 from bestsubset.design.filling.filler import Rows
 from bestsubset.design.filling.gaps import in_any, without_blanks
 from bestsubset.design.frame.sample import check_levels
 from bestsubset.design.frame.table import check_cells
 from bestsubset.design.model_frame import ModelFrame
 from bestsubset.design.options import CandidateOptions
+from bestsubset.design.random_groups import random_intercept
 from bestsubset.design.record import Provenance, record_of, set_aside_notes
 from bestsubset.design.response import Response
 from bestsubset.design.restrictions import TermIndex, correlation_rows, stated_rows
@@ -28,6 +30,7 @@ from bestsubset.errors import InputError, quoted
 from bestsubset.keywords import check_count
 from bestsubset.linalg.absorption import absorb
 from bestsubset.linalg.observations import Flags, Floats, Ints, Observations
+from bestsubset.linalg.random_intercept import RandomIntercept
 from bestsubset.linalg.weights import check_weights
 from bestsubset.losses.family import Family
 from bestsubset.losses.objective import Loss
@@ -60,6 +63,7 @@ class CandidateSet:
         survey_weights: Likewise, sampling weights.
         offset: As in R's lm and glm.
         groups, order_by: Each row's group or time, for rows that are not independent.
+        random: Each row's group, for a random intercept. A formula can have (1 | g) instead.
         event: For Cox's model, which of the response's times end in the event: a column's name, a
             test such as "status == 2", or a vector. A formula can have Surv(time, event) instead.
         strata: Columns or a vector, within whose levels rows are compared. Each has a baseline
@@ -84,14 +88,14 @@ class CandidateSet:
         self._gaps = design.gaps
         raw = self.outcome.observations(design.x, model.intercept)
         check_weights(raw)
-        self._hold(raw)
         # A partial likelihood has no precisions: R's coxph too takes weights as those of a sample.
         is_survey = raw.weight_kind == "survey" or (
             raw.has_arbitrary_scale and not self.loss.has_intercept
         )
         self.dependence = Dependence(
-            model.groups, model.order, is_survey, self.outcome.matched_sets
+            model.groups, model.order, is_survey, self.outcome.matched_sets, model.is_random
         )
+        self._hold(raw)
         self.rows_dropped, self.weight_names = model.rows.dropped, model.weight_names
         self._notes = (*model.notes, *design.notes, *set_aside_notes(model.sample.set_aside))
 
@@ -104,7 +108,7 @@ class CandidateSet:
         hierarchy = options.hierarchy if margins else None
         self._provenance = Provenance(model.rows, model.sample.set_aside, design.filled, hierarchy)
         feasibility.check_some_model(self.linear_rules)
-        if self.is_two_way and not self._can_branch():
+        if (self.is_two_way and not self._can_branch()) or model.is_random:
             vars(self).update(vars(self.with_dummies()))
 
     @property
@@ -266,6 +270,9 @@ class CandidateSet:
                     average = shares[list(recipe.coded)]
                     product = recipe.product(variables, unseen)
                     data.x[unseen, self.layout.span(term)] = np.kron(average, product)
+        if self.data.random and (whole := self._parent.data.random):
+            codes = renumbered(whole.codes[positions])
+            return replace(data, random=RandomIntercept(codes, self.data.random.variance))
         if self.data.risk_sets:
             return outcome.risk_sets(data, self.data.risk_sets).uncentred()
         if self.absorbed is None or self.data.absorbed is None:
@@ -350,16 +357,21 @@ class CandidateSet:
     @property
     def parameters(self) -> dict[str, float]:
         """Those that each model estimates beside its coefficients, at the values that it holds."""
-        return {name: getattr(self.loss, name) for name in self.loss.estimated}
+        own = {name: getattr(self.loss, name) for name in self.loss.estimated}
+        return own | ({"group_variance": self.data.random.variance} if self.data.random else {})
 
     @property
     def has_open_parameters(self) -> bool:
         """Whether it holds no values for them yet. A part of the rows never inherits any."""
+        if self.data.random:
+            return math.isnan(self.data.random.variance)
         return bool(self.parameters) and self.loss == self.loss.unfitted
 
-    def holding(self, loss: Loss) -> "CandidateSet":
-        """With the parameters of this loss."""
+    def holding(self, loss: Loss, random: RandomIntercept | None) -> "CandidateSet":
+        """With the parameters of this loss, and of this random intercept if it has one."""
         other = copy.copy(self)
+        if random is not None:
+            other.data = replace(self.data, random=random)
         other.outcome, other.coding = (
             replace(self.outcome, loss=loss),
             replace(self.coding, loss=loss),
@@ -368,7 +380,8 @@ class CandidateSet:
 
     def released(self) -> "CandidateSet":
         """With its parameters open, to be estimated anew."""
-        return self.holding(self.loss.unfitted) if self.parameters else self
+        random = self.data.random and RandomIntercept(self.data.random.codes)
+        return self.holding(self.loss.unfitted, random) if self.parameters else self
 
     def check_meaning_of_weights(self) -> None:
         if "weights" in self.weight_names and not self.is_part:
@@ -484,6 +497,8 @@ class CandidateSet:
 
     def _hold(self, raw: Observations) -> None:
         """`layout` names the columns of `data.x`, and `coding` those of a model's coefficients."""
+        if self.dependence.is_random and self.dependence.groups and raw.random is None:
+            raw = replace(raw, random=random_intercept(self.dependence.groups, self.used_rows))
         self.layout, self.data = narrowed(self.coding, self.absorbed), raw
         if not self.loss.has_intercept:
             self.data = self.outcome.risk_sets(raw).centred()

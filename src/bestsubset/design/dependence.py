@@ -26,10 +26,13 @@ class RowLabels(NamedTuple):
     name: str
     codes: Ints  # negative where missing
     in_table: bool
+    labels: tuple[str, ...] = ()  # of the groups
 
     def on_rows(self, rows: Ints) -> "RowLabels":
         """Numbered again from 0, in the same order."""
-        return self._replace(codes=renumbered(self.codes[rows]))
+        used, codes = np.unique(self.codes[rows], return_inverse=True)
+        labels = tuple(self.labels[code] for code in used.tolist()) if self.labels else ()
+        return self._replace(codes=codes, labels=labels)
 
     @property
     def levels(self) -> int:
@@ -53,11 +56,12 @@ class Dependence:
     order: RowLabels | None = None
     is_survey: bool = False
     matched: RowLabels | None = None  # small strata, which say little once they are divided
+    is_random: bool = False  # whether the model allows for the groups, by a random intercept
 
     @property
     def needs_robust_errors(self) -> bool:
         """Whether groups, times or survey weights rule out the model's own standard errors."""
-        return bool(self.groups or self.order) or self.is_survey
+        return (bool(self.groups or self.order) and not self.is_random) or self.is_survey
 
     @property
     def is_only_serial(self) -> bool:
@@ -91,7 +95,7 @@ class Dependence:
     def on_rows(self, rows: Ints) -> "Dependence":
         every = self.groups, self.order, self.matched
         groups, order, matched = (labels and labels.on_rows(rows) for labels in every)
-        return Dependence(groups, order, self.is_survey, matched)
+        return replace(self, groups=groups, order=order, matched=matched)
 
     def without_groups(self) -> "Dependence":
         return replace(self, groups=None)
@@ -200,7 +204,12 @@ class Dependence:
     def error_notes(self) -> list[str]:
         """Say what robust standard errors allow for, and what they still assume."""
         count = 0 if self.clusters is None else int(self.clusters.max()) + 1
-        if self.groups is not None:
+        if self.groups is not None and self.is_random:
+            first = (
+                f"Errors allow for a random intercept of {self.groups.name}: its {count:,} groups "
+                "must be independent."
+            )
+        elif self.groups is not None:
             first = (
                 f"Errors are clustered by {self.groups.name}: its {count:,} groups must be "
                 "independent."
@@ -228,11 +237,12 @@ def renumbered(codes: Ints) -> Ints:
     return np.unique(codes, return_inverse=True)[1]
 
 
-def read_groups(frame: Frame, given: Any) -> RowLabels | None:
+def read_groups(frame: Frame, given: Any, option: str = "groups") -> RowLabels | None:
     if given is None:
         return None
-    name, column, in_table = _column(frame, given, "groups")
-    return RowLabels(name, as_factor(*distinct(column, name)).codes, in_table)
+    name, column, in_table = _column(frame, given, option)
+    factor = as_factor(*distinct(column, name))
+    return RowLabels(name, factor.codes, in_table, factor.levels)
 
 
 def read_order(frame: Frame, given: Any) -> RowLabels | None:

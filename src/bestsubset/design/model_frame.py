@@ -23,6 +23,7 @@ from bestsubset.design.frame.sample import Sample, check_range, fix_rows, gap_li
 from bestsubset.design.frame.table import Frame
 from bestsubset.design.offset import Offset
 from bestsubset.design.options import ROW_KEYWORDS, CandidateOptions
+from bestsubset.design.random_groups import check_random, read_random
 from bestsubset.design.response import ResponseColumns
 from bestsubset.design.weights import WEIGHT_KEYWORDS
 from bestsubset.errors import InputError, Message, listed, quoted
@@ -58,7 +59,9 @@ class ModelFrame:
         # The columns that are not predictors.
         self.roles = dict.fromkeys(offset.columns, "it is the offset") | outcome.roles
         self.weight_names = outcome.weight_names
-        self.groups = read_groups(frame, options.groups)
+        random = read_random(frame, options, formula.random if formula else None)
+        self.is_random = random is not None
+        self.groups = random or read_groups(frame, options.groups)
         self.order = read_order(frame, options.order_by)
         labels = self._label_columns(formula)
         left_out = self.roles.keys() | labels.keys() | set(options.exclude)
@@ -85,12 +88,14 @@ class ModelFrame:
         self._fix_sample(outcome, written=formula.columns.values() if formula else ())
 
         used = self.rows.used
-        self.groups = on_used_rows(self.groups, used, "groups")
+        self.groups = on_used_rows(self.groups, used, "random" if self.is_random else "groups")
         self.order = on_used_rows(self.order, used, "order_by")
         self.offset_name = offset.name
         offsets, self.offset_recipe = offset.on_rows(used, outcome.weights.frequencies)
         self.response = outcome.on_rows(used, offsets, self.intercept)
-        if options.strata is None and self.strata is None and self.response.can_be_conditioned:
+        if self.groups is not None and self.is_random:
+            check_random(self.groups, self.response)
+        elif options.strata is None and self.strata is None and self.response.can_be_conditioned:
             self._condition_on_forced_levels()
         if not self.response.loss.has_intercept:
             self._check_comparisons()

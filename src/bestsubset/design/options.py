@@ -45,6 +45,7 @@ ROW_KEYWORDS = (
     "survey_weights",
     "offset",
     "groups",
+    "random",
     "order_by",
     "event",
     "strata",
@@ -68,6 +69,7 @@ class CandidateOptions:
     family: str | Family | None = None  # unset: it follows from the response
     offset: Any = None  # a column's name, an expression such as 'log(years)', or a vector
     groups: Any = None  # a column's name or a vector: rows of one group may depend on one another
+    random: Any = None  # likewise: the groups of a random intercept
     order_by: Any = None  # likewise: each row's time
     event: Any = None  # a column's name, a test such as 'status == 2', or a vector: Cox's model
     strata: Any = None  # columns' names or a vector; '' keeps forced levels from becoming strata

@@ -46,6 +46,9 @@ def record_of(candidates: "CandidateSet", provenance: Provenance, count: Count) 
             "name": candidates.dependence.groups.name,
             "count": candidates.dependence.groups.levels,
         },
+        "random": candidates.dependence.groups.name
+        if candidates.dependence.groups and candidates.dependence.is_random
+        else None,
         "order_by": candidates.dependence.order and candidates.dependence.order.name,
         **_risk_sets(candidates),
         "formula": options.formula,

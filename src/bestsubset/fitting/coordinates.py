@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import replace
 from typing import TYPE_CHECKING, cast
 
@@ -97,11 +98,15 @@ class Coordinates:
         """The design, or other columns, less what a point fits beside the design: here, nothing."""
         return self.design if values is None else values
 
+    def penalty(self, point: Floats) -> float:
+        """What the objective adds to the deviance."""
+        return float(self.ridge @ np.square(point[: len(self.ridge)]))
+
     def evaluated(self, family: Family, point: Floats) -> tuple[Floats, float]:
         """The linear predictor, and the deviance with the ridge penalty."""
         predictor = self.linear(point) + self.data.row_offsets
         deviance = self.data.row_weights @ family.errors(self.data.y, predictor)
-        return predictor, float(deviance + self.ridge @ np.square(point[: len(self.ridge)]))
+        return predictor, float(deviance) + self.penalty(point)
 
     def estimate(self, point: Floats, objective: float) -> Estimate:
         product = careful_dot if self.noise > _LEAST_NOISE else np.matmul
@@ -277,6 +282,9 @@ class LevelCoordinates(Coordinates):
         slopes = self._absorbed.totals(scores)
         effects = (slopes - self._absorbed.totals(weights * (self.design @ step))) / totals
         return np.append(step, effects), gain + float(slopes @ (slopes / totals))
+
+
+MakeCoordinates = Callable[[Compressed, Ints, Ints, "Objective"], Coordinates]
 
 
 def coordinates(

@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, TypeVar
 
 import numpy as np
 
-from bestsubset.fitting.coordinates import coordinates
+from bestsubset.fitting.coordinates import MakeCoordinates, coordinates
 from bestsubset.fitting.newton import backtrack, first_point
 from bestsubset.linalg.compression import Compressed
 from bestsubset.linalg.least_squares import Estimate
@@ -37,16 +37,21 @@ def augmented(family: Family, data: Observations, leverages: Floats) -> Observat
 
 
 def fit_firth(
-    family: Family, compressed: Compressed, columns: Ints, owners: Ints, objective: Objective
+    family: Family,
+    compressed: Compressed,
+    columns: Ints,
+    owners: Ints,
+    objective: Objective,
+    make: MakeCoordinates = coordinates,
 ) -> Estimate:
     """Fit within the objective's limits, which must be possible to meet.
 
     The estimate's objective is the plain deviance.
     """
     data, unit = compressed.data, compressed.data.unit_weight
-    space = plain = coordinates(compressed, columns, owners, objective)
+    space = plain = make(compressed, columns, owners, objective)
     if objective.ridge or objective.limits_coefficients:
-        plain = coordinates(compressed, columns, owners, family.plain)
+        plain = make(compressed, columns, owners, family.plain)
 
     def evaluated(point: Floats) -> tuple[tuple[Floats, Floats], float]:
         """The linear predictor with the inverse information's factor; the penalised deviance."""

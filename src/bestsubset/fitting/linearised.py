@@ -114,6 +114,10 @@ class Linearised:
         """Of one case of each row."""
         return np.minimum(self.row_leverages / self.data.row_frequencies, 1.0)
 
+    def freedom(self, rank: int) -> float:
+        """The degrees of freedom of its residuals."""
+        return self.data.cases - rank
+
 
 class LinearisedLeastSquares(Linearised):
     """The working weights are the rows' own, so the covariance needs no pass over the rows."""

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Generic, NamedTuple, TypeVar
 import numpy as np
 
 from bestsubset.errors import SolverError
-from bestsubset.fitting.coordinates import FAR, Coordinates, coordinates
+from bestsubset.fitting.coordinates import FAR, Coordinates, MakeCoordinates, coordinates
 from bestsubset.linalg.compression import Compressed
 from bestsubset.linalg.least_squares import Estimate
 from bestsubset.linalg.observations import Flags, Floats, Ints
@@ -48,10 +48,15 @@ class FamilyEstimate(Estimate):
 
 
 def fit_family(
-    family: Family, compressed: Compressed, columns: Ints, owners: Ints, objective: Objective
+    family: Family,
+    compressed: Compressed,
+    columns: Ints,
+    owners: Ints,
+    objective: Objective,
+    make: MakeCoordinates = coordinates,
 ) -> FamilyEstimate | None:
     """Fit a model, with any ridge or limits; None if no coefficients meet the limits."""
-    space, data = coordinates(compressed, columns, owners, objective), compressed.data
+    space, data = make(compressed, columns, owners, objective), compressed.data
     point = minimise(family, space)
     if point is None:
         return None
@@ -59,7 +64,7 @@ def fit_family(
     share = min(_FITTED_EXACTLY, _FAR_UNDER_AVERAGE / data.rows)
     suspects = deviances < share * (deviances.sum() + data.mean_weight)
     rows, separated = space.separated(family.limit_signs(data.y) * suspects, point)
-    value = float(deviances[~rows].sum() + space.ridge @ np.square(point[: len(space.ridge)]))
+    value = float(deviances[~rows].sum()) + space.penalty(point)
     estimate = vars(space.estimate(point, value))
     if not rows.any():  # a search keeps many estimates, and this view takes no memory
         rows = np.broadcast_to(False, rows.shape)

@@ -6,6 +6,9 @@ import numpy as np
 
 from bestsubset.fitting.partial import Expansion
 from bestsubset.linalg.observations import Floats, Observations
+from bestsubset.linalg.random_intercept import whitened
+from bestsubset.losses.family import Family
+from bestsubset.losses.mixed import MixedLikelihood
 from bestsubset.losses.partial import PartialLikelihood
 from bestsubset.losses.squared import SQUARED
 from bestsubset.search.interface import Search
@@ -15,13 +18,20 @@ _LEAST_CURVATURE = 0.05  # of a row's residual: a misfitted row would have a hug
 _LEAST_WEIGHT = 1e-4  # of the mean
 
 
+def _family_of(problem: Problem) -> Family:
+    loss = problem.objective.loss
+    return loss.base if isinstance(loss, MixedLikelihood) else problem.glm
+
+
 def quadratic_problem(problem: Problem, predictor: Floats, curvatures: Floats) -> Problem:
     """Up to a constant, its RSS has the deviance's slope at `predictor`, and these curvatures."""
-    data, family = problem.data, problem.glm
+    data, family = problem.data, _family_of(problem)
     working = predictor - data.row_offsets + family.scores(data.y, predictor) / curvatures
     weights = data.row_weights * curvatures
     ridge = problem.objective.ridge * data.row_weights.sum() / weights.sum()
     rows = Observations(data.raw.x, working, weights, data.intercept)
+    if data.has_group_effects:
+        rows = whitened(replace(rows, random=data.random))
     return replace(
         problem,
         data=data.structure.on_rows(rows, slice(None), from_response=True),
@@ -35,7 +45,9 @@ def linearised(problem: Problem, support: Support) -> Problem:
     predictor = problem.penalised(support).linear_predictor(data)
     if isinstance(loss, PartialLikelihood):
         return _on_working_rows(problem, loss.expansion(data, predictor), predictor)
-    family = problem.glm
+    if isinstance(loss, MixedLikelihood):
+        predictor = loss.expansion(data, predictor).predictor
+    family = _family_of(problem)
     misfit = np.abs(family.scores(data.y, predictor))
     curvatures = np.maximum(family.curvatures(data.y, predictor), _LEAST_CURVATURE * misfit)
     least = _LEAST_WEIGHT * float(data.mean(curvatures)) + 1e-12

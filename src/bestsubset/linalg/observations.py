@@ -12,6 +12,7 @@ from bestsubset.linalg.structure import DENSE, Structure
 
 if TYPE_CHECKING:
     from bestsubset.linalg.absorption import Absorbed
+    from bestsubset.linalg.random_intercept import RandomIntercept
     from bestsubset.linalg.risk_sets import RiskSets
 
 Floats = NDArray[np.float64]
@@ -43,6 +44,7 @@ class Observations:
     survey_weights: Floats | None = None  # another factor of `weights`
     weight_kind: WeightKind = "precision"
     risk_sets: "RiskSets | None" = None  # which rows a partial likelihood compares
+    random: "RandomIntercept | None" = None  # a search allows for it through `for_search`
     _rounded: dict[int, bool] = field(default_factory=dict, init=False, repr=False)  # by column
 
     @property
@@ -63,6 +65,11 @@ class Observations:
     @property
     def structure(self) -> Structure:
         return self.absorbed or self.risk_sets or DENSE
+
+    @property
+    def has_group_effects(self) -> bool:
+        """Whether they have a random intercept, with a variance above 0."""
+        return self.random is not None and self.random.variance > 0
 
     @cached_property
     def base_rank(self) -> int:

@@ -3,6 +3,7 @@
 import math
 from abc import abstractmethod
 from collections.abc import Callable
+from dataclasses import replace
 from typing import ClassVar
 
 import numpy as np
@@ -11,6 +12,7 @@ from bestsubset.errors import InputError
 from bestsubset.fitting.coordinates import Coordinates
 from bestsubset.fitting.firth import fit_firth
 from bestsubset.fitting.linearised import Factorise, Linearised
+from bestsubset.fitting.mixed import rounded
 from bestsubset.fitting.newton import FamilyEstimate, fit_family
 from bestsubset.linalg.compression import Compressed
 from bestsubset.linalg.least_squares import Estimate
@@ -67,6 +69,14 @@ class Family(Likelihood):
     def fitted(self, space: Coordinates) -> tuple["Family", Floats]:
         """One model's `estimated` parameters, by maximum likelihood, and its linear predictor."""
         raise NotImplementedError(f"The family {self.name} estimates no parameters.")
+
+    def with_spreads(self, spreads: Floats, data: Observations) -> "Family":
+        """With its `estimated` parameters given as standard deviations, of either sign."""
+        return self
+
+    def rounded(self) -> "Family":
+        values = {name: rounded(getattr(self, name)) for name in self.estimated}
+        return replace(self, **values) if values else self
 
     def as_canonical(self, data: Observations) -> tuple["Family", Observations] | None:
         """Another family and rows, in which all coefficients have the same deviance, if any."""

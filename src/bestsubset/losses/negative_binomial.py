@@ -114,6 +114,11 @@ class NegativeBinomial(Family):
         rows = Observations(raw.x, raw.y / trials, raw.row_weights * trials, raw.intercept, offset)
         return BINOMIAL, data.structure.on_rows(rows, slice(None), from_response=False)
 
+    def with_spreads(self, spreads: Floats, data: Observations) -> "NegativeBinomial":
+        """1/√θ is the standard deviation of a count's own mean, as a share of the model's."""
+        excess = float(spreads[0]) ** 2
+        return NegativeBinomial(1 / excess if excess * _highest_theta(data) > 1 else math.inf)
+
     def fitted(self, space: Coordinates) -> tuple["NegativeBinomial", Floats]:
         """Alternate between the coefficients and θ, which are nearly independent of one another."""
         family, point = NegativeBinomial(1.0), None

@@ -117,8 +117,12 @@ class Loss(ABC):
         """The slope of each row's log-likelihood in its linear predictor, before its weight."""
         return y - predictor
 
+    def curvatures(self, y: Floats, predictor: Floats) -> Floats:
+        """How fast that slope falls."""
+        return np.ones_like(predictor)
+
     def information(self, predictor: Floats) -> Floats:
-        """The variance of that slope."""
+        """The variance of a row's slope."""
         return np.ones_like(predictor)
 
     def linearised(
@@ -135,6 +139,7 @@ class Loss(ABC):
         """Of the family's own fit with this deviance, as R's logLik gives it."""
         variance = np.maximum(deviance, data.exact_rss) / data.cases
         spread = 0.0 if data.weights is None else data.row_frequencies @ np.log(data.case_weights)
+        spread -= data.random.correction if data.random else 0.0
         return (spread - data.cases * (np.log(2 * math.pi * variance) + 1)) / 2
 
     def exact_loss(self, data: Observations) -> float:

@@ -14,6 +14,7 @@ from bestsubset.fitting.newton import backtrack
 from bestsubset.linalg.observations import ALIASING, Flags, Floats, Ints
 from bestsubset.losses import ABSOLUTE
 from bestsubset.losses.family import Family
+from bestsubset.losses.mixed import MixedLikelihood
 from bestsubset.losses.objective import Scope
 from bestsubset.losses.partial import PartialLikelihood
 from bestsubset.presolve.subproblem import Subproblem, undeclared_loss
@@ -24,7 +25,7 @@ from bestsubset.search.tuning import TUNING
 DEVIANCE_DUAL = Scope((Family,), bounds=True, constraints=True)
 ABSOLUTE_DUAL = Scope((ABSOLUTE,), ridge=False, bounds=True, constraints=True)
 # A set's bound is its own fit, which no subset of it can beat.
-REFITTED = Scope((PartialLikelihood,), bounds=True, constraints=True)
+REFITTED = Scope((PartialLikelihood, MixedLikelihood), bounds=True, constraints=True)
 IN_RANGE = 0.9  # the longest step in the linear predictor at which a dual point is tried
 _LONGEST_STEP = 4.0
 _LIGHT = 1e-6  # a row with a residual and a variance under this share of a typical one is left out

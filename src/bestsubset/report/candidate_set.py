@@ -83,6 +83,7 @@ def statement(candidates: Record) -> Section:
         "Frequencies": frequencies and f"{frequencies} ({rows['cases']:,} cases)",
         "Survey weights": candidates["survey_weights"],
         "Groups": groups and f"{groups['name']} ({groups['count']:,})",
+        "Random intercept": candidates["random"],
         "Ordered by": candidates["order_by"],
         "Coding": "; ".join(coding),
         "Hierarchy": candidates["hierarchy"],

@@ -42,10 +42,11 @@ LABELS = {
     "bounded_deviance": "bounded deviance",
     "deviance_explained": "deviance explained",
     "theta": "θ",
+    "group_variance": "group variance",
 }
 LABELS |= {f"q{name}": f"Q{LABELS[name]}" for name in LIKELIHOOD_CRITERIA}
-_HEADINGS = {"adj_r2": "adj R²", "deviance_explained": "explained"}
-_PARAMETERS = ("theta",)
+_HEADINGS = {"adj_r2": "adj R²", "deviance_explained": "explained", "group_variance": "group var"}
+_PARAMETERS = ("theta", "group_variance")
 NO_TERMS = "(none)"
 AFTER_COMMAS = "(?<=,) "
 _LONGEST_EQUATION = 12  # coefficients
@@ -115,10 +116,14 @@ def figures(model: Fit, criteria: Sequence[str]) -> Paragraph:
 
 def what_is_held(candidates: CandidateSet) -> str:
     """Say, as the end of a claim, which parameters its search held fixed."""
-    held = [
-        f"{LABELS[name]} ({figure(name, value)})" for name, value in candidates.parameters.items()
-    ]
-    return f", with {' and '.join(held)} held fixed" if held else ""
+    values = {name: figure(name, value) for name, value in candidates.parameters.items()}
+    held = [f"{LABELS[name]} ({value})" for name, value in values.items()]
+    if candidates.data.random is None:
+        return f", with {' and '.join(held)} held fixed" if held else ""
+    if not isinstance(candidates.loss, Likelihood):
+        return f", with the ratio of the two variances ({values['group_variance']}) held fixed"
+    held[-1] = f"the {held[-1]}"
+    return f", with {', '.join(held)} and Laplace's correction held fixed in those not refitted"
 
 
 def terms_of(terms: Sequence[str], forced: Sequence[str] = ()) -> str:
@@ -261,12 +266,13 @@ def test_sections(tests: Tests, loss: Loss) -> list[Section]:
         Column(f"{level} low", [number(row["low"]) for row in rows]),
         Column(f"{level} high", [number(row["high"]) for row in rows]),
         Column("t", [fixed(row.get("t"), 2) for row in rows]),
+        Column("df", [number(row.get("df")) for row in rows]),
         Column("z", [fixed(row.get("z"), 2) for row in rows]),
         Column("p", [p_value(row["p"]) for row in rows]),
     )
     # One column's F test is its t test. Its likelihood-ratio test is not its Wald test.
     is_classical = tests["std_errors"] == "classical"
-    by_ratio = is_classical and isinstance(loss, Likelihood)
+    by_ratio = is_classical and (isinstance(loss, Likelihood) or "chi2" in (tests["overall"] or ()))
     kind = "likelihood-ratio test" if by_ratio else "F test" if is_classical else "Wald test"
     heading = "Coefficients" if is_classical else f"Coefficients, with {tests['std_errors']} errors"
     if "cases" in tests:

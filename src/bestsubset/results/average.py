@@ -130,7 +130,8 @@ class Average(Reported):
         values = self.predictor.predict(rows, **keywords)
         scale = keywords.get("scale", "response")
         linear = self.predictor.predict(rows, offset=keywords.get("offset"), scale="link")
-        if level is None and not self.candidates.data.structure.is_dense:
+        data = self.candidates.data
+        if level is None and (data.random or not data.structure.is_dense):
             each = (fit.predict(rows, **keywords) for fit in self.models)
             return sum(weight * own for weight, own in zip(self.weights, each, strict=True))
         if level is None:
@@ -138,10 +139,10 @@ class Average(Reported):
             means = [self._mean_of_predictions(linear[part], x, scale) for part, x in blocks]
             return np.concatenate(means)
         level = check_share("level", level)
-        if self.candidates.dependence.needs_robust_errors:
+        if self.candidates.dependence.needs_robust_errors or data.random:
             raise InputError.of(
-                "With `groups`, `order_by` or `survey_weights`, an average has no `unconditional` "
-                "intervals. Give `level` alone."
+                "With `groups`, `random`, `order_by` or `survey_weights`, an average has no "
+                "`unconditional` intervals. Give `level` alone."
             )
         limits = self._limits(rows, linear, keywords.get("offset"), level)
         low, high = (self.predictor.on_scale(limit, scale) for limit in limits)

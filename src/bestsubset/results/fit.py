@@ -15,6 +15,7 @@ from bestsubset.design.coding.model_matrix import INTERCEPT
 from bestsubset.errors import InputError, Message, how_to_install
 from bestsubset.files import FilePath
 from bestsubset.fitting.linearised import Linearised
+from bestsubset.fitting.mixed import LinearisedMixed, Modes
 from bestsubset.keywords import check_share, check_switch
 from bestsubset.linalg.compensated import careful_dot
 from bestsubset.linalg.compression import Compressed
@@ -25,6 +26,7 @@ from bestsubset.report.effects import effect as draw_effect
 from bestsubset.report.models import describe_fit, equation_notes
 from bestsubset.report.plain import visible
 from bestsubset.results.effects import effect_of, effect_panels
+from bestsubset.results.group_effects import GroupEffects
 from bestsubset.results.predictor import Logarithm, Predictor
 from bestsubset.results.records import Displayed, Record, Tests, entries, plain
 from bestsubset.results.uncertainty import (
@@ -56,7 +58,7 @@ _NOT_RECORDED = (
 )
 _ONLY_WHERE_THEY_APPLY = (
     *("least_squares", "maximum_likelihood", "top", "tests", "dispersion", "equation_notes"),
-    *("delta", "weight", "design_effect", "prior_sd"),
+    *("residual_variance", "delta", "weight", "design_effect", "prior_sd"),
     *(f"q{name}" for name in LIKELIHOOD_CRITERIA),
 )
 
@@ -133,6 +135,28 @@ class Fit(Displayed):
         return self.candidates.parameters.get("theta")
 
     @property
+    def group_variance(self) -> float | None:
+        """That of a random intercept, on the scale of the linear predictor."""
+        random = self.candidates.data.random
+        return None if random is None else random.variance * (self.residual_variance or 1.0)
+
+    @property
+    def residual_variance(self) -> float | None:
+        """In least squares with a random intercept: that of a case of weight 1, in its group."""
+        return (
+            self._error_variance if self.candidates.data.random and self.rss is not None else None
+        )
+
+    @cached_property
+    def group_effects(self) -> dict[str, float] | None:
+        """By group, the likeliest value of a random intercept, as lme4's ranef gives it."""
+        data, groups = self.candidates.data, self.candidates.dependence.groups
+        if data.random is None or groups is None:
+            return None
+        effects = Modes(self.candidates.loss, data, self._fixed_predictor()).effects
+        return dict(zip(groups.labels, effects[: groups.levels].tolist(), strict=True))
+
+    @property
     def n_coefficients(self) -> int:
         return len(self.coefficients)
 
@@ -186,6 +210,8 @@ class Fit(Displayed):
             parts.append(signed if name == INTERCEPT else f"{signed} * {name}")
         if offset := self.candidates.coding.offset_name:
             parts.append(f"+ {offset}")
+        if self.candidates.dependence.is_random and (groups := self.candidates.dependence.groups):
+            parts.append(f"+ (1 | {groups.name})")
         right = " ".join(parts) or "+ 0"
         link, mean = self.candidates.loss.link_name, self.candidates.coding.mean_name
         if link == "log" and self.candidates.loss.has_intercept:
@@ -215,7 +241,14 @@ class Fit(Displayed):
             coding,
             logarithm=logarithm,
             weights_name=candidates.weight_names.get("weights"),
+            random=self._random_part(),
         )
+
+    def _random_part(self) -> GroupEffects | None:
+        groups, variance = self.candidates.dependence.groups, self.group_variance
+        if groups is None or variance is None or self.group_effects is None:
+            return None
+        return GroupEffects(groups.name if groups.in_table else None, variance, self.group_effects)
 
     def made_by(self, procedure: Procedure) -> Self:
         """With intervals from this procedure, which is repeated only when one is asked for."""
@@ -247,7 +280,8 @@ class Fit(Displayed):
     def _error_variance(self) -> float:
         """That of a case of weight 1, had the terms been named in advance."""
         data = self.candidates.data
-        return max(self.deviance, data.exact_rss) / (data.cases - self.rank)
+        freedom = data.cases if data.random else data.cases - self.rank  # lme4's is the likeliest
+        return max(self.deviance, data.exact_rss) / freedom
 
     @property
     def _error_freedom(self) -> float:
@@ -257,6 +291,8 @@ class Fit(Displayed):
         """The model as weighted least squares. `compressed` covers its columns."""
         factorise = None if compressed is None else lambda _: compressed
         data, loss = self.candidates.data, self.candidates.loss
+        if data.has_group_effects:
+            return LinearisedMixed(loss, data, self.columns, self._fixed_predictor, factorise)
         return loss.linearised(data, self.columns, self._linear_predictor, factorise)
 
     def classical_errors(self) -> Classical:
@@ -318,6 +354,13 @@ class Fit(Displayed):
         return lay_out(self.effect_panels(), pyplot.figure, across=3)
 
     def _linear_predictor(self) -> Floats:
+        data, fixed = self.candidates.data, self._fixed_predictor()
+        return (
+            Modes(self.candidates.loss, data, fixed).predictor if data.has_group_effects else fixed
+        )
+
+    def _fixed_predictor(self) -> Floats:
+        """Without the effects of a random intercept."""
         data, (intercept, slopes, effects) = self.candidates.data, self.linear_parts()
         values = careful_dot(data.x[:, self.columns], slopes, intercept) + data.row_offsets
         return values + data.structure.row_effects(effects)
@@ -330,7 +373,7 @@ class Fit(Displayed):
         residuals = data.y - fitted
         fitted = fitted + (data.raw.y - data.y)
         rss = max(float(weights @ residuals**2), data.exact_rss)
-        variance = rss / max(data.cases - self.rank, 1)
+        variance = self.residual_variance or rss / max(data.cases - self.rank, 1)
         # A row that is fitted by a coefficient of its own has no residual to standardize.
         spread = np.sqrt(
             variance * np.where(leverage < 1 - 1e-10, 1 - leverage, np.nan) / data.case_weights
@@ -358,6 +401,10 @@ class Fit(Displayed):
         except ImportError as error:
             message = f"statsmodels is not installed. {how_to_install('statsmodels')}"
             raise InputError(message) from error
+        if self.candidates.data.random:
+            raise InputError(
+                "A random intercept is not handed to statsmodels. verify gives the tests."
+            )
         if not self.coefficients:
             raise InputError("statsmodels cannot hold a model with no terms and no intercept.")
         if not self.candidates.data.structure.is_dense:
@@ -393,7 +440,8 @@ class Fit(Displayed):
         record = {
             "kind": "fit",
             **entries(self, *_NOT_RECORDED),
-            **self.candidates.parameters,
+            **{name: getattr(self, name) for name in self.candidates.parameters},
+            "residual_variance": self.residual_variance,
             "n_coefficients": self.n_coefficients,
             "equation": self.equation,
             "equation_notes": self.equation_notes or None,

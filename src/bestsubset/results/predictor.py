@@ -10,10 +10,11 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from bestsubset.design.coding.coding import Coding
+from bestsubset.design.coding.coding import Coding, text_levels_of
 from bestsubset.design.coding.model_matrix import INTERCEPT
 from bestsubset.design.frame.columns import read_quantity
-from bestsubset.errors import InputError
+from bestsubset.design.frame.table import Frame
+from bestsubset.errors import InputError, quoted
 from bestsubset.files import FilePath, read_record, write_text
 from bestsubset.keywords import check_choice, check_share
 from bestsubset.linalg.observations import Floats
@@ -25,6 +26,7 @@ from bestsubset.results.baseline import (
     check_times,
     read_baseline,
 )
+from bestsubset.results.group_effects import GroupEffects
 from bestsubset.results.records import plain
 from bestsubset.results.uncertainty import (
     Classical,
@@ -35,11 +37,12 @@ from bestsubset.results.uncertainty import (
     read_uncertainty,
     widened,
 )
+from bestsubset.tables.table import ReadOptions
 
 _KIND = "bestsubset model"
 # A linear model needs no more than format 1, which every version reads. Format 2 adds a link and
 # an offset, which a reader of format 1 would leave out of its predictions, and splines and cut().
-# Format 3 adds the filling of gaps, and Cox's and the conditional model.
+# Format 3 adds the filling of gaps, a random intercept, and Cox's and the conditional model.
 _LINEAR_FORMAT, _FORMAT = 1, 3
 _SCALES = ("response", "link", "original", "median")
 _LOG_UNITS = {"log": 1.0, "log1p": 1.0, "log2": math.log(2), "log10": math.log(10)}
@@ -92,6 +95,7 @@ class Predictor:
     uncertainty: Uncertainty | None = field(default=None, repr=False)
     weights_name: str | None = field(default=None, repr=False)
     baseline: Baseline | None = field(default=None, repr=False)  # of a partial likelihood
+    random: GroupEffects | None = field(default=None, repr=False)
 
     @property
     def response(self) -> str:
@@ -120,6 +124,29 @@ class Predictor:
     def theta(self) -> float | None:
         """That of a negative binomial model."""
         return getattr(self.coding.loss, "theta", None)
+
+    @property
+    def group_variance(self) -> float | None:
+        """That of a random intercept."""
+        return None if self.random is None else self.random.variance
+
+    @property
+    def text_levels(self) -> dict[str, set[str]]:
+        """As its coding's, with the groups of a random intercept."""
+        return text_levels_of(self._groups) | self.coding.text_levels
+
+    @property
+    def _groups(self) -> dict[str, set[str]]:
+        random = self.random
+        return {} if random is None or random.name is None else {random.name: set(random.effects)}
+
+    def _frame_of(self, rows: Any) -> Frame:
+        if (
+            isinstance(rows, pd.Series)
+            and rows.index.isin([*self._groups, *self.coding.sources]).any()
+        ):
+            rows = rows.to_dict()
+        return Frame(rows, ReadOptions(levels=self.text_levels), self._groups)
 
     @property
     def classes(self) -> list[str]:
@@ -166,6 +193,8 @@ class Predictor:
             )
         linear = self.coding.combine(rows, self._slopes, offset)
         linear += self.coefficients.get(INTERCEPT, 0.0)
+        if self.random is not None:
+            linear += self.random.at(self._frame_of(rows))
         values = self.on_scale(linear, scale)
         if isinstance(self.baseline, LevelEffects) and scale == "response":
             strata = self.baseline.strata_of(self.coding.frame_of(rows))
@@ -228,6 +257,12 @@ class Predictor:
         for_a_row = loss.outcome != "classes" and not on_link
         weights = self._weights(rows, weights) if for_a_row else np.ones(len(linear))
         if isinstance(known, EventRates):
+            if self.random is not None and (self.random.places(self._frame_of(rows)) >= 0).any():
+                raise InputError(
+                    "With a random intercept, a probability has an interval only in a new group. "
+                    "Leave {} out of the new rows, or leave out `level`.",
+                    quoted(str(self.random.name)),
+                )
             return known.limits(loss, linear, level), meaning
         if not isinstance(known, Classical):
             leverages = known.leverage.at(self.coding, rows)
@@ -263,7 +298,7 @@ class Predictor:
                 f"A saved model holds no code, so one of your own family {self.family} cannot be "
                 "saved. Use its coefficients, or pickle its predictor."
             )
-        version = _format_of(self.coding)
+        version = _format_of(self.coding, self.random is not None)
         record = {
             "kind": _KIND,
             "format": version,
@@ -273,6 +308,8 @@ class Predictor:
             "coding": self.coding.to_dict(),
             "about": plain(self.about),
         }
+        if self.random:
+            record["random"] = plain(self.random)
         if self.baseline:
             record["baseline"] = {"kind": self.baseline.kind, **plain(self.baseline)}
         # A reader that knows nothing of these still predicts correctly.
@@ -284,9 +321,9 @@ class Predictor:
         write_text(path, json.dumps(record, indent=1, allow_nan=False) + "\n")
 
 
-def _format_of(coding: Coding) -> int:
+def _format_of(coding: Coding, has_random: bool) -> int:
     """Return the first format that can hold the model."""
-    if coding.filler or not coding.loss.has_intercept:
+    if coding.filler or has_random or not coding.loss.has_intercept:
         return 3
     return _LINEAR_FORMAT if coding.is_linear_model and not coding.bases else 2
 
@@ -319,7 +356,7 @@ def _from_record(record: dict[str, Any]) -> Predictor:
     if record["format"] not in range(_LINEAR_FORMAT, _FORMAT + 1):
         raise ValueError(f"{record['format']!r} is not a format number.")
     coding = Coding.from_dict(record["coding"])
-    if _format_of(coding) != record["format"]:
+    if _format_of(coding, "random" in record) != record["format"]:
         raise ValueError("its family, offset and terms do not fit its format.")
     if record["format"] != _LINEAR_FORMAT and record["link"] != coding.loss.link_name:
         raise ValueError(f"{record['link']!r} is not the link of the {coding.family} family.")
@@ -341,5 +378,6 @@ def _from_record(record: dict[str, Any]) -> Predictor:
     baseline = None
     if "baseline" in record or coding.loss.outcome == "times":
         baseline = read_baseline(record["baseline"], coding.loss)
+    random = GroupEffects.from_record(record["random"]) if "random" in record else None
     about = dict(record["about"])
-    return Predictor(coefficients, coding, about, logarithm, uncertainty, weights, baseline)
+    return Predictor(coefficients, coding, about, logarithm, uncertainty, weights, baseline, random)

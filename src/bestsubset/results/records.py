@@ -80,6 +80,7 @@ class CoefficientTest(TypedDict):
     estimate: float
     std_error: float | None  # None, like the rest, if the coefficient is not identifiable
     t: NotRequired[float | None]
+    df: NotRequired[float | None]  # of t, with a random intercept; None where it is infinite
     z: NotRequired[float | None]  # in place of t, where the dispersion is known
     p: float | None
     low: float | None

@@ -255,6 +255,7 @@ class Result(Reported):
             "family": self.family,
             **({} if self.dispersion is None else {"dispersion": self.dispersion}),
             "rows": candidates["rows"],
+            **({"group_effects": self.best.group_effects} if self.best.group_effects else {}),
             **entries(self, *_NOT_RECORDED),
             **({"contenders": self.contenders} if self.contenders else {}),
             **self._extras(),

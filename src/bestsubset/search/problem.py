@@ -1,5 +1,6 @@
 """What is minimised, over which models: arrays, blocks and linear rules; names only as labels."""
 
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
@@ -109,10 +110,11 @@ class Problem:
         """On `data.raw`, for models without the structure's factor. Its column holds zeros."""
         return self if self.data.structure.is_dense else self._raw
 
-    def holding(self, loss: Loss) -> "Problem":
-        """The same problem, with other values for the parameters of its loss."""
-        other = replace(self, objective=replace(self.objective, loss=loss))
-        vars(other).update(standard=self.standard, full=self.full)
+    def holding(self, data: Observations, loss: Loss) -> "Problem":
+        """The same problem, at other values of the parameters that each model estimates."""
+        other = replace(self, data=data, objective=replace(self.objective, loss=loss))
+        if data is self.data:
+            vars(other).update(standard=self.standard, full=self.full)
         return other
 
     def with_ridge(self, ridge: float) -> "Problem":
@@ -218,10 +220,15 @@ class Problem:
         if self.family is None:
             total = max(data.raw.total, data.exact_rss)
             shared = (name, rows, self.terms, total, data.exact_rss, data.intercept)
-            return Criterion(*shared, variance, divisor=divisor)
+            if data.random is None:
+                return Criterion(*shared, variance, divisor=divisor)
+            # As in lme4: the whole likelihood, with both variances counted.
+            constant = -2 * float(SQUARED.log_likelihood(np.array(total), data))
+            constant -= data.cases * math.log(total / data.cases)
+            return Criterion(*shared, divisor=divisor, parameters=2, constant=constant)
         null, constant = self._deviance_scale
         shared = (name, rows, self.terms, null, self.exact_objective, data.intercept)
-        parameters = len(self.family.estimated)
+        parameters = len(self.family.estimated) + (data.random is not None)
         return DevianceCriterion(*shared, divisor=divisor, parameters=parameters, constant=constant)
 
     @cached_property
@@ -387,6 +394,11 @@ class Problem:
         return prior_sd(self.family.events(self.data), model)
 
     def made_finite(self, fit: Estimate, penalised: bool) -> Estimate:
+        """The coefficients to report: Firth's for infinite ones, and Laplace's where known."""
+        laplace = self.data.random and self.data.random.estimate
+        is_finite = isinstance(fit, FamilyEstimate) and not fit.separated.any()
+        if laplace and is_finite and np.array_equal(laplace.columns, fit.columns):
+            return laplace
         return self._finite(fit, self.objective if penalised else Objective(self.objective.loss))
 
     def _finite(self, fit: Estimate, objective: Objective) -> Estimate:

@@ -18,6 +18,7 @@ from bestsubset.keywords import check_choice, check_switch, check_whole, unknown
 from bestsubset.linalg.observations import Floats
 from bestsubset.losses import LOSSES
 from bestsubset.losses.family import Family
+from bestsubset.losses.mixed import for_search
 from bestsubset.losses.objective import Loss, Objective
 from bestsubset.rules.linear_rules import LinearRules, Row
 from bestsubset.rules.stated import names_of
@@ -106,6 +107,8 @@ class SelectionOptions:
     def loss_for(self, candidates: CandidateSet) -> Loss:
         """That of the candidates' family, unless `loss` names another."""
         loss = candidates.loss
+        if candidates.dependence.is_random:
+            self._check_with_random_intercept()
         if self.loss_function.family == loss.family:
             is_weighted = candidates.data.has_arbitrary_scale
             if self.dispersion is not None and not (
@@ -158,6 +161,26 @@ class SelectionOptions:
             )
         values = tuple(map(float, values))
         object.__setattr__(self, "ridge", values if len(values) > 1 else values[0])
+
+    def _check_with_random_intercept(self) -> None:
+        given = {
+            "ridge": bool(self.ridge),
+            "loss": self.loss != SelectionOptions.loss,
+            "bounds": self.bounds is not None,
+            "constraints": bool(self.constraints),
+            "variance": self.variance is not None,
+        }
+        if names := [name for name, is_given in given.items() if is_given]:
+            raise InputError(
+                "A random intercept is fitted by maximum likelihood, so it cannot go with {}. "
+                "`groups` allows for the groups in any model.",
+                keyword(names[0]),
+            )
+        if self.criterion in ("cp", "adj_r2"):
+            raise InputError.of(
+                "Cp and adjusted R² are not defined with a random intercept. `criterion='aic'` is "
+                "close to Cp."
+            )
 
     def _check_criterion(self) -> None:
         validates = check_switch("one_se", self.one_se) or self.cv is not None
@@ -323,15 +346,16 @@ def make_problem(candidates: CandidateSet, selection: SelectionOptions) -> Probl
             "`ridge='auto'` is chosen along with the terms, by select. Here `ridge` is a number."
         )
     candidates = with_pilot_parameters(candidates)
+    data, loss = for_search(candidates.data, selection.loss_for(candidates))
     objective = Objective(
-        loss=selection.loss_for(candidates),
+        loss=loss,
         ridge=selection.ridge,
         bounds=_coefficient_bounds(candidates, selection.bounds),
         constraints=_coefficient_rules(candidates, selection.constraints),
     )
     stated = candidates.starts, candidates.linear_rules, candidates.terms, objective
     if not candidates.is_two_way:
-        return Problem(candidates.data, *stated)
+        return Problem(data, *stated)
     absorbing, without = (make_problem(each, selection) for each in candidates.branches)
     term = candidates.terms.index(str(candidates.absorbed))
     return TwoWayProblem(without.data, *stated, term=term, absorbing=absorbing, without=without)
@@ -354,7 +378,7 @@ def make_verifier(
     scale = partial(
         estimate_scale,
         problem,
-        candidates.dependence.clusters,
+        None if candidates.dependence.is_random else candidates.dependence.clusters,
         selection.dispersion,
         named,
         is_default,

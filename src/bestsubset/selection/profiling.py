@@ -1,4 +1,4 @@
-"""Selection where each model has parameters of its own, such as θ.
+"""Selection where each model has parameters of its own, such as θ or a group variance.
 
 They make the joint problem non-convex. So they are held fixed for a search, the leading models are
 refitted each with its own, and the search is repeated at the best one's until that model stays.
@@ -185,7 +185,9 @@ def list_margin(verifier: ProfileVerifier, within: float) -> float:
 
     A model that is worse by d at the held ones gains about d² over the units that inform them.
     """
-    return min(0.5 + (within + 4) ** 2 / verifier.data.cases, within + 2)
+    data = verifier.data
+    units = data.random.groups if data.random else data.cases
+    return min(0.5 + (within + 4) ** 2 / units, within + 2)
 
 
 def with_own_list(

@@ -41,8 +41,9 @@ class CheckpointEntry:
         criteria = [each and each.name for each in (goal.criterion, goal.within_size_criterion)]
         terms = [list(problem.names), problem.starts.tolist(), problem.objective.ridge]
         asked = [list(map(int, goal.sizes)), *criteria, int(goal.nbest), goal.within is None, name]
-        loss = problem.objective.loss
-        held = [getattr(loss, name) for name in loss.estimated]
+        family, random = problem.family, problem.data.random
+        held = [family.parameters[name] for name in family.estimated] if family else []
+        held += [random.variance] if random else []
         self._key = digest(problem.derived(_own_rows_digests), terms, asked, *held)
 
     def save(self) -> None:
@@ -186,7 +187,8 @@ def _own_rows_digests(problem: Problem) -> dict[str, str]:
 
 def rows_digests(data: Observations) -> dict[str, str]:
     """A digest of each part of the rows, by its name in a message."""
-    return {
+    random = {"the random intercept": digest(data.random.codes)} if data.random else {}
+    return random | {
         "the data": digest(data.raw.x, data.raw.y, *data.structure.row_labels),
         "weights": digest(data.weights),
         "offset": digest(data.offset),

@@ -110,7 +110,12 @@ def verify(
         tests["proportional_hazards"] = fit.proportional_hazards
     fit = replace(fit, tests=tests, notes=notes)
     # Classical intervals are those of a plain fit to a simple random sample, with no gaps.
-    if fit.refit is not None or robust or known is not candidates:
+    if (
+        fit.refit is not None
+        or robust
+        or candidates.dependence.is_random
+        or known is not candidates
+    ):
         return fit.made_by(Repetition(candidates, partial(_refitted, selection, support)))
     return fit
 

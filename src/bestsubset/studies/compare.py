@@ -169,6 +169,8 @@ def _trial(selector: Selector, folds: Folds, names: list[str], number: int) -> _
     losses = sums = predictions = None
     if held_out is not None:
         rows, loss = best.candidates.held_out(held_out), selector.selection.loss_for(candidates)
+        if rows.random and (pilot := candidates.data.random):
+            rows = replace(rows, random=replace(rows.random, variance=pilot.variance))
         losses = ModelPath.of_fit(best).losses(rows, loss, folds.batches)
         predictor = Predicted.of(best, rows).predictor
         if loss.outcome == "classes":

@@ -86,6 +86,7 @@ class _Scorer:
     def on_own_rows(self, fit: Fit) -> _Scores:
         rows, candidates = self.predicted(fit), fit.candidates
         is_plain = fit.refit is None and not fit.separated and candidates.loss == self.loss
+        is_plain &= not candidates.data.has_group_effects  # it is scored without those
         # No other multiple of such a fit's predictor fits its own rows better.
         is_calibrated = is_plain and candidates.data.intercept and np.ptp(rows.score)
         return self(rows, 1.0 if is_calibrated else None)

@@ -6,11 +6,14 @@ from typing import NamedTuple
 
 import numpy as np
 
+from bestsubset.fitting.mixed import Modes
 from bestsubset.linalg.observations import Floats, Ints, Observations
 from bestsubset.losses import SQUARED
 from bestsubset.losses.objective import Loss
 from bestsubset.results import Fit
 from bestsubset.search.problem import Problem, Support
+
+_WORST = 1e100  # far from the training rows, a mean can overflow
 
 
 class HeldOutLosses(NamedTuple):
@@ -85,5 +88,23 @@ class ModelPath:
     ) -> HeldOutLosses:
         """Weighted mean losses on these rows: as one group, or in the given batches."""
         groups = np.zeros(data.rows, np.intp) if batches is None else batches
-        sums, totals = loss.batch_losses(data, self.linear_predictors, len(self.supports), groups)
+        if data.has_group_effects:
+            sums, totals = self._losses_in_groups(data, loss, groups)
+        else:
+            sums, totals = loss.batch_losses(
+                data, self.linear_predictors, len(self.supports), groups
+            )
         return HeldOutLosses(sums / totals[:, None], totals)
+
+    def _losses_in_groups(
+        self, data: Observations, loss: Loss, batches: Ints
+    ) -> tuple[Floats, Floats]:
+        """Each new group has its likeliest effect, at the price that the variance sets."""
+        sums, effects = [], None
+        for intercept, slopes in zip(self.intercepts, self.coefficients, strict=True):
+            fixed = data.x[:, self.columns] @ slopes + intercept + data.row_offsets
+            with np.errstate(over="ignore", invalid="ignore"):
+                modes = Modes(loss, data, fixed, effects)
+                sums.append(np.bincount(batches, np.fmin(modes.row_losses, _WORST)))
+                effects = modes.effects if np.isfinite(modes.deviance) else None
+        return np.transpose(sums), np.bincount(batches, data.row_weights).astype(float)

@@ -13,6 +13,8 @@ from bestsubset.errors import Message, listed
 from bestsubset.linalg.compression import Compressed, compress
 from bestsubset.linalg.least_squares import aliased_shares, fit_compressed
 from bestsubset.linalg.observations import ALIASING, Floats, Ints, are_whole
+from bestsubset.linalg.random_intercept import has_few_groups_for_columns
+from bestsubset.losses.family import Family
 from bestsubset.report.plain import counted
 from bestsubset.results import INTERCEPT, Fit
 from bestsubset.results.partial_fit import CoxFit, PartialFit
@@ -38,6 +40,8 @@ def model_notes(verifier: Verifier, fit: Fit) -> list[str]:
             f"Every model has {listed(kept)}. The design effect is far too strict for such a term, "
             "which varies mostly from row to row, and its own clustered test shows that it matters."
         )
+    if verifier.data.random:
+        notes += _random_notes(verifier.candidates)
     if verifier.candidates.coding.transformed_response:
         notes.append(
             f"The fit and its predictions are on the scale of {verifier.candidates.response}."
@@ -58,6 +62,18 @@ def model_notes(verifier: Verifier, fit: Fit) -> list[str]:
         notes.append(
             f"Nearly collinear terms (variance inflation up to {inflation.max():.3g}): "
             f"{listed(high)}. Their separate coefficients are unstable."
+        )
+    return notes
+
+
+def _random_notes(candidates: CandidateSet) -> list[str]:
+    data, notes = candidates.data, list[str]()
+    if not data.has_group_effects:
+        notes.append("The group variance is 0: the groups differ no more than by chance.")
+    if data.random and has_few_groups_for_columns(data):
+        notes.append(
+            f"With only {data.random.groups:,} groups, their variance is uncertain, and a term "
+            "that is constant within groups can seem to matter by chance, also in tests."
         )
     return notes
 
@@ -139,7 +155,8 @@ def _family_notes(verifier: Verifier, fit: Fit) -> list[str]:
             f"The dispersion is {value:.5g} ({source}). {users} divide the deviance by "
             + Message("it, as in QAIC and QBIC; `dispersion=1` turns that off.")
         )
-    other = verifier.problem.family and verifier.problem.family.for_overdispersion
+    family = verifier.candidates.loss
+    other = isinstance(family, Family) and family.for_overdispersion
     are_counts = are_whole(data.y) and not data.has_arbitrary_scale
     if other and are_counts and value > _STRONG_OVERDISPERSION and verifier.scale.df < math.inf:
         notes.append(

@@ -94,7 +94,7 @@ def summed_losses(
 
 def deviance(family: Likelihood, data: Observations, fit: FamilyEstimate) -> float:
     """The fit's deviance. A separated row counts as 0 only if the coefficients bring it there."""
-    if not fit.separated_rows.any():
+    if not fit.separated_rows.any() or data.has_group_effects:
         return family.total(data, fit.linear_predictor(data))
     rows = data.row_weights * family.errors(data.y, fit.linear_predictor(data))
     limit = float(rows[~fit.separated_rows].sum())

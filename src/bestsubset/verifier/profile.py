@@ -1,13 +1,14 @@
-"""Parameters that each model estimates beside its coefficients, such as θ.
+"""Parameters that each model estimates beside its coefficients, such as θ or a group variance.
 
 A search has to hold them fixed. A `Profile` gives each model its own, and the candidate set that
 holds those, so that the ordinary verifier can report the model at its maximum likelihood.
 """
 
+import math
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
@@ -15,9 +16,11 @@ from bestsubset.criteria.definitions import Criterion
 from bestsubset.criteria.scale import forward_pilot
 from bestsubset.design.candidate_set import CandidateSet
 from bestsubset.fitting.coordinates import coordinates
+from bestsubset.fitting.mixed import Fitted, fit_laplace, fit_variance_ratio
 from bestsubset.linalg.compression import compress
+from bestsubset.linalg.random_intercept import has_few_groups_for_columns
 from bestsubset.losses.family import Family
-from bestsubset.losses.objective import Loss
+from bestsubset.losses.mixed import for_search
 from bestsubset.results import Fit
 from bestsubset.search.problem import Problem, Support
 from bestsubset.verifier.refit import Verifier
@@ -27,24 +30,20 @@ _AMPLE, _ENOUGH = 10, 2  # cases for each column
 _DEAR = 5e8  # rows × columns²
 
 
-class _Estimated(NamedTuple):
-    loss: Loss
-    log_likelihood: float
-
-
 class Profile:
     """The maximum-likelihood parameters of any model of one candidate set."""
 
     def __init__(self, candidates: CandidateSet) -> None:
         self._candidates = candidates
-        self._known: dict[Support, _Estimated] = {}
+        self._known: dict[Support, Fitted] = {}
 
     def log_likelihood(self, support: Support) -> float:
         return self._estimated(support).log_likelihood
 
     def held_at(self, support: Support) -> CandidateSet:
         """The candidates, holding this model's parameters."""
-        return self._candidates.holding(self._estimated(support).loss)
+        loss, random, _ = self._estimated(support)
+        return self._candidates.holding(loss, random)
 
     @cached_property
     def pilots(self) -> list[Support]:
@@ -52,36 +51,35 @@ class Profile:
         candidates, data = self._candidates, self._candidates.data
         whole, rank = tuple(range(len(candidates.terms))), data.x.shape[1] + data.base_rank
         is_affordable = data.rows * data.x.shape[1] ** 2 <= _DEAR
-        if is_affordable and data.cases >= _AMPLE * rank:
+        has_few_groups = has_few_groups_for_columns(data)
+        if is_affordable and data.cases >= _AMPLE * rank and not has_few_groups:
             return [whole]
         least = self.held_at(tuple(candidates.linear_rules.forced.tolist()))
-        stated = least.starts, least.linear_rules, least.terms, least.loss.plain
-        forward = forward_pilot(Problem(least.data, *stated))
+        rows, loss = for_search(least.data, least.loss)
+        stated = least.starts, least.linear_rules, least.terms, loss.plain
+        forward = forward_pilot(Problem(rows, *stated))
         return [forward, whole] if is_affordable and data.cases >= _ENOUGH * rank else [forward]
 
-    def _estimated(self, support: Support) -> _Estimated:
+    def _estimated(self, support: Support) -> Fitted:
         if support not in self._known:
             self._known[support] = self._estimate(support)
         return self._known[support]
 
-    def _estimate(self, support: Support) -> _Estimated:
+    def _estimate(self, support: Support) -> Fitted:
         data, family, starts = self._candidates.data, self._candidates.loss, self._candidates.starts
-        assert isinstance(family, Family)
         spans = [np.arange(starts[term], starts[term + 1]) for term in support]
         columns = np.concatenate([starts[:0], *spans])
         if data.structure.has_slope(columns).all():  # it lacks any absorbed factor
             data = data.raw
-        owners = np.zeros_like(columns)
-        space = coordinates(compress(data, columns), columns, owners, family.plain)
+        compressed = compress(data, columns)
+        if not isinstance(family, Family):
+            return fit_variance_ratio(family, compressed, columns)
+        if data.random:
+            return fit_laplace(family, compressed, columns)
+        space = coordinates(compressed, columns, np.zeros_like(columns), family.plain)
         family, predictor = family.fitted(space)
         deviance = data.row_weights @ family.errors(data.y, predictor)
-        rounded = {name: _rounded(value) for name, value in family.parameters.items()}
-        return _Estimated(replace(family, **rounded), float(family.log_likelihood(deviance, data)))
-
-
-def _rounded(value: float) -> float:
-    """Drop the digits that differ between machines, since a checkpoint is for one value."""
-    return float(f"{value:.7g}")
+        return Fitted(family.rounded(), None, float(family.log_likelihood(deviance, data)))
 
 
 def with_pilot_parameters(candidates: CandidateSet) -> CandidateSet:
@@ -102,7 +100,7 @@ class ProfileVerifier(Verifier):
     def of(self, support: Support) -> Verifier:
         """An ordinary verifier, which holds this model's parameters."""
         candidates = self.profile.held_at(support)
-        problem = self.problem.holding(candidates.loss)
+        problem = self.problem.holding(*for_search(candidates.data, candidates.loss))
         shared = self._given_variance, self.rows, self.shrinks
         return Verifier(candidates, problem, lambda: self.scale, *shared)
 
@@ -110,13 +108,23 @@ class ProfileVerifier(Verifier):
         return [self.of(support).fits([support])[0] for support in supports]
 
     def own_deviance(self, support: Support) -> float:
-        """−2 ln(likelihood). Unlike the deviance, it can be compared across parameters."""
-        return -2 * self.profile.log_likelihood(support)
+        """What ranks models across parameters, which their deviances cannot.
+
+        It is −2 ln(likelihood) or, in least squares, the RSS that would have that likelihood at
+        the parameters that are held.
+        """
+        return self._as_deviance(self.profile.log_likelihood(support))
+
+    def _as_deviance(self, log_likelihood: float) -> float:
+        if self.problem.family:
+            return -2 * log_likelihood
+        cases, constant = self.data.cases, self.problem.criterion("aic", self.rows).constant
+        return cases * math.exp((-2 * log_likelihood - constant) / cases)
 
     def own_criterion(self, criterion: Criterion) -> Criterion:
         """The same criterion, for `own_deviance`."""
-        return replace(criterion, constant=0.0)
+        return replace(criterion, constant=0.0) if self.problem.family else criterion
 
     def confirm(self, fit: Fit, objective: float) -> None:
         """`objective` is an `own_deviance`."""
-        super().confirm(replace(fit, objective=-2 * fit.log_likelihood), objective)
+        super().confirm(replace(fit, objective=self._as_deviance(fit.log_likelihood)), objective)

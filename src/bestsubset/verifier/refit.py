@@ -53,7 +53,7 @@ class Verifier:
         """`may_shrink` is for models that are selected, and not named in advance."""
         self.shrinks = may_shrink and any(each.has_few_events for each in problem.branches)
         self.candidates = candidates
-        self.data = candidates.data
+        self.data = problem.data if candidates.data.random else candidates.data
         self.problem = problem
         self._estimate_scale, self._given_variance = estimate_scale, variance
         usual = candidates.loss.sample_size(self.data)
@@ -166,10 +166,12 @@ class Verifier:
     ) -> dict[str, Floats]:
         """Every figure that applies, from many models' plain deviances; not finite if undefined."""
         problem, loss = self.problem, self.problem.objective.loss
-        plain = {name: problem.criterion(name, self.rows, self.variance) for name in CRITERIA}
-        total = plain["aic"].total if problem.family else self.data.raw.total
+        names = LIKELIHOOD_CRITERIA if self.data.random else CRITERIA
+        variance = None if self.data.random else self.variance
+        plain = {name: problem.criterion(name, self.rows, variance) for name in names}
+        total = plain["aic"].total if problem.family else self.candidates.data.raw.total
         explained = 1 - refit / (total or np.nan)
-        likelihood = self.candidates.loss.log_likelihood(refit, self.data)
+        likelihood = (problem.family or self.candidates.loss).log_likelihood(refit, self.data)
         if problem.family:
             criteria = [c for name in loss.criteria for c in (plain[name], self.criterion(name))]
             return {

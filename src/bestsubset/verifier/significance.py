@@ -17,7 +17,7 @@ from bestsubset.errors import InputError
 from bestsubset.keywords import check_choice, check_share
 from bestsubset.linalg.compression import Compressed, compress
 from bestsubset.linalg.least_squares import Estimate, LeastSquares, fit_compressed
-from bestsubset.linalg.observations import Flags, Ints, Observations
+from bestsubset.linalg.observations import Flags, Floats, Ints, Observations
 from bestsubset.results.records import JointTest, Record, Tests, plain
 from bestsubset.search.problem import Problem, Support
 from bestsubset.verifier.profile import ProfileVerifier
@@ -85,8 +85,13 @@ def asks_for_robust(std_errors: str | None, candidates: CandidateSet, default: b
     """Check the keyword `std_errors`. The default is for rows that leave a choice."""
     is_needed = candidates.dependence.needs_robust_errors
     if std_errors is None:
-        return is_needed or default
+        return is_needed or (default and not candidates.dependence.is_random)
     check_choice("std_errors", std_errors, ("robust", "classical"))
+    if std_errors == "robust" and candidates.dependence.is_random:
+        raise InputError.of(
+            "With a random intercept, the standard errors are the model's own. For clustered ones, "
+            "give the groups as `groups`."
+        )
     if std_errors == "classical" and is_needed:
         raise InputError.of(
             "Classical errors need a simple random sample of independent rows, so they do not go "
@@ -113,7 +118,7 @@ def model_tests(
         kind = "robust" if verifier.candidates.dependence.clusters is None else "clustered"
         tests = [_sandwich_test(sandwich, problem.owners[columns] == term) for term in support]
         overall = _sandwich_test(sandwich, np.ones(len(columns), bool))
-    elif problem.family or not data.structure.is_dense:
+    elif problem.family or data.random or not data.structure.is_dense:
         smaller = [*(tuple(t for t in support if t != term) for term in support), ()]
         tests = [_refitted_test(verifier, small, support) for small in smaller]
         overall = tests.pop()
@@ -200,6 +205,10 @@ def _wald_tests(
     else:
         spread, freedom = problem.linearised(fit, compressed).variances, data.cases - fit.rank
         variance = max(fit.rss, data.exact_rss) / freedom if freedom > 0 else np.nan
+    own_df = _freedom_in_groups(verifier, fit, freedom)
+    if own_df is not None and not family:
+        variance *= freedom / data.cases  # the likeliest, as in lme4
+    df = freedom if own_df is None else own_df
     spread[np.isin(names, verifier.not_identifiable(compressed, fit))] = np.nan
     # The effects of a structure take the place of the intercept, and none of them is listed.
     is_listed = np.append(
@@ -208,13 +217,14 @@ def _wald_tests(
     spread[~is_listed] = np.nan
     estimate = np.array([equation.intercept] * data.intercept + equation.coefficients.tolist())
     std_error = np.sqrt(variance * spread)
-    reach, t = stdtrit(freedom, (1 + level) / 2) * std_error, estimate / std_error
+    reach, t = stdtrit(df, (1 + level) / 2) * std_error, estimate / std_error
     table = {
         "name": names,
         "estimate": estimate,
         "std_error": std_error,
-        "z" if math.isinf(freedom) else "t": t,
-        "p": 2 * stdtr(freedom, -np.abs(t)),
+        "z" if own_df is None and math.isinf(freedom) else "t": t,
+        **({} if own_df is None else {"df": own_df}),
+        "p": 2 * stdtr(df, -np.abs(t)),
         "low": estimate - reach,
         "high": estimate + reach,
     }
@@ -226,6 +236,22 @@ def _wald_tests(
     return list(itertools.compress(rows, is_listed))
 
 
+def _freedom_in_groups(verifier: Verifier, fit: LeastSquares, freedom: float) -> Floats | None:
+    """With a random intercept, each coefficient's degrees of freedom, as R's nlme counts them.
+
+    The groups alone inform the intercept, and a column that is constant within them.
+    """
+    data = verifier.candidates.data
+    if data.random is None:
+        return None
+    first = np.ones(int(data.intercept), bool)
+    is_between = np.append(first, data.random.are_between(data.x[:, fit.columns]))
+    between = data.random.groups - np.count_nonzero(is_between & np.append(first, fit.kept))
+    within = freedom if verifier.problem.family else freedom - between
+    df = np.where(is_between, between, within)
+    return np.where(df > 0, df, np.nan)
+
+
 def _refitted_test(verifier: Verifier, small: Support, large: Support) -> Test:
     problem = verifier.problem
 
@@ -234,10 +260,12 @@ def _refitted_test(verifier: Verifier, small: Support, large: Support) -> Test:
         own = problem.raw if lacks_factor else problem
         fit = own.least_squares(support)
         if isinstance(verifier, ProfileVerifier):
-            return verifier.own_deviance(support), fit.rank
+            return -2 * verifier.profile.log_likelihood(support), fit.rank
         deviance = own.maximum_likelihood(support).objective if own.family else fit.rss
         return deviance, fit.rank
 
+    if isinstance(verifier, ProfileVerifier):
+        return _ratio_test(*figures(small), *figures(large), verifier.scale)
     return joint_test(problem, verifier.scale, figures(small), figures(large))
 
 

@@ -7,11 +7,11 @@ import numpy as np
 import pytest
 
 import bestsubset as bs
-from bestsubset.solvers.bnb import run
 from bestsubset.search import tuning
 from bestsubset.search.goal import Goal, Incumbents
 from bestsubset.search.interface import Search, SolverOptions
 from bestsubset.selection.options import SelectionOptions, make_problem
+from bestsubset.solvers.bnb import run
 from bestsubset.solvers.bnb.glm import nearby, quadratics
 from bestsubset.solvers.bnb.tuning import TUNING
 from tests.campaign import curvature, likelihoods

@@ -123,7 +123,7 @@ class Coding:
     @cached_property
     def text_levels(self) -> dict[str, set[str]]:
         """The levels of factors that are not plain numbers, for reading a file of new rows."""
-        return {n: own for n, own in self.levels.items() if not all(map(_is_plain_number, own))}
+        return text_levels_of(self.levels)
 
     @property
     def bases(self) -> list[Spline | Intervals]:
@@ -427,6 +427,12 @@ def cells_of(factors: Factors, known: tuple[Cell, ...], columns: Mapping[str, pd
     return _place_rows(factors, known, _match_each(factors, known, columns, True), True)
 
 
+def places_among(column: pd.Series, name: str, levels: list[str]) -> Ints:
+    """Return each new row's place among these levels, or −1 where it has none of them."""
+    codes = _match(column, name, levels, strict=False).codes
+    return np.where(codes < len(levels), codes, -1)
+
+
 def _match_each(
     factors: Factors, known: tuple[Cell, ...], columns: Mapping[str, pd.Series], strict: bool
 ) -> list[Factor]:
@@ -458,6 +464,11 @@ def _match(column: pd.Series, name: str, levels: list[str], strict: bool) -> Fac
             f"{listed(levels)}."
         )
     return new.relabelled([match[0] if len(match) == 1 else "" for match in matches], [*levels, ""])
+
+
+def text_levels_of(levels: Mapping[str, set[str]]) -> dict[str, set[str]]:
+    """Keep the columns whose levels are not all plain numbers."""
+    return {name: own for name, own in levels.items() if not all(map(_is_plain_number, own))}
 
 
 def _is_plain_number(level: str) -> bool:

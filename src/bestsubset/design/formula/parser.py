@@ -16,7 +16,11 @@ from bestsubset.design.coding.recipes import UNARY, Expression, checked, inputs_
 from bestsubset.design.coding.splines import ARGUMENTS, BASES, MOST_DEGREE, stated
 from bestsubset.design.formula.arguments import CONSTANTS, RANGE, Arguments
 from bestsubset.design.formula.terms import Part
-from bestsubset.design.formula.unsupported import check_model_is_offered, unknown_function
+from bestsubset.design.formula.unsupported import (
+    check_model_is_offered,
+    split_random_intercept,
+    unknown_function,
+)
 from bestsubset.design.frame.columns import label
 from bestsubset.errors import InputError, Message, message_of, quoted
 
@@ -60,7 +64,9 @@ class Formula:
         self._functions: list[str] = []
         self.columns: dict[str, str] = {}  # those that are written out, by stand-in
         *left, self._right = " ".join(_PIECE.sub(self._stand_in, text).split()).split("~")
-        check_model_is_offered(self._functions, self._right)
+        check_model_is_offered(self._functions)
+        self._right, group = split_random_intercept(self._right)
+        self.random = group and self.columns[group]  # the g of (1 | g)
         for stand_in, name in list(self.columns.items()):
             try:
                 check_column(name)

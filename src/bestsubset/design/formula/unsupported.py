@@ -13,9 +13,14 @@ _SMOOTH = (
 _COMPETING = "Competing risks are not offered. For one cause, write Surv(time, status == 1)."
 _TIME_VARYING = "Effects that change over time are not offered. A factor can go in strata()."
 _MIXED = Message(
-    "Random effects, as in a mixed model, are not offered. Give the grouping column as `groups` to "
+    "For a random intercept, write (1 | g). Otherwise give the grouping column as `groups`, to "
     "allow for rows that belong together, and also in `include` for an effect of each group."
 )
+SECOND_GROUPING = (
+    "A second grouping, nested or crossed, is not offered: a model has one random intercept. Keep "
+    "it for the grouping with the most levels, and make the other a term."
+)
+_BAR_TERM = re.compile(r"(?:^|\+)\s*\(((?:[^()|]|\([^()]*\))*)\|+([^()]*)\)\s*(?=$|[-+])")
 _CLUSTER = Message("For rows that belong together, give their column as `groups`.")
 _MODELS = {
     **dict.fromkeys(["s", "te", "ti", "t2", "lo", "pb", "pspline"], _SMOOTH),
@@ -38,13 +43,30 @@ _INSTEAD = {
 }
 
 
-def check_model_is_offered(functions: Collection[str], right_side: str) -> None:
-    """Refuse a formula for another kind of model. In `right_side`, names are stand-ins like _0_."""
+def check_model_is_offered(functions: Collection[str]) -> None:
+    """Refuse a formula for another kind of model."""
     for function in functions:
         if advice := _MODELS.get(function.rpartition("::")[2]):
             raise InputError("The formula has {}(). {}", function, advice)
-    if re.search(r"\(\s*[^()|]*\|[^()]*\)", re.sub(r"_\d+_\s*\([^()]*\)", "", right_side)):
-        raise InputError("The formula has a term such as (1 | group). {}", _MIXED)
+
+
+def split_random_intercept(right_side: str) -> tuple[str, str | None]:
+    """The other terms, and the g of (1 | g) if there is one. Names are stand-ins like _0_."""
+    found, rest = _BAR_TERM.findall(right_side), _BAR_TERM.sub("", right_side)
+    if re.search(r"\(\s*[^()|]*\|[^()]*\)", re.sub(r"_\d+_\s*\([^()]*\)", "", rest)):
+        raise InputError(
+            "Write a random intercept as a term of its own, + (1 | g), where g is one column."
+        )
+    if not found:
+        return right_side, None
+    if any(effects.strip() != "1" for effects, _ in found):
+        raise InputError(
+            "Random slopes, as in (x | g), are not offered. Write (1 | g) for a random intercept. "
+            "For a fixed slope in each group, add x:g."
+        )
+    if len(found) > 1 or not re.fullmatch(r"_\d+_", group := found[0][1].strip()):
+        raise InputError("The formula has more than (1 | g) for one column g. {}", SECOND_GROUPING)
+    return rest if rest.strip() else "1", group
 
 
 def unknown_function(name: str, known: Collection[str]) -> str:

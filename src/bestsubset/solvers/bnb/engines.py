@@ -16,9 +16,16 @@ from bestsubset.solvers.bnb.dense.engine import DenseEngine
 from bestsubset.solvers.bnb.frontier import Subtree
 from bestsubset.solvers.bnb.generic import GenericEngine
 from bestsubset.solvers.bnb.glm.minorant import is_tall
+from bestsubset.solvers.bnb.mixed import MixedEngine
 from bestsubset.solvers.bnb.partial import PartialEngine
 from bestsubset.solvers.bnb.scheduler import Engine
-from bestsubset.solvers.bnb.scopes import GLM_KERNELS, LEAST_SQUARES_KERNELS, PARTIAL_BOUND, require
+from bestsubset.solvers.bnb.scopes import (
+    GLM_KERNELS,
+    LEAST_SQUARES_KERNELS,
+    MIXED_BOUND,
+    PARTIAL_BOUND,
+    require,
+)
 from bestsubset.solvers.bnb.sparse import engine
 from bestsubset.solvers.bnb.sparse.diagonal import first_relaxation, improve, renewed
 from bestsubset.solvers.bnb.sparse.engine import SparseEngine
@@ -70,6 +77,8 @@ def starter(search: Search, cutoffs: Cutoffs) -> Callable[[Subtree], Engine]:
         and problem.is_well_conditioned
     ):
         return partial(PartialEngine, search, cutoffs)
+    if TUNING.uses_kernels and MIXED_BOUND.holds(problem.objective) and problem.is_well_conditioned:
+        return partial(MixedEngine, search, cutoffs)
     return partial(GenericEngine, search, cutoffs)
 
 

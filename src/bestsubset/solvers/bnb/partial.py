@@ -13,6 +13,8 @@ from typing import NamedTuple, cast
 import numpy as np
 from scipy.linalg import lapack
 
+from bestsubset.fitting.mixed import Modes
+from bestsubset.fitting.partial import Expansion
 from bestsubset.linalg.observations import Floats, Ints
 from bestsubset.losses.partial import PartialLikelihood
 from bestsubset.search.interface import Search
@@ -44,12 +46,29 @@ def _standard_columns(problem: Problem) -> Floats:
 class PartialEngine(GenericEngine):
     """Where the bound fails, as it does near a monotone likelihood, a node gets the full fit."""
 
+    _scope = PARTIAL_BOUND
+
     def __init__(self, search: Search, cutoffs: Cutoffs, subtree: Subtree) -> None:
-        require(PARTIAL_BOUND, search.problem.objective)
+        require(self._scope, search.problem.objective)
         super().__init__(search, cutoffs, subtree)
         self._loss = cast(PartialLikelihood, search.problem.objective.loss)
-        self._x = search.problem.derived(_standard_columns)
+        self._x = self._design()
         self._ancestors: list[_Solved] = []
+
+    def _design(self) -> Floats:
+        return self._problem.derived(_standard_columns)
+
+    def _columns(self, support: Support) -> Ints:
+        return self._problem.columns(support)
+
+    def _first_point(self, columns: Ints) -> Floats:
+        return np.zeros(len(columns))
+
+    def _expansion(self, predictor: Floats) -> Expansion | Modes:
+        return self._loss.expansion(self._problem.data, predictor)
+
+    def _widest_gap(self, change: Floats) -> float:
+        return self._loss.widest_gap(self._problem.data, change)
 
     def _fit(self, node: Subtree, support: Support) -> NodeFit:
         terms, ancestors = frozenset(support), self._ancestors
@@ -57,7 +76,7 @@ class PartialEngine(GenericEngine):
             ancestors.pop()
         if ancestors and terms == ancestors[-1].terms:
             return ancestors[-1].fit
-        columns = self._problem.columns(support)
+        columns = self._columns(support)
         cutoff = self._cutoffs.of_subtree(node).max() * self._cutoffs.unit
         if (solved := self._solve(terms, columns, cutoff)) is None:
             return super()._fit(node, support)
@@ -67,7 +86,7 @@ class PartialEngine(GenericEngine):
     def _start(self, columns: Ints) -> Floats:
         """The best point for these columns, by the nearest ancestor's quadratic."""
         if not self._ancestors:
-            return np.zeros(len(columns))
+            return self._first_point(columns)
         _, known, point, covariance, _ = self._ancestors[-1]
         kept, is_dropped = np.searchsorted(known, columns), np.ones(len(known), bool)
         is_dropped[kept] = False
@@ -75,10 +94,10 @@ class PartialEngine(GenericEngine):
         return (point - np.linalg.solve(ties[:, is_dropped], point[is_dropped]) @ ties)[kept]
 
     def _solve(self, terms: frozenset[int], columns: Ints, cutoff: float) -> _Solved | None:
-        problem, data, loss = self._problem, self._problem.data, self._loss
+        problem, data = self._problem, self._problem.data
         design, point, last = self._x.take(columns, axis=1), self._start(columns), np.inf
         for _ in range(_MOST_STEPS):
-            expansion = loss.expansion(data, design @ point + data.row_offsets)
+            expansion = self._expansion(design @ point + data.row_offsets)
             contrasts, weights, scores = expansion.working_rows(design)
             slope = scores @ contrasts
             contrasts *= np.sqrt(weights)[:, None]
@@ -92,10 +111,12 @@ class PartialEngine(GenericEngine):
             point, last = point + step, deviance
             lowest = deviance * (1 - _ROUNDING) - slack - problem.exact_objective
             is_enough = lowest > cutoff or slack < _CLOSE * data.unit_weight
-            if is_enough and loss.widest_gap(data, design @ step) < _WIDEST_GAP:
+            if is_enough and self._widest_gap(design @ step) < _WIDEST_GAP:
                 covariance = inverse @ inverse.T
                 statistics = point**2 / covariance.diagonal()
-                needs = np.bincount(problem.owners[columns], statistics, problem.terms)
+                is_term = columns < len(problem.owners)
+                owners = problem.owners[columns[is_term]]
+                needs = np.bincount(owners, statistics[is_term], problem.terms)
                 fit = NodeFit(lowest, 0, needs / problem.widths)
                 return _Solved(terms, columns, point, covariance, fit)
         return None
