@@ -83,13 +83,16 @@ def infimum(choices, offset, design, penalty, limits=None):
         if limits is None:
             step = linalg.solve_triangular(factor, target)
         else:
-            step = lsq_linear(factor, target, tuple(limits - beta), "bvls", tol=1e-15).x
+            size = np.abs(factor).max()  # its tolerance is absolute
+            step = lsq_linear(
+                factor / size, target / size, tuple(limits - beta), "bvls", tol=1e-15
+            ).x
         trials = (beta + step / 3**k for k in range(25))
         found = next(((v, b) for b in trials if (v := value(b)) < best), (best, beta))
         gain, (best, beta) = best - found[0], found
-        if gain <= 1e-12 * (abs(best) + 1) and damping < 2e-7:
+        if gain <= 1e-12 * (abs(best) + 1) and damping < 2e-9:
             break
-        damping = max(damping / 10, 1e-7)
+        damping = max(damping / 10, 1e-9)
     return best
 
 

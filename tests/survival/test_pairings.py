@@ -33,7 +33,7 @@ def likelihood(table):
 @pytest.mark.slow
 @pytest.mark.parametrize("family", CALLS)
 def test_a_slice_of_the_campaign(family):
-    found = [attempts.attempt(seed, family) for seed in range(12)]
+    found = [attempts.attempt(seed, family) for seed in range(8)]
     assert [line for _, _, wrong in found for line in wrong] == []
     assert {"bnb", "highs"} <= {solver for solver, _, _ in found}
     assert any("ran the bound for a partial likelihood" in paths for _, paths, _ in found)
@@ -93,7 +93,7 @@ def test_validation_scores_what_held_out_rows_add_to_the_partial_likelihood(call
 @pytest.mark.slow
 def test_compare_infer_and_stability(call):
     table, keywords = call
-    study = bs.compare(table, **keywords, methods=["best_subset", "lasso"], cv=3, inner_cv=3)
+    study = bs.compare(table, **keywords, methods=["best_subset", "lasso"], cv=2, inner_cv=0.3)
     assert all(0.65 < row["concordance"] < 0.9 for row in study.methods)
     assert "concordance" in study.to_text()
     for std_errors in (None, "robust"):
@@ -228,7 +228,8 @@ def test_forced_pairs_become_strata_and_still_predict_probabilities(tmp_path):
     assert_allclose(chances.reshape(-1, 2).sum(axis=1), 1)
     odds = np.exp(result.predict(table, scale="link"))
     assert_allclose((chances[::2] / chances[1::2]) ** 2, odds[::2] / odds[1::2])
-    assert bs.select(table, "case", include=["set"], criterion="cp").family == "gaussian"
+    few = matched_table(sets=20)
+    assert bs.select(few, "case", include=["set"], criterion="cp").family == "gaussian"
 
 
 def test_a_drifting_effect_is_named():

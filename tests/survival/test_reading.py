@@ -50,6 +50,22 @@ def test_ways_to_write_the_strata(keywords):
     assert bs.verify(table, terms=["x0"], **keywords).deviance == pytest.approx(expected.deviance)
 
 
+def test_the_time_in_other_units_is_named_as_the_response():
+    notes = bs.select(TABLE.assign(months=12 * TABLE["time"]), "time", event="status").notes
+    assert any("'months' looks like the response" in note for note in notes)
+    assert any(
+        f"Only {TABLE['status'].sum()} events" in note
+        for note in bs.select(
+            TABLE.assign(z=np.arange(60) % 9), "time", event="status", factors=["z"]
+        ).notes
+    )
+
+
+def test_a_fold_may_have_no_event_to_train_on():
+    table = TABLE.assign(status=1 * (TABLE["time"] == TABLE["time"].min()))
+    assert bs.select(table, "time", event="status", cv=3).details["validation"]["folds"] == 3
+
+
 def test_times_that_differ_by_rounding_are_tied():
     whole = np.ceil(TABLE["time"] * 5)
     starts = np.linspace(40, 80, 60)
@@ -69,6 +85,7 @@ def test_times_that_differ_by_rounding_are_tied():
         ({"status": [1, np.nan] * 30}, {}, "'1' or blank"),
         ({"status": 0}, {}, "is censored, so there is nothing"),
         ({"status": 1 * (TABLE["time"] == TABLE["time"].max())}, {}, "No event is outlasted"),
+        ({"status": 1 * (np.arange(60) < 2)}, {}, "needs 3 events or more"),
         ({"CNSR": TABLE["status"]}, {"event": "CNSR"}, "named for the rows without one"),
         ({"time": TABLE["time"] - 0.1}, {}, "cannot be negative, as it is a time"),
         ({}, {"event": None, "family": "cox"}, "which times end in the event"),
@@ -78,7 +95,7 @@ def test_times_that_differ_by_rounding_are_tied():
         ({}, {"event": None, "strata": "site", "family": "poisson"}, "takes no strata"),
         ({}, {"formula": "Surv(time, status) ~ x0"}, "event is given twice"),
         ({}, {"formula": "Surv(x1, time, status) ~ x0"}, "Only right censoring"),
-        ({}, {"formula": "time ~ x0:strata(site)"}, "part of an interaction"),
+        ({}, {"formula": "time ~ x0:strata(site)"}, "interaction cannot have strata"),
         ({}, {"weights": np.arange(60) % 3 + 1}, "frequencies.*survey_weights"),
         ({}, {"frequencies": np.full(60, 10**6)}, "events at most"),
         ({}, {"criterion": "cp"}, "criterion for least squares"),

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from bestsubset.errors import InfeasibleError
+from bestsubset.errors import InfeasibleError, InputError
 from bestsubset.linalg.observations import Observations
 from bestsubset.rules.feasibility import check_some_model
 from bestsubset.rules.linear_rules import LinearRules, Row
@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from bestsubset.search.problem import Problem
     from bestsubset.verifier import Verifier
 
+_FEWEST_EVENTS = 3  # where they are the n of BIC, which charges ln n
 _WHY_NOT_BIC = (
     "The criterion is {}, an extended BIC, because BIC tends to select irrelevant terms with {}."
 )
@@ -27,6 +28,13 @@ def default_criterion(verifier: Verifier) -> tuple[str, int | None, list[str]]:
     Terms are counted, and not columns, since BIC hardly ever admits an idle factor of many levels.
     """
     problem, rows = verifier.problem, verifier.rows
+    if rows < _FEWEST_EVENTS and not problem.objective.loss.has_intercept:
+        raise InputError(
+            "The default criterion needs {} events or more, and there are {}. With so few, any "
+            "term can seem to matter.",
+            _FEWEST_EVENTS,
+            rows,
+        )
     forced = problem.rules.forced
     fixed = problem.forced_columns
     terms, spare = problem.terms - len(forced), max(rows - fixed, 0)

@@ -42,7 +42,8 @@ def disguise_notes(candidates: CandidateSet, terms: Sequence[str]) -> list[str]:
 
 def _disguises(candidates: CandidateSet, terms: Iterable[str]) -> list[str]:
     terms = list(terms)
-    y, gaps = candidates.data.raw.y, candidates.gaps_in(terms)
+    outcome, gaps = candidates.outcome, candidates.gaps_in(terms)
+    y = candidates.data.raw.y if outcome.events is None else outcome.y  # or the times
     needed = math.log(len(candidates.terms) / _CHANCE)
     probe = np.arange(0, len(y), max(len(y) // _PROBE, 1))
     probe = probe[np.argsort(y[probe], kind="stable")]

@@ -58,6 +58,8 @@ def _on_working_rows(problem: Problem, expansion: Expansion, predictor: Floats) 
     data = problem.data
     both = np.column_stack([data.x, predictor - data.row_offsets])
     design, weights, scores = expansion.working_rows(both, _LEAST_CURVATURE)
+    if not len(weights):  # a fold may have no event
+        design, weights, scores = both[:1], np.ones(1), np.zeros(1)
     weights = np.maximum(weights, _LEAST_WEIGHT * weights.mean() + 1e-12)
     rows = Observations(design[:, :-1], design[:, -1] + scores / weights, weights, intercept=False)
     ridge = problem.objective.ridge * data.row_weights.sum() / max(expansion.information, 1e-12)

@@ -353,8 +353,8 @@ def widened(limits: Limits, loss: Loss, linear: Floats, variances: Floats, level
 def check_has_intervals(loss: Loss) -> None:
     if not loss.has_intercept:
         raise InputError(
-            "A model of the {} family has no prediction intervals. `infer` gives intervals for "
-            "its {}s.",
+            "A model of the {} family has no prediction intervals. For those of its {}s, use "
+            "`bestsubset.infer|bestsubset infer`.",
             loss.family,
             getattr(loss, "ratio", "coefficient"),
         )

@@ -205,7 +205,8 @@ def scarcity_notes(verifier: Verifier) -> list[str]:
         effects = verifier.problem.data.structure.rank
         rows, width = rows - effects, width - effects
     count, unit = float(rows), "rows"
-    if (family := verifier.problem.family) and (events := family.events(verifier.data)) < rows:
+    family = verifier.problem.family
+    if family and ((events := family.events(verifier.data)) < rows or not family.has_intercept):
         count, unit = events, family.events_name
     if count >= _FEW_ROWS_PER_COLUMN * width:
         return []

@@ -105,7 +105,7 @@ class Formula:
         found = [parts for parts in self.expand(["."])[0] if any(part.strata for part in parts)]
         if any(len(parts) > 1 for parts in found):
             raise InputError(
-                "strata() cannot be part of an interaction. For an effect of x in each stratum of "
+                "An interaction cannot have strata(). For an effect of x in each stratum of "
                 "g, write x + x:g + strata(g)."
             )
         return list(dict.fromkeys(name for (part,) in found for name in part.strata))

@@ -9,7 +9,6 @@ kδ is at most kδ², and no model of the node is below the present loss less tw
 from typing import cast
 
 import numpy as np
-from scipy import linalg
 
 from bestsubset.fitting.mixed import Modes
 from bestsubset.linalg.observations import Floats, Ints
@@ -41,12 +40,6 @@ class MixedEngine(PartialEngine):
             if self._problem.data.intercept
             else columns
         )
-
-    def _first_point(self, columns: Ints) -> Floats:
-        problem, data = self._problem, self._problem.data
-        support = tuple(np.unique(problem.owners[columns[columns < len(problem.owners)]]).tolist())
-        predictor = problem.penalised(support).linear_predictor(data) - data.row_offsets
-        return linalg.lstsq(self._x[:, columns], predictor)[0]
 
     def _expansion(self, predictor: Floats) -> Modes:
         family = cast(MixedLikelihood, self._problem.objective.loss).base

@@ -25,6 +25,7 @@ from bestsubset.solvers.bnb.generic import GenericEngine, NodeFit
 from bestsubset.solvers.bnb.scopes import PARTIAL_BOUND, require
 
 _MOST_STEPS = 6
+_FEW_COLUMNS = 30  # so many are fitted, however few the rows
 _WIDEST_GAP = 0.9  # under 1, every chance is positive
 _CLOSE = 0.05  # in deviance: a bound this close to a fit is not improved
 _SMALLEST_PIVOT = 1e-4  # of the largest: under it, the step has lost too many digits
@@ -43,6 +44,20 @@ def _standard_columns(problem: Problem) -> Floats:
     return np.ascontiguousarray(problem.data.x @ problem.standard.transform)
 
 
+def _most_columns(problem: Problem) -> float:
+    """With more columns, a partial likelihood's fit would be slow, and nearly exact."""
+    if (risk_sets := problem.data.risk_sets) is None:
+        return np.inf
+    return max((len(risk_sets.blocks.rows) - risk_sets.blocks.opens.sum()) / 2, _FEW_COLUMNS)
+
+
+def _first_needs(problem: Problem) -> Floats:
+    """By term, about its score statistic beside the forced terms."""
+    scores = problem.linearised(problem.plain_fit(tuple(problem.rules.forced.tolist()))).scores
+    gains = np.square(scores @ problem.data.x @ problem.standard.transform)
+    return np.bincount(problem.owners, gains) / problem.widths
+
+
 class PartialEngine(GenericEngine):
     """Where the bound fails, as it does near a monotone likelihood, a node gets the full fit."""
 
@@ -52,7 +67,6 @@ class PartialEngine(GenericEngine):
         require(self._scope, search.problem.objective)
         super().__init__(search, cutoffs, subtree)
         self._loss = cast(PartialLikelihood, search.problem.objective.loss)
-        self._x = self._design()
         self._ancestors: list[_Solved] = []
 
     def _design(self) -> Floats:
@@ -60,9 +74,6 @@ class PartialEngine(GenericEngine):
 
     def _columns(self, support: Support) -> Ints:
         return self._problem.columns(support)
-
-    def _first_point(self, columns: Ints) -> Floats:
-        return np.zeros(len(columns))
 
     def _expansion(self, predictor: Floats) -> Expansion | Modes:
         return self._loss.expansion(self._problem.data, predictor)
@@ -76,26 +87,41 @@ class PartialEngine(GenericEngine):
             ancestors.pop()
         if ancestors and terms == ancestors[-1].terms:
             return ancestors[-1].fit
-        columns = self._columns(support)
+        problem, columns = self._problem, self._columns(support)
+        if len(columns) > problem.derived(_most_columns):
+            aliased = 0 if problem.is_full_rank else len(columns)
+            return NodeFit(0.0, aliased, problem.derived(_first_needs))
+        if not problem.is_well_conditioned:
+            return super()._fit(node, support)
         cutoff = self._cutoffs.of_subtree(node).max() * self._cutoffs.unit
-        if (solved := self._solve(terms, columns, cutoff)) is None:
+        design = self._design().take(columns, axis=1)
+        solved = (
+            self._solve(terms, columns, design, self._start(columns), cutoff) if ancestors else None
+        )
+        if solved is None:
+            data, full = problem.data, problem.maximum_likelihood(support)
+            if not full.separated.any():
+                linear = full.linear_predictor(data) - data.row_offsets
+                point = np.asarray(np.linalg.lstsq(design, linear)[0], float)
+                solved = self._solve(terms, columns, design, point, cutoff)
+        if solved is None:
             return super()._fit(node, support)
         ancestors.append(solved)
         return solved.fit
 
     def _start(self, columns: Ints) -> Floats:
         """The best point for these columns, by the nearest ancestor's quadratic."""
-        if not self._ancestors:
-            return self._first_point(columns)
         _, known, point, covariance, _ = self._ancestors[-1]
         kept, is_dropped = np.searchsorted(known, columns), np.ones(len(known), bool)
         is_dropped[kept] = False
         ties = covariance[is_dropped]
         return (point - np.linalg.solve(ties[:, is_dropped], point[is_dropped]) @ ties)[kept]
 
-    def _solve(self, terms: frozenset[int], columns: Ints, cutoff: float) -> _Solved | None:
-        problem, data = self._problem, self._problem.data
-        design, point, last = self._x.take(columns, axis=1), self._start(columns), np.inf
+    def _solve(
+        self, terms: frozenset[int], columns: Ints, design: Floats, point: Floats, cutoff: float
+    ) -> _Solved | None:
+        """Take Newton's steps until the bound passes `cutoff`, or is close; None if they fail."""
+        problem, data, last = self._problem, self._problem.data, np.inf
         for _ in range(_MOST_STEPS):
             expansion = self._expansion(design @ point + data.row_offsets)
             contrasts, weights, scores = expansion.working_rows(design)
