@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from dataclasses import replace
 from itertools import groupby
@@ -197,7 +198,9 @@ def _verdict(result: Result) -> Paragraph:
     if best.status == "optimal":
         return Paragraph(_claim(result), lead="Proved optimal:", tone="good")
     text = _WHY_UNPROVED[best.status]
-    if result.proved_up_to and result.proved_up_to >= best.size:
+    if result.proved_radius is not None:
+        text += f"; a better one would have to {_far_change(result)}."
+    elif result.proved_up_to and result.proved_up_to >= best.size:
         text += f"; a better one would need more than {counted(result.proved_up_to, 'term')}"
         text += f"{models.what_is_held(result.candidates)}."
     else:
@@ -278,6 +281,14 @@ def _claim(result: Result) -> str:
     return f"{claim}. The size was chosen by {LABELS[criterion]}."
 
 
+def _far_change(result: Result) -> str:
+    """Say how far from the chosen model's predictions the lesser proof reaches."""
+    assert result.proved_radius is not None
+    fitted = "odds" if result.candidates.coding.loss.outcome == "classes" else "mean count"
+    factor = math.exp(result.proved_radius)
+    return f"change some row's fitted {fitted} by a factor of more than {factor:.0f}"
+
+
 def _what_is_known(result: Result) -> str:
     known = ""
     if result.box is not None:
@@ -285,6 +296,8 @@ def _what_is_known(result: Result) -> str:
             f" In that range, the standard deviation of each term's contribution is at most "
             f"{result.box:g} times the response's."
         )
+    if result.proved_radius is not None:
+        known += f" A better model would have to {_far_change(result)}."
     if result.proved_up_to:
         known += (
             f" No model of up to {counted(result.proved_up_to, 'term')} is better"

@@ -3,6 +3,7 @@
 from dataclasses import replace
 
 import numpy as np
+import pandas as pd
 import pytest
 
 import bestsubset as bs
@@ -21,7 +22,7 @@ from bestsubset.solvers.bnb.glm.engine import GlmEngine
 from bestsubset.solvers.bnb.tuning import TUNING
 from tests.campaign import attempts as campaign
 from tests.campaign import likelihoods
-from tests.solvers.bnb.test_likelihood import simulated
+from tests.solvers.bnb.test_likelihood import search_for, simulated
 from tests.support import code_paths
 
 
@@ -76,3 +77,26 @@ def test_a_time_limit_leaves_a_valid_bound(monkeypatch):
     monkeypatch.setattr(TUNING, "uses_kernels", False)
     stopped = bs.select(x[:, 1:], x[:, 0], size=6, time_limit=0.3).best
     assert stopped.status == "time_limit" and 0 < stopped.bound < proved.objective
+
+
+@pytest.mark.parametrize("kind", ["near-copy", "tiny part"])
+def test_a_column_that_is_only_nearly_aliased_hides_no_model(kind, monkeypatch):
+    """With a, c and b together b is aliased, yet a and b alone span z, which c only comes near."""
+    rng = np.random.default_rng(0)
+    a, z, w = rng.normal(size=(3, 1000))
+    y, c = rng.poisson(np.exp(0.5 * z - 0.5 * w)), z + 0.02 * w
+    b = a + 2e-10 * z if kind == "near-copy" else a + 1e-9 * (c - 0.005 * w)
+    table = pd.DataFrame({"a": a, "c": c, "b": b})
+    keywords = {"family": "poisson", "dispersion": 1}
+    pair, single = (
+        bs.verify(table, y, terms, **keywords).deviance for terms in (["a", "b"], ["a", "c"])
+    )
+    assert pair < single - 1
+    monkeypatch.setattr(TUNING, "uses_kernels", False)
+    found = bs.select(table, y, size=2, start=["b", "c"], warm_start=False, **keywords).best
+    assert found.status == "optimal" and found.deviance == pytest.approx(pair, abs=0.05)
+    search = search_for(found.candidates, Goal((2,)))
+    cutoffs = Cutoffs(search)
+    engine = GenericEngine(search, cutoffs, root_subtrees(search, -1)[0])
+    engine.advance()
+    assert max(lower[0] for _, lower in engine.open_bounds()) * cutoffs.unit <= pair

@@ -72,6 +72,10 @@ def test_an_unproved_model_is_given_the_lesser_claim(family, question, monkeypat
     result = bs.select(x, y, family=family, dispersion=1, **question)
     assert result.best.terms[:3] == ["x0", "x1", "x2"] and result.status == "heuristic"
     assert result.to_dict()["proved_radius"] == pytest.approx(math.log(20))
+    fitted = "odds" if family == "binomial" else "mean count"
+    for full in (False, True):
+        text = " ".join(result.to_text(full).split())
+        assert f"change some row's fitted {fitted} by a factor of more than 20" in text
 
 
 def test_a_proved_model_has_no_lesser_claim():

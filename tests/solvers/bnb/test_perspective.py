@@ -4,6 +4,7 @@ from collections import Counter
 from unittest import mock
 
 import numpy as np
+import pandas as pd
 import pytest
 from scipy import optimize
 
@@ -18,10 +19,11 @@ from bestsubset.solvers.bnb.frontier import root_subtrees
 from bestsubset.solvers.bnb.glm import perspective, quadratics
 from bestsubset.solvers.bnb.glm.curvature import secant_curvatures
 from bestsubset.solvers.bnb.glm.engine import GlmEngine
+from bestsubset.solvers.bnb.glm.node_design import node_design
 from bestsubset.solvers.bnb.tuning import TUNING
 from tests.campaign import attempts as campaign
 from tests.campaign import curvature, likelihoods
-from tests.solvers.bnb.test_likelihood import both_families, simulated
+from tests.solvers.bnb.test_likelihood import both_families, search_for, simulated
 from tests.support import code_paths
 
 
@@ -120,6 +122,61 @@ def check_every_node(seed):
 def test_no_node_loses_a_model_of_interest():
     counts = sum(map(check_every_node, range(len(curvature.KINDS))), Counter())
     assert min(counts["closed"], counts["tight"], counts["points"]) > 10
+
+
+def root_engine(search):
+    cutoffs = Cutoffs(search)
+    root = root_subtrees(search, cutoffs.add_rank_up_to)[0]
+    return perspective.PerspectiveEngine(search, cutoffs, root), root, cutoffs
+
+
+@both_families
+def test_first_ranges_that_are_guessed_too_short_are_not_accepted(family):
+    """A rare column's rows lose their curvature much sooner than a typical row does."""
+    x, y = simulated(family, 2000, 3, 0, strength=0.05)
+    x[:, 2], y[:8] = np.arange(2000) < 8, np.arange(8) < 1
+    x[:, :2] = np.sign(x[:, :2])
+    candidates = bs.CandidateSet(x, y, family=family)
+    search = search_for(candidates, Goal((3,)))
+    engine, root, cutoffs = root_engine(search)
+    cutoff = search.problem.maximum_likelihood((0, 1, 2)).objective + 30
+    cutoffs.table[3] = cutoff / cutoffs.unit
+    region = engine._with_first_region(root).region
+    points = list(farthest_predictors(candidates, family, search.problem, (0, 1, 2), cutoff))
+    assert min(eta[0] for eta in points) < -10
+    assert all(((region.low <= eta) & (eta <= region.high)).all() for eta in points)
+
+
+def test_no_stratum_is_charged_for_an_aliased_column():
+    x, y = simulated("poisson", 120, 3, 0)
+    table = pd.DataFrame(x).add_prefix("x")
+    table["town"] = pd.Categorical(np.arange(120) % 6)
+    table["county"] = pd.Categorical(np.arange(120) % 3)
+    candidates = bs.CandidateSet(table, y, family="poisson", include=["town", "county"])
+    problem = make_problem(candidates, SelectionOptions())
+    goal = Goal((2, 3, 4, 5), problem.criterion("bic", 120), 3)
+    search = Search(problem, goal, Incumbents(problem, goal))
+    models = likelihoods.every_model(candidates, "poisson", goal.sizes)
+    for own in models.values():
+        search.incumbents.offer(own[0].support)
+    engine, root, cutoffs = root_engine(search)
+    strata = engine._strata(root, perspective.Terms(0, np.ones(3, int), np.ones(3, int)))
+    value = search.incumbents.by_criterion.cutoff
+    expected = [goal.tying_objective(value, models[size][0].rank, size) for size in strata.sizes]
+    assert strata.cutoffs * cutoffs.unit == pytest.approx(np.array(expected))
+
+
+@pytest.mark.parametrize(("distance", "is_exact"), [(0.0, True), (1e-6, False), (1e-10, False)])
+def test_only_an_exact_dependence_is_reduced_to_a_basis(distance, is_exact):
+    x, y = simulated("binomial", 200, 6, 0)
+    x[:, 5] = x[:, 3] + x[:, 4]  # which keeps the problem from being of full rank
+    x[:, 1] = 3 * x[:, 0] + distance * x[:, 1]
+    search = search_for(bs.CandidateSet(x, y, family="binomial"), Goal((3,)))
+    design = node_design(search.problem, root_engine(search)[1], np.ones(200, bool))
+    if is_exact:
+        assert design.terms.tolist() == [2]
+    else:
+        assert design is None
 
 
 def _too_curved(objective, predictor, low, high):
