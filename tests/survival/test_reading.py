@@ -98,6 +98,7 @@ def test_times_that_differ_by_rounding_are_tied():
         ({}, {"formula": "time ~ x0:strata(site)"}, "interaction cannot have strata"),
         ({}, {"weights": np.arange(60) % 3 + 1}, "frequencies.*survey_weights"),
         ({}, {"frequencies": np.full(60, 10**6)}, "events at most"),
+        ({}, {"random": "site"}, "random intercept"),
         ({}, {"criterion": "cp"}, "criterion for least squares"),
     ],
 )
@@ -119,6 +120,21 @@ def test_what_coxs_model_refuses(changes, keywords, message):
 def test_what_the_conditional_model_refuses(keywords, message):
     with pytest.raises(bs.InputError, match=message):
         bs.select(MATCHED, "case", **{"strata": "set"} | keywords)
+
+
+@pytest.mark.parametrize(
+    ("keywords", "obstacle"),
+    [
+        ({"random": np.arange(40) // 8}, "the random intercept"),
+        ({"survey_weights": np.linspace(1, 2, 40)}, "the weights"),
+        ({"rules": [bs.requires("x0", "set")]}, "a rule"),
+        ({"formula": "case ~ set * x0"}, "another term"),
+    ],
+)
+def test_forced_pairs_that_cannot_be_strata_are_refused(keywords, obstacle):
+    with pytest.raises(bs.InputError, match=f"overstate.*because of {obstacle}"):
+        bs.CandidateSet(MATCHED, "case", include=["set"], **keywords)
+    assert "set" in bs.CandidateSet(MATCHED, "case", include=["set"], strata="", **keywords).terms
 
 
 def test_survival_is_unknown_after_the_follow_up_and_in_an_unknown_stratum():

@@ -29,9 +29,13 @@ from bestsubset.design.weights import WEIGHT_KEYWORDS
 from bestsubset.errors import InputError, Message, listed, quoted
 from bestsubset.keywords import unknown
 from bestsubset.linalg.observations import Flags, Floats, are_whole
+from bestsubset.losses import BINOMIAL, COX
 
 if TYPE_CHECKING:
     from bestsubset.design.formula.parser import Formula
+
+
+_TOO_FEW_ROWS = 5  # for each level: other effects are then overstated by over a quarter
 
 
 class ModelFrame:
@@ -95,7 +99,8 @@ class ModelFrame:
         self.response = outcome.on_rows(used, offsets, self.intercept)
         if self.groups is not None and self.is_random:
             check_random(self.groups, self.response)
-        elif options.strata is None and self.strata is None and self.response.can_be_conditioned:
+        is_prone = self.response.loss in (BINOMIAL, COX)
+        if options.strata is None and self.strata is None and is_prone:
             self._condition_on_forced_levels()
         if not self.response.loss.has_intercept:
             self._check_comparisons()
@@ -103,7 +108,7 @@ class ModelFrame:
     def _condition_on_forced_levels(self) -> None:
         """Make strata of a forced factor with too few rows to estimate its levels' effects."""
         factors = {
-            name: found for name in self.options.include if (found := self._lone_factor(name))
+            name: found for name in self.options.include if (found := self._forced_factor(name))
         }
         if not factors or len(self.terms.names) < 2:
             return
@@ -114,6 +119,17 @@ class ModelFrame:
         within = self.response.within(strata._replace(are_forced_levels=True))
         if not has_few_rows(cases, strata.levels) or not within.varies_in(strata.codes >= 0):
             return
+        if obstacle := self._obstacle_to_strata(name, term, strata.names[0]):
+            if cases >= _TOO_FEW_ROWS * strata.levels:
+                return
+            raise InputError(
+                "{} has only {:.2g} cases for each level, and a coefficient for each would "
+                "overstate the other effects. Its levels cannot be strata, because of {}. Leave "
+                "that out, or give `strata=''` to fit the coefficients all the same.",
+                quoted(name),
+                cases / strata.levels,
+                obstacle,
+            )
         self.response, self.strata = within, within.strata
         self.terms.remove([term])
         self.absent |= dict.fromkeys([name, term], "its levels are the strata")
@@ -130,17 +146,24 @@ class ModelFrame:
             )
         )
 
-    def _lone_factor(self, name: str) -> tuple[str, Strata] | None:
-        """The term and the levels of a factor that takes part in no other term, and in no rule."""
+    def _obstacle_to_strata(self, name: str, term: str, column: str) -> str | None:
+        obstacles = {
+            "the weights": not self.response.can_be_conditioned,
+            "the random intercept": self.is_random,
+            "another term that uses it": self.terms.using([column]) != [term],
+            "a rule that names it": any({name, term} & set(r.terms) for r in self.options.rules),
+        }
+        return next((obstacle for obstacle, is_there in obstacles.items() if is_there), None)
+
+    def _forced_factor(self, name: str) -> tuple[str, Strata] | None:
+        """The term that `include` names so, and its levels, if it is a factor."""
         terms, sample = self.terms, self.sample
         written = (term for term in terms.parts if loose_name(term) == loose_name(name))
         if (term := name if name in sample.others else next(written, None)) not in terms.names:
             return None
         part, *others = terms.parts_of(term)
         column = part.expression
-        if others or not isinstance(column, str) or terms.using([column]) != [term]:
-            return None
-        if any({name, term} & set(rule.terms) for rule in self.options.rules):
+        if others or not isinstance(column, str):
             return None
         if not isinstance(factor := sample.others.get(column), Factor):
             if not part.categorical:
