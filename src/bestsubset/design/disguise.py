@@ -12,6 +12,7 @@ from bestsubset.linalg.observations import Floats, Ints
 
 _PROBE = 40  # rows, which rule out nearly every column
 _MANY_VALUES = 30
+_FEW_LEVELS = 10
 _ERRORS = 0.01  # the share of rows that may be out of order, where both have many values
 _CHANCE = 1e-6  # of a false alarm
 
@@ -91,7 +92,8 @@ def _is_in_step(x: Floats, y: Floats, needed: float) -> bool:
     x, y = x[order], y[order]
     counts = [np.unique(values, return_counts=True)[1] for values in (x, y)]
     if min(map(len, counts)) >= _MANY_VALUES:
-        return _longest_ascent(x) >= (1 - _ERRORS) * len(x)
+        # The rows that share one value are in order whatever the other does.
+        return len(x) - _longest_ascent(x) <= _ERRORS * (len(x) - max(map(max, counts)))
     rises_x, rises_y = np.diff(x) > 0, np.diff(y) > 0
     is_function = not (rises_x & ~rises_y).any() or not (rises_y & ~rises_x).any()
     in_order = not (np.diff(x) < 0).any()
@@ -99,12 +101,16 @@ def _is_in_step(x: Floats, y: Floats, needed: float) -> bool:
 
 
 def _is_binned(y: Floats, codes: Ints, needed: float) -> bool:
-    """Whether a factor's levels are ranges of the response that do not overlap."""
+    """Whether a factor's levels are separate ranges of the response, or its values pool them."""
     low, high = np.full((2, codes.max() + 1), [[np.inf], [-np.inf]])
     np.minimum.at(low, codes, y)
     np.maximum.at(high, codes, y)
     counts = np.bincount(codes)
     order = np.argsort(low)[: np.count_nonzero(counts)]
+    if len(order) <= _FEW_LEVELS and (low == high)[order].all():
+        pooled = np.unique(y, return_counts=True)[1]
+        if len(pooled) < len(order):
+            return _log_arrangements(pooled) - len(order) * math.log(len(pooled)) > needed
     if (high[order[:-1]] >= low[order[1:]]).any():
         return False
     # Levels can stand in any order. A response measured once for each level also looks like this.

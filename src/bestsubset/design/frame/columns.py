@@ -21,6 +21,7 @@ MOST_LEVELS = 10_000
 BLANK = "(blank)"  # the other level of a flag that is set or left empty
 
 _FEW_CODES = 20
+_MANY_LABELS = 100
 _PROBE = 200
 _UNNAMED = re.compile(r"|Unnamed: \d+(\.\d+)?|\.\.\.1|__index_level_0__")
 _IDENTIFIER = re.compile(r"(?i:(.*[\W_])?id)|.*[a-z](Id|ID)")
@@ -238,6 +239,13 @@ def numbers_rows(name: str, values: Floats, first: bool) -> bool:
     return different == rows and bool((np.diff(values) > 0).all() or np.ptp(values) < 2 * rows)
 
 
+def labels_groups(name: str, values: Floats) -> bool:
+    """Whether a column named like `firm_id` holds the numbers of many groups."""
+    labels = np.unique(values[np.isfinite(values)])
+    is_whole = bool((labels == np.rint(labels)).all())
+    return bool(_IDENTIFIER.fullmatch(name)) and is_whole and len(labels) > _MANY_LABELS
+
+
 def may_be_code(values: Floats) -> Flags:
     """Mark the values that are usual codes for a missing value, such as 99, 77 and -8."""
     sizes = np.abs(values)
@@ -417,7 +425,8 @@ def _describe_stray_text(texts: pa.Array, codes: Ints) -> str:
 def _check_not_identifier(codes: Ints) -> None:
     counts = np.bincount(codes + 1)[1:]
     levels, rows = np.count_nonzero(counts), counts.sum()
-    if levels == rows > 2 or (levels > rows / 2 and levels > 10):
+    is_free_text = levels > max(rows / 4, _MANY_LABELS) and np.sum(counts == 1) > levels / 2
+    if levels == rows > 2 or (levels > rows / 2 and levels > 10) or is_free_text:
         raise SetAside(
             f"it looks like an identifier, with {levels:,} values in {rows:,} rows; "
             + Message("name it in `factors` to use it")

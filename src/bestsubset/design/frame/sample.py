@@ -10,6 +10,7 @@ from bestsubset.design.frame.columns import (
     MOST_LEVELS,
     Factor,
     SetAside,
+    labels_groups,
     may_be_code,
     numbers_rows,
     read_column,
@@ -25,6 +26,9 @@ _AS_LEVEL = Message(
     "; if a file's NA means 'none' in a column of text, `na=''` keeps it as a level"
 )
 _COUNTS_ROWS = Message("it only numbers the rows; name it in `include` to use it")
+_LABELS_GROUPS = Message(
+    "its numbers look like labels; if rows that share one are related, name it in `groups`"
+)
 
 
 class RowCounts(NamedTuple):
@@ -77,8 +81,12 @@ class Sample:
 
     def set_aside_counters(self, wanted: Collection[str], first: str) -> None:
         for name in filter(COUNTER_NAME.fullmatch, (*self.in_block, *self._numeric_others())):
-            if name not in wanted and numbers_rows(name, self.numbers(name), name == first):
+            if name in wanted:
+                continue
+            if numbers_rows(name, self.numbers(name), name == first):
                 self.set_aside[name] = _COUNTS_ROWS
+            elif labels_groups(name, self.numbers(name)):
+                self.set_aside[name] = _LABELS_GROUPS
 
     def set_aside_constants(self, keep_ones: bool) -> None:
         """Set aside constant and empty columns. With `keep_ones`, a constant other than 0 stays."""
