@@ -5,6 +5,7 @@ import pandas as pd
 import pytest
 
 import bestsubset as bs
+from bestsubset.design.disguise import disguise_notes
 
 
 @pytest.fixture
@@ -14,7 +15,7 @@ def table():
 
 
 def is_warned(table, terms):
-    return "in another form" in str(bs.select(table, "y", include=terms))
+    return "in another form" in " ".join(disguise_notes(bs.CandidateSet(table, "y"), terms))
 
 
 def test_a_nearly_constant_column_is_not_the_response(table):

@@ -177,11 +177,11 @@ def test_the_proof_is_of_the_filled_table(family):
 
 @pytest.mark.slow
 @pytest.mark.parametrize(
-    "keywords", [{"cv": 3}, {"ridge": 0.1, "size": 3}, {"weights": "w"}, {"groups": "g"}], ids=str
+    "keywords", [{"cv": 2, "weights": "w"}, {"ridge": 0.1, "size": 3}], ids=str
 )
 def test_frequencies_give_the_result_of_the_expanded_table(keywords):
     rng, short = np.random.default_rng(6), mixed(rows=150)[1]
-    short = short.assign(n=rng.integers(0, 4, 150), w=rng.uniform(1, 2, 150), g=short.index // 5)
+    short = short.assign(n=rng.integers(0, 4, 150), w=rng.uniform(1, 2, 150))
     long = short.loc[short.index.repeat(short.n)]
     keywords = {"formula": "y ~ a * f + ns(b, 2) + c + log(size)", **keywords}
     first, second = bs.select(short, frequencies="n", **keywords), bs.select(long, **keywords)

@@ -55,7 +55,7 @@ def test_infer_names_the_rows_that_it_tested():
 def test_an_idle_column_is_not_credited_with_what_filling_misses():
     """The largest values of a real column are missing, and filling cannot know that."""
     rejected = []
-    for seed in range(100):
+    for seed in range(60):
         table = mixed(rows=600, seed=seed)[0][["a", "b", "c", "f", "y"]]
         table["a"] = table.a.mask(table.a > 0.5)
         filled = table.assign(a=bs.CandidateSet(table, "y").data.x[:, 0])

@@ -86,9 +86,10 @@ def verify(
         if math.isinf(fit.objective):
             raise InfeasibleError("No coefficients of these terms meet the constraints.")
         known = known_rows(candidates, support)
-        tester = verifier
+        tester, tested = verifier, fit
         if known is not None and known is not candidates:
             tester = make_verifier(known, SelectionOptions(**scales), named=support)
+            (tested,) = tester.fits([support])
         tests = model_tests(tester, support, level, robust)
         if against is not None:
             tests["nested"] = nested_test(tester, candidates.support_of(against), support, robust)
@@ -97,7 +98,7 @@ def verify(
         tests = untested(tests)
     elif known is not candidates:
         tests["cases"] = known.data.cases
-        own = model_notes(tester, tester.fits([support])[0])
+        own = model_notes(tester, tested)
         notes = [*("In those rows: " + note for note in own if note not in notes), *notes]
     if known is not candidates:
         notes.insert(0, known_rows_note(candidates, support, known))
@@ -106,8 +107,8 @@ def verify(
     notes += unlisted_notes(candidates)
     if fit.refit is not None:
         notes.append(f"The tests are those of the {candidates.loss.fitting} refit.")
-    if isinstance(fit, CoxFit):
-        tests["proportional_hazards"] = fit.proportional_hazards
+    if isinstance(tested, CoxFit):
+        tests["proportional_hazards"] = tested.proportional_hazards
     fit = replace(fit, tests=tests, notes=notes)
     # Classical intervals are those of a plain fit to a simple random sample, with no gaps.
     if (
