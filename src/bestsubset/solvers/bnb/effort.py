@@ -56,9 +56,12 @@ def _passes(
     As in Knuth's estimate of a tree's size, a part that is drawn with probability q stands for
     1/q parts. Each is searched briefly, and what is left of it is drawn from in turn.
     """
-    deadline, estimate = search.deadline.within(TUNING.sampling_seconds), 0.0
+    # On the processor's clock, or a busy machine would never come to a verdict.
+    end, estimate = time.thread_time() + TUNING.sampling_seconds, 0.0
     weights = np.ones(len(parts))
-    while len(parts) and estimate < seconds and not deadline.stop:
+    while (
+        len(parts) and estimate < seconds and time.thread_time() < end and not search.deadline.stop
+    ):
         sizes = np.log(weights) + [_guessed_size(part) for part in parts]
         chances = np.exp(sizes - sizes.max())
         chances /= chances.sum()
