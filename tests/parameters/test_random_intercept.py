@@ -141,6 +141,13 @@ def test_groups_that_do_not_differ_give_the_plain_fit(family):
     assert "group variance is 0" in " ".join(result.notes)
 
 
+@pytest.mark.parametrize(("each", "family"), [(1, "poisson"), (3, "poisson"), (10, "negbin")])
+def test_poisson_counts_get_a_dispersion_only_if_they_vary_too_much_within_groups(each, family):
+    table = grouped(3, family, 240 // each, each)
+    fit = bs.verify(table, "y", ["x0", "x1"], family="poisson", random="g")
+    assert fit.dispersion > 2 if family == "negbin" else fit.dispersion == 1
+
+
 def test_a_separated_model_gets_finite_coefficients():
     table = grouped(1, "binomial")
     table["x3"] = (table.y == 1) & (table.index % 5 == 0)

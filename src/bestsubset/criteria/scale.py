@@ -9,7 +9,7 @@ is proportional to V(μ)/w.
 from __future__ import annotations
 
 import math
-from typing import TYPE_CHECKING, NamedTuple, cast
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 from scipy.special import chdtrc
@@ -21,7 +21,6 @@ from bestsubset.linalg.least_squares import Estimate
 from bestsubset.linalg.observations import Floats, Ints, are_whole
 
 if TYPE_CHECKING:
-    from bestsubset.losses.family import Family
     from bestsubset.search.problem import Problem, Support
 
 _CLEARLY = 0.05  # the level of the test for overdispersion
@@ -146,8 +145,12 @@ def _from_model(
     rows = ~fit.separated_rows if isinstance(fit, FamilyEstimate) else np.ones(data.rows, bool)
     counts = data.row_frequencies[rows]
     squares, information = linearised.residuals[rows] ** 2, linearised.weights[rows]
-    residuals = _Residuals(counts, squares / counts, information / counts)
+    residuals = _Residuals(counts, squares / counts, linearised.free_weights[rows] / counts)
     pearson = float(squares.sum()) / df
+    if family and data.has_group_effects:
+        is_clear |= chdtrc(df, pearson * df) < _CLEARLY
+        value = _within_groups(residuals, linearised.leverages[rows], pearson, matters)
+        return Scale(value, df, f"within groups, from {source}") if is_clear and value > 1 else Scale()
     is_sampled = data.weight_kind == "survey" or _is_yes_no(problem)
     if not family:
         # Leverages can cost more than the whole search, so they wait for a sign that they matter.
@@ -163,7 +166,7 @@ def _from_model(
         return Scale()
     # Farrington's (1996) correction keeps the statistic near χ² where the means are small.
     working = linearised.residuals[rows] / np.sqrt(information)
-    growth = cast("Family", linearised.loss).variance_growth(linearised.predictor[rows])
+    growth = problem.glm.variance_growth(linearised.predictor[rows])
     corrected = pearson * df - float(counts @ (growth * working))
     is_clear |= pearson > 1 and chdtrc(df, max(corrected, 0.0)) < _CLEARLY
     are_counts = not data.has_arbitrary_scale and (
@@ -172,6 +175,15 @@ def _from_model(
     return (
         Scale(pearson, df, f"Pearson's, from {source}") if is_clear or not are_counts else Scale()
     )
+
+
+def _within_groups(residuals: _Residuals, leverages: Floats, pearson: float, matters: float) -> float:
+    """Pearson's estimate or, if that understates it, the variance of the scores.
+
+    A random intercept gives many rows a high leverage, and the finer corrections then overshoot.
+    """
+    of_scores = residuals.mean_square(residuals.squares / np.maximum(1 - leverages, 1e-12))
+    return of_scores if of_scores > matters * pearson else pearson
 
 
 def _variance_of_scores(

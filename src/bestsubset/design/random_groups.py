@@ -10,7 +10,7 @@ from bestsubset.design.frame.table import Frame
 from bestsubset.design.options import CandidateOptions
 from bestsubset.design.response import Response
 from bestsubset.errors import InputError, quoted
-from bestsubset.linalg.observations import Ints
+from bestsubset.linalg.observations import Ints, are_whole
 from bestsubset.linalg.random_intercept import RandomIntercept
 from bestsubset.losses import FAMILIES
 
@@ -61,6 +61,11 @@ def check_random(groups: RowLabels, response: Response) -> None:
             "`frequencies`, a proportion's trials, and `weights` in least squares. Otherwise give "
             "{} as `groups`.",
             name,
+        )
+    if loss.outcome == "counts" and not are_whole(response.y):
+        raise InputError.of(
+            "With a random intercept, counts must be whole numbers. For a rate, give the count as "
+            "the response, and the log of its exposure as `offset`."
         )
     random = RandomIntercept(groups.codes)
     is_exact = loss.outcome == "numbers" or response.is_yes_no

@@ -114,6 +114,11 @@ class Linearised:
         """Of one case of each row."""
         return np.minimum(self.row_leverages / self.data.row_frequencies, 1.0)
 
+    @property
+    def free_weights(self) -> Floats:
+        """What each row can say about a further column."""
+        return self.weights
+
     def freedom(self, rank: int) -> float:
         """The degrees of freedom of its residuals."""
         return self.data.cases - rank

@@ -179,11 +179,17 @@ class LinearisedMixed(Linearised):
         return space
 
     @cached_property
-    def row_leverages(self) -> Floats:
+    def _leverages_on_effects(self) -> Floats:
         random = _random_of(self.data)
-        totals = random.totals(self.weights) + 1 / random.variance
-        of_effects = self.weights / totals[random.codes]
-        return self.space.leverages(self.weights, self.whitening) + of_effects
+        return self.weights / (random.totals(self.weights) + 1 / random.variance)[random.codes]
+
+    @cached_property
+    def row_leverages(self) -> Floats:
+        return self.space.leverages(self.weights, self.whitening) + self._leverages_on_effects
+
+    @property
+    def free_weights(self) -> Floats:
+        return self.weights * (1 - self._leverages_on_effects)
 
     def freedom(self, rank: int) -> float:
         """The effects take some, though less than one each."""

@@ -123,7 +123,7 @@ def what_is_held(candidates: CandidateSet) -> str:
     if not isinstance(candidates.loss, Likelihood):
         return f", with the ratio of the two variances ({values['group_variance']}) held fixed"
     held[-1] = f"the {held[-1]}"
-    return f", with {', '.join(held)} and Laplace's correction held fixed in those not refitted"
+    return f", with {', '.join(held)} and Laplace's correction held fixed"
 
 
 def terms_of(terms: Sequence[str], forced: Sequence[str] = ()) -> str:

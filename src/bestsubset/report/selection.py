@@ -260,7 +260,10 @@ def models_searched(result: Result) -> str:
 def what_is_fixed(result: Result) -> str:
     """Say, at the end of a claim, what it holds fixed."""
     table = " on the filled table" if result.candidates.is_filled else ""
-    return table + models.what_is_held(result.candidates)
+    held = table + models.what_is_held(result.candidates)
+    if count := result.refitted_rivals:
+        return f"{held}, except {counted(count, 'model')} that a full refit shows to be worse"
+    return held
 
 
 def _claim(result: Result) -> str:

@@ -74,6 +74,8 @@ class Result(Reported):
     box: float | None = None  # for `box_optimal`: the limit on the standardised coefficients
     # A better model would change some row's linear predictor by more than this.
     proved_radius: float | None = None
+    # Models that are better than `best` at the parameters that were held, and worse at their own.
+    refitted_rivals: int = 0
     objective: str = "rss"  # what a model's `objective` is: see `LABELS` in report/
     solver: str | None = None
     formulation: str | None = None

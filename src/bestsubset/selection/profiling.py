@@ -157,6 +157,7 @@ def _with_own_fits(
     affordable = {fit.support for fit in _affordable(verifier, result, deadline)}
     units = figure if by_criterion else None
     top = [_refitted(refit(fit.support), fit, units) for fit in result.top]
+    ahead = next((place for place, fit in enumerate(top) if fit.support == leader), 0)
     if all(fit.support != leader for fit in top):
         top.append(replace(refit(leader), status=_unproved(result)))
     if result.chosen_by == "criterion":
@@ -173,6 +174,7 @@ def _with_own_fits(
         result,
         best=best,
         path=path,
+        refitted_rivals=ahead,
         contenders=result.contenders and along(result.contenders),
         notes=list(dict.fromkeys(notes)),
         proved_up_to=result.proved_up_to if best.status == result.status else None,

@@ -24,6 +24,7 @@ _HIGH_INFLATION = 50.0
 _FEW_ROWS_PER_COLUMN = 5
 _DRIFT_LEVEL = 0.05
 _MOST_SUSPECTS = 50
+_EXACT_IN_GROUPS = 0.99e12  # the variance ratio times a group's weight, where its search ends
 _STRONG_OVERDISPERSION = 2.0
 
 
@@ -70,6 +71,12 @@ def _random_notes(candidates: CandidateSet) -> list[str]:
     data, notes = candidates.data, list[str]()
     if not data.has_group_effects:
         notes.append("The group variance is 0: the groups differ no more than by chance.")
+    is_linear = candidates.loss.outcome == "numbers"
+    if is_linear and data.random and data.random.variance * data.row_weights.sum() > _EXACT_IN_GROUPS * data.random.groups:
+        notes.append(
+            "The model fits exactly within the groups, so the likelihood has no maximum. Neither "
+            "the variances nor the choice among terms that are constant within groups mean anything."
+        )
     if data.random and has_few_groups_for_columns(data):
         notes.append(
             f"With only {data.random.groups:,} groups, their variance is uncertain, and a term "
