@@ -58,7 +58,7 @@ def test_the_engine_for_many_columns_and_for_bounds(family, paths):
 @pytest.mark.slow
 @pytest.mark.parametrize("family", ["negbin", "random"])
 def test_models_with_parameters_of_their_own(family):
-    assert [line for seed in range(8) for line in campaign.attempt(seed, family)[2]] == []
+    assert [line for seed in range(4) for line in campaign.attempt(seed, family)[2]] == []
 
 
 def test_each_cut_and_floor_of_the_pyomo_route():

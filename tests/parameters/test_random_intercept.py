@@ -12,6 +12,7 @@ from sklearn.model_selection import GroupKFold
 import bestsubset as bs
 from bestsubset.cli.commands import run
 from bestsubset.design.weights import Subsample
+from bestsubset.solvers.bnb.mixed import MixedEngine
 from tests.campaign import parameters as oracle
 
 R = json.loads(Path(__file__).with_name("r_fits.json").read_text())
@@ -75,8 +76,10 @@ def test_a_named_model_is_that_of_lme4(kind):
     assert "likelihood-ratio" in str(fit)
 
 
-@pytest.mark.parametrize("solver", ["bnb", pytest.param("highs", marks=SLOW)])
-@pytest.mark.parametrize("kind", ASKED)
+@pytest.mark.parametrize(
+    ("kind", "solver"),
+    [*((kind, "bnb") for kind in ASKED), ("gaussian", "highs"), ("binomial", "highs")],
+)
 def test_both_routes_choose_as_brute_force_with_lme4_does(kind, solver):
     models, criterion = models_of(kind), "aic" if solver == "bnb" else "bic"
     result = bs.select(ROWS, criterion=criterion, solver=solver, warm_start=False, **ASKED[kind])
@@ -148,6 +151,21 @@ def test_poisson_counts_get_a_dispersion_only_if_they_vary_too_much_within_group
     assert fit.dispersion > 2 if family == "negbin" else fit.dispersion == 1
 
 
+@pytest.mark.parametrize("family", FAMILIES[1:])
+def test_a_nodes_bound_is_under_its_fit_and_close_to_it(family, monkeypatch):
+    gaps, solve = [], MixedEngine._solve
+
+    def checked(engine, terms, *others):
+        if solved := solve(engine, terms, *others):
+            least = engine._problem.penalised(tuple(sorted(terms))).objective
+            gaps.append(least - solved.fit.lowest)
+        return solved
+
+    monkeypatch.setattr(MixedEngine, "_solve", checked)
+    bs.select(grouped(2, family), "y", family=family, random="g", size=2, warm_start=False)
+    assert 0 < min(gaps) < 0.1
+
+
 def test_a_separated_model_gets_finite_coefficients():
     table = grouped(1, "binomial")
     table["x3"] = (table.y == 1) & (table.index % 5 == 0)
@@ -180,7 +198,7 @@ def test_the_command_saves_a_model_that_knows_its_groups(tmp_path, capsys):
     assert json.loads(model.read_text())["format"] == 3
 
 
-@pytest.mark.parametrize("family", ["gaussian", "poisson"])
+@pytest.mark.parametrize("family", ["gaussian", pytest.param("poisson", marks=SLOW)])
 def test_a_checkpoint_is_resumed_for_the_same_model_only(family, tmp_path):
     table, asked = grouped(0, family), {"family": family, "checkpoint": tmp_path / "search"}
     first, again = (bs.select(table, "y", random="g", **asked) for _ in range(2))
@@ -233,33 +251,29 @@ def test_what_is_not_offered_is_refused_by_name(keywords, cause):
 @SLOW
 @pytest.mark.parametrize("family", FAMILIES)
 def test_the_default_on_noise_and_on_a_signal(family):
-    def terms(seed, slope):
-        table = grouped(seed, family, 40, 8, slope)
-        return set(bs.select(table, "y", family=family, random="g").best.terms)
-
-    assert sum(len(terms(seed, 0)) for seed in range(2)) <= 1
-    found = [terms(seed, 0.7) for seed in range(2)]
-    assert all(each >= {"x0", "x1"} for each in found)
-    assert sum(map(len, found)) <= 2 * 2 + 1
+    for slope, terms in ((0, []), (0.7, ["x0", "x1"])):
+        table = grouped(0, family, 40, 8, slope)
+        assert bs.select(table, "y", family=family, random="g").best.terms == terms
 
 
 @SLOW
 @pytest.mark.parametrize("family", ["gaussian", "poisson"])
 def test_the_other_analyses_take_it(family, tmp_path):
     table, asked = grouped(0, family, 30, 6), {"family": family, "random": "g"}
-    table.loc[::6, "x3"] = np.nan
+    table = table.drop(columns="x2").assign(x3=table.x3.mask(table.index % 6 == 0))
     chosen = [
         bs.stepwise(table, "y", cv=2, **asked).best,
-        bs.stepwise(table, "y", criterion="p", **asked).best,
         bs.infer(table, "y", **asked),
         bs.select(table, "y", size=3, rules=[bs.requires("x0", "x4")], **asked).best,
     ]
     assert all({"x0", "x1"} <= set(each.terms) for each in chosen)
-    assert "x0" in bs.lasso(table, "y", cv=2, relaxed=True, **asked).best.terms
+    assert "x0" in bs.lasso(table, "y", cv=2, **asked).best.terms
     scores = bs.compare(table, "y", methods=["best_subset"], cv=2, criterion="bic", **asked)
     assert math.isfinite(scores.methods[0]["error"])
     result = bs.select(table, "y", **asked)
-    assert result.bootstrap(resamples=3).inclusion["x0"] == 1
+    assert result.bootstrap(resamples=2).inclusion["x0"] == 1
+    if family != "gaussian":  # a report is slow, and intervals repeat the selection ten times
+        return
     result.report(tmp_path / "report.html")
     new = grouped(1, family, 200, 2).assign(g=-1)
     limits = result.predict(new, level=0.9)

@@ -150,7 +150,9 @@ def _from_model(
     if family and data.has_group_effects:
         is_clear |= chdtrc(df, pearson * df) < _CLEARLY
         value = _within_groups(residuals, linearised.leverages[rows], pearson, matters)
-        return Scale(value, df, f"within groups, from {source}") if is_clear and value > 1 else Scale()
+        return (
+            Scale(value, df, f"within groups, from {source}") if is_clear and value > 1 else Scale()
+        )
     is_sampled = data.weight_kind == "survey" or _is_yes_no(problem)
     if not family:
         # Leverages can cost more than the whole search, so they wait for a sign that they matter.
@@ -177,7 +179,9 @@ def _from_model(
     )
 
 
-def _within_groups(residuals: _Residuals, leverages: Floats, pearson: float, matters: float) -> float:
+def _within_groups(
+    residuals: _Residuals, leverages: Floats, pearson: float, matters: float
+) -> float:
     """Pearson's estimate or, if that understates it, the variance of the scores.
 
     A random intercept gives many rows a high leverage, and the finer corrections then overshoot.

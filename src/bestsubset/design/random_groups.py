@@ -28,7 +28,7 @@ def read_random(frame: Frame, options: CandidateOptions, written: str | None) ->
         raise InputError("`random` names {} columns. {}", len(given), SECOND_GROUPING)
     labels = read_groups(frame, given, "random")
     assert labels is not None
-    for option in ("random", "groups"):
+    for option in ("groups",) if written is None else ("random", "groups"):
         other = read_groups(frame, getattr(options, option), option)
         if other is not None and not np.array_equal(other.codes, labels.codes):
             raise InputError(

@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import math
 from dataclasses import replace
-from functools import cached_property
+from functools import cache, cached_property, partial
 from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
@@ -17,8 +17,8 @@ from bestsubset.fitting.coordinates import Coordinates
 from bestsubset.fitting.linearised import Linearised
 from bestsubset.fitting.newton import minimise
 from bestsubset.fitting.partial import WorkingRows
-from bestsubset.linalg.compression import Compressed, triangle
-from bestsubset.linalg.least_squares import Estimate
+from bestsubset.linalg.compression import Compressed, compress_quickly, triangle
+from bestsubset.linalg.least_squares import Estimate, fit_compressed
 from bestsubset.linalg.observations import Flags, Floats, Ints, Observations
 from bestsubset.linalg.random_intercept import RandomIntercept
 
@@ -209,55 +209,72 @@ def rounded(value: float) -> float:
     return float(f"{value:.7g}")
 
 
-def fit_variance_ratio(loss: Loss, compressed: Compressed, columns: Ints) -> Fitted:
-    """For least squares, where the coefficients and the residual variance follow from the ratio."""
-    from scipy.optimize import brentq
+class GroupSquares:
+    """Least squares with a random intercept, for any model among these ascending columns.
 
-    data, random, weights = (
-        compressed.data,
-        _random_of(compressed.data),
-        compressed.data.row_weights,
-    )
-    design = Coordinates(compressed, columns, np.zeros_like(columns), loss.plain).design
-    y = data.y - data.y[data.heaviest] * data.intercept
-    both = np.column_stack([design, y - design @ (weights * y @ design)])
-    totals = random.totals(weights)
-    means = random.column_totals(weights, both) / totals[:, None]
-    within = triangle(random.deviations(weights, both) * np.sqrt(weights)[:, None])
-    # Groups of one weight, of which there are mostly few, can share a factor of their means.
-    sizes, places, counts = np.unique(totals, return_inverse=True, return_counts=True)
-    classes = np.split(means[places.argsort()], counts.cumsum()[:-1])
-    factors = [triangle(own) if len(own) > both.shape[1] else own for own in classes]
-    between, row_sizes = np.vstack(factors), sizes.repeat(list(map(len, factors)))
+    The rows are reduced once, to factors of their cross-products within groups and between them.
+    """
 
-    def profile(ratio: float) -> tuple[float, float, float]:
-        """The RSS, the log of the covariance's determinant, and the slope of −2 ln(likelihood)."""
-        shares = row_sizes / (1 + ratio * row_sizes)
-        factor = triangle(np.vstack([within, between * np.sqrt(shares)[:, None]]))
-        width = both.shape[1] - 1
-        rss = max(float(np.square(factor[width:, -1]).sum()), data.exact_rss)
-        slopes = lapack.dtrtrs(factor[:width, :width], factor[:width, -1])[0] if width else y[:0]
-        gain = np.square(shares * (between[:, -1] - between[:, :-1] @ slopes)).sum()
-        slope = counts @ (sizes / (1 + ratio * sizes)) - data.cases * gain / rss
-        return rss, float(counts @ np.log1p(ratio * sizes)), float(slope)
-
-    def fitted(ratio: float) -> Fitted:
-        rss, correction, _ = profile(ratio)
-        likelihood = loss.log_likelihood(np.array(rss), replace(data, random=None)) - correction / 2
-        return Fitted(loss, RandomIntercept(random.codes, ratio, correction), float(likelihood))
-
-    # The likelihood can have a maximum at 0, and others beyond it.
-    grid = _RATIOS / totals.mean()
-    is_falling = np.array([profile(ratio)[2] < 0 for ratio in grid.tolist()])
-    ratios = [] if is_falling[0] else [0.0]
-    for low in np.flatnonzero(is_falling[:-1] & ~is_falling[1:]):
-        ends = grid[low], grid[low + 1]
-        ratios.append(
-            brentq(lambda ratio: profile(ratio)[2], *ends, xtol=1e-300, rtol=1e-9, disp=False)
+    def __init__(self, loss: Loss, data: Observations, columns: Ints) -> None:
+        self._loss, self._data, self._random = loss, replace(data, random=None), _random_of(data)
+        self._compressed = compress_quickly(data, columns)
+        random, weights = self._random, data.row_weights
+        shifted = data.values(slice(None), columns) - data.reference_row(columns)
+        both = np.hstack([np.ones((data.rows, int(data.intercept))), shifted])
+        self._within = triangle(random.deviations(weights, both) * np.sqrt(weights)[:, None])
+        totals = random.totals(weights)
+        means = random.column_totals(weights, both) / totals[:, None]
+        # Groups of one weight, of which there are mostly few, can share a factor of their means.
+        self._sizes, places, self._counts = np.unique(
+            totals, return_inverse=True, return_counts=True
         )
-    if is_falling[-1]:
-        ratios.append(grid[-1])
-    return max((fitted(rounded(ratio)) for ratio in ratios), key=lambda fit: fit.log_likelihood)
+        classes = np.split(means[places.argsort()], self._counts.cumsum()[:-1])
+        factors = [triangle(own) if len(own) > both.shape[1] else own for own in classes]
+        self._between = np.vstack(factors)
+        self._row_sizes = self._sizes.repeat(list(map(len, factors)))
+        self._grid = _RATIOS / totals.mean()
+
+    def fit(self, columns: Ints) -> Fitted:
+        """The coefficients and the residual variance follow from the ratio of the variances."""
+        from scipy.optimize import brentq
+
+        first, grid = int(self._data.intercept), self._grid
+        kept = columns[fit_compressed(self._compressed, columns).kept]
+        places = np.r_[:first, first + self._compressed.columns.searchsorted(kept), -1]
+        within, between = triangle(self._within[:, places]), self._between[:, places]
+        profile = cache(partial(self._profile, within, between))
+
+        def slope(ratio: float) -> float:
+            return profile(ratio)[2]
+
+        def fitted(ratio: float) -> Fitted:
+            rss, correction, _ = profile(ratio)
+            likelihood = self._loss.log_likelihood(np.array(rss), self._data) - correction / 2
+            random = RandomIntercept(self._random.codes, ratio, correction)
+            return Fitted(self._loss, random, float(likelihood))
+
+        # The likelihood can have a maximum at 0, and others beyond it.
+        is_falling = np.array([slope(ratio) < 0 for ratio in grid])
+        ratios = [] if is_falling[0] else [0.0]
+        for low in np.flatnonzero(is_falling[:-1] & ~is_falling[1:]).tolist():
+            ratios.append(brentq(slope, *grid[low : low + 2], xtol=1e-300, rtol=1e-9, disp=False))
+        if is_falling[-1]:
+            ratios.append(grid[-1])
+        return max(map(fitted, map(rounded, ratios)), key=lambda fit: fit.log_likelihood)
+
+    def _profile(self, within: Floats, between: Floats, ratio: float) -> tuple[float, float, float]:
+        """The RSS, the log of the covariance's determinant, and the slope of −2 ln(likelihood)."""
+        data, sizes, width = self._data, self._sizes, within.shape[1] - 1
+        shares = self._row_sizes / (1 + ratio * self._row_sizes)
+        factor = triangle(np.vstack([within, between * np.sqrt(shares)[:, None]]))
+        rss = max(float(factor[width:, -1] @ factor[width:, -1]), data.exact_rss)
+        misses = between[:, -1]
+        if width:
+            slopes = lapack.dtrtrs(factor[:width, :width], factor[:width, -1])[0]
+            misses = misses - between[:, :-1] @ slopes
+        gain = data.cases * np.square(shares * misses).sum() / rss
+        slope = self._counts @ (sizes / (1 + ratio * sizes)) - gain
+        return rss, float(self._counts @ np.log1p(ratio * sizes)), float(slope)
 
 
 class _Laplace:

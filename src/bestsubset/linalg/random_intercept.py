@@ -13,6 +13,7 @@ from bestsubset.linalg.observations import Flags, Floats, Ints, Observations
 if TYPE_CHECKING:
     from bestsubset.linalg.least_squares import Estimate
 
+Deviations = tuple[Floats, Floats]  # of the columns and the response, from their groups' means
 _GROUPS_PER_COLUMN = 5
 
 
@@ -57,18 +58,26 @@ class RandomIntercept:
     def _from_a_row(self, columns: Floats) -> Floats:
         anchors = np.empty(self.groups, np.intp)
         anchors[self.codes] = np.arange(len(self.codes))
-        return columns - columns[anchors[self.codes]]
+        return columns - columns[anchors].take(self.codes, axis=0)
 
 
 def has_few_groups_for_columns(data: Observations) -> bool:
     """Whether the columns that vary only between groups could fit the groups' effects by chance."""
     if data.random is None:
         return False
+    if data.random.groups >= _GROUPS_PER_COLUMN * (data.x.shape[1] + data.intercept):
+        return False
     between = data.random.are_between(data.x).sum() + data.intercept
     return bool(data.random.groups < _GROUPS_PER_COLUMN * between)
 
 
-def whitened(data: Observations) -> Observations:
+def deviations_of(data: Observations) -> Deviations:
+    assert data.random is not None
+    x, y = (data.random.deviations(data.row_weights, own) for own in (data.x, data.y[:, None]))
+    return x, y[:, 0]
+
+
+def whitened(data: Observations, deviations: Deviations | None = None) -> Observations:
     """Rows on which weighted least squares is generalised least squares under a random intercept.
 
     A group's mean has 1 + variance × weight times the variance of independent rows. So its rows
@@ -77,16 +86,16 @@ def whitened(data: Observations) -> Observations:
     random, weights = data.random, data.row_weights
     assert random is not None
     inflation = 1 + random.variance * random.totals(weights)[random.codes]
-    stretch = np.sqrt(inflation)[:, None] - 1
-    x, y = (random.deviations(weights, own) for own in (data.x, data.y[:, None]))
-    x *= stretch
+    stretch = np.sqrt(inflation) - 1
+    x, y = deviations or deviations_of(data)
+    x = x * stretch[:, None]
     x += data.x
     # A likelihood counts the logarithms of the weights, which must stay those of the rows.
     correction = random.correction - float(data.row_frequencies @ np.log(inflation))
     return replace(
         data,
         x=x,
-        y=data.y + (stretch * y)[:, 0],
+        y=data.y + stretch * y,
         weights=weights / inflation,
         random=replace(random, correction=correction),
     )

@@ -16,7 +16,7 @@ from bestsubset.fitting.newton import FamilyEstimate, fit_family
 from bestsubset.linalg.compression import Compressed
 from bestsubset.linalg.least_squares import Estimate
 from bestsubset.linalg.observations import Floats, Ints, Observations
-from bestsubset.linalg.random_intercept import whitened
+from bestsubset.linalg.random_intercept import Deviations, whitened
 from bestsubset.losses.family import Family
 from bestsubset.losses.likelihood import Likelihood
 from bestsubset.losses.objective import Loss, Objective
@@ -79,8 +79,12 @@ class MixedLikelihood(Likelihood):
         return LinearisedMixed(self.base, data, columns, predict, factorise)
 
 
-def for_search(data: Observations, loss: Loss) -> tuple[Observations, Loss]:
+def for_search(
+    data: Observations, loss: Loss, deviations: Callable[[], Deviations] | None = None
+) -> tuple[Observations, Loss]:
     """The rows and the loss of an ordinary problem that allows for any random intercept."""
     if not data.has_group_effects:
         return data, loss
-    return (data, MixedLikelihood(loss)) if isinstance(loss, Family) else (whitened(data), loss)
+    if isinstance(loss, Family):
+        return data, MixedLikelihood(loss)
+    return whitened(data, deviations() if deviations else None), loss

@@ -72,10 +72,14 @@ def _random_notes(candidates: CandidateSet) -> list[str]:
     if not data.has_group_effects:
         notes.append("The group variance is 0: the groups differ no more than by chance.")
     is_linear = candidates.loss.outcome == "numbers"
-    if is_linear and data.random and data.random.variance * data.row_weights.sum() > _EXACT_IN_GROUPS * data.random.groups:
+    if (
+        is_linear
+        and data.random
+        and data.random.variance * data.row_weights.sum() > _EXACT_IN_GROUPS * data.random.groups
+    ):
         notes.append(
-            "The model fits exactly within the groups, so the likelihood has no maximum. Neither "
-            "the variances nor the choice among terms that are constant within groups mean anything."
+            "The model fits exactly within the groups, so the likelihood has no maximum. Trust "
+            "neither the variances nor the choice among terms that are constant within groups."
         )
     if data.random and has_few_groups_for_columns(data):
         notes.append(

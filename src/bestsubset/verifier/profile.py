@@ -16,9 +16,9 @@ from bestsubset.criteria.definitions import Criterion
 from bestsubset.criteria.scale import forward_pilot
 from bestsubset.design.candidate_set import CandidateSet
 from bestsubset.fitting.coordinates import coordinates
-from bestsubset.fitting.mixed import Fitted, fit_laplace, fit_variance_ratio
-from bestsubset.linalg.compression import compress
-from bestsubset.linalg.random_intercept import has_few_groups_for_columns
+from bestsubset.fitting.mixed import Fitted, GroupSquares, fit_laplace
+from bestsubset.linalg.compression import compress_quickly
+from bestsubset.linalg.random_intercept import Deviations, deviations_of, has_few_groups_for_columns
 from bestsubset.losses.family import Family
 from bestsubset.losses.mixed import for_search
 from bestsubset.results import Fit
@@ -27,6 +27,7 @@ from bestsubset.verifier.refit import Verifier
 
 MOST_REFITTED = 10_000  # models in one list, since each takes a search for its parameters
 _AMPLE, _ENOUGH = 10, 2  # cases for each column
+_SHARED_COLUMNS = 200
 _DEAR = 5e8  # rows × columns²
 
 
@@ -60,6 +61,14 @@ class Profile:
         forward = forward_pilot(Problem(rows, *stated))
         return [forward, whole] if is_affordable and data.cases >= _ENOUGH * rank else [forward]
 
+    @cached_property
+    def _squares(self) -> GroupSquares | None:
+        """Those of all columns, unless they are many."""
+        data, width = self._candidates.data, self._candidates.data.x.shape[1]
+        if width > min(_SHARED_COLUMNS, data.rows // 2):
+            return None
+        return GroupSquares(self._candidates.loss, data, np.arange(width))
+
     def _estimated(self, support: Support) -> Fitted:
         if support not in self._known:
             self._known[support] = self._estimate(support)
@@ -71,9 +80,9 @@ class Profile:
         columns = np.concatenate([starts[:0], *spans])
         if data.structure.has_slope(columns).all():  # it lacks any absorbed factor
             data = data.raw
-        compressed = compress(data, columns)
         if not isinstance(family, Family):
-            return fit_variance_ratio(family, compressed, columns)
+            return (self._squares or GroupSquares(family, data, columns)).fit(columns)
+        compressed = compress_quickly(data, columns)
         if data.random:
             return fit_laplace(family, compressed, columns)
         space = coordinates(compressed, columns, np.zeros_like(columns), family.plain)
@@ -97,10 +106,15 @@ class ProfileVerifier(Verifier):
         super().__init__(*arguments)
         self.profile = profile
 
+    @cached_property
+    def _deviations(self) -> Deviations:
+        return deviations_of(self.candidates.data)
+
     def of(self, support: Support) -> Verifier:
         """An ordinary verifier, which holds this model's parameters."""
         candidates = self.profile.held_at(support)
-        problem = self.problem.holding(*for_search(candidates.data, candidates.loss))
+        data, loss = candidates.data, candidates.loss
+        problem = self.problem.holding(*for_search(data, loss, lambda: self._deviations))
         shared = self._given_variance, self.rows, self.shrinks
         return Verifier(candidates, problem, lambda: self.scale, *shared)
 

@@ -73,7 +73,7 @@ def starter(search: Search, cutoffs: Cutoffs) -> Callable[[Subtree], Engine]:
         return partial(start, search, cutoffs)
     if TUNING.uses_kernels and PARTIAL_BOUND.holds(problem.objective):
         return partial(PartialEngine, search, cutoffs)
-    if TUNING.uses_kernels and MIXED_BOUND.holds(problem.objective) and problem.is_well_conditioned:
+    if TUNING.uses_kernels and MIXED_BOUND.holds(problem.objective):
         return partial(MixedEngine, search, cutoffs)
     return partial(GenericEngine, search, cutoffs)
 

@@ -45,9 +45,9 @@ def _standard_columns(problem: Problem) -> Floats:
 
 
 def _most_columns(problem: Problem) -> float:
-    """With more columns, a partial likelihood's fit would be slow, and nearly exact."""
+    """With more columns, a node's fit would be slow, and nearly exact."""
     if (risk_sets := problem.data.risk_sets) is None:
-        return np.inf
+        return max(problem.data.rows / 2, _FEW_COLUMNS)
     return max((len(risk_sets.blocks.rows) - risk_sets.blocks.opens.sum()) / 2, _FEW_COLUMNS)
 
 
