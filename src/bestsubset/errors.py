@@ -29,7 +29,7 @@ class BestSubsetError(Exception):
 
     @classmethod
     def of(cls, template: str) -> Self:
-        """For a template that has keywords, but no values."""
+        """Make the error from a template that has keywords, but no values."""
         return cls(Message(template))
 
 
@@ -71,7 +71,7 @@ class Message(str):
         return Message("{}{}", other, self)
 
     def __getnewargs__(self) -> tuple[str, str]:  # type: ignore[override]
-        """A copy must not read the filled text as a template."""
+        """Pass the text to a copy as a value, so that it is not read as a template again."""
         return "{}", str(self)
 
 
@@ -147,7 +147,7 @@ def in_flags(said: Any) -> Any:
 
 
 def capital(phrase: str) -> str:
-    """To start a sentence. str.capitalize would put a user's names in lower case."""
+    """Capitalise the first letter. str.capitalize would put a user's names in lower case."""
     return phrase[:1].upper() + phrase[1:]
 
 

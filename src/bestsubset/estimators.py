@@ -120,7 +120,7 @@ class _BestSubset(SelectorMixin, BaseEstimator):
         return given
 
     def _predict(self, X: Any, scale: str) -> Floats:
-        """A level that the training rows lacked gets the average of those that they had."""
+        """Predict on this scale. A level that the training rows lacked gets the average effect."""
         check_is_fitted(self)
         values = self._predictor.predict(self._checked(X, reset=False), scale=scale)
         if (is_lost := np.isnan(values)).any():

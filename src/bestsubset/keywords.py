@@ -21,7 +21,7 @@ def check_whole(name: str, value: Any, least: int = 0) -> int:
 
 
 def check_count(name: str, value: Any) -> int:
-    """A number of terms, which arrays have to hold."""
+    """Check a number of terms, which arrays have to hold."""
     if check_whole(name, value) >= 1 << 62:
         raise InputError("{} must be a whole number below 2^62.", keyword(name))
     return int(value)
@@ -34,7 +34,7 @@ def check_share(name: str, value: Any) -> float:
 
 
 def check_seconds(name: str, value: Any) -> float:
-    """None is no limit."""
+    """Check a time limit. None is no limit."""
     if value is None:
         return math.inf
     if isinstance(value, bool) or not isinstance(value, Real) or not float(value) > 0:
@@ -55,7 +55,7 @@ def check_choice(name: str, value: Any, choices: Collection[str]) -> None:
 
 
 def check_callback(name: str, value: Any) -> Any:
-    """Now, and not when a long search first calls it. None is a function that does nothing."""
+    """Check a callback before a long search calls it. None is a function that does nothing."""
     if value is None:
         return lambda *_: None
     if not callable(value):

@@ -99,7 +99,7 @@ class FamilyLasso:
         groups, x = self._groups, self._x
 
         def evaluated(point: Floats) -> tuple[list[Floats], float]:
-            """A point is the coefficients, and then the linear predictor."""
+            """Split a point into coefficients and a linear predictor, and evaluate it."""
             beta, predictor = parts = np.split(point, [x.shape[1]])
             deviance = self._family.total(self._rows, predictor)
             return parts, float(deviance / 2 + penalty * groups.weights @ groups.norms(beta))
@@ -140,7 +140,10 @@ class FamilyLasso:
 
 
 class PartialLasso(FamilyLasso):
-    """For a loss that ties rows together. Forced terms with no finite estimates stay at Firth's."""
+    """The lasso for a loss that ties rows together.
+
+    Forced terms with no finite estimates stay at Firth's.
+    """
 
     def _finite_rows(self, firth: Estimate) -> Observations:
         return self.problem.data

@@ -78,7 +78,7 @@ def group_lasso_path(
 
 
 def group_lasso(x: Floats, y: Floats, groups: Groups, penalty: float, start: Floats) -> Floats:
-    """At one penalty, from a `start` that is near. No group may be a copy of another."""
+    """Solve at one penalty, from a `start` that is near. No group may be a copy of another."""
     length = float(np.linalg.norm(y)) or 1.0
     return (
         length * _on_working_sets(x, y / length, groups, penalty / length, start / length, None)[0]
@@ -148,9 +148,9 @@ def _descend_together(
 def _follow_line(
     x: Floats, y: Floats, groups: Groups, penalties: Floats, path: Floats, gaps: Floats
 ) -> None:
-    """The lasso's path is straight while no sign changes, so its first two points give others.
+    """Extrapolate the path from its first two points: it is straight while no sign changes.
 
-    Updates `path` and `gaps` for those of them that the duality gap confirms.
+    Updates `path` and `gaps` for the points that the duality gap confirms.
     """
     signs = np.sign(path[0])
     if (np.sign(path[1]) != signs).any() or penalties[1] >= penalties[0]:
@@ -200,7 +200,7 @@ def _on_working_sets(
 
 
 def _newton(x: Floats, y: Floats, groups: Groups, penalty: float, beta: Floats) -> Floats:
-    """An active-set method: the objective is smooth in the groups that are not zero."""
+    """Solve by Newton's method on the groups that are not zero, where the objective is smooth."""
     gram, products, limits = x.T @ x, y @ x, penalty * groups.weights
     may_enter = not beta.any()
     for _ in range(_NEWTON_STEPS):

@@ -143,7 +143,10 @@ def lasso(
 
 
 def _train(shares: Floats, relaxed: bool, training: CandidateSet, _: Deadline) -> list[Trained]:
-    """The penalties are shares of this fold's own largest, so not even the grid sees other rows."""
+    """Fit the path on one fold's training rows.
+
+    The penalties are shares of this fold's own largest, so not even the grid sees other rows.
+    """
     fitter = LassoGrid(make_problem(training, SelectionOptions()), relaxed)
     return [Trained(training, fitter.models(shares)[0], fitter.settings(shares))]
 
@@ -278,7 +281,7 @@ class Lasso:
         return ModelPath(union, slopes, intercepts, supports)
 
     def _solve(self, shares: Floats) -> tuple[Floats, list[bool]]:
-        """(shares, free columns)"""
+        """The free coefficients at each share, a row for each; and where the solver fell short."""
         coefficients, rough = np.zeros((len(shares), len(self._columns))), [False] * len(shares)
         first = int(np.count_nonzero(shares >= 1))
         if first < len(shares) and self._largest**2 > self._forced.fitter.exact:

@@ -15,7 +15,7 @@ _TERMS_AT_A_TIME = 64  # in wide data, which has no factor of all columns
 
 
 class Refitted:
-    """It moves as an `UpdatingFit` does. `loss` is the deviance."""
+    """A model that moves as an `UpdatingFit` does, by refitting. `loss` is the deviance."""
 
     def __init__(self, problem: Problem, terms: Iterable[int]) -> None:
         self.problem = problem
@@ -38,7 +38,7 @@ class Refitted:
         return self._with(set(self.support) - {term})
 
     def gains(self) -> Changes:
-        """For every term of the problem."""
+        """The effect of adding each term of the problem."""
         gains = Changes(np.zeros(self.problem.terms), np.zeros(self.problem.terms, np.intp))
         outside = np.flatnonzero(self.outside)
         deviances, ranks = self._moving(outside)
@@ -46,7 +46,7 @@ class Refitted:
         return gains
 
     def costs(self) -> Changes:
-        """For each of its own terms."""
+        """The effect of dropping each of its own terms."""
         return self._costs
 
     @cached_property
@@ -72,7 +72,7 @@ class Refitted:
 
 
 class Profiled(Refitted):
-    """Each model has parameters of its own, such as θ. `loss` is what `deviance` gives for it."""
+    """A model with parameters of its own, such as θ. `loss` is what `deviance` gives for it."""
 
     def __init__(
         self, problem: Problem, terms: Iterable[int], deviance: Callable[[Support], float]

@@ -28,7 +28,7 @@ def refuse_search_keywords(method: str, keywords: Mapping[str, Any]) -> None:
 
 
 def refuse_rules(method: str, candidates: CandidateSet) -> None:
-    """Forced terms are all that the method can honour."""
+    """Refuse every rule but forced terms, which are all that the method can honour."""
     rules = candidates.linear_rules
     alone = np.flatnonzero(np.diff(rules.matrix.indptr) == 1)
     others = np.setdiff1d(np.arange(len(rules)), alone[rules.limits[0][alone] > 0])

@@ -178,7 +178,7 @@ def stepwise(
 
 
 def _levels(enter: float | None, remove: float | None) -> Levels:
-    """A default gives way to the level that was given."""
+    """Check the levels to enter and to leave. A default gives way to one that was given."""
     if remove is not None:
         remove = check_share("alpha_remove", remove)
     if enter is None:

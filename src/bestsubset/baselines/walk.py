@@ -119,7 +119,7 @@ class Walk:
         return self.moving(fit.support[places[_leaders(order, rss)[-1]]])
 
     def tests(self) -> list[Test]:
-        """Of each term of the current model, given the others."""
+        """Test each term of the current model, given the others."""
         fit = self.fit
         if self._robust:
             return self._robust(tuple(sorted(fit.support)), fit.support)
@@ -141,7 +141,7 @@ class Walk:
         return Move(fit, self._step("drop" if leaves else "add", term, fit, test))
 
     def is_worthwhile(self, move: Move) -> bool:
-        """By the judge. A model that was visited before never is, so no walk can loop."""
+        """Whether the judge accepts the move. No model is visited twice, so no walk can loop."""
         step, judge = move.step, self.judge
         if judge is None or step.support in self._visited:
             return False
@@ -157,7 +157,7 @@ class Walk:
         return self.score(step) < self.score(self.steps[-1]) * margin
 
     def score(self, step: Visit, judge: Judge = None) -> float:
-        """By the walk's own judge, unless another is given. Lower is better."""
+        """Score a step by the walk's own judge, unless another is given. Lower is better."""
         if isinstance(judge := judge or self.judge, Criterion):
             return float(judge.score(step.rss, step.rank, len(step.support)))
         return max(step.rss, self.problem.exact_objective)

@@ -76,7 +76,7 @@ def run(arguments: Sequence[str]) -> int:
 
 
 def subcommand(*parameters: click.Parameter) -> Callable[[Any], click.Command]:
-    """Its function gets the keywords that the user set, and where the result is to go."""
+    """Register a function, which gets the keywords that the user set and the outputs."""
 
     def add(work: Callable[[Keywords, Outputs], int | None]) -> click.Command:
         @wraps(work)
@@ -165,7 +165,7 @@ def demo(_: Keywords, outputs: Outputs) -> int:
 
 
 def _with_squares_and_products(table: "pd.DataFrame") -> "pd.DataFrame":
-    """Of the standardised columns. A column with two values has no square of its own."""
+    """Standardise the columns, and add their products and, unless two-valued, their squares."""
     x = table.drop(columns=_DEMO_RESPONSE)
     z = (x - x.mean()) / x.std()
     squares = {f"{name}^2": z[name] ** 2 for name in z if z[name].nunique() > 2}

@@ -31,7 +31,7 @@ class Parsed(click.ParamType):
 
 
 def _names(text: str) -> list[str]:
-    """Separated by commas; a name that holds one goes in double quotes, as in a CSV file."""
+    """Split names at commas. One that holds a comma goes in double quotes, as in a CSV file."""
     return next(csv.reader([text], skipinitialspace=True))
 
 

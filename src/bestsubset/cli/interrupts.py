@@ -48,13 +48,13 @@ def noticing_interrupts() -> Iterator[Callable[[], bool]]:
 
 
 def nothing_to_lose() -> AbstractContextManager[None]:
-    """While libraries load and files are read, Ctrl-C ends the process where it stands."""
+    """Let Ctrl-C end the process at once, while libraries load and files are read."""
     return _handling(lambda *_: _leave())
 
 
 @contextmanager
 def keeping_the_result() -> Iterator[None]:
-    """Ctrl-C waits until the result is written, unless the user insists: a pipe may be stuck."""
+    """Put off Ctrl-C until the result is written, unless the user insists: a pipe may be stuck."""
     presses = count(1)
 
     def wait(*_: object) -> None:

@@ -66,7 +66,7 @@ class Outputs:
         return outputs
 
     def divided(self) -> tuple["Outputs", "Outputs"]:
-        """Those of a model, and those of a study that follows it. JSON is the study's alone."""
+        """Split into a model's outputs and those of a study that follows, which gets the JSON."""
         return (
             replace(self, silent=self.json, report=None, plot=None, output=None),
             replace(self, save=None, intervals=False, effects=None),
@@ -107,7 +107,7 @@ class Outputs:
             write_text(self.output, as_csv(frame))
 
     def _steps(self, result: Any, record: "Record") -> Iterator[Callable[[], None]]:
-        """The model first, since a pager can hold up the text; the slow pictures last."""
+        """Yield the writes: the model first, since a pager can hold up text, and plots last."""
         if self.save is not None:
             yield lambda: result.save(self.save)
         if self.output is not None:
@@ -133,7 +133,7 @@ class Outputs:
 
 @keeping_the_result()
 def attempt_all(steps: Iterable[Callable[[], None]]) -> None:
-    """Raises only after every step has had its turn."""
+    """Run every step, and only then raise the failures of any."""
     failures = []
     for step in steps:
         try:

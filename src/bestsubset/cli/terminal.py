@@ -21,7 +21,7 @@ _ERASE_LINE = "\r\x1b[2K"
 
 
 def emit(text: str) -> None:
-    """A reader that has left, as `head` does, has had all that it wants: that is no failure."""
+    """Write to standard output. It is no failure if the reader has left, as `head` does."""
     try:
         _write(sys.stdout, text)
     except BrokenPipeError:
@@ -31,7 +31,7 @@ def emit(text: str) -> None:
 
 
 def tell(message: str) -> None:
-    """One line. A message that cannot be shown must not cost the result."""
+    """Write a line to standard error. A failure is ignored, so as not to cost the result."""
     with suppress(OSError):
         _write(sys.stderr, f"{visible(message)}\n")
 
@@ -53,7 +53,7 @@ def _write(stream: TextIO | None, text: str) -> None:
 
 
 class ProgressLine:
-    """Its methods are the API's callbacks. They only take note; rich's thread does the drawing."""
+    """The progress display. Its methods are the API's callbacks, and rich's thread draws it."""
 
     def __init__(self) -> None:
         self._started = time.monotonic()

@@ -61,7 +61,7 @@ def default_criterion(verifier: Verifier) -> tuple[str, int | None, list[str]]:
 
 
 def _can_stay_within(problem: Problem, most_rank: int) -> bool:
-    """The limit on coefficients gives way to rules that need more."""
+    """Whether some model meets the rules with a rank of at most `most_rank`."""
     rules = problem.rules
     widths = dict(enumerate(problem.highest_ranks.astype(float).tolist()))
     most = most_rank - problem.data.base_rank
@@ -74,7 +74,7 @@ def _can_stay_within(problem: Problem, most_rank: int) -> bool:
 
 
 def is_saturated(verifier: Verifier) -> bool:
-    """Copies of a row raise n, but do nothing to keep a model from fitting every row exactly."""
+    """Whether the model of all terms can fit every distinct row exactly."""
     data, full = verifier.data, verifier.full
     return full is None or _distinct_rows(data, full.rank) is not None
 

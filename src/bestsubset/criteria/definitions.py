@@ -59,7 +59,10 @@ class Criterion:
         return figure_of(self.name, self.divisor)
 
     def charges_every_term(self, largest: int) -> bool:
-        """Up to this size. Past half of the candidates, EBIC charges less for each term more."""
+        """Whether the penalty grows steadily up to this size.
+
+        Past half of the candidates, EBIC charges less for each term more.
+        """
         return not self.name.startswith("ebic") or 2 * largest <= self.terms
 
     def value(self, rss: Numbers, rank: Numbers, size: Numbers) -> Numbers:
@@ -86,7 +89,10 @@ class Criterion:
         return score * math.exp(min(delta * self.divisor / self.rows, _LARGEST_EXPONENT))
 
     def score(self, rss: Numbers, rank: Numbers, size: Numbers) -> Numbers:
-        """Infinite for a saturated model. Exact fits come before all others, smallest first."""
+        """What a search minimises, which orders models as the criterion does.
+
+        Infinite for a saturated model. Exact fits come before all others, smallest first.
+        """
         factor, offset = self._line(rank, size)
         inexact = np.maximum(rss, self.exact_rss) * factor + offset
         exact = (rss <= self.exact_rss) & np.isfinite(factor)
@@ -136,7 +142,7 @@ class Criterion:
 
 @dataclass(frozen=True)
 class DevianceCriterion(Criterion):
-    """For a family whose variance follows from its mean. `rss` stands for the deviance.
+    """A criterion for a family whose variance follows from its mean. `rss` is the deviance.
 
     The score is the deviance plus `divisor` times the penalty. No logarithm is taken, so a
     deviance of 0 is charged for its coefficients like any other.
@@ -144,7 +150,7 @@ class DevianceCriterion(Criterion):
 
     @property
     def _scales(self) -> int:
-        """QAIC and QAICc count the divisor as a parameter, as in MuMIn."""
+        """1 for QAIC and QAICc, which count the divisor as a parameter, as in MuMIn."""
         return int(self.divisor != 1 and self.name in ("aic", "aicc"))
 
     def value(self, rss: Numbers, rank: Numbers, size: Numbers) -> Numbers:

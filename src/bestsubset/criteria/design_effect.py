@@ -41,7 +41,7 @@ class DesignEffect(NamedTuple):
 
 
 class _Tests(NamedTuple):
-    """Of the columns that could join a model, each if it did."""
+    """The clustered test of each column that could join a model, if it did."""
 
     owners: Ints
     t: Floats  # clustered, and without its sign
@@ -50,7 +50,7 @@ class _Tests(NamedTuple):
 
 
 def estimate_design_effect(problem: Problem, clusters: Ints) -> DesignEffect:
-    """1 unless it is clearly above that.
+    """Estimate the design effect of the clusters. It is 1 unless it is clearly above that.
 
     Only columns that may be idle count, and their δ needs residuals without the others' signal.
     The model of all terms would not do: its idle columns use up the differences between clusters.
@@ -220,7 +220,7 @@ class _Shifts:
         self._freedom -= data.structure.explained_squares(roots, self._directions)
 
     def design_effects(self, x: Floats, residuals: Floats) -> Floats:
-        """Of weighted columns of length 1, each with the residuals of the fit that has it."""
+        """The design effects of weighted columns of length 1, each with its own residuals."""
         loadings = np.square(self._directions @ x)
         freedom = np.maximum(self._freedom - loadings.sum(axis=0), 1.0)
         between = np.square(self._directions @ residuals).sum(axis=0) / freedom

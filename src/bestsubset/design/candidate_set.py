@@ -117,7 +117,7 @@ class CandidateSet:
 
     @property
     def loss(self) -> Loss:
-        """The family's own."""
+        """The family's own loss."""
         return self.outcome.loss
 
     @property
@@ -433,7 +433,7 @@ class CandidateSet:
         return np.concatenate([columns[:place], np.arange(span.start, span.stop), later])
 
     def coefficient_names(self, columns: Ints) -> list[str]:
-        """Of the model with these columns of `data.x`."""
+        """The names of the coefficients of the model with these columns of `data.x`."""
         names, coded = self.column_names, self.coded_columns(columns).tolist()
         return [INTERCEPT] * self.data.intercept + [names[column] for column in coded]
 
@@ -468,7 +468,7 @@ class CandidateSet:
         return absorbing, without
 
     def _without_absorbed(self) -> "CandidateSet":
-        """One of its dummies holds the factor's place among the terms."""
+        """The branch that lacks the factor. One of its dummies holds its place among the terms."""
         other, name = copy.copy(self), str(self.absorbed)
         other.absorbed, other._parent = None, self._parent and self._parent._two_branches[1]
         recipe = self.coding.recipes[name]
@@ -477,9 +477,10 @@ class CandidateSet:
         return self._coded_again(other)
 
     def _can_branch(self) -> bool:
-        """The box of a wide search needs all models on one set of rows.
+        """Whether the models with the absorbed factor, and those without, can be searched apart.
 
-        Two searches pay only if the factor has most of the columns.
+        The box of a wide search needs all models on one set of rows, and two searches pay only if
+        the factor has most of the columns.
         """
         is_ruled = self.coding.index[str(self.absorbed)] in self.linear_rules.matrix.indices
         is_wide = 2 * self.data.x.shape[1] > min(self.data.rows - 1, len(self.column_names))
@@ -496,7 +497,10 @@ class CandidateSet:
         return other
 
     def _hold(self, raw: Observations) -> None:
-        """`layout` names the columns of `data.x`, and `coding` those of a model's coefficients."""
+        """Set `data` from these rows, with its random intercept, risk sets or absorbed factor.
+
+        `layout` names the columns of `data.x`, and `coding` those of a model's coefficients.
+        """
         if self.dependence.is_random and self.dependence.groups and raw.random is None:
             raw = replace(raw, random=random_intercept(self.dependence.groups, self.used_rows))
         self.layout, self.data = narrowed(self.coding, self.absorbed), raw

@@ -29,7 +29,7 @@ class RowLabels(NamedTuple):
     labels: tuple[str, ...] = ()  # of the groups
 
     def on_rows(self, rows: Ints) -> "RowLabels":
-        """Numbered again from 0, in the same order."""
+        """The labels of these rows, numbered again from 0 in the same order."""
         used, codes = np.unique(self.codes[rows], return_inverse=True)
         labels = tuple(self.labels[code] for code in used.tolist()) if self.labels else ()
         return self._replace(codes=codes, labels=labels)
@@ -40,7 +40,7 @@ class RowLabels(NamedTuple):
 
 
 class RobustCovariance(NamedTuple):
-    """In coordinates where the information is the identity. Both matrices hold rows."""
+    """A covariance in coordinates where the information is the identity. Matrices hold rows."""
 
     moves: Floats  # M, with M′M the covariance
     lone: Floats  # the directions that only one unit can estimate

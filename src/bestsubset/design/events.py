@@ -52,7 +52,7 @@ class Strata(NamedTuple):
         return int(np.count_nonzero(np.bincount(self.codes)))
 
     def on_rows(self, rows: Ints) -> "Strata":
-        """With the same numbers, so that parts of the rows can be put together again."""
+        """The strata of these rows, with the same codes, so that parts can be joined again."""
         return self._replace(codes=self.codes[rows])
 
 
@@ -61,7 +61,10 @@ def wants_no_strata(given: Any) -> bool:
 
 
 def read_strata(frame: Frame, given: Any, written: Sequence[str]) -> Strata | None:
-    """`given` is a column's name, a list of them or a vector; `written` those in strata(...)."""
+    """Read the strata of every row, if there are any.
+
+    `given` is a column's name, a list of them or a vector; `written` those in strata(...).
+    """
     if given is None or wants_no_strata(given):
         return _crossed(frame, written) if written else None
     if written:

@@ -212,7 +212,10 @@ class ModelFrame:
         return {name: why for name, why in columns.items() if name not in options.include}
 
     def _exclude(self) -> None:
-        """A term goes with those that need it; any other column, with all terms that use it."""
+        """Remove the terms and columns that `exclude` names.
+
+        A term goes with those that need it; any other column, with all terms that use it.
+        """
         terms, excluded = self.terms, set()
         written = terms.parts.items() if self.options.exclude else ()
         made = {loose_name(name): name for name, parts in written if not is_column(parts)}

@@ -115,7 +115,7 @@ class Response:
         )
 
     def risk_sets(self, raw: Observations, training: RiskSets | None = None) -> RiskSets:
-        """For a partial likelihood. Held-out rows come with their `training` rows."""
+        """Make the risk sets of a partial likelihood. Held-out rows come with `training` rows."""
         strata = np.zeros(raw.rows, np.intp) if self.strata is None else self.strata.codes
         if self.strata is not None and self.matched_sets and training is None:
             # A set that a bootstrap drew twice is two sets.
@@ -125,7 +125,7 @@ class Response:
         return RiskSets(raw, strata, times, training)
 
     def on_rows(self, part: Subsample, recipe: Recipe | None = None) -> "Response":
-        """Its means and scales are learned from these rows, unless a `recipe` has them."""
+        """The response on a part, whose means and scales are learned anew unless in `recipe`."""
         weights = self.weights.on_rows(part)
         variables = self.variables.on_rows(part.rows)._replace(frequencies=weights.frequencies)
         return replace(
@@ -561,7 +561,7 @@ def _one_class(classes: tuple[str, ...], name: str) -> str:
 
 
 def _with_trials(response: Response) -> Response:
-    """A proportion's `weights` are its trials, if they are whole numbers."""
+    """Take a proportion's `weights` as its trials, if they are whole numbers."""
     weights = response.weights
     if response.loss.outcome != "classes" or weights.precision is None or are_whole(response.y):
         return response

@@ -94,7 +94,7 @@ def _only_with(term: int, any_of: Iterable[int], label: str) -> Row:
 
 
 def _rule_rows(rule: Rule, index: TermIndex) -> Iterator[Row]:
-    """A name that stands for no term is in no model."""
+    """Yield the rule's linear rows. A name that stands for no term is in no model."""
     label = str(rule)
     groups = [index.find(name) for name in rule.terms]
     terms = list(dict.fromkeys(term for group in groups for term in group))
@@ -126,7 +126,10 @@ def _rule_rows(rule: Rule, index: TermIndex) -> Iterator[Row]:
 def correlation_rows(
     data: Observations, starts: Ints, names: Sequence[str], limit: float
 ) -> Iterator[Row]:
-    """For blocks it is the largest canonical correlation, which no coding changes."""
+    """Yield a row that keeps apart each pair of terms correlated above `limit`.
+
+    For blocks it is the largest canonical correlation, which no coding changes.
+    """
     if starts[-1] > MOST_COLUMNS:
         raise InputError(
             "`max_correlation` takes up to {:,} coded columns, not {:,}.", MOST_COLUMNS, starts[-1]

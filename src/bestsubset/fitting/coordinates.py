@@ -87,7 +87,7 @@ class Coordinates:
 
     @property
     def size(self) -> int:
-        """Of a point."""
+        """The length of a point."""
         return self.design.shape[1]
 
     def linear(self, point: Floats) -> Floats:
@@ -221,7 +221,7 @@ class Coordinates:
 
 
 class LevelCoordinates(Coordinates):
-    """With an absorbed factor, a point ends with an effect for each level, and has no intercept.
+    """Coordinates with an absorbed factor: a point ends with its effects, and has no intercept.
 
     Their block of the information is diagonal. Eliminating it leaves the design less its levels'
     weighted means, so a step costs little more than without them.
@@ -262,7 +262,7 @@ class LevelCoordinates(Coordinates):
         return super().log_information(weights, inverse_factor) + float(np.log(totals).sum())
 
     def near_limits(self, family: Family, point: Floats) -> Floats:
-        """A level with no events, or only events, has an infinite effect."""
+        """Move far out the effects of levels with no events, or only events: they are infinite."""
         slopes, effects = self._parts(point)
         signs = self._absorbed.limit_signs(family.limit_signs(self.data.y))
         return np.append(slopes, effects + FAR * signs)

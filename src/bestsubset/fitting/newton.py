@@ -41,7 +41,10 @@ class Trial(NamedTuple, Generic[T]):
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class FamilyEstimate(Estimate):
-    """Under separation the objective is an infimum, and the coefficients only come close to it."""
+    """A family's fit, with what is separated in it.
+
+    Under separation the objective is an infimum, and the coefficients only come close to it.
+    """
 
     separated_rows: Flags  # those that are fitted exactly in the limit
     separated: Flags  # with no finite estimate: for each of the model's coefficients

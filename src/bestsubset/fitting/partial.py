@@ -29,7 +29,10 @@ _LEAST_WEIGHT = 1e-100
 
 
 class WorkingRows(NamedTuple):
-    """With X the design, the gradient is X′ scores, and the information X′ diag(weights) X."""
+    """Rows whose weighted least-squares problem is Newton's step.
+
+    With X the design, the gradient is X′ scores, and the information X′ diag(weights) X.
+    """
 
     design: Floats
     weights: Floats
@@ -59,11 +62,11 @@ class Expansion(ABC):
     @property
     @abstractmethod
     def information(self) -> float:
-        """About as many events as these, if none could be foreseen, would be as informative."""
+        """The number of events that would be as informative, if none could be foreseen."""
 
     @abstractmethod
     def working_rows(self, design: Floats, damping: float = 0.0) -> WorkingRows:
-        """For these columns. No weight is below `damping` times its score."""
+        """Newton's rows for these columns. No weight is below `damping` times its score."""
 
     @abstractmethod
     def score_residuals(self, design: Floats) -> Floats:
@@ -71,7 +74,7 @@ class Expansion(ABC):
 
 
 class Pairs(NamedTuple):
-    """No comparison of rows gets worse while each `higher` row gains on its `lower`."""
+    """Pairs of rows. No comparison gets worse while each `higher` row gains on its `lower`."""
 
     higher: Ints
     lower: Ints
@@ -188,7 +191,7 @@ def _whitening(space: Coordinates, expansion: Expansion) -> Floats:
 
 
 class LinearisedPartial(Linearised):
-    """Its scores, the martingale residuals, and its covariances are exact.
+    """A partial likelihood's fit, with exact scores (martingale residuals) and covariances.
 
     Weights and leverages by row are those of a model in which the baseline is known.
     """

@@ -53,7 +53,7 @@ class Builder:
         return formulate(self)
 
     def add_variables(self, name: str, lower: Any, upper: Any) -> Variables:
-        """At least one of the limits must be an array."""
+        """Add variables with these limits, at least one of which must be an array."""
         limits = list(map(tuple, np.column_stack(np.broadcast_arrays(lower, upper)).tolist()))
         variables = Var(range(len(limits)), bounds=lambda _, index: limits[index])
         self.model.add_component(name, variables)

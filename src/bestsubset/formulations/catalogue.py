@@ -58,7 +58,7 @@ def able_formulations(problem: Problem) -> list[Formulation]:
 
 
 def suits_cutting_planes(problem: Problem) -> bool:
-    """Not where limits on coefficients may decide the answer, and the cuts cannot see them."""
+    """Whether the cuts can see all limits on coefficients that may decide the optimum."""
     objective = problem.objective
     if objective.constraints is not None:
         return False

@@ -7,7 +7,7 @@ from bestsubset.formulations.builder import Builder, Expression, Variables, clea
 
 
 def normal_equations(builder: Builder) -> Expression:
-    """At a least-squares fit, the RSS is linear in the coefficients.
+    """State the normal equations, under which the RSS is linear in the coefficients.
 
     The slope c − Gβ is 0 for a selected column, unless its coefficient is at a bound.
     """

@@ -24,7 +24,7 @@ def _family_of(problem: Problem) -> Family:
 
 
 def quadratic_problem(problem: Problem, predictor: Floats, curvatures: Floats) -> Problem:
-    """Up to a constant, its RSS has the deviance's slope at `predictor`, and these curvatures."""
+    """The least-squares problem with the deviance's slope at `predictor`, and these curvatures."""
     data, family = problem.data, _family_of(problem)
     working = predictor - data.row_offsets + family.scores(data.y, predictor) / curvatures
     weights = data.row_weights * curvatures

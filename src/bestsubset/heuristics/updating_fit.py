@@ -19,7 +19,7 @@ _WELL_CONDITIONED = 100.0
 
 
 class Basis(NamedTuple):
-    """vectors = inverse' × (the `columns`)'.
+    """An orthonormal basis of a model's columns: vectors = inverse' × (the `columns`)'.
 
     Under ridge, column j is lengthened by √ridge × the j-th unit vector. That part of `vectors`
     is √ridge × inverse', so it is not stored.

@@ -124,7 +124,7 @@ class Absorbed(Structure):
         return self.by_coefficient(columns, slopes, levels)
 
     def linear_parts(self, columns: Ints, values: Floats) -> tuple[float, Floats, Floats]:
-        """The effects include the intercept, which is therefore 0."""
+        """An intercept of 0, the slopes, and the effects, which include the true intercept."""
         first, start = int(self.raw.intercept), self.place(columns) + self.raw.intercept
         end = start + len(self.shares) - first
         slopes = np.concatenate([values[first:start], [0.0], values[end:]])
@@ -133,7 +133,10 @@ class Absorbed(Structure):
         return 0.0, slopes, levels + self.centres[:, columns] @ slopes - self.centres[:, -1]
 
     def by_coefficient(self, columns: Ints, by_column: Any, by_level: Any) -> Any:
-        """An intercept goes with the first level, so `by_column` need not have one."""
+        """Put figures for columns and for levels in the order that users see.
+
+        An intercept goes with the first level, so `by_column` need not have one.
+        """
         by_column = by_column[-len(columns) :]
         first, place = int(self.raw.intercept), self.place(columns)
         levels = np.broadcast_to(by_level, self.shares.shape)
@@ -141,7 +144,10 @@ class Absorbed(Structure):
         return np.concatenate(parts)
 
     def undetermined(self, columns: Ints, directions: Floats, own: Flags, rows: Flags) -> Flags:
-        """A level is open if its effect makes up for the slopes, or if it has none of the rows."""
+        """Flag the coefficients that these rows leave open.
+
+        A level is open if its effect makes up for the slopes, or if it has none of the rows.
+        """
         present = self.shares > 0
         lost = present & (self.totals(rows.astype(float)) == 0)
         if own.any():
@@ -156,7 +162,7 @@ class Absorbed(Structure):
     def for_jackknife(
         self, design: Floats, residuals: Floats, clusters: Ints | None, roots: Floats
     ) -> tuple[Floats, Floats, Ints | None]:
-        """Leaving out some of a level's rows also moves its means.
+        """Adjust the rows, since leaving out some of a level's also moves its means.
 
         With s their weighted sum and W the weight that the level keeps, the information loses ss′/W
         more, as if they had one more row, s/√W. A single case is scaled up to the same effect.

@@ -17,7 +17,10 @@ _pools = cache(ThreadpoolController)
 
 @contextmanager
 def one_blas_thread() -> Iterator[None]:
-    """The limit is the whole process's: the first caller sets it, and the last one lifts it."""
+    """Hold BLAS to one thread.
+
+    The limit is the whole process's: the first caller sets it, and the last one lifts it.
+    """
     global _holders
     with _LOCK:
         if not _holders:

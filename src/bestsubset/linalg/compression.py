@@ -18,7 +18,7 @@ _UPPER = np.triu(np.ones((64, 64), bool))  # np.triu takes longer than a small Q
 
 @dataclass(frozen=True, eq=False)
 class Compressed:
-    """`factor` has the cross-products of the centred, weighted [x[:, columns], y]."""
+    """A `factor` with the cross-products of the centred, weighted [x[:, columns], y]."""
 
     data: Observations
     columns: Ints  # ascending
@@ -42,7 +42,7 @@ class Compressed:
 
 
 def compress(data: Observations, columns: Ints) -> Compressed:
-    """By Householder QR, in chunks of rows."""
+    """Compress the rows by Householder QR, in chunks."""
     origin = _origin(data, columns)
     factor = np.empty((0, len(origin) + data.intercept))
     for chunk in _chunks(data, columns, origin):
@@ -51,7 +51,7 @@ def compress(data: Observations, columns: Ints) -> Compressed:
 
 
 def compress_quickly(data: Observations, columns: Ints) -> Compressed:
-    """By Cholesky, ten times faster, where the conditioning allows it; otherwise by QR."""
+    """Compress by Cholesky, ten times faster, where the conditioning allows; otherwise by QR."""
     if data.rows * len(columns) ** 2 < _SMALL_FOR_QR or data.rows <= len(columns) + 1:
         return compress(data, columns)
     origin = _origin(data, columns)

@@ -206,7 +206,10 @@ def row_chunks(rows: int, width: int) -> Iterator[slice]:
 
 
 def _may_be_rounded(values: Floats) -> bool:
-    """Not if they are whole numbers that a double can count, or all leave its last bits unused."""
+    """Whether storing these values as doubles may have rounded them.
+
+    Not if they are whole numbers that a double can count, or all leave its last bits unused.
+    """
     last_bit = np.spacing(np.abs(values).max())
     grid = last_bit * 2**_SPARE_BITS
     steps = values / (min(grid, 1.0) if last_bit <= 1 else grid)

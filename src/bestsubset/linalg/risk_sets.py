@@ -46,7 +46,7 @@ class Blocks(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class RiskSets(Structure):
-    """The response `raw.y` is 1 for an event, and 0 for a censored row or a control."""
+    """Which rows are compared. `raw.y` is 1 for an event, and 0 for a censored row or a control."""
 
     raw: Observations
     strata: Ints

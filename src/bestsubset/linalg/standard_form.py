@@ -14,7 +14,9 @@ _SINGLE_PRECISION_CELLS = 1 << 23
 
 
 class StandardForm:
-    """Standard column j belongs to the same term as the user's column j.
+    """The problem with each term's columns made orthonormal, and the response of length 1.
+
+    Standard column j belongs to the same term as the user's column j.
 
     A column that adds no rank to its own term is all zeros, and not `live`. With more rows than
     columns, the rows are compressed, so nothing here depends on their number. An RSS in these
@@ -54,7 +56,7 @@ class StandardForm:
         self.correlation_error = 6e-8 * (self.rows + 2) if self._single else 1e-14
 
     def columns(self, columns: Ints) -> Floats:
-        """(rows, len(columns)), to full precision."""
+        """These standard columns, to full precision: (rows, len(columns))."""
         if not self._single:
             return self.stored[columns].T
         mixing = self.transform[:, columns]

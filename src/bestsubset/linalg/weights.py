@@ -40,7 +40,10 @@ def check_weights(data: Observations) -> None:
 
 
 def check_spread(data: Observations, most: float, where: str) -> None:
-    """A typical row is the median one, or the heaviest that no model can fit exactly."""
+    """Refuse weights whose largest is over `most` times that of a typical row.
+
+    A typical row is the median one, or the heaviest that no model can fit exactly.
+    """
     weights = data.row_weights
     place = data.rows - 1 - min(data.rows // 2, data.x.shape[1] + 1)
     spread = weights.max() / np.partition(weights, place)[place]

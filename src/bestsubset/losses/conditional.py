@@ -79,7 +79,7 @@ class ConditionalExpansion(Expansion):
         return 2 * float(self._weights.sum())  # a contrast has the variance of two rows
 
     def working_rows(self, design: Floats, damping: float = 0.0) -> WorkingRows:
-        """Where large sets have many more states than rows, they are folded into a triangle."""
+        """Newton's rows for these columns, folded into a triangle if large sets make them many."""
         design, states = np.ascontiguousarray(design), self._sets.first_states
         if states[-1] <= max(_STATES_AT_A_TIME, 2 * len(design)):
             return self._of_sets(design, damping, 0, len(states) - 1)
@@ -105,7 +105,7 @@ class ConditionalExpansion(Expansion):
 
 
 class ConditionalLoss(PartialLikelihood):
-    """Its likelihood is exact, as that of R's clogit, for any numbers of cases and controls."""
+    """The exact conditional likelihood, as in R's clogit, for any numbers of cases and controls."""
 
     name = family = "conditional"
     link_name, ratio, outcome = "log", "odds ratio", "matched"

@@ -16,7 +16,7 @@ MOST_COUNTED_EVENTS = 2_000_000  # by frequencies: Efron's rule has a term for e
 
 
 class CoxExpansion(Expansion):
-    """`emphasis` multiplies each block's part in the gradient and the information."""
+    """Cox's deviance to second order. `emphasis` multiplies each block's part in derivatives."""
 
     def __init__(
         self, risk_sets: RiskSets, predictor: Floats, emphasis: Floats | None = None
@@ -120,7 +120,7 @@ class CoxLoss(PartialLikelihood):
         return float(data.row_weights @ data.y) / data.unit_weight
 
     def saturated_log_likelihood(self, data: Observations) -> float:
-        """Where each time's events outweigh the rest of their risk set. It is 0 without ties."""
+        """The limit as each time's events outweigh their risk set. It is 0 without ties."""
         blocks = self.risk_sets(data).blocks
         counts, weights = blocks.events[blocks.events > 0], blocks.totals[blocks.events > 0]
         return -float(weights @ (np.log(weights / counts) + gammaln(counts + 1) / counts))

@@ -118,7 +118,7 @@ class Family(Likelihood):
         return self.link(self.starting_mean(data))
 
     def held_out_errors(self, y: Floats, predictor: Floats) -> Floats:
-        """Far from the training rows, a mean can overflow."""
+        """Each row's deviance, capped, since far from the training rows a mean can overflow."""
         return np.fmin(self.errors(y, predictor), _WORST_DEVIANCE)
 
     def is_possible(self, y: Floats) -> Flags:

@@ -23,7 +23,10 @@ _MOST_ROUNDS = 200
 
 @dataclass(frozen=True)
 class NegativeBinomial(Family):
-    """With the log link. An infinite θ is the Poisson limit, and 0 is not yet estimated."""
+    """Counts with the variance μ + μ²/θ, under the log link.
+
+    An infinite θ is the Poisson limit, and 0 is not yet estimated.
+    """
 
     theta: float = 0.0
 
@@ -106,7 +109,7 @@ class NegativeBinomial(Family):
         return float(data.row_weights @ (ways + self._saturated_kernel(y)))
 
     def as_canonical(self, data: Observations) -> tuple[Family, Observations]:
-        """y events in y + θ trials have the same deviance, at the log odds η − ln θ."""
+        """The binomial rows with the same deviance: y events in y + θ trials, at η − ln θ."""
         if self.theta == math.inf:
             return POISSON, data
         raw, trials = data.raw, data.y + self.theta
@@ -115,7 +118,7 @@ class NegativeBinomial(Family):
         return BINOMIAL, data.structure.on_rows(rows, slice(None), from_response=False)
 
     def with_spreads(self, spreads: Floats, data: Observations) -> "NegativeBinomial":
-        """1/√θ is the standard deviation of a count's own mean, as a share of the model's."""
+        """Set θ from 1/√θ, the standard deviation of a count's own mean relative to the model's."""
         excess = float(spreads[0]) ** 2
         return NegativeBinomial(1 / excess if excess * _highest_theta(data) > 1 else math.inf)
 

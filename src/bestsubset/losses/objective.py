@@ -62,7 +62,7 @@ class Loss(ABC):
 
     @abstractmethod
     def highest_loss(self, rss: float, data: Observations) -> float:
-        """Of coefficients with this RSS. It turns errors of rounding into the loss's units."""
+        """The highest loss of coefficients with this RSS, which puts rounding in its units."""
 
     @property
     def plain(self) -> "Objective":
@@ -136,7 +136,7 @@ class Loss(ABC):
         return LinearisedLeastSquares(self, data, columns, predict, factorise)
 
     def log_likelihood(self, deviance: Floats, data: Observations) -> Floats:
-        """Of the family's own fit with this deviance, as R's logLik gives it."""
+        """The log-likelihood of the family's own fit with this deviance, as R's logLik."""
         variance = np.maximum(deviance, data.exact_rss) / data.cases
         spread = 0.0 if data.weights is None else data.row_frequencies @ np.log(data.case_weights)
         spread -= data.random.correction if data.random else 0.0
@@ -147,11 +147,11 @@ class Loss(ABC):
         return self.highest_loss(data.exact_rss, data)
 
     def highest_rss(self, loss: float, data: Observations) -> float:
-        """Of coefficients with this loss. It lets bounds on the RSS serve other losses."""
+        """The highest RSS of coefficients with this loss, so that bounds on the RSS serve it."""
         return math.inf
 
     def lowest_loss(self, rss: float, data: Observations) -> float:
-        """Of coefficients with this RSS."""
+        """The lowest loss of coefficients with this RSS."""
         return 0.0
 
     def dense_rows(self, rows: int, columns: int) -> int:
@@ -174,14 +174,14 @@ class Objective:
         return self.bounds is not None or self.constraints is not None
 
     def fit(self, compressed: Compressed, columns: Ints, owners: Ints) -> Estimate:
-        """`owners` has each column's term."""
+        """Fit these columns, whose terms are `owners`. With no fit, the objective is infinite."""
         origin, nothing = compressed.data.reference_row(columns), np.full(len(columns), np.nan)
         possible = self.constraints is None or self.inequalities(columns)[0].any(axis=1).all()
         fit = self.loss.fit(compressed, columns, owners, self) if possible else None
         return fit or Estimate(columns, math.inf, nothing, origin, math.nan)
 
     def within_bounds(self, columns: Ints, coefficients: Floats) -> Floats:
-        """Rounding must not show as a broken bound."""
+        """Clip coefficients to their bounds, so that rounding does not show as a broken one."""
         if self.bounds is None:
             return coefficients
         return np.clip(coefficients, self.bounds[0][columns], self.bounds[1][columns])
@@ -200,7 +200,7 @@ class Objective:
     def _inequalities(
         self, columns: Ints, eye: Any, stack: Any, convert: Any
     ) -> tuple[Any, Floats]:
-        """The three functions make matrices of one kind, dense or sparse."""
+        """Build the inequalities, with three functions that make dense matrices or sparse ones."""
         rows, lower, upper = [eye(0, len(columns))], [np.empty(0)], [np.empty(0)]
         if self.bounds is not None:
             rows.append(eye(len(columns)))

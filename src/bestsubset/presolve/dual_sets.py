@@ -193,7 +193,7 @@ class DualCovers:
         return None
 
     def _deviance(self, predictor: Floats) -> tuple[None, float]:
-        """As `backtrack` takes it, with no state."""
+        """The deviance as `backtrack` takes it, with no state."""
         return None, self._subproblem.problem.glm.total(self._data, predictor)
 
     def _refitted_bound(self, terms: Flags, predictor: Floats, cutoff: float) -> _Fit | None:
@@ -238,7 +238,7 @@ class DualCovers:
         return _Fit(float(bound), y - residuals, dual, weights * 2 * _MIDDLE / near)
 
     def _basis(self, design: Floats, rows: Flags) -> tuple[Floats, float]:
-        """Of the columns' span on these rows, and the relative error in it.
+        """A basis of the columns' span on these rows, and the relative error in it.
 
         A set can be all but dependent though its subsets are not. The direction that is dropped
         then still counts for their fits, in proportion to their coefficients.

@@ -70,7 +70,7 @@ class Average(Reported):
     _procedure: Procedure | None  # how it was made, for intervals
 
     def as_one_model(self) -> Fit:
-        """Only for predicting: its other figures are the best model's."""
+        """The averaged coefficients as a `Fit`, to predict with. Other figures are the best's."""
         starts, names = self.candidates.starts, self.candidates.terms
         is_used = [term in self.importance for term in names]
         return replace(

@@ -17,7 +17,10 @@ from bestsubset.results.records import Record, plain
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class FamilyFit(Fit):
-    """Its coefficients are shrunk if it has a `prior_sd`, or else Firth's if any is `separated`."""
+    """A model fitted by its likelihood.
+
+    Its coefficients are shrunk if it has a `prior_sd`, or else Firth's if any is `separated`.
+    """
 
     _refit_field = "maximum_likelihood"
 

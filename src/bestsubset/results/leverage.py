@@ -12,7 +12,7 @@ _NEGLIGIBLE = 1e-8
 
 
 def numeric_part(coding: Coding) -> Coding:
-    """No row can be far from the others by its level of a factor."""
+    """The terms that have numbers, since no row is far from the others by a level alone."""
     return coding.restricted(term for term in coding.terms if coding.recipe(term).numbers)
 
 
@@ -24,7 +24,10 @@ class Leverage(NamedTuple):
 
     @classmethod
     def of(cls, x: Floats, weights: Floats, intercept: bool, inflation: float) -> "Leverage":
-        """Correlations are left out if they are too many to estimate, or would reveal a row."""
+        """Measure the spread of these rows.
+
+        Correlations are left out if they are too many to estimate, or would reveal a row.
+        """
         centre = np.average(x, 0, weights) * intercept if x.size else np.zeros(0)
         centred = np.sqrt(weights)[:, None] * (x - centre)
         lengths = np.linalg.norm(centred, axis=0)

@@ -90,7 +90,7 @@ class ModelList(Sequence[Fit]):
 
     @cached_property
     def first(self) -> Fit:
-        """Always the same object, since it is a result's `best`."""
+        """The first model: always the same object, since it is a result's `best`."""
         return self.best or self.fits([0])[0]
 
     def __repr__(self) -> str:
@@ -126,7 +126,7 @@ class ModelList(Sequence[Fit]):
         return [getattr(self.first, name)] * len(self)
 
     def _figure(self, name: str, rows: Ints | slice) -> list[Any]:
-        """With None where it is undefined. An objective that no coefficients meet is infinite."""
+        """One figure of these rows; None where undefined, but for an infinite objective."""
         values = self.figures[name][rows]
         if values.dtype == float and name != "objective":
             return [value if math.isfinite(value) else None for value in values.tolist()]

@@ -21,7 +21,10 @@ _FIGURES = ("size", "terms", "coefficients", "objective", "delta", "weight", "st
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class NearBestResult(Result):
-    """`status` is that of `best`. `complete` says whether the list is proved to lack no model."""
+    """A selection with every model near the best.
+
+    `status` is that of `best`. `complete` says whether the list is proved to lack no model.
+    """
 
     models: Sequence[Fit]
     within: float

@@ -33,7 +33,7 @@ _CURVE_TIMES, _CURVE_ROWS = 200, 2000
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class PartialFit(FamilyFit):
-    """It has no intercept. `ratios` are hazard ratios, or odds ratios within strata."""
+    """A model with no intercept, whose `ratios` are hazard ratios, or odds ratios in strata."""
 
     @property
     def _loss(self) -> PartialLikelihood:
@@ -105,7 +105,7 @@ class PartialFit(FamilyFit):
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class CoxFit(PartialFit):
-    """`predict(rows, times=...)` gives the chance of surviving past each time."""
+    """A Cox model. `predict(rows, times=...)` gives the chance of surviving past each time."""
 
     def _baseline(self) -> BaselineHazard:
         strata = self.candidates.outcome.strata

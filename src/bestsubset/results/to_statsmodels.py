@@ -19,7 +19,7 @@ from bestsubset.linalg.observations import Observations
 
 
 class _DataWithTerms(PandasData):
-    """As plain attributes, these would make unpickling look for a formula."""
+    """Data that describes its terms by properties: attributes would break unpickling."""
 
     # statsmodels 0.15 renamed the first to the second.
     design_info = model_spec = property(attrgetter("term_columns"))
@@ -73,7 +73,7 @@ def teach_terms(fitted: Any, coding: Coding, aliased: list[str]) -> Any:
 def _on_raw_rows(
     method: Any, model: Any, coding: Coding, exog: Any = None, *others: Any, **keywords: Any
 ) -> Any:
-    """Arrays, and tables of the coded columns, are passed on as they are."""
+    """Call `method` with the rows coded. Arrays and coded tables are passed on as they are."""
     is_table = isinstance(exog, Mapping) or hasattr(exog, "columns")
     is_row = isinstance(exog, pd.Series) and exog.index.isin(coding.sources).any()
     names = list(getattr(exog, "columns", exog.keys() if is_row else ()))

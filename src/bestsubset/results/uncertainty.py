@@ -51,8 +51,9 @@ class Scored(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Classical:
-    """Of a model whose terms were named. Its linear predictor has the variance
-    `variance` × |[1, x − centre] `factor`|².
+    """The uncertainty of a model whose terms were named.
+
+    Its linear predictor has the variance `variance` × |[1, x − centre] `factor`|².
     """
 
     kind: ClassVar[str] = "classical"
@@ -108,7 +109,7 @@ class Classical:
 
 @dataclass(frozen=True, eq=False)
 class ClassicalByLevel(Classical):
-    """With an absorbed factor, x holds the other terms' columns, and each level has a `centre`."""
+    """The same with an absorbed factor: x has the other columns, and each level a `centre`."""
 
     kind: ClassVar[str] = "classical, by level"
 
@@ -155,7 +156,7 @@ def classical_uncertainty(
 
 @dataclass(frozen=True, eq=False)
 class ErrorQuantiles:
-    """Of the sizes of held-out errors. Counts are taken as square roots, to even their variance.
+    """Quantiles of the sizes of held-out errors. Counts are square roots, to even their variance.
 
     Each is in units of its row's spread: √(1/weight + leverage) or, for a count,
     √(1/weight + mean × (leverage + `excess`)).
@@ -237,7 +238,7 @@ class ErrorQuantiles:
 
 
 def _count_limits(means: Floats, ratios: Floats, level: float) -> Limits:
-    """Of negative binomial counts with these ratios of variance to mean; Poisson where under 1."""
+    """Limits for counts with these ratios of variance to mean: negative binomial, or Poisson."""
     from scipy.stats import nbinom
 
     excess = np.maximum(ratios - 1, 1e-8)
@@ -277,7 +278,7 @@ def _excess(misses: Floats, variances: Floats, means: Floats, counts: Floats) ->
 
 @dataclass(frozen=True, eq=False)
 class EventRates:
-    """Of held-out rows, in bands of their linear predictor."""
+    """The event rates of held-out rows, in bands of their linear predictor."""
 
     kind: ClassVar[str] = "held-out event rates"
 

@@ -171,7 +171,7 @@ class _Counter:
         return total
 
     def _count_row(self, row: Constraint) -> int | None:
-        """Terms of equal weight count alike, so a lone row needs only its reachable sums."""
+        """Count the models under a lone row, from the sums that its weights can reach."""
         _, weights, lower, upper = row
         rebate = sum(weight for weight in weights if weight < 0)
         sums = {0: 1}

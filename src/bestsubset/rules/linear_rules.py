@@ -123,7 +123,7 @@ class Violations:
         return self._after(terms, -self._values)[terms]
 
     def after_swapping(self, terms: Ints, leaving: Ints) -> Floats:
-        """(leaving, all terms)."""
+        """The violation after each exchange: (leaving, all terms)."""
         return np.array([self.after_adding(terms[terms != term]) for term in leaving])
 
     def _after(self, terms: Ints, steps: Floats) -> Floats:

@@ -19,7 +19,7 @@ _NAMES_SHOWN = 8
 
 @dataclass(frozen=True)
 class Rule:
-    """Made by the function that `kind` names."""
+    """A restriction on the terms of a model, made by the function that `kind` names."""
 
     kind: Kind
     terms: tuple[str, ...] = ()

@@ -117,7 +117,7 @@ class SearchFile:
 
 
 def _values_in(body: bytes) -> int:
-    """One of these marks stands before each number, text, list and object."""
+    """Count JSON values, by the marks that stand before each number, text, list and object."""
     return sum(map(body.count, b",:[{"))
 
 

@@ -87,7 +87,7 @@ def _new_client(address: str) -> Any:
 
 
 def _close(client: Any) -> None:
-    """One that is trying to reach a lost scheduler would log a traceback."""
+    """Close a client quietly: one that is trying to reach a lost scheduler logs a traceback."""
     log = logging.getLogger("distributed.client")
     was_disabled, log.disabled = log.disabled, True
     try:
@@ -137,7 +137,7 @@ def _on_workers(client: Any, constant: str) -> dict[str, Any]:
 
 
 class Cluster:
-    """Nothing here waits for the network, so the clock and Ctrl-C work whatever befalls it."""
+    """A Dask cluster's workers. Nothing waits for the network, so the clock and Ctrl-C work."""
 
     def __init__(self, client: Any, warn: Callable[[str], None]) -> None:
         self.address: str = client.scheduler.address
@@ -203,19 +203,19 @@ class Cluster:
         return future
 
     def dismiss(self, worker: str, error: BaseException | None) -> None:
-        """It gets no more work, unless it is started again. Without an error, it has only left."""
+        """Give a worker no more work, unless it restarts. Without an error, it has only left."""
         if error is not None and worker not in self._failed:
             self._warn(f"The work went on without the worker {worker}, which failed: {error!r}")
         self._failed |= {worker} & self._threads.keys()
 
     def close(self) -> None:
-        """Errands that are under way end by themselves, within their budgets."""
+        """Stop watching the workers. Tasks under way end by themselves, within their budgets."""
         self._closing.set()
         self._surveyor.join(_CLOSE_SECONDS)
         self._sent.clear()
 
     def _send(self, prepare: Callable[[Any], Any], thing: Any) -> Any:
-        """As a task's result, which Dask makes again if the worker that holds it dies."""
+        """Send it as a task's result, which Dask makes again if the worker that holds it dies."""
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", "Sending large graph")
             return self._submit(self._client, bytes, pickle.dumps((prepare, thing), protocol=5))
@@ -230,7 +230,7 @@ class Cluster:
             raise ConnectionError from error
 
     def _working_threads(self) -> dict[str, int]:
-        """By worker. Dask also lists those that are frozen, or that it has paused for memory."""
+        """Each worker's threads, leaving out those that are frozen or paused for memory."""
         workers = self._client.sync(self._client.scheduler.identity)["workers"]
         now, earlier = time.monotonic(), self._heartbeats
         self._heartbeats = {at: (worker["last_seen"], now) for at, worker in workers.items()}
@@ -260,7 +260,10 @@ class Cluster:
 
 
 def _call(edition: str, payload: bytes, *things: Any) -> Any:
-    """On a worker. Dask sees only bytes, so its scheduler need not load the numerical libraries."""
+    """Run a pickled call on a worker.
+
+    On a worker. Dask sees only bytes, so its scheduler need not load the numerical libraries.
+    """
     if edition != EDITION:
         raise ImportError("it has another version of bestsubset")
     function, argument = pickle.loads(payload)

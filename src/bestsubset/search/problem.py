@@ -44,7 +44,10 @@ class Evaluation(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Problem:
-    """Term t owns columns starts[t] to starts[t + 1] of `data.x`, and has one indicator."""
+    """One selection problem as solvers see it: rows, terms, rules and an objective.
+
+    Term t owns columns starts[t] to starts[t + 1] of `data.x`, and has one indicator.
+    """
 
     data: Observations
     starts: Ints
@@ -181,7 +184,10 @@ class Problem:
 
     @cached_property
     def is_contingency_table(self) -> bool:
-        """A few cells of crossed factors, with many events each. Its saturated model is sound."""
+        """Whether the rows are the cells of a table of counts.
+
+        A few cells of crossed factors, with many events each. Its saturated model is sound.
+        """
         data, (rows, width) = self.data, self.data.x.shape
         if self.family is None or not 0 <= data.cases - width - data.base_rank < _FEW_SPARE_CELLS:
             return False
@@ -248,7 +254,7 @@ class Problem:
 
     @cached_property
     def is_full_rank(self) -> bool:
-        """If so, no subset has an aliased column, or less RSS than `full`."""
+        """Whether no column is aliased. Then no subset has less RSS than `full`."""
         rank = self.data.x.shape[1] + self.data.base_rank
         return rank < self.data.cases and self.full is not None and self.full.rank == rank
 
@@ -259,7 +265,10 @@ class Problem:
 
     @cached_property
     def is_full_rank_but_for_zeros(self) -> bool:
-        """Zeros are aliased with no tolerance, so no subset has less RSS than `full` then too."""
+        """Whether only columns of zeros are aliased.
+
+        Zeros are aliased with no tolerance, so no subset has less RSS than `full` then too.
+        """
         if self.is_full_rank or self.data.structure.is_dense or self.full is None:
             return self.is_full_rank
         rank = self.data.x.shape[1] + self.data.base_rank - len(self.zero_columns)
@@ -267,7 +276,7 @@ class Problem:
 
     @cached_property
     def is_well_conditioned(self) -> bool:
-        """If so, the compressed rows give every model's RSS accurately, with no refinement."""
+        """Whether the compressed rows give every model's RSS accurately, with no refinement."""
         return self.rss_error < RSS_ERROR
 
     @cached_property
@@ -331,7 +340,7 @@ class Problem:
 
     @cached_property
     def _estimates(self) -> dict[Support, Estimate]:
-        """The models that a search has fitted are wanted again, to be verified or scored."""
+        """The fits that a search has made, kept to be verified or scored."""
         return {}
 
     def maximum_likelihood(self, support: Support) -> FamilyEstimate:

@@ -8,7 +8,10 @@ from dataclasses import dataclass
 
 @dataclass(slots=True)
 class Tuning:
-    """Tests change these, so that small problems take the paths of large ones."""
+    """The settings of the stages and of the Pyomo route.
+
+    Tests change these, so that small problems take the paths of large ones.
+    """
 
     # The stages. These seconds do not grow with the time limit, so that more time repeats what
     # less time did, and then goes on.

@@ -312,7 +312,9 @@ def candidate_set_of(data: Any, response: Any, keywords: Mapping[str, Any]) -> C
 
 
 def coded_for(candidates: CandidateSet, selection: SelectionOptions) -> CandidateSet:
-    """Ridge penalises each term's own contribution, which must not depend on reference levels.
+    """Code the candidates as the objective needs them.
+
+    Ridge penalises each term's own contribution, which must not depend on reference levels.
 
     A factor is absorbed only by the family's own loss, with no penalty.
     """

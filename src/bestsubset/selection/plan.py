@@ -135,7 +135,7 @@ def check_size(size: int, terms: int) -> None:
 
 
 def raised_for_rules(problem: Problem, cap: int) -> int:
-    """The default cap gives way to rules that need more terms."""
+    """The default cap, raised where the rules need more terms."""
     rules, terms = problem.rules, problem.terms
     if not rules.broken(rules.forced.tolist()):
         return max(cap, len(rules.forced))

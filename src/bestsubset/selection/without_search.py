@@ -177,7 +177,7 @@ def all_subsets(
 
 
 def _ranked(table: pd.DataFrame, criterion: Criterion) -> pd.DataFrame:
-    """Models for which the criterion is undefined come last."""
+    """Sort the models by the criterion, with deltas and weights. Undefined ones come last."""
     values = table[criterion.figure].to_numpy()
     if np.isnan(values).all():
         remedy = Message("Give `variance`." if criterion.name == "cp" else "Rows are too few.")
@@ -263,7 +263,7 @@ def _table(verifier: Verifier, compressed: Compressed, supports: Ints) -> pd.Dat
 
 
 def _refitted_table(verifier: Verifier, supports: Ints) -> pd.DataFrame:
-    """Each model has parameters of its own, so only the likelihood puts them in order."""
+    """Tabulate models that have parameters of their own, in order of likelihood."""
     fits = verifier.fits(list(map(tuple, supports.tolist())))
     fits.sort(key=lambda fit: -fit.log_likelihood)
     candidates, divisors = verifier.candidates, (1.0, verifier.scale.divisor)

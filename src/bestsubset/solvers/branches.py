@@ -16,7 +16,7 @@ from bestsubset.search.tuning import TUNING
 
 @dataclass
 class _Branch:
-    """What a remainder leaves out was ruled out by these incumbents, so they stay with it."""
+    """One branch's open search, with the incumbents that ruled out the rest of it."""
 
     problem: Problem
     incumbents: Incumbents
@@ -63,7 +63,7 @@ def _may_be_wanted(value: float, ranking: Ranking) -> bool:
 def _solved(
     search: Search, branch: _Branch, solve: Callable[[Search], Outcome], deadline: Deadline
 ) -> Outcome:
-    """Only the sizes at which the branch could hold a model that is wanted are searched."""
+    """Search the sizes at which the branch could hold a model that is wanted."""
     goal, shared, own = search.goal, search.incumbents, branch.incumbents
     floors = _floors(branch.problem, goal)
     possible = [size for size, floor in floors.items() if floor < math.inf]

@@ -89,7 +89,10 @@ class Selector:
             load_solver(problem, replace(self.options, solver="bnb"), Deadline(), notify)
 
     def select(self, method: str, candidates: CandidateSet, only_best: bool = False) -> Result:
-        """The criterion is for subset methods: the lasso validates, and top-down tests."""
+        """Run one method on these candidates.
+
+        The criterion is for subset methods: the lasso validates, and top-down tests.
+        """
         selection, options = self.selection, self.options
         if method == WITH_RIDGE:
             selection = replace(selection, ridge=AUTO, criterion="cv", **self.tuning or {})

@@ -51,7 +51,7 @@ class _Score(NamedTuple):
 
 
 def _subset_tuning(setting: Setting) -> Tuning:
-    """A setting of a subset method is (size, −ridge), so that the simplest sorts first."""
+    """Name the parts of a setting, which is (size, −ridge) so that the simplest sorts first."""
     return {"size": int(setting[0]), "ridge": abs(setting[1])}
 
 

@@ -21,7 +21,7 @@ _MOST_FOLDS = 10_000  # of a frequency table
 
 
 class Folds(NamedTuple):
-    """Rows are positions among the candidate set's used rows."""
+    """Splits into training and held-out rows, as positions among the candidates' used rows."""
 
     scheme: str
     frequencies: Floats  # of all rows: 1, unless they stand for several cases
@@ -113,7 +113,7 @@ def _check_sizes(folds: Folds) -> None:
 
 
 def _is_share(cv: Any, most: int, limit: str = "") -> bool:
-    """Otherwise `cv` is a number of folds."""
+    """Whether `cv` is a share to hold out, and not a number of folds. Anything else is refused."""
     if isinstance(cv, numbers.Integral) and 2 <= int(cv) <= most:
         return False
     if isinstance(cv, numbers.Real) and 0 < float(cv) < 1:
@@ -145,7 +145,7 @@ def _random_folds(candidates: CandidateSet, cv: Any, seed: int) -> Folds:
 
 
 def _folds_of_cases(candidates: CandidateSet, cv: Any, seed: int) -> Folds:
-    """A row's cases are spread over the folds."""
+    """Make folds from frequencies, with each row's cases spread over them."""
     weights = candidates.outcome.weights
     count = int(cases.distinct_cases(weights).sum())
     cv = min(DEFAULT_FOLDS, count) if cv is None else cv
@@ -222,7 +222,7 @@ def _forward_folds(candidates: CandidateSet, order: RowLabels, cv: Any, seed: in
 
 
 def _users_folds(candidates: CandidateSet, cv: Any) -> Folds:
-    """The user numbers the rows of the table as given; those that were dropped are skipped."""
+    """Read the user's splits, which number the table's rows. Dropped rows are skipped."""
     used, groups = candidates.used_rows, candidates.dependence.groups
     total = max(len(used) + candidates.rows_dropped, int(used.max()) + 1)
     response = np.full(total, 0.0 if candidates.loss.outcome in _WITH_EVENTS else np.nan)

@@ -24,7 +24,7 @@ Method = Callable[..., Fit | Result]
 
 
 def folds_within(cv: Any, training: CandidateSet) -> Any:
-    """Leaving one out of fewer rows takes fewer folds."""
+    """`cv` for some training rows, with no more folds than they have distinct cases."""
     if not isinstance(cv, Integral):
         return cv
     if (weights := training.outcome.weights).frequencies is not None:

@@ -99,7 +99,7 @@ class ModelPath:
     def _losses_in_groups(
         self, data: Observations, loss: Loss, batches: Ints
     ) -> tuple[Floats, Floats]:
-        """Each new group has its likeliest effect, at the price that the variance sets."""
+        """Each batch's losses and weight, with new groups at their penalised likeliest effects."""
         sums, effects = [], None
         for intercept, slopes in zip(self.intercepts, self.coefficients, strict=True):
             fixed = data.x[:, self.columns] @ slopes + intercept + data.row_offsets

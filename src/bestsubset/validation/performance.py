@@ -39,7 +39,7 @@ class Horizon(NamedTuple):
 
     @classmethod
     def of(cls, candidates: CandidateSet, time: float | None) -> "Horizon | None":
-        """The default is the median time of the events. It is None where there are no risks."""
+        """Check the time, by default the events' median. None where there are no risks."""
         data, risk_sets = candidates.data, candidates.data.risk_sets
         if risk_sets is None or risk_sets.times is None or candidates.dependence.matched:
             if time is not None:
@@ -96,7 +96,7 @@ class Predicted(NamedTuple):
     def of(
         cls, fit: Fit, held_out: Observations | None = None, horizon: Horizon | None = None
     ) -> "Predicted":
-        """On the fit's own rows, or on those that its candidates' `held_out` has coded."""
+        """Predict the fit's own rows, or those that its candidates' `held_out` has coded."""
         own = fit.candidates.data
         own = own.risk_sets.uncentred() if own.risk_sets else own
         data = held_out or own
@@ -138,7 +138,7 @@ class Predicted(NamedTuple):
 
 
 def _linear_predictor(fit: Fit, data: Observations) -> Floats:
-    """With what an absorbed factor took from the response put back."""
+    """The linear predictor, with what an absorbed factor took from the response put back."""
     return ModelPath.of_fit(fit).linear_predictors(data)[:, 0] + (data.raw.y - data.y)
 
 

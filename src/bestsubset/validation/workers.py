@@ -56,7 +56,7 @@ class Workers:
         return self.jobs == 1 and self.scheduler is None
 
     def shared(self, options: SolverOptions) -> SolverOptions:
-        """Tasks that run side by side get one thread each, unless the user said otherwise."""
+        """Give one thread to each task that runs beside others, unless the user said otherwise."""
         if self.is_serial:
             return options
         return replace(options, threads=options.threads or 1, long_run=Resources())
@@ -91,7 +91,7 @@ class Workers:
 
 
 def until_interrupted(finished: Iterable[tuple[int, T]]) -> dict[int, T]:
-    """Ctrl-C keeps the tasks that are done, if there are any."""
+    """Collect the outcomes in order. Ctrl-C keeps those that are done, if there are any."""
     done: dict[int, T] = {}
     try:
         for number, outcome in finished:
@@ -104,7 +104,7 @@ def until_interrupted(finished: Iterable[tuple[int, T]]) -> dict[int, T]:
 
 @contextmanager
 def _ignoring_interrupts() -> Iterator[None]:
-    """Processes started here ignore Ctrl-C for good, and leave it to this one to stop them."""
+    """Make processes started here ignore Ctrl-C for good, and leave this one to stop them."""
     handler = signal.getsignal(signal.SIGINT)
     if handler is None or threading.current_thread() is not threading.main_thread():
         yield

@@ -289,7 +289,10 @@ class Verifier:
             self._check_limits(compressed, entry, equation)
 
     def _check_limits(self, compressed: Compressed, entry: Record, equation: Estimate) -> None:
-        """To within a small share of the coefficients, or of those that would explain all."""
+        """Record a broken rule unless the coefficients meet their limits.
+
+        To within a small share of the coefficients, or of those that would explain all.
+        """
         if not self.problem.objective.limits_coefficients:
             return
         columns, coefficients, data = equation.columns, equation.coefficients, self.data
@@ -328,7 +331,10 @@ class Verifier:
         return names if kept.sum() > fit.kept[~fit.identifiable].sum() else names[1:]
 
     def _confounded(self, compressed: Compressed, fit: LeastSquares) -> list[str]:
-        """A combination of columns that is constant within levels takes their effects with it."""
+        """Name the coefficients that cannot be identified beside the structure's effects.
+
+        A combination of columns that is constant within levels takes their effects with it.
+        """
         places = np.searchsorted(compressed.columns, fit.columns)
         lengths = compressed.reference_lengths[places]
         combinations = np.eye(len(places))[:, ~fit.kept]

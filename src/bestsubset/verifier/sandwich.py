@@ -101,7 +101,7 @@ class Sandwich:
 
 
 def _null_space(rows: Floats) -> Floats:
-    """Of rows of length 1 at most, which may all be mere rounding."""
+    """The null space of rows of length 1 at most, which may all be mere rounding."""
     if not rows.size:
         return np.eye(rows.shape[1])
     _, sizes, axes = linalg.svd(rows, full_matrices=len(rows) < rows.shape[1])

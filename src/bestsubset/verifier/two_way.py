@@ -11,7 +11,7 @@ from bestsubset.verifier.refit import Verifier
 
 
 class TwoWayVerifier(Verifier):
-    """Each model goes to its branch. They share one variance, and one scale."""
+    """Verifies each model in its own branch. The branches share one variance, and one scale."""
 
     @cached_property
     def _branches(self) -> list[Verifier]:

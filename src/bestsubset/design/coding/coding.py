@@ -48,7 +48,7 @@ _GENERALISED = ("family", "classes", "offset_name", "offset")
 
 @dataclass(frozen=True)
 class Coding:
-    """A term without a recipe is the numeric column of its name."""
+    """How a table's rows become columns. A term with no recipe is the column of its name."""
 
     terms: tuple[str, ...]
     recipes: Mapping[str, Recipe]

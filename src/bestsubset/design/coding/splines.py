@@ -22,7 +22,7 @@ _FROM_TEMPLATE = 2  # in place of a flag that says whether the knots or breaks a
 
 
 class Quantile(NamedTuple):
-    """Of a term's own variable, on whichever rows it is fitted to."""
+    """A quantile of a term's own variable, on whichever rows it is fitted to."""
 
     share: float
 

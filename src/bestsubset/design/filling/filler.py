@@ -116,14 +116,14 @@ class Columns:
 
 
 class LevelMeans(NamedTuple):
-    """Of a factor with too many levels for dummies. They are taken out before filling."""
+    """The means by level of a factor too large for dummies, taken out before filling."""
 
     factors: Factors
     means: Floats  # (levels, columns), standardised
 
     @classmethod
     def of(cls, factors: Factors, levels: int, rows: Rows, z: Floats, gaps: Flags) -> "LevelMeans":
-        """Each is shrunk as a random effect, with the variances of a one-way analysis."""
+        """Estimate the means, each shrunk as a random effect in a one-way analysis."""
         cells, counts = rows.variables.cells[factors], rows.counts
         members = sparse.csr_array((counts, (cells, np.arange(len(z)))), (levels, len(z)))
         sums, sizes = members @ z, members @ ~gaps
@@ -153,7 +153,7 @@ class Filler:
         gappy: Collection[str],
         blanks: Mapping[Factors, Blank],
     ) -> "Filler":
-        """For the candidate terms. `gappy` names the columns that other rows may lack."""
+        """Learn from these rows. `gappy` names the columns that other rows may lack."""
         columns, counts = columns_for(rows, recipes, cells, blanks), rows.counts
         z = columns.of(rows)
         limits = np.nan_to_num(np.fmin.reduce(z)), np.nan_to_num(np.fmax.reduce(z))
@@ -259,7 +259,10 @@ def columns_for(
     cells: Mapping[Factors, tuple[Cell, ...]],
     blanks: Mapping[Factors, Blank],
 ) -> Columns:
-    """Every common level has a dummy, so that the choice of a reference level changes nothing."""
+    """Choose the columns that fill each other.
+
+    Every common level has a dummy, so that the choice of a reference level changes nothing.
+    """
     numbers = dict.fromkeys([*rows.names, *(each for r in recipes for each in r.numbers)])
     levels = {}
     for key, known in cells.items():

@@ -97,7 +97,10 @@ class Gaps:
         return ModelFiller.of(rows, coding, blanks)
 
     def _blanks(self, coding: "Coding") -> dict[Factors, Blank]:
-        """Where factors are crossed, leaning would make the fit depend on the reference levels."""
+        """The blank levels that may lean towards the likely ones: those of uncrossed factors.
+
+        Where factors are crossed, leaning would make the fit depend on the reference levels.
+        """
         crossed = {name for key in coding.cells if len(key) > 1 for name in key}
         alone = self.factors.keys() - crossed
         return {

@@ -16,14 +16,14 @@ _GROUP = 32
 
 @dataclass(frozen=True, eq=False)
 class Neighbours:
-    """In every `z` here, a gap holds 0."""
+    """A normal model of each column and its neighbours. In every `z` here, a gap holds 0."""
 
     columns: Ints  # (columns, neighbours); -1 where a column has fewer
     covariances: Floats  # for each column, of its neighbours and then itself
 
     @classmethod
     def learned(cls, z: Floats, gaps: Flags, counts: Floats, wanted: Flags) -> "Neighbours":
-        """Only the `wanted` columns get neighbours."""
+        """Find neighbours for the `wanted` columns, and learn their covariances."""
         width, roots = z.shape[1], np.sqrt(counts)
         values, known = np.multiply(z.T, roots, order="C"), np.multiply(~gaps.T, roots, order="C")
         columns = np.full((width, _NEIGHBOURS), -1)

@@ -40,7 +40,10 @@ class ModelFiller(Filler):
 
     @classmethod
     def of(cls, rows: Rows, coding: "Coding", blanks: Mapping[Factors, Blank]) -> "ModelFiller":
-        """Covariances with a rare level, or a column that sets one row apart, would reveal rows."""
+        """Learn a filler that can be saved with the model.
+
+        Covariances with a rare level, or a column that sets one row apart, would reveal rows.
+        """
         cells, counts = rows.variables.cells, rows.counts
         blanks = _among(blanks, coding)
         columns = columns_for(rows, coding.recipes.values(), coding.cells, blanks)

@@ -17,7 +17,7 @@ _LEAST_RIDGE = 1e-8
 
 @dataclass(frozen=True, eq=False)
 class Normal:
-    """In every `z` here, a gap holds 0."""
+    """A joint normal model of the columns. In every `z` here, a gap holds 0."""
 
     mean: Floats
     covariance: Floats
@@ -78,7 +78,7 @@ class Normal:
         return total.reshape(width, width)
 
     def _gradient(self, z: Floats) -> Floats:
-        """Of minus the log density. It is quadratic, so one Newton step reaches the mean."""
+        """The gradient of minus the log density, from which one Newton step reaches the mean."""
         gradient = z @ self.precision
         gradient -= self.mean @ self.precision
         return gradient

@@ -56,7 +56,7 @@ _PRODUCTS = {operator.symbol: operator.to_terms for operator in DefaultOperatorR
 
 
 class Formula:
-    """Names give way to stand-ins before parsing, so that no name can be mistaken for syntax."""
+    """A parsed formula. Names give way to stand-ins first, so that none is mistaken for syntax."""
 
     def __init__(self, text: str, check_column: Callable[[str], object]) -> None:
         self._written: list[str] = []
@@ -282,7 +282,7 @@ class _Operand(Token):
 
 
 class _Operator(Operator):
-    """formulaic's inspects the signature of its function at every use."""
+    """An operator that, unlike formulaic's, does not inspect its function at every use."""
 
     def to_terms(self, *args: Any, context: Any = None) -> Any:
         return self._to_terms(*args)

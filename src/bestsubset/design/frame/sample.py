@@ -39,7 +39,7 @@ class RowCounts(NamedTuple):
 
 
 class Sample:
-    """Columns of a numeric type stay together in `block`, which may be the user's own array."""
+    """The predictors' values. Numeric ones are in `block`, which may be the user's own array."""
 
     def __init__(self, frame: Frame, names: Sequence[str], declared: Collection[str]) -> None:
         for name in frame.repeated.intersection(names):

@@ -19,7 +19,7 @@ _SECONDS_PER_SCANNED_SET = 1e-10
 
 
 def has_no_bound(search: Search) -> bool:
-    """With far more columns than rows, and no ridge or box, nearly every model has to be tried."""
+    """Whether nearly every model has to be tried: far more columns than rows, no ridge or box."""
     problem = search.problem
     lowest, highest = problem.standard_bounds
     limited = problem.objective.ridge or np.isfinite(highest - lowest).any()

@@ -112,7 +112,7 @@ def pause_scale(search: Search) -> float:
 
 @dataclass
 class Frontier:
-    """Between slices of work, every model that is not ruled out lies in one of its subtrees."""
+    """The open subtrees. Between slices of work, they hold every model that is not ruled out."""
 
     waiting: deque[Subtree]
     floors: Floats  # by size: bounds that hold for all its models, found apart from the tree

@@ -19,7 +19,7 @@ from bestsubset.solvers.bnb.scopes import MIXED_BOUND
 
 
 def _standard_columns(problem: Problem) -> Floats:
-    """With the intercept's last."""
+    """The standard columns on every row, with the intercept's last."""
     data = problem.data
     centred = data.centre(data.x)[0] / np.sqrt(data.row_weights)[:, None]
     height = np.full(data.rows, data.row_weights.sum() ** -0.5)

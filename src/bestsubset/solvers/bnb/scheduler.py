@@ -44,7 +44,10 @@ class Engine(Protocol):
 
 
 class Scheduler:
-    """Every model not yet ruled out lies in the frontier, or is open in a running engine."""
+    """Hands the frontier's subtrees to engines, on several threads.
+
+    Every model not yet ruled out lies in the frontier, or is open in a running engine.
+    """
 
     def __init__(
         self,

@@ -46,7 +46,10 @@ def deal(waiting: deque[Subtree], idle: int, age: float) -> list[tuple[list[Subt
 
 
 class Spread(Scheduler):
-    """A subtree that is lent stays in the frontier until the reply for it has been taken in."""
+    """A scheduler that also lends subtrees to a cluster's workers.
+
+    A subtree that is lent stays in the frontier until the reply for it has been taken in.
+    """
 
     def __init__(
         self,

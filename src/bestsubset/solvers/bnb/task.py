@@ -49,7 +49,10 @@ def prepared(problem: Problem) -> Problem:
 
 
 def carry_out(task: Task, problem: Problem, bounded: Problem) -> Reply:
-    """`bounded` is what the engines bound: the problem, or a sum of squares under its deviance."""
+    """Search a task's subtrees, on a worker.
+
+    `bounded` is what the engines bound: the problem, or a sum of squares under its deviance.
+    """
     goal, incumbents = task.goal, Incumbents(problem, task.goal)
     options = SolverOptions("bnb", gap=task.gap, threads=1, warm_start=False)
     deadline = Deadline().within(task.seconds_left)

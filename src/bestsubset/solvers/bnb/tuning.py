@@ -5,7 +5,10 @@ from dataclasses import dataclass
 
 @dataclass(slots=True)
 class Tuning:
-    """Tests change these, so that small problems take the paths of large ones."""
+    """The settings that steer the built-in search.
+
+    Tests change these, so that small problems take the paths of large ones.
+    """
 
     # The run.
     floor_seconds: float = 1.0  # a search that lasts this long solves its root's relaxation

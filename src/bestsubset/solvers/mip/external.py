@@ -62,7 +62,10 @@ class External(Adapter):
         super().check()
 
     def accepts(self, name: str, value: Any) -> bool:
-        """Tried on a tiny model, which a cutoff that could hide a solution makes infeasible."""
+        """Whether the solver takes this option.
+
+        Tried on a tiny model, which a cutoff that could hide a solution makes infeasible.
+        """
         model = ConcreteModel()
         model.z = Var(domain=Binary)
         model.objective, model.row = Objective(expr=2 * model.z), Constraint(expr=2 * model.z >= 1)

@@ -96,7 +96,7 @@ def flatten(model: ConcreteModel) -> Flat:
 
 
 def _polynomial(expression: Any, part: Any) -> Any:
-    """Pyomo sets anything past degree 2 aside, and a solver would never see it."""
+    """Put an expression in standard form. Past degree 2, Pyomo would hide it from a solver."""
     form = generate_standard_repn(expression)
     if form.nonlinear_expr is not None:
         raise SolverError(f"{part.name} has a term that is neither linear nor quadratic.")
@@ -147,7 +147,7 @@ class Library(Adapter):
 
 
 def serve() -> None:
-    """The other process."""
+    """Solve one model in the other process, and send back its news and its answer."""
     channel = os.fdopen(os.dup(1), "wb")
     os.dup2(2, 1)  # a solver's log must stay out of the channel
 

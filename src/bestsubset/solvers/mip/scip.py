@@ -111,7 +111,7 @@ class Scip(Library):
 
 @contextmanager
 def _without_error_lines() -> Iterator[None]:
-    """SCIP prints errors at any verbosity, through one function for the whole process.
+    """Silence the errors that SCIP prints at any verbosity, through one function for the process.
 
     pyscipopt cannot replace that function, but its library can, where it exports the symbol.
     """

@@ -17,7 +17,7 @@ _EXACT = 2e-14  # what a dependence may leave of a row, as a share of the terms 
 
 @dataclass(frozen=True)
 class NodeDesign:
-    """On `rows`, every model of the node has its linear predictor in the span of `values`.
+    """A node's columns: on `rows`, their span holds the linear predictor of all its models.
 
     A counted term shares no dependence. A model without it has 0 for all its coefficients.
     """

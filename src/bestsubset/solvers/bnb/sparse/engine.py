@@ -26,7 +26,10 @@ run = Compiled(explore, "(int64, int64, int64, float64)")
 
 
 class SparseEngine(Stack):
-    """A node that has had its `patience` of work is handed back; `at_once`, the first one is."""
+    """Searches a subtree by coordinate descent on its relaxation.
+
+    A node that has had its `patience` of work is handed back; `at_once`, the first one is.
+    """
 
     node_type, tree_type = NODE, TREE
 

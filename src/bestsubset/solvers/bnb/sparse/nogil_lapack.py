@@ -44,7 +44,7 @@ def _triangular(name: str, matrix: Floats, *flags: bytes) -> bool:
 
 
 def _whole(value: int) -> Any:
-    """Its low half serves a library with 32-bit integers."""
+    """An integer argument of 64 bits, whose low half serves a library with 32-bit integers."""
     return (ctypes.c_int64 * 1)(value)
 
 

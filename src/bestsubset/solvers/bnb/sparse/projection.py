@@ -18,7 +18,7 @@ _SAFE_AMPLIFICATION = 1e6  # up to this, a column that has a D cannot be aliased
 
 
 class Projection:
-    """`chosen` has the subtree's chosen terms, of which the first `count` are taken out.
+    """A subtree's columns, with the first `count` of its `chosen` terms projected out.
 
     Under ridge or limits they stay in, unless `ignoring_limits` is set. Leaving out their share of
     the penalty then lowers the objective, as leaving out their limits does.
@@ -99,7 +99,7 @@ class Projection:
         return self._standard.cross_rows(self.columns[indices])[:, self.columns]
 
     def values(self, indices: Ints) -> Floats:
-        """(rows, len(indices))"""
+        """These columns, less their fit by the chosen terms: (rows, len(indices))."""
         return self._without_chosen(self._standard.columns(self.columns[indices]))
 
     @cached_property
