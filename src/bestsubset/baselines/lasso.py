@@ -164,7 +164,7 @@ def _fits(
     refit = path[place]
     values = models.coefficients[row, np.searchsorted(models.columns, refit.columns)]
     effects = None if models.effects is None else models.effects[row]
-    values = np.append([models.intercepts[row]] * data.intercept, values)
+    values = data.with_intercept(models.intercepts[row], values)
     named = verifier.candidates.named(refit.columns, values, effects)
     losses = ModelPath.of_fit(replace(refit, coefficients=named)).losses(
         refit.candidates.data, refit.candidates.loss
@@ -196,9 +196,9 @@ class LassoGrid:
         lasso, rough = self.solver.path(shares)
         if len(self.relaxations) == 1:
             return lasso, rough
-        places = {support: place for place, support in enumerate(dict.fromkeys(lasso.supports))}
-        refits = self.solver.refits(list(places))
-        blend, own = np.array(self.relaxations)[:, None], [places[s] for s in lasso.supports]
+        indices = {support: place for place, support in enumerate(dict.fromkeys(lasso.supports))}
+        refits = self.solver.refits(list(indices))
+        blend, own = np.array(self.relaxations)[:, None], [indices[s] for s in lasso.supports]
 
         def blended(shrunken: Floats, plain: Floats) -> Floats:
             values = shrunken[:, None] * blend + plain[own, None] * (1 - blend)

@@ -108,15 +108,15 @@ class Walk:
         """The best term to drop; of equals, the last."""
         fit = self.fit
         free = self._is_free[fit.terms].nonzero()[0]
-        places = self._allowed(free, self._violations.after_dropping(fit.terms)[free])
-        if not len(places):
+        indices = self._allowed(free, self._violations.after_dropping(fit.terms)[free])
+        if not len(indices):
             return None
         costs = fit.costs()
-        rss, rank = self._rss(fit.loss + costs.loss[places]), fit.rank - costs.rank[places]
+        rss, rank = self._rss(fit.loss + costs.loss[indices]), fit.rank - costs.rank[indices]
         order = self._order(rss, rank, self.size - 1)
         if self._robust and isinstance(self.judge, Levels):
-            order = -_p_values(self.tests())[places]
-        return self.moving(fit.support[places[_leaders(order, rss)[-1]]])
+            order = -_p_values(self.tests())[indices]
+        return self.moving(fit.support[indices[_leaders(order, rss)[-1]]])
 
     def tests(self) -> list[Test]:
         """Test each term of the current model, given the others."""

@@ -174,11 +174,20 @@ def _with_squares_and_products(table: "pd.DataFrame") -> "pd.DataFrame":
 
 
 @subcommand(
-    *(*flags.QUESTION, flags.SAMPLE_SIZE, flags.NBEST, flags.WITHIN, flags.AVERAGE),
-    *(*flags.BOOTSTRAP, flags.LEVEL),
+    *flags.QUESTION,
+    flags.SAMPLE_SIZE,
+    flags.NBEST,
+    flags.WITHIN,
+    flags.AVERAGE,
+    *flags.BOOTSTRAP,
+    flags.LEVEL,
     *flags.PROBLEM,
-    *(*flags.solving(60), flags.START, flags.CHECKPOINT, *flags.PARALLEL),
-    *(*flags.TABULATED, *flags.OF_A_MODEL),
+    *flags.solving(60),
+    flags.START,
+    flags.CHECKPOINT,
+    *flags.PARALLEL,
+    *flags.TABULATED,
+    *flags.OF_A_MODEL,
 )
 def select(keywords: Keywords, outputs: Outputs) -> int:
     """Find the best subset, and prove it.
@@ -220,7 +229,8 @@ def candidates(keywords: Keywords, outputs: Outputs) -> None:
         "Default: classical, unless there are groups, times or survey weights.",
         type=click.Choice(["robust", "classical"]),
     ),
-    *(flags.LEVEL, *flags.SCALES),
+    flags.LEVEL,
+    *flags.SCALES,
     *flags.PROBLEM,
     *flags.PRINTED,
     flags.FULL,
@@ -238,9 +248,13 @@ def verify(keywords: Keywords, outputs: Outputs) -> int:
 
 
 @subcommand(
-    *(flags.SIZE, flags.MAX_SIZE, flags.RANKED_BY, *flags.SCALES),
+    flags.SIZE,
+    flags.MAX_SIZE,
+    flags.RANKED_BY,
+    *flags.SCALES,
     *flags.CANDIDATES,
-    *(*flags.PRINTED, flags.CSV),
+    *flags.PRINTED,
+    flags.CSV,
 )
 def all_subsets(keywords: Keywords, outputs: Outputs) -> None:
     """List all possible regressions."""
@@ -293,7 +307,8 @@ def export(keywords: Keywords, outputs: Outputs) -> None:
 
 
 @subcommand(
-    *(click.Argument(["model"]), flags.FILE),
+    click.Argument(["model"]),
+    flags.FILE,
     question("--offset", "COLUMN", "The rows' offset, in place of the model's own."),
     question(
         "--scale",
@@ -303,7 +318,9 @@ def export(keywords: Keywords, outputs: Outputs) -> None:
     question("--level", "P", "Add intervals of this coverage, such as 0.95.", type=float),
     question("--weights", "COLUMN", "The rows' weights, for a weighted model's intervals."),
     question("--times", "", "For Cox's model: survival past these times.", type=flags.TIMES),
-    *(*flags.READING, *flags.PRINTED, flags.CSV),
+    *flags.READING,
+    *flags.PRINTED,
+    flags.CSV,
 )
 def predict(keywords: Keywords, outputs: Outputs) -> None:
     """Predict new rows with a saved model.
@@ -326,7 +343,8 @@ def predict(keywords: Keywords, outputs: Outputs) -> None:
         return
     undone = model.logarithm if scale in ("original", "median") else None
     if undone:
-        name = f"predicted {'median ' * (scale == 'median')}{undone.column}"
+        what = f"median {undone.column}" if scale == "median" else undone.column
+        name = f"predicted {what}"
     frame = predicted if "level" in keywords else pd.DataFrame({"prediction": predicted})
     values, interval = frame["prediction"], frame.attrs.get("interval")
     shown = frame.rename(columns={"prediction": "linear predictor" if scale == "link" else name})
@@ -346,10 +364,10 @@ def predict(keywords: Keywords, outputs: Outputs) -> None:
     if interval:
         outputs.note(f"low and high are a {interval}.")
     if model.coding.transformed_response and not undone:
-        how = " For that, give --scale original." * bool(model.logarithm)
+        how = " For that, give --scale original." if model.logarithm else ""
         outputs.note(f"The predictions are of {model.response}, and are not transformed back.{how}")
     if missing := int(values.isna().sum()):
-        cut = ", or one outside a cut's breaks" * model.coding.has_breaks
+        cut = ", or one outside a cut's breaks" if model.coding.has_breaks else ""
         how = "" if model.coding.filler else " A model selected with --missing fill fills gaps."
         outputs.note(f"No prediction for {counted(missing, 'row')} with a missing value{cut}.{how}")
 
@@ -378,11 +396,18 @@ def _show_survival(survival: Any, response: str, outputs: Outputs) -> None:
     question("--criterion", "NAME", f"{', '.join(flags.CRITERIA)}, cv, or p for p-values."),
     question("--alpha-enter", "P", "A term enters below this p-value.", type=float),
     question("--alpha-remove", "P", "A term leaves above this p-value.", type=float),
-    *(flags.LEVEL, flags.SIZE, flags.MAX_SIZE, *flags.SCALES, flags.CV, flags.ONE_SE),
+    flags.LEVEL,
+    flags.SIZE,
+    flags.MAX_SIZE,
+    *flags.SCALES,
+    flags.CV,
+    flags.ONE_SE,
     *flags.BOOTSTRAP,
     *flags.CANDIDATES,
-    *(flags.SEED, *flags.PARALLEL),
-    *(*flags.TABULATED, *flags.OF_A_MODEL),
+    flags.SEED,
+    *flags.PARALLEL,
+    *flags.TABULATED,
+    *flags.OF_A_MODEL,
 )
 def stepwise(keywords: Keywords, outputs: Outputs) -> int:
     """Select by forward, backward, two-way or top-down steps."""
@@ -392,10 +417,16 @@ def stepwise(keywords: Keywords, outputs: Outputs) -> int:
 @subcommand(
     question("--relaxed", "", "The relaxed lasso: undo some or all of the shrinkage."),
     question("--penalty", "LAMBDA", "Use this penalty, with no validation.", type=float),
-    *(flags.MAX_SIZE, flags.CV, flags.ONE_SE, *flags.BOOTSTRAP, flags.LEVEL),
+    flags.MAX_SIZE,
+    flags.CV,
+    flags.ONE_SE,
+    *flags.BOOTSTRAP,
+    flags.LEVEL,
     *flags.CANDIDATES,
-    *(flags.SEED, *flags.PARALLEL),
-    *(*flags.TABULATED, *flags.OF_A_MODEL),
+    flags.SEED,
+    *flags.PARALLEL,
+    *flags.TABULATED,
+    *flags.OF_A_MODEL,
 )
 def lasso(keywords: Keywords, outputs: Outputs) -> int:
     """Fit the lasso or the relaxed lasso, tuned by validation."""
@@ -414,10 +445,15 @@ def lasso(keywords: Keywords, outputs: Outputs) -> int:
         "How a subset's size is chosen: cv (the default), a criterion such as bic, or default, "
         "which is what select does with no options.",
     ),
-    *(flags.ONE_SE, flags.SIZE, flags.MAX_SIZE, *flags.SCALES),
+    flags.ONE_SE,
+    flags.SIZE,
+    flags.MAX_SIZE,
+    *flags.SCALES,
     *flags.PROBLEM,
-    *(*flags.solving(10), *flags.PARALLEL),
-    *(*flags.TABULATED, flags.PREDICTIONS),
+    *flags.solving(10),
+    *flags.PARALLEL,
+    *flags.TABULATED,
+    flags.PREDICTIONS,
 )
 def compare(keywords: Keywords, outputs: Outputs) -> int:
     """Compare methods by their test error on the same folds."""
@@ -432,7 +468,9 @@ def compare(keywords: Keywords, outputs: Outputs) -> int:
         "Default: robust to unequal variances, and clustered by --groups.",
         type=click.Choice(["robust", "classical"]),
     ),
-    *(flags.LEVEL, _METHOD, *flags.QUESTION),
+    flags.LEVEL,
+    _METHOD,
+    *flags.QUESTION,
     *flags.PROBLEM,
     *flags.solving(60),
     *flags.TABULATED,
@@ -444,9 +482,11 @@ def infer(keywords: Keywords, outputs: Outputs) -> int:
 
 @subcommand(
     question("--resamples", "N", "Bootstrap resamples. Default: 100.", type=int),
-    *(_METHOD, *flags.QUESTION),
+    _METHOD,
+    *flags.QUESTION,
     *flags.PROBLEM,
-    *(*flags.solving(5), *flags.PARALLEL),
+    *flags.solving(5),
+    *flags.PARALLEL,
     *flags.TABULATED,
 )
 def stability(keywords: Keywords, outputs: Outputs) -> int:
@@ -464,7 +504,8 @@ def stability(keywords: Keywords, outputs: Outputs) -> int:
         "--methods --method", "NAME", f"Default: {_SIMULATED}. Or best_subset_ridge.", multiple=True
     ),
     flags.MAX_SIZE,
-    *(*flags.solving(10), *flags.PARALLEL),
+    *flags.solving(10),
+    *flags.PARALLEL,
     flags.output("--checkpoint", "FOLDER", "Keeps finished fits. Default: bestsubset-study."),
     *flags.TABULATED,
 )

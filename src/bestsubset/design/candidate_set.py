@@ -435,7 +435,8 @@ class CandidateSet:
     def coefficient_names(self, columns: Ints) -> list[str]:
         """The names of the coefficients of the model with these columns of `data.x`."""
         names, coded = self.column_names, self.coded_columns(columns).tolist()
-        return [INTERCEPT] * self.data.intercept + [names[column] for column in coded]
+        slopes = [names[column] for column in coded]
+        return [INTERCEPT, *slopes] if self.data.intercept else slopes
 
     def named(self, columns: Ints, values: Floats, effects: Floats | None) -> dict[str, float]:
         """A model's coefficients, from its intercept and slopes on `data`, and levels' effects."""
@@ -538,8 +539,8 @@ class CandidateSet:
         if self._gaps and self._gaps.filler:
             block, names, variables = self._gaps.filled(parent._unfilled(self.terms, positions))
             layout = narrowed(self.coding, self.absorbed)
-            places = {name: place for place, name in enumerate(names)}
-            return assemble(layout, variables, block, places, numbers), variables
+            indices = {name: place for place, name in enumerate(names)}
+            return assemble(layout, variables, block, indices, numbers), variables
         x, variables = parent.data.raw.x[positions], parent._variables.on_rows(positions)
         if self.coding is not parent.coding:
             for term, recipe in self.coding.recipes.items():

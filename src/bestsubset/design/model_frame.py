@@ -24,12 +24,11 @@ from bestsubset.design.frame.table import Frame
 from bestsubset.design.offset import Offset
 from bestsubset.design.options import ROW_KEYWORDS, CandidateOptions
 from bestsubset.design.random_groups import check_random, read_random
-from bestsubset.design.response import ResponseColumns
+from bestsubset.design.response_columns import ResponseColumns
 from bestsubset.design.weights import WEIGHT_KEYWORDS
 from bestsubset.errors import InputError, Message, listed, quoted
 from bestsubset.keywords import unknown
 from bestsubset.linalg.observations import Flags, Floats, are_whole
-from bestsubset.losses import BINOMIAL, COX
 
 if TYPE_CHECKING:
     from bestsubset.design.formula.parser import Formula
@@ -99,8 +98,7 @@ class ModelFrame:
         self.response = outcome.on_rows(used, offsets, self.intercept)
         if self.groups is not None and self.is_random:
             check_random(self.groups, self.response)
-        is_prone = self.response.loss in (BINOMIAL, COX)
-        if options.strata is None and self.strata is None and is_prone:
+        if options.strata is None and self.strata is None and self.response.takes_strata:
             self._condition_on_forced_levels()
         if not self.response.loss.has_intercept:
             self._check_comparisons()
@@ -231,10 +229,11 @@ class ModelFrame:
                 raise unknown(name, [*self.frame.places, *made.values()], "column or term")
         following = set(terms.using(columns))
         lost = {"strong": any, "weak": all}.get(self.options.hierarchy)
-        for name in terms.parts if excluded and lost else ():
-            margins = terms.margins(name)
-            if lost and margins and lost(m in excluded or m in following for m in margins):
-                following.add(name)
+        if excluded and lost:
+            for name in terms.parts:
+                margins = terms.margins(name)
+                if margins and lost(m in excluded or m in following for m in margins):
+                    following.add(name)
         if following := following - excluded:
             self.notes.append(
                 f"Also excluded, as they need an excluded term: {listed(sorted(following))}."

@@ -102,7 +102,8 @@ def set_aside_notes(reasons: Mapping[str, str]) -> list[str]:
     alike = defaultdict(list)
     for name, reason in reasons.items():
         alike[reason].append(name)
-    return [
-        f"Set aside {'each of ' * (len(names) > 1)}{listed(names)}: " + reason + "."
-        for reason, names in alike.items()
-    ]
+    notes = []
+    for reason, names in alike.items():
+        which = f"each of {listed(names)}" if len(names) > 1 else listed(names)
+        notes.append(f"Set aside {which}: " + reason + ".")  # a Message keeps both wordings
+    return notes

@@ -45,12 +45,12 @@ def batch_fits(
 def _settled(
     family: Family, compressed: Compressed, columns: Ints, start: Floats, settled: float
 ) -> StackedFits:
-    data, places = compressed.data, np.searchsorted(compressed.columns, columns)
+    data, indices = compressed.data, np.searchsorted(compressed.columns, columns)
     (count, width), weights, first = columns.shape, data.row_weights, int(data.intercept)
-    height, lengths = weights.sum() ** -0.5, compressed.reference_lengths[places]
+    height, lengths = weights.sum() ** -0.5, compressed.reference_lengths[indices]
     design = np.full((count, first + width, data.rows), height)
-    design[:, first:] = data.x.T[columns] - compressed.origin[places][..., None]
-    design[:, first:] -= compressed.offsets[places][..., None]
+    design[:, first:] = data.x.T[columns] - compressed.origin[indices][..., None]
+    design[:, first:] -= compressed.offsets[indices][..., None]
     design[:, first:] /= lengths[..., None]
     predictor, identity = start[None], np.eye(first + width)
     deviances, models = np.full(count, np.nan), np.arange(count)
@@ -88,6 +88,6 @@ def _settled(
         identity * np.column_stack([np.full((count, first), height), 1 / lengths])[:, None]
     )
     if first:
-        to_coefficients[:, 0, 1:] = -compressed.means[places] / lengths
+        to_coefficients[:, 0, 1:] = -compressed.means[indices] / lengths
     variances = (to_coefficients @ covariances * to_coefficients).sum(axis=2)
     return StackedFits(deviances, (to_coefficients @ points[..., None])[..., 0], variances)

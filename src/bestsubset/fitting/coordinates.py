@@ -43,13 +43,13 @@ class Coordinates:
         self.columns, self._objective = columns, objective
         self.first = first = int(data.intercept and data.structure.is_dense)
         is_fitted = data.structure.has_slope(columns)
-        places = np.searchsorted(compressed.columns, columns)
-        lengths = compressed.reference_lengths[places]
+        indices = np.searchsorted(compressed.columns, columns)
+        lengths = compressed.reference_lengths[indices]
         by_term = bool(objective.ridge) or objective.limits_coefficients
         cuts = np.flatnonzero(np.diff(owners)) + 1 if by_term else owners[:0]
         blocks, live, penalised = [], [np.ones(first, bool)], [np.zeros(first, bool)]
         for own in np.split(np.arange(len(columns)), cuts):
-            scaled = compressed.factor[:, places[own]] / lengths[own] * is_fitted[own]
+            scaled = compressed.factor[:, indices[own]] / lengths[own] * is_fitted[own]
             kept, _, inverse = independent_columns(scaled, np.zeros(len(scaled)))
             # A constant column changes no fit, but can help to meet a constraint.
             idle = objective.limits_coefficients and kept.tolist() == [False] and is_fitted[own[0]]
@@ -61,7 +61,7 @@ class Coordinates:
         # Telling near-copies apart magnifies rounding. Less than this, in a unit column, is noise.
         self.noise = max(_LEAST_NOISE, _ROUNDING * np.abs(mixing).max(initial=0.0))
         self._mixing = mixing
-        self.origin, self.centre = compressed.origin[places], compressed.offsets[places]
+        self.origin, self.centre = compressed.origin[indices], compressed.offsets[indices]
         self.height = (data.rows * data.mean_weight) ** -0.5  # of the intercept's column
         self.design = np.full((data.rows, first + self.basis.shape[1]), self.height)
         magnified = np.flatnonzero(np.abs(mixing).max(axis=0, initial=0.0) > _MAGNIFIED)

@@ -225,10 +225,10 @@ class GroupSquares:
         totals = random.totals(weights)
         means = random.column_totals(weights, both) / totals[:, None]
         # Groups of one weight, of which there are mostly few, can share a factor of their means.
-        self._sizes, places, self._counts = np.unique(
+        self._sizes, indices, self._counts = np.unique(
             totals, return_inverse=True, return_counts=True
         )
-        classes = np.split(means[places.argsort()], self._counts.cumsum()[:-1])
+        classes = np.split(means[indices.argsort()], self._counts.cumsum()[:-1])
         factors = [triangle(own) if len(own) > both.shape[1] else own for own in classes]
         self._between = np.vstack(factors)
         self._row_sizes = self._sizes.repeat(list(map(len, factors)))
@@ -240,8 +240,8 @@ class GroupSquares:
 
         first, grid = int(self._data.intercept), self._grid
         kept = columns[fit_compressed(self._compressed, columns).kept]
-        places = np.r_[:first, first + self._compressed.columns.searchsorted(kept), -1]
-        within, between = triangle(self._within[:, places]), self._between[:, places]
+        indices = np.r_[:first, first + self._compressed.columns.searchsorted(kept), -1]
+        within, between = triangle(self._within[:, indices]), self._between[:, indices]
         profile = cache(partial(self._profile, within, between))
 
         def slope(ratio: float) -> float:

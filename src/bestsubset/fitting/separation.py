@@ -91,8 +91,8 @@ def _out_of_order(
     heights = design[rows] @ direction
     order = rows[np.lexsort((signs[rows] * heights, signs[rows], levels[rows]))]
     kinds = 2 * levels[order] + (signs[order] > 0)
-    _, firsts, places = np.unique(kinds, return_index=True, return_inverse=True)
-    nearest = order[firsts[places ^ 1]]
+    _, firsts, indices = np.unique(kinds, return_index=True, return_inverse=True)
+    nearest = order[firsts[indices ^ 1]]
     pairs = np.where(signs[order] > 0, [order, nearest], [nearest, order]).T
     differences = design[pairs[:, 0]] - design[pairs[:, 1]]
     lengths = np.linalg.norm(design[order], axis=1) + np.linalg.norm(design[nearest], axis=1)

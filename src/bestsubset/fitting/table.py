@@ -64,20 +64,20 @@ class FitTable:
 
     def fill(self, models: Ints, fits: StackedFits) -> None:
         """Enter these models' fits. Those of the narrower ones are padded at the end."""
-        places = np.arange(fits.coefficients.shape[1])
-        is_real = places < self.counts[models, None]
-        places = (self.starts[models, None] + places)[is_real]
+        indices = np.arange(fits.coefficients.shape[1])
+        is_real = indices < self.counts[models, None]
+        indices = (self.starts[models, None] + indices)[is_real]
         self.deviances[models] = fits.objectives
-        self.coefficients[places] = fits.coefficients[is_real]
-        self.variances[places] = fits.unit_variances[is_real]
+        self.coefficients[indices] = fits.coefficients[is_real]
+        self.variances[indices] = fits.unit_variances[is_real]
 
     def taken(self, models: Ints) -> "FitTable":
         counts = self.counts[models]
         shifts = self.starts[models] - (counts.cumsum() - counts)
-        places = shifts.repeat(counts) + np.arange(counts.sum())
+        indices = shifts.repeat(counts) + np.arange(counts.sum())
         by_model = self.counts, self.deviances, self.ranks, self.separated, self.effects
         by_coefficient = self.columns, self.coefficients, self.variances
-        parts = [each[models] for each in by_model] + [each[places] for each in by_coefficient]
+        parts = [each[models] for each in by_model] + [each[indices] for each in by_coefficient]
         return FitTable(*parts)  # type: ignore[arg-type]
 
     @cached_property
@@ -88,12 +88,12 @@ class FitTable:
 
     def matrix(self) -> sparse.csr_array:
         """The coefficients, with a row for each model and a column for each of `used`."""
-        used, places = self.used
-        return sparse.csr_array((self.coefficients, places, self.starts), (len(self), len(used)))
+        used, indices = self.used
+        return sparse.csr_array((self.coefficients, indices, self.starts), (len(self), len(used)))
 
     def dense_matrix(self) -> Floats:
         """As `matrix`."""
-        used, places = self.used
+        used, indices = self.used
         matrix = np.zeros((len(self), len(used)))
-        matrix[np.arange(len(self)).repeat(self.counts), places] = self.coefficients
+        matrix[np.arange(len(self)).repeat(self.counts), indices] = self.coefficients
         return matrix

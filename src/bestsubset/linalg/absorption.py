@@ -172,11 +172,11 @@ class Absorbed(Structure):
             kept = 1 - roots**2 / self.raw.row_frequencies / totals[self.codes]
             scales = np.where(kept > _LEAST_SHARE, kept, np.inf) ** -0.5
             return design * scales[:, None], residuals * scales, None
-        cells, places = np.unique(clusters * self.levels + self.codes, return_inverse=True)
+        cells, indices = np.unique(clusters * self.levels + self.codes, return_inverse=True)
         owners, own = np.divmod(cells, self.levels)
-        left = totals[own] - np.bincount(places, roots**2)
+        left = totals[own] - np.bincount(indices, roots**2)
         shared = left > _LEAST_SHARE * totals[own]
-        sums = level_sums(places, len(cells), roots, np.column_stack([design, residuals]))[shared]
+        sums = level_sums(indices, len(cells), roots, np.column_stack([design, residuals]))[shared]
         sums /= np.sqrt(left[shared, None])
         clusters = np.append(clusters, owners[shared])
         return np.vstack([design, sums[:, :-1]]), np.append(residuals, sums[:, -1]), clusters

@@ -89,9 +89,9 @@ def least_squares(data: Observations, columns: Ints) -> LeastSquares:
 def fit_compressed(compressed: Compressed, columns: Ints) -> LeastSquares:
     """Fit ascending `columns`, which must be among those compressed."""
     data = compressed.data
-    places = compressed.columns.searchsorted(columns)
-    lengths = compressed.reference_lengths[places]
-    scaled = compressed.factor[:, places] / lengths  # take() would copy a Fortran array whole
+    indices = compressed.columns.searchsorted(columns)
+    lengths = compressed.reference_lengths[indices]
+    scaled = compressed.factor[:, indices] / lengths  # take() would copy a Fortran array whole
     kept, factor, inverse = independent_columns(scaled, compressed.factor[:, -1])
     rank, lengths, left = len(inverse), lengths[kept], factor[len(inverse) :, -1]
     solution = solve_triangle(factor[:rank, :rank], factor[:rank, -1])
@@ -99,7 +99,7 @@ def fit_compressed(compressed: Compressed, columns: Ints) -> LeastSquares:
     coefficients[kept] = solution / lengths
     rss, inverse_factor = float(left @ left), inverse / lengths[:, None]
     estimate = refined(
-        compressed, places, coefficients, rss, lambda: np.eye(len(kept))[:, kept] @ inverse_factor
+        compressed, indices, coefficients, rss, lambda: np.eye(len(kept))[:, kept] @ inverse_factor
     )
     identifiable = kept.copy()
     if 0 < rank < len(kept):
@@ -110,7 +110,7 @@ def fit_compressed(compressed: Compressed, columns: Ints) -> LeastSquares:
         kept=kept,
         identifiable=identifiable,
         inverse_factor=inverse_factor,
-        means=compressed.means[places],
+        means=compressed.means[indices],
     )
 
 
@@ -123,7 +123,7 @@ def keeps_its_digits(compressed: Compressed, reach: Any, rss: Any) -> Any:
 
 def refined(
     compressed: Compressed,
-    places: Ints,
+    indices: Ints,
     coefficients: Floats,
     rss: float,
     free_directions: Callable[[], Floats],
@@ -132,10 +132,10 @@ def refined(
 
     The step is along `free_directions()`, whose fitted values must be orthonormal.
     """
-    data, columns = compressed.data, compressed.columns[places]
-    if keeps_its_digits(compressed, float(np.abs(coefficients) @ compressed.lengths[places]), rss):
-        level = compressed.offsets[-1] - compressed.offsets[places] @ coefficients
-        origin = np.concatenate([compressed.origin[places], compressed.origin[-1:]])
+    data, columns = compressed.data, compressed.columns[indices]
+    if keeps_its_digits(compressed, float(np.abs(coefficients) @ compressed.lengths[indices]), rss):
+        level = compressed.offsets[-1] - compressed.offsets[indices] @ coefficients
+        origin = np.concatenate([compressed.origin[indices], compressed.origin[-1:]])
         return Estimate(columns, rss, coefficients, origin, float(level))
     origin = data.reference_row(columns)
     residuals = residuals_from(data, columns, origin, coefficients)
@@ -148,7 +148,7 @@ def refined(
         residuals[rows] -= (data.x[rows, columns] - origin[:-1]) @ step
     left, mean = data.centre(residuals[:, None])
     coefficients, remainders = two_sum(coefficients, step)
-    level = mean[0] + (compressed.means[places] - origin[:-1]) @ remainders
+    level = mean[0] + (compressed.means[indices] - origin[:-1]) @ remainders
     rss = float(np.square(left).sum())
     return Estimate(columns, rss, coefficients, origin, float(level), remainders)
 

@@ -195,6 +195,10 @@ class Observations:
             self._rounded[column] = _may_be_rounded(self.x[:, column])
         return self._rounded[column]
 
+    def with_intercept(self, intercept: float, slopes: Floats) -> Floats:
+        """Return a copy of the slopes, after the intercept if the model has one."""
+        return np.append(intercept, slopes) if self.intercept else np.array(slopes, float)
+
     def row_chunks(self, width: int) -> Iterator[slice]:
         return row_chunks(self.rows, width)
 

@@ -16,6 +16,6 @@ def order_statistics(values: Floats, counts: Floats, ranks: Floats) -> Floats:
     """The repeated values at these ranks from 0, interpolated between whole ranks."""
     order = np.argsort(values)
     ordered, ends, below = values[order], counts[order].cumsum(), np.floor(ranks)
-    places = np.searchsorted(ends, [below, below + 1], "right").clip(max=len(values) - 1)
-    low, high = ordered[places]
+    indices = np.searchsorted(ends, [below, below + 1], "right").clip(max=len(values) - 1)
+    low, high = ordered[indices]
     return low + (ranks - below) * (high - low)

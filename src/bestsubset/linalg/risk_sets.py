@@ -137,13 +137,13 @@ class RiskSets(Structure):
 
 def without_rounding(times: Floats) -> Floats:
     """Make ties of times that differ only by the rounding of a difference, as R's coxph does."""
-    steps, places = np.unique(times, return_inverse=True)
+    steps, indices = np.unique(times, return_inverse=True)
     is_new = np.diff(steps, prepend=-np.inf) > _SAME_TIME * np.minimum(steps, np.median(steps))
-    return steps[is_new][is_new.cumsum() - 1][places]
+    return steps[is_new][is_new.cumsum() - 1][indices]
 
 
 def kaplan_meier(times: Floats, events: Floats, weights: Floats) -> tuple[Floats, Floats]:
     """The distinct times, and the share that survives past each."""
-    steps, places = np.unique(times, return_inverse=True)
-    at_risk = np.bincount(places, weights)[::-1].cumsum()[::-1]
-    return steps, np.cumprod(1 - np.bincount(places, weights * events) / at_risk)
+    steps, indices = np.unique(times, return_inverse=True)
+    at_risk = np.bincount(indices, weights)[::-1].cumsum()[::-1]
+    return steps, np.cumprod(1 - np.bincount(indices, weights * events) / at_risk)

@@ -7,9 +7,9 @@ from bestsubset.linalg.observations import Floats
 
 def roc_curve(y: Floats, weights: Floats, predictor: Floats) -> tuple[Floats, Floats]:
     """The weight of non-events and of events at or above each value of the predictor, from 0."""
-    places = np.unique(-predictor, return_inverse=True)[1] + 1
-    return np.bincount(places, weights * (1 - y)).cumsum(), np.bincount(
-        places, weights * y
+    indices = np.unique(-predictor, return_inverse=True)[1] + 1
+    return np.bincount(indices, weights * (1 - y)).cumsum(), np.bincount(
+        indices, weights * y
     ).cumsum()
 
 

@@ -48,10 +48,10 @@ def stacked_least_squares(compressed: Compressed, columns: Ints, widths: Ints) -
     return fits
 
 
-def _solved(compressed: Compressed, places: Ints, widths: Ints) -> StackedFits:
-    data, (count, width) = compressed.data, places.shape
+def _solved(compressed: Compressed, indices: Ints, widths: Ints) -> StackedFits:
+    data, (count, width) = compressed.data, indices.shape
     is_padding = np.arange(width)[:, None] >= widths  # like all arrays below, with the models last
-    systems = compressed.factor.T[np.column_stack([places, np.full(count, -1)])]
+    systems = compressed.factor.T[np.column_stack([indices, np.full(count, -1)])]
     systems[:, :width][is_padding.T] = 0.0
     # R lies transposed under the diagonal. With models last, each step below is one long loop.
     packed = np.linalg.qr(systems.mT, mode="raw")[0][:, :, : width + 1]
@@ -69,12 +69,12 @@ def _solved(compressed: Compressed, places: Ints, widths: Ints) -> StackedFits:
     inverse, slopes = solved[:width, :width], solved[:width, -1]
     variances = np.einsum("jkm,jkm->jm", inverse, inverse)
     # What is left of a column after all the others is 1 / |its row of the inverse|.
-    apart = variances * np.square(10 * ALIASING * compressed.reference_lengths[places.T]) < 1
-    reach = (np.abs(slopes) * compressed.lengths[places.T]).sum(axis=0)
+    apart = variances * np.square(10 * ALIASING * compressed.reference_lengths[indices.T]) < 1
+    reach = (np.abs(slopes) * compressed.lengths[indices.T]).sum(axis=0)
     sound = apart.all(axis=0) & (rss > _NEARLY_EXACT * data.total)
     sound &= keeps_its_digits(compressed, reach, rss)
     if data.intercept:
-        means = compressed.means[places.T]
+        means = compressed.means[indices.T]
         at_origin = np.square(np.einsum("jm,jkm->km", means, inverse)).sum(axis=0)
         variances = np.vstack([1 / (data.rows * data.mean_weight) + at_origin, variances])
         slopes = np.vstack([compressed.means[-1] - (means * slopes).sum(axis=0), slopes])

@@ -120,8 +120,8 @@ class StandardForm:
             rows.append(row + self.starts[term])
             columns.append(column + self.starts[term])
             values.append(block[row, column])
-        places = (np.concatenate(rows), np.concatenate(columns))
-        return sparse.csc_array((np.concatenate(values), places), shape=matrix.shape)
+        indices = (np.concatenate(rows), np.concatenate(columns))
+        return sparse.csc_array((np.concatenate(values), indices), shape=matrix.shape)
 
     def centred(self, columns: Ints | slice) -> tuple[Floats, Floats]:
         if self.compressed is None:
@@ -132,8 +132,8 @@ class StandardForm:
         """Centred columns, their lengths, and their reference lengths for the aliasing rule."""
         centred, means = self.centred(columns)
         lengths = np.sqrt(np.einsum("ij,ij->j", centred, centred))
-        places = np.arange(*columns.indices(self.width))
-        return centred, lengths, self.data.reference_lengths(places, lengths, means)
+        indices = np.arange(*columns.indices(self.width))
+        return centred, lengths, self.data.reference_lengths(indices, lengths, means)
 
     def _scale_columns(self, columns: slice) -> None:
         centred, lengths, reference = self._measure(columns)

@@ -78,7 +78,7 @@ def _coefficients(
     """
     data, start = compressed.data, fit_compressed(compressed, columns)
     weights = data.row_weights
-    places = np.searchsorted(compressed.columns, columns)
+    indices = np.searchsorted(compressed.columns, columns)
     x, origin = data.x[:, columns], data.reference_row(columns)
     offsets = data.mean(x - origin[:-1]) * data.intercept
     spread = np.abs(x - origin[:-1] - offsets).max(axis=0)
@@ -88,10 +88,10 @@ def _coefficients(
     basis[start.kept] = start.inverse_factor * np.sqrt(weights.sum())
     # Aliased columns change no fit, but can help to meet a constraint.
     aliased = np.flatnonzero(~start.kept & bool(len(levels)))
-    reference = compressed.reference_lengths[places]
+    reference = compressed.reference_lengths[indices]
     idle = np.zeros((len(columns), len(aliased)))
     for direction, column in zip(idle.T, aliased.tolist(), strict=True):
-        multiples = dependence(compressed.factor[:, places] / reference, start.kept, column)
+        multiples = dependence(compressed.factor[:, indices] / reference, start.kept, column)
         direction[:] = multiples / reference * reference[column] / spread[column]
     whole = directions = np.column_stack([idle, basis])
 

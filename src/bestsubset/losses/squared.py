@@ -47,21 +47,21 @@ class SquaredLoss(Loss):
         self, compressed: Compressed, columns: Ints, owners: Ints, objective: Objective
     ) -> Estimate | None:
         normals, levels = objective.inequalities(columns)
-        places, ridge = np.searchsorted(compressed.columns, columns), objective.ridge
-        coefficients = _coefficients(compressed, places, owners, ridge, normals, levels)
+        indices, ridge = np.searchsorted(compressed.columns, columns), objective.ridge
+        coefficients = _coefficients(compressed, indices, owners, ridge, normals, levels)
         if coefficients is None:
             return None
         coefficients = objective.within_bounds(columns, coefficients)
         firsts = np.flatnonzero(np.diff(owners, prepend=-1))
-        by_term = np.add.reduceat(compressed.factor[:, places] * coefficients, firsts, axis=1)
+        by_term = np.add.reduceat(compressed.factor[:, indices] * coefficients, firsts, axis=1)
         rss = float(np.square(compressed.factor[:, -1] - by_term.sum(axis=1)).sum())
         rounding = CANCELLED * (np.abs(normals) @ np.abs(coefficients))
         met = normals @ coefficients - levels <= rounding
         while True:
             # Ridge keeps the coefficients small, and the residuals alone do not say where to step.
             fixed = np.eye(len(columns)) if ridge else normals[met]
-            directions = partial(_free_directions, compressed, places, fixed)
-            fit = refined(compressed, places, coefficients, rss, directions)
+            directions = partial(_free_directions, compressed, indices, fixed)
+            fit = refined(compressed, indices, coefficients, rss, directions)
             # Between near-copies, rounding can hide that a limit binds. The step then crosses it.
             crossed = ~met & (normals @ fit.coefficients < levels)
             if not crossed.any():
@@ -77,13 +77,13 @@ QUADRATIC = Scope((SQUARED,))
 LEAST_SQUARES = Scope((SQUARED,), ridge=False)
 
 
-def _free_directions(compressed: Compressed, places: Ints, fixed: Floats) -> Floats:
+def _free_directions(compressed: Compressed, indices: Ints, fixed: Floats) -> Floats:
     """Steps that leave fixed @ β alone, and whose fitted values are orthonormal."""
-    lengths = compressed.reference_lengths[places]
-    free = np.eye(len(places))
+    lengths = compressed.reference_lengths[indices]
+    free = np.eye(len(indices))
     if len(fixed):
         free = linalg.null_space(unit_rows(fixed / lengths, np.zeros(len(fixed)))[0])
-    design = compressed.factor[:, places] / lengths @ free
+    design = compressed.factor[:, indices] / lengths @ free
     kept, _, inverse = independent_columns(design, np.zeros(len(design)))
     return free[:, kept] @ inverse / lengths[:, None]
 
@@ -110,20 +110,20 @@ def _with_ridge(centred: Floats, lengths: Floats, owners: Ints, ridge: float) ->
 
 def _coefficients(
     compressed: Compressed,
-    places: Ints,
+    indices: Ints,
     owners: Ints,
     ridge: float,
     normals: Floats,
     levels: Floats,
 ) -> Floats | None:
-    centred, lengths = compressed.factor[:, places], compressed.reference_lengths[places]
-    centred_lengths = compressed.lengths[places]
+    centred, lengths = compressed.factor[:, indices], compressed.reference_lengths[indices]
+    centred_lengths = compressed.lengths[indices]
     design = _with_ridge(centred, lengths, owners, ridge)
     spreads = np.where(centred_lengths < ALIASING * lengths, lengths, centred_lengths)
     lengths = spreads if ridge else lengths
-    y = np.append(compressed.factor[:, -1], np.zeros(len(places)))
+    y = np.append(compressed.factor[:, -1], np.zeros(len(indices)))
     kept, factor, inverse = independent_columns(design / lengths, y)
-    coefficients = np.zeros(len(places))
+    coefficients = np.zeros(len(indices))
     rank = len(inverse)  # a product with it would lose the fit between near-copies
     coefficients[kept] = solve_triangle(factor[:rank, :rank], factor[:rank, -1])
     coefficients /= lengths

@@ -159,12 +159,12 @@ def residuals(diagnostics: dict[str, Floats], ax: Axes) -> None:
 def quantiles(diagnostics: dict[str, Floats], ax: Axes) -> None:
     values = diagnostics["standardized"]
     values = np.sort(values[np.isfinite(values)])
-    places = np.arange(len(values))
+    indices = np.arange(len(values))
     if len(values) > _MOST_POINTS:  # thinned most in the middle, and not at all at the ends
         lower = np.geomspace(1, len(values) / 2, _MOST_POINTS // 2).astype(int) - 1
-        places = np.union1d(lower, len(values) - 1 - lower)
+        indices = np.union1d(lower, len(values) - 1 - lower)
     ax.axline((0, 0), slope=1, c=GREY, lw=1)
-    _scatter(ax, ndtri((places + 0.5) / max(len(values), 1)), values[places])
+    _scatter(ax, ndtri((indices + 0.5) / max(len(values), 1)), values[indices])
     canvas.label(ax, "Residuals against the normal", "normal quantile", "standardized residual")
 
 

@@ -154,11 +154,15 @@ class Average(Reported):
     def _mean_of_predictions(self, linear: Floats, x: Floats, scale: str) -> Floats:
         """`linear` is the averaged linear predictor of the coded rows `x`."""
         data, (used, _) = self.candidates.data, self._table.used
+
+        def with_ones(columns: Floats) -> Floats:
+            return np.insert(columns, 0, 1.0, axis=1) if data.intercept else columns
+
         equations, average = self._table.matrix(), np.array([*self.coefficients.values()])
         logarithm = self.predictor.logarithm if scale == "original" else None
         if logarithm:  # each model has a smearing factor of its own
-            own = np.insert(data.x[:, used[used >= 0]], [0] * data.intercept, 1.0, axis=1)
-        x, total = np.insert(x, [0] * data.intercept, 1.0, axis=1), np.zeros(len(x))
+            own = with_ones(data.x[:, used[used >= 0]])
+        x, total = with_ones(x), np.zeros(len(x))
         step = _CELLS // max(len(x), len(used), data.rows if logarithm else 1) + 1
         for first in range(0, len(self.weights), step):
             part = equations[first : first + step].toarray()
@@ -209,7 +213,8 @@ class Average(Reported):
             if len(parts) > _FACTORS_AT_ONCE or place == len(self.models) - 1:
                 parts = [np.asarray(np.linalg.qr(np.vstack(parts), mode="r"))]
         factor = np.vstack(parts).T
-        factor = np.insert(factor, [0] * (not data.intercept), 0.0, axis=0)
+        if not data.intercept:
+            factor = np.insert(factor, 0, 0.0, axis=0)
         return Classical(np.zeros(len(factor) - 1), factor, 1.0, self._freedom)
 
     def save(self, path: FilePath) -> None:
@@ -302,19 +307,19 @@ def averaged(models: Sequence[Fit], weights: Floats) -> Record:
         table = models.table
     else:
         table = table_of(models, classical_variances(models))
-    used, places = table.used
+    used, indices = table.used
     values, variances = table.coefficients, table.variances
     # An aliased column has no estimate, and is treated as absent, as R's NA is.
     shares = np.repeat(weights, table.counts) * (variances != 0)
 
     def total(each: Floats | float) -> Floats:
-        return np.bincount(places, shares * each, len(used)).astype(float)
+        return np.bincount(indices, shares * each, len(used)).astype(float)
 
     present, full = total(1.0), total(values)
     with np.errstate(invalid="ignore", divide="ignore"):
         conditional = full / present
-        conditional_variance = total(variances + (values - conditional[places]) ** 2) / present
-    variance = total(variances + (values - full[places]) ** 2) + (1 - present).clip(0) * full**2
+        conditional_variance = total(variances + (values - conditional[indices]) ** 2) / present
+    variance = total(variances + (values - full[indices]) ** 2) + (1 - present).clip(0) * full**2
     columns = used[used >= 0]
     names = candidates.coefficient_names(columns)
     # Every model has the levels of the design's structure, which get no standard errors.

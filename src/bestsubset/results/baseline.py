@@ -39,8 +39,8 @@ def _present(strata: Strata | None, rows: int) -> tuple[tuple[str, ...], tuple[C
     """The columns, the cells that these rows have, and each row's place among those."""
     if strata is None:
         return (), ((),), np.zeros(rows, np.intp)
-    used, places = np.unique(strata.codes, return_inverse=True)
-    return strata.names, tuple(strata.cells[code] for code in used.tolist()), places
+    used, indices = np.unique(strata.codes, return_inverse=True)
+    return strata.names, tuple(strata.cells[code] for code in used.tolist()), indices
 
 
 @dataclass(frozen=True, eq=False)
@@ -56,15 +56,15 @@ class BaselineHazard(_ByStratum):
 
     @classmethod
     def of(cls, risk_sets: RiskSets, strata: Strata | None, predictor: Floats) -> "BaselineHazard":
-        names, cells, places = _present(strata, len(predictor))
+        names, cells, indices = _present(strata, len(predictor))
         blocks, times = risk_sets.blocks, risk_sets.row_times
         rows = blocks.firsts[blocks.events > 0]
-        order = np.lexsort((times[rows], places[rows]))
+        order = np.lexsort((times[rows], indices[rows]))
         rows, steps = rows[order], CoxExpansion(risk_sets, predictor).log_hazards[blocks.events > 0]
-        starts = np.searchsorted(places[rows], np.arange(len(cells) + 1))
+        starts = np.searchsorted(indices[rows], np.arange(len(cells) + 1))
         totals = [np.logaddexp.accumulate(own) for own in np.split(steps[order], starts[1:-1])]
         last_times = np.zeros(len(cells))
-        np.maximum.at(last_times, places, times)
+        np.maximum.at(last_times, indices, times)
         return cls(names, cells, starts, times[rows], np.concatenate(totals), last_times)
 
     def survival(self, strata: Ints, linear: Floats, times: Floats) -> Floats:
@@ -101,15 +101,15 @@ class LevelEffects(_ByStratum):
 
     @classmethod
     def of(cls, risk_sets: RiskSets, strata: Strata, predictor: Floats) -> "LevelEffects":
-        names, cells, places = _present(strata, len(predictor))
+        names, cells, indices = _present(strata, len(predictor))
         weights = risk_sets.raw.row_weights
-        trials = np.bincount(places, weights)
-        shares = (np.bincount(places, weights * risk_sets.raw.y) + 0.5) / (trials + 1)
+        trials = np.bincount(indices, weights)
+        shares = (np.bincount(indices, weights * risk_sets.raw.y) + 0.5) / (trials + 1)
         low, high = logit(shares) - predictor.max(), logit(shares) - predictor.min()
         for _ in range(_HALVINGS):
             middle = (low + high) / 2
             is_high = (
-                np.bincount(places, weights * expit(predictor + middle[places])) > shares * trials
+                np.bincount(indices, weights * expit(predictor + middle[indices])) > shares * trials
             )
             low, high = np.where(is_high, low, middle), np.where(is_high, middle, high)
         return cls(names, cells, (low + high) / 2)

@@ -53,12 +53,24 @@ AFTER_SELECTION = Message(
 _EQUATION_ERROR = 1e-5  # in a fitted value, as a share of the response's standard deviation
 _MOST_EFFECTS = 24
 _NOT_RECORDED = (
-    *("candidates", "support", "columns"),
-    *("scale", "_procedure"),
+    "candidates",
+    "support",
+    "columns",
+    "scale",
+    "_procedure",
 )
 _ONLY_WHERE_THEY_APPLY = (
-    *("least_squares", "maximum_likelihood", "top", "tests", "dispersion", "equation_notes"),
-    *("residual_variance", "delta", "weight", "design_effect", "prior_sd"),
+    "least_squares",
+    "maximum_likelihood",
+    "top",
+    "tests",
+    "dispersion",
+    "equation_notes",
+    "residual_variance",
+    "delta",
+    "weight",
+    "design_effect",
+    "prior_sd",
     *(f"q{name}" for name in LIKELIHOOD_CRITERIA),
 )
 

@@ -78,10 +78,10 @@ class ModelList(Sequence[Fit]):
     def __getitem__(self, place: slice) -> list[Fit]: ...
 
     def __getitem__(self, place: int | slice) -> Fit | list[Fit]:
-        places = range(len(self))[place]
-        if not isinstance(places, range):
-            return self.fits([places])[0] if places else self.first
-        pairs = zip(places, self.fits(places), strict=True)
+        indices = range(len(self))[place]
+        if not isinstance(indices, range):
+            return self.fits([indices])[0] if indices else self.first
+        pairs = zip(indices, self.fits(indices), strict=True)
         return [fit if each else self.first for each, fit in pairs]
 
     def __iter__(self) -> Iterator[Fit]:
@@ -97,32 +97,32 @@ class ModelList(Sequence[Fit]):
         rest = f", and {len(self) - 1:,} more" if len(self) > 1 else ""
         return f"[{self.first!r}{rest}]"
 
-    def fits(self, places: Sequence[int]) -> list[Fit]:
+    def fits(self, indices: Sequence[int]) -> list[Fit]:
         """Make a `Fit` from each of these rows."""
-        rows = np.array(places, np.intp)
+        rows = np.array(indices, np.intp)
         columns = [self._figure(name, rows) for name in self.figures]
         fits = []
-        for place, figures in zip(places, zip(*columns, strict=True), strict=True):
+        for place, figures in zip(indices, zip(*columns, strict=True), strict=True):
             own = self.irregular.get(place) or self._regular(place)
             fits.append(self.new_fit(**own | dict(zip(self.figures, figures, strict=True))))
         return fits
 
     def values(self, name: str) -> list[Any]:
         """One attribute of every model, without the cost of a `Fit` for each."""
-        places = range(len(self))
+        indices = range(len(self))
         if name in self.figures:
             return self._figure(name, slice(None))
         if name == "n_coefficients":
             dummies = len(self.candidates.column_names) - self.candidates.data.x.shape[1]
             return (self.table.counts + dummies).tolist()
         if name == "terms":
-            return list(map(self._terms, places))
+            return list(map(self._terms, indices))
         if name == "coefficients":
-            return list(map(self._coefficients, places))
+            return list(map(self._coefficients, indices))
         if name == "support":
             return list(self.supports)
         if name in ("not_identifiable", "separated"):
-            return [self.irregular.get(place, {}).get(name, []) for place in places]
+            return [self.irregular.get(place, {}).get(name, []) for place in indices]
         return [getattr(self.first, name)] * len(self)
 
     def _figure(self, name: str, rows: Ints | slice) -> list[Any]:

@@ -189,7 +189,8 @@ class Predictor:
             raise InputError(
                 "`scale` must be response or link for this model of {}. {!r} undoes a formula's "
                 "log, log2, log10 or log1p of a column, and the model has no record of one.",
-                *(self.response, scale),
+                self.response,
+                scale,
             )
         linear = self.coding.combine(rows, self._slopes, offset)
         linear += self.coefficients.get(INTERCEPT, 0.0)
@@ -361,7 +362,10 @@ def _from_record(record: dict[str, Any]) -> Predictor:
     if record["format"] != _LINEAR_FORMAT and record["link"] != coding.loss.link_name:
         raise ValueError(f"{record['link']!r} is not the link of the {coding.family} family.")
     coefficients = dict(record["coefficients"])
-    if set(coefficients) != {*coding.column_names, *[INTERCEPT] * bool(record["has_intercept"])}:
+    expected = set(coding.column_names)
+    if record["has_intercept"]:
+        expected.add(INTERCEPT)
+    if set(coefficients) != expected:
         raise ValueError("its coefficients do not match its columns.")
     for name, value in coefficients.items():
         if type(value) not in (int, float) or not math.isfinite(value):

@@ -125,7 +125,7 @@ class _TermColumns:
         intercept = next(iter((getattr(data, "model_spec", None) or data.design_info).terms))
         recipes = {term: self._coding.recipe(term) for term in self._coding.terms}
         own = [_NamedTerm(term, (*r.numbers, *r.factors)) for term, r in recipes.items()]
-        return [intercept] * self._first + own
+        return [intercept, *own] if self._first else own
 
     @property
     def term_names(self) -> list[str]:

@@ -138,7 +138,8 @@ def _parse(document: dict[str, Any]) -> dict[str, Any]:
             found.append(max_correlation(value))
         elif key in _TABLES:
             make, fields = _TABLES[key]
-            for entry in value if isinstance(value, list) else [value]:
+            entries = value if isinstance(value, list) else [value]
+            for entry in entries:
                 if not isinstance(entry, dict) or entry.keys() != set(fields):
                     raise InputError(f"Each [[{key}]] takes exactly {' and '.join(fields)}.")
                 found.append(make(*(entry[field] for field in fields)))

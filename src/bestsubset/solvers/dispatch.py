@@ -90,8 +90,11 @@ def prepare(problem: Problem | None, options: SolverOptions, notify: Callable[[]
     if options.solver == "bnb":
         from bestsubset.solvers import bnb
 
-        for branch in problem.branches if problem else [None]:
-            bnb.prepare(branch, notify)
+        if problem is None:
+            bnb.prepare(None, notify)
+        else:
+            for branch in problem.branches:
+                bnb.prepare(branch, notify)
     elif options.presolve:
         from bestsubset.presolve.cuts import KERNELS
 

@@ -138,8 +138,8 @@ def ridge_penalties(problem: Problem, equations: Sequence[Estimate]) -> Floats:
 def _side_by_side(equations: Sequence[Estimate]) -> tuple[Ints, Floats]:
     """The columns that any equation uses, and each equation's coefficients on them."""
     used = np.concatenate([equation.columns for equation in equations])
-    columns, places = np.unique(used, return_inverse=True)
+    columns, indices = np.unique(used, return_inverse=True)
     rows = np.repeat(np.arange(len(equations)), [len(equation.columns) for equation in equations])
     slopes = np.zeros((len(equations), len(columns)))
-    slopes[rows, places] = np.concatenate([equation.coefficients for equation in equations])
+    slopes[rows, indices] = np.concatenate([equation.coefficients for equation in equations])
     return columns, slopes

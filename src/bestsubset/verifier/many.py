@@ -48,11 +48,11 @@ class Refits:
             pairs = zip(table.deviances.tolist(), table.ranks.tolist(), strict=True)
             found.update(zip(new, pairs, strict=True))
             sizes = np.array(list(map(len, new)))
-            places = np.flatnonzero(is_wanted(table.deviances, table.ranks, sizes))
-            wanted = [new[place] for place in places.tolist()]
+            indices = np.flatnonzero(is_wanted(table.deviances, table.ranks, sizes))
+            wanted = [new[place] for place in indices.tolist()]
             known.update((each, found[each]) for each in wanted)
             if wanted and self._has_plain_errors:
-                self._add_together(wanted, table.taken(places))
+                self._add_together(wanted, table.taken(indices))
             if single := [each for each in wanted if each not in self._places]:
                 self._add_singly(single)
         objectives, ranks = np.array([found[each] for each in supports]).T
@@ -66,15 +66,15 @@ class Refits:
     def _add_together(self, supports: list[Support], table: FitTable) -> None:
         """Keep those whose coefficients reach on the rows what their fit said."""
         verifier, table = self.verifier, self.verifier.checked(table)
-        if not len(places := np.flatnonzero(np.isfinite(table.deviances))):
+        if not len(indices := np.flatnonzero(np.isfinite(table.deviances))):
             return
-        table = table.taken(places)
+        table = table.taken(indices)
         if verifier.problem.family:
             scale = np.full(len(table), verifier.scale.dispersion)
         else:
             scale = table.deviances / (verifier.data.cases - table.ranks)
         table = replace(table, variances=table.variances * scale.repeat(table.counts))
-        self._keep([supports[place] for place in places.tolist()], table)
+        self._keep([supports[place] for place in indices.tolist()], table)
 
     def _add_singly(self, supports: list[Support]) -> None:
         verifier = self.verifier
@@ -104,7 +104,7 @@ class Refits:
         """These models in this order, with nothing claimed about optimality."""
         if new := [support for support in supports if support not in self._places]:
             self.evaluations(new, lambda objectives, *_: np.full(len(objectives), True))
-        places, known = np.array([self._places[support] for support in supports]), self._irregular
+        indices, known = np.array([self._places[support] for support in supports]), self._irregular
         irregular = {place: known[each] for place, each in enumerate(supports) if each in known}
-        table = FitTable.joined(self._tables).taken(places)
+        table = FitTable.joined(self._tables).taken(indices)
         return self.verifier.listed(supports, table, irregular)

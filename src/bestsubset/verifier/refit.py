@@ -117,9 +117,9 @@ class Verifier:
             is_doubtful = np.isnan(table.deviances)
             if len(self.problem.rules):
                 is_doubtful |= ~self.problem.rules.permits(members)
-            places = np.flatnonzero(is_doubtful).tolist()
-            entries = self._entries(compressed, [members[k] for k in places]) if places else []
-            models = self.listed(members, table, dict(zip(places, entries, strict=True)))
+            indices = np.flatnonzero(is_doubtful).tolist()
+            entries = self._entries(compressed, [members[k] for k in indices]) if indices else []
+            models = self.listed(members, table, dict(zip(indices, entries, strict=True)))
             fits += models.fits(range(len(models)))
         return fits
 
@@ -308,7 +308,7 @@ class Verifier:
         return self.candidates.coefficient_names(columns)
 
     def _named(self, equation: Estimate) -> dict[str, float]:
-        values = np.append([equation.intercept] * self.data.intercept, equation.coefficients)
+        values = self.data.with_intercept(equation.intercept, equation.coefficients)
         return self.candidates.named(equation.columns, values, equation.effects)
 
     def not_identifiable(self, compressed: Compressed, fit: LeastSquares) -> list[str]:
@@ -320,10 +320,10 @@ class Verifier:
         if not self.data.intercept:
             return names
         # The intercept is lost too if the columns have the model's whole rank without it.
-        places = np.searchsorted(compressed.columns, fit.columns)
-        scaled = compressed.factor[:, places] / compressed.reference_lengths[places]
+        indices = np.searchsorted(compressed.columns, fit.columns)
+        scaled = compressed.factor[:, indices] / compressed.reference_lengths[indices]
         levels = math.sqrt(self.data.rows * self.data.mean_weight) * fit.means
-        levels /= compressed.reference_lengths[places]
+        levels /= compressed.reference_lengths[indices]
         # Shrinking one row changes no rank, and keeps large means from hiding the other rows.
         uncentred = np.vstack([levels / np.abs(levels[~fit.identifiable]).max(initial=1.0), scaled])
         involved = uncentred[:, ~fit.identifiable]
@@ -335,10 +335,10 @@ class Verifier:
 
         A combination of columns that is constant within levels takes their effects with it.
         """
-        places = np.searchsorted(compressed.columns, fit.columns)
-        lengths = compressed.reference_lengths[places]
-        combinations = np.eye(len(places))[:, ~fit.kept]
-        scaled = compressed.factor[:, places] / lengths
+        indices = np.searchsorted(compressed.columns, fit.columns)
+        lengths = compressed.reference_lengths[indices]
+        combinations = np.eye(len(indices))[:, ~fit.kept]
+        scaled = compressed.factor[:, indices] / lengths
         combinations[fit.kept] = -aliased_shares(scaled, fit.kept)[0]
         directions, rows = combinations / lengths[:, None], np.ones(self.data.rows, bool)
         moved = self.data.structure.undetermined(fit.columns, directions, ~fit.identifiable, rows)

@@ -64,11 +64,11 @@ class Sandwich:
         self._to_coefficients = linearised.to_coefficients
         self._identifiable = fit.identifiable
         # Each column, centred, in the orthonormal coordinates; and the fit in the same.
-        places = np.searchsorted(compressed.columns, fit.columns)
-        factor = compressed.factor[:, places]
+        indices = np.searchsorted(compressed.columns, fit.columns)
+        factor = compressed.factor[:, indices]
         loadings = (factor @ space.basis).T @ factor
         self._point = loadings @ self.equation.coefficients
-        self._loadings = loadings / compressed.reference_lengths[places]
+        self._loadings = loadings / compressed.reference_lengths[indices]
         self._basis = space.basis
 
     def variances(self) -> Floats:

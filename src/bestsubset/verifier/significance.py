@@ -192,7 +192,9 @@ def _wald_tests(
 ) -> list[Record]:
     """Two-sided tests of each coefficient against 0, and intervals; NaN where not identifiable."""
     problem, data, known = verifier.problem, verifier.data, verifier.candidates.layout.column_names
-    names = [INTERCEPT] * data.intercept + [known[column] for column in fit.columns.tolist()]
+    names = [known[column] for column in fit.columns.tolist()]
+    if data.intercept:
+        names.insert(0, INTERCEPT)
     equation: Estimate = fit
     family = problem.family
     if sandwich is not None:
@@ -215,7 +217,7 @@ def _wald_tests(
         np.full(int(data.intercept), data.structure.is_dense), data.structure.has_slope(fit.columns)
     )
     spread[~is_listed] = np.nan
-    estimate = np.array([equation.intercept] * data.intercept + equation.coefficients.tolist())
+    estimate = data.with_intercept(equation.intercept, equation.coefficients)
     std_error = np.sqrt(variance * spread)
     reach, t = stdtrit(df, (1 + level) / 2) * std_error, estimate / std_error
     table = {

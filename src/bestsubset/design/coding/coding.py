@@ -298,9 +298,9 @@ class Coding:
 
     def _read(self, frame: Frame) -> tuple[Rows, dict[str, Recipe]]:
         """Return the rows with their gaps, and the recipes of the terms outside `block`."""
-        places = self._find_columns(frame)
-        plain = [t for t in self.terms if t not in self.recipes and frame.numeric[places[t]]]
-        block = frame.numbers([places[term] for term in plain])
+        indices = self._find_columns(frame)
+        plain = [t for t in self.terms if t not in self.recipes and frame.numeric[indices[t]]]
+        block = frame.numbers([indices[term] for term in plain])
         with np.errstate(all="ignore"):
             suspects = ~np.isfinite(block @ np.ones(len(plain)))
         if np.isinf(block[suspects]).any():
@@ -309,7 +309,7 @@ class Coding:
         recipes = {term: self.recipe(term) for term in self.terms if term not in taken}
         inputs = {read for recipe in recipes.values() for read in recipe.inputs}
         numeric = {read for read in inputs if isinstance(read, str)}
-        columns = {name: frame.data.iloc[:, places[name]] for name in numeric.union(*self.cells)}
+        columns = {name: frame.data.iloc[:, indices[name]] for name in numeric.union(*self.cells)}
         numbers: dict[Any, Floats] = {
             n: read_quantity(columns[n], f"column {quoted(n)}", []) for n in sorted(numeric)
         }
@@ -407,11 +407,11 @@ def _place_rows(
     if len(factors) == 1:
         return found[0].codes
     codes = [factor.codes for factor in found]
-    places = pd.MultiIndex.from_tuples(known).get_indexer(
+    indices = pd.MultiIndex.from_tuples(known).get_indexer(
         pd.MultiIndex([factor.levels for factor in found], codes)
     )
-    unseen = np.flatnonzero((places < 0) & (np.min(codes, axis=0) >= 0))
-    places[unseen] = len(known)
+    unseen = np.flatnonzero((indices < 0) & (np.min(codes, axis=0) >= 0))
+    indices[unseen] = len(known)
     if strict and len(unseen):
         row = unseen[0]
         cell = [factor.levels[factor.codes[row]] for factor in found]
@@ -419,7 +419,7 @@ def _place_rows(
             f"Row {row + 1:,} has {listed(cell)} in {listed(factors)}, a combination that the "
             "model was not fitted to."
         )
-    return places
+    return indices
 
 
 def cells_of(factors: Factors, known: tuple[Cell, ...], columns: Mapping[str, pd.Series]) -> Ints:

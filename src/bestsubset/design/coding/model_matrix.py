@@ -28,7 +28,7 @@ from bestsubset.design.frame.columns import Factor, as_factor, distinct, label
 from bestsubset.design.frame.sample import check_levels, check_range, varies_within_range
 from bestsubset.design.frame.table import check_cells
 from bestsubset.design.model_frame import ModelFrame
-from bestsubset.design.response import check_level
+from bestsubset.design.response_columns import check_level
 from bestsubset.errors import InputError, joined, quoted
 from bestsubset.keywords import unknown, unused
 from bestsubset.linalg.observations import Flags, Floats, Ints
@@ -204,11 +204,11 @@ class ModelMatrix:
             self._check_breaks(written, expression)
         recipe = replace(whole, numbers=contrasted).learned(self.variables) if any(spare) else whole
 
-        def over(places: list[int], every_interval: bool = False) -> Recipe:
+        def over(indices: list[int], every_interval: bool = False) -> Recipe:
             kept = [every_interval or stays for stays in left]
-            columns = tuple(t for place in places for t in itertools.compress(titles[place], kept))
+            columns = tuple(t for place in indices for t in itertools.compress(titles[place], kept))
             chosen = whole if every_interval else recipe
-            return replace(chosen, columns=columns, coded=tuple(places) if factors else ())
+            return replace(chosen, columns=columns, coded=tuple(indices) if factors else ())
 
         if not (factors and model.options.split_factors):
             self.labels[name] = labels
@@ -339,14 +339,14 @@ class ModelMatrix:
         """Return the combinations of levels that the rows have."""
         if names not in self._known:
             first, *others = map(self._factor, names)
-            places = first.codes
+            indices = first.codes
             known: list[Cell] = [(level,) for level in first.levels]
             for codes, levels in others:
-                pairs, places = np.unique(places * len(levels) + codes, return_inverse=True)
+                pairs, indices = np.unique(indices * len(levels) + codes, return_inverse=True)
                 known = [
                     (*known[p // len(levels)], levels[p % len(levels)]) for p in pairs.tolist()
                 ]
-            self._cells[names], self._known[names] = places, tuple(known)
+            self._cells[names], self._known[names] = indices, tuple(known)
         return self._known[names]
 
     def _coding(self, names: list[str]) -> Coding:

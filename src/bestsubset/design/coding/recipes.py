@@ -222,7 +222,7 @@ class Variables(NamedTuple):
     def on_rows(self, rows: Ints | slice) -> "Variables":
         return Variables(
             {name: values[rows] for name, values in self.numbers.items()},
-            {factors: places[rows] for factors, places in self.cells.items()},
+            {factors: indices[rows] for factors, indices in self.cells.items()},
             None if self.frequencies is None else self.frequencies[rows],
             {expression: values[rows] for expression, values in self.filled.items()},
             {key: own._replace(choices=own.choices[rows]) for key, own in self.blends.items()},
@@ -357,5 +357,5 @@ class Recipe:
         return np.where(cells < 0, np.nan, total)
 
 
-def has_level(places: Ints, known: tuple[Cell, ...], level: str) -> Floats:
-    return np.where(places < 0, np.nan, places == known.index((level,)))
+def has_level(indices: Ints, known: tuple[Cell, ...], level: str) -> Floats:
+    return np.where(indices < 0, np.nan, indices == known.index((level,)))

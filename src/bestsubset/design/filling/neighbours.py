@@ -90,6 +90,6 @@ def _largest(scores: np.ndarray) -> Ints:
     rows, groups = len(scores), scores.shape[1] // _GROUP
     peaks = scores.reshape(rows, _GROUP, groups).max(axis=1)
     best_groups = np.argpartition(peaks, -_NEIGHBOURS)[:, -_NEIGHBOURS:]
-    places = (best_groups[:, :, None] + groups * np.arange(_GROUP)).reshape(rows, -1)
-    best = np.argpartition(np.take_along_axis(scores, places, axis=1), -_NEIGHBOURS)
-    return np.take_along_axis(places, best[:, -_NEIGHBOURS:], axis=1)
+    indices = (best_groups[:, :, None] + groups * np.arange(_GROUP)).reshape(rows, -1)
+    best = np.argpartition(np.take_along_axis(scores, indices, axis=1), -_NEIGHBOURS)
+    return np.take_along_axis(indices, best[:, -_NEIGHBOURS:], axis=1)

@@ -90,8 +90,8 @@ class ModelFiller(Filler):
         patterns, numbers = np.unique(codes[lacking], axis=0, return_inverse=True)
         chances = np.tile(self.shares[key], (len(patterns), 1))
         for own, factor, levels in zip(patterns.T, found, zip(*known, strict=True), strict=True):
-            places = {level: place for place, level in enumerate(factor.levels)}
-            chances *= (own[:, None] < 0) | (own[:, None] == [places[level] for level in levels])
+            indices = {level: place for place, level in enumerate(factor.levels)}
+            chances *= (own[:, None] < 0) | (own[:, None] == [indices[level] for level in levels])
         chances[~chances.any(axis=1)] = self.shares[key]
         choices = np.full(len(codes), -1)
         choices[lacking] = numbers.ravel()

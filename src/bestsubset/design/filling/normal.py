@@ -70,11 +70,11 @@ class Normal:
         gradient, width = self._gradient(z), z.shape[1]
         total = np.zeros(width * width)
         for rows, columns in batches:
-            places = columns[:, :, None] * width + columns[:, None, :]
-            covariances = np.linalg.inv(self.precision.take(places))
+            indices = columns[:, :, None] * width + columns[:, None, :]
+            covariances = np.linalg.inv(self.precision.take(indices))
             z[rows, columns] -= np.einsum("rij,rj->ri", covariances, gradient[rows, columns])
             covariances *= counts[rows, None]
-            total += np.bincount(places.ravel(), covariances.ravel(), len(total))
+            total += np.bincount(indices.ravel(), covariances.ravel(), len(total))
         return total.reshape(width, width)
 
     def _gradient(self, z: Floats) -> Floats:

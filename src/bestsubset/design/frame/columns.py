@@ -64,8 +64,8 @@ class Factor(NamedTuple):
 
     def relabelled(self, labels: list[str], order: list[str]) -> "Factor":
         """Give each level a new label. Labels left out of `order` become missing."""
-        places = {label: place for place, label in enumerate(order)}
-        moves = np.array([*(places.get(label, -1) for label in labels), -1], np.intp)
+        indices = {label: place for place, label in enumerate(order)}
+        moves = np.array([*(indices.get(label, -1) for label in labels), -1], np.intp)
         return Factor(moves[self.codes], tuple(order))
 
     def on_rows(self, rows: Ints | slice) -> "Factor":

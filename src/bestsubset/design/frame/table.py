@@ -100,13 +100,15 @@ class Frame:
                 + (f", and {gaps} is missing." if gaps else ".")
             )
 
-    def numbers(self, places: list[int]) -> Floats:
+    def numbers(self, indices: list[int]) -> Floats:
         """Return columns of a numeric type as a matrix, with NaN where missing."""
-        first = places[0] if places else 0
-        run = range(first, first + len(places))
+        first = indices[0] if indices else 0
+        run = range(first, first + len(indices))
         # A slice is a view.
-        is_run = places == list(run)
-        part = self.data.iloc[:, run.start : run.stop] if is_run else self.data.take(places, axis=1)
+        is_run = indices == list(run)
+        part = (
+            self.data.iloc[:, run.start : run.stop] if is_run else self.data.take(indices, axis=1)
+        )
         try:
             return part.to_numpy(np.float64)
         except (TypeError, ValueError):  # a nullable type that holds pd.NA

@@ -3,7 +3,7 @@
 import numpy as np
 
 from bestsubset.linalg.observations import Floats
-from bestsubset.losses import BINOMIAL
+from bestsubset.losses import BINOMIAL, POISSON
 from bestsubset.losses.objective import Objective
 from bestsubset.solvers.bnb.scopes import GLM_KERNELS, require
 
@@ -28,9 +28,11 @@ def secant_curvatures(objective: Objective, predictor: Floats, low: Floats, high
         mean = odds / (1 + odds)
         variance = mean * (1 - mean)
         rises = np.log1p(mean * np.expm1(np.minimum(moves, _LONG))) - mean * moves
-    else:
+    elif objective.loss == POISSON:
         variance = np.exp(predictor)
         rises = variance * (np.expm1(np.minimum(moves, _LONG)) - moves)
+    else:
+        raise NotImplementedError(f"No curvature is known for the {objective.loss.name} loss.")
     squares = np.maximum(np.square(moves), _SHORT**2)
     # b″ changes by a factor of e^|t| at most.
     secants = np.where(np.abs(moves) < _SHORT, variance * (1 - _SHORT), 2 * rises / squares)
