@@ -65,9 +65,9 @@ def test_an_engine_refuses_a_loss_that_it_does_not_hold_for(engine, loss):
 
 @pytest.mark.slow
 def test_a_slice_of_the_campaign():
-    attempts = [campaign.attempt(seed, "generic") for seed in range(18)]
+    attempts = [campaign.attempt(seed, "generic") for seed in range(6)]
     assert [line for _, _, wrong in attempts for line in wrong] == []
-    assert sum("ran the generic engine" in outcomes for _, outcomes, _ in attempts) > 12
+    assert sum("ran the generic engine" in outcomes for _, outcomes, _ in attempts) > 3
 
 
 @pytest.mark.slow

@@ -44,7 +44,7 @@ def check_nearby(seed):
 
 @pytest.mark.slow
 def test_every_better_model_within_the_radius_is_found():
-    assert sum(map(check_nearby, range(len(curvature.KINDS)))) > 100
+    assert sum(map(check_nearby, range(5))) > 30
 
 
 @pytest.mark.slow

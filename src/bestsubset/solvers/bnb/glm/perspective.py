@@ -36,6 +36,7 @@ _FIT_ROUNDING = 1e-9
 _REFINEMENTS = 4
 _PROGRESS = 0.9  # of the last gap, or of the free terms: a node that gets below goes round again
 _RETRY = 0.75  # of the gap that a node had when it was left to the compiled search
+_MANY_TERMS = 60  # with fewer free terms, the compiled search is a closer rival
 _BEND = 0.25  # of the gap: if the sizes at both ends have this much more than the middle, split
 
 
@@ -182,7 +183,8 @@ class PerspectiveEngine(BranchingEngine):
             return [new.with_sizes(size + 1, new.largest), new.with_sizes(0, size)]
         # The compiled search has no bound for a wide node.
         has_rival = len(design.columns) <= TUNING.widest_glm_node and not region.is_assumed
-        if (has_rival and gap > TUNING.perspective_gap_share * drop_gap) or (is_in | is_out).all():
+        share = TUNING.perspective_gap_share * min(len(new.free) / _MANY_TERMS, 1.0)
+        if (has_rival and gap > share * drop_gap) or (is_in | is_out).all():
             return [self._postponed(new)]
         merits = terms.totals(found.slopes * found.centre[terms.first :])
         term = design.terms[np.where(is_in | is_out, -np.inf, merits).argmax()]
