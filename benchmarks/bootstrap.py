@@ -14,7 +14,7 @@ from sklearn.metrics import r2_score, roc_auc_score
 
 import bestsubset as bs
 
-LEVEL, NEW_ROWS = 0.9, 10_000
+LEVEL, NEW_ROWS, COX_ROWS = 0.9, 10_000, 2000
 SHARES = np.array([1, 0.75, 0.5, 0.25])  # the true coefficients, as shares of the largest
 FAMILIES = {
     "gaussian": sm.families.Gaussian(),
@@ -44,6 +44,7 @@ CASES = {
     "Logistic, 300 × 17": Case("binomial", 300, 17, 0.6),
     "Logistic, 150 × 12, AIC": Case("binomial", 150, 12, 0.6, {"criterion": "aic"}),
     "Poisson, 150 × 10": Case("poisson", 150, 10, 0.3),
+    "Cox, 120 × 8, AIC": Case("cox", 120, 8, 0.4, {"criterion": "aic", "event": "event"}),
 }
 
 
@@ -60,7 +61,21 @@ def sample(case, rows, rng):
         y = rng.binomial(1, expit(linear - 0.5))
     elif case.family == "poisson":
         y = rng.poisson(np.exp(linear))
-    return pd.DataFrame(x).add_prefix("x").assign(y=y), groups
+    table = pd.DataFrame(x).add_prefix("x")
+    if case.family != "cox":
+        return table.assign(y=y), groups
+    times, ends = rng.exponential(np.exp(-linear)), rng.exponential(2, rows)
+    return table.assign(y=np.minimum(times, ends), event=times <= ends), groups
+
+
+def slope_on(case, new, linear):
+    if case.family == "cox":
+        return (
+            sm.PHReg(new.y[:COX_ROWS], linear[:COX_ROWS, None], new.event[:COX_ROWS])
+            .fit()
+            .params[0]
+        )
+    return sm.GLM(new.y, sm.add_constant(linear), FAMILIES[case.family]).fit().params.iloc[1]
 
 
 def one_draw(case, resamples, rng):
@@ -80,7 +95,7 @@ def one_draw(case, resamples, rng):
     if not result.best.terms:
         return figures
     linear = result.predict(new, scale="link")
-    slope = sm.GLM(new.y, sm.add_constant(linear), FAMILIES[case.family]).fit().params.iloc[1]
+    slope = slope_on(case, new, linear)
     corrected = scores.corrected["calibration_slope"]
     figures |= {"slope": corrected, "new slope": slope, "slope's miss": abs(corrected - slope)}
     for name, score in (("r2", r2_score), ("auc", roc_auc_score)):
@@ -89,14 +104,13 @@ def one_draw(case, resamples, rng):
     return figures
 
 
-def main(draws="20", resamples="40", *words):
-    means = {}
+def main(draws="20", resamples="30", *words):
     for number, (name, case) in enumerate(CASES.items()):
         if all(word in name for word in words):
             rng = np.random.default_rng(number)
             found = [one_draw(case, int(resamples), rng) for _ in range(int(draws))]
-            means[name] = pd.DataFrame(found).mean()
-    print(pd.DataFrame(means).T.round(2).to_string())
+            means = pd.DataFrame(found).mean().items()
+            print(f"{name}:", ", ".join(f"{key} {mean:.2f}" for key, mean in means), flush=True)
 
 
 if __name__ == "__main__":

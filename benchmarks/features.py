@@ -363,6 +363,7 @@ feature(
 feature("`compare`, 5 inner folds", partial(call, "compare", inner_cv=5), amounts=FEWER_ROWS)
 feature("`infer`", partial(call, "infer"))
 feature("`stability`", partial(call, "stability"), amounts=FEWER_ROWS)
+feature("`bootstrap`", lambda k: [bs.select(numeric(k), "y").bootstrap], amounts=FEWER_ROWS)
 feature(
     "`simulate`, low setting",
     lambda k: [partial(bs.simulate, "low", repetitions=k, snr=1)],

@@ -302,3 +302,26 @@ def test_the_coefficient_plot_is_per_standard_deviation():
     assert ax.lines[1].get_xdata() == pytest.approx([np.exp(row.estimate * table.x0.std())])
     ends = ax.collections[0].get_segments()[0][:, 0]
     assert ends == pytest.approx([row.ratio_per_sd_low, row.ratio_per_sd_high])
+
+
+@pytest.mark.slow
+def test_a_random_intercept_is_scored_as_for_new_groups():
+    """Each drawn copy of a group is a group of its own, and no prediction has a group's effect."""
+    table = table_of("gaussian").assign(g=np.arange(120) // 4)
+    table["y"] += np.random.default_rng(1).normal(size=30)[table.g]
+    result, fits, optimism = bs.select(table, "y", random="g", size=2), [], []
+
+    def r2(fit, rows):
+        slopes = pd.Series(fit.coefficients)
+        return r2_score(rows.y, design(rows, fit.terms)[slopes.index] @ slopes)
+
+    for rows in samples(result, 3):
+        sample = table.iloc[rows]
+        sample = sample.assign(g=sample.g + 100 * sample.groupby(level=0).cumcount().to_numpy())
+        fits.append(fit := bs.select(sample, "y", random="g", size=2).best)
+        optimism.append(r2(fit, sample) - r2(fit, table))
+    study, apparent = result.bootstrap(3), r2(result.best, table)
+    wanted = [apparent, apparent - np.mean(optimism)]
+    assert study.performance.loc["r2"].tolist() == pytest.approx(wanted, rel=1e-4)
+    median = np.median([fit.coefficients["x0"] for fit in fits])
+    assert study.coefficients["median"]["x0"] == pytest.approx(median, rel=1e-4)

@@ -8,6 +8,7 @@ from bestsubset.heuristics.linearised import centre, linearised
 from bestsubset.heuristics.local_search import LocalSearch, Standing
 from bestsubset.heuristics.updating_fit import UpdatingFit
 from bestsubset.linalg.compression import triangle
+from bestsubset.losses.family import CanonicalFamily
 from bestsubset.losses.squared import QUADRATIC
 from bestsubset.search.deadline import Stop
 from bestsubset.search.goal import Incumbents
@@ -83,7 +84,8 @@ def _start_family(search: Search) -> None:
     """The same on the weighted least squares at the best model, for as long as that moves."""
     goal = search.goal
     seen: set[Support] = set()
-    while (support := centre(search)) not in seen and len(seen) < _LINEARISATIONS:
+    rounds = 1 if _is_soon_proved(search) else _LINEARISATIONS
+    while (support := centre(search)) not in seen and len(seen) < rounds:
         if seen and search.deadline.stop:
             return
         seen.add(support)
@@ -94,6 +96,15 @@ def _start_family(search: Search) -> None:
             if not goal.criterion and _is_too_late(search, entry.support):
                 return _offer_pruned(replace(search, problem=problem), len(entry.support) - 1)
             search.incumbents.offer(entry.support)
+
+
+def _is_soon_proved(search: Search) -> bool:
+    """Whether a family's compiled search finds the best model sooner than a second start would."""
+    problem = search.problem
+    if search.options.solver != "bnb" or search.options.gap or search.goal.criterion is None:
+        return False
+    is_compiled = isinstance(problem.objective.loss, CanonicalFamily)
+    return is_compiled and problem.data.structure.is_dense and problem.data.x.shape[1] <= _FEWER
 
 
 def _is_too_late(search: Search, support: Support) -> bool:

@@ -197,6 +197,8 @@ def _predictions(
         part: Record = {"row": candidates.used_rows[held_out.rows], "fold": fold}
         if (weights := candidates.outcome.weights.on_rows(held_out).product) is not None:
             part["weight"] = weights
+        if (risk_sets := candidates.data.risk_sets) and risk_sets.times is not None:
+            part["time"] = risk_sets.times[held_out.rows]
         for name, own in trials.items():
             predictions = own[place].predictions
             assert predictions is not None

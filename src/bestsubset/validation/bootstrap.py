@@ -353,6 +353,8 @@ def _cautions(candidates: CandidateSet, best: Fit, draws: list[_Draw], level: fl
             f"The levels of {listed(fixed)}, and the intercept, have no percentiles: a group is "
             "the same in every resample that draws it."
         )
+    if candidates.dependence.is_random:
+        notes.append("Every score is that of predictions for a new group, whose effect is unknown.")
     if candidates.absorbed is not None:
         notes.append(f"The coefficients of {candidates.absorbed} and the intercept are not listed.")
     return notes
