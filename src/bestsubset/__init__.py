@@ -1,4 +1,4 @@
-"""Best subset selection for linear, logistic and Poisson regression, with proofs of optimality."""
+"""Best subset selection for linear, logistic, count and survival models, with proofs."""
 
 from importlib import import_module
 

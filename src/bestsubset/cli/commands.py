@@ -60,7 +60,7 @@ class _InOrder(click.Group):
 )
 @click.version_option(package_name="bestsubset")
 def command() -> None:
-    """Find the best subset of terms for a linear, logistic or Poisson regression, and prove it.
+    """Find the best subset of terms for a linear, logistic, count or Cox model, and prove it.
 
     \b
       bestsubset demo

@@ -28,7 +28,8 @@ def read_random(frame: Frame, options: CandidateOptions, written: str | None) ->
         raise InputError("`random` names {} columns. {}", len(given), SECOND_GROUPING)
     labels = read_groups(frame, given, "random")
     assert labels is not None
-    for option in ("groups",) if written is None else ("random", "groups"):
+    rivals = ("groups",) if written is None else ("random", "groups")
+    for option in rivals:
         other = read_groups(frame, getattr(options, option), option)
         if other is not None and not np.array_equal(other.codes, labels.codes):
             raise InputError(
@@ -80,7 +81,10 @@ def check_random(groups: RowLabels, response: Response) -> None:
 
 
 def random_intercept(groups: RowLabels, row_numbers: Ints) -> RandomIntercept:
-    """Where a resample has drawn a group again, the copy is a new group, after all the others."""
+    """Make the random intercept of these rows.
+
+    Where a resample has drawn a group again, the copy is a new group, after all the others.
+    """
     order, copies = row_numbers.argsort(kind="stable"), np.empty_like(row_numbers)
     ranked = row_numbers[order]
     copies[order] = np.arange(len(ranked)) - ranked.searchsorted(ranked)

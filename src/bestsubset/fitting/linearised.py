@@ -125,7 +125,7 @@ class Linearised:
 
 
 class LinearisedLeastSquares(Linearised):
-    """The working weights are the rows' own, so the covariance needs no pass over the rows."""
+    """A least-squares fit, whose covariance needs no pass over the rows: the weights are theirs."""
 
     @cached_property
     def weights(self) -> Floats:

@@ -83,7 +83,7 @@ class Modes:
 
     @cached_property
     def deviance(self) -> float:
-        """With the penalty on the effects; infinite if they were not found."""
+        """The deviance with the penalty on the effects; infinite if they were not found."""
         if not self._is_settled:
             return math.inf
         return self._loss.total(self._data, self.predictor) + self.random.penalty(self.effects)
@@ -105,13 +105,13 @@ class Modes:
         return self._data.row_weights * self._loss.curvatures(self._data.y, self.predictor)
 
     def working_rows(self, design: Floats, damping: float = 0.0) -> WorkingRows:
-        """For these columns. No row's weight is below `damping` times its score."""
+        """Newton's rows for these columns. No row's weight is below `damping` times its score."""
         weights = np.maximum(self.curvatures, damping * np.abs(self.scores))
         return _working_rows(self.random, design, weights, self.scores, self.effects)
 
 
 class RandomCoordinates(Coordinates):
-    """A point ends with an effect for each group, which has a ridge of 1 / variance."""
+    """Coordinates in which a point ends with the groups' effects, under a ridge of 1 / variance."""
 
     def __init__(
         self, compressed: Compressed, columns: Ints, owners: Ints, objective: Objective
@@ -138,7 +138,7 @@ class RandomCoordinates(Coordinates):
         return values - _shrunken_means(self.random, values, weights)[self.random.codes]
 
     def estimate(self, point: Floats, objective: float) -> Estimate:
-        """Without the effects, which follow from the coefficients: see `Modes`."""
+        """The fit at this point, without the effects, which follow from it: see `Modes`."""
         return super().estimate(self.parts(point)[0], objective)
 
     def inverse_factor(self, weights: Floats) -> Floats:
@@ -165,7 +165,7 @@ class RandomCoordinates(Coordinates):
 
 
 class LinearisedMixed(Linearised):
-    """Its predictor and its residuals include the groups' effects. Its covariance is marginal."""
+    """A fit whose predictor and residuals include the groups' effects. Covariances are marginal."""
 
     @cached_property
     def predictor(self) -> Floats:
@@ -192,7 +192,7 @@ class LinearisedMixed(Linearised):
         return self.weights * (1 - self._leverages_on_effects)
 
     def freedom(self, rank: int) -> float:
-        """The effects take some, though less than one each."""
+        """The residual degrees of freedom. The effects take some, though less than one each."""
         return self.data.cases - float(self.row_leverages.sum())
 
 

@@ -19,7 +19,7 @@ _GROUPS_PER_COLUMN = 5
 
 @dataclass(frozen=True, eq=False)
 class RandomIntercept:
-    """At one variance, a model's loss is its least deviance plus Σ effect² / variance."""
+    """The groups and their variance. A loss is the least deviance plus Σ effect² / variance."""
 
     codes: Ints  # each row's group, from 0, with none unused
     # In least squares, as a multiple of the residual variance. It is NaN until it is estimated.
@@ -34,7 +34,7 @@ class RandomIntercept:
         return int(self.codes.max()) + 1
 
     def totals(self, values: Floats) -> Floats:
-        """By group."""
+        """The sum of each group's values."""
         return np.asarray(np.bincount(self.codes, values), float)
 
     def column_totals(self, weights: Floats, columns: Floats) -> Floats:

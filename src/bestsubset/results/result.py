@@ -350,7 +350,7 @@ class Result(Reported):
 
 
 class StepwiseResult(Result):
-    """`path` has the best model that the steps visited at each size."""
+    """The outcome of `stepwise`. `path` has the best model that the steps visited at each size."""
 
     kind: ClassVar[str] = "stepwise"
     document = text.describe_stepwise
@@ -365,9 +365,10 @@ class StepwiseResult(Result):
 
 
 class LassoResult(Result):
-    """`best` has the shrunken coefficients, and their RSS or deviance as its `objective`.
+    """The outcome of `lasso`.
 
-    Its other figures, and the other models of `path`, are plain refits of their terms.
+    `best` has the shrunken coefficients, and their RSS or deviance as its `objective`. Its other
+    figures, and the other models of `path`, are plain refits of their terms.
     """
 
     kind: ClassVar[str] = "lasso"

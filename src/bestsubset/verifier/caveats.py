@@ -180,7 +180,10 @@ def _family_notes(verifier: Verifier, fit: Fit) -> list[str]:
 
 
 def _drift_notes(fit: CoxFit) -> list[str]:
-    """Half of the level goes to the test of all terms, and half is shared among those of each."""
+    """A note if the hazards seem not to be proportional.
+
+    Half of the level goes to the test of all terms, and half is shared among those of each.
+    """
     tests = [(test["p"] or 0.0, test["name"]) for test in fit.proportional_hazards]
     if len(tests) < 2:
         return []

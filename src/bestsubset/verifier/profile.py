@@ -140,5 +140,5 @@ class ProfileVerifier(Verifier):
         return replace(criterion, constant=0.0) if self.problem.family else criterion
 
     def confirm(self, fit: Fit, objective: float) -> None:
-        """`objective` is an `own_deviance`."""
+        """Check a fit against a search's `objective`, which is an `own_deviance`."""
         super().confirm(replace(fit, objective=self._as_deviance(fit.log_likelihood)), objective)

@@ -45,7 +45,7 @@ def _standard_columns(problem: Problem) -> Floats:
 
 
 def _most_columns(problem: Problem) -> float:
-    """With more columns, a node's fit would be slow, and nearly exact."""
+    """The most columns to fit: past that, a partial likelihood is slow, and nearly exact."""
     if (risk_sets := problem.data.risk_sets) is None:
         return max(problem.data.rows / 2, _FEW_COLUMNS)
     return max((len(risk_sets.blocks.rows) - risk_sets.blocks.opens.sum()) / 2, _FEW_COLUMNS)
@@ -59,7 +59,10 @@ def _first_needs(problem: Problem) -> Floats:
 
 
 class PartialEngine(GenericEngine):
-    """Where the bound fails, as it does near a monotone likelihood, a node gets the full fit."""
+    """Bounds each node by a dual point, after a step or two from its parent's fit.
+
+    Where the bound fails, as it does near a monotone likelihood, a node gets the full fit.
+    """
 
     _scope = PARTIAL_BOUND
 

@@ -250,7 +250,10 @@ def _best_bound(
 
 
 def _first_tau(strata: _Strata, drop_gap: float) -> float:
-    """τ² is the rate at which the cutoffs fall or, with a single count, a share of the gap."""
+    """A first guess at τ.
+
+    τ² is the rate at which the cutoffs fall or, with a single count, a share of the gap.
+    """
     fall, span = strata.cutoffs[0] - strata.cutoffs[-1], strata.counts[-1] - strata.counts[0]
     if fall > 0 and span > 0:
         return math.sqrt(fall / span)
