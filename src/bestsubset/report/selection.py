@@ -199,10 +199,10 @@ def _verdict(result: Result) -> Paragraph:
         return Paragraph(_claim(result), lead="Proved optimal:", tone="good")
     text = _WHY_UNPROVED[best.status]
     if result.proved_radius is not None:
-        text += f"; a better one would have to {_far_change(result)}."
+        text += f"; a better one would have to {_far_change(result)}{what_is_fixed(result)}."
     elif result.proved_up_to and result.proved_up_to >= best.size:
         text += f"; a better one would need more than {counted(result.proved_up_to, 'term')}"
-        text += f"{models.what_is_held(result.candidates)}."
+        text += f"{what_is_fixed(result)}."
     else:
         text += "; a better one may exist."
     if result.advice and best.status not in ("interrupted", "gap_limit"):
@@ -276,11 +276,11 @@ def _claim(result: Result) -> str:
     claim = f"no permitted model of this size{narrow} has a lower {objective}"
     if result.objective not in models.fit_figures(result.candidates):
         claim += f" than {number(result.best.objective, 7)}"
+    if criterion and result.options.get("ridge") == "auto":
+        claim += " under this ridge"
     claim += what_is_fixed(result)
     if not criterion:
         return f"{claim}."
-    if result.options.get("ridge") == "auto":
-        claim += " under this ridge"
     return f"{claim}. The size was chosen by {LABELS[criterion]}."
 
 
@@ -300,7 +300,7 @@ def _what_is_known(result: Result) -> str:
             f"{result.box:g} times the response's."
         )
     if result.proved_radius is not None:
-        known += f" A better model would have to {_far_change(result)}."
+        known += f" A better model would have to {_far_change(result)}{what_is_fixed(result)}."
     if result.proved_up_to:
         known += (
             f" No model of up to {counted(result.proved_up_to, 'term')} is better"

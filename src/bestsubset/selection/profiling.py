@@ -178,6 +178,8 @@ def _with_own_fits(
         contenders=result.contenders and along(result.contenders),
         notes=list(dict.fromkeys(notes)),
         proved_up_to=result.proved_up_to if best.status == result.status else None,
+        proved_radius=result.proved_radius if leader == result.best.support else None,
+        box=result.box if best.status == "box_optimal" else None,
         interrupted=deadline.interrupted.is_set(),
     )
 
