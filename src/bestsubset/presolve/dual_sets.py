@@ -24,7 +24,7 @@ from bestsubset.search.tuning import TUNING
 # Any family, since the bound comes from its own `dual_bound`, which needs only convexity.
 DEVIANCE_DUAL = Scope((Family,), bounds=True, constraints=True)
 ABSOLUTE_DUAL = Scope((ABSOLUTE,), ridge=False, bounds=True, constraints=True)
-# A set's bound is its own fit, which no subset of it can beat.
+# A set's bound is its own fit, where that spans the fits of all its subsets.
 REFITTED = Scope((PartialLikelihood, MixedLikelihood), bounds=True, constraints=True)
 IN_RANGE = 0.9  # the longest step in the linear predictor at which a dual point is tried
 _LONGEST_STEP = 4.0
@@ -197,8 +197,10 @@ class DualCovers:
         return None, self._subproblem.problem.glm.total(self._data, predictor)
 
     def _refitted_bound(self, terms: Flags, predictor: Floats, cutoff: float) -> _Fit | None:
-        problem = self._subproblem.problem
-        fit = problem.penalised(self._subproblem.support(terms))
+        problem, support = self._subproblem.problem, self._subproblem.support(terms)
+        if not (problem.is_full_rank or problem.spans_every_subset(problem.least_squares(support))):
+            return None
+        fit = problem.penalised(support)
         bound = fit.objective * (1 - _FITTING_ERROR) - problem.exact_objective
         if not bound > cutoff:
             return None

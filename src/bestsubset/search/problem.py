@@ -13,8 +13,8 @@ from bestsubset.fitting.linearised import Linearised
 from bestsubset.fitting.newton import FamilyEstimate
 from bestsubset.fitting.shrinkage import Selected, has_few_events, prior_sd
 from bestsubset.linalg.compression import Compressed, compress
-from bestsubset.linalg.least_squares import Estimate, LeastSquares, fit_compressed
-from bestsubset.linalg.observations import Floats, Ints, Observations
+from bestsubset.linalg.least_squares import Estimate, LeastSquares, aliased_shares, fit_compressed
+from bestsubset.linalg.observations import ALIASING, Floats, Ints, Observations
 from bestsubset.linalg.standard_form import StandardForm
 from bestsubset.losses import MAXIMUM_LIKELIHOOD
 from bestsubset.losses.family import Family
@@ -32,6 +32,8 @@ _ESTIMATES_KEPT = 256
 _LEAST_SQUARES = Objective(SQUARED)
 _ROUNDING = 1e-9
 RSS_ERROR = 2e-11  # a fit whose RSS could be out by more than this share is refined
+_STRAY = 1e-8  # a smaller part in a dependence is rounding, or else shows in what is left
+_SPAN_ERROR = 1e-8
 _FEW_SPARE_CELLS, _EVENTS_PER_CELL = 20, 5
 OPTIMAL_GAP = 1e-6  # a model is optimal when proved to this relative gap
 TIE = 1e-10  # among models this close the smaller wins, then the earlier columns
@@ -325,6 +327,26 @@ class Problem:
         """A model's fit, at a cost that does not depend on the number of rows."""
         columns = self.columns(support)
         return fit_compressed(self.compressed(columns), columns)
+
+    def spans_every_subset(self, plain: LeastSquares) -> bool:
+        """Whether the columns that a fit keeps span those that it calls aliased, all but exactly.
+
+        A subset can keep an aliased column, and magnify what the others leave of it: by how close
+        they are to each other, and by the smallest part that one has in the dependence.
+        """
+        if plain.kept.all() or not plain.kept.any():
+            return True
+        compressed = self.compressed(plain.columns)
+        indices = compressed.columns.searchsorted(plain.columns)
+        lengths = compressed.reference_lengths[indices]
+        scaled = compressed.factor[:, indices] / lengths
+        parts = aliased_shares(scaled, plain.kept)[0]
+        parts[np.abs(parts) < _STRAY] = 0.0
+        left = np.linalg.norm(scaled[:, ~plain.kept] - scaled[:, plain.kept] @ parts, axis=0)
+        least = np.abs(parts).min(axis=0, where=parts != 0, initial=1.0)
+        closeness = np.linalg.norm(plain.inverse_factor * lengths[plain.kept, None], axis=1).max()
+        # If more were left, the clear parts alone would not make the column aliased.
+        return bool((left <= np.minimum(_SPAN_ERROR * least / closeness, ALIASING / 10)).all())
 
     def penalised(self, support: Support) -> Estimate:
         """A model's fit under an objective other than least squares."""

@@ -8,8 +8,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from bestsubset.linalg.least_squares import LeastSquares, aliased_shares
-from bestsubset.linalg.observations import ALIASING, Floats
+from bestsubset.linalg.least_squares import LeastSquares
+from bestsubset.linalg.observations import Floats
 from bestsubset.search.interface import Search
 from bestsubset.search.problem import Support
 from bestsubset.solvers.bnb.cutoffs import Cutoffs
@@ -17,8 +17,6 @@ from bestsubset.solvers.bnb.frontier import Subtree
 from bestsubset.solvers.bnb.splitting import BranchingEngine, branches
 
 _ROUNDING = 1e-9  # of a fit's objective
-_STRAY = 1e-8  # a smaller part in a dependence is rounding, or else shows in what is left
-_SPAN_ERROR = 1e-8
 
 
 class NodeFit(NamedTuple):
@@ -59,29 +57,9 @@ class GenericEngine(BranchingEngine):
 
     def _fit(self, node: Subtree, support: Support) -> NodeFit:
         plain, lowest = self._problem.least_squares(support), 0.0
-        if self._spans_every_subset(plain):
+        if self._problem.spans_every_subset(plain):
             lowest = self._problem.penalised(support).objective * (1 - _ROUNDING)
         return NodeFit(lowest, int((~plain.kept).sum()), self._needs(support, plain))
-
-    def _spans_every_subset(self, plain: LeastSquares) -> bool:
-        """Whether the columns that a fit keeps span those that it calls aliased, all but exactly.
-
-        A subset can keep an aliased column, and magnify what the others leave of it: by how close
-        they are to each other, and by the smallest part that one has in the dependence.
-        """
-        if plain.kept.all() or not plain.kept.any():
-            return True
-        compressed = self._problem.compressed(plain.columns)
-        indices = compressed.columns.searchsorted(plain.columns)
-        lengths = compressed.reference_lengths[indices]
-        scaled = compressed.factor[:, indices] / lengths
-        parts = aliased_shares(scaled, plain.kept)[0]
-        parts[np.abs(parts) < _STRAY] = 0.0
-        left = np.linalg.norm(scaled[:, ~plain.kept] - scaled[:, plain.kept] @ parts, axis=0)
-        least = np.abs(parts).min(axis=0, where=parts != 0, initial=1.0)
-        closeness = np.linalg.norm(plain.inverse_factor * lengths[plain.kept, None], axis=1).max()
-        # If more were left, the clear parts alone would not make the column aliased.
-        return bool((left <= np.minimum(_SPAN_ERROR * least / closeness, ALIASING / 10)).all())
 
     def _may_meet_rules(self, node: Subtree) -> bool:
         """Whether each rule, by itself, can still be met."""
