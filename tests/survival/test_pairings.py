@@ -9,8 +9,12 @@ from numpy.testing import assert_allclose
 from scipy.optimize import minimize
 
 import bestsubset as bs
+from bestsubset.presolve.dual_sets import DualCovers
+from bestsubset.presolve.subproblem import Subproblem
+from bestsubset.search.goal import Goal
 from bestsubset.validation.folds import bootstrap_sample, make_folds
 from tests.campaign import attempts, risk_sets
+from tests.solvers.bnb.test_likelihood import search_for
 from tests.survival.samples import CALLS, matched_table, survival_table
 
 TRUE = ["x0", "x1"]
@@ -267,3 +271,47 @@ def test_the_default_on_noise_and_on_a_signal(family):
         found = [set(bs.select(table, **keywords).best.terms) for table in tables]
         assert all(true <= terms for terms in found)
         assert sum(len(terms - true) for terms in found) <= 6
+
+
+def pairs_for(family):
+    table = matched_table(sets=300)
+    if family == "conditional":
+        return table, {"response": "case", "strata": "set"}
+    table = table.assign(time=2 - table["case"], status=1).drop(columns="case")
+    return table, {"response": "time", "event": "status", "strata": "set"}
+
+
+@pytest.mark.parametrize("family", CALLS)
+@pytest.mark.parametrize("rows", [2, 4], ids=["the pairs", "two pairs"])
+def test_independent_pairs_have_no_design_effect(family, rows):
+    table, keywords = pairs_for(family)
+    best = bs.select(table, **keywords, groups=np.arange(600) // rows).best
+    assert best.terms == TRUE and best.design_effect == 1
+
+
+def test_repeated_pairs_have_the_design_effect_of_their_copies():
+    table = pd.concat([matched_table(sets=100)] * 3).assign(set=np.arange(600) // 2)
+    best = bs.select(table, "case", strata="set", groups=np.arange(600) % 200 // 2).best
+    assert best.design_effect == pytest.approx(3, rel=0.05)
+
+
+@pytest.mark.parametrize("family", CALLS)
+def test_groups_that_divide_pairs_do_not_shrink_their_errors(family):
+    table, keywords = pairs_for(family)
+    fits = (bs.verify(table, terms=TRUE, groups=np.arange(600) // k, **keywords) for k in (1, 2))
+    errors = [[row["std_error"] for row in fit.tests["coefficients"]] for fit in fits]
+    assert_allclose(*errors)
+
+
+def test_a_cut_does_not_trust_a_fit_that_drops_a_nearly_aliased_column():
+    """With a, c and b together b is aliased, yet a and b alone span z, which c only comes near."""
+    rng = np.random.default_rng(0)
+    a, z, w = rng.normal(size=(3, 1000))
+    times = rng.exponential(np.exp(0.5 * w - 0.5 * z))
+    table = pd.DataFrame({"a": a, "c": z + 0.02 * w, "b": a + 2e-10 * z, "t": times, "d": 1})
+    good, poor = (bs.verify(table, "t", ["a", other], event="d") for other in "bc")
+    assert good.deviance < poor.deviance - 1
+    problem = search_for(good.candidates, Goal((2,))).problem
+    cutoff = (good.deviance + poor.deviance) / 2
+    cut = DualCovers(Subproblem.of(problem, 2)).cut(np.array([0, 1]), cutoff, np.ones(3))
+    assert cut.tolist() == [0, 0, 1]

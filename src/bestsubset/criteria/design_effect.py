@@ -19,6 +19,7 @@ import numpy as np
 from scipy import linalg, sparse
 from scipy.special import chdtrc, stdtrit
 
+from bestsubset.linalg.jackknife import crossed
 from bestsubset.linalg.observations import Floats, Ints, Observations
 
 if TYPE_CHECKING:
@@ -49,7 +50,9 @@ class _Tests(NamedTuple):
     effects: Floats
 
 
-def estimate_design_effect(problem: Problem, clusters: Ints) -> DesignEffect:
+def estimate_design_effect(
+    problem: Problem, clusters: Ints, matched: Ints | None = None
+) -> DesignEffect:
     """Estimate the design effect of the clusters. It is 1 unless it is clearly above that.
 
     Only columns that may be idle count, and their δ needs residuals without the others' signal.
@@ -64,7 +67,7 @@ def estimate_design_effect(problem: Problem, clusters: Ints) -> DesignEffect:
     def tests(support: Support, term: int | None = None) -> _Tests:
         branch = problem.branch_of(support)
         branch = sampled if branch.data.structure.is_dense else branch
-        return _clustered_tests(branch, support, clusters, term)
+        return _clustered_tests(branch, support, clusters, matched, term)
 
     support, outside, charge = forced, tests(forced), math.log(problem.data.cases)
     bic_level = float(chdtrc(1, charge))  # how often BIC admits an idle column
@@ -142,7 +145,7 @@ def _sampled(problem: Problem) -> tuple[Problem, Floats]:
 
 
 def _clustered_tests(
-    problem: Problem, support: Support, clusters: Ints, term: int | None
+    problem: Problem, support: Support, clusters: Ints, matched: Ints | None, term: int | None
 ) -> _Tests:
     """Test each column that could join this model, by one step of Newton's method from its fit.
 
@@ -169,7 +172,7 @@ def _clustered_tests(
         outside = problem.columns([term])
         own = roots * (centred(outside) @ fit.coefficients[np.isin(fit.columns, outside)])
         residuals = residuals + own - basis @ (own @ basis)
-    totals = sparse.csr_array((np.ones(data.rows), (clusters, np.arange(data.rows))))
+    totals = _totals(clusters)
     shifts = _Shifts(totals, roots, basis, data)
     found = []
     for block in np.array_split(outside, len(outside) * data.rows // _CELLS_PER_BLOCK + 1):
@@ -189,6 +192,15 @@ def _clustered_tests(
         by_cases = totals @ (np.square(scores) / data.row_frequencies[:, None]) / divisors
         scaling = (1 - 1 / len(room)) * data.cases / (data.cases - plain.rank)
         independent = np.maximum(by_cases.sum(axis=0) * scaling, 1e-300)
+        if matched is not None:
+            # The likelihood already allows for what ties the rows of a matched set together.
+            by_sets, by_parts = (
+                np.square(_totals(units) @ scores).sum(axis=0)
+                for units in (matched, crossed(matched, clusters))
+            )
+            by_rows = np.square(scores).T @ (1 / data.row_frequencies)
+            independent = np.maximum(independent * by_sets / by_rows.clip(1e-300), 1e-300)
+            clustered += by_sets - by_parts
         shifted = independent * shifts.design_effects(x, left)
         variances = np.maximum(clustered, shifted)
         # Within one cluster, nothing shows how clusters differ.
@@ -201,6 +213,11 @@ def _clustered_tests(
         )
         found.append([each[tested] for each in figures])
     return _Tests(*map(np.concatenate, zip(*found, strict=True)))
+
+
+def _totals(units: Ints) -> sparse.csr_array:
+    """The matrix that adds up the rows of each unit."""
+    return sparse.csr_array((np.ones(len(units)), (units, np.arange(len(units)))))
 
 
 class _Shifts:

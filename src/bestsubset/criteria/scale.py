@@ -64,11 +64,13 @@ def estimate_scale(
     given: float | None = None,
     named: Support | None = None,
     doubts_weights: bool = False,
+    matched: Ints | None = None,
 ) -> Scale:
     """The scale for a selection or, with `named`, for the tests of that model.
 
     A `given` dispersion stands for all of it. With `doubts_weights`, least squares allows for
-    precision weights that the residuals contradict, as it does for survey weights.
+    precision weights that the residuals contradict, as it does for survey weights. `matched` has
+    each row's set, where a partial likelihood has small strata.
     """
     data = problem.data
     if given is not None and problem.family:
@@ -83,7 +85,7 @@ def estimate_scale(
     if problem.family or is_doubted or data.weight_kind == "survey":
         scale = _of_independent_rows(problem, named)
     if clusters is not None:
-        effect, kept = estimate_design_effect(problem, clusters)
+        effect, kept = estimate_design_effect(problem, clusters, matched)
         scale = scale._replace(design_effect=effect * (scale.design_effect or 1.0), kept=kept)
     return scale
 

@@ -13,7 +13,7 @@ from bestsubset.design.frame.columns import as_factor, distinct
 from bestsubset.design.frame.table import Frame
 from bestsubset.errors import InputError, Message, keyword, quoted
 from bestsubset.linalg.absorption import level_sums
-from bestsubset.linalg.jackknife import jackknife
+from bestsubset.linalg.jackknife import crossed, jackknife
 from bestsubset.linalg.observations import Floats, Ints, Observations
 
 _FEWEST_BLOCKS = _FEW_CLUSTERS = 8
@@ -88,9 +88,13 @@ class Dependence:
         return self.groups or self.matched
 
     @property
+    def matched_codes(self) -> Ints | None:
+        return None if self.matched is None else self.matched.codes
+
+    @property
     def units(self) -> Ints | None:
         """The clusters or, failing those, the matched sets."""
-        return self.matched.codes if self.clusters is None and self.matched else self.clusters
+        return self.matched_codes if self.clusters is None else self.clusters
 
     def on_rows(self, rows: Ints) -> "Dependence":
         every = self.groups, self.order, self.matched
@@ -187,8 +191,14 @@ class Dependence:
         if self.units is None:
             moves = scores / np.sqrt(data.row_frequencies)[:, None]
             return RobustCovariance(moves, moves[:0], data.cases, data.cases - 1)
-        units = int(self.units.max()) + 1
-        moves = level_sums(self.units, units, np.ones(data.rows), scores)
+        moves = _sums(self.units, scores)
+        units, sets = len(moves), self.matched_codes
+        if sets is not None and (parts := crossed(sets, self.units)).max() > sets.max():
+            # Clusters divide the sets, so both count (Cameron, Gelbach and Miller 2011).
+            by_sets, by_parts = _sums(sets, scores), _sums(parts, scores)
+            excess, axes = np.linalg.eigh(moves.T @ moves - by_parts.T @ by_parts)
+            moves = np.vstack([by_sets, (axes * np.sqrt(excess.clip(0))).T])
+            units = min(units, len(by_sets))
         # Where only one unit says anything about a direction, its score there is 0.
         spreads, axes = np.linalg.eigh(moves.T @ moves)
         lone = axes.T[spreads < _NO_SPREAD * data.unit_weight]
@@ -231,6 +241,10 @@ class Dependence:
                 f"With only {count} {self.unit}s, the tests are approximate and have little power."
             )
         return notes
+
+
+def _sums(units: Ints, scores: Floats) -> Floats:
+    return level_sums(units, int(units.max()) + 1, np.ones(len(units)), scores)
 
 
 def renumbered(codes: Ints) -> Ints:

@@ -27,3 +27,8 @@ def jackknife(
         moves.append(np.einsum("gj,gjk->gk", steps, axes))
         lone.append(axes[is_lone])
     return np.vstack(moves), np.vstack(lone)
+
+
+def crossed(first: Ints, second: Ints) -> Ints:
+    """Number the combinations of two groupings of the rows."""
+    return np.unique(first * (int(second.max()) + 1) + second, return_inverse=True)[1]

@@ -384,6 +384,7 @@ def make_verifier(
         selection.dispersion,
         named,
         is_default,
+        matched=candidates.dependence.matched_codes,
     )
     shared = candidates, problem, scale, selection.variance, selection.sample_size, named is None
     if candidates.parameters:
