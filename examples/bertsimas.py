@@ -1,80 +1,78 @@
-"""The experiments of Bertsimas, King and Mazumder (2016), on small simulated problems.
+"""Experiments in the manner of Bertsimas, King and Mazumder (2016), on diabetes with 64 terms.
 
-It draws bertsimas.png. Raise the numbers below to come near the paper's scale.
+It draws bertsimas.png in under a minute. With --quick, it takes only the first 10 terms.
 """
 
+import sys
+import time
 from importlib.util import find_spec
+from itertools import combinations
 
 import matplotlib.pyplot as plt
 import numpy as np
+from sklearn.datasets import load_diabetes
 
 import bestsubset as bs
 
-SECONDS = 20  # for each solve
-TALL, WIDE = (50, 12), (15, 20)  # rows and columns
+SECONDS = 120  # for each solve, at most
+
+# The ten measurements of Efron et al. (2004), with their squares and products.
+x, y = load_diabetes(return_X_y=True, as_frame=True)
+if "--quick" not in sys.argv:
+    squares = {f"{name}^2": x[name] ** 2 for name in x if name != "sex"}
+    products = {f"{a}:{b}": x[a] * x[b] for a, b in combinations(x, 2)}
+    x = x.assign(**squares, **products)
 
 
-def simulated(rows, columns, signals):
-    """Neighbouring columns have correlation 0.8, and the signal-to-noise ratio is 3."""
-    rng = np.random.default_rng(0)
-    lags = np.abs(np.subtract.outer(np.arange(columns), np.arange(columns)))
-    x = rng.normal(size=(rows, columns)) @ np.linalg.cholesky(0.8**lags).T
-    signal = x[:, np.linspace(0, columns - 1, signals, dtype=int)].sum(axis=1)
-    return x, signal + rng.normal(scale=signal.std() / 3**0.5, size=rows)
+def solve(label, **keywords):
+    """The CPU seconds, the best RSS and the bound, each time that the solver reports them."""
+    began, points = time.process_time(), []
 
+    def record(state):
+        points.append((time.process_time() - began, state.incumbent / 1e6, state.bound / 1e6))
 
-def solve(label, data, **keywords):
-    result = bs.select(*data, presolve=False, time_limit=SECONDS, threads=1, **keywords)
+    result = bs.select(x, y, time_limit=SECONDS, threads=1, progress=record, **keywords)
+    record(result.trace[-1])
     best = result.best
-    print(f"{label:<20}{best.status:<12}objective {best.objective:8.2f}, gap {best.gap:6.1%}")
-    return result
+    print(f"{label:<18}{best.status:<12}RSS {best.rss:,.0f}, {points[-1][0]:.2f} s", flush=True)
+    return np.array(points).T
 
 
-def draw(ax, label, result, *figures):
-    """The first figure is a solid line, and a second is dashed."""
-    seconds, colour = [point.seconds for point in result.trace], None
-    for figure, style in zip(figures, ("-", "--"), strict=False):
-        values = [getattr(point, figure) for point in result.trace]
-        (line,) = ax.step(seconds, values, style, where="post", color=colour, label=label)
-        colour, label = line.get_color(), None
+def draw(ax, label, seconds, incumbents, bounds):
+    """The best model is a solid line, and the bound a dashed one."""
+    (line,) = ax.step(seconds, incumbents, where="post", label=label)
+    ax.step(seconds, np.where(bounds > 0, bounds, np.nan), "--", where="post", c=line.get_color())
+    ax.plot(seconds[-1], bounds[-1], "o", c=line.get_color())
 
 
-tall, wide = simulated(*TALL, signals=5), simulated(*WIDE, signals=2)
-solver = "scip" if find_spec("pyscipopt") else "highs"
-figure, ((starts, bounds), (formulations, boxes)) = plt.subplots(2, 2, figsize=(11, 8))
+# Gurobi's free licence is enough for the quadratic formulations here.
+quadratic = "gurobi" if find_spec("gurobipy") else "scip" if find_spec("pyscipopt") else None
+as_written = {"solver": quadratic or "highs", "presolve": False}
+formulation = "big_m" if quadratic else "normal_equations"
+# So that no curve includes the loading of libraries.
+bs.select(x.iloc[:, :10], y, size=1, **as_written)
+bs.select(x.iloc[:, :10], y, size=4, solver="highs", warm_start=False)
+figure, (sizes, starts, cuts) = plt.subplots(1, 3, figsize=(13, 4.2))
 
-# The solver alone, from the four columns most correlated with y, and from the heuristics' model.
-correlations = np.corrcoef(*tall, rowvar=False)[-1, :-1]
-screened = [f"x{column}" for column in np.argsort(-np.abs(correlations))[:4]]
-bs.select(*tall, size=1, presolve=False)  # so that no curve includes the loading of libraries
-for label, keywords in {
-    "cold": {"warm_start": False},
-    "screened": {"warm_start": False, "start": screened},
-    "warm": {},
-}.items():
-    draw(starts, label, solve(label, tall, size=4, **keywords), "incumbent")
-starts.set(title="Cold against warm start", ylabel="RSS of the best model found")
+# The best model is known at once, and the rest of the time goes to the proof.
+warm = {k: solve(f"size {k}", size=k, formulation=formulation, **as_written) for k in (3, 4)}
+for size, points in warm.items():
+    draw(sizes, f"size {size}", *points)
+sizes.set_title(f"{formulation} as written, on {as_written['solver']}")
 
-# The best model is known early, and the rest of the time goes to the proof.
-for size in (3, 5):
+cold = solve("cold start", size=4, formulation=formulation, warm_start=False, **as_written)
+draw(starts, "cold start", *cold)
+draw(starts, "warm start", *warm[4])
+starts.set(title="The same at size 4, from two starts", ylim=(1.05, 1.8))
+
+# With presolve and cuts, a linear solver proves much larger models in the same time.
+for size in (7, 8, 9):
     label = f"size {size}"
-    draw(bounds, label, solve(label, tall, size=size, solver=solver), "incumbent", "bound")
-bounds.set(title="The bound (dashed) over time", ylabel="RSS")
-
-# The quadratic formulations need SCIP. All go to one solver, so that only the model differs.
-for name in ("normal_equations", *(("big_m", "sos1", "perspective") if solver == "scip" else ())):
-    draw(formulations, name, solve(name, tall, size=4, solver=solver, formulation=name), "gap")
-formulations.set(title=f"Formulations on {solver}", ylabel="relative gap")
-
-# With more columns than rows, the bound comes from a box on the coefficients.
-for limit in (1, 3):
-    label = f"|coefficient| <= {limit}"
-    result = solve(label, wide, size=2, bounds=(-limit, limit), solver=solver)
-    draw(boxes, label, result, "incumbent", "bound")
-boxes.set(title="A wide problem within a box (bound dashed)", ylabel="RSS")
+    draw(cuts, label, *solve(label, size=size, solver="highs"))
+cuts.set_title("cutting_planes with presolve, on highs")
 
 for ax in figure.axes:
-    ax.set_xlabel("seconds")
+    ax.set(xlabel="CPU seconds", ylabel="RSS in millions: best model, and bound (dashed)")
     ax.legend()
 figure.tight_layout()
 figure.savefig("bertsimas.png", dpi=80)

@@ -56,7 +56,8 @@ def test_a_page_runs_in_order(page):
 
 
 @pytest.mark.parametrize("script", sorted(ROOT.glob("examples/*.py")), ids=named)
-def test_an_example_runs(script, capsys):
+def test_an_example_runs(script, capsys, monkeypatch):
+    monkeypatch.setattr("sys.argv", [named(script), "--quick"])
     runpy.run_path(named(script), run_name="__main__")
     assert "optimal" in capsys.readouterr().out
 
