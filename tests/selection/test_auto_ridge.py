@@ -214,13 +214,14 @@ def test_intervals_and_the_bootstrap_repeat_the_tuning():
         ({"within": 2}, "within"),
         ({"loss": "absolute"}, "squared loss"),
         ({"start": ["x0"]}, "start"),
+        ({"random": "site"}, "random intercept"),
         ({"ridge": ["auto", 0.1]}, "by itself"),
         ({"ridge": "best"}, "auto"),
     ],
 )
 def test_refusals(keywords, cause):
     with pytest.raises(bs.InputError, match=cause):
-        bs.select(table(), "y", **{"ridge": "auto"} | keywords)
+        bs.select(table().assign(site=np.arange(60) % 9), "y", **{"ridge": "auto"} | keywords)
 
 
 def test_functions_that_select_nothing_refuse_it():

@@ -1,6 +1,6 @@
 """What `ridge="auto"` tries, and how it chooses from the errors on held-out rows.
 
-A ridge lets a subset predict about as well as the lasso (Mazumder, Radchenko and Dedieu 2023).
+A ridge brings a subset's predictions near the lasso's (Mazumder, Radchenko and Dedieu 2023).
 """
 
 from collections.abc import Sequence

@@ -74,13 +74,15 @@ def prediction_notes(plan: Plan, problem: Problem, best: Fit) -> list[str]:
     data, loss = problem.data, problem.objective.loss
     if plan.criterion is None or problem.objective.ridge or not loss.takes_ridge:
         return []
+    if data.random or data.absorbed:  # the first takes no ridge, and the second loses its speed
+        return []
     if (best.exact and not problem.family) or problem.is_contingency_table:
         return []
     rows = data.cases - problem.forced_columns
     if problem.family:
         rows = min(rows, round(problem.family.events(data)))
     terms = problem.terms - len(problem.rules.forced)
-    if terms < max(rows / _ROWS_PER_TERM_TO_PREDICT, _FEW_TERMS) or not data.structure.is_dense:
+    if terms < max(rows / _ROWS_PER_TERM_TO_PREDICT, _FEW_TERMS):
         return []
     return [
         Message(
