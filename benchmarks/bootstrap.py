@@ -83,7 +83,7 @@ def one_draw(case, resamples, rng):
     keywords = case.keywords | ({"groups": groups} if case.group_size else {})
     result = bs.select(table, "y", family=case.family, threads=1, **keywords)
     study = result.bootstrap(resamples, level=LEVEL, seed=int(rng.integers(1 << 30)))
-    scores, limits = study.performance, study.coefficients.drop("(Intercept)")
+    scores, limits = study.performance, study.coefficients.dropna(subset="term")
     truth = np.append(case.effect * SHARES, np.zeros(case.columns - len(SHARES)))
     covered = ((limits.low <= truth) & (truth <= limits.high)).to_numpy()
     figures = {
