@@ -166,6 +166,7 @@ def _with_own_fits(
     best, path = with_top(top), along(result.path)
     if not by_criterion and not result.contenders:
         path = [best if fit.size == best.size else fit for fit in path]
+    has_its_proof = leader == result.best.support or best.status == "optimal"
     notes = list(result.notes)
     if leader != result.best.support:
         outdated = model_notes(verifier, refit(result.best.support))
@@ -177,7 +178,7 @@ def _with_own_fits(
         refitted_rivals=ahead,
         contenders=result.contenders and along(result.contenders),
         notes=list(dict.fromkeys(notes)),
-        proved_up_to=result.proved_up_to if best.status == result.status else None,
+        proved_up_to=result.proved_up_to if has_its_proof else None,
         proved_radius=result.proved_radius if leader == result.best.support else None,
         box=result.box if best.status == "box_optimal" else None,
         interrupted=deadline.interrupted.is_set(),
