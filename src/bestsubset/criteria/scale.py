@@ -36,7 +36,10 @@ _PILOT = "a model chosen by forward selection"
 
 
 class Scale(NamedTuple):
-    """In least squares the dispersion is 1, since its criteria estimate each model's variance."""
+    """The dispersion and the design effect, by which criteria divide the likelihood.
+
+    In least squares the dispersion is 1, since its criteria estimate each model's variance.
+    """
 
     dispersion: float = 1.0
     df: float = math.inf  # of the dispersion; finite where it was estimated
@@ -117,14 +120,14 @@ def _is_yes_no(problem: Problem) -> bool:
 
 
 class _Residuals(NamedTuple):
-    """Of one model, for one case of each row. Separated rows are left out."""
+    """One model's residuals, for one case of each row. Separated rows are left out."""
 
     counts: Floats  # the rows' frequencies
     squares: Floats  # squared Pearson residuals
     information: Floats  # w V(μ)
 
     def mean_square(self, squares: Floats) -> float:
-        """Weighted by the information, which makes it Σ w²(y − μ)² / Σ w V(μ)."""
+        """The mean of these squares, weighted by the information: Σ w²(y − μ)² / Σ w V(μ)."""
         return float(np.average(squares, weights=self.counts * self.information))
 
 
@@ -135,7 +138,7 @@ def _from_model(
     is_clear: bool = False,
     matters: float = _MATTERS,
 ) -> Scale:
-    """From one model's residuals. It may be clear already that the dispersion is not 1."""
+    """Estimate the scale from one model. It may be clear already that the dispersion is not 1."""
     problem = problem.branch_of(support)
     family, data, fit = problem.family, problem.data, problem.plain_fit(support)
     linearised = problem.linearised(fit)
@@ -219,7 +222,7 @@ def _variance_of_scores(
 
 
 def forward_pilot(problem: Problem) -> Support:
-    """Terms enter by EBICc on ln(deviance), which does not depend on the dispersion."""
+    """Select forwards by EBICc on ln(deviance), which does not depend on the dispersion."""
     return min(_forward(branch, problem) for branch in problem.branches)[1]
 
 

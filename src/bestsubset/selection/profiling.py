@@ -50,7 +50,9 @@ def select_profiled(
     search: Callable[[Round], R],
     known: Support | None = None,
 ) -> R:
-    """`scout` is a quick search that need prove nothing, and `search` the one that was asked for.
+    """Repeat a search at the best model's parameters, until that model stays.
+
+    `scout` is a quick search that need prove nothing, and `search` the one that was asked for.
 
     With a `known` model to start from, nothing is scouted.
     """

@@ -151,7 +151,7 @@ def compare(
 
 
 def _trial(selector: Selector, folds: Folds, names: list[str], number: int) -> _Trial | Exception:
-    """The first round of tasks uses all rows; the others one fold each."""
+    """Run one method. The first round of tasks uses all rows, and the others one fold each."""
     fold, place = divmod(number, len(names))
     candidates, held_out = selector.candidates, None
     if fold:

@@ -94,7 +94,7 @@ class _Scorer:
 
 @dataclass(frozen=True)
 class _Tasks:
-    """The folds come first, so that Ctrl-C leaves them whole, and then the resamples."""
+    """The numbered tasks: the folds, so that Ctrl-C leaves them whole, and then the resamples."""
 
     candidates: CandidateSet
     procedure: Method
