@@ -151,7 +151,7 @@ def _family_notes(verifier: Verifier, fit: Fit) -> list[str]:
     if math.inf in verifier.candidates.parameters.values():
         notes.append(
             Message(
-                "θ is infinite: the counts vary no more than Poisson counts do, "
+                "The estimate of θ is infinite: the counts vary no more than Poisson counts do, "
                 "so the fit is that of `family='poisson'`."
             )
         )
