@@ -3,7 +3,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check
 
-.PHONY: demo test lint wheels
+.PHONY: demo test quick exhaustive lint wheels
 
 demo: .venv/product
 	$(BIN)/bestsubset demo
@@ -11,6 +11,12 @@ demo: .venv/product
 # One BLAS thread for each worker, so that the two do not fight over the cores.
 test: .venv/tools
 	OPENBLAS_NUM_THREADS=1 $(BIN)/pytest -q -n 2 --dist worksteal
+
+quick: .venv/tools
+	OPENBLAS_NUM_THREADS=1 $(BIN)/pytest -q -n 2 --dist worksteal -m "not slow"
+
+exhaustive: .venv/tools
+	OPENBLAS_NUM_THREADS=1 $(BIN)/pytest -q -n 2 --dist worksteal --every-case
 
 lint: .venv/tools
 	$(BIN)/ruff check .

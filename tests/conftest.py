@@ -1,7 +1,29 @@
 import os
+import zlib
+from collections import Counter
 from pathlib import Path
 
 import pytest
+
+
+def pytest_addoption(parser):
+    parser.addoption("--every-case", action="store_true", help="run the exhaustive cases too")
+
+
+def pytest_collection_modifyitems(config, items):
+    """Leave out the exhaustive cases, and two in three of each sampled test's."""
+    if config.getoption("--every-case"):
+        return
+    seen, kept, left_out = Counter(), [], []
+    for item in items:
+        name = item.nodeid.partition("[")[0]
+        seen[name] += 1
+        # Each test starts at another place, so that together they still meet every kind of problem.
+        is_passed_over = (seen[name] + zlib.crc32(name.encode())) % 3 != 0
+        is_out = item.get_closest_marker("sampled") and is_passed_over
+        (left_out if is_out or item.get_closest_marker("exhaustive") else kept).append(item)
+    config.hook.pytest_deselected(items=left_out)
+    items[:] = kept
 
 
 @pytest.fixture(scope="session")

@@ -16,6 +16,7 @@ DAMAGE = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("damage", DAMAGE)
 @pytest.mark.parametrize("suffix", ["nbi", "nbc", "sha256"])
 def test_a_damaged_cache_is_compiled_again_once(tmp_path, monkeypatch, suffix, damage):

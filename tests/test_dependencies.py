@@ -5,6 +5,8 @@ import tomllib
 from importlib.metadata import packages_distributions
 from pathlib import Path
 
+import pytest
+
 ROOT = Path(__file__).parents[1]
 PROJECT = tomllib.loads((ROOT / "pyproject.toml").read_text(encoding="utf-8"))["project"]
 
@@ -26,6 +28,7 @@ def imported_distributions():
     return names(providers.get(top, [top])[0] for top in tops - {"bestsubset"})
 
 
+@pytest.mark.slow
 def test_the_source_imports_what_is_declared_and_nothing_else():
     required = names(PROJECT["dependencies"])
     extras = PROJECT["optional-dependencies"]

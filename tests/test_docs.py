@@ -45,6 +45,7 @@ def beside_the_examples(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("page", [page for page in PAGES if any(steps_of(page))], ids=named)
 def test_a_page_runs_in_order(page):
     names = {"__name__": "__main__"}
@@ -55,6 +56,7 @@ def test_a_page_runs_in_order(page):
             assert commands.run(step) == 0, step
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("script", sorted(ROOT.glob("examples/*.py")), ids=named)
 def test_an_example_runs(script, capsys, monkeypatch):
     monkeypatch.setattr("sys.argv", [named(script), "--quick"])

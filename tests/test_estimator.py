@@ -31,6 +31,7 @@ def y():
     return mixed_table().y
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore:No features were selected")
 @parametrize_with_checks(
     [

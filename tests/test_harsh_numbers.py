@@ -47,6 +47,7 @@ def test_compensated_products_match_exact_arithmetic():
     assert abs(sum(map(Fraction, compensated.exact_dot(x[0], weights, 1e9))) - truth) < 1e-22
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", range(60))
 def test_near_copies_with_a_nearly_exact_fit(seed):
     rng = np.random.default_rng(seed)
@@ -136,6 +137,7 @@ def test_weights_that_swamp_the_other_rows_are_refused(heavy, columns, keywords)
         bs.select(x[:, 1:], x[:, 0], weights=weights, size=1, **keywords)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", range(40, 52))
 @pytest.mark.parametrize("limit", ["constraints", "bounds"])
 def test_absolute_loss_on_a_dependence_beside_a_near_copy(limit, seed):

@@ -30,6 +30,7 @@ def proved(table, response, solver="bnb", **keywords):
     return result
 
 
+@pytest.mark.slow
 @both_routes
 def test_hitters(read, best_rss, solver):
     hitters = read("hitters")
@@ -52,6 +53,7 @@ def test_hitters_by_other_criteria(read, criterion, size):
     assert proved(read("hitters"), "Salary", criterion=criterion).best.size == size
 
 
+@pytest.mark.slow
 @both_routes
 def test_credit(read, solver):
     credit = read("credit")
@@ -73,6 +75,7 @@ def test_hald_cement(read, solver):
     assert (best.terms, best.cp) == (["x1", "x2"], pytest.approx(2.678242))
 
 
+@pytest.mark.slow
 @both_routes
 @pytest.mark.parametrize(("criterion", "size"), [("bic", 4), ("cp", 6), ("aic", 7), ("adj_r2", 10)])
 def test_air_pollution(read, solver, criterion, size):
@@ -130,8 +133,17 @@ def test_diabetes(read):
     assert (best.size, best.rss) == (7, pytest.approx(1221328.328))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
-    "name", ["ozone44", "diabetes64", "communities_crime", "eyedata", "gasoline_nir", "riboflavin"]
+    "name",
+    [
+        "ozone44",
+        "diabetes64",
+        "communities_crime",
+        "eyedata",
+        "gasoline_nir",
+        pytest.param("riboflavin", marks=pytest.mark.exhaustive),
+    ],
 )
 def test_the_lowest_rss_of_each_size(read, best_rss, name):
     known = best_rss[f"{name}.csv"]
@@ -141,6 +153,7 @@ def test_the_lowest_rss_of_each_size(read, best_rss, name):
     assert {fit.status for fit in path} == {"optimal"}
 
 
+@pytest.mark.slow
 def test_ames(read):
     ames = read("ames")
     path = proved(ames.drop(columns="Sale_Price"), np.log(ames.Sale_Price), max_size=8).path

@@ -60,6 +60,7 @@ def test_a_factor_is_tested_whole():
     assert column(ours, "df") == [1, 2, 1]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("hierarchy", ["strong", "weak", "none"])
 def test_each_model_of_a_path_is_the_fit_of_its_own_formula(hierarchy):
     table = mixed_table().assign(b=lambda table: np.exp(table.b))

@@ -28,6 +28,7 @@ def assert_optimal(x, y, widths, penalty, beta):
             assert np.linalg.norm(pull) < 1 + 1e-3
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("correlation", [0, 0.999])
 @pytest.mark.parametrize("widest", [1, 5])
 @pytest.mark.parametrize(("rows", "groups"), [(80, 10), (20, 15), (12, 90)])

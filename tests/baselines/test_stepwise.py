@@ -63,6 +63,7 @@ def test_other_published_answers(data_folder):
     assert artificial.best.aic == pytest.approx(77.37, abs=0.005)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("direction", DIRECTIONS)
 @pytest.mark.parametrize("criterion", [None, "bic", "p"])
 def test_a_size_alone_and_at_the_end_of_a_path_agree(direction, criterion):
@@ -92,6 +93,7 @@ def test_an_exact_fit_stops_at_the_smallest_exact_model():
             assert best.terms == ["a", "c"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("direction", DIRECTIONS)
 @pytest.mark.parametrize("seed", range(2))
 def test_steps_by_aic_match_refits_in_statsmodels(direction, seed):
@@ -113,6 +115,7 @@ def test_steps_by_aic_match_refits_in_statsmodels(direction, seed):
     assert result.status == "heuristic"
 
 
+@pytest.mark.slow
 def test_each_step_has_the_least_p_value_of_the_partial_f_tests():
     table, model = mixed_table(3), []
     for step in bs.stepwise(table, "y", criterion="p", size=5).steps[1:]:
@@ -170,6 +173,7 @@ def test_with_more_columns_than_rows_forward_stops_early_and_backward_refuses():
         bs.stepwise(x, y, direction="backward")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("direction", DIRECTIONS)
 @pytest.mark.parametrize("criterion", ["bic", "p", "cv"])
 def test_rules_are_obeyed(direction, criterion):
@@ -221,6 +225,7 @@ def test_refusals(keywords, message):
         bs.stepwise(mixed_table(0), "y", **keywords)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("direction", "rows", "columns"),
     [("forward", 30, 100), ("both", 30, 100), ("backward", 30, 28)],

@@ -28,6 +28,7 @@ def cost_of_the_factor(method, **keywords):
     return errors[0] / errors[1] - 1
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("keywords", PATHS)
 @pytest.mark.parametrize("direction", ["forward", "backward", "both"])
 def test_stepwise_ignores_a_noise_factor_and_takes_a_real_one(direction, keywords):
@@ -35,6 +36,7 @@ def test_stepwise_ignores_a_noise_factor_and_takes_a_real_one(direction, keyword
     assert "g" in bs.stepwise(tables(0, 2.0)[0], "y", direction=direction, **keywords).best.terms
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("relaxed", [False, True])
 def test_the_lasso_loses_little_to_a_noise_factor_and_takes_a_real_one(relaxed):
     assert cost_of_the_factor(bs.lasso, relaxed=relaxed, cv=5) < 0.03
@@ -45,6 +47,7 @@ def test_a_given_size_goes_by_rss():
     assert bs.stepwise(tables(0)[0], "y", size=2).best.terms == ["x0", "g"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("keywords", [{}, {"max_size": 9}])
 @pytest.mark.parametrize("direction", ["forward", "backward", "both"])
 def test_factors_that_use_most_of_the_rows_stay_out(direction, keywords):

@@ -7,11 +7,14 @@ from tests.campaign import attempts as campaign
 from tests.selection.samples import every_model, random_candidates
 
 
+@pytest.mark.slow
+@pytest.mark.sampled
 @pytest.mark.parametrize("first", range(0, 200, 50))
 def test_a_slice_of_the_campaign(first):
     assert [line for seed in range(first, first + 50) for line in campaign.attempt(seed)[2]] == []
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", [2027, 3216])
 def test_ridge_tells_apart_near_copies_with_large_means(seed):
     kind, _, keywords = campaign.draw(seed)
@@ -25,6 +28,7 @@ def test_copies_that_differ_only_by_rounding_are_not_interchangeable(seed, kind)
     assert campaign.attempt(seed)[2] == []
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("family", "path"),
     [
@@ -42,6 +46,7 @@ def test_a_slice_of_each_family(family, path):
     assert any(path in outcomes for _, outcomes, _ in attempts)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("family", "paths"),
     [
@@ -61,12 +66,14 @@ def test_models_with_parameters_of_their_own(family):
     assert [line for seed in range(4) for line in campaign.attempt(seed, family)[2]] == []
 
 
+@pytest.mark.slow
 def test_each_cut_and_floor_of_the_pyomo_route():
     attempts = [campaign.attempt(seed, "cuts") for seed in range(45)]
     assert [line for _, _, wrong in attempts for line in wrong] == []
     assert sum("optimal" in outcomes for _, outcomes, _ in attempts) > 30
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("family", ["absorbed", "branched"])
 def test_a_factor_that_is_absorbed(family):
     attempts = [campaign.attempt(seed, family) for seed in range(60)]
@@ -100,6 +107,7 @@ def test_refining_a_fit_between_near_copies_crosses_no_limit(family, seed):
     assert campaign.attempt(seed, family)[2] == []
 
 
+@pytest.mark.slow
 def test_scip_keeps_every_cut():
     pytest.importorskip("pyscipopt")
     solver, _, faults = campaign.attempt(700580, "binomial")

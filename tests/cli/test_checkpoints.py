@@ -3,6 +3,7 @@ import signal
 
 import numpy as np
 import pandas as pd
+import pytest
 
 import bestsubset as bs
 from tests.selection.samples import every_model
@@ -27,6 +28,7 @@ pathlib.Path.replace = hang
 """
 
 
+@pytest.mark.slow
 def test_a_search_that_is_killed_goes_on_from_its_last_save(start, command, folder):
     table = pd.DataFrame(np.random.default_rng(0).normal(size=(30, 12)), columns=[*"yabcdefghijk"])
     table.round(3).to_csv("noise.csv", index=False)

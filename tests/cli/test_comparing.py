@@ -28,6 +28,7 @@ def test_stepwise_gives_the_steps_of_the_library(command, flags, keywords):
     assert "Not proved" in text and ", ".join(expected["best"]["terms"]) in text
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("line", "phrase", "column"),
     [

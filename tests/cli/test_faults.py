@@ -40,6 +40,7 @@ def test_help_loads_no_heavy_library(start):
     assert not {"numpy", "pandas", "rich", "pyomo", "matplotlib"} & set(err.split())
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("solver", ["bnb", "highs"])
 def test_a_terminal_shows_the_gap_and_ctrl_c_keeps_the_best(start, solver):
     noise = np.random.default_rng(1).normal(size=(200, 151))
@@ -59,6 +60,7 @@ def test_a_terminal_shows_the_gap_and_ctrl_c_keeps_the_best(start, solver):
     assert bs.load("model.json").terms == best["terms"]
 
 
+@pytest.mark.slow
 def test_ctrl_c_while_reading(start):
     os.mkfifo("slow.csv")
     process = start("select slow.csv -y rent")
@@ -68,6 +70,7 @@ def test_ctrl_c_while_reading(start):
     assert (code, out) == (130, "") and "Interrupted" in err
 
 
+@pytest.mark.slow
 def test_the_first_run_says_that_it_compiles_and_can_be_interrupted(start, folder):
     process = start(SELECT, env={"NUMBA_CACHE_DIR": str(folder / "cache")})
     assert "Compiling" in process.stderr.readline()
@@ -94,6 +97,7 @@ def test_ctrl_c_during_a_write_waits_for_the_result(command, monkeypatch):
     assert bs.load("model.json").terms == ["area", "district"]
 
 
+@pytest.mark.slow
 def test_a_kill_during_a_write_leaves_the_old_file(start, folder):
     (folder / "model.json").write_text("old")
     kill = "import os; os.fsync = lambda _: os.kill(os.getpid(), 9)"
@@ -108,6 +112,7 @@ def test_a_full_disk_costs_only_the_file_on_it(command, folder):
     assert "Proved optimal" in out and "area + district" in (folder / "path.csv").read_text()
 
 
+@pytest.mark.slow
 @needs_full_device
 def test_standard_output_on_a_full_disk(start):
     with FULL.open("w") as full:
@@ -116,6 +121,7 @@ def test_standard_output_on_a_full_disk(start):
     assert bs.load("model.json").terms == ["area", "district"]
 
 
+@pytest.mark.slow
 def test_a_closed_pipe_is_no_failure(start):
     reader, writer = os.pipe()
     os.close(reader)

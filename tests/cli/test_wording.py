@@ -47,6 +47,7 @@ def messages():
     return {place: text_of(call.args[0]) for place, call in found}
 
 
+@pytest.mark.slow
 def test_messages_are_sentences(messages):
     python_only = "held_out|measure|statsmodels"
     sentence = re.compile(rf"(?=[A-Z`{{]|({python_only}) ).*[.?}}]", re.DOTALL)
@@ -64,6 +65,7 @@ def test_keywords_are_marked_and_flags_are_left_to_the_command(messages):
     ]
 
 
+@pytest.mark.slow
 def test_backticks_stand_only_in_templates():
     plain = {place: call.args for place, call in calls(r"\w+Error|Unreadable|.*notes\.append")}
     assert not [
@@ -73,6 +75,7 @@ def test_backticks_stand_only_in_templates():
     ]
 
 
+@pytest.mark.slow
 def test_every_keyword_in_a_message_is_a_flag():
     found = calls(r"Message|\w+Error|Unreadable")
     templates = [text_of(call.args[0]) for place, call in found if "errors.py" not in place]

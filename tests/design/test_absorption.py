@@ -69,6 +69,7 @@ def assert_alike(ours, theirs, where=""):
         assert ours == theirs, where
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("family", FAMILIES)
 def test_the_plain_call_absorbs_and_agrees_with_statsmodels(family):
     table = panel(family, rows=3600, firms=110, seed=3)
@@ -84,6 +85,8 @@ def test_the_plain_call_absorbs_and_agrees_with_statsmodels(family):
     assert result.predict(table) == approx(theirs.fittedvalues.to_numpy(), abs=1e-6)
 
 
+@pytest.mark.slow
+@pytest.mark.sampled
 @pytest.mark.parametrize("family", FAMILIES)
 @pytest.mark.parametrize(
     "keywords",
@@ -111,6 +114,7 @@ def test_select(both, family, keywords):
         assert ours.best.diagnostics()[name] == approx(values, abs=1e-6), name
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "keywords",
     [
@@ -131,6 +135,7 @@ def test_other_criteria_and_the_pyomo_route(both, keywords):
     assert_alike(ours.best.to_dict(), theirs.best.to_dict())
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("family", FAMILIES)
 def test_criteria_and_steps_allow_for_clusters(both, family):
     table, rng, clusters = panel(family, rows=600), np.random.default_rng(1), np.arange(600) % 25
@@ -146,6 +151,8 @@ def test_criteria_and_steps_allow_for_clusters(both, family):
     assert_alike(ours.details["steps"], theirs.details["steps"])
 
 
+@pytest.mark.slow
+@pytest.mark.sampled
 @pytest.mark.parametrize("family", FAMILIES)
 @pytest.mark.parametrize("is_idle", [False, True])
 @pytest.mark.parametrize(
@@ -174,6 +181,8 @@ def test_a_factor_that_is_not_forced_in(both, family, is_idle, keywords):
     assert ours.predict(table) == approx(theirs.predict(table), abs=1e-6)
 
 
+@pytest.mark.slow
+@pytest.mark.sampled
 @pytest.mark.parametrize("seed", range(24))
 def test_the_two_branches_against_every_model(both, seed):
     rng = np.random.default_rng(seed)
@@ -191,6 +200,7 @@ def test_the_two_branches_against_every_model(both, seed):
     assert {fit.status for fit in ours.path} == {"optimal"}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("family", FAMILIES)
 @pytest.mark.parametrize("nbest", [2, 16])
 def test_an_average_where_the_factor_is_not_forced_in(both, family, nbest):
@@ -205,6 +215,7 @@ def test_an_average_where_the_factor_is_not_forced_in(both, family, nbest):
         assert np.asarray(ours.predict(table, **keywords)) == approx(expected, abs=1e-5)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("effect", [0, 2])
 def test_studies_where_the_factor_is_not_forced_in(both, effect):
     table = panel(columns=3)
@@ -221,6 +232,7 @@ def test_studies_where_the_factor_is_not_forced_in(both, effect):
     assert_alike(ours.methods, theirs.methods)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("function", "keywords"),
     [
@@ -247,6 +259,7 @@ def test_some_dummies_give_nearly_the_design_effect_of_all(both, monkeypatch):
     assert ours == approx(theirs, rel=0.15)
 
 
+@pytest.mark.slow
 def test_intervals_and_a_report_where_the_factor_is_not_forced_in(both, tmp_path):
     table = panel(columns=3)
     ours, theirs = both(bs.select, table, "y", include=[], criterion="aic")
@@ -264,6 +277,7 @@ def test_the_defaults_count_the_levels_when_rows_are_few(both, rows):
     assert_alike(ours.best.to_dict(), theirs.best.to_dict())
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("family", FAMILIES[1:])
 @pytest.mark.parametrize("cause", ["level", "first level", "column", "in a level", "small levels"])
 def test_separation(both, family, cause):
@@ -279,6 +293,8 @@ def test_separation(both, family, cause):
     assert ours.coefficients == approx(theirs.coefficients, abs=1e-5)
 
 
+@pytest.mark.slow
+@pytest.mark.sampled
 @pytest.mark.parametrize("family", FAMILIES[1:])
 @pytest.mark.parametrize("has_constant", [False, True])
 def test_a_sum_of_squares_bounds_the_deviance(absorbing, monkeypatch, family, has_constant):
@@ -304,6 +320,7 @@ def test_a_sum_of_squares_bounds_the_deviance(absorbing, monkeypatch, family, ha
         assert deviance - 5 < rss <= deviance
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("family", FAMILIES[1:])
 def test_folds_are_bounded_size_by_size(monkeypatch, family):
     table, bounded = panel(family, rows=3000, firms=150, columns=7).drop(columns="year"), []
@@ -341,6 +358,7 @@ def test_a_best_effect_stays_within_its_bound(family, radius):
     assert 0.1 < (np.abs(effects) / bound).max() <= 1
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("family", FAMILIES)
 def test_a_column_that_is_constant_within_levels_is_aliased(both, family):
     table = panel(family)
@@ -370,6 +388,7 @@ def test_a_response_that_is_constant_within_levels(absorbing, include):
     assert best.predict(table) == approx(table.y.to_numpy())
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("family", FAMILIES[::2])
 @pytest.mark.parametrize("include", [[], ["firm"]])
 def test_a_checkpoint(absorbing, tmp_path, family, include):
@@ -391,6 +410,8 @@ def test_large_means_cost_no_digits(absorbing):
     assert list(far.coefficients.values())[1:] == approx(list(near.coefficients.values())[1:])
 
 
+@pytest.mark.slow
+@pytest.mark.sampled
 @pytest.mark.parametrize("family", FAMILIES)
 @pytest.mark.parametrize(
     "keywords",
@@ -442,6 +463,8 @@ def test_a_named_model_may_lack_the_factor(both):
         assert_alike(ours.to_dict(), theirs.to_dict())
 
 
+@pytest.mark.slow
+@pytest.mark.sampled
 @pytest.mark.parametrize("family", FAMILIES)
 @pytest.mark.parametrize(
     ("name", "keywords"),
@@ -464,6 +487,7 @@ def test_other_methods_and_studies(both, family, name, keywords):
     assert next(errors) == approx(next(errors), rel=1e-4)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("family", FAMILIES)
 def test_every_model_and_the_average_of_the_near_best(both, family):
     table = panel(family, columns=4)
@@ -482,6 +506,7 @@ def test_every_model_and_the_average_of_the_near_best(both, family):
     assert "13 coefficients of firm" in str(ours) and "firm[" not in str(ours)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("family", FAMILIES)
 def test_intervals_after_selection(both, family):
     table = panel(family, columns=3)

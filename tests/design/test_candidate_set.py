@@ -92,6 +92,7 @@ def test_an_array_of_floats_is_never_copied(shape, order):
     assert candidates.terms[:2] == ("x0", "x1")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "convert",
     [

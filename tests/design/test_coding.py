@@ -113,6 +113,8 @@ def places(record, path=()):
             yield from places(record[key], (*path, key))
 
 
+@pytest.mark.slow
+@pytest.mark.sampled
 @pytest.mark.parametrize("wrong", [None, "x", -7, 0, [], {}])
 def test_any_damage_is_a_clear_error_or_leaves_a_usable_coding(wrong):
     record, refused = CODING.to_dict(), 0

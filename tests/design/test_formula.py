@@ -48,6 +48,7 @@ def test_operators_expand_as_in_formulaic(right):
     assert ours == [str(term) for term in Formula(f"y ~ {right}").rhs]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("hierarchy", ["strong", "weak", "none"])
 @pytest.mark.parametrize(
     "formula",
@@ -250,6 +251,7 @@ def test_a_bad_formula_names_its_cause(formula, message):
         CandidateSet(TABLE, formula=formula)
 
 
+@pytest.mark.slow
 def test_long_formulas_work_and_huge_ones_are_refused():
     table = pd.DataFrame(np.random.default_rng(0).random((5, 3000))).add_prefix("v")
     assert len(CandidateSet(table, formula="v0 ~ " + "+".join(table.columns[1:])).terms) == 2999
@@ -259,6 +261,7 @@ def test_long_formulas_work_and_huge_ones_are_refused():
         CandidateSet(table, formula="v0 ~ " + ":".join(table.columns[1:12]))
 
 
+@pytest.mark.slow
 def test_random_text_is_a_formula_or_a_clear_error():
     rng = np.random.default_rng(0)
     pieces = [*"abf+-*:/^().~012`{}%,'[]|=", "log(", "I(", "C(", "poly(", " ", "%in%", "a", "+"]

@@ -21,6 +21,8 @@ def solve(model):
     return tuple(term for term, z in enumerate(model.z.values()) if z.value > 0.5)
 
 
+@pytest.mark.slow
+@pytest.mark.sampled
 @pytest.mark.parametrize("kind", ["correlated", "blocks", "collinear", "wide", "ridge", "bounds"])
 @pytest.mark.parametrize(
     "formulation",

@@ -59,6 +59,8 @@ def with_loss(problem, formulation):
     return with_limits(problem, 0, loss=FORMULATIONS[formulation].scope.losses[0].name)
 
 
+@pytest.mark.slow
+@pytest.mark.sampled
 @pytest.mark.parametrize("file_format", ["lp", "mps"])
 @pytest.mark.parametrize(
     ("solver", "formulation"),

@@ -49,6 +49,7 @@ def own_binary(model):
     model.other = pyo.Constraint(expr=model.z["c"] + model.z["d"] <= 2 * (1 - model.either))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("extend", "permitted"),
     [

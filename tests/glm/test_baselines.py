@@ -11,6 +11,7 @@ from bestsubset.validation.folds import make_folds
 from tests.glm.samples import TERMS, design, each_kind, glm, sample
 
 
+@pytest.mark.slow
 @each_kind
 @pytest.mark.parametrize("direction", ["forward", "backward"])
 def test_each_step_is_the_best_by_statsmodels(kind, direction):
@@ -76,6 +77,7 @@ def test_the_group_lasso_meets_its_conditions_of_optimality(kind, penalty):
     assert best.objective == pytest.approx(family.deviance(table.y, best.predict(table), **trials))
 
 
+@pytest.mark.slow
 def test_the_lasso_stays_finite_where_terms_separate():
     table, keywords = sample("binary", rows=60)
     table["d"] = table.y * (table.index < 9)

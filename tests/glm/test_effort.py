@@ -62,6 +62,7 @@ def test_validation_charges_wide_factors_by_the_dispersion_that_is_given(searche
     assert bs.select(table, "y", **keywords).contenders[1].terms == ["f"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", ["proportion", "count"])
 def test_processes_give_the_same_results(kind):
     table, keywords = sample(kind)

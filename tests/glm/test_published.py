@@ -5,6 +5,7 @@ import pytest
 import bestsubset as bs
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("name", "criterion", "value", "size"),
     [
@@ -17,7 +18,7 @@ import bestsubset as bs
         ("spectf", "aic", 168.3343, 14),
         ("spectf", "bic", 196.8177, 4),
         ("biodeg", "aic", 653.2866, 22),
-        ("biodeg", "bic", 744.2208, 14),
+        pytest.param("biodeg", "bic", 744.2208, 14, marks=pytest.mark.exhaustive),
     ],
 )
 def test_logistic_optima(data_folder, name, criterion, value, size):
@@ -27,12 +28,14 @@ def test_logistic_optima(data_folder, name, criterion, value, size):
     assert getattr(result.best, criterion) == pytest.approx(value, abs=1e-4)
 
 
+@pytest.mark.slow
 def test_german_credit_reaches_the_best_published_aic(data_folder):
     table = data_folder / "german_credit.csv"
     result = bs.select(table, "y", family="binomial", criterion="aic", time_limit=3)
     assert result.best.bound <= result.best.aic <= 958.1484 + 1e-4
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("name", "value"), [("wpbc", 152.13), ("spectf", 169.42)])
 def test_backward_elimination_stops_short(data_folder, name, value):
     keywords = {"family": "binomial", "criterion": "aic", "direction": "backward"}

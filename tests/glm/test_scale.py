@@ -55,6 +55,7 @@ def test_qaic_and_qaicc_count_the_dispersion_as_mumin_does():
     assert "dispersion (3)" in str(average)
 
 
+@pytest.mark.sampled
 @pytest.mark.slow
 @pytest.mark.parametrize("dispersion", [1, 4])
 @pytest.mark.parametrize("level", [-2, 1])
@@ -123,6 +124,7 @@ def test_an_average_is_of_the_shrunken_models():
     assert average.coefficients[term] == pytest.approx(average.weights @ slopes)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("criterion", ["aic", "bic"])
 def test_a_classical_table_keeps_the_coefficients_of_glm(data_folder, criterion):
     best = bs.select(data_folder / "wpbc.csv", "y", criterion=criterion).best

@@ -16,6 +16,7 @@ matplotlib.use("agg")
 SUBSETS = [list(terms) for size in range(6) for terms in itertools.combinations(TERMS, size)]
 
 
+@pytest.mark.slow
 @each_kind
 @pytest.mark.parametrize("dispersion", [1, 12])
 def test_the_optimum_is_that_of_statsmodels_on_every_subset(kind, dispersion):
@@ -31,6 +32,7 @@ def test_the_optimum_is_that_of_statsmodels_on_every_subset(kind, dispersion):
     assert "deviance" in str(result) and "RSS" not in str(result)
 
 
+@pytest.mark.slow
 @each_kind
 @pytest.mark.parametrize(
     "asked", [{"ridge": 0.01}, {"bounds": (-0.5, 0.5)}, {"cv": 3}, {"size": 2}]
@@ -43,6 +45,7 @@ def test_other_questions_are_proved_and_reported(kind, asked):
     assert json.dumps(result.to_dict(), allow_nan=False) and "RSS" not in str(result)
 
 
+@pytest.mark.slow
 def test_overdispersed_noise_gives_the_empty_model_as_gaussian_noise_does():
     draws = [overdispersed(100, 6, seed) for seed in range(30)]
     gaussian, default, plain = (
@@ -60,6 +63,7 @@ def test_the_smallest_model_that_separates_wins_with_finite_coefficients():
     assert "Firth" in str(result)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("kind", "shown"), [("binary", "roc"), ("count", "residuals")])
 def test_the_report_has_the_plots_of_its_family(kind, shown, tmp_path):
     table, keywords = sample(kind)
@@ -96,6 +100,7 @@ def test_the_regressor_takes_counts_with_an_offset():
     assert model.get_feature_names_out().tolist() == ["a", "b", "f", "t"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "line",
     [
@@ -140,6 +145,7 @@ def test_a_contingency_table_may_need_its_saturated_model():
     assert independent.best.terms == ["a", "b"]
 
 
+@pytest.mark.slow
 def test_rare_events_do_not_let_noise_in():
     sizes = {None: 0, "bic": 0}
     for seed, criterion in itertools.product(range(12), sizes):

@@ -139,6 +139,7 @@ def test_all_subsets_are_those_of_statsmodels(kind):
     assert frame.aic.tolist() == pytest.approx([fit.aic for fit in theirs], rel=1e-10)
 
 
+@pytest.mark.slow
 def test_all_subsets_with_a_copy_and_a_column_that_separates():
     table, keywords = sample("binary", rows=60)
     table = table.assign(c=table.a, d=table.y * (table.index < 9))

@@ -22,6 +22,7 @@ def wander(problem, seed):
 
 
 # At the very edge of the aliasing rule, updates only guide; the refit decides.
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", [k for k in ORDINARY + NASTY if k not in ("chained", "means")])
 def test_every_move_is_priced_as_a_refit_would(kind):
     for seed in range(4):

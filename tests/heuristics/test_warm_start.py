@@ -43,6 +43,7 @@ def correlated(seed, rows, columns):
     return x, x[:, :6] @ rng.normal(size=6) + 2 * rng.normal(size=rows)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("stopped", [False, True])
 @pytest.mark.parametrize("kind", ORDINARY + NASTY)
 def test_exactly_the_feasible_sizes_get_a_model(kind, stopped):
@@ -55,6 +56,7 @@ def test_exactly_the_feasible_sizes_get_a_model(kind, stopped):
             assert bool(ranking.top()) == any(not problem.rules.broken(m) for m in models)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", ["plain", "correlated", "blocks", "collinear", "pairs"])
 def test_intensify_reaches_small_optima(kind):
     for seed in range(3):
@@ -92,6 +94,7 @@ def test_runners_up_fill_the_ranking():
     assert len(found[3].top()) == 5
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", range(4))
 def test_a_criterion_counts_the_columns_of_a_block(seed):
     problem = random_problem(seed, "blocks", terms=7)
@@ -119,6 +122,7 @@ def test_the_first_order_method_recovers_a_clear_signal_and_keeps_forced_terms()
     assert sorted(first_order(Fitter(problem), 4, rng, Deadline())) == [5, 7, 50, 200]
 
 
+@pytest.mark.slow
 def test_each_call_of_intensify_tries_new_starts():
     search = make_search(make_problem(*correlated(5, 30, 60)), [12])
     objectives = []

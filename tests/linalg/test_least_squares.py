@@ -10,6 +10,8 @@ from tests.support import oracle
 from tests.support.problems import NASTY, ORDINARY, random_problem
 
 
+@pytest.mark.slow
+@pytest.mark.sampled
 @pytest.mark.parametrize("kind", ORDINARY + NASTY)
 def test_objective_and_rank_match_extended_precision(kind):
     for seed in range(6):
@@ -60,6 +62,7 @@ def test_standard_form_maps_back_to_the_users_units(kind):
     assert ours == pytest.approx(problem.least_squares((0, 3)).coefficients)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("dropped", [[], [0, 17, 100], [259]])
 def test_columns_picked_from_a_triangle_keep_their_cross_products(dropped):
     picked = np.delete(np.triu(np.random.default_rng(0).normal(size=(260, 260))), dropped, axis=1)

@@ -19,6 +19,7 @@ def fit(problem, support):
     return columns, problem.objective.fit(compressed, columns, problem.owners[columns])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", ORDINARY)
 @pytest.mark.parametrize("loss", ["squared", "absolute"])
 def test_limited_fits_reach_the_optimum_within_their_limits(kind, loss):

@@ -74,6 +74,7 @@ def brute_force(table):
     return {terms: glm(table, terms) for terms in subsets}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("solver", ["bnb", "highs"])
 @pytest.mark.parametrize("seed", [0, *(pytest.param(n, marks=pytest.mark.slow) for n in (1, 2, 3))])
 def test_both_routes_prove_what_brute_force_finds(seed, solver):

@@ -76,6 +76,7 @@ def test_a_named_model_is_that_of_lme4(kind):
     assert "likelihood-ratio" in str(fit)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("kind", "solver"),
     [*((kind, "bnb") for kind in ASKED), ("gaussian", "highs"), ("binomial", "highs")],
@@ -91,6 +92,7 @@ def test_both_routes_choose_as_brute_force_with_lme4_does(kind, solver):
     assert result.to_dict()["best"]["group_variance"] == result.best.group_variance
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", ["gaussian", pytest.param("binomial", marks=SLOW)])
 def test_lists_averages_and_steps_have_each_models_own_variance(kind):
     models = models_of(kind)
@@ -122,6 +124,7 @@ def test_folds_learn_the_variance_from_their_training_rows():
     assert result.details["validation"]["curve"][-1]["error"] == pytest.approx(total / 150, 1e-4)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("family", ["gaussian", "poisson"])
 def test_frequencies_are_repeated_rows(family):
     table, asked = grouped(0, family, 12, 4).assign(n=np.arange(48) % 3 + 1), {"random": "g"}
@@ -198,6 +201,7 @@ def test_the_command_saves_a_model_that_knows_its_groups(tmp_path, capsys):
     assert json.loads(model.read_text())["format"] == 3
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("family", ["gaussian", pytest.param("poisson", marks=SLOW)])
 def test_a_checkpoint_is_resumed_for_the_same_model_only(family, tmp_path):
     table, asked = grouped(0, family), {"family": family, "checkpoint": tmp_path / "search"}
@@ -248,6 +252,7 @@ def test_what_is_not_offered_is_refused_by_name(keywords, cause):
         bs.select(table, None if "formula" in keywords else "y", **keywords)
 
 
+@pytest.mark.slow
 @SLOW
 @pytest.mark.parametrize("family", FAMILIES)
 def test_the_default_on_noise_and_on_a_signal(family):
@@ -256,6 +261,7 @@ def test_the_default_on_noise_and_on_a_signal(family):
         assert bs.select(table, "y", family=family, random="g").best.terms == terms
 
 
+@pytest.mark.slow
 @SLOW
 @pytest.mark.parametrize("family", ["gaussian", "poisson"])
 def test_the_other_analyses_take_it(family, tmp_path):

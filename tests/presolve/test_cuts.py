@@ -48,6 +48,8 @@ def check_cuts(problem, values, count):
     return cuts
 
 
+@pytest.mark.slow
+@pytest.mark.sampled
 @pytest.mark.parametrize("kind", ORDINARY + NASTY)
 def test_squared_loss(kind):
     for seed in range(8):
@@ -57,6 +59,8 @@ def test_squared_loss(kind):
             check_cuts(problem, true_values(problem, size), 1 + seed % 3 * 4)
 
 
+@pytest.mark.slow
+@pytest.mark.sampled
 @pytest.mark.parametrize("kind", ORDINARY)
 @pytest.mark.parametrize("limits", [{"bounds": True}, {"loss": "absolute"}])
 def test_bounds_and_the_absolute_loss(kind, limits):
@@ -65,6 +69,7 @@ def test_bounds_and_the_absolute_loss(kind, limits):
         check_cuts(problem, true_values(problem, 2 + seed), 2 + seed)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("family", ["binomial", "poisson"])
 def test_families(family):
     made = 0
@@ -85,6 +90,7 @@ def wide(seed, **limits):
     return build_problem(x, y, limits, size=3)[2]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("limits", [{"ridge": 0.2}, {"bounds": (-0.6, 0.9)}])
 def test_gradient_cuts_alone_with_one_weight_for_most_terms(limits, monkeypatch):
     monkeypatch.setattr(covers.Covers, "cut", lambda *_: None)
@@ -160,6 +166,7 @@ def test_terms_that_no_row_tells_apart_have_enough_to_stand_for_them():
     assert np.flatnonzero(cuts.distinct).tolist() == [0, 1, 2, 3, 4, 5]
 
 
+@pytest.mark.slow
 def test_a_term_without_bounds_beside_bounded_ones():
     for seed in range(3):
         problem = wide(seed, bounds={f"x{j}": (-0.3, 0.3) for j in range(1, 22)})

@@ -37,12 +37,14 @@ def test_a_large_model_fits_one_screen(result):
     assert list(map(int, sizes)) == list(range(result.best.size - 2, result.best.size + 3))
 
 
+@pytest.mark.slow
 def test_the_full_text_the_page_and_a_notebook_have_every_coefficient(result):
     for whole in (result.to_text(full=True), as_page(result), result._repr_html_()):
         assert all(name in whole for name in result.best.coefficients)
         assert "Solver bnb" in whole
 
 
+@pytest.mark.slow
 def test_the_command_shows_everything_with_a_flag(tmp_path, capsys):
     TABLE.to_csv(path := tmp_path / "table.csv", index=False)
     printed = {}

@@ -84,6 +84,7 @@ def test_names_stay_text_in_a_spreadsheet(result):
     assert as_csv(pd.DataFrame({"=y": [-1.5, None]})) == "'=y\n-1.5\nNA\n"
 
 
+@pytest.mark.slow
 def test_the_page_is_self_contained_and_complete(result, tmp_path):
     result.report(tmp_path / "page.html")
     page = Page((tmp_path / "page.html").read_text("utf-8"))
@@ -96,6 +97,7 @@ def test_the_page_is_self_contained_and_complete(result, tmp_path):
     assert "fitted value" in residuals and "normal quantile" in quantiles
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("study", [bs.stepwise, bs.infer, bs.stability])
 def test_names_stay_text_in_the_other_results(table, study):
     outcome = study(table, RESPONSE, **({"resamples": 2} if study is bs.stability else {}))
@@ -160,6 +162,7 @@ def test_many_rows_are_thinned_but_outliers_stay(name):
     assert len(drawn) < 9000 and (drawn.min(), drawn.max()) == (values.min(), 40)
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("error")
 @pytest.mark.parametrize("case", ["no terms", "exact", "saturated"])
 def test_degenerate_results_have_a_page(case):

@@ -144,6 +144,7 @@ def test_intervals_after_selection_come_from_selecting_in_each_fold():
         bs.select(table, "y", max_size=3).path[3].predict(NEW, level=0.9)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "choose",
     [
@@ -221,6 +222,7 @@ def test_with_fixed_effects_an_interval_is_for_a_known_group(order_by):
     assert (grouped.high - grouped.low).mean() == pytest.approx(np.diff(theirs).mean(), rel=0.2)
 
 
+@pytest.mark.slow
 def test_far_rows_and_large_overdispersed_counts_are_covered():
     rng, far, large = np.random.default_rng(0), [], []
     for _ in range(12):

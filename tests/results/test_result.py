@@ -34,6 +34,7 @@ def test_the_path_as_a_table_includes_the_runners_up():
     assert frame.groupby("size").rss.is_monotonic_increasing.all()
 
 
+@pytest.mark.slow
 def test_it_shows_itself_as_text_in_a_notebook_and_on_a_page(tmp_path):
     result = bs.select(mixed_table().rename(columns={"a": "<b>"}), "y")
     result.report(tmp_path / "report.html")

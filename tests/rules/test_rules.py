@@ -51,6 +51,7 @@ def random_rule(rng, table):
     ][rng.integers(6)]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", range(60))
 def test_rows_counts_and_sizes_agree_with_what_the_rules_say(seed):
     rng = np.random.default_rng(seed)
@@ -80,6 +81,7 @@ def test_rows_counts_and_sizes_agree_with_what_the_rules_say(seed):
     assert candidates.permitted_sizes(range(10)) == tuple(sorted(by_size))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", range(40))
 def test_models_and_conflicts_agree_with_brute_force(seed):
     rng = np.random.default_rng(seed)
@@ -144,6 +146,7 @@ def test_counts_without_rules():
     assert CandidateSet(*noise(300), min_size=2).count() == 2**300 - 301
 
 
+@pytest.mark.slow
 def test_counts_stay_exact_under_large_structured_rules():
     for mains in (10, 20):
         candidates = CandidateSet(*noise(mains), formula="~ .^2")

@@ -56,6 +56,8 @@ def assert_select_is_right(seed, kind, name, nbest=1, **keywords):
             assert fit.bound == pytest.approx(getattr(fit, name), rel=1e-6, abs=1e-3)
 
 
+@pytest.mark.slow
+@pytest.mark.sampled
 @pytest.mark.parametrize("kind", ORDINARY + NASTY)
 def test_the_path_and_each_criterion(kind):
     for seed in range(4):
@@ -69,16 +71,19 @@ def test_the_path_and_a_criterion_through_highs(kind):
     assert_select_is_right(place % 4, kind, CRITERIA[place % 6], solver="highs")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", [*ORDINARY, "ties", "rare_levels"])
 def test_runners_up(kind):
     for seed in range(4):
         assert_select_is_right(seed, kind, CRITERIA[seed], nbest=4)
 
 
+@pytest.mark.slow
 def test_runners_up_through_highs():
     assert_select_is_right(1, "blocks", "bic", nbest=2, solver="highs")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", ["correlated", "blocks", "collinear", "ties", "response_copy"])
 def test_a_size_alone_is_the_same_model_as_within_a_path(kind):
     for seed in range(3):
@@ -87,6 +92,7 @@ def test_a_size_alone_is_the_same_model_as_within_a_path(kind):
             assert bs.select(candidates, size=fit.size).best.terms == fit.terms
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", ["correlated", "blocks", "collinear", "wide"])
 def test_ridge_chooses_along_its_own_path(kind):
     for seed in range(3):
@@ -100,6 +106,7 @@ def test_ridge_chooses_along_its_own_path(kind):
         assert result.best.aic == min(fit.aic for fit in result.path if fit.aic is not None)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", ORDINARY + NASTY)
 def test_the_table_of_all_subsets(kind):
     for seed in range(4):

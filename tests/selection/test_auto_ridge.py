@@ -40,6 +40,7 @@ def chosen(result):
     return result.details["validation"]["chosen"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("warm_start", [True, False])
 def test_the_final_model_is_the_best_of_its_size_under_the_chosen_ridge(warm_start):
     data = table(20, 8, seed=3)
@@ -89,6 +90,7 @@ def test_the_sizes_thin_out_and_keep_both_ends():
     assert sizes_to_try((7,)) == (7,)
 
 
+@pytest.mark.slow
 def test_noise_mostly_gives_the_empty_model():
     sizes = []
     for seed in range(6):
@@ -98,6 +100,7 @@ def test_noise_mostly_gives_the_empty_model():
     assert sizes.count(0) >= 4
 
 
+@pytest.mark.slow
 def test_it_predicts_many_weak_effects_better_than_the_plain_call_which_says_so():
     rng = np.random.default_rng(0)
     factor = rng.normal(size=(1040, 1))
@@ -129,6 +132,8 @@ def responses(family, signal, rng):
     }
 
 
+@pytest.mark.slow
+@pytest.mark.sampled
 @pytest.mark.parametrize("family", ["binomial", "poisson", "negbin", "cox", "conditional"])
 def test_every_family_finds_the_signal_and_proves_its_model(family):
     x, signal, rng = sample(150, 5)
@@ -178,6 +183,7 @@ def test_the_units_of_the_response_and_the_weights_change_nothing():
     assert (first.best.terms, chosen(first)["ridge"]) == (other.best.terms, chosen(other)["ridge"])
 
 
+@pytest.mark.slow
 def test_the_command_the_estimators_and_compare_make_the_same_choice(tmp_path, capsys):
     data = table()
     expected = bs.select(data, "y", ridge="auto", cv=3).best
@@ -199,6 +205,7 @@ def test_the_command_the_estimators_and_compare_make_the_same_choice(tmp_path, c
     assert named["error"] == pytest.approx(by_keyword["error"])
 
 
+@pytest.mark.slow
 def test_intervals_and_the_bootstrap_repeat_the_tuning():
     data = table(40, 3)
     result = bs.select(data, "y", ridge="auto", cv=2)

@@ -71,6 +71,7 @@ def rewrite(path, change):
     path.write_bytes(b"bestsubset checkpoint 1 %s\n%s" % (checksum, body))
 
 
+@pytest.mark.slow
 def test_every_engine_and_question_in_parts():
     attempts = [campaign.attempt(seed, "resumed") for seed in range(4 * len(long_runs.SOURCES))]
     assert [line for _, _, wrong in attempts for line in wrong] == []
@@ -134,6 +135,7 @@ def test_a_list_whose_first_pass_holds_only_ties(path, monkeypatch):
         assert result.complete and len(result.top) == 2**6 - 1
 
 
+@pytest.mark.slow
 def test_a_search_under_a_minorant_goes_on(path, monkeypatch):
     monkeypatch.setattr(TUNING, "minorant_terms", 0)
     rng = np.random.default_rng(5)
@@ -168,6 +170,7 @@ def test_a_proof_within_a_box_is_kept(path):
     assert searchers[0].nodes > searchers[1].nodes == 0
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("changes", "cause"),
     [
@@ -241,9 +244,9 @@ def test_a_new_estimate_of_the_dispersion_keeps_what_does_not_rest_on_it(
     table = TABLE.iloc[:, :8].assign(g=pd.Categorical(TABLE["g"] % 3)) if has_factor else TABLE
     keywords, estimate = KEYWORDS | {"family": "poisson", "nbest": 1}, Verifier.criterion
     with monkeypatch.context() as earlier:
-        earlier.setattr(Verifier, "criterion", lambda *a: replace(estimate(*a), dispersion=40.0))
+        earlier.setattr(Verifier, "criterion", lambda *a: replace(estimate(*a), divisor=40.0))
         saved = next(long_runs.in_parts(path, [nodes], table, "y", **keywords))
-    monkeypatch.setattr(Verifier, "criterion", lambda *a: replace(estimate(*a), dispersion=1.01))
+    monkeypatch.setattr(Verifier, "criterion", lambda *a: replace(estimate(*a), divisor=1.01))
     fresh, resumed = (bs.select(table, "y", **keywords, checkpoint=each) for each in (None, path))
     assert "resumed" in resumed.notes[-1]
     for ours, truth in zip([resumed.best, *resumed.path], [fresh.best, *fresh.path], strict=True):

@@ -67,6 +67,7 @@ def take_short_steps(client):
     run_on(client, "from bestsubset.solvers.bnb.tuning import TUNING; TUNING.work_per_start = 0")
 
 
+@pytest.mark.slow
 def test_a_worker_of_another_version_is_refused_or_if_it_joins_later_left_out(dask_client, faults):
     odd, said = next(iter(dask_client.nthreads())), []
     change = "from bestsubset.search import cluster; cluster.EDITION = cluster.EDITION[::-1]"
@@ -84,6 +85,7 @@ def test_a_worker_of_another_version_is_refused_or_if_it_joins_later_left_out(da
     assert said == result.notes[-1:] and odd in said[0] and "another version" in said[0]
 
 
+@pytest.mark.slow
 def test_ctrl_c_does_not_wait_for_workers_and_their_subtrees_are_saved(
     dask_client, faults, tmp_path
 ):
@@ -108,6 +110,7 @@ def test_ctrl_c_does_not_wait_for_workers_and_their_subtrees_are_saved(
     assert (whole.status, faults(whole)) == ("optimal", [])
 
 
+@pytest.mark.slow
 def test_folds_and_the_command_use_the_same_cluster(dask_client, tmp_path, capsys):
     table, address = mixed_table(1), dask_client.scheduler.address
     folds = {"formula": "y ~ . + a:group + poly(b, 2) - b", "cv": 3}
@@ -122,6 +125,7 @@ def test_folds_and_the_command_use_the_same_cluster(dask_client, tmp_path, capsy
         assert workers and kept.details == expected
 
 
+@pytest.mark.slow
 def test_workers_that_are_killed_lose_nothing_and_those_that_join_finish(dask_client, faults):
     pids = dask_client.run(os.getpid)
     take_short_steps(dask_client)
@@ -141,6 +145,7 @@ def test_workers_that_are_killed_lose_nothing_and_those_that_join_finish(dask_cl
     assert result.notes == bs.select(CANDIDATES, **KEYWORDS).notes
 
 
+@pytest.mark.slow
 def test_resamples_are_the_same_though_a_worker_is_killed(dask_client):
     table, killed = mixed_table(1), []
     expected = bs.stability(table, "y", resamples=40)
@@ -263,6 +268,7 @@ def test_an_encrypted_address_asks_for_certificates():
         bs.select(CANDIDATES, scheduler=f"tls://127.0.0.1:{closed.getsockname()[1]}")
 
 
+@pytest.mark.slow
 def test_if_the_scheduler_goes_the_best_so_far_has_a_valid_bound(faults):
     with long_runs.local_cluster(1, processes=False) as workers:
 
@@ -277,6 +283,7 @@ def test_if_the_scheduler_goes_the_best_so_far_has_a_valid_bound(faults):
     assert "scheduler" in result.notes[-1] and "is gone" in result.notes[-1]
 
 
+@pytest.mark.slow
 def test_progress_is_reported_while_workers_search(monkeypatch):
     monkeypatch.setattr(TUNING, "report_seconds", 0.0)
     keywords, updates = {"size": 5, "warm_start": False}, []
@@ -287,6 +294,7 @@ def test_progress_is_reported_while_workers_search(monkeypatch):
     assert all(each.bound <= result.best.objective * (1 + 1e-9) for each in updates)
 
 
+@pytest.mark.slow
 def test_folds_end_with_a_clear_error_if_the_scheduler_goes():
     with (
         long_runs.local_cluster(1, processes=False) as workers,
@@ -309,6 +317,7 @@ def test_while_no_worker_is_ready_this_machine_searches(faults, monkeypatch):
     assert (result.status, faults(result)) == ("optimal", [])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("engine", ["minorant", "refits"])
 def test_an_absorbed_factor_in_parts_on_workers(engine, monkeypatch, tmp_path):
     table, path = panel("poisson", rows=1500, columns=6), tmp_path / "search"
@@ -357,6 +366,7 @@ def test_what_cannot_be_spread_is_refused(keywords, cause):
         bs.select(CANDIDATES, size=2, **keywords)
 
 
+@pytest.mark.slow
 def test_every_engine_and_question_though_replies_are_lost():
     attempts = [campaign.attempt(seed, "spread") for seed in range(len(long_runs.SOURCES))]
     long_runs.close_cluster()

@@ -8,6 +8,7 @@ import bestsubset as bs
 from tests.selection.samples import every_model, hard_arrays, mixed_table
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("rows", "columns"), [(20, 60), (30, 100)])
 def test_noise_gives_the_empty_model_and_strong_terms_are_found(rows, columns):
     rng = np.random.default_rng(rows)

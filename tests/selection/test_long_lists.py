@@ -32,6 +32,7 @@ def candidates_for(family, terms, rows=100, **keywords):
     return bs.CandidateSet(table, draws[FAMILIES.index(family)], family=family, **keywords)
 
 
+@pytest.mark.slow
 def test_a_list_past_the_first_pass_is_that_of_brute_force():
     candidates = candidates_for("gaussian", 12)
     result = bs.select(candidates, criterion="aic", within=45, warm_start=False)
@@ -44,6 +45,8 @@ def test_a_list_past_the_first_pass_is_that_of_brute_force():
     assert list(result.to_frame().delta) == pytest.approx(values[order] - values.min())
 
 
+@pytest.mark.slow
+@pytest.mark.sampled
 @pytest.mark.parametrize("family", FAMILIES)
 @pytest.mark.parametrize("intercept", [True, False])
 def test_models_refitted_together_are_those_of_verify(family, intercept, monkeypatch):
@@ -155,6 +158,7 @@ def test_a_list_far_too_long_is_refused_after_few_refits(monkeypatch):
     assert 500 < len(fitting.top) <= int(count.replace(",", ""))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("threads", [1, 3])
 def test_the_search_itself_holds_to_the_limit(threads, monkeypatch):
     candidates, asked = candidates_for("gaussian", 12), {"criterion": "aic", "within": 45}

@@ -24,6 +24,7 @@ def test_the_campaign_sees_the_false_proofs_of_a_relative_tolerance(monkeypatch)
     assert any("behind" in line for seed in range(120) for line in many_cases.attempt(seed)[2])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("solver", ["bnb", "highs"])
 @pytest.mark.parametrize("loss", ["squared", "binomial", "poisson"])
 def test_a_billion_cases_are_proved(loss, solver):

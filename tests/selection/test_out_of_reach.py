@@ -28,6 +28,7 @@ def wide_signal(rows=150, columns=400, terms=8):
     return x, x[:, :terms].sum(axis=1) + 0.3 * noise
 
 
+@pytest.mark.slow
 def test_the_plain_call_on_wide_data_ends_by_itself_and_says_what_it_proved():
     x, y = wide_signal()
     result = bs.select(x, y)
@@ -50,12 +51,14 @@ def test_a_given_size_is_proved_within_a_box_that_is_not_passed_off_as_a_proof()
     assert f"{result.box:g} times the response's" in " ".join(result.to_text(full=True).split())
 
 
+@pytest.mark.slow
 def test_a_limit_that_is_given_is_not_given_up():
     result = bs.select(*hard_arrays(40, 300), size=12, time_limit=0.5)
     assert result.status == "time_limit"
     assert bs.select(*hard_arrays(40, 300), size=12).status == "heuristic"
 
 
+@pytest.mark.slow
 def test_a_tall_search_is_given_up_only_if_it_is_far_too_long(monkeypatch):
     monkeypatch.setattr(TUNING, "sampling_seconds", 5.0)
     assert bs.select(*hard_arrays(200, 180), size=40).status == "heuristic"
@@ -77,6 +80,7 @@ def test_no_model_up_to_the_stated_size_is_better():
     assert small.best.bic >= result.best.bic - 1e-6
 
 
+@pytest.mark.slow
 def test_a_size_that_was_never_reached_has_its_relaxations_bound_and_not_the_full_models():
     problem, goal = make_problem(*hard_arrays(400, 190)), Goal(tuple(range(60, 91)))
     search = Search(problem, goal, Incumbents(problem, goal), may_give_up=True)

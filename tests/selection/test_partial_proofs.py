@@ -95,6 +95,7 @@ def test_copies_are_searched_in_a_box_since_they_can_share_a_large_coefficient(b
     assert len(root.free) == searched
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("looks", [1, 5, 10])
 def test_a_criterion_that_skips_copies_gives_true_bounds_for_the_sizes_that_need_them(looks):
     problem = with_copies()

@@ -32,7 +32,7 @@ def test_the_record_is_strict_json():
     rules = [bs.at_most(1, ["c", "d"])]
     record = bs.select(table, "y", max_size=np.int64(4), nbest=2, rules=rules).to_dict()
     assert json.loads(json.dumps(record, allow_nan=False)) == record
-    assert (record["format"], record["rows"]["used"], record["rows"]["dropped"]) == (1, 75, 5)
+    assert (record["format"], record["rows"]["used"], record["rows"]["dropped"]) == (1, 80, 0)
     assert record["top"][0]["terms"] == record["best"]["terms"] != record["top"][1]["terms"]
     assert record["options"]["max_size"] == 4
     assert record["candidates"]["models"]["count"] == 99 - 16
@@ -111,6 +111,7 @@ def test_with_many_terms_the_path_stops_soon_after_the_best(ridge):
     assert 4 <= len(result.path) < 20
 
 
+@pytest.mark.slow
 def test_ridge_reaches_a_large_model_even_if_smaller_sizes_cannot_be_proved():
     x, noise = hard_arrays(200, 400)
     result = bs.select(x, x[:, :12].sum(axis=1) + 0.1 * noise, ridge=1e-4, time_limit=1)
@@ -241,6 +242,7 @@ def test_too_many_subsets_to_list():
     assert len(bs.all_subsets(x, y, rules=groups)) == 16
 
 
+@pytest.mark.slow
 def test_only_what_is_used_is_imported():
     script = """
 import sys

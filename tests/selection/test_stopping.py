@@ -23,6 +23,7 @@ from bestsubset.verifier import Verifier
 from tests.selection.samples import every_model, hard_arrays, mixed_table, random_candidates
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("solver", ["bnb", "highs"])
 @pytest.mark.parametrize("ridge", [0, 0.1])
 def test_with_no_time_every_size_has_a_model_and_a_valid_bound(solver, ridge):
@@ -162,6 +163,7 @@ def best_terms(seed):
     return bs.select(mixed_table(seed, rows=30), "y", criterion="aic").best.terms
 
 
+@pytest.mark.slow
 def test_several_threads_get_their_own_answers_and_leave_blas_as_it_was():
     expected = [best_terms(seed) for seed in range(12)]
     with threadpool_limits(2, "blas"):
@@ -171,6 +173,7 @@ def test_several_threads_get_their_own_answers_and_leave_blas_as_it_was():
         assert threadpool_info() == before
 
 
+@pytest.mark.slow
 def test_results_come_back_from_joblib_workers():
     table = mixed_table()
     jobs = (joblib.delayed(bs.select)(table, "y", size=size) for size in (2, 3))
@@ -209,6 +212,7 @@ def test_a_thread_that_waits_for_compilation_gets_its_time_back(monkeypatch):
     assert deadline.end > 0.01
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("keywords", [{}, {"max_size": 6}, {"cv": 3}])
 def test_once_the_time_is_up_no_model_of_many_factors_is_fitted(keywords):
     rng = np.random.default_rng(0)

@@ -30,6 +30,7 @@ def held_out_misses(table, training, held_out, size, ridge, weights):
     return min(fits, key=lambda fit: fit[0])[1]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("splitter", [KFold(4), TimeSeriesSplit(3)])
 def test_each_fold_repeats_the_whole_selection(splitter):
     table = numeric_table(0, 40)

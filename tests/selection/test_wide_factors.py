@@ -24,6 +24,7 @@ def table_with_a_factor(seed, rows=300, levels=60, effect=0.0):
     return table.assign(g=[f"g{code}" for code in codes], y=y)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "keywords",
     [
@@ -48,6 +49,8 @@ def test_a_wide_factor_with_a_real_effect_is_chosen(keywords):
     assert "g" in bs.select(table_with_a_factor(2, effect=3), "y", **keywords).best.terms
 
 
+@pytest.mark.slow
+@pytest.mark.sampled
 @pytest.mark.parametrize("solver", ["bnb", "highs"])
 @pytest.mark.parametrize("kind", ["blocks", "rare_levels"])
 @pytest.mark.parametrize("seed", range(6))
@@ -67,6 +70,8 @@ def test_contenders_are_the_best_of_each_size_by_the_criterion(seed, kind, solve
     assert {fit.status for fit in result.contenders} == {"optimal"}
 
 
+@pytest.mark.slow
+@pytest.mark.sampled
 @pytest.mark.parametrize("solver", ["bnb", "highs"])
 @pytest.mark.parametrize("seed", range(6))
 def test_under_ridge_a_coefficient_is_charged_for_its_shrunken_freedom(seed, solver):
@@ -115,6 +120,7 @@ def test_the_chosen_model_is_in_the_table_the_frame_and_the_plot(criterion):
     assert line.get_ydata() == pytest.approx(lowest - lowest.min())
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("as_dummies", [False, True])
 def test_hundreds_of_forced_columns_leave_the_selected_ones_in_view(as_dummies):
     table = table_with_a_factor(0, rows=2000, levels=300)

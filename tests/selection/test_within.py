@@ -37,6 +37,7 @@ def table_for(family):
     return table.assign(y=draws[family])
 
 
+@pytest.mark.slow
 def test_a_slice_of_the_campaign():
     attempts = [campaign.attempt(seed, "within") for seed in range(25)]
     assert [line for _, _, wrong in attempts for line in wrong] == []
@@ -51,6 +52,7 @@ def test_the_campaign_sees_a_missing_model():
     assert "is missing" in next(brute_force.faults(case, short))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("solver", ["bnb", "highs"])
 @pytest.mark.parametrize("family", FAMILIES)
 def test_copies_and_terms_that_add_no_rank_are_listed(family, solver):
@@ -68,12 +70,14 @@ def test_copies_and_terms_that_add_no_rank_are_listed(family, solver):
     assert average.predict(table) == pytest.approx(result.predict(table))
 
 
+@pytest.mark.slow
 def test_hundreds_of_ties_are_all_kept():
     table = table_for("gaussian")
     copies = pd.DataFrame({f"a{j}": table.a for j in range(9)})
     assert len(bs.select(copies, table.y, within=0, warm_start=False).top) == 2**9 - 1
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("family", "dispersion"),
     [("gaussian", None), ("binomial", 1), ("poisson", 1), ("poisson", 2.5)],
@@ -138,6 +142,7 @@ def test_weights_that_count_rows_give_the_average_of_the_repeated_rows():
     assert short.std_errors == pytest.approx(long.std_errors)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("family", FAMILIES)
 def test_with_groups_each_models_errors_are_clustered(family):
     table, asked = table_for(family), {"family": family, "groups": np.arange(120) // 4}
@@ -158,6 +163,7 @@ def test_with_groups_each_models_errors_are_clustered(family):
         bs.select(table, "y", nbest=3, **asked).average()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("listing", [{"within": 3}, {"nbest": 5}])
 def test_an_averages_intervals_hold_new_rows_where_weak_terms_are_missed(listing):
     held = []
@@ -171,6 +177,7 @@ def test_an_averages_intervals_hold_new_rows_where_weak_terms_are_missed(listing
     assert np.mean(held) == pytest.approx(0.8, abs=0.05)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("call", [bs.select, bs.stepwise, bs.all_subsets])
 @pytest.mark.parametrize("criterion", ["cp", "adj_r2"])
 @pytest.mark.parametrize("dependence", ["groups", "order_by"])
@@ -220,6 +227,7 @@ def test_a_list_longer_than_the_first_pass_holds(solver, monkeypatch):
     assert len(every) > 12
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("solver", ["bnb", "highs"])
 @pytest.mark.parametrize("within", [6, 1000])
 def test_a_long_list_is_refused_with_a_distance_that_fits(solver, within, monkeypatch):
@@ -284,6 +292,7 @@ def test_all_subsets_ranks_by_a_criterion():
     assert "rank" not in every
 
 
+@pytest.mark.slow
 def test_the_command(tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
     (table := table_for("gaussian")).to_csv("t.csv", index=False)
@@ -299,6 +308,7 @@ def test_the_command(tmp_path, monkeypatch, capsys):
     assert "listed and no others" in " ".join(capsys.readouterr().out.split())
     assert bs.load("m.json").coefficients == pytest.approx(result.average().coefficients)
     assert commands.run([*start[:4], "--average"]) == 2
-    assert commands.run([*start, "--average", "--effects", "e.png"]) == 2
+    assert commands.run([*start, "--average", "--effects", "e.png"]) == 0
+    assert (tmp_path / "e.png").stat().st_size > 1000
     assert commands.run(["all-subsets", *start[1:4], "--criterion", "bic"]) == 0
     assert "32 models, by BIC" in capsys.readouterr().out

@@ -10,6 +10,7 @@ from bestsubset.validation import workers
 from tests.support.tables_for_studies import mixed_table
 
 
+@pytest.mark.slow
 def test_processes_give_the_same_results():
     table = mixed_table(0)
     assert (

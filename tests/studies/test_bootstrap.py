@@ -66,6 +66,7 @@ def samples(result, count):
     return [bootstrap_sample(result.candidates, generator).rows for generator in generators]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("family", FAMILIES)
 def test_it_is_harrells_procedure(family):
     table = table_of(family)

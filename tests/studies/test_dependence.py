@@ -86,6 +86,7 @@ def test_refusals(keywords, cause):
         bs.stepwise(panel(), "y", criterion="cv", **keywords)
 
 
+@pytest.mark.slow
 def test_every_entry_point_takes_groups():
     table = panel()
     pairs = list(GroupKFold(3).split(table, groups=table.firm))
@@ -197,6 +198,8 @@ def grouped_noise(seed, family="gaussian", effect=0.0, shared=1.0):
     return {"data": z[:, 1:], "response": y, "family": family, "groups": group}
 
 
+@pytest.mark.slow
+@pytest.mark.sampled
 @pytest.mark.parametrize("family", ["gaussian", "binomial", "poisson"])
 @pytest.mark.parametrize(
     ("keywords", "most"), [({}, 4), ({"criterion": "p"}, 8), ({"direction": "top_down"}, 8)]
@@ -228,6 +231,7 @@ def test_the_design_effect_is_that_of_the_columns_that_have_the_largest():
     assert np.mean(effects) == pytest.approx(4.5, rel=0.12)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("family", ["gaussian", "binomial"])
 @pytest.mark.parametrize("solver", ["bnb", "highs"])
 def test_the_proved_model_is_the_best_by_the_corrected_criterion(family, solver):
@@ -265,6 +269,7 @@ def test_steps_are_tested_with_clustered_errors():
     assert step["p"] == pytest.approx(bs.verify(**given, terms=["x0"]).tests["terms"][0]["p"])
 
 
+@pytest.mark.slow
 def test_an_idle_column_is_seldom_significant_in_an_autocorrelated_series():
     series = signal.lfilter([1], [1, -0.8], np.random.default_rng(0).normal(size=(200, 2, 600)))
     keywords = {"size": 1, "method": "forward", "order_by": np.arange(600)}

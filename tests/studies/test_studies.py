@@ -10,6 +10,7 @@ from bestsubset.results.records import plain
 from tests.support.tables_for_studies import mixed_table, numeric_table
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "keywords", [{}, {"ridge": 0.1}, {"cv": 3}, {"size": 2}, {"bounds": (0, None), "max_size": 3}]
 )
@@ -26,6 +27,7 @@ def test_stability_selects_in_each_sample_what_select_does(keywords):
     }
 
 
+@pytest.mark.slow
 def test_compare_scores_what_each_method_makes_of_the_training_rows_alone():
     table = numeric_table(0, 60)
     calls = {
@@ -53,6 +55,7 @@ def test_compare_scores_what_each_method_makes_of_the_training_rows_alone():
     json.dumps(result.to_dict(), allow_nan=False)
 
 
+@pytest.mark.slow
 def test_compare_measures_the_distance_from_the_proved_optimum(data_folder):
     methods = ["best_subset", "forward"]
     best, forward = bs.compare(data_folder / "detroit.csv", "HOM", size=3, methods=methods).methods
@@ -84,6 +87,7 @@ def test_infer_tests_on_the_rows_that_did_not_select():
     json.dumps(result.to_dict(), allow_nan=False)
 
 
+@pytest.mark.slow
 def test_split_intervals_cover_where_those_on_the_same_rows_do_not():
     rng = np.random.default_rng(0)
     honest, naive = [], []
@@ -175,6 +179,7 @@ def test_compare_gives_ridge_to_best_subset_alone():
     assert ridged.methods[1]["error"] == pytest.approx(plain.methods[1]["error"])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", range(4))
 def test_methods_that_choose_the_same_models_tie_exactly(seed):
     methods = ["best_subset", "forward", "backward"]

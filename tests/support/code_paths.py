@@ -141,10 +141,17 @@ def watching(settings=()):
 
     with ExitStack() as patches:
         for owner, name, *path in paths:
-            patches.enter_context(mock.patch.object(owner, name, spy(getattr(owner, name), *path)))
+            patches.enter_context(mock.patch.object(owner, name, spy(_own(owner, name), *path)))
         for patch in settings:
             patches.enter_context(mock.patch.object(*patch))
         yield seen
+
+
+def _own(owner, name):
+    """An inherited method is looked up at each call, so that a later patch of its class acts."""
+    if name in vars(owner):
+        return getattr(owner, name)
+    return lambda self, *arguments: getattr(super(owner, self), name)(*arguments)
 
 
 def _is_relaxed(result, self):

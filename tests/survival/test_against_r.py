@@ -41,11 +41,13 @@ def check_fit(fit, answer):
     assert_allclose(list(fit.ratios.values()), np.exp(answer["estimate"]), rtol=1e-7)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("case", COX)
 def test_a_cox_fit_is_that_of_coxph(case):
     check_fit(cox(**COX[case]), R["cox"][case])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("case", CONDITIONAL)
 def test_a_conditional_fit_is_that_of_clogit(case):
     fit = bs.verify(ROWS, terms=TERMS, formula="case ~ a + b + c + f", **CONDITIONAL[case])
@@ -81,6 +83,7 @@ def test_forced_pairs_give_the_conditional_estimates():
     assert plain.candidates.family == "binomial"
 
 
+@pytest.mark.slow
 @pytest.mark.skipif("BESTSUBSET_DATA" not in os.environ, reason="needs the published tables")
 @pytest.mark.parametrize(
     ("criterion", "value", "more"), [("aic", 952.5814, ["ast", "protime"]), ("bic", 973.5520, [])]

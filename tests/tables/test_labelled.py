@@ -202,6 +202,7 @@ def test_a_code_for_no_answer_is_missing_among_numbers_and_a_level_among_levels(
     assert bs.read_table(path, bs.ReadOptions(labels=False)).frame.kids[3] == -9
 
 
+@pytest.mark.slow
 @with_labels
 @pytest.mark.parametrize(
     "keywords",

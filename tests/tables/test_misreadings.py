@@ -90,6 +90,7 @@ def test_what_is_no_code_is_fitted():
         bs.CandidateSet(income, "ozone")
 
 
+@pytest.mark.slow
 def test_no_reference_table_has_a_code_or_loses_a_measurement(data_folder):
     for path in data_folder.glob("*.csv"):
         table = bs.read_table(path)
@@ -251,6 +252,7 @@ NEW_ROWS = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("form", NEW_ROWS)
 def test_predict_gives_one_row_for_each_row(saved, tmp_path, capsys, form):
     content, temp = NEW_ROWS[form]

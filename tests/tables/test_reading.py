@@ -101,6 +101,7 @@ SAME = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("form", SAME)
 def test_a_file_as_people_save_it_gives_the_clean_table(read, form):
     assert read(SAME[form]).frame.to_dict("list") == CLEAN.to_dict("list")
@@ -284,6 +285,7 @@ def test_limits(read, monkeypatch):
             read(content)
 
 
+@pytest.mark.slow
 def test_damaged_files_are_read_or_refused_but_never_crash(read):
     rng = np.random.default_rng(0)
     sources = [text.encode() for text in SAME.values() if isinstance(text, str)]

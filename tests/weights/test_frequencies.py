@@ -47,6 +47,8 @@ def assert_same(first, second):
 EXTRAS = [{}, {"weights": "w"}, {"survey_weights": "w"}, {"groups": "g"}, {"order_by": "g"}]
 
 
+@pytest.mark.slow
+@pytest.mark.sampled
 @pytest.mark.parametrize("extra", EXTRAS, ids=lambda extra: "".join(extra))
 @pytest.mark.parametrize("family", FAMILIES)
 def test_selection_tests_and_averages(family, extra):
@@ -62,6 +64,7 @@ def test_selection_tests_and_averages(family, extra):
     assert standardized == pytest.approx(long.diagnostics()["standardized"])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("cv", [4, 0.3])
 @pytest.mark.parametrize("family", FAMILIES)
 def test_folds(family, cv):

@@ -48,6 +48,7 @@ def test_estimates_and_tests_are_those_of_svyglm(response, units):
     assert handed.pvalues.tolist() == pytest.approx(expected["p"], rel=1e-4)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("keyword", ["survey_weights", "weights"])
 @pytest.mark.parametrize("family", FAMILIES.values())
 def test_the_scale_of_the_weights_changes_no_selection(family, keyword):
@@ -62,6 +63,7 @@ def test_the_scale_of_the_weights_changes_no_selection(family, keyword):
         assert first == (second if name == "terms" else pytest.approx(second, abs=1e-6))
 
 
+@pytest.mark.sampled
 @pytest.mark.slow
 @pytest.mark.parametrize("keyword", ["survey_weights", "weights"])
 @pytest.mark.parametrize("family", FAMILIES.values())

@@ -24,6 +24,7 @@ def absorbing(monkeypatch):
     monkeypatch.setattr(model_matrix, "MOST_DUMMIES", 5)
 
 
+@pytest.mark.slow
 @both_families
 def test_every_model_is_covered_after_each_step(family):
     candidates = bs.CandidateSet(panel(family, rows=140), "y", family=family, include=["firm"])
@@ -85,6 +86,8 @@ def test_two_branches_have_the_ranks_and_the_floor_of_the_dummies(family, is_ali
     assert ours.lowest_deviance == pytest.approx((theirs.full_likelihood or theirs.full).objective)
 
 
+@pytest.mark.slow
+@pytest.mark.sampled
 @both_families
 @pytest.mark.parametrize("seed", range(4))
 def test_a_term_that_adds_no_rank_is_charged_nothing(family, seed):
@@ -96,6 +99,7 @@ def test_a_term_that_adds_no_rank_is_charged_nothing(family, seed):
     assert [fit.bic for fit in result.contenders] == pytest.approx(every.tolist())
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("include", [[], ["firm"]])
 def test_a_column_that_is_constant_within_levels_costs_few_nodes(include):
     table = panel("binomial", rows=500, firms=50, columns=10)

@@ -18,6 +18,8 @@ from tests.support.problems import NASTY, ORDINARY, make_problem, random_problem
 COLD = SolverOptions(warm_start=False, threads=1)
 
 
+@pytest.mark.slow
+@pytest.mark.sampled
 @pytest.mark.parametrize("kind", ORDINARY + NASTY)
 def test_paths_single_sizes_and_criteria(kind):
     for seed in range(8):
@@ -25,6 +27,8 @@ def test_paths_single_sizes_and_criteria(kind):
         check_search(bnb.solve, problem, COLD, CRITERIA, nbest=3 if seed % 4 == 3 else 1)
 
 
+@pytest.mark.slow
+@pytest.mark.sampled
 @pytest.mark.parametrize("kind", ORDINARY + NASTY)
 def test_deeper_trees(kind, monkeypatch):
     monkeypatch.setattr(TUNING, "dense_patience", 0.0)  # D is renewed at every step
@@ -32,6 +36,8 @@ def test_deeper_trees(kind, monkeypatch):
     check_search(bnb.solve, problem, COLD, ["bic", "aic"])
 
 
+@pytest.mark.slow
+@pytest.mark.sampled
 @pytest.mark.parametrize("kind", ["plain", "correlated", "blocks"])
 @pytest.mark.parametrize("ridge", [0.0, 0.1])
 def test_the_perspective_bound(kind, ridge):
@@ -43,6 +49,7 @@ def test_the_perspective_bound(kind, ridge):
     assert "the perspective bound" in paths
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", ORDINARY + NASTY)
 def test_the_last_two_places_by_matrix_products(kind):
     with code_paths.watching((*code_paths.SCREENING, (TUNING, "wide_term_columns", 3))) as paths:

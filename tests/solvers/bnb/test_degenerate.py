@@ -18,6 +18,7 @@ from tests.support.problems import make_problem, random_problem
 COLD = SolverOptions(warm_start=False, threads=1)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", [6, 10, 18, 29, 81])
 def test_an_aliased_column_beside_a_nearly_aliased_one(seed):
     check_search(bnb.solve, random_problem(seed, "chained", terms=9), COLD)
@@ -31,6 +32,8 @@ def test_a_copy_with_a_smaller_mean_is_not_left_out():
     assert run(bnb.solve, problem, Goal((2,)), COLD)[0].by_size[2].top()[0].support == (1, 2)
 
 
+@pytest.mark.slow
+@pytest.mark.sampled
 @pytest.mark.parametrize("seed", range(6))
 def test_the_bound_on_a_criterion_allows_for_forced_terms_that_add_no_rank(seed, monkeypatch):
     monkeypatch.setattr(TUNING, "slice_work", 1.0)

@@ -36,6 +36,7 @@ def criterion_goal(problem, name):
     return Goal(tuple(range(problem.terms + 1)), criterion)
 
 
+@pytest.mark.slow
 def test_groups_lose_no_model():
     with code_paths.watching(STEPWISE) as seen:
         for seed in range(8):
@@ -44,6 +45,7 @@ def test_groups_lose_no_model():
     assert {"an exact group", "a near group"} <= seen
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("patience", [0.0, 1.0])
 def test_every_node_has_a_valid_diagonal_and_valid_bounds(patience, monkeypatch):
     """A wrong bound seldom costs the optimum, so each is held against its own node's models."""
@@ -84,6 +86,7 @@ def relax_once(tree_address, node_address):
     relax(tree, node, node.smallest - node.size, node.largest - node.size, 0.0, 0.0)
 
 
+@pytest.mark.slow
 def test_a_members_score_is_what_it_adds_to_the_best_subset_of_its_group(monkeypatch):
     advance, checked = dense_engine.DenseEngine.advance, Counter()
 
@@ -173,6 +176,8 @@ def test_one_small_factor_does_not_weaken_the_bound_on_a_criterion():
     assert nodes[1] < 2 * nodes[0]
 
 
+@pytest.mark.slow
+@pytest.mark.sampled
 @pytest.mark.parametrize("seed", range(8))
 def test_ebic_past_half_of_the_terms(seed):
     """There a term lowers the penalty, so the best model takes in copies, and weak terms."""

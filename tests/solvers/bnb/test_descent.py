@@ -28,6 +28,7 @@ def noisy(seed, rows, columns):
     return x, x[:, 3] - x[:, 7] + rng.normal(size=rows)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", range(4))
 def test_a_working_set_that_is_too_small_for_all_the_terms(seed):
     candidates = bs.CandidateSet(*noisy(seed, 12, 40))
@@ -41,6 +42,7 @@ def test_a_working_set_that_is_too_small_for_all_the_terms(seed):
     assert (result.solver, result.status) == ("bnb", "optimal")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", range(4))
 @pytest.mark.parametrize("box", [0.1, 0.4])
 def test_no_model_within_a_box_beats_the_one_that_is_found(seed, box):
@@ -57,6 +59,7 @@ def test_no_model_within_a_box_beats_the_one_that_is_found(seed, box):
     assert outcome.overall.value == incumbents.by_size[4].cutoff <= least * (1 + 1e-9)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", range(3))
 def test_every_fitted_diagonal_leaves_the_matrix_definite(seed, monkeypatch):
     lowest, renewed = [], diagonal.renewed
@@ -78,6 +81,7 @@ def test_every_fitted_diagonal_leaves_the_matrix_definite(seed, monkeypatch):
     assert min(lowest) > 0
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("settings", [code_paths.RENEWING, code_paths.WORKING_SET])
 def test_the_bound_holds_wherever_the_search_stops_and_it_can_go_on(settings):
     problem, goal = make_problem(*noisy(0, 30, 11), ridge=0.2), Goal((3, 4, 5))

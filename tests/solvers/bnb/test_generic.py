@@ -38,6 +38,7 @@ def search_with(loss):
     return candidates, Search(problem, goal, Incumbents(problem, goal), options)
 
 
+@pytest.mark.slow
 def test_a_monotone_loss_without_kernels_is_proved():
     candidates, search = search_with(Unlisted())
     assert dispatch.resolve(search.problem, SolverOptions()).solver == "bnb"

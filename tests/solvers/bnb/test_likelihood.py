@@ -62,6 +62,7 @@ def check_every_bound(search, models):
     return counts
 
 
+@pytest.mark.slow
 @both_families
 def test_no_node_is_given_too_high_a_bound(family):
     counts = Counter()
@@ -75,6 +76,7 @@ def test_no_node_is_given_too_high_a_bound(family):
     assert counts["tight"] > 20
 
 
+@pytest.mark.slow
 @both_families
 @pytest.mark.parametrize("distance", [1e-6, 1e-8])
 def test_what_tells_near_copies_apart_is_kept(family, distance):
@@ -87,6 +89,8 @@ def test_what_tells_near_copies_apart_is_kept(family, distance):
     assert search.incumbents.by_size[3].top()[0].support == models[3][0].support == (0, 1, 4)
 
 
+@pytest.mark.slow
+@pytest.mark.sampled
 @both_families
 @pytest.mark.parametrize(("ridge", "limit"), [(0.1, None), (0.0, 0.4), (0.02, 0.6)])
 def test_the_relaxation_of_wide_data(family, ridge, limit):
@@ -103,6 +107,7 @@ def test_the_relaxation_of_wide_data(family, ridge, limit):
     assert search.incumbents.by_size[2].top()[0].support == models[2][0].support
 
 
+@pytest.mark.slow
 @both_families
 def test_the_minorant_lies_under_the_deviance_and_close_to_it(family):
     x, y = simulated(family, 3000, 6, 5, strength=0.15)
@@ -155,6 +160,8 @@ def test_a_range_so_wide_that_the_variance_underflows_has_no_curvature(family):
     assert not minorant.least_curvatures(FAMILIES[family], np.zeros(2), -reach, reach).any()
 
 
+@pytest.mark.slow
+@pytest.mark.sampled
 @both_families
 @pytest.mark.parametrize(("solver", "count"), [("bnb", 24), ("highs", 8)])
 def test_a_slice_of_the_campaign(family, solver, count):
@@ -164,6 +171,7 @@ def test_a_slice_of_the_campaign(family, solver, count):
     assert [line for _, _, wrong in attempts for line in wrong] == []
 
 
+@pytest.mark.slow
 def test_very_many_separating_models_are_not_all_fitted():
     x, y = simulated("binomial", 24, 30, 0)
     x[:, :2] = np.random.default_rng(1).normal(size=(24, 2))

@@ -72,6 +72,8 @@ def search_with(check, search, settings):
     return paths
 
 
+@pytest.mark.slow
+@pytest.mark.sampled
 @pytest.mark.parametrize("seed", range(2))
 @pytest.mark.parametrize(
     ("settings", "rows", "widths", "size", "keywords"),
@@ -87,6 +89,8 @@ def test_no_model_below_a_node_beats_its_bound(seed, settings, rows, widths, siz
     check_every_node(random_search(seed, rows, widths, size, **keywords), settings)
 
 
+@pytest.mark.slow
+@pytest.mark.sampled
 @pytest.mark.parametrize("seed", range(3))
 @pytest.mark.parametrize("precision", [(), code_paths.SINGLE_PRECISION])
 @pytest.mark.parametrize(("widths", "ridge"), [([1] * 40, 1.0), ([1, 2] * 12, 0.3)])
@@ -103,6 +107,7 @@ def test_the_bounds_allow_for_rounding_in_the_data(monkeypatch):
     check_every_node(search, code_paths.DESCENT)
 
 
+@pytest.mark.slow
 def test_the_bounds_allow_for_rounding_in_the_cross_products(monkeypatch):
     search = random_search(0, 12, [1] * 24, 3, ridge=1.0)
     standard = search.problem.standard

@@ -18,6 +18,8 @@ from tests.support.problems import make_problem, random_problem
 COLD = SolverOptions(warm_start=False, threads=1)
 
 
+@pytest.mark.slow
+@pytest.mark.sampled
 @pytest.mark.parametrize("kind", ["correlated", "blocks", "near_copies", "wide"])
 def test_the_bound_holds_wherever_the_search_stops(kind, monkeypatch):
     monkeypatch.setattr(TUNING, "slice_work", 1.0)
@@ -50,6 +52,7 @@ def test_a_gap_stops_early_with_a_valid_bound():
     assert outcome.nodes < full.nodes
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", ["correlated", "blocks", "ties"])
 def test_subtrees_shared_between_threads_are_all_searched(kind):
     options = SolverOptions(warm_start=False, threads=3)
@@ -58,6 +61,7 @@ def test_subtrees_shared_between_threads_are_all_searched(kind):
     assert "shared work" in paths
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("threads", [1, 3])
 @pytest.mark.parametrize("exact", [False, True])
 def test_of_very_many_tied_models_the_earliest_wins(threads, exact):
@@ -72,6 +76,7 @@ def test_of_very_many_tied_models_the_earliest_wins(threads, exact):
     assert outcome.by_size[8].value >= best.value * (1 - 1e-6)
 
 
+@pytest.mark.slow
 def test_a_second_process_runs_from_the_cache():
     bnb.prepare(None, print)
     script = (

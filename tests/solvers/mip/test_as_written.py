@@ -58,6 +58,7 @@ def models(monkeypatch):
     return given
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("solver", "formulation"),
     [
@@ -77,6 +78,8 @@ def test_a_cold_solve_is_one_call_on_all_terms(solver, formulation, models, monk
     assert (len(model.z), cutoff, hasattr(model, "cuts")) == (8, math.inf, False)
 
 
+@pytest.mark.slow
+@pytest.mark.sampled
 @pytest.mark.parametrize("solver", SOLVERS)
 @pytest.mark.parametrize("kind", ["correlated", "blocks", "collinear", "near_copies", "wide"])
 def test_no_model_is_below_the_bound(solver, kind):
@@ -109,6 +112,7 @@ def test_a_criterion_with_factors_and_rules():
     assert (result.status, result.best.terms) == ("optimal", truth.best.terms)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("solver", SOLVERS)
 def test_a_wide_problem_is_optimal_only_within_the_users_bounds(solver):
     need(solver)
@@ -158,6 +162,8 @@ def test_what_one_solve_cannot_do_is_refused(keywords, message):
         bs.select(table().assign(y=np.arange(30)), "y", max_size=3, **COLD | keywords)
 
 
+@pytest.mark.slow
+@pytest.mark.sampled
 @pytest.mark.parametrize("apart", [False, True])
 @pytest.mark.parametrize("solver", SOLVERS)
 def test_the_start_is_the_solvers_first_incumbent(solver, apart, monkeypatch):
@@ -173,6 +179,8 @@ def test_the_start_is_the_solvers_first_incumbent(solver, apart, monkeypatch):
     assert list(traced) == pytest.approx(list(dict.fromkeys(refits)))
 
 
+@pytest.mark.slow
+@pytest.mark.sampled
 @pytest.mark.parametrize("presolve", [False, True])
 @pytest.mark.parametrize("solver", SOLVERS)
 def test_incumbents_and_bounds_arrive_while_the_solver_runs(solver, presolve, monkeypatch):
@@ -275,6 +283,7 @@ def test_the_command(tmp_path, capsys):
     assert "--start is a model of size 1" in capsys.readouterr().err
 
 
+@pytest.mark.slow
 def test_scip_survives_many_solves_in_one_process():
     """Each has a thread of its own, and SCIP's nonlinear solver has room for only 64."""
     need("scip")

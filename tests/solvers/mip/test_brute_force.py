@@ -37,6 +37,8 @@ KINDS = ORDINARY + NASTY
 MIQPS = ("big_m", "sos1", "fitted_values", "perspective")
 
 
+@pytest.mark.slow
+@pytest.mark.sampled
 @pytest.mark.parametrize("kind", KINDS)
 @pytest.mark.parametrize("seed", range(4))
 def test_every_size(kind, seed):
@@ -45,6 +47,8 @@ def test_every_size(kind, seed):
     assert outcome.formulation or seed < 2, "presolve left the solver nothing to do"
 
 
+@pytest.mark.slow
+@pytest.mark.sampled
 @pytest.mark.parametrize("kind", KINDS)
 @pytest.mark.parametrize("name", CRITERIA)
 def test_criteria(kind, name):
@@ -54,6 +58,8 @@ def test_criteria(kind, name):
     check_criterion(problem, name, nbest=3 if seed % 4 == 0 else 1, warm_start=seed % 2 == 0)
 
 
+@pytest.mark.slow
+@pytest.mark.sampled
 @pytest.mark.parametrize("kind", KINDS)
 @pytest.mark.parametrize("solver", QUADRATIC)
 def test_quadratic_solvers(solver, kind):
@@ -67,6 +73,8 @@ def test_quadratic_solvers(solver, kind):
     check_criterion(replace(problem, objective=Objective(SQUARED)), "bic", solver=solver)
 
 
+@pytest.mark.slow
+@pytest.mark.sampled
 @pytest.mark.parametrize("kind", ["correlated", "blocks", "collinear", "wide"])
 @pytest.mark.parametrize("formulation", MIQPS)
 @pytest.mark.parametrize("solver", QUADRATIC)
@@ -76,6 +84,8 @@ def test_quadratic_formulations(solver, formulation, kind):
     assert check_sizes(problem, (3,), nbest=2, **options).formulation == formulation
 
 
+@pytest.mark.slow
+@pytest.mark.sampled
 @pytest.mark.parametrize(
     "formulation", ["normal_equations", "covers", "cutting_planes", "absolute"]
 )
@@ -89,6 +99,8 @@ def test_linear_formulations(solver, formulation):
     assert outcome.formulation in allowed
 
 
+@pytest.mark.slow
+@pytest.mark.sampled
 @pytest.mark.parametrize("kind", ORDINARY)
 @pytest.mark.parametrize(
     ("solver", "limits"),
@@ -115,6 +127,7 @@ def test_a_proof_by_presolve_names_no_formulation(monkeypatch):
     assert (result.status, result.best.support, result.formulation) == ("optimal", (0, 1, 2), None)
 
 
+@pytest.mark.slow
 def test_strata_that_take_several_counts_of_columns(monkeypatch):
     monkeypatch.setattr(TUNING, "most_strata", 10)
     for seed in range(4):
@@ -167,6 +180,7 @@ def dense_bound(problem, size, cutoff, solver):
     return solve_master(cuts, dense, SolverOptions(solver), Deadline(), lambda _: None).bound
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("solver", "distance"), [("glpk", 1e-8), ("cbc", 1e-8), ("scip", 1e-5)])
 def test_no_false_bound_on_nearly_orthogonal_columns(solver, distance):
     """Their tiny correlations lead solvers to lose solutions of a formulation."""

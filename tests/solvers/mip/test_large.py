@@ -53,6 +53,8 @@ def handed(monkeypatch):
     return counts
 
 
+@pytest.mark.slow
+@pytest.mark.sampled
 @pytest.mark.parametrize("warm_start", [True, False])
 @pytest.mark.parametrize("limits", [{"ridge": 0.04}, {"bounds": (-1.5, 1.5)}])
 def test_the_solver_gets_few_of_very_many_terms(limits, warm_start, handed):
@@ -69,6 +71,7 @@ def test_a_wide_family(family, handed):
     assert 0 < max(handed) < 300
 
 
+@pytest.mark.slow
 def test_a_factor_without_bounds_beside_wide_bounded_columns():
     x, y = signal(120, 300, 0.5)
     table = pd.DataFrame(x).add_prefix("x").assign(group=list("abc") * 40)
@@ -86,6 +89,7 @@ def test_size_limits_apply_to_what_presolve_leaves(monkeypatch):
     assert same_answer(*collinear(), how, size=4).formulation == "cutting_planes"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("threads", [1, 3])
 def test_a_criterion_and_its_path(threads):
     result = same_answer(*collinear(), {"threads": threads}, criterion="aic")
@@ -99,6 +103,7 @@ def out_of_reach(monkeypatch):
     monkeypatch.setattr(prover.Prover, "_settle", lambda *_: False)
 
 
+@pytest.mark.slow
 @pytest.mark.usefixtures("out_of_reach")
 def test_without_a_proof_the_bound_rises_in_steps():
     x, y = collinear()
@@ -152,6 +157,7 @@ def test_a_box_that_is_not_searched_to_the_end_is_not_claimed():
     assert not proof.bound.within_box
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("most", "patience"), [(3, 100), (500, 100), (500, 0)])
 def test_steps_of_the_bound_pass_only_models_that_were_offered(most, patience, monkeypatch):
     monkeypatch.setattr(TUNING, "walk_patience", patience)

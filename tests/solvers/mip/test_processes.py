@@ -47,6 +47,7 @@ def hard_model(columns):
     return build_model(make_problem(x, y), columns // 4, tight=True)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("solver", "log"),
     [("highs", {"output_flag": True}), ("scip", {"display/verblevel": 4}), ("gurobi", {})],
@@ -60,6 +61,7 @@ def test_the_answer_comes_back_from_the_other_process(solver, log, processes):
     assert [min(found), answer.bound] == pytest.approx([brute_force(problem, 3)[0]] * 2, rel=1e-4)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("solver", "columns"), [("highs", 300), ("cbc", 60), ("glpk", 60)])
 def test_ctrl_c_leaves_nothing_running(solver, columns, processes, monkeypatch, tmp_path):
     solving, model, deadline = adapter(solver), hard_model(columns), Deadline()
@@ -76,6 +78,7 @@ def test_ctrl_c_leaves_nothing_running(solver, columns, processes, monkeypatch, 
     assert not list(tmp_path.iterdir())
 
 
+@pytest.mark.slow
 def test_ctrl_c_keeps_the_bound_of_the_other_process(processes):
     solving, model, deadline = adapter("highs"), hard_model(60), Deadline()
 

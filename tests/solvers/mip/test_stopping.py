@@ -72,6 +72,7 @@ def test_without_time_there_is_a_model_and_a_valid_bound():
         assert 0 < outcome.by_size[size].value <= brute_force(problem, size)[0]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", ["correlated", "blocks", "collinear", "wide", "near_copies"])
 def test_the_bound_holds_wherever_the_work_is_interrupted(kind):
     class Countdown(threading.Event):
@@ -101,6 +102,7 @@ def test_a_gap_stops_early_with_a_bound_that_close():
     assert outcome.by_size[20].value >= 0.05 * incumbents.by_size[20].cutoff
 
 
+@pytest.mark.slow
 def test_a_limit_among_the_solver_options_is_not_taken_for_a_proof(monkeypatch):
     monkeypatch.setattr(Cuts, "separate_cuts", lambda *_: False)
     incumbents, outcome = run(
@@ -140,6 +142,7 @@ def test_a_guessed_box_gives_no_bound(monkeypatch):
     assert outcome.by_size[3].value < 0.5 * incumbents.by_size[3].cutoff
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("fault", ["too low", "too high", "failed"])
 def test_an_answer_that_the_refit_contradicts_proves_nothing(fault, monkeypatch):
     optimize, lies = Highs.optimize, []
@@ -181,6 +184,7 @@ def test_solvers_in_several_threads_with_different_thread_counts():
         list(pool.map(check, range(10)))
 
 
+@pytest.mark.slow
 def test_first_use_in_threads_and_in_joblib_workers_loads_no_tree():
     script = """
 import sys
