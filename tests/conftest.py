@@ -1,6 +1,7 @@
 import os
 import zlib
 from collections import Counter
+from contextlib import ExitStack
 from pathlib import Path
 
 import pytest
@@ -36,14 +37,27 @@ def data_folder():
 
 
 @pytest.fixture(scope="module")
-def dask_client():
-    """Of two worker processes, which are started again if they are killed."""
+def dask_clients():
+    """A list, whose last client the module's tests share, and a function that makes another."""
     import distributed
 
     from tests.campaign.long_runs import local_cluster
 
-    with (
-        local_cluster(2) as cluster,
-        distributed.Client(cluster.scheduler_address, set_as_default=False) as client,
-    ):
-        yield client
+    with ExitStack() as opened:
+
+        def new_client():
+            address = opened.enter_context(local_cluster(2)).scheduler_address
+            return opened.enter_context(distributed.Client(address, set_as_default=False))
+
+        yield [new_client()], new_client
+
+
+@pytest.fixture
+def dask_client(dask_clients):
+    """Of two worker processes. Dask restarts those that a test kills, but not every time."""
+    clients, new_client = dask_clients
+    try:
+        clients[-1].wait_for_workers(2, timeout=15)
+    except TimeoutError:
+        clients.append(new_client())
+    return clients[-1]

@@ -16,7 +16,7 @@ import bestsubset as bs
 from bestsubset.cli import commands
 from bestsubset.design.coding import model_matrix
 from bestsubset.search import cluster
-from bestsubset.solvers.bnb import task
+from bestsubset.solvers.bnb import spreading, task
 from bestsubset.solvers.bnb.tuning import TUNING
 from bestsubset.validation.workers import Workers
 from tests.campaign import attempts as campaign
@@ -58,7 +58,7 @@ def on_workers_only(before=lambda count, worker: None, after=lambda count, worke
 
 
 def run_on(client, statement, workers=None):
-    client.wait_for_workers(2)
+    client.wait_for_workers(2, timeout=30)
     client.run(exec, statement, {}, workers=workers)
 
 
@@ -157,14 +157,13 @@ def test_resamples_are_the_same_though_a_worker_is_killed(dask_client):
             killed.append(dask_client.run(os.getpid, workers=[busiest])[busiest])
             os.kill(killed[0], signal.SIGKILL)
 
-    dask_client.wait_for_workers(2)
     found = bs.stability(table, "y", resamples=40, scheduler=dask_client, progress=kill_the_busiest)
     assert killed[0] not in dask_client.run(os.getpid).values()
     assert (found.terms, found.models) == (expected.terms, expected.models)
 
 
 @pytest.mark.slow
-def test_a_paused_workers_subtrees_are_taken_back(faults, monkeypatch):
+def test_a_paused_workers_subtrees_are_taken_back(faults):
     with long_runs.local_cluster(1, processes=False, memory_limit=None) as workers:
         (worker,) = workers.workers.values()
 
@@ -172,11 +171,13 @@ def test_a_paused_workers_subtrees_are_taken_back(faults, monkeypatch):
             if count == 12:
                 workers.sync(set_status, worker, Status.paused)
 
-        def resume(self, *_):  # only once its task has been given up
+        def resume(*_):  # only once no subtree is lent to it
             workers.sync(set_status, worker, Status.running)
 
-        with on_workers_only(before=pause) as used:
-            monkeypatch.setattr(cluster.Cluster, "dismiss", resume)
+        with (
+            on_workers_only(before=pause) as used,
+            mock.patch.object(spreading.Spread, "_search_here", resume),
+        ):
             result = bs.select(CANDIDATES, **KEYWORDS, scheduler=workers.scheduler_address)
     assert len(used) > 12
     assert (result.status, faults(result)) == ("optimal", [])
@@ -224,7 +225,6 @@ def frozen_by_their_first_task(client, count):
 @pytest.mark.slow
 def test_a_frozen_workers_tasks_are_run_again(dask_client, monkeypatch):
     monkeypatch.setattr(cluster, "_SILENCE_SECONDS", 3)
-    dask_client.wait_for_workers(2)
     with frozen_by_their_first_task(dask_client, 1) as task:
         outcomes = sorted(Workers(scheduler=dask_client).run(task, 500))
         monkeypatch.setattr(cluster, "_CONNECT_SECONDS", 0.5)
@@ -252,7 +252,6 @@ def test_a_tasks_own_error_reaches_the_caller(dask_client):
 def test_folds_refuse_another_python_or_if_it_joins_later_leave_it_out(
     dask_client, monkeypatch, capsys
 ):
-    dask_client.wait_for_workers(2)
     monkeypatch.setattr(cluster, "PYTHON", "3.0")
     with pytest.raises(bs.InputError, match=r"another version of Python.* need Python 3\.0"):
         bs.select(CANDIDATES, cv=3, scheduler=dask_client)
