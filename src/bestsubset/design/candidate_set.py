@@ -17,7 +17,7 @@ from bestsubset.design.coding.splines import Intervals, basis_of
 from bestsubset.design.dependence import Dependence, renumbered
 from bestsubset.design.filling.filler import Rows
 from bestsubset.design.filling.gaps import in_any, without_blanks
-from bestsubset.design.frame.sample import check_levels
+from bestsubset.design.frame.sample import check_levels, check_outliers
 from bestsubset.design.frame.table import check_cells
 from bestsubset.design.model_frame import ModelFrame
 from bestsubset.design.options import CandidateOptions
@@ -88,6 +88,8 @@ class CandidateSet:
         self._gaps = design.gaps
         raw = self.outcome.observations(design.x, model.intercept)
         check_weights(raw)
+        if self.loss.outcome != "numbers":
+            check_outliers(design.x, self.column_names, self.used_rows)
         # A partial likelihood has no precisions: R's coxph too takes weights as those of a sample.
         is_survey = raw.weight_kind == "survey" or (
             raw.has_arbitrary_scale and not self.loss.has_intercept
