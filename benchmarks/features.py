@@ -5,10 +5,14 @@
     python benchmarks/features.py --list
 
 A function's time is the best of a few calls, and its memory is what the first call adds to the
-process. A command's figures are those of its whole process. The plain call is what one would write
-without the feature, and is timed in the same process. It needs Linux.
+process. The plain call is what one would write without the feature, and is timed in the same
+process. A command is timed with its libraries loaded, and the rows on starting up show what a whole
+process adds. It needs Linux.
 """
 
+import contextlib
+import importlib
+import io
 import os
 import sys
 from functools import partial
@@ -20,9 +24,10 @@ from data import simulated
 from timing import Command, Feature, main
 
 import bestsubset as bs
+from bestsubset.cli.commands import run
 
 SEED = int(os.environ.get("SEED", "4127"))
-ROWS, FEWER_ROWS = (200, 10_000, 100_000), (200, 2000, 20_000)
+ROWS, FEWER_ROWS, FEWEST_ROWS = (200, 10_000, 100_000), (200, 2000, 20_000), (200, 1000, 10_000)
 FEATURES = {}
 
 
@@ -145,14 +150,48 @@ def drawn(family, signal):
     rng = np.random.default_rng(SEED + 3)
     if family == "binomial":
         return 1 * (rng.logistic(size=len(signal)) < signal)
-    return rng.poisson(np.exp(signal / 2)) if family == "poisson" else signal
+    if family == "gaussian":
+        return signal
+    spread = rng.gamma(2, 0.5, len(signal)) if family == "negbin" else 1
+    return rng.poisson(np.exp(signal / 2) * spread)
+
+
+def family_table(family, rows, spread=0.0):
+    """Its column `site` has groups of 10 rows, whose effects have this standard deviation."""
+    table, sites = numeric(rows), np.arange(rows) // 10
+    effects = spread * np.random.default_rng(SEED + 4).normal(size=rows)[sites]
+    return table.assign(y=drawn(family, table.y / table.y.std() + effects), site=sites)
+
+
+def survival(rows):
+    """About a third of the times are censored."""
+    table, rng = numeric(rows), np.random.default_rng(SEED + 5)
+    times, ends = rng.exponential(np.exp(-table.y / table.y.std())), rng.exponential(2, rows)
+    return table.assign(y=np.minimum(times, ends), died=times <= ends)
+
+
+def matched(rows):
+    """Sets of one case and four controls."""
+    table = numeric(rows).assign(matched=np.arange(rows) // 5)
+    cases = table.y.groupby(table.matched).transform("max") == table.y
+    return table.assign(y=1 * cases)
+
+
+def weighted(rows):
+    return mixed(rows).assign(w=np.random.default_rng(SEED + 6).integers(1, 10, rows))
+
+
+def with_gaps(rows, columns=20):
+    """A tenth of the predictors' values are missing."""
+    table = numeric(rows, columns)
+    is_missing = np.random.default_rng(SEED + 7).random((rows, columns)) < 0.1
+    return table.drop(columns="y").mask(is_missing).assign(y=table.y)
 
 
 def in_family(name, family, rows):
     import statsmodels.api as sm
 
-    table = numeric(rows)
-    table["y"] = drawn(family, table.y / table.y.std())
+    table = family_table(family, rows).drop(columns="site")
     x, errors = sm.add_constant(table.drop(columns="y")), getattr(sm.families, family.title())()
     ours = partial(getattr(bs, name), table, "y", family=family)
     return ours, lambda: sm.GLM(table.y, x, errors).fit()
@@ -173,6 +212,46 @@ def dependent(keyword, rows):
     return with_option(numeric(rows), **{keyword: labels})
 
 
+def with_weights(keyword, rows):
+    plain = partial(bs.select, weighted(rows), "y")
+    return partial(plain, **{keyword: "w"}), partial(plain, exclude=["w"])
+
+
+def filling(rows):
+    return partial(bs.select, with_gaps(rows), "y"), partial(bs.select, numeric(rows), "y")
+
+
+def negative_binomial(rows):
+    plain = partial(bs.select, family_table("negbin", rows), "y", exclude=["site"])
+    return partial(plain, family="negbin"), partial(plain, family="poisson")
+
+
+def random_intercept(family, rows):
+    plain = partial(bs.select, family_table(family, rows, 0.7), "y", family=family)
+    return partial(plain, random="site"), partial(plain, exclude=["site"])
+
+
+def cox(rows):
+    plain = partial(bs.select, survival(rows))
+    return partial(plain, "y", event="died"), partial(plain, "died", exclude=["y"])
+
+
+def conditional(rows):
+    plain = partial(bs.select, matched(rows), "y")
+    return partial(plain, strata="matched"), partial(plain, exclude=["matched"])
+
+
+def too_long_a_list(columns):
+    table = numeric(500, columns)
+
+    def refused():
+        with contextlib.suppress(bs.InputError):
+            bs.select(table, "y", criterion="bic", within=30)
+            raise AssertionError("The list was not refused.")
+
+    return [refused]
+
+
 def averaged(rows):
     ours, plain = with_option(mixed(rows), within=6)
     return lambda: str(ours().average()), plain
@@ -189,7 +268,7 @@ def intervals(rows):
     return lambda: plain().predict(table, level=0.95), lambda: plain().predict(table)
 
 
-def absorbed(name, family, firms, rows=100_000):
+def absorbed(name, family, firms, rows=20_000):
     """30 columns and a forced factor. The plain call is the same without the factor."""
     table, rng = numeric(rows, 30), np.random.default_rng(SEED + 2)
     codes = rng.permutation(rows) % firms
@@ -242,20 +321,40 @@ def effect_plots(result):
     pyplot.close()
 
 
-def command(line, rows):
+def words_of(line, table):
+    bs.verify(mixed(200), "y", ["x0", "g"]).save("model.json")
+    return line.replace("FILE", f"{written(table)} -y y").split()
+
+
+def command(line, make, rows):
+    words = words_of(line, make(rows))
+
+    def ours():
+        with contextlib.redirect_stdout(io.StringIO()):
+            if run(words):
+                raise AssertionError("The command failed.")
+
+    return [ours]
+
+
+def process(line, rows):
     """The plain call starts Python, and reads the table with pandas."""
-    table = mixed(rows)
-    bs.verify(table, "y", ["x0", "g"]).save("model.json")
-    if "binomial" in line:
-        table["y"] = drawn("binomial", table.y / table.y.std())
-    words = line.replace("FILE", f"{written(table)} -y y").split()
-    ours = Command(sys.executable, "-m", "bestsubset", *words)
+    ours = Command(sys.executable, "-m", "bestsubset", *words_of(line, mixed(rows)))
     if line != "select FILE":
         return [ours]
     return ours, Command(sys.executable, "-c", "import pandas; pandas.read_csv('table.csv')")
 
 
-MEGABYTES, FIRMS = (0.2, 50, 500), (500, 5000, 20_000)
+def load_libraries():
+    """Every feature's process is forked from this one, and would otherwise load them again."""
+    for name in ("formulaic", "matplotlib.pyplot", "sklearn.linear_model", "statsmodels.api"):
+        importlib.import_module(name)
+    for family in ("gaussian", "binomial"):
+        bs.select(family_table(family, 200), "y")
+    bs.select(numeric(200), "y", size=2, solver="highs")
+
+
+MEGABYTES, FIRMS = (0.2, 5, 50), (40, 400, 4000)
 COLUMNS = LEVELS = (20, 200, 2000)
 ONE_FIT, PRODUCTS = "one least-squares fit", "NumPy's products"
 WITHOUT = "`select` without it"
@@ -263,7 +362,7 @@ WITHOUT = "`select` without it"
 for kind, make in {"decimals": numeric, "counts and text": counts_and_text}.items():
     feature(f"Read CSV, {kind}", partial(of_megabytes, make=make), "MB", MEGABYTES, "pandas")
 feature(
-    "Read CSV, wide", lambda p: reading(numeric(200, p)), "columns", (200, 2000, 20_000), "pandas"
+    "Read CSV, wide", lambda p: reading(numeric(200, p)), "columns", (100, 1000, 10_000), "pandas"
 )
 feature(
     "Read Parquet",
@@ -279,7 +378,7 @@ feature(
 for kind, suffix in {"Stata": "dta", "SPSS": "sav"}.items():
     feature(f"Read {kind}", partial(labelled, suffix=suffix), "rows", FEWER_ROWS, "pyreadstat")
 
-feature("`CandidateSet`", lambda n: coding(mixed(n)), "rows", (200, 10**5, 10**6), "pandas")
+feature("`CandidateSet`", lambda n: coding(mixed(n)), plain="pandas")
 feature("Coding a factor", lambda k: coding(mixed(10_000, k)), "levels", LEVELS, "pandas")
 feature("Formula `.^2`", formula, "columns", (10, 45, 140), PRODUCTS)
 feature("Formula, written out", written_out, "products", (30, 300, 3000), PRODUCTS)
@@ -310,6 +409,28 @@ feature(
 feature("`within=6` and `average`", averaged, plain=WITHOUT)
 for keyword in ("groups", "order_by"):
     feature(f"`{keyword}`", partial(dependent, keyword), plain=WITHOUT)
+for keyword in ("weights", "frequencies", "survey_weights"):
+    feature(f"`{keyword}`", partial(with_weights, keyword), plain=WITHOUT)
+feature("Filling a tenth of the values", filling, plain="`select` without gaps")
+feature(
+    "The same, 200 rows",
+    lambda p: [partial(bs.CandidateSet, with_gaps(200, p), "y")],
+    "columns",
+    (50, 500, 5000),
+)
+feature("`select`, negative binomial", negative_binomial, "rows", FEWER_ROWS, "Poisson")
+for family in ("gaussian", "binomial", "poisson", "negbin"):
+    make = partial(random_intercept, family)
+    feature(f"Random intercept, {family}", make, "rows", FEWEST_ROWS, WITHOUT)
+feature("`select`, Cox", cox, "rows", FEWER_ROWS, "logistic, on the event")
+feature("`select`, matched sets", conditional, "rows", FEWER_ROWS, "logistic")
+feature(
+    '`ridge="auto"`, 70 rows',
+    lambda p: call("select", 70, partial(numeric, columns=p), ridge="auto"),
+    "columns",
+    (10, 100),
+)
+feature("Refusing too long a list", too_long_a_list, "columns", (50, 100))
 feature("`checkpoint`", checkpointed, "columns", (10, 30, 60), WITHOUT)
 feature("10-fold validation", lambda n: with_option(mixed(n), criterion="cv"), plain=WITHOUT)
 feature(
@@ -334,7 +455,7 @@ feature(
     "`all_subsets`",
     lambda p: call("all_subsets", 500, partial(numeric, columns=p)),
     "terms",
-    (8, 14, 17),
+    (8, 13, 16),
 )
 feature(
     "`export`",
@@ -360,37 +481,48 @@ feature(
     (40, 400, 4000),
     "`LassoCV`",
 )
-feature("`compare`, 5 inner folds", partial(call, "compare", inner_cv=5), amounts=FEWER_ROWS)
+feature("`compare`, 3 × 3 folds", partial(call, "compare", cv=3, inner_cv=3), amounts=FEWER_ROWS)
 feature("`infer`", partial(call, "infer"))
-feature("`stability`", partial(call, "stability"), amounts=FEWER_ROWS)
-feature("`bootstrap`", lambda k: [bs.select(numeric(k), "y").bootstrap], amounts=FEWER_ROWS)
+feature("`stability`, 20 resamples", partial(call, "stability", resamples=20), amounts=FEWER_ROWS)
+feature(
+    "`bootstrap`, 20 resamples",
+    partial(of_result, lambda r: r.bootstrap(20)),
+    amounts=FEWER_ROWS,
+)
 feature(
     "`simulate`, low setting",
     lambda k: [partial(bs.simulate, "low", repetitions=k, snr=1)],
     "data sets",
-    (1, 10, 100),
+    (1, 3, 30),
 )
 
-feature("`predict`", predicting, "rows", (200, 10**5, 10**6), "pandas")
+feature("`predict`", predicting, plain="pandas")
 feature("`select` and prediction intervals", intervals, plain="without intervals")
 feature("`save` and `load`", partial(of_result, lambda r: (r.save("m.json"), bs.load("m.json"))))
 feature("Text and tables", partial(of_result, lambda r: (str(r), r.to_frame(), r._repr_html_())))
 feature("`to_statsmodels`", partial(of_result, lambda r: r.to_statsmodels()))
-feature("Five plots", partial(of_result, plots))
-feature("Effect plots", partial(of_result, effect_plots))
-feature("HTML report", partial(of_result, lambda r: r.report("report.html")))
+feature("Five plots", partial(of_result, plots), amounts=FEWER_ROWS)
+feature("Effect plots", partial(of_result, effect_plots), amounts=FEWER_ROWS)
+feature("HTML report", partial(of_result, lambda r: r.report("report.html")), amounts=FEWER_ROWS)
 
-for line in ("--help", "demo", "simulate --setting low --repetitions 1"):
-    feature(f"`bestsubset {line.split()[0]}`", partial(command, line), "", (200,))
-feature("`bestsubset select`", partial(command, "select FILE"), plain="Python and `read_csv`")
-for title, options in {
-    "every output": "--json --save m.json --report r.html --plot p.png -o t.csv",
-    "logistic": "--family binomial",
-    "averaged": "--within 6 --average",
-    "with intervals": "--save m.json --intervals",
-    "HiGHS": "--size 6 --solver highs",
-}.items():
-    feature(f"`bestsubset select`, {title}", partial(command, f"select FILE {options}"))
+for title, options, make in [
+    ("plain", "", mixed),
+    ("every output", "--json --save m.json --report r.html --plot p.png -o t.csv", mixed),
+    ("averaged", "--within 6 --average", mixed),
+    ("with intervals", "--save m.json --intervals", mixed),
+    ("bootstrap", "--bootstrap --resamples 20", mixed),
+    ("HiGHS", "--size 6 --solver highs", mixed),
+    ("frequencies", "--frequencies w", weighted),
+    ("survey weights", "--survey-weights w", weighted),
+    ("gaps", "", with_gaps),
+    ("logistic", "", partial(family_table, "binomial")),
+    ("negative binomial", "--family negbin", partial(family_table, "negbin")),
+    ("random intercept", "--random site", partial(family_table, "gaussian", spread=0.7)),
+    ("Cox", "--event died", survival),
+    ("matched sets", "--strata matched", matched),
+]:
+    make = partial(command, f"select FILE {options}", make)
+    feature(f"`bestsubset select`, {title}", make, amounts=FEWEST_ROWS)
 for line in (
     "candidates FILE",
     "verify FILE -t x0 -t g",
@@ -401,13 +533,17 @@ for line in (
     "lasso FILE",
     "infer FILE",
     "stability FILE --resamples 20",
+    "compare FILE --inner-cv 3 --cv 3",
 ):
-    feature(f"`bestsubset {line.split()[0]}`", partial(command, line))
+    feature(f"`bestsubset {line.split()[0]}`", partial(command, line, mixed), amounts=FEWEST_ROWS)
+for line in ("--help", "demo", "simulate --setting low --repetitions 1", "verify FILE -t x0"):
+    feature(f"Starting up: `bestsubset {line.split()[0]}`", partial(process, line), "", (200,))
 feature(
-    "`bestsubset compare`, 3 × 3 folds",
-    partial(command, "compare FILE --inner-cv 3 --cv 3"),
-    amounts=FEWER_ROWS,
+    "Starting up: `bestsubset select`",
+    partial(process, "select FILE"),
+    amounts=(200, 100_000),
+    plain="Python and `read_csv`",
 )
 
 if __name__ == "__main__":
-    sys.exit(main(FEATURES, __doc__))
+    sys.exit(main(FEATURES, __doc__, load_libraries))

@@ -2,6 +2,7 @@
 
 import argparse
 import contextlib
+import gc
 import multiprocessing
 import os
 import re
@@ -15,7 +16,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import NamedTuple
 
-REPEAT_SECONDS = 0.25
+REPEAT_SECONDS = 0.1
 INPUT_SECONDS = 45  # for one input: enough to compile a search
 
 
@@ -71,7 +72,7 @@ def send_costs(feature, amounts, folder, pipe):
     os.dup2(os.open("log", os.O_WRONLY | os.O_CREAT), sys.stderr.fileno())
     warnings.filterwarnings("ignore", module="sklearn")  # from the plain calls
     for run in feature.make(feature.amounts[0]):
-        if not isinstance(run, Command):  # imports and compiled code are the commands' to show
+        if not isinstance(run, Command):  # imports and compiled code are shown by whole processes
             run()
     for amount in amounts:
         pipe.send([cost(run) for run in feature.make(amount)])
@@ -129,7 +130,7 @@ def row(name, feature, found):
     return f"| {' | '.join(cells)} |"
 
 
-def main(features, about):
+def main(features, about, prepare):
     parser = argparse.ArgumentParser(description=about.splitlines()[0])
     parser.add_argument("words", nargs="*", help="'bestsubset' picks all the commands")
     parser.add_argument("--list", action="store_true", help="name the features, and stop")
@@ -141,6 +142,8 @@ def main(features, about):
     if arguments.list or not names:
         print("\n".join(names or features))
         return not names
+    prepare()
+    gc.freeze()  # or each process would copy the libraries' objects, to look for garbage
     print("| Feature | Inputs | Seconds | MB, largest | Plain call | Times the plain call |")
     print("|---" * 6 + "|", flush=True)
     deadline, failed = time.monotonic() + arguments.seconds, False
