@@ -20,11 +20,11 @@ from .rules.stated import budget as budget
 from .rules.stated import max_correlation as max_correlation
 from .rules.stated import requires as requires
 from .rules.stated import together as together
+from .selection.all_subsets import all_subsets as all_subsets
 from .selection.pyomo_models import export as export
 from .selection.pyomo_models import formulate as formulate
 from .selection.select import select as select
-from .selection.without_search import all_subsets as all_subsets
-from .selection.without_search import verify as verify
+from .selection.verify import verify as verify
 from .studies.compare import compare as compare
 from .studies.inference import infer as infer
 from .studies.simulate import simulate as simulate

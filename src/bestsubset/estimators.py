@@ -21,7 +21,7 @@ from bestsubset.errors import InputError
 from bestsubset.linalg.observations import Flags, Floats, are_whole
 from bestsubset.results import INTERCEPT
 from bestsubset.search.interface import DEFAULT_TIME_LIMIT
-from bestsubset.selection.options import Bounds
+from bestsubset.selection.limits import Bounds
 from bestsubset.selection.select import select
 
 

@@ -11,7 +11,7 @@ import pandas as pd
 from scipy import special
 
 import bestsubset as bs
-from bestsubset.selection.remarks import SHORT_BY_ROUNDING
+from bestsubset.report.proofs import SHORT_BY_ROUNDING
 from tests.campaign import likelihoods
 from tests.support import exact, oracle
 

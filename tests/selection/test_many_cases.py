@@ -7,8 +7,8 @@ import pytest
 import bestsubset as bs
 from bestsubset.criteria.definitions import Criterion
 from bestsubset.design.coding import model_matrix
+from bestsubset.report.proofs import SHORT_BY_ROUNDING
 from bestsubset.search import tolerance
-from bestsubset.selection.remarks import SHORT_BY_ROUNDING
 from tests.campaign import many_cases
 
 

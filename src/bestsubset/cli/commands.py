@@ -16,7 +16,7 @@ from bestsubset.cli.interrupts import nothing_to_lose
 from bestsubset.cli.outputs import Outputs, attempt_all, print_json
 from bestsubset.cli.terminal import emit, progress_line, tell
 from bestsubset.keywords import check_share
-from bestsubset.report.plain import as_csv, counted, visible
+from bestsubset.report.plain import visible
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -331,64 +331,16 @@ def predict(keywords: Keywords, outputs: Outputs) -> None:
     Cox's model gives relative hazards or, with --times, survival.
     """
     with nothing_to_lose():
-        import pandas as pd
+        from bestsubset.cli.predictions import deliver_predictions, deliver_survival
 
         model = bs.load(keywords.pop("model"))
     table = take_table(keywords, levels=model.text_levels)
-    scale, name = keywords.get("scale"), f"predicted {model.mean_name}"
     predicted = model.predict(table, **keywords)
     if "times" in keywords:
-        _show_survival(predicted, model.response, outputs)
-        outputs.note(*table.notes)
-        return
-    undone = model.logarithm if scale in ("original", "median") else None
-    if undone:
-        what = f"median {undone.column}" if scale == "median" else undone.column
-        name = f"predicted {what}"
-    frame = predicted if "level" in keywords else pd.DataFrame({"prediction": predicted})
-    values, interval = frame["prediction"], frame.attrs.get("interval")
-    shown = frame.rename(columns={"prediction": "linear predictor" if scale == "link" else name})
-
-    def show() -> None:
-        if outputs.json:
-            lists = frame.astype(object).where(frame.abs() < float("inf"), None).to_dict("list")
-            response = undone.column if undone else model.response
-            record = {"format": 1, "kind": "predictions", "response": response}
-            record |= {"predictions": lists.pop("prediction"), **lists}
-            print_json(record | ({"interval": interval} if interval else {}))
-        elif outputs.output is None:
-            emit(as_csv(shown))
-
-    attempt_all([lambda: outputs.write_table(shown), show])
-    outputs.note(*table.notes)
-    if interval:
-        outputs.note(f"low and high are a {interval}.")
-    if model.coding.transformed_response and not undone:
-        how = " For that, give --scale original." if model.logarithm else ""
-        outputs.note(f"The predictions are of {model.response}, and are not transformed back.{how}")
-    if missing := int(values.isna().sum()):
-        cut = ", or one outside a cut's breaks" if model.coding.has_breaks else ""
-        how = "" if model.coding.filler else " A model selected with --missing fill fills gaps."
-        outputs.note(f"No prediction for {counted(missing, 'row')} with a missing value{cut}.{how}")
-
-
-def _show_survival(survival: Any, response: str, outputs: Outputs) -> None:
-    shown = survival.rename(columns=lambda time: f"survival past {time:.15g}")
-
-    def show() -> None:
-        if outputs.json:
-            rows = survival.astype(object).where(survival.notna(), None).to_numpy().tolist()
-            record = {"format": 1, "kind": "predictions", "response": response}
-            print_json(record | {"times": survival.columns.tolist(), "survival": rows})
-        elif outputs.output is None:
-            emit(as_csv(shown))
-
-    attempt_all([lambda: outputs.write_table(shown), show])
-    if unknown := int(survival.isna().any(axis=1).sum()):
-        outputs.note(
-            f"Some survival is NA in {counted(unknown, 'row')}: a value is missing, or the time is "
-            "past the end of the follow-up."
-        )
+        notes = deliver_survival(model, predicted, outputs)
+    else:
+        notes = deliver_predictions(model, predicted, keywords.get("scale"), outputs)
+    outputs.note(*table.notes, *notes)
 
 
 @subcommand(

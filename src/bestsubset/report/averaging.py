@@ -14,7 +14,8 @@ from bestsubset.report.canvas import ACCENT, MAIN, MOST_NAMES
 from bestsubset.report.document import Column, Document, Paragraph, Section, table_of
 from bestsubset.report.models import LABELS, listed_columns
 from bestsubset.report.plain import counted, number
-from bestsubset.report.selection import describe_best_subset, models_searched, what_is_fixed
+from bestsubset.report.proofs import models_searched, what_is_fixed
+from bestsubset.report.selection import describe_best_subset
 from bestsubset.report.terms import estimates, shares
 
 if TYPE_CHECKING:

@@ -1,17 +1,14 @@
 """A logistic or Poisson model, with the figures of its verified refit."""
 
 from dataclasses import dataclass
-from functools import partial
-from typing import Any
 
 import numpy as np
 
 from bestsubset.design.coding.model_matrix import INTERCEPT
 from bestsubset.design.spreads import standard_deviations
-from bestsubset.errors import InputError, listed
 from bestsubset.linalg.observations import Floats
 from bestsubset.losses.family import Family
-from bestsubset.results.fit import AFTER_SELECTION, Fit
+from bestsubset.results.fit import Fit
 from bestsubset.results.records import Record, plain
 
 
@@ -78,46 +75,7 @@ class FamilyFit(Fit):
             "frequencies": data.row_frequencies.copy(),
         }
 
-    def _fitted_by_statsmodels(self, response: Any, design: Any) -> Any:
-        from statsmodels.genmod import families
-        from statsmodels.genmod.generalized_linear_model import GLM
-
-        if self.separated:
-            raise InputError(
-                f"statsmodels would show meaningless estimates: {listed(self.separated)} have no "
-                "finite ones. verify gives Firth's, with their tests."
-            )
-        data, family = self.candidates.data, self._family
-        weights = None if data.weights is None else data.case_weights
-        if weights is not None and family.outcome == "classes":  # only so does it count the trials
-            response, weights = np.column_stack([data.y, 1 - data.y]) * weights[:, None], None
-        if family.statsmodels_family is None:
-            raise InputError(f"The family {family.name} names no counterpart in statsmodels.")
-        name, keywords = family.statsmodels_family
-        theirs = getattr(families, name)(**keywords)
-        model = GLM(
-            response,
-            design,
-            theirs,
-            data.offset,
-            freq_weights=data.frequencies,
-            var_weights=weights,
-        )
-        model.df_model, model.df_resid = self.rank - data.intercept, data.cases - self.rank
-        start = np.array(list((self.refit or self.coefficients).values()))
-        method = "pinv" if self.not_identifiable else "qr"
-        scale = None if self.dispersion == 1 else self.dispersion
-        fitted = model.fit(start_params=start, scale=scale, wls_method=method)
-        fitted.summary = partial(_with_warning, fitted.summary)
-        return fitted
-
     def to_dict(self) -> Record:
         return super().to_dict() | plain(
             {"ratios": self.ratios, "ratios_per_sd": self.ratios_per_sd}
         )
-
-
-def _with_warning(summarise: Any, *arguments: Any, **keywords: Any) -> Any:
-    summary = summarise(*arguments, **keywords)
-    summary.add_extra_txt([AFTER_SELECTION])
-    return summary

@@ -407,46 +407,11 @@ class Fit(Displayed):
     def to_statsmodels(self) -> Any:
         """The least-squares or maximum-likelihood fit of these terms, as a statsmodels result."""
         try:
-            import statsmodels  # noqa: F401
-
-            from bestsubset.results.to_statsmodels import make_errors_robust, teach_terms
+            from bestsubset.results.to_statsmodels import to_statsmodels
         except ImportError as error:
             message = f"statsmodels is not installed. {how_to_install('statsmodels')}"
             raise InputError(message) from error
-        if self.candidates.data.random:
-            raise InputError(
-                "A random intercept is not handed to statsmodels. verify gives the tests."
-            )
-        if not self.coefficients:
-            raise InputError("statsmodels cannot hold a model with no terms and no intercept.")
-        if not self.candidates.data.structure.is_dense:
-            candidates, columns = self.candidates, self.candidates.coded_columns(self.columns)
-            return replace(
-                self, candidates=candidates.with_dummies(), columns=columns
-            ).to_statsmodels()
-        data = self.candidates.data
-        x = np.hstack([np.ones((data.rows, int(data.intercept))), data.x[:, self.columns]])
-        design = pd.DataFrame(x, columns=list(self.coefficients))
-        response = pd.Series(data.y, name=self.candidates.response)
-        fitted = self._fitted_by_statsmodels(response, design)
-        is_robust = self.tests is not None and self.tests["std_errors"] != "classical"
-        if is_robust or self.candidates.dependence.needs_robust_errors:
-            make_errors_robust(fitted, data, self.candidates.dependence, self.rank)
-        fitted.cov_kwds["description"] += f"\n{AFTER_SELECTION}"  # under a Gaussian summary
-        return teach_terms(fitted, self.predictor.coding, self.not_identifiable)
-
-    def _fitted_by_statsmodels(self, response: Any, design: Any) -> Any:
-        from statsmodels.regression.linear_model import OLS, WLS
-
-        data = self.candidates.data
-        if data.weights is None:
-            model = OLS(response, design, hasconst=data.intercept)
-        else:
-            model = WLS(response, design, data.weights, hasconst=data.intercept)
-        model.nobs = float(data.cases)
-        # Its own rank and its default pseudo-inverse lose columns whose scales differ widely.
-        model.df_model, model.df_resid = self.rank - data.intercept, data.cases - self.rank
-        return model.fit(method="pinv" if self.not_identifiable else "qr")
+        return to_statsmodels(self)
 
     def to_dict(self) -> Record:
         record = {

@@ -116,6 +116,8 @@ class Tests(TypedDict):
 
 def plain(value: Any) -> Any:
     """The value in JSON's types; a number that is not finite becomes None."""
+    if isinstance(value, np.ndarray) and value.dtype == float:
+        return np.where(np.isfinite(value), value.astype(object), np.array(None)).tolist()
     if isinstance(value, np.ndarray | np.generic):
         value = value.tolist()
     if isinstance(value, float):

@@ -1,7 +1,7 @@
-"""Lets a statsmodels fit take raw rows, and know its terms, as if it came from a formula."""
+"""A model as a statsmodels fit that takes raw rows and knows its terms, as if from a formula."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from operator import attrgetter
 from typing import Any
@@ -9,13 +9,84 @@ from typing import Any
 import numpy as np
 import pandas as pd
 from statsmodels.base.data import PandasData
+from statsmodels.genmod import families
 from statsmodels.genmod.generalized_linear_model import GLM
-from statsmodels.regression.linear_model import OLS
+from statsmodels.regression.linear_model import OLS, WLS
 
 from bestsubset.design.coding.coding import Coding
 from bestsubset.design.dependence import Dependence
 from bestsubset.errors import InputError, listed
 from bestsubset.linalg.observations import Observations
+from bestsubset.losses.family import Family
+from bestsubset.results.fit import AFTER_SELECTION, Fit
+
+
+def to_statsmodels(fit: Fit) -> Any:
+    """The least-squares or maximum-likelihood fit of this model's terms."""
+    candidates, data = fit.candidates, fit.candidates.data
+    if data.random:
+        raise InputError("A random intercept is not handed to statsmodels. verify gives the tests.")
+    if not fit.coefficients:
+        raise InputError("statsmodels cannot hold a model with no terms and no intercept.")
+    if not data.structure.is_dense:
+        columns = candidates.coded_columns(fit.columns)
+        return to_statsmodels(replace(fit, candidates=candidates.with_dummies(), columns=columns))
+    x = np.hstack([np.ones((data.rows, int(data.intercept))), data.x[:, fit.columns]])
+    design = pd.DataFrame(x, columns=list(fit.coefficients))
+    response = pd.Series(data.y, name=candidates.response)
+    if isinstance(candidates.loss, Family):
+        fitted = _fit_family(fit, candidates.loss, response, design)
+    else:
+        fitted = _fit_least_squares(fit, response, design)
+    is_robust = fit.tests is not None and fit.tests["std_errors"] != "classical"
+    if is_robust or candidates.dependence.needs_robust_errors:
+        _make_errors_robust(fitted, data, candidates.dependence, fit.rank)
+    fitted.cov_kwds["description"] += f"\n{AFTER_SELECTION}"  # under a Gaussian summary
+    return _teach_terms(fitted, fit.predictor.coding, fit.not_identifiable)
+
+
+def _fit_least_squares(fit: Fit, response: Any, design: Any) -> Any:
+    data = fit.candidates.data
+    if data.weights is None:
+        model = OLS(response, design, hasconst=data.intercept)
+    else:
+        model = WLS(response, design, data.weights, hasconst=data.intercept)
+    model.nobs = float(data.cases)
+    # Its own rank and its default pseudo-inverse lose columns whose scales differ widely.
+    model.df_model, model.df_resid = fit.rank - data.intercept, data.cases - fit.rank
+    return model.fit(method="pinv" if fit.not_identifiable else "qr")
+
+
+def _fit_family(fit: Fit, family: Family, response: Any, design: Any) -> Any:
+    if fit.separated:
+        raise InputError(
+            f"statsmodels would show meaningless estimates: {listed(fit.separated)} have no "
+            "finite ones. verify gives Firth's, with their tests."
+        )
+    if family.statsmodels_family is None:
+        raise InputError(f"The family {family.name} names no counterpart in statsmodels.")
+    data = fit.candidates.data
+    weights = None if data.weights is None else data.case_weights
+    if weights is not None and family.outcome == "classes":  # only so does it count the trials
+        response, weights = np.column_stack([data.y, 1 - data.y]) * weights[:, None], None
+    name, keywords = family.statsmodels_family
+    theirs = getattr(families, name)(**keywords)
+    model = GLM(
+        response, design, theirs, data.offset, freq_weights=data.frequencies, var_weights=weights
+    )
+    model.df_model, model.df_resid = fit.rank - data.intercept, data.cases - fit.rank
+    start = np.array(list((fit.refit or fit.coefficients).values()))
+    method = "pinv" if fit.not_identifiable else "qr"
+    scale = None if fit.dispersion == 1 else fit.dispersion
+    fitted = model.fit(start_params=start, scale=scale, wls_method=method)
+    fitted.summary = partial(_with_warning, fitted.summary)
+    return fitted
+
+
+def _with_warning(summarise: Any, *arguments: Any, **keywords: Any) -> Any:
+    summary = summarise(*arguments, **keywords)
+    summary.add_extra_txt([AFTER_SELECTION])
+    return summary
 
 
 class _DataWithTerms(PandasData):
@@ -25,7 +96,7 @@ class _DataWithTerms(PandasData):
     design_info = model_spec = property(attrgetter("term_columns"))
 
 
-def make_errors_robust(fitted: Any, data: Observations, dependence: Dependence, rank: int) -> None:
+def _make_errors_robust(fitted: Any, data: Observations, dependence: Dependence, rank: int) -> None:
     """Give a fit the robust covariance of `verify`, which statsmodels' own understates.
 
     What only one cluster can estimate, such as its fixed effect, keeps the classical variance.
@@ -58,7 +129,7 @@ def make_errors_robust(fitted: Any, data: Observations, dependence: Dependence, 
         results._cache.pop(name, None)
 
 
-def teach_terms(fitted: Any, coding: Coding, aliased: list[str]) -> Any:
+def _teach_terms(fitted: Any, coding: Coding, aliased: list[str]) -> Any:
     """The same fit, on which `predict`, `get_prediction` and `anova_lm` work."""
     model = fitted.model
     for name in ("predict", "get_prediction"):

@@ -13,13 +13,13 @@ from bestsubset.errors import InputError, Message, joined
 from bestsubset.files import FilePath
 from bestsubset.keywords import check_callback
 from bestsubset.losses.family import Family
+from bestsubset.report.proofs import SHORT_BY_ROUNDING
 from bestsubset.results import Result
 from bestsubset.search.checkpoint import SearchFile
 from bestsubset.search.deadline import Deadline
 from bestsubset.search.interface import Resources, SolverOptions
 from bestsubset.search.problem import Problem
 from bestsubset.selection.options import SelectionOptions, coded_for, make_problem
-from bestsubset.selection.remarks import SHORT_BY_ROUNDING
 from bestsubset.selection.resuming import digest, rows_digests
 from bestsubset.solvers import dispatch
 from bestsubset.validation.workers import Workers

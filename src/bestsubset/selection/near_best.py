@@ -15,6 +15,7 @@ from bestsubset.design.candidate_set import CandidateSet
 from bestsubset.errors import InputError, Message
 from bestsubset.linalg.blas import blas_threads
 from bestsubset.linalg.observations import Flags, Floats, Ints
+from bestsubset.report.proofs import SHORT_BY_ROUNDING
 from bestsubset.results import Fit, Result
 from bestsubset.results.model_list import ModelList
 from bestsubset.results.near_best import NearBestResult
@@ -339,7 +340,7 @@ class ListSearch:
         settled = all(fit.status == "optimal" for fit in (best, *first.path))
         advice = None if settled else first.advice
         if self.is_complete() and (models.figures["status"] != "optimal").any():
-            advice = advice or remarks.SHORT_BY_ROUNDING
+            advice = advice or SHORT_BY_ROUNDING
         revised: Record = {
             "best": best,
             "notes": notes,

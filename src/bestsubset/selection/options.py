@@ -2,29 +2,26 @@
 
 import math
 import numbers
-from collections.abc import Iterable, Mapping, Sequence, Sized
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, fields, replace
 from functools import partial
 from typing import Any
-
-import numpy as np
 
 from bestsubset.criteria.definitions import CRITERIA
 from bestsubset.criteria.scale import Scale, estimate_scale
 from bestsubset.design.candidate_set import CandidateSet
 from bestsubset.design.options import CandidateOptions
-from bestsubset.errors import InfeasibleError, InputError, Message, keyword
+from bestsubset.errors import InfeasibleError, InputError, keyword
 from bestsubset.keywords import check_choice, check_switch, check_whole, unknown
-from bestsubset.linalg.observations import Floats
 from bestsubset.losses import LOSSES
 from bestsubset.losses.family import Family
 from bestsubset.losses.mixed import for_search
 from bestsubset.losses.objective import Loss, Objective
-from bestsubset.rules.linear_rules import LinearRules, Row
 from bestsubset.rules.stated import names_of
 from bestsubset.search.interface import SOLVER_KEYWORDS, SolverOptions
 from bestsubset.search.problem import Problem, Support
 from bestsubset.search.two_way import TwoWayProblem
+from bestsubset.selection.limits import Bounds, Constraint, coefficient_bounds, coefficient_rules
 from bestsubset.verifier import Verifier
 from bestsubset.verifier.profile import Profile, ProfileVerifier, with_pilot_parameters
 from bestsubset.verifier.two_way import TwoWayVerifier
@@ -32,9 +29,6 @@ from bestsubset.verifier.two_way import TwoWayVerifier
 MOST_NBEST = 1000
 AUTO = "auto"  # the ridge that validation chooses, among values that suit the data
 OBJECTIVE_KEYWORDS = ("ridge", "loss", "bounds", "constraints")
-Interval = tuple[float | None, float | None]  # None is no limit
-Bounds = Mapping[str, Interval] | Interval  # by term, or for all numeric terms
-Constraint = tuple[Mapping[str, float], float | None, float | None]  # weights, low, high
 
 
 @dataclass(frozen=True)
@@ -352,8 +346,8 @@ def make_problem(candidates: CandidateSet, selection: SelectionOptions) -> Probl
     objective = Objective(
         loss=loss,
         ridge=selection.ridge,
-        bounds=_coefficient_bounds(candidates, selection.bounds),
-        constraints=_coefficient_rules(candidates, selection.constraints),
+        bounds=coefficient_bounds(candidates, selection.bounds),
+        constraints=coefficient_rules(candidates, selection.constraints),
     )
     stated = candidates.starts, candidates.linear_rules, candidates.terms, objective
     if not candidates.is_two_way:
@@ -424,86 +418,3 @@ def build_problem(
 
 def _is_real(value: Any) -> bool:
     return isinstance(value, numbers.Real) and not isinstance(value, bool) and math.isfinite(value)
-
-
-def _coefficient_bounds(
-    candidates: CandidateSet, bounds: Bounds | None
-) -> tuple[Floats, Floats] | None:
-    """The lowest and highest coefficient of every column."""
-    if bounds is None:
-        return None
-    upper = np.full(candidates.data.x.shape[1], np.inf)
-    lower = -upper
-    if not isinstance(bounds, Mapping):
-        if isinstance(bounds, str) or not isinstance(bounds, Sized) or len(bounds) != 2:
-            raise InputError.of("`bounds` must be (low, high), or map terms to such pairs.")
-        low, high = _interval(bounds, "The bounds")
-        if not low <= 0 <= high:
-            raise InputError.of("`bounds` for all terms must allow 0, which those left out have.")
-        columns = candidates.starts[:-1][
-            list(map(candidates.is_numeric, range(len(candidates.terms))))
-        ]
-        if not len(columns):
-            raise InputError.of("`bounds` limit numeric terms, and every term is a factor.")
-        lower[columns], upper[columns], bounds = low, high, {}
-    for name, interval in bounds.items():
-        term, column = _numeric_term(candidates, name)
-        low, high = lower[column], upper[column] = _interval(interval, f"The bounds of {name!r}")
-        if not low <= 0 <= high and term not in candidates.linear_rules.forced:
-            raise InputError(
-                f"The bounds of {name!r} leave out 0, its coefficient when it is not selected. "
-                + Message("Allow 0, or force the term in with `include`.")
-            )
-    return (lower, upper) if np.isfinite([lower, upper]).any() else None
-
-
-def _coefficient_rules(
-    candidates: CandidateSet, constraints: Sequence[Constraint] | None
-) -> LinearRules | None:
-    """low ≤ Σ weight × coefficient ≤ high, where a term that is not selected counts as 0."""
-    if not constraints:
-        return None
-    constraints = list(constraints) if isinstance(constraints, Iterable) else [constraints]
-    rows = []
-    for number, constraint in enumerate(constraints, 1):
-        try:
-            named, *interval = constraint
-            weights = {name: float(weight) for name, weight in named.items()}
-        except (TypeError, ValueError, AttributeError):
-            weights = {}
-        if not any(weights.values()) or not all(map(math.isfinite, weights.values())):
-            raise InputError(
-                "`constraints` must be a list of ({{term: weight, ...}}, low, high), "
-                "with finite weights that are not all 0. It holds {!r}.",
-                constraint,
-            )
-        by_column = {_numeric_term(candidates, name)[1]: w for name, w in weights.items()}
-        label = f"constraint {number}"
-        rows.append(Row(by_column, *_interval(interval, f"The limits of {label}"), label))
-    return LinearRules.from_rows(candidates.data.x.shape[1], rows)
-
-
-def _numeric_term(candidates: CandidateSet, name: str) -> tuple[int, int]:
-    """A term's place, and that of its one column."""
-    support = candidates.support_of([name])
-    first, end = candidates.starts[support[0]], candidates.starts[support[-1] + 1]
-    is_split_level = candidates.options.split_factors and end - first == 1
-    if len(support) > 1 or not (candidates.is_numeric(support[0]) or is_split_level):
-        raise InputError(
-            f"Only a numeric term's coefficient can be limited, and {name!r} is coded from a "
-            "factor or has several columns. "
-            + Message("`split_factors` makes each level a term of its own.")
-        )
-    return support[0], int(first)
-
-
-def _interval(interval: Any, what: str) -> tuple[float, float]:
-    try:
-        low, high = interval
-        low = -math.inf if low is None else float(low)
-        high = math.inf if high is None else float(high)
-    except (TypeError, ValueError):
-        raise InputError(f"{what} must be two numbers or None, not {interval!r}.") from None
-    if not (low <= high and low < math.inf and high > -math.inf):
-        raise InputError(f"{what} allow no value: low is {low:g} and high is {high:g}.")
-    return low, high

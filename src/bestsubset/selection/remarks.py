@@ -17,11 +17,6 @@ from bestsubset.solvers.dispatch import built_in_obstacle
 
 _MOST_STRATA_COLUMNS = 3
 _ROWS_PER_TERM_TO_PREDICT, _FEW_TERMS = 2, 20
-SHORT_BY_ROUNDING = (
-    "The search finished, but double precision cannot show that no model is better by more than "
-    "0.01 of the criterion. With very many cases, that happens where two models fit equally well: "
-    "leave out terms that repeat or nearly repeat others."
-)
 
 
 def objective_name(problem: Problem) -> str:

@@ -11,6 +11,7 @@ import numpy as np
 from bestsubset.design.candidate_set import CandidateSet
 from bestsubset.errors import Detail, InfeasibleError, InputError, Message, SolverError
 from bestsubset.linalg.blas import blas_threads
+from bestsubset.report.proofs import SHORT_BY_ROUNDING
 from bestsubset.results import Fit, Result
 from bestsubset.results.result import Update
 from bestsubset.rules.feasibility import permitted_sizes
@@ -225,7 +226,7 @@ class _Selection:
             ],
             advice=self.searcher.obstacle
             or remarks.advice(self.problem, self.options, best, path, gave_up)
-            or (remarks.SHORT_BY_ROUNDING if is_short_by_rounding else None),
+            or (SHORT_BY_ROUNDING if is_short_by_rounding else None),
             interrupted=self.deadline.interrupted.is_set(),
             seconds=time.monotonic() - self.trace.started,
             nodes=sum(searcher.nodes for searcher in {self.searcher, self.choice}),

@@ -15,11 +15,10 @@ from bestsubset.results import Fit, Result
 from bestsubset.results.result import Update
 from bestsubset.search.deadline import Deadline
 from bestsubset.search.interface import SolverOptions
+from bestsubset.selection.limits import Bounds, Constraint
 from bestsubset.selection.long_runs import LongRun
 from bestsubset.selection.near_best import select_within
 from bestsubset.selection.options import (
-    Bounds,
-    Constraint,
     SelectionOptions,
     expand_absorbed,
     stated_candidates,
