@@ -42,6 +42,7 @@ def test_a_tie_that_rounding_could_hide_is_not_proved_and_says_why(solver):
     pair = bs.CandidateSet(data.x[:, :2], data.y, frequencies=data.weights)
     result = bs.select(pair, size=1, solver=solver)
     assert (result.status, result.advice) == ("heuristic", SHORT_BY_ROUNDING)
+    assert "double precision" in " ".join(str(result).split())
     assert bs.select(pair, size=2, solver=solver).status == "optimal"
 
 

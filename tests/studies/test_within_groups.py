@@ -55,6 +55,16 @@ def test_the_proof_says_which_terms_were_kept_in():
     assert bs.stepwise(**given).best.terms == ["x0"]
 
 
-@pytest.mark.parametrize("keywords", [{"max_size": 0}, {"size": 1}, {"dispersion": 1}])
+@pytest.mark.parametrize("keywords", [{"ridge": 0.1}, {"bounds": (-5, 5)}])
+def test_the_proofs_for_each_size_name_the_kept_terms_too(keywords):
+    result = bs.select(**panel(0, "gaussian", 50, 200, 0.3), **keywords)
+    text = " ".join(result.to_text(full=True).split())
+    assert "among models that have x0. The size was chosen" in text
+    assert "each size shown is proved among models that have x0." in text
+
+
+@pytest.mark.parametrize(
+    "keywords", [{"max_size": 0}, {"size": 1}, {"size": 0, "within": 2}, {"dispersion": 1}]
+)
 def test_a_users_own_size_or_scale_comes_first(keywords):
     assert not bs.select(**panel(0, "gaussian", 50, 200, 0.3), **keywords).kept

@@ -42,10 +42,10 @@ def verdict(result: Result) -> Paragraph:
         return Paragraph(_claim(result), lead="Proved optimal:", tone="good")
     text = _WHY_UNPROVED[best.status]
     if result.proved_radius is not None:
-        text += f"; a better one would have to {_far_change(result)}{what_is_fixed(result)}."
+        text += f"; a better one would have to {_far_change(result)}{_conditions(result)}."
     elif result.proved_up_to and result.proved_up_to >= best.size:
         text += f"; a better one would need more than {counted(result.proved_up_to, 'term')}"
-        text += f"{what_is_fixed(result)}."
+        text += f"{_conditions(result)}."
     else:
         text += "; a better one may exist."
     if result.advice and best.status not in ("interrupted", "gap_limit"):
@@ -55,7 +55,8 @@ def verdict(result: Result) -> Paragraph:
 
 def _next_step(result: Result, advice: str) -> str:
     """Pick the one thing to do about an unproved model, where the built-in search found it."""
-    if result.solver != "bnb" or result.options.get("ridge") == "auto":
+    has_auto_ridge = result.options.get("ridge") == "auto"
+    if result.solver != "bnb" or has_auto_ridge or SHORT_BY_ROUNDING in advice:
         return advice
     if result.status == "time_limit":
         return Message("A longer `time_limit` searches further.")
@@ -81,7 +82,7 @@ def proof_in_full(result: Result) -> list[Paragraph]:
         text = f"{_ranges(unproved)}. The table shows the best models found there.{harmless} {run}"
         sizes = Paragraph(text, lead="Unproved sizes:", tone="warning")
     else:
-        held = models.what_is_held(result.candidates)
+        held = _among_kept(result) + models.what_is_held(result.candidates)
         sizes = Paragraph(f"The best model of each size shown is proved{held}. {run}")
     return [claim, sizes, *([Paragraph(result.advice)] if result.advice else [])]
 
@@ -109,6 +110,15 @@ def what_is_fixed(result: Result) -> str:
     return held
 
 
+def _among_kept(result: Result) -> str:
+    return f" among models that have {listed(result.kept)}" if result.kept else ""
+
+
+def _conditions(result: Result) -> str:
+    """As `what_is_fixed`, for a claim that does not name the `models_searched`."""
+    return _among_kept(result) + what_is_fixed(result)
+
+
 def _claim(result: Result) -> str:
     objective, criterion = LABELS[result.objective], result.criterion or ""
     if result.chosen_by == "criterion":
@@ -121,7 +131,7 @@ def _claim(result: Result) -> str:
         claim += f" than {number(result.best.objective, 7)}"
     if criterion and result.options.get("ridge") == "auto":
         claim += " under this ridge"
-    claim += what_is_fixed(result)
+    claim += _conditions(result)
     if not criterion:
         return f"{claim}."
     return f"{claim}. The size was chosen by {LABELS[criterion]}."
@@ -143,11 +153,11 @@ def _what_is_known(result: Result) -> str:
             f"{result.box:g} times the response's."
         )
     if result.proved_radius is not None:
-        known += f" A better model would have to {_far_change(result)}{what_is_fixed(result)}."
+        known += f" A better model would have to {_far_change(result)}{_conditions(result)}."
     if result.proved_up_to:
         known += (
             f" No model of up to {counted(result.proved_up_to, 'term')} is better"
-            f"{what_is_fixed(result)}; larger ones were not all ruled out."
+            f"{_conditions(result)}; larger ones were not all ruled out."
         )
     return known + _bound_in_words(result)
 
@@ -165,7 +175,7 @@ def _bound_in_words(result: Result) -> str:
         scope += " and no more coefficients"
     return (
         f" No model{scope} has {LABELS[name]} {side} {number(best.bound, 7)}"
-        f"{what_is_fixed(result)}: the gap is {models.gap_of(best, by_criterion)}."
+        f"{_conditions(result)}: the gap is {models.gap_of(best, by_criterion)}."
     )
 
 

@@ -331,7 +331,7 @@ def expand_absorbed(
     built_in &= options.presolve
     needs_dummies = isinstance(candidates.loss, Family) and not built_in
     if candidates.is_two_way:
-        is_plain = not selection.bounds and selection.within is None
+        is_plain = selection.bounds is None and selection.within is None
         needs_dummies = not (built_in and is_plain)
     return candidates.with_dummies() if needs_dummies else candidates
 
@@ -395,7 +395,7 @@ def choosing_verifier(
     if not is_by_criterion or not verifier.scale.kept:
         return verifier
     narrowed = candidates.requiring(verifier.scale.kept, "its clustered test is clear")
-    largest = selection.size or selection.max_size
+    largest = selection.max_size if selection.size is None else selection.size
     try:
         narrowed.permitted_sizes(
             range(selection.size or 0, (len(candidates.terms) if largest is None else largest) + 1)
