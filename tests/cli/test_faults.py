@@ -166,3 +166,17 @@ def test_an_end_of_file_error_is_not_taken_for_ctrl_c(monkeypatch, capsys):
     monkeypatch.setattr(commands.demo, "callback", fail)
     assert commands.run(["demo"]) == 1
     assert "EOFError: Ran out of input" in capsys.readouterr().err
+
+
+def test_an_output_does_not_replace_the_catalog_of_labels(command, folder):
+    (folder / "labels.sas7bcat").write_text("labels")
+    ending = command("select flats.csv -y price --catalog labels.sas7bcat -o labels.sas7bcat")
+    assert ending.code == 2
+    assert "this command has another use for it" in ending.err
+
+
+def test_an_infinite_theta_is_null_in_the_list_of_all_models(command, folder):
+    rows = [f"{row % 7},{2 + row % 2}" for row in range(40)]
+    (folder / "even.csv").write_text("\n".join(["x,y", *rows]))
+    record = command("all-subsets even.csv -y y --family negbin --json").record
+    assert [model["theta"] for model in record["models"]] == [None, None]

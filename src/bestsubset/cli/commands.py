@@ -1,5 +1,6 @@
 """The subcommands: each lists its flags and calls the API. `--help` loads no heavy library."""
 
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import wraps
@@ -267,11 +268,12 @@ def all_subsets(keywords: Keywords, outputs: Outputs) -> None:
     criterion, shown = keywords.get("criterion"), frame
     if not whole:
         shown = frame.head(_ALL_SHOWN) if criterion else frame.groupby("size").head(_BEST_SHOWN)
+    is_known = shown.notna() & (shown != math.inf)  # θ can be infinite, and JSON cannot
     record: dict[str, Any] = {
         "format": 1,
         "kind": "regressions",
         "count": len(frame),
-        "models": shown.astype(object).where(shown.notna(), None).to_dict("records"),
+        "models": shown.astype(object).where(is_known, None).to_dict("records"),
         "candidates": stated.to_dict(),
     }
     from bestsubset.report.candidate_set import describe_regressions

@@ -15,7 +15,7 @@ from bestsubset.cli import flags
 from bestsubset.cli.flags import Keywords, take
 from bestsubset.cli.interrupts import INTERRUPTED, keeping_the_result
 from bestsubset.cli.terminal import emit, is_terminal, tell
-from bestsubset.errors import InputError, in_flags
+from bestsubset.errors import InputError, in_flags, joined, message_of
 from bestsubset.files import check_writable, write_text
 from bestsubset.report.plain import as_csv
 
@@ -52,7 +52,7 @@ class Outputs:
             raise InputError.of("`intervals` adds to a saved model, so give `save` too.")
         targets = [outputs.save, outputs.report, outputs.plot, outputs.effects, outputs.output]
         targets += [outputs.predictions, keywords.get("checkpoint")]
-        sources = [keywords.get("file"), keywords.get("model"), *keywords.get("rules", ())]
+        sources = [*map(keywords.get, ("file", "model", "catalog")), *keywords.get("rules", ())]
         used = [Path(source).expanduser() for source in sources if source not in (None, "-")]
         for target in (target for target in targets if target is not None):
             if target == "-":
@@ -141,9 +141,9 @@ def attempt_all(steps: Iterable[Callable[[], None]]) -> None:
         except BrokenPipeError:
             pass
         except InputError as error:
-            failures.append(str(error))
+            failures.append(message_of(error))
     if failures:
-        raise InputError(" ".join(failures))
+        raise InputError(joined(" ", failures))
 
 
 def print_json(record: "Record") -> None:
