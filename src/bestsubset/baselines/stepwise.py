@@ -56,7 +56,6 @@ METHODS = {
     "top_down": "top-down selection",
 }
 _LONGEST_PATH = 100  # larger models on the way down appear among the steps, but are not refitted
-_AT_THE_CAP = "The chosen size, {}, is the largest searched: a larger one may be better."
 _NOT_TESTS = "The tests of the steps guide the search. They are not valid tests of the terms."
 
 
@@ -123,7 +122,11 @@ def stepwise(
         candidates.permitted_sizes(plan.sizes)
         if direction == "top_down":
             walk = top_down(
-                verifier.problem, level, verifier.scale, _robust(verifier), _own(verifier)
+                verifier.problem,
+                level,
+                verifier.scale,
+                _robust_tests(verifier),
+                _own_deviance(verifier),
             )
             chosen, used["level"] = walk.steps[-1], level
         else:
@@ -141,9 +144,9 @@ def stepwise(
             chosen = visited[int(setting[0])]
         best, path = _fits(verifier, walk, chosen, plan.cap)
         notes = [*plan.notes, *model_notes(verifier, best), *scarcity_notes(verifier), _NOT_TESTS]
-    sized = len(plan.sizes) == 1
-    if best.size == plan.cap and not sized:
-        notes.insert(0, _AT_THE_CAP.format(best.size))
+    has_one_size = len(plan.sizes) == 1
+    if best.size == plan.cap and not has_one_size:
+        notes.insert(0, remarks.cap_note(best.size))
     if levels:
         used.update(criterion="p", alpha_enter=levels.enter, alpha_remove=levels.remove)
     again = partial(
@@ -167,7 +170,7 @@ def stepwise(
         method=METHODS[direction],
         criterion=plan.criterion and figure_of(plan.criterion, best.divisor),
         objective=candidates.loss.label,
-        chosen_by="size" if sized else "cv" if plan.criterion == "cv" else "path",
+        chosen_by="size" if has_one_size else "cv" if plan.criterion == "cv" else "path",
         cap=plan.cap,
         notes=notes,
         seconds=time.monotonic() - started,
@@ -219,16 +222,14 @@ def _check(
         )
     if direction == "top_down":
         refuse_rules(method, candidates)
-        if levels or selection != SelectionOptions(
-            variance=selection.variance, dispersion=selection.dispersion
-        ):
+        if levels or selection != SelectionOptions(**selection.scales):
             raise InputError(f"{method} goes by level alone: it takes no size and no criterion.")
     for rule in candidates.options.rules:
         if rule.kind == "together":
             raise InputError(f"{method} moves one term at a time, so it cannot honour '{rule}'.")
 
 
-def _robust(verifier: Verifier) -> RobustTests | None:
+def _robust_tests(verifier: Verifier) -> RobustTests | None:
     return (
         partial(robust_tests, verifier)
         if verifier.candidates.dependence.needs_robust_errors
@@ -236,7 +237,7 @@ def _robust(verifier: Verifier) -> RobustTests | None:
     )
 
 
-def _own(verifier: Verifier) -> OwnDeviance | None:
+def _own_deviance(verifier: Verifier) -> OwnDeviance | None:
     return verifier.own_deviance if isinstance(verifier, ProfileVerifier) else None
 
 
@@ -248,11 +249,13 @@ def _ranking(verifier: Verifier, selection: SelectionOptions, plan: Plan) -> Cri
     """
     problem = verifier.problem
     widths = np.delete(problem.widths, problem.rules.forced)
-    weighed = selection.size is None and len(np.unique(widths)) > 1
+    has_uneven_widths = selection.size is None and len(np.unique(widths)) > 1
     if plan.criterion == "cv":
-        return verifier.criterion("aicc") if weighed else None
-    sized = selection.size is not None or selection.max_size is not None
-    return plan.scoring(verifier) if weighed or selection.criterion or not sized else None
+        return verifier.criterion("aicc") if has_uneven_widths else None
+    has_size = selection.size is not None or selection.max_size is not None
+    return (
+        plan.scoring(verifier) if has_uneven_widths or selection.criterion or not has_size else None
+    )
 
 
 def _train(
@@ -272,16 +275,23 @@ def _walk(
     plan: Plan,
 ) -> tuple[Walk, Visit]:
     """The walk, and the step that it chooses."""
-    sized = selection.size is not None or selection.max_size is not None
+    has_size = selection.size is not None or selection.max_size is not None
     criterion = plan.scoring(verifier)
     judge = levels or _ranking(verifier, selection, plan)
     full = direction == "backward"
-    walk = Walk(verifier.problem, judge, full, verifier.scale, _robust(verifier), _own(verifier))
+    walk = Walk(
+        verifier.problem,
+        judge,
+        full,
+        verifier.scale,
+        _robust_tests(verifier),
+        _own_deviance(verifier),
+    )
     lowest, highest = plan.sizes[0] if direction == "backward" else 0, plan.sizes[-1]
     validated = plan.criterion == "cv"
     # Under validation the criterion only ranks the steps, as it does in the folds.
     rest = walk.steps[-1] if validated and judge else settle(walk, direction, lowest, highest)
-    if sized or validated or judge is None:
+    if has_size or validated or judge is None:
         run_on(walk, direction, lowest, highest)
     steps = [step for size, step in walk.best_by_size().items() if size in plan.sizes]
     if not steps:

@@ -421,6 +421,10 @@ class CandidateSet:
         other.absorbed, other._parent = None, self._parent and self._parent.with_dummies()
         return self._coded_again(other)
 
+    def is_listed(self, term: str) -> bool:
+        """Whether tables and plots show its coefficients. An absorbed factor has too many."""
+        return term != self.absorbed
+
     def able_to_fit(self, support: Iterable[int]) -> "CandidateSet":
         """With dummies, if this model lacks the absorbed factor."""
         has_factor = self.absorbed is None or self.coding.index[self.absorbed] in support

@@ -22,9 +22,7 @@ def standard_deviations(candidates: CandidateSet, terms: Iterable[str]) -> dict[
     """
     data, layout, found = candidates.data.raw, candidates.layout, {}
     counts = data.multiplicities
-    for term in terms:
-        if term == candidates.absorbed:
-            continue
+    for term in filter(candidates.is_listed, terms):
         span = layout.span(term)
         for name, column in zip(layout.column_names[span], data.x[:, span].T, strict=True):
             above = column - column.min()

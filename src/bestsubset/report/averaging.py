@@ -10,13 +10,13 @@ import numpy as np
 from bestsubset.errors import Message
 from bestsubset.report import canvas, models
 from bestsubset.report.candidate_set import headline
-from bestsubset.report.canvas import ACCENT, MAIN, MOST_NAMES
+from bestsubset.report.canvas import MOST_NAMES
 from bestsubset.report.document import Column, Document, Paragraph, Section, table_of
 from bestsubset.report.models import LABELS, listed_columns
 from bestsubset.report.plain import counted, number
 from bestsubset.report.proofs import models_searched, what_is_fixed
 from bestsubset.report.selection import describe_best_subset
-from bestsubset.report.terms import estimates, shares
+from bestsubset.report.terms import estimates, membership, shares
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -171,10 +171,8 @@ def plot_importance(average: Average, ax: Axes) -> None:
 
 def plot_coefficients(average: Average, ax: Axes, level: float) -> None:
     """Draw the columns of the most important terms first."""
-    recipe, absorbed = average.candidates.coding.recipe, average.candidates.absorbed
-    names = [
-        name for term in average.importance if term != absorbed for name in recipe(term).columns
-    ]
+    terms = filter(average.candidates.is_listed, average.importance)
+    names = [name for term in terms for name in average.candidates.coding.recipe(term).columns]
     table = average.intervals(level).loc[names]
     table["chosen"] = table.index.isin(list(average.models[0].coefficients))
     title = f"Averages, with unconditional {100 * level:.10g}% limits"
@@ -183,20 +181,10 @@ def plot_coefficients(average: Average, ax: Axes, level: float) -> None:
 
 def plot_models(result: NearBestResult, ax: Axes) -> None:
     """Draw one column for each model, as wide as its weight."""
-    from matplotlib.colors import ListedColormap
-
     fits = result.top[:_MODELS_DRAWN]
     terms = list(dict.fromkeys(term for fit in fits for term in fit.terms))[:MOST_NAMES]
-    grid = np.zeros((max(len(terms), 1), len(fits)))
-    for column, fit in enumerate(fits):
-        shade = 2 if column == 0 else 1
-        grid[: len(terms), column] = [shade if term in fit.terms else 0 for term in terms]
     edges = np.cumsum([0, *(1.0 if fit.weight is None else fit.weight for fit in fits)])
-    colours = ListedColormap(["#f1f1f1", MAIN, ACCENT])
-    rows = np.arange(len(grid) + 1) - 0.5
-    ax.pcolormesh(edges, rows, grid, cmap=colours, vmin=0, vmax=2, edgecolors="white", lw=0.4)
-    canvas.name_rows(ax, terms)
+    membership(ax, terms, [fit.terms for fit in fits], 0, edges)
     part = canvas.part_of(len(fits), len(result.top))
     axis = "cumulative weight" if result.has_weights else "models, in order"
     canvas.label(ax, f"Terms in the nearest models{part}", f"{axis}; the best is orange")
-    ax.spines[:].set_visible(False)

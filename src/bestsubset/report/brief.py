@@ -49,9 +49,8 @@ def _coefficient_rows(model: Fit, whole: Table) -> list[tuple[str, ...]]:
     columns = {term: candidates.coding.recipe(term).columns for term in model.terms}
     count, ranged = len(model.coefficients), set()
     for term in sorted(columns, key=lambda term: -len(columns[term])):
-        if (
-            count > _ROWS_OF_COEFFICIENTS and len(columns[term]) > 2
-        ) or term == candidates.absorbed:
+        is_too_wide = count > _ROWS_OF_COEFFICIENTS and len(columns[term]) > 2
+        if is_too_wide or not candidates.is_listed(term):
             ranged.add(term)
             count -= len(columns[term]) - 1
     terms = list(model.terms)
@@ -91,8 +90,7 @@ def nearby_sizes(result: Result, criterion: str) -> Table:
 def _change(fit: Fit, best: Fit) -> str:
     if fit is best:
         return "(chosen)"
-    changes = [f"+{term}" for term in fit.terms if term not in best.terms]
-    changes += [f"-{term}" for term in best.terms if term not in fit.terms]
+    changes = models.changes(fit.terms, best.terms)
     shown = min(len(changes), _LONGEST_CHANGE)
     while shown > 1 and len(listed(changes[:shown])) > _LONGEST_CHANGE:
         shown -= 1

@@ -141,17 +141,20 @@ def term_column(
     named = [terms_of(model.terms, forced) for model in models]
     if all(len(terms) <= _LONGEST_LIST for terms in named):
         return Column("terms", named, words=True)
-    changes = [
-        _changes(model.terms, base.terms) if base else whole if model.terms else ""
-        for model, base, whole in zip(models, earlier, named, strict=True)
-    ]
-    return Column("terms added (+), dropped (-)", changes, words=True)
+    cells = []
+    for model, base, whole in zip(models, earlier, named, strict=True):
+        if base:
+            cells.append(listed(changes(model.terms, base.terms), _MOST_TERMS))
+        else:
+            cells.append(whole if model.terms else "")
+    return Column("terms added (+), dropped (-)", cells, words=True)
 
 
-def _changes(terms: Sequence[str], before: Sequence[str]) -> str:
+def changes(terms: Sequence[str], before: Sequence[str]) -> list[str]:
+    """The terms that are added (+), and then those that are dropped (-)."""
     now, then = set(terms), set(before)
     added = [f"+{term}" for term in terms if term not in then]
-    return listed([*added, *(f"-{term}" for term in before if term not in now)], _MOST_TERMS)
+    return [*added, *(f"-{term}" for term in before if term not in now)]
 
 
 def _beyond(terms: Sequence[str], others: Sequence[str]) -> str:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from itertools import pairwise
 from typing import TYPE_CHECKING, Literal
@@ -10,6 +11,7 @@ import numpy as np
 from scipy.special import ndtri
 
 from bestsubset.criteria.definitions import figure_of
+from bestsubset.design.coding.model_matrix import INTERCEPT
 from bestsubset.errors import InputError
 from bestsubset.linalg.observations import Floats
 from bestsubset.linalg.quantiles import case_quantiles
@@ -21,7 +23,7 @@ from bestsubset.report.models import LABELS, is_open
 from bestsubset.report.plain import is_finite, listed
 from bestsubset.report.selection import error_name, shown_criterion
 from bestsubset.report.studies import MEASURES, method_name, scenarios
-from bestsubset.report.terms import SELECTED, shares
+from bestsubset.report.terms import SELECTED, membership, shares
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -69,7 +71,7 @@ def criteria(result: Result, ax: Axes) -> None:
             ax.set_yscale("symlog", linthresh=_EVEN_UP_TO)
             powers = 10 ** np.arange(1, np.log10(top))
             low_ticks = [0, 5] if len(powers) < 6 else [0]
-            ticks = [*low_ticks, *powers[:: -(-len(powers) // 8)]]
+            ticks = [*low_ticks, *powers[:: math.ceil(len(powers) / 8)]]
             ax.set_yticks(ticks, [f"{tick:g}" for tick in ticks])
             ax.set_ylim(-len(powers) / 2, 1.3 * top)
         title, height = "Criteria against size", "above the criterion's lowest value"
@@ -79,8 +81,6 @@ def criteria(result: Result, ax: Axes) -> None:
 
 def terms(result: Result, ax: Axes) -> None:
     """Draw each model's terms as a column, with one for a chosen model that is off the path."""
-    from matplotlib.colors import ListedColormap
-
     best, models = result.best, list(result.path)
     if all(model.terms != best.terms for model in models):
         models.append(best)
@@ -90,28 +90,14 @@ def terms(result: Result, ax: Axes) -> None:
     forced = set(result.candidates.included)
     wanted = sorted(dict.fromkeys([*best.terms, *entered]), key=forced.__contains__)
     shown = set(wanted[:MOST_NAMES])
-    rows = {term: row for row, term in enumerate(term for term in entered if term in shown)}
-    grid = np.zeros((max(len(rows), 1), len(models)))
-    for column, model in enumerate(models):
-        grid[[rows[t] for t in model.terms if t in rows], column] = 1 + (column == chosen)
-    ax.pcolormesh(
-        np.arange(len(models) + 1) - 0.5,
-        np.arange(len(grid) + 1) - 0.5,
-        grid,
-        cmap=ListedColormap(["#f1f1f1", MAIN, ACCENT]),
-        vmin=0,
-        vmax=2,
-        edgecolors="white" if len(models) <= 70 else "face",
-        linewidth=0.6,
-        rasterized=grid.size > 1500,
-    )
-    step = -(-len(models) // 16)
+    rows = [term for term in entered if term in shown]
+    edges = np.arange(len(models) + 1) - 0.5
+    membership(ax, rows, [model.terms for model in models], chosen, edges)
+    step = math.ceil(len(models) / 16)
     ticks = range(chosen % step, len(models), step)
     ax.set_xticks(ticks, [str(models[column].size) for column in ticks])
-    canvas.name_rows(ax, list(rows))
     part = canvas.part_of(len(rows), len(entered))
     canvas.label(ax, f"Terms in each model{part}", "size; the chosen model is orange")
-    ax.spines[:].set_visible(False)
     ax.tick_params(length=0)
 
 
@@ -233,7 +219,7 @@ def validation(result: Result, ax: Axes) -> None:
         points = [point for point in found["curve"] if point[other] == value]
         x, error, spread = arrays(points, along, "error", "std_error")
         if value == chosen[other]:
-            name = f"{other} {value:.3g}" if values[1:] else "error"
+            name = f"{other} {value:.3g}" if len(values) > 1 else "error"
             ax.plot(
                 x, error, c=MAIN, marker="o" if len(x) < 60 else "", ms=3.5, label=name, zorder=3
             )
@@ -242,7 +228,7 @@ def validation(result: Result, ax: Axes) -> None:
                 ax.fill_between(x, low, high, color=MAIN, alpha=0.15, lw=0, label=name)
         else:
             ax.plot(x, error, c=GREY, lw=0.7)
-    if values[1:]:
+    if len(values) > 1:
         ax.plot([], [], c=GREY, lw=0.7, label=f"other values of {other}")
     if found["rule"] == "one_se" and is_finite(lowest["std_error"]):
         ax.axhline(lowest["error"] + lowest["std_error"], c=ACCENT, ls=":", lw=1)
@@ -287,7 +273,7 @@ def comparison(study: Comparison, ax: Axes) -> None:
 
 def intervals(study: Inference, ax: Axes) -> None:
     """Draw the intervals in standard errors, since the columns' units have no common scale."""
-    rows = [row for row in study.tests["coefficients"] if row["name"] != "(Intercept)"]
+    rows = [row for row in study.tests["coefficients"] if row["name"] != INTERCEPT]
     rows = rows[:MOST_NAMES]
     estimate, high, unit = arrays(rows, "estimate", "high", "std_error")
     unit[unit == 0] = np.nan
@@ -323,7 +309,7 @@ def simulation(summary: Sequence[Record], ax: Axes, measure: str = "relative_tes
         label = method_name(method)
         ax.errorbar(snr, mean, spread, fmt=style, c=colour, mfc="none", lw=1.2, label=label)
     ratios = sorted({row["snr"] for row in rows})
-    ticks = ratios[:: -(-len(ratios) // 10)]
+    ticks = ratios[:: math.ceil(len(ratios) / 10)]
     ax.set_xscale("log")
     ax.set_xticks(ticks, [f"{ratio:.2g}" for ratio in ticks])
     ax.set_xticks([], minor=True)

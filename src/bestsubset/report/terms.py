@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from bestsubset.report import canvas
-from bestsubset.report.canvas import GREY, MAIN, MOST_NAMES
+from bestsubset.report.canvas import ACCENT, GREY, MAIN, MOST_NAMES
 from bestsubset.report.models import ratio_name
 
 if TYPE_CHECKING:
@@ -41,6 +41,31 @@ def shares(
             ax.barh(rows, lengths, xerr=spread, color=colour, ecolor=GREY, label=name)
     canvas.name_rows(ax, terms)
     ax.set_xlim(0, 1.02)
+
+
+def membership(
+    ax: Axes, terms: Sequence[str], models: Sequence[Sequence[str]], chosen: int, edges: np.ndarray
+) -> None:
+    """Draw a tile for each term of each model. The models are columns, between these edges."""
+    from matplotlib.colors import ListedColormap
+
+    grid = np.zeros((max(len(terms), 1), len(models)))
+    for column, model in enumerate(map(set, models)):
+        shade = 2 if column == chosen else 1
+        grid[: len(terms), column] = [shade if term in model else 0 for term in terms]
+    ax.pcolormesh(
+        edges,
+        np.arange(len(grid) + 1) - 0.5,
+        grid,
+        cmap=ListedColormap(["#f1f1f1", MAIN, ACCENT]),
+        vmin=0,
+        vmax=2,
+        edgecolors="white" if len(models) <= 70 else "face",
+        linewidth=0.6,
+        rasterized=grid.size > 1500,
+    )
+    canvas.name_rows(ax, terms)
+    ax.spines[:].set_visible(False)
 
 
 def estimates(

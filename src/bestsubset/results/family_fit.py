@@ -1,4 +1,4 @@
-"""A logistic or Poisson model, with the figures of its verified refit."""
+"""A model that is fitted by its likelihood, with the figures of its verified refit."""
 
 from dataclasses import dataclass
 
@@ -8,7 +8,7 @@ from bestsubset.design.coding.model_matrix import INTERCEPT
 from bestsubset.design.spreads import standard_deviations
 from bestsubset.linalg.observations import Floats
 from bestsubset.losses.family import Family
-from bestsubset.results.fit import Fit
+from bestsubset.results.fit import Fit, residual_shares
 from bestsubset.results.records import Record, plain
 
 
@@ -22,11 +22,6 @@ class FamilyFit(Fit):
     _refit_field = "maximum_likelihood"
 
     maximum_likelihood: dict[str, float] | None = None  # the plain refit, if `coefficients` differ
-
-    @property
-    def _family(self) -> Family:
-        assert isinstance(self.candidates.loss, Family)
-        return self.candidates.loss
 
     @property
     def ratios(self) -> dict[str, float]:
@@ -46,29 +41,27 @@ class FamilyFit(Fit):
     def _unit(self) -> float:
         return 1.0
 
-    @property
-    def _error_variance(self) -> float:
-        return self.scale.dispersion
-
-    @property
-    def _error_freedom(self) -> float:
-        return self.scale.df
-
     def diagnostics(self) -> dict[str, Floats]:
         """For each row used: fitted mean, deviance residual, its standardized form and leverage.
 
         Also the linear predictor, the response, the weight and the frequency.
         """
-        data, family, linearised = self.candidates.data, self._family, self.linearised()
-        predictor, leverage = linearised.predictor, linearised.leverages
+        data, family, linearised = self.candidates.data, self.candidates.loss, self.linearised()
+        assert isinstance(family, Family)
+        predictor = linearised.predictor
         sizes = np.sqrt(data.case_weights * family.errors(data.y, predictor))
         residuals = np.copysign(sizes, linearised.scores)
-        left = self._error_variance * np.where(leverage < 1 - 1e-10, 1 - leverage, np.nan)
+        return self._diagnostics(family.mean(predictor), residuals, linearised.leverages, predictor)
+
+    def _diagnostics(
+        self, fitted: Floats, residuals: Floats, leverages: Floats, predictor: Floats
+    ) -> dict[str, Floats]:
+        data = self.candidates.data
         return {
-            "fitted": family.mean(predictor),
+            "fitted": fitted,
             "residuals": residuals,
-            "standardized": residuals / np.sqrt(left),
-            "leverage": leverage,
+            "standardized": residuals / np.sqrt(self._error_variance * residual_shares(leverages)),
+            "leverage": leverages,
             "linear_predictor": predictor,
             "observed": data.y.copy(),
             "weights": data.row_weights.copy(),

@@ -34,6 +34,7 @@ from bestsubset.results.uncertainty import (
     Uncertainty,
     check_has_intervals,
     classical_uncertainty,
+    error_variance,
 )
 from bestsubset.search.interface import Status
 from bestsubset.search.problem import Support
@@ -155,9 +156,8 @@ class Fit(Displayed):
     @property
     def residual_variance(self) -> float | None:
         """In least squares with a random intercept: that of a case of weight 1, in its group."""
-        return (
-            self._error_variance if self.candidates.data.random and self.rss is not None else None
-        )
+        is_mixed = self.candidates.data.random and self.rss is not None
+        return self._error_variance if is_mixed else None
 
     @cached_property
     def group_effects(self) -> dict[str, float] | None:
@@ -171,6 +171,11 @@ class Fit(Displayed):
     @property
     def n_coefficients(self) -> int:
         return len(self.coefficients)
+
+    @property
+    def with_runners_up(self) -> list["Fit"]:
+        """`top`, or else this model alone."""
+        return self.top or [self]
 
     @property
     def divisor(self) -> float:
@@ -290,14 +295,7 @@ class Fit(Displayed):
 
     @property
     def _error_variance(self) -> float:
-        """That of a case of weight 1, had the terms been named in advance."""
-        data = self.candidates.data
-        freedom = data.cases if data.random else data.cases - self.rank  # lme4's is the likeliest
-        return max(self.deviance, data.exact_rss) / freedom
-
-    @property
-    def _error_freedom(self) -> float:
-        return float(self.candidates.data.cases - self.rank)
+        return float(error_variance(self.candidates, self.scale, self.deviance, self.rank)[0])
 
     def linearised(self, compressed: Compressed | None = None) -> Linearised:
         """The model as weighted least squares. `compressed` covers its columns."""
@@ -309,7 +307,7 @@ class Fit(Displayed):
 
     def classical_errors(self) -> Classical:
         """The errors of its predictions, had the terms been named in advance."""
-        scale = self._error_variance, self._error_freedom
+        scale = map(float, error_variance(self.candidates, self.scale, self.deviance, self.rank))
         return classical_uncertainty(self.candidates, self.terms, self.linearised(), *scale)
 
     def predict(self, rows: Any, *, level: float | None = None, **keywords: Any) -> Any:
@@ -386,10 +384,7 @@ class Fit(Displayed):
         fitted = fitted + (data.raw.y - data.y)
         rss = max(float(weights @ residuals**2), data.exact_rss)
         variance = self.residual_variance or rss / max(data.cases - self.rank, 1)
-        # A row that is fitted by a coefficient of its own has no residual to standardize.
-        spread = np.sqrt(
-            variance * np.where(leverage < 1 - 1e-10, 1 - leverage, np.nan) / data.case_weights
-        )
+        spread = np.sqrt(variance * residual_shares(leverage) / data.case_weights)
         return {
             "fitted": fitted if self.candidates.offset is None else fitted + self.candidates.offset,
             "residuals": residuals,
@@ -431,3 +426,8 @@ class Fit(Displayed):
 
     def __repr__(self) -> str:
         return f"Fit(terms={self.terms!r}, objective={self.objective:.7g}, status={self.status!r})"
+
+
+def residual_shares(leverages: Floats) -> Floats:
+    """The share of each row's variance that its residual has; NaN if it has its own coefficient."""
+    return np.where(leverages < 1 - 1e-10, 1 - leverages, np.nan)

@@ -1,5 +1,6 @@
 """A Cox or conditional logistic model, with the figures of its verified refit."""
 
+import math
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any, cast
@@ -75,18 +76,8 @@ class PartialFit(FamilyFit):
         martingale, leverage = data.y - fitted, linearised.leverages
         sizes = 2 * data.case_weights * (xlogy(data.y, data.y / fitted) + self._no_event(fitted))
         residuals = np.copysign(np.sqrt(sizes.clip(0)), martingale)
-        left = self._error_variance * np.where(leverage < 1 - 1e-10, 1 - leverage, np.nan)
-        return {
-            "fitted": fitted,
-            "residuals": residuals,
-            "martingale": martingale,
-            "standardized": residuals / np.sqrt(left),
-            "leverage": leverage,
-            "linear_predictor": self._uncentred_predictor(),
-            "observed": data.y.copy(),
-            "weights": data.row_weights.copy(),
-            "frequencies": data.row_frequencies.copy(),
-        }
+        shared = self._diagnostics(fitted, residuals, leverage, self._uncentred_predictor())
+        return shared | {"martingale": martingale}
 
     def _no_event(self, fitted: Floats) -> Floats:
         """The part of half a row's deviance that does not come from its event."""
@@ -136,11 +127,8 @@ class CoxFit(PartialFit):
 
     def survival_curves(self) -> pd.DataFrame:
         """Observed (Kaplan–Meier) and predicted survival, in thirds of the rows by their risk."""
-        data, times, linear = (
-            self.candidates.data,
-            self._risk_sets.row_times,
-            self._uncentred_predictor(),
-        )
+        data, times = self.candidates.data, self._risk_sets.row_times
+        linear = self._uncentred_predictor()
         baseline = self._baseline()
         baseline = replace(baseline, last_times=np.full_like(baseline.last_times, np.inf))
         strata = np.unique(self._risk_sets.strata, return_inverse=True)[1]
@@ -152,7 +140,7 @@ class CoxFit(PartialFit):
             rows = np.flatnonzero(groups == group)
             steps, surviving = kaplan_meier(times[rows], data.y[rows], data.row_weights[rows])
             shown = np.unique(np.linspace(0, len(steps) - 1, _CURVE_TIMES).astype(int))
-            rows = rows[:: -(-len(rows) // _CURVE_ROWS)]
+            rows = rows[:: math.ceil(len(rows) / _CURVE_ROWS)]
             each = baseline.survival(strata[rows], linear[rows], steps[shown])
             curve = {
                 "risk": name,

@@ -112,7 +112,7 @@ class Result(Reported):
     @property
     def top(self) -> Sequence[Fit]:
         """`best`, then the runners-up that `nbest` asked for."""
-        return self.best.top or [self.best]
+        return self.best.with_runners_up
 
     def made_by(self, procedure: Procedure, **changes: Any) -> Self:
         """With intervals for `best` from this procedure, and with any other fields changed."""
@@ -223,7 +223,7 @@ class Result(Reported):
 
     def listed_models(self) -> list[Fit]:
         """The path with its runners-up, and `best`, by size."""
-        fits = [fit for first in self.path for fit in first.top or [first]]
+        fits = [fit for first in self.path for fit in first.with_runners_up]
         if all(fit.terms != self.best.terms for fit in fits):
             # Its bound and gap are to be in the objective's units, as those of the others are.
             own = (fit for fit in self.contenders or () if fit.terms == self.best.terms)

@@ -7,6 +7,7 @@ from typing import Any, ClassVar, NamedTuple
 import numpy as np
 from scipy.special import betaincinv, ndtri, stdtrit
 
+from bestsubset.criteria.scale import Scale
 from bestsubset.design.candidate_set import CandidateSet
 from bestsubset.design.coding.coding import Coding
 from bestsubset.errors import InputError
@@ -14,6 +15,7 @@ from bestsubset.fitting.linearised import Linearised
 from bestsubset.linalg.observations import Floats, Ints, Observations, are_whole
 from bestsubset.linalg.quantiles import case_quantiles, order_statistics
 from bestsubset.losses.family import Family
+from bestsubset.losses.likelihood import Likelihood
 from bestsubset.losses.objective import Loss
 from bestsubset.results.leverage import Leverage
 
@@ -47,6 +49,21 @@ class Scored(NamedTuple):
     def counts(self) -> Floats:
         """The multiplicities, scaled so that they add up to the number of cases."""
         return self.multiplicities * (self.frequencies.sum() / self.multiplicities.sum())
+
+
+def error_variance(
+    candidates: CandidateSet, scale: Scale, deviance: Any, rank: Any
+) -> tuple[Any, Any]:
+    """The variance of a case of weight 1, had the terms been named, and its degrees of freedom.
+
+    It takes one model's deviance and rank, or arrays. NaN where no row is left to estimate it.
+    """
+    if isinstance(candidates.loss, Likelihood):
+        return scale.dispersion, scale.df
+    data = candidates.data
+    freedom = data.cases - rank
+    divisor = data.cases if data.random else freedom  # lme4's is the likeliest
+    return np.maximum(deviance, data.exact_rss) / np.where(freedom > 0, divisor, np.nan), freedom
 
 
 @dataclass(frozen=True, eq=False)

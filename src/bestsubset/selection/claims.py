@@ -66,7 +66,7 @@ class Certifier(Searcher):
         path = self.path(sizes)
         open_sizes = [*(size for size in sizes if not self.proved(size)), *unsearched]
         ranking = self.ranked_on_path(path, criterion)
-        fits = {fit.support: fit for first in path for fit in first.top or [first]}
+        fits = {fit.support: fit for first in path for fit in first.with_runners_up}
         bound = Bound.lowest(self._score_bound(criterion, size) for size in open_sizes)
         ranked = self._scored(ranking, fits, criterion, bound)
         for index, fit in enumerate(ranked):
@@ -79,7 +79,7 @@ class Certifier(Searcher):
         ranking = self.goal.new_ranking(criterion)
         previous = math.inf
         for first in path:
-            for fit in first.top or [first]:
+            for fit in first.with_runners_up:
                 # A term held at 0 by its bounds helps the refit, but not the model that predicts.
                 low, high = sorted((fit.objective, previous))
                 if high > self.goal.tolerance.highest_tie(low):

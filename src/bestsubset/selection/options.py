@@ -12,7 +12,7 @@ from bestsubset.criteria.scale import Scale, estimate_scale
 from bestsubset.design.candidate_set import CandidateSet
 from bestsubset.design.options import CandidateOptions
 from bestsubset.errors import InfeasibleError, InputError, keyword
-from bestsubset.keywords import check_choice, check_switch, check_whole, unknown
+from bestsubset.keywords import check_choice, check_seconds, check_switch, check_whole, unknown
 from bestsubset.losses import LOSSES
 from bestsubset.losses.family import Family
 from bestsubset.losses.mixed import for_search
@@ -29,6 +29,7 @@ from bestsubset.verifier.two_way import TwoWayVerifier
 MOST_NBEST = 1000
 AUTO = "auto"  # the ridge that validation chooses, among values that suit the data
 OBJECTIVE_KEYWORDS = ("ridge", "loss", "bounds", "constraints")
+SCALE_KEYWORDS = ("variance", "dispersion")
 
 
 @dataclass(frozen=True)
@@ -60,7 +61,7 @@ class SelectionOptions:
                 "`nbest` can be {} at most. `all_subsets|all-subsets` lists every model.",
                 MOST_NBEST,
             )
-        for name in ("variance", "dispersion"):
+        for name in SCALE_KEYWORDS:
             if (value := getattr(self, name)) is not None and not (_is_real(value) and value > 0):
                 raise InputError("{} must be a positive number, not {!r}.", keyword(name), value)
         self._check_ridge()
@@ -77,6 +78,11 @@ class SelectionOptions:
     def given_scale(self) -> Scale | None:
         """What the criteria divide by, if the user has said."""
         return None if self.dispersion is None else Scale(self.dispersion, source="as given")
+
+    @property
+    def scales(self) -> dict[str, Any]:
+        """The keywords that put the criteria on a scale."""
+        return {name: getattr(self, name) for name in SCALE_KEYWORDS}
 
     def with_only_its_scale(self) -> "SelectionOptions":
         """The options for plain fits and their tests."""
@@ -221,9 +227,7 @@ def solver_options(**keywords: Any) -> SolverOptions:
     if keywords.get("start") is not None:
         keywords["start"] = names_of(keywords["start"], keyword("start"))
     options = SolverOptions(**{key: value for key, value in keywords.items() if value is not None})
-    limit = options.time_limit
-    if not (limit == math.inf or (_is_real(limit) and limit > 0)):
-        raise InputError("`time_limit` must be a positive number of seconds, not {!r}.", limit)
+    check_seconds("time_limit", options.time_limit)
     if not (_is_real(options.gap) and 0 <= options.gap < 1):
         raise InputError(
             "`gap` must be at least 0 and below 1 (0.01 is 1%), not {!r}.", options.gap
@@ -325,10 +329,8 @@ def expand_absorbed(
     A family's cuts on the Pyomo route do. A factor that is not forced in does without them in the
     built-in search for the `nbest` models, by least squares or maximum likelihood.
     """
-    built_in = options.solver in ("auto", "bnb") and not (
-        options.formulation or selection.constraints
-    )
-    built_in &= options.presolve
+    needs_pyomo = options.formulation or selection.constraints or not options.presolve
+    built_in = options.solver in ("auto", "bnb") and not needs_pyomo
     needs_dummies = isinstance(candidates.loss, Family) and not built_in
     if candidates.is_two_way:
         is_plain = selection.bounds is None and selection.within is None

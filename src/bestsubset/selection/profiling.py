@@ -128,7 +128,7 @@ def _affordable(verifier: ProfileVerifier, result: Result, deadline: Deadline) -
     for first in sorted([*result.path, *(result.contenders or ())], key=distance):
         if deadline.stop and distance(first) > _NEAR:
             break
-        for fit in first.top or [first]:
+        for fit in first.with_runners_up:
             verifier.profile.log_likelihood(fit.support)
             fits.append(fit)
     return fits
@@ -154,7 +154,7 @@ def _with_own_fits(
 
     def along(path: Iterable[Fit]) -> list[Fit]:
         kept = (first for first in path if first.support in affordable)
-        return [with_top([own(fit) for fit in (first.top or [first])[:nbest]]) for first in kept]
+        return [with_top([own(fit) for fit in first.with_runners_up[:nbest]]) for first in kept]
 
     affordable = {fit.support for fit in _affordable(verifier, result, deadline)}
     units = figure if by_criterion else None

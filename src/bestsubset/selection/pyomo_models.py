@@ -90,12 +90,10 @@ def select_on_model(
     """
     problem, own = read_back(model)
     candidates, asked = model.origin.source
-    others = replace(selection, nbest=1, variance=None, dispersion=None, size=None)
-    if others != SelectionOptions() or selection.size not in (None, asked.size):
+    free = {"nbest": selection.nbest, **selection.scales}
+    if selection not in (SelectionOptions(**free), SelectionOptions(asked.size, **free)):
         raise InputError("A Pyomo model has its size and objective: give those to formulate.")
-    selection = replace(
-        asked, nbest=selection.nbest, variance=selection.variance, dispersion=selection.dispersion
-    )
+    selection = replace(asked, **free)
     if options.formulation is None and options.solver in ("auto", "scip", "gurobi"):
         options = replace(options, formulation=own)  # these take any
     if options.solver == "auto":

@@ -49,9 +49,7 @@ def choice_notes(plan: Plan, problem: Problem, best: Fit, path: Sequence[Fit]) -
     if best.exact and not problem.family:
         notes.append("The fit is exact, so the smallest exact model is chosen.")
     elif best.size == plan.cap:
-        notes.append(
-            f"The chosen size, {plan.cap}, is the largest searched: a larger one may be better."
-        )
+        notes.append(cap_note(best.size))
     if not problem.is_maximum_likelihood:
         loss = problem.objective.loss
         basis = (
@@ -62,6 +60,10 @@ def choice_notes(plan: Plan, problem: Problem, best: Fit, path: Sequence[Fit]) -
             "all permitted models."
         )
     return notes
+
+
+def cap_note(size: int) -> str:
+    return f"The chosen size, {size}, is the largest searched: a larger one may be better."
 
 
 def prediction_notes(plan: Plan, problem: Problem, best: Fit) -> list[str]:
@@ -91,7 +93,7 @@ def advice(
     problem: Problem, options: SolverOptions, best: Fit, path: Sequence[Fit], gave_up: bool
 ) -> str | None:
     """What would help to prove what is unproved."""
-    statuses = {fit.status for first in (best, *path) for fit in first.top or [first]}
+    statuses = {fit.status for first in (best, *path) for fit in first.with_runners_up}
     built_in_fits = (
         not built_in_obstacle(problem.objective) and options.solver != "bnb" and options.presolve
     )

@@ -246,9 +246,7 @@ def _train(
 def _notes(plan: Plan, folds: Folds, validation: Validation) -> list[str]:
     notes, size, done = [], validation["chosen"]["size"], validation["folds"]
     if size == plan.cap:
-        notes.append(
-            f"The chosen size, {size}, is the largest searched: a larger one may be better."
-        )
+        notes.append(remarks.cap_note(size))
     if done < len(folds.held_out):
         notes.append(f"Stopped early: the size rests on {done} of {len(folds.held_out)} folds.")
     if (share := validation["share_proved"]) is not None and share < 1:

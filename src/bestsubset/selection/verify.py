@@ -14,6 +14,7 @@ from bestsubset.results.fit import AFTER_SELECTION
 from bestsubset.results.partial_fit import CoxFit
 from bestsubset.selection.options import (
     OBJECTIVE_KEYWORDS,
+    SCALE_KEYWORDS,
     SelectionOptions,
     as_candidates,
     coded_for,
@@ -51,7 +52,7 @@ def verify(
         response, terms = None, response
     if terms is None:
         raise InputError("Name the terms to fit: a list, which is empty for the intercept alone.")
-    scales = take_keywords(keywords, ("variance", "dispersion"))
+    scales = take_keywords(keywords, SCALE_KEYWORDS)
     selection = SelectionOptions(**scales, **take_keywords(keywords, OBJECTIVE_KEYWORDS))
     candidates = coded_for(as_candidates(data, response, keywords, selection), selection)
     support, robust = candidates.support_of(terms), asks_for_robust(std_errors, candidates, False)

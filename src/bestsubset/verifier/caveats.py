@@ -112,22 +112,8 @@ def _family_notes(verifier: Verifier, fit: Fit) -> list[str]:
     notes: list[str] = []
     if isinstance(fit, CoxFit):
         notes += _drift_notes(fit)
-    if fit.separated and isinstance(fit, PartialFit):
-        notes.append(
-            "Monotone likelihood: the fit keeps improving as a coefficient grows, so there is no "
-            f"finite estimate for {listed(fit.separated)}. The deviance and the criteria are the "
-            "limits that it approaches. Firth's bias-reduced estimates, which are finite, are "
-            "given in place of all the maximum-likelihood coefficients."
-        )
-    elif fit.separated:
-        named = [name for name in fit.separated if name != INTERCEPT] or fit.separated
-        rows = "every row" if fit.exact else "some rows"
-        notes.append(
-            f"Separation: the model can fit {rows} exactly, so there is no finite "
-            f"maximum-likelihood estimate for {listed(named)}. The deviance and the criteria are "
-            "the limits that it approaches. Firth's bias-reduced estimates, which are finite, are "
-            "given in place of all the maximum-likelihood coefficients."
-        )
+    if fit.separated:
+        notes.append(_separation_note(fit))
     if fit.prior_sd is not None:
         notes.append(
             Message(
@@ -177,6 +163,25 @@ def _family_notes(verifier: Verifier, fit: Fit) -> list[str]:
             )
         )
     return notes
+
+
+def _separation_note(fit: Fit) -> str:
+    named = listed([name for name in fit.separated if name != INTERCEPT] or fit.separated)
+    if isinstance(fit, PartialFit):
+        cause = (
+            "Monotone likelihood: the fit keeps improving as a coefficient grows, so there is no "
+            "finite estimate"
+        )
+    else:
+        cause = (
+            f"Separation: the model can fit {'every row' if fit.exact else 'some rows'} exactly, "
+            "so there is no finite maximum-likelihood estimate"
+        )
+    return (
+        f"{cause} for {named}. The deviance and the criteria are the limits that it approaches. "
+        "Firth's bias-reduced estimates, which are finite, are given in place of all the "
+        "maximum-likelihood coefficients."
+    )
 
 
 def _drift_notes(fit: CoxFit) -> list[str]:

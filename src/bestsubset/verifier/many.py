@@ -11,6 +11,7 @@ from bestsubset.linalg.observations import Flags, Floats, Ints
 from bestsubset.results.fit import Fit
 from bestsubset.results.model_list import ModelList, classical_variances, table_of
 from bestsubset.results.records import Record, entries
+from bestsubset.results.uncertainty import error_variance
 from bestsubset.search.many_fits import fit_many
 from bestsubset.search.problem import Support
 from bestsubset.verifier.refit import Verifier
@@ -28,16 +29,16 @@ class Refits:
 
     def __init__(self, verifier: Verifier, start: Floats | None) -> None:
         self.verifier, self._start = verifier, start
-        self._places: dict[Support, int] = {}
+        self._rows: dict[Support, int] = {}
         self._tables: list[FitTable] = []
         self._evaluations: dict[Support, tuple[float, int]] = {}  # what searches rank them by
         self._irregular: dict[Support, Record] = {}
 
     def __len__(self) -> int:
-        return len(self._places)
+        return len(self._rows)
 
     def __contains__(self, support: Support) -> bool:
-        return support in self._places
+        return support in self._rows
 
     def evaluations(self, supports: Sequence[Support], is_wanted: Filter) -> tuple[Floats, Ints]:
         """Each model's objective and rank. Those that are new, and wanted, are checked and kept."""
@@ -53,7 +54,7 @@ class Refits:
             known.update((each, found[each]) for each in wanted)
             if wanted and self._has_plain_errors:
                 self._add_together(wanted, table.taken(indices))
-            if single := [each for each in wanted if each not in self._places]:
+            if single := [each for each in wanted if each not in self._rows]:
                 self._add_singly(single)
         objectives, ranks = np.array([found[each] for each in supports]).T
         return objectives, ranks.astype(np.intp)
@@ -69,11 +70,11 @@ class Refits:
         if not len(indices := np.flatnonzero(np.isfinite(table.deviances))):
             return
         table = table.taken(indices)
-        if verifier.problem.family:
-            scale = np.full(len(table), verifier.scale.dispersion)
-        else:
-            scale = table.deviances / (verifier.data.cases - table.ranks)
-        table = replace(table, variances=table.variances * scale.repeat(table.counts))
+        variance, _ = error_variance(
+            verifier.candidates, verifier.scale, table.deviances, table.ranks
+        )
+        by_coefficient = np.broadcast_to(variance, len(table)).repeat(table.counts)
+        table = replace(table, variances=table.variances * by_coefficient)
         self._keep([supports[place] for place in indices.tolist()], table)
 
     def _add_singly(self, supports: list[Support]) -> None:
@@ -96,15 +97,15 @@ class Refits:
         return Sandwich(self.verifier, compressed, plain, fit.support).variances()
 
     def _keep(self, supports: list[Support], table: FitTable) -> None:
-        count = len(self._places)
-        self._places.update(zip(supports, range(count, count + len(supports)), strict=True))
+        count = len(self._rows)
+        self._rows.update(zip(supports, range(count, count + len(supports)), strict=True))
         self._tables.append(table)
 
     def models(self, supports: list[Support]) -> ModelList:
         """These models in this order, with nothing claimed about optimality."""
-        if new := [support for support in supports if support not in self._places]:
+        if new := [support for support in supports if support not in self._rows]:
             self.evaluations(new, lambda objectives, *_: np.full(len(objectives), True))
-        indices, known = np.array([self._places[support] for support in supports]), self._irregular
+        indices, known = np.array([self._rows[support] for support in supports]), self._irregular
         irregular = {place: known[each] for place, each in enumerate(supports) if each in known}
         table = FitTable.joined(self._tables).taken(indices)
         return self.verifier.listed(supports, table, irregular)

@@ -19,6 +19,7 @@ from bestsubset.linalg.compression import Compressed, compress
 from bestsubset.linalg.least_squares import Estimate, LeastSquares, fit_compressed
 from bestsubset.linalg.observations import Flags, Floats, Ints, Observations
 from bestsubset.results.records import JointTest, Record, Tests, plain
+from bestsubset.results.uncertainty import error_variance
 from bestsubset.search.problem import Problem, Support
 from bestsubset.verifier.profile import ProfileVerifier
 from bestsubset.verifier.refit import Verifier
@@ -60,7 +61,7 @@ def joint_test(
 def _ratio_test(
     small: float, rank_small: int, large: float, rank_large: int, scale: Scale
 ) -> RatioTest:
-    """Does the larger of two nested models, with these deviances, fit better?"""
+    """The likelihood-ratio test of two nested models with these deviances."""
     df, chi2 = int(rank_large - rank_small), scale.chi_squared(max(float(small - large), 0.0))
     if df <= 0:
         return RatioTest(math.nan, df, math.nan)
@@ -72,7 +73,7 @@ def _ratio_test(
 def f_test(
     rss_small: float, rank_small: int, rss_large: float, rank_large: int, data: Observations
 ) -> FTest:
-    """Does the larger of two nested models fit better? Gains within an exact fit count as none."""
+    """The F test of two nested models. Gains within an exact fit count as none."""
     df, df_residual = int(rank_large - rank_small), int(data.cases - rank_large)
     if df <= 0 or df_residual <= 0:
         return FTest(math.nan, df, df_residual, math.nan)
@@ -158,13 +159,13 @@ def nested_test(
 
 
 def robust_tests(verifier: Verifier, support: Support, terms: Sequence[int]) -> list[Test]:
-    """Of each of these terms of a model, given its others."""
+    """Wald's test of each of these terms of a model, given its others."""
     sandwich, owners = _sandwich_of(verifier, support)
     return [_sandwich_test(sandwich, owners == term) for term in terms]
 
 
 def _sandwich_of(verifier: Verifier, support: Support) -> tuple[Sandwich, Ints]:
-    """With the term of each of its columns."""
+    """A model's robust covariance, and the term of each of its columns."""
     columns = verifier.problem.columns(support)
     compressed = compress(verifier.data, columns)
     fit = fit_compressed(compressed, columns)
@@ -195,21 +196,16 @@ def _wald_tests(
     names = [known[column] for column in fit.columns.tolist()]
     if data.intercept:
         names.insert(0, INTERCEPT)
-    equation: Estimate = fit
+    equation: Estimate
     family = problem.family
     if sandwich is not None:
         equation, spread = sandwich.equation, sandwich.variances()
         variance, freedom = 1.0, sandwich.freedom
-    elif family:
-        equation = problem.finite_plain_fit(support)
-        spread = problem.linearised(equation, compressed).variances
-        variance, freedom = verifier.scale.dispersion, verifier.scale.df
     else:
-        spread, freedom = problem.linearised(fit, compressed).variances, data.cases - fit.rank
-        variance = max(fit.rss, data.exact_rss) / freedom if freedom > 0 else np.nan
+        equation = problem.finite_plain_fit(support) if family else fit
+        spread = problem.linearised(equation, compressed).variances
+        variance, freedom = error_variance(verifier.candidates, verifier.scale, fit.rss, fit.rank)
     own_df = _freedom_in_groups(verifier, fit, freedom)
-    if own_df is not None and not family:
-        variance *= freedom / data.cases  # the likeliest, as in lme4
     df = freedom if own_df is None else own_df
     spread[np.isin(names, verifier.not_identifiable(compressed, fit))] = np.nan
     # The effects of a structure take the place of the intercept, and none of them is listed.
