@@ -309,7 +309,7 @@ def test_a_sum_of_squares_bounds_the_deviance(absorbing, monkeypatch, family, ha
 
     monkeypatch.setattr("bestsubset.solvers.bnb.run.minorant", recorded)
     keywords = {"include": ["firm"], "family": family, "exclude": ["year"], "criterion": "aic"}
-    monkeypatch.setattr("bestsubset.selection.plan._COMPLETE_FAMILY_PATH_TERMS", 0)
+    monkeypatch.setattr("bestsubset.search.tuning.TUNING.complete_family_path_terms", 0)
     best, every = bs.select(table, "y", **keywords).best, bs.all_subsets(table, "y", **keywords)
     assert best.status == "optimal" and tuple(best.terms) == every.terms[0]
     problem, highest, lower = made[0]

@@ -11,7 +11,6 @@ import pytest
 import bestsubset as bs
 from bestsubset.cli.commands import run
 from bestsubset.errors import in_flags
-from bestsubset.tables import delimited
 
 RNG = np.random.default_rng(3)
 AIR = pd.DataFrame(RNG.normal([20, 8], [4, 2], (24, 2)).round(1), columns=["temp", "wind"])
@@ -305,14 +304,15 @@ def test_na_with_an_equals_sign_that_names_no_column_is_text(read):
 
 
 @pytest.mark.parametrize(("sep", "decimal"), [(",", "."), (";", ",")])
-def test_a_wide_short_file_reads_as_any_other(read, monkeypatch, sep, decimal):
+def test_a_wide_short_file_reads_as_any_other(read, sep, decimal):
     table = AIR[:6].assign(site=["a", 'b "c"', None, "a", "NA", "b"], code=["01", "2"] * 3)
     table["count"] = ["0", "-3", None, "12", "7", "0"]
-    text = table.mask(table == table.temp[1]).to_csv(index=False, sep=sep, decimal=decimal)
-    narrow = read(text)
-    monkeypatch.setattr(delimited, "_WIDE", 1)
+    table = table.mask(table == table.temp[1])
+    narrow = read(table.to_csv(index=False, sep=sep, decimal=decimal))
+    padding = pd.DataFrame(np.arange(6 * 5000).reshape(6, -1)).add_prefix("gene")
+    text = table.join(padding).to_csv(index=False, sep=sep, decimal=decimal)
     wide = read(text)
-    pd.testing.assert_frame_equal(wide.frame, narrow.frame)
+    pd.testing.assert_frame_equal(wide.frame[table.columns], narrow.frame)
     assert wide.notes == narrow.notes
     with pytest.raises(bs.InputError, match="line 8 has 2 fields"):
         read(text + f"1{sep}2\n")

@@ -75,9 +75,8 @@ def group_lasso_path(
 def group_lasso(x: Floats, y: Floats, groups: Groups, penalty: float, start: Floats) -> Floats:
     """Solve at one penalty, from a `start` that is near. No group may be a copy of another."""
     length = float(np.linalg.norm(y)) or 1.0
-    return (
-        length * _on_working_sets(x, y / length, groups, penalty / length, start / length, None)[0]
-    )
+    beta, _, _ = _on_working_sets(x, y / length, groups, penalty / length, start / length, None)
+    return length * beta
 
 
 def distinct_groups(x: Floats, groups: Groups) -> np.ndarray:

@@ -76,10 +76,8 @@ def lasso(
         if not relaxed and (cv is not None or one_se):
             raise InputError.of("Give `penalty`, or `cv` and `one_se` to choose it, not both.")
     relaxed = check_switch("relaxed", relaxed)
-    selection, options = (
-        SelectionOptions(max_size=max_size, cv=cv, one_se=one_se),
-        solver_options(seed=seed),
-    )
+    selection = SelectionOptions(max_size=max_size, cv=cv, one_se=one_se)
+    options = solver_options(seed=seed)
     candidates = as_candidates(data, response, candidate_keywords, selection)
     workers, started = Workers(jobs, scheduler, progress), time.monotonic()
     refuse_rules("The lasso", candidates)

@@ -1,4 +1,4 @@
-"""A logistic or Poisson model whose neighbours are scored by refits, as R's step does."""
+"""A model in a family, whose neighbours are scored by refits, as R's step does."""
 
 from collections.abc import Callable, Iterable
 from functools import cached_property

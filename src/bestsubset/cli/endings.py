@@ -27,7 +27,7 @@ def exit_code(work: Callable[[], int | None]) -> int:
                 tell(MESSAGE)
                 return INTERRUPTED
             return _explain(cause)
-        return code or INTERRUPTED * pressed()
+        return INTERRUPTED if not code and pressed() else code
 
 
 def _explain(error: BaseException) -> int:

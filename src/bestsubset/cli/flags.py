@@ -125,7 +125,7 @@ def _pairs(kind: click.ParamType, callback: Any = _as_dict) -> dict[str, Any]:
 
 
 def _each(*kinds: Any) -> dict[str, Any]:
-    return {"type": kinds if kinds[1:] else kinds[0], "multiple": True}
+    return {"type": kinds if len(kinds) > 1 else kinds[0], "multiple": True}
 
 
 FILE = click.Argument(["file"])

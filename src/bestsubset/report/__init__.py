@@ -1,1 +1,1 @@
-"""Text, plots and HTML, from the plain records that results give with `to_dict`."""
+"""Text, plots and HTML, of results. Only the types of results are imported here."""

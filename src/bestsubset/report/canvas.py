@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import io
+import math
 import threading
 import warnings
 from collections.abc import Callable, Sequence
@@ -73,7 +74,7 @@ def _write(panels: Panels, image: IO[bytes], file_format: str, across: int) -> N
 
 def lay_out(panels: Panels, new_figure: Callable[..., Any], across: int) -> Any:
     across = min(across, len(panels))
-    down = -(-len(panels) // across)
+    down = math.ceil(len(panels) / across)
     figure = new_figure(figsize=(_WIDTH * across, _HEIGHT * down), layout="constrained")
     for place, panel in enumerate(panels):
         panel(figure.add_subplot(down, across, place + 1))
@@ -116,13 +117,13 @@ def _legend(ax: Axes) -> int:
         return 0
     widths = sorted((len(name) + _LEGEND_MARK for name in names), reverse=True)
     across = max(int(np.count_nonzero(np.cumsum(widths) <= _LEGEND_WIDTH)), 1)
-    lines = -(-len(names) // across)
+    lines = math.ceil(len(names) / across)
     legend = ax.legend(
         marks,
         names,
         loc="lower left",
         bbox_to_anchor=(0, 1),
-        ncols=-(-len(names) // lines),
+        ncols=math.ceil(len(names) / lines),
         fontsize="small",
         frameon=False,
         borderpad=0,

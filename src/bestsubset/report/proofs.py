@@ -182,4 +182,4 @@ def _bound_in_words(result: Result) -> str:
 def _ranges(sizes: Sequence[int]) -> str:
     """Write ascending sizes as ranges, such as "3, 5 to 9"."""
     runs = [list(run) for _, run in groupby(sizes, key=lambda size: size - sizes.index(size))]
-    return ", ".join(f"{run[0]} to {run[-1]}" if run[1:] else str(run[0]) for run in runs)
+    return ", ".join(f"{run[0]} to {run[-1]}" if len(run) > 1 else str(run[0]) for run in runs)

@@ -78,7 +78,7 @@ class BaselineHazard(_ByStratum):
         with np.errstate(over="ignore"):
             return np.exp(-np.exp(log_hazards[strata] + linear[:, None]))
 
-    def fits(self, loss: Loss) -> bool:
+    def is_valid_for(self, loss: Loss) -> bool:
         count, starts = len(self.cells), self.starts
         is_shaped = starts.shape == (count + 1,) and self.last_times.shape == (count,)
         if not (is_shaped and self.times.shape == self.log_hazards.shape == (starts[-1],)):
@@ -117,7 +117,7 @@ class LevelEffects(_ByStratum):
     def probabilities(self, strata: Ints, linear: Floats) -> Floats:
         return expit(linear + np.append(self.effects, np.nan)[strata])
 
-    def fits(self, loss: Loss) -> bool:
+    def is_valid_for(self, loss: Loss) -> bool:
         return self.effects.shape == (len(self.cells),) and loss.outcome == "matched"
 
 
@@ -136,7 +136,7 @@ def check_times(times: Any) -> Floats:
 
 
 def read_baseline(record: Any, loss: Loss) -> Baseline:
-    """From a saved model. ValueError, KeyError or TypeError unless it is whole."""
+    """Read it from a saved model. Raises ValueError, KeyError or TypeError if it is damaged."""
     record = dict(record)
     kind, names = _KINDS[record.pop("kind")], tuple(record.pop("names"))
     cells = tuple(map(tuple, record.pop("cells")))
@@ -146,8 +146,9 @@ def read_baseline(record: Any, loss: Loss) -> Baseline:
     arrays = {name: np.array(values, float) for name, values in record.items()}
     if not all(np.isfinite(values).all() for values in arrays.values()):
         raise ValueError("its baseline has a number that is not finite.")
-    whole = {name: arrays[name].astype(np.intp) for name in arrays.keys() & {"starts"}}
-    baseline: Baseline = kind(names, cells, **arrays | whole)
-    if len(set(cells)) < len(cells) or not baseline.fits(loss):
+    if "starts" in arrays:
+        arrays["starts"] = arrays["starts"].astype(np.intp)
+    baseline: Baseline = kind(names, cells, **arrays)
+    if len(set(cells)) < len(cells) or not baseline.is_valid_for(loss):
         raise ValueError("its baseline does not fit its model.")
     return baseline

@@ -273,7 +273,7 @@ class Fit(Displayed):
 
     @property
     def has_classical_intervals(self) -> bool:
-        """Only a plain fit of terms that the user named, with rows to spare."""
+        """Whether this is a plain fit of terms that the user named, with rows to spare."""
         named = self.tests is not None and self._procedure is None
         return named and (self.dispersion is not None or self.rank < self.candidates.data.cases)
 
@@ -346,11 +346,11 @@ class Fit(Displayed):
         return draw(draw_effect, effect_of(self, term, check_share("level", level)), ax)
 
     def own_pictures(self) -> dict[str, Panels]:
-        """Those that a report shows only for this kind of model."""
+        """The plots that a report shows only for this kind of model."""
         return {}
 
     def effect_panels(self, terms: Iterable[str] | None = None) -> Panels:
-        """For the first of these terms, or of the model's."""
+        """The effect plots of the first of these terms, or of the model's."""
         if not self.terms:
             raise InputError("The model has no terms, so it has no effects to plot.")
         found = effect_panels(self, terms or self.terms, _MOST_EFFECTS)
@@ -370,7 +370,7 @@ class Fit(Displayed):
         )
 
     def _fixed_predictor(self) -> Floats:
-        """Without the effects of a random intercept."""
+        """The linear predictor without the effects of a random intercept."""
         data, (intercept, slopes, effects) = self.candidates.data, self.linear_parts()
         values = careful_dot(data.x[:, self.columns], slopes, intercept) + data.row_offsets
         return values + data.structure.row_effects(effects)

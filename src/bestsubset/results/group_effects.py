@@ -17,7 +17,7 @@ class GroupEffects:
     variance: float
     effects: dict[str, float]  # by group
 
-    def places(self, frame: Frame) -> Ints:
+    def indices(self, frame: Frame) -> Ints:
         """Each row's place among the groups; −1 if its group is new, or is not given."""
         if self.name is None or (name := frame.spelt(self.name)) not in frame.places:
             return np.full(frame.rows, -1)
@@ -25,11 +25,11 @@ class GroupEffects:
 
     def at(self, frame: Frame) -> Floats:
         """Each row's effect, which is the population's 0 unless its group is known."""
-        return np.append(list(self.effects.values()), 0.0)[self.places(frame)]
+        return np.append(list(self.effects.values()), 0.0)[self.indices(frame)]
 
     @classmethod
     def from_record(cls, record: Any) -> "GroupEffects":
-        """From a saved model. ValueError or TypeError unless it is whole."""
+        """Read it from a saved model. Raises ValueError or TypeError if it is damaged."""
         name, variance, effects = record["name"], record["variance"], dict(record["effects"])
         numbers = (variance, *effects.values())
         if not all(type(each) in (int, float) and math.isfinite(each) for each in numbers):

@@ -50,7 +50,7 @@ class Leverage(NamedTuple):
         )
         return np.concatenate([np.square(block).sum(axis=1) for block in blocks])
 
-    def fits(self, coding: Coding) -> bool:
+    def is_valid_for(self, coding: Coding) -> bool:
         widths = {(0,), (len(numeric_part(coding).column_names),)}
         shape = self.centre.shape
         return shape in widths and self.factor.shape[:1] == shape and self.factor.ndim <= 2

@@ -24,16 +24,15 @@ _READ_AT_A_TIME = 64
 def table_of(fits: Sequence[Fit], variances: Sequence[Floats]) -> FitTable:
     """The reverse of reading a `ModelList`: these models as the rows of a table."""
     candidates, parts = fits[0].candidates, [fit.linear_parts() for fit in fits]
-    first = int(candidates.data.intercept)
     has_effects = isinstance(candidates.loss, Family) and candidates.data.structure.levels
     return FitTable(
-        counts=np.array([len(fit.columns) + first for fit in fits]),
+        counts=np.array([len(fit.columns) + candidates.data.intercept for fit in fits]),
         deviances=np.array([fit.deviance for fit in fits]),
         ranks=np.array([fit.rank for fit in fits]),
         separated=np.array([bool(fit.separated) for fit in fits]),
         effects=np.array([effects if has_effects else () for _, _, effects in parts], float),
         columns=np.concatenate([numbered(fit.candidates, fit.columns) for fit in fits]),
-        coefficients=np.concatenate([np.append([level] * first, own) for level, own, _ in parts]),
+        coefficients=np.concatenate([candidates.data.with_intercept(*part[:2]) for part in parts]),
         variances=np.concatenate(variances),
     )
 
@@ -123,7 +122,7 @@ class ModelList(Sequence[Fit]):
             return list(self.supports)
         if name in ("not_identifiable", "separated"):
             return [self.irregular.get(place, {}).get(name, []) for place in indices]
-        return [getattr(self.first, name)] * len(self)
+        return [getattr(self.first, name)] * len(self)  # one that all models share
 
     def _figure(self, name: str, rows: Ints | slice) -> list[Any]:
         """One figure of these rows; None where undefined, but for an infinite objective."""

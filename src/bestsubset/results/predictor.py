@@ -105,12 +105,9 @@ class Predictor:
     @property
     def mean_name(self) -> str:
         """What `predict` gives by default."""
-        coding = self.coding
-        return (
-            f"P({coding.event_name})"
-            if isinstance(self.baseline, LevelEffects)
-            else coding.mean_name
-        )
+        if isinstance(self.baseline, LevelEffects):
+            return f"P({self.coding.event_name})"
+        return self.coding.mean_name
 
     @property
     def terms(self) -> list[str]:
@@ -208,10 +205,8 @@ class Predictor:
             if weights is not None:
                 raise InputError.of("`weights` change only the intervals, so give a `level`.")
             return values
-        level, on_link = (
-            check_share("level", level),
-            scale == "link" and self.coding.loss.outcome != "numbers",
-        )
+        level = check_share("level", level)
+        on_link = scale == "link" and self.coding.loss.outcome != "numbers"
         with np.errstate(over="ignore", invalid="ignore"):
             limits, meaning = self._limits(rows, linear, weights, level, on_link)
             if (variances := self.gap_variances(rows)).any():
@@ -258,7 +253,7 @@ class Predictor:
         for_a_row = loss.outcome != "classes" and not on_link
         weights = self._weights(rows, weights) if for_a_row else np.ones(len(linear))
         if isinstance(known, EventRates):
-            if self.random is not None and (self.random.places(self._frame_of(rows)) >= 0).any():
+            if self.random is not None and (self.random.indices(self._frame_of(rows)) >= 0).any():
                 raise InputError(
                     "With a random intercept, a probability has an interval only in a new group. "
                     "Leave {} out of the new rows, or leave out `level`.",

@@ -143,7 +143,7 @@ def entries(result: Any, *left_out: str) -> Record:
 
 
 def versions(solver: str | None = None) -> dict[str, str]:
-    """Of the packages that a result depends on."""
+    """The versions of the packages that a result depends on."""
     packages = _ALWAYS_USED + (_USED_BY_SOLVER.get(solver, ("pyomo",)) if solver else ())
     return {"python": platform.python_version(), **{name: _version(name) for name in packages}}
 
@@ -183,7 +183,7 @@ class Displayed(ABC):
 
 
 class Reported(Displayed):
-    """Also a page with plots."""
+    """A result that can also be written as a page with plots."""
 
     format: ClassVar[int] = 1
     kind: ClassVar[str]

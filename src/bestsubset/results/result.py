@@ -106,7 +106,7 @@ class Result(Reported):
 
     @property
     def dispersion(self) -> float | None:
-        """Of a logistic or Poisson model; None in the Gaussian family."""
+        """That of `best`; None in the Gaussian family."""
         return self.best.dispersion
 
     @property
@@ -129,12 +129,13 @@ class Result(Reported):
 
         With `intervals`, the selection is repeated in ten folds, and the saved model takes `level`.
         """
+        _, explained = fit_figures(self.candidates)
         about = {
             "method": self.method,
             "status": self.status,
             "criterion": self.criterion,
             "rows": self.candidates.data.rows,
-            **{name: getattr(self.best, name) for name in fit_figures(self.candidates)[1:]},
+            explained: getattr(self.best, explained),
             "options": self.options,
             "versions": versions(self.solver),
         }
@@ -278,8 +279,9 @@ class Result(Reported):
             plots.terms: len(self.path) > 1,
             plots.search: len(self.trace) > 2,
         }
-        subjects: dict[Any, Any] = {plot: self for plot in wanted if wanted[plot]}
-        found: dict[str, Panels] = {p.__name__: [partial(draw, p, self)] for p in subjects}
+        found: dict[str, Panels] = {
+            plot.__name__: [partial(draw, plot, self)] for plot in wanted if wanted[plot]
+        }
         found |= effect_panels(self.best, self.best.terms, EFFECTS_IN_A_REPORT)
         found |= self.best.own_pictures()
         rows = self.best.diagnostics()

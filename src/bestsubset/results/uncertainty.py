@@ -116,7 +116,7 @@ class Classical:
         low, high = _count_limits(means * weights, variances / means, level)
         return low / weights, high / weights
 
-    def fits(self, loss: Loss, coding: Coding) -> bool:
+    def is_valid_for(self, loss: Loss, coding: Coding) -> bool:
         return self._has_shape(len(coding.column_names))
 
     def _has_shape(self, *shape: int) -> bool:
@@ -145,7 +145,7 @@ class ClassicalByLevel(Classical):
         ]
         return np.sqrt(self.variance * (np.concatenate(spreads) + self.spreads[levels]))
 
-    def fits(self, loss: Loss, coding: Coding) -> bool:
+    def is_valid_for(self, loss: Loss, coding: Coding) -> bool:
         if np.shape(self.term) or self.term not in range(len(coding.terms)):
             return False
         recipe = coding.recipe(coding.terms[int(self.term)])
@@ -157,7 +157,7 @@ class ClassicalByLevel(Classical):
 def classical_uncertainty(
     candidates: CandidateSet, terms: list[str], linearised: Linearised, variance: float, df: float
 ) -> Classical:
-    """Of the model with these terms. `df` is that of the variance: infinite if it is known."""
+    """The uncertainty of the model with these terms. `df` is infinite for a known variance."""
     data, space, root = candidates.data, linearised.space, linearised.whitening
     constant = space.height * root[: space.first].sum(axis=0)
     factor = np.vstack([constant, space.basis @ root[space.first :]])
@@ -247,9 +247,11 @@ class ErrorQuantiles:
         least, most = _count_limits(root**2 * exposures, ratios, level)
         return np.fmin(low, least / exposures), np.fmax(high, most / exposures)
 
-    def fits(self, loss: Loss, coding: Coding) -> bool:
+    def is_valid_for(self, loss: Loss, coding: Coding) -> bool:
         shaped = self.levels.shape == self.sizes.shape == (self.levels.size or 1,)
-        shaped &= self.leverage.fits(coding) and not np.shape(self.excess) and self.excess >= 0
+        shaped &= (
+            self.leverage.is_valid_for(coding) and not np.shape(self.excess) and self.excess >= 0
+        )
         shaped &= not np.shape(self.dispersion) and self.dispersion >= 0
         return shaped and loss.outcome != "classes" and bool((self.sizes >= 0).all())
 
@@ -342,7 +344,7 @@ class EventRates:
         high = np.where(self.rates < 1, betaincinv(*shapes, (1 + level) / 2), 1)
         return np.minimum(low[bands], mean), np.maximum(high[bands], mean)
 
-    def fits(self, loss: Loss, coding: Coding) -> bool:
+    def is_valid_for(self, loss: Loss, coding: Coding) -> bool:
         shaped = self.rates.shape == self.trials.shape == (self.edges.size + 1,)
         valid = shaped and ((self.rates >= 0) & (self.rates <= 1) & (self.trials > 0)).all()
         return bool(valid) and self.edges.ndim == 1 and loss.outcome == "classes"
@@ -383,7 +385,7 @@ def check_has_intervals(loss: Loss) -> None:
 
 
 def read_uncertainty(record: Any, loss: Loss, coding: Coding) -> Uncertainty:
-    """From a saved model. ValueError or TypeError unless it is whole."""
+    """Read it from a saved model. Raises ValueError or TypeError if it is damaged."""
     record = dict(record)
     kind = _KINDS[record.pop("kind")]
     for name, value in record.items():
@@ -392,6 +394,6 @@ def read_uncertainty(record: Any, loss: Loss, coding: Coding) -> Uncertainty:
             if not np.isfinite(record[name]).all():
                 raise ValueError("its intervals rest on a number that is not finite.")
     uncertainty: Uncertainty = kind(**record)
-    if not uncertainty.fits(loss, coding):
+    if not uncertainty.is_valid_for(loss, coding):
         raise ValueError("its intervals do not fit its model.")
     return uncertainty

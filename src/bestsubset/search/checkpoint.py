@@ -23,15 +23,15 @@ MOST_VALUES = 20_000_000  # each takes up to 80 bytes once it is read, however s
 class SearchFile:
     """The searches of one call, each under a key of its own.
 
-    `question` holds what their answers depend on, by its name in a message.
+    `fingerprint` holds what their answers depend on, by its name in a message.
     """
 
     def __init__(
-        self, path: FilePath, question: Mapping[str, Any], warn: Callable[[str], None]
+        self, path: FilePath, fingerprint: Mapping[str, Any], warn: Callable[[str], None]
     ) -> None:
         self.name = os.fspath(path)
         self._path, self._warn = Path(path).expanduser().resolve(), warn
-        self._question = dict(question)
+        self._fingerprint = dict(fingerprint)
         self._searches: dict[str, Any] = {}
         self._heading: bytes | None = None  # of the file, as this call last saw it
         self._next_write = -math.inf
@@ -91,16 +91,16 @@ class SearchFile:
             raise self.refusal(f"it holds more than {MOST_VALUES:,} values, the limit")
         try:
             saved = json.loads(body)
-            question, self._searches = dict(saved["question"]), dict(saved["searches"])
+            theirs, self._searches = dict(saved["question"]), dict(saved["searches"])
         except (ValueError, KeyError, TypeError, RecursionError) as error:
             raise self.refusal("it is damaged") from error
-        names = self._question | question
-        if other := [name for name in names if question.get(name) != self._question.get(name)]:
+        names = self._fingerprint | theirs
+        if other := [name for name in names if theirs.get(name) != self._fingerprint.get(name)]:
             causes = joined(", ", map(_in_words, other), 6)
             raise self.refusal(Message("it was saved for a search that differs in {}", causes))
 
     def _write(self) -> None:
-        record = {"question": self._question, "searches": self._searches}
+        record = {"question": self._fingerprint, "searches": self._searches}
         body = json.dumps(record, separators=(",", ":")).encode() + b"\n"
         heading = _heading_of(body)
         if len(heading) + len(body) >= MOST_RECORD_BYTES:

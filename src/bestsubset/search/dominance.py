@@ -38,16 +38,16 @@ def needless_copies(problem: Problem, goal: Goal, terms_add_rank: bool) -> Ints:
     standard = problem.standard
     eligible = (problem.widths == 1) & standard.live[problem.starts[:-1]]
     eligible[problem.rules.forced] = False
-    terms = np.flatnonzero(eligible)
+    terms, none = np.flatnonzero(eligible), np.empty(0, np.intp)
     # A model with both of two copies may win a criterion that rewards size, or sets a least one.
     charged = goal.scoring is not None and not terms_add_rank
     ruled = len(problem.rules) > len(problem.rules.forced)
     if not (goal.may_skip_dominated and problem.is_maximum_likelihood) or ruled or charged:
-        return terms[:0]
+        return none
     if problem.box is not None:  # two copies can share a coefficient that is too large for one
-        return terms[:0]
+        return none
     if problem.is_full_rank:  # no column repeats another
-        return terms[:0]
+        return none
     probe = np.random.default_rng(0).normal(size=standard.rows)
     keys = np.abs(standard.correlate(probe))[problem.starts[terms]]
     order = np.argsort(keys)
@@ -62,7 +62,7 @@ def needless_copies(problem: Problem, goal: Goal, terms_add_rank: bool) -> Ints:
         copies += list(np.compress(same, others))
     # Past the number of distinct terms, a size can only be filled with copies.
     if goal.sizes[-1] > problem.terms - len(copies) and goal.criterion is None:
-        return terms[:0]
+        return none
     return np.array(copies, dtype=np.intp)
 
 

@@ -60,7 +60,7 @@ SOLVER_KEYWORDS = tuple(name for name in SolverOptions.__annotations__ if name !
 
 @dataclass(frozen=True)
 class Search:
-    """One question. Models found go to `incumbents`, which later searches can start from."""
+    """What a solver is given. Models found go to `incumbents`, for later searches to start from."""
 
     problem: Problem
     goal: Goal

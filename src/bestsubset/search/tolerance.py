@@ -33,11 +33,13 @@ class Tolerance:
         """The tolerance on the scale of AIC and BIC, with this n and this divisor."""
         allowed, loss = CRITERION_GAP * divisor, problem.objective.loss
         if problem.family:
-            return cls(math.inf, allowed, loss.fitting_error, problem.exact_objective)
+            return cls(
+                amount=allowed, error_share=loss.fitting_error, error_amount=problem.exact_objective
+            )
         error = 2 * RSS_ERROR if loss == SQUARED else loss.fitting_error
         if QUADRATIC.holds(problem.objective):
             error = 2 * max(branch.rss_error for branch in problem.branches)
-        return cls(allowed / (cases * loss.power), math.inf, error, 0.0, problem.exact_objective)
+        return cls(allowed / (cases * loss.power), error_share=error, exact=problem.exact_objective)
 
     def for_scores(self, criterion: Criterion | None) -> "Tolerance":
         """The tolerance for a ranking by this criterion. Cp has a scale of its own."""

@@ -22,6 +22,7 @@ class Tuning:
     nearby_seconds: float = 2.0
     small_sizes_seconds_beside_nearby: float = 0.5
     # For a path that was not asked for.
+    complete_family_path_terms: int = 15  # up to here it has every size, though each takes refits
     least_extra_seconds: float = 0.05
     most_extra_seconds: float = 1.0
     interrupt_seconds: float = 3.0  # after the first Ctrl-C, from which another one aborts

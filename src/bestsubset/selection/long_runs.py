@@ -100,11 +100,8 @@ class LongRun:
             notes.insert(0, f"The search resumed from the checkpoint {checkpoint.name}.")
         if cluster and cluster.has_ended_a_search:
             notes.append(f"The search stopped, because the scheduler at {cluster.address} is gone.")
-        if (
-            result.solver == "bnb"
-            and _is_open(result)
-            and not (checkpoint and not checkpoint.is_saved)
-        ):
+        has_failed_to_save = checkpoint and not checkpoint.is_saved
+        if result.solver == "bnb" and _is_open(result) and not has_failed_to_save:
             hint: str = _USE_A_CHECKPOINT
             if checkpoint:
                 hint = f"The search is saved in {checkpoint.name}. Run it again to resume."
@@ -130,8 +127,10 @@ def _is_open(result: Result) -> bool:
 def _fingerprint(
     candidates: CandidateSet, problem: Problem, selection: SelectionOptions, options: SolverOptions
 ) -> dict[str, Any]:
-    """All that the answer depends on. A keyword at its default is left out, so that a release
-    which adds one still reads earlier files."""
+    """All that the answer depends on.
+
+    A keyword at its default is left out, so that a release which adds one reads earlier files.
+    """
     rules, bounds = candidates.linear_rules, problem.objective.bounds
     matrix, clusters = rules.matrix.sorted_indices(), candidates.dependence.clusters
     gaps = candidates.gaps_in(candidates.terms)  # folds fill them again

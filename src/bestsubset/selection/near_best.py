@@ -43,7 +43,7 @@ from bestsubset.verifier.many import Refits
 from bestsubset.verifier.profile import ProfileVerifier
 
 MOST_LISTED = 200_000
-_HASTENING = 3  # neighbours that are tried, for each model that the first pass can hold
+_NEIGHBOURS_PER_MODEL = 3  # that are tried, for each model that the first pass can hold
 _LARGEST_BATCH, _SECONDS_PER_BATCH = 4096, 0.2
 
 
@@ -114,7 +114,7 @@ class _Collector(Incumbents):
         self._refits, self._may_defer = refits, may_defer
         self._waiting: list[Support] = []
         # A tree finds the nearest models late, so a ranking that has to narrow is shown them.
-        self.hasten_until: Deadline | None = None
+        self.neighbours_deadline: Deadline | None = None
         self._batch, self._refitting = TUNING.first_batch, threading.Lock()
 
     def collect(self, terms: Ints) -> None:
@@ -135,9 +135,9 @@ class _Collector(Incumbents):
             self._waiting.append(support)
         if len(self._waiting) >= self._batch:
             self.flush()
-            if self.nearest.is_narrowed and (deadline := self.hasten_until):
-                self.hasten_until = None
-                self.add_neighbours(deadline, _HASTENING * self.nearest.most)
+            if self.nearest.is_narrowed and (deadline := self.neighbours_deadline):
+                self.neighbours_deadline = None
+                self.add_neighbours(deadline, _NEIGHBOURS_PER_MODEL * self.nearest.most)
 
     def add_neighbours(self, deadline: Deadline, most: int = sys.maxsize) -> None:
         """Try up to `most` models that are one term away from those known, the nearest first."""
@@ -255,7 +255,7 @@ class ListSearch:
             ranking.add(entry)
         for fit in (self.first.best, *self.first.path):
             collector.offer(fit.support)
-        collector.hasten_until = deadline if self.options.warm_start else None
+        collector.neighbours_deadline = deadline if self.options.warm_start else None
         self.nearest, self.stop = ranking, deadline.stop or Stop.FINISHED
         if not deadline.stop:
             searcher.search_criterion(deadline, self.may_give_up)

@@ -9,11 +9,11 @@ from bestsubset.errors import Detail, InputError, Message, keyword
 from bestsubset.rules.feasibility import permitted_sizes
 from bestsubset.search.interface import SolverOptions
 from bestsubset.search.problem import Problem, Support
+from bestsubset.search.tuning import TUNING
 from bestsubset.selection.options import SelectionOptions
 from bestsubset.verifier import Verifier
 
 COMPLETE_PATH_TERMS = 45
-_COMPLETE_FAMILY_PATH_TERMS = 15  # each of its models takes a run of Newton's method
 MOST_SIZE = 5000  # a search's memory grows with the square of the size
 MOST_MAX_SIZE = 2000  # and every size on a path is refitted
 _SECONDS_FOR_RULES = 0.5
@@ -61,7 +61,7 @@ def make_plan(verifier: Verifier, selection: SelectionOptions) -> Plan:
             MOST_MAX_SIZE,
         )
     rows, width = verifier.rows, verifier.width
-    crowded = width > rows / 2 and not verifier.problem.is_contingency_table
+    is_wide = width > rows / 2 and not verifier.problem.is_contingency_table
     criterion, most_rank, reasons, notes = selection.criterion, None, list[str](), list[str]()
     if criterion is None:
         criterion, most_rank, reasons = default_criterion(verifier)
@@ -74,7 +74,7 @@ def make_plan(verifier: Verifier, selection: SelectionOptions) -> Plan:
     forced = len(verifier.problem.rules.forced)
     lowest, free = max(verifier.candidates.min_size, forced), terms - forced
     highest = terms if selection.max_size is None else min(selection.max_size, terms)
-    unlimited = selection.max_size is None and crowded and most_rank is None
+    unlimited = selection.max_size is None and is_wide and most_rank is None
     if unlimited and (selection.criterion is None or is_saturated(verifier)):
         cap, why = default_cap(verifier, rows)
         highest = raised_for_rules(verifier.problem, min(cap, terms))
@@ -89,7 +89,7 @@ def make_plan(verifier: Verifier, selection: SelectionOptions) -> Plan:
         )
     if lowest > highest:
         verifier.candidates.permitted_sizes(range(highest + 1))  # raises, naming the rules
-    complete = _COMPLETE_FAMILY_PATH_TERMS if verifier.problem.family else COMPLETE_PATH_TERMS
+    complete = TUNING.complete_family_path_terms if verifier.problem.family else COMPLETE_PATH_TERMS
     return Plan(
         sizes=tuple(range(lowest, highest + 1)),
         criterion=criterion,
@@ -105,10 +105,8 @@ def check_start(verifier: Verifier, plan: Plan, options: SolverOptions) -> Suppo
     """The user's first model, which has to be one of those that are searched."""
     if options.start is None:
         return None
-    problem, support = (
-        verifier.problem,
-        verifier.candidates.support_of([*options.start, *verifier.kept_terms]),
-    )
+    problem = verifier.problem
+    support = verifier.candidates.support_of([*options.start, *verifier.kept_terms])
     if broken := problem.rules.broken(support):
         raise InputError("`start` breaks a rule: {}.", broken[0])
     if (size := len(support)) not in plan.sizes:

@@ -25,7 +25,7 @@ from bestsubset.solvers.branches import as_one_problem
 
 _SECONDS_PER_CUBED_COLUMN = 2e-10  # to fit the model of all terms, and to verify it
 NEARBY = math.log(20)  # in the linear predictor: a factor of 20 in the odds, or in a mean count
-_TELLING_SECONDS = 0.05  # a search this long says something of the next size's
+_TIMED_SECONDS = 0.05  # a shorter search does not predict the time of the next size's
 
 
 class Searcher:
@@ -131,14 +131,14 @@ class Searcher:
         """Prove one size after another, until the next would not be done by the deadline."""
         seconds = [0.0]
         for size in (size for size in sizes if not self.proved(size)):
-            is_telling = len(seconds) > 2 and seconds[-1] > _TELLING_SECONDS
-            growth = seconds[-1] / seconds[-2] if is_telling else 1.0
+            shows_growth = len(seconds) > 2 and seconds[-1] > _TIMED_SECONDS
+            growth = seconds[-1] / seconds[-2] if shows_growth else 1.0
             if deadline.stop or seconds[-1] * growth > 2 * deadline.seconds_left:
                 return
             began = time.monotonic()
             # One size alone starts afresh, and leaves the path's remainder for later.
             self.search_sizes([size], deadline, late, may_give_up=True, kind="alone")
-            seconds.append(max(time.monotonic() - began, _TELLING_SECONDS / 10))
+            seconds.append(max(time.monotonic() - began, _TIMED_SECONDS / 10))
             if not self.proved(size):
                 return
 

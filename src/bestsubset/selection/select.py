@@ -68,7 +68,7 @@ def select(
     notify: Callable[[str], None] = to_stderr,
     **candidate_keywords: Any,
 ) -> Result:
-    """Find the best subset of terms for a linear, logistic or Poisson regression, and prove it.
+    """Find the best subset of terms for a linear, logistic, count or Cox model, and prove it.
 
     Args:
         data: A table, a matrix, a `CandidateSet`, or a Pyomo model from `formulate`.

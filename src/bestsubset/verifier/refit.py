@@ -39,7 +39,7 @@ _FITS: dict[str | None, type[Fit]] = {"times": CoxFit, "matched": PartialFit}  #
 
 
 class Verifier:
-    """Every figure that users see about a model comes from here."""
+    """Refits models, and computes every figure that users see about them."""
 
     def __init__(
         self,
