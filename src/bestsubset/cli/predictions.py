@@ -29,7 +29,7 @@ def deliver_predictions(
     if interval := frame.attrs.get("interval"):
         figures |= {end: frame[end].to_numpy() for end in ("low", "high")}
         figures["interval"] = interval
-        notes.append(f"low and high are a {interval}.")
+        notes.append(f"The columns low and high are a {interval}.")
     _deliver(frame.rename(columns={"prediction": heading}), response, figures, outputs)
     if model.coding.transformed_response and not undone:
         how = " For that, give --scale original." if model.logarithm else ""
