@@ -56,7 +56,7 @@ class Coordinates:
             blocks.append(np.eye(1) if idle else np.eye(len(own))[:, kept] @ inverse)
             live.append(np.full(blocks[-1].shape[1], not idle))
             penalised.append(live[-1] & ~np.isin(owners[own], objective.unpenalised).any())
-        mixing = linalg.block_diag(*blocks)
+        mixing = linalg.block_diag(*blocks) if len(blocks) > 1 else blocks[0]
         self.basis = mixing / lengths[:, None]  # coefficients, from a point
         # Telling near-copies apart magnifies rounding. Less than this, in a unit column, is noise.
         self.noise = max(_LEAST_NOISE, _ROUNDING * np.abs(mixing).max(initial=0.0))

@@ -44,10 +44,12 @@ def _working_rows(
 ) -> WorkingRows:
     """The rows less the part that the effects take, and then a row for each group's penalty."""
     means = _shrunken_means(random, design, weights)
+    rows = means.take(np.concatenate([random.codes, np.arange(len(means))]), axis=0)
+    np.subtract(design, rows[: len(design)], out=rows[: len(design)])
     return WorkingRows(
-        np.vstack([design - means[random.codes], means]),
-        np.append(weights, np.full(len(means), 1 / random.variance)),
-        np.append(scores, effects / random.variance),
+        rows,
+        np.concatenate([weights, np.full(len(means), 1 / random.variance)]),
+        np.concatenate([scores, effects / random.variance]),
     )
 
 
@@ -74,7 +76,8 @@ class Modes:
                 effects, self._is_settled = effects + slopes / bends, True
                 break
             # Curvature changes by e^|step| at most, so a step that is cut to this always gains.
-            lengths = np.abs(np.nan_to_num(slopes / bends, nan=1.0))
+            lengths = np.abs(slopes / bends)
+            lengths[~np.isfinite(lengths)] = 1.0
             effects = effects + np.copysign(np.log1p(lengths), slopes)
             if lengths.max() < _SETTLED:
                 self._is_settled = True
@@ -254,6 +257,11 @@ class GroupSquares:
             return Fitted(self._loss, random, float(likelihood))
 
         # The likelihood can have a maximum at 0, and others beyond it.
+        floor = float(np.square(within[len(indices) - 1 :, -1]).sum())
+        last = next(
+            (ratio for ratio in grid if self._is_past(ratio, floor / profile(ratio)[0])), grid[-1]
+        )
+        grid = grid[grid <= last]
         is_falling = np.array([slope(ratio) < 0 for ratio in grid])
         ratios = [] if is_falling[0] else [0.0]
         for low in np.flatnonzero(is_falling[:-1] & ~is_falling[1:]).tolist():
@@ -261,6 +269,15 @@ class GroupSquares:
         if is_falling[-1]:
             ratios.append(grid[-1])
         return max(map(fitted, map(rounded, ratios)), key=lambda fit: fit.log_likelihood)
+
+    def _is_past(self, ratio: float, within_share: float) -> bool:
+        """Whether the likelihood falls from here on, with this share of the RSS within groups.
+
+        The ratio times the slope of −2 ln(likelihood) is at least the left side less the right, and
+        that difference grows with the ratio.
+        """
+        shrinkage = 1 - 1 / (1 + ratio * self._sizes)
+        return bool(self._counts @ shrinkage > self._data.cases * (1 - within_share) + _NO_GAIN)
 
     def _profile(self, within: Floats, between: Floats, ratio: float) -> tuple[float, float, float]:
         """The RSS, the log of the covariance's determinant, and the slope of −2 ln(likelihood)."""
@@ -286,6 +303,7 @@ class _Laplace:
     def __init__(self, family: Family, data: Observations, design: Floats, start: Floats) -> None:
         self._family, self._data, self._design, self._start = family, data, design, start
         self._effects: Floats | None = None
+        self._saturated = cache(lambda family: family.saturated_log_likelihood(data))
 
     def parts(self, point: Floats) -> tuple[Family, float, Floats]:
         """The family, the groups' variance, and the linear predictor without their effects."""
@@ -303,7 +321,7 @@ class _Laplace:
         value = modes.deviance + np.log1p(variance * random.totals(weights)).sum()
         if math.isfinite(value):
             self._effects = modes.effects
-        return value - 2 * family.saturated_log_likelihood(data), modes, weights
+        return value - 2 * self._saturated(family), modes, weights
 
     def value(self, point: Floats) -> float:
         return self._evaluated(*self.parts(point))[0]

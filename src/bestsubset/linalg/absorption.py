@@ -224,5 +224,9 @@ def absorb(
 
 
 def level_sums(codes: Ints, levels: int, weights: Floats, values: Floats) -> Floats:
-    members = sparse.csc_array((weights, codes, np.arange(len(codes) + 1)), (levels, len(codes)))
-    return np.asarray(members @ values)
+    return np.asarray(level_adder(codes, levels, weights) @ values)
+
+
+def level_adder(codes: Ints, levels: int, weights: Floats) -> sparse.csc_array:
+    """The matrix that adds up the weighted rows of each level."""
+    return sparse.csc_array((weights, codes, np.arange(len(codes) + 1)), (levels, len(codes)))

@@ -111,6 +111,13 @@ class Observations:
         return self.row_weights if self.frequencies is None else self.row_weights / self.frequencies
 
     @cached_property
+    def total_log_weight(self) -> float:
+        """The sum, over the cases, of the logarithms of their weights."""
+        if self.weights is None:
+            return 0.0
+        return float(self.row_frequencies @ np.log(self.case_weights))
+
+    @cached_property
     def multiplicities(self) -> Floats:
         """How much of the population each row stands for: its weight, less its precision."""
         survey = self.survey_weights

@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import TYPE_CHECKING
 
 import numpy as np
+from scipy import sparse
 
-from bestsubset.linalg.absorption import level_sums
+from bestsubset.linalg.absorption import level_adder
 from bestsubset.linalg.observations import Flags, Floats, Ints, Observations
 
 if TYPE_CHECKING:
@@ -29,16 +31,20 @@ class RandomIntercept:
     correction: float = 0.0
     estimate: Estimate | None = None
 
-    @property
+    @cached_property
     def groups(self) -> int:
         return int(self.codes.max()) + 1
+
+    @cached_property
+    def _adder(self) -> sparse.csc_array:
+        return level_adder(self.codes, self.groups, np.ones(len(self.codes)))
 
     def totals(self, values: Floats) -> Floats:
         """The sum of each group's values."""
         return np.asarray(np.bincount(self.codes, values), float)
 
     def column_totals(self, weights: Floats, columns: Floats) -> Floats:
-        return level_sums(self.codes, self.groups, weights, columns)
+        return np.asarray(self._adder @ (weights[:, None] * columns))
 
     def penalty(self, effects: Floats) -> float:
         return float(effects @ effects) / self.variance if self.variance else 0.0
@@ -50,9 +56,8 @@ class RandomIntercept:
     def deviations(self, weights: Floats, columns: Floats) -> Floats:
         """From the groups' weighted means; exactly 0 where a column is constant in a group."""
         shifted = self._from_a_row(columns)
-        shifted -= (self.column_totals(weights, shifted) / self.totals(weights)[:, None])[
-            self.codes
-        ]
+        means = self.column_totals(weights, shifted) / self.totals(weights)[:, None]
+        shifted -= means.take(self.codes, axis=0)
         return shifted
 
     def _from_a_row(self, columns: Floats) -> Floats:

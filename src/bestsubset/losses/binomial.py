@@ -42,8 +42,8 @@ class BinomialLoss(CanonicalFamily):
         return 2 * np.maximum(straight + curved + self.conjugate(y), 0.0)
 
     def scores(self, y: Floats, predictor: Floats) -> Floats:
-        smaller = expit(-np.abs(predictor))
-        return np.where(predictor > 0, y - 1 + smaller, y - smaller)
+        odds, is_likely = np.exp(-np.abs(predictor)), ~np.signbit(predictor)
+        return y - is_likely + np.copysign(odds / (1 + odds), predictor)
 
     def starting_mean(self, data: Observations) -> Floats:
         return (data.row_weights * data.y + 0.5) / (data.row_weights + 1)

@@ -1,6 +1,7 @@
 """Negative binomial regression: counts with the variance μ + μ²/θ, as in R's MASS::glm.nb."""
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
@@ -84,7 +85,9 @@ class NegativeBinomial(Family):
         return y * self._share(predictor) - self.information(predictor)
 
     def curvatures(self, y: Floats, predictor: Floats) -> Floats:
-        return (1 + y / self.theta) * self._share(predictor) * self.information(predictor)
+        if self.theta == math.inf:
+            return self.mean(predictor)
+        return (y + self.theta) * BINOMIAL.mean_slope(predictor - math.log(self.theta))
 
     def errors(self, y: Floats, predictor: Numbers = 0.0) -> Floats:
         theta = self.theta
@@ -94,7 +97,7 @@ class NegativeBinomial(Family):
         odds = predictor - math.log(theta)
         curved = (y + theta) * np.log1p(np.exp(-np.abs(odds)))
         straight = np.where(odds > 0, theta, -y) * odds
-        return 2 * np.maximum(curved + straight + self._saturated_kernel(y), 0.0)
+        return 2 * np.maximum(curved + straight + _by_count(self._saturated_kernel, y), 0.0)
 
     def _saturated_kernel(self, y: Floats) -> Floats:
         """y ln p + θ ln(1 − p), at p = y / (y + θ)."""
@@ -105,8 +108,8 @@ class NegativeBinomial(Family):
         y, theta = data.y, self.theta
         if theta == math.inf:
             return POISSON.saturated_log_likelihood(data)
-        ways = -np.log(y + theta) - betaln(theta, y + 1)
-        return float(data.row_weights @ (ways + self._saturated_kernel(y)))
+        ways = _by_count(lambda y: -np.log(y + theta) - betaln(theta, y + 1), y)
+        return float(data.row_weights @ (ways + _by_count(self._saturated_kernel, y)))
 
     def as_canonical(self, data: Observations) -> tuple[Family, Observations]:
         """The binomial rows with the same deviance: y events in y + θ trials, at η − ln θ."""
@@ -139,6 +142,14 @@ class NegativeBinomial(Family):
 NEGATIVE_BINOMIAL = NegativeBinomial()
 
 
+def _by_count(function: Callable[[Floats], Floats], y: Floats) -> Floats:
+    """A slow function of each count, from a table of its values if that is shorter than `y`."""
+    largest = y.max(initial=0.0)
+    if largest < y.size / 2 - 1 and y.min() >= 0 and are_whole(y):
+        return function(np.arange(largest + 1.0))[y.astype(np.intp)]
+    return function(y)
+
+
 def _highest_theta(data: Observations) -> float:
     return _POISSON_THETA * max(float(data.mean(np.square(data.y))) ** 0.5, 1.0)
 
@@ -151,7 +162,7 @@ def _best_theta(data: Observations, means: Floats, start: float) -> float:
 
     def slope(log_theta: float) -> float:
         theta = math.exp(log_theta)
-        rows = digamma(y + theta) - digamma(theta) - np.log1p(means / theta)
+        rows = _by_count(lambda y: digamma(y + theta) - digamma(theta), y) - np.log1p(means / theta)
         return theta * float(data.row_weights @ (rows + (means - y) / (means + theta)))
 
     lowest, highest = math.log(_LEAST_THETA), math.log(_highest_theta(data))

@@ -138,8 +138,7 @@ class Loss(ABC):
     def log_likelihood(self, deviance: Floats, data: Observations) -> Floats:
         """The log-likelihood of the family's own fit with this deviance, as R's logLik."""
         variance = np.maximum(deviance, data.exact_rss) / data.cases
-        spread = 0.0 if data.weights is None else data.row_frequencies @ np.log(data.case_weights)
-        spread -= data.random.correction if data.random else 0.0
+        spread = data.total_log_weight - (data.random.correction if data.random else 0.0)
         return (spread - data.cases * (np.log(2 * math.pi * variance) + 1)) / 2
 
     def exact_loss(self, data: Observations) -> float:
