@@ -28,6 +28,8 @@ class NodeFit(NamedTuple):
 
 
 class GenericEngine(BranchingEngine):
+    _bounds_single_models = False  # worth it where a bound costs less than a fit
+
     def __init__(self, search: Search, cutoffs: Cutoffs, subtree: Subtree) -> None:
         if not search.problem.objective.loss.is_monotone:
             raise NotImplementedError("The fit of all terms bounds only a monotone loss.")
@@ -40,20 +42,20 @@ class GenericEngine(BranchingEngine):
         if not self._may_meet_rules(node):
             return []
         node = node.within(cutoffs.of_subtree(node))
-        if len(node.lower) and not node.terms_left:
-            cutoffs.offer(node.chosen)
-        if not len(node.lower) or not node.terms_left:
-            return []
-        support = tuple(sorted([*node.chosen.tolist(), *node.free.tolist()]))
-        if node.smallest == len(support):
-            cutoffs.offer(np.array(support))
-            return []
-        fit = self._fit(node, support)
-        node = node._replace(lower=np.maximum(node.lower, fit.lowest / cutoffs.unit))
-        node = node.within(cutoffs.of_subtree(node, lost=fit.aliased))
         if not len(node.lower):
             return []
-        return branches(node, node.free[[fit.needs[node.free].argmax()]])
+        free = node.free.tolist() if node.terms_left else []
+        support = tuple(sorted([*node.chosen.tolist(), *free]))
+        if node.smallest < len(support) or (support and self._bounds_single_models):
+            fit = self._fit(node, support)
+            node = node._replace(lower=np.maximum(node.lower, fit.lowest / cutoffs.unit))
+            node = node.within(cutoffs.of_subtree(node, lost=fit.aliased))
+            if not len(node.lower):
+                return []
+            if node.smallest < len(support):
+                return branches(node, node.free[[fit.needs[node.free].argmax()]])
+        cutoffs.offer(np.array(support, np.intp))
+        return []
 
     def _fit(self, node: Subtree, support: Support) -> NodeFit:
         plain, lowest = self._problem.least_squares(support), 0.0

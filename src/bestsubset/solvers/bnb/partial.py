@@ -64,7 +64,7 @@ class PartialEngine(GenericEngine):
     Where the bound fails, as it does near a monotone likelihood, a node gets the full fit.
     """
 
-    _scope = PARTIAL_BOUND
+    _scope, _bounds_single_models = PARTIAL_BOUND, True
 
     def __init__(self, search: Search, cutoffs: Cutoffs, subtree: Subtree) -> None:
         require(self._scope, search.problem.objective)
