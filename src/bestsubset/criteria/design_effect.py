@@ -19,6 +19,7 @@ import numpy as np
 from scipy import linalg, sparse
 from scipy.special import chdtrc, stdtrit
 
+from bestsubset.linalg.absorption import level_adder
 from bestsubset.linalg.jackknife import crossed
 from bestsubset.linalg.observations import Floats, Ints, Observations
 
@@ -160,8 +161,9 @@ def _clustered_tests(
     roots, structure = np.sqrt(weights), data.structure
 
     def centred(columns: Ints) -> Floats:
-        x = data.x[:, columns]
-        return structure.demeaned(weights, x - means[columns] if structure.is_dense else x)
+        origin = means[columns] if structure.is_dense else 0.0
+        # Sparse products would each copy an array that is not stored by rows.
+        return structure.demeaned(weights, np.subtract(data.x[:, columns], origin, order="C"))
 
     inside = plain.columns[plain.kept]
     ones = np.ones((data.rows, int(data.intercept and structure.is_dense)))
@@ -172,24 +174,28 @@ def _clustered_tests(
         outside = problem.columns([term])
         own = roots * (centred(outside) @ fit.coefficients[np.isin(fit.columns, outside)])
         residuals = residuals + own - basis @ (own @ basis)
-    totals = _totals(clusters)
-    shifts = _Shifts(totals, roots, basis, data)
+    totals, of_cases = _totals(clusters), _totals(clusters, 1 / data.row_frequencies)
+    shifts = _Shifts(clusters, roots, basis, data)
     found = []
     for block in np.array_split(outside, len(outside) * data.rows // _CELLS_PER_BLOCK + 1):
-        x = roots[:, None] * centred(block)
+        x = centred(block)
+        x *= roots[:, None]
         # Before a factor is absorbed, which may leave only a column's rounding errors.
-        whole = np.sqrt(weights @ np.square(data.raw.x[:, block] - means[block]))
-        x -= basis @ (basis.T @ x)
-        lengths = np.linalg.norm(x, axis=0)
+        raw = x if structure.is_dense else roots[:, None] * (data.raw.x[:, block] - means[block])
+        whole = np.sqrt(np.einsum("ij,ij->j", raw, raw))
+        work = basis @ (basis.T @ x)  # reused, since fresh memory costs more than the arithmetic
+        x -= work
+        lengths = np.sqrt(np.einsum("ij,ij->j", x, x))
         is_new = lengths > _SPANNED * whole
-        x = x[:, is_new] / lengths[is_new]
+        x /= np.where(is_new, lengths, np.inf)
         slopes = residuals @ x
-        left = residuals[:, None] - x * slopes
         # Fitting the column shrinks each cluster's score, the more so the more of it that holds.
-        room = 1 - totals @ np.square(x)
-        scores, divisors = x * left, np.maximum(room, _SPANNED)
+        room = 1 - totals @ np.square(x, out=work)
+        left = np.subtract(residuals[:, None], np.multiply(x, slopes, out=work), out=work)
+        of_shifts = shifts.design_effects(x, left)
+        scores, divisors = np.multiply(x, left, out=x), np.maximum(room, _SPANNED)
         clustered = (np.square(totals @ scores) / divisors).sum(axis=0)
-        by_cases = totals @ (np.square(scores) / data.row_frequencies[:, None]) / divisors
+        by_cases = of_cases @ np.square(scores, out=work) / divisors
         scaling = (1 - 1 / len(room)) * data.cases / (data.cases - plain.rank)
         independent = np.maximum(by_cases.sum(axis=0) * scaling, 1e-300)
         if matched is not None:
@@ -201,12 +207,12 @@ def _clustered_tests(
             by_rows = np.square(scores).T @ (1 / data.row_frequencies)
             independent = np.maximum(independent * by_sets / by_rows.clip(1e-300), 1e-300)
             clustered += by_sets - by_parts
-        shifted = independent * shifts.design_effects(x, left)
+        shifted = independent * of_shifts
         variances = np.maximum(clustered, shifted)
         # Within one cluster, nothing shows how clusters differ.
-        tested = (room > _SPANNED).all(axis=0)
+        tested = is_new & (room > _SPANNED).all(axis=0)
         figures = (
-            problem.owners[block[is_new]],
+            problem.owners[block],
             np.abs(slopes) / np.sqrt(variances),
             np.abs(slopes) / np.sqrt(shifted),
             variances / independent,
@@ -215,9 +221,10 @@ def _clustered_tests(
     return _Tests(*map(np.concatenate, zip(*found, strict=True)))
 
 
-def _totals(units: Ints) -> sparse.csr_array:
+def _totals(units: Ints, weights: Floats | None = None) -> sparse.csc_array:
     """The matrix that adds up the rows of each unit."""
-    return sparse.csr_array((np.ones(len(units)), (units, np.arange(len(units)))))
+    weights = np.ones(len(units)) if weights is None else weights
+    return level_adder(units, int(units.max()) + 1, weights)
 
 
 class _Shifts:
@@ -227,12 +234,10 @@ class _Shifts:
     as a floor.
     """
 
-    def __init__(
-        self, totals: sparse.csr_array, roots: Floats, basis: Floats, data: Observations
-    ) -> None:
-        self._information, self._cases = totals @ np.square(roots), data.cases
+    def __init__(self, clusters: Ints, roots: Floats, basis: Floats, data: Observations) -> None:
+        self._information, self._cases = np.bincount(clusters, np.square(roots)), data.cases
         # Each cluster's indicator, in the weighted rows, with a length of 1.
-        self._directions = sparse.diags_array(self._information**-0.5) @ (totals * roots)
+        self._directions = _totals(clusters, roots * (self._information**-0.5)[clusters])
         self._freedom = len(self._information) - np.square(self._directions @ basis).sum()
         self._freedom -= data.structure.explained_squares(roots, self._directions)
 
@@ -241,7 +246,7 @@ class _Shifts:
         loadings = np.square(self._directions @ x)
         freedom = np.maximum(self._freedom - loadings.sum(axis=0), 1.0)
         between = np.square(self._directions @ residuals).sum(axis=0) / freedom
-        variance = np.maximum(np.square(residuals).sum(axis=0) / self._cases, 1e-300)
+        variance = np.maximum(np.einsum("ij,ij->j", residuals, residuals) / self._cases, 1e-300)
         size = self._cases / len(self._information)
         correlation = np.clip((between / variance - 1) / max(size - 1, 1e-9), 0.0, 1.0)
         sizes = self._information / self._information.mean() * size

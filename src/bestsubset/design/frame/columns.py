@@ -125,8 +125,8 @@ def as_factor(codes: Ints, values: list[Any], in_order: bool = False) -> Factor:
     labels = [label(value) for value in values]
     order = labels
     if not in_order:
-        if all(isinstance(value, Real | Decimal) for value in values):
-            order = [label(value) for value in sorted(values)]
+        if all(issubclass(kind, Real | Decimal) for kind in set(map(type, values))):
+            order = [labels[place] for place in sorted(range(len(values)), key=values.__getitem__)]
         else:
             order = sorted(labels, key=alphabetical)
     return Factor(codes, ()).relabelled(labels, list(filter(None, dict.fromkeys(order))))
