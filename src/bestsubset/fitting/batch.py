@@ -30,9 +30,9 @@ def batch_fits(
     settled = _SETTLED if only_deviances else _FULLY_SETTLED
     (count, width), data = columns.shape, compressed.data
     fits = StackedFits.in_doubt(count, width + data.intercept)
-    step = _CELLS // (data.rows * (width + 1))
+    step = max(_CELLS // (data.rows * (width + 1)), 1)
     # Its steps use the expected information, which is slow to settle under any other link.
-    if not width or step <= 1 or not data.structure.is_dense or not family.has_canonical_link:
+    if not width or not data.structure.is_dense or not family.has_canonical_link:
         return fits
     for first in range(0, count, step):
         part = slice(first, first + step)
