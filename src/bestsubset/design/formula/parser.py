@@ -9,7 +9,7 @@ from operator import mul
 from typing import Any
 
 from formulaic.errors import FormulaicError
-from formulaic.parser import DefaultOperatorResolver, types
+from formulaic.parser import types
 from formulaic.parser.types import Factor, Operator, OrderedSet, Term, Token
 
 from bestsubset.design.coding.recipes import UNARY, Expression, checked, inputs_of
@@ -52,7 +52,6 @@ _ARITHMETIC: dict[Any, str] = {
 }
 _FUNCTIONS = (*UNARY, "minimum", "maximum", "center", "scale", "poly", *BASES, "I")
 _AS_FACTOR = ("C", "factor", "as.factor")
-_PRODUCTS = {operator.symbol: operator.to_terms for operator in DefaultOperatorResolver().operators}
 
 
 class Formula:
@@ -289,7 +288,7 @@ class _Operator(Operator):
 
 
 class _OperatorsOfR(types.OperatorResolver):
-    """formulaic's products, with R's precedence and %in%, and sums that take linear time."""
+    """R's operators and their precedence. Sums take linear time."""
 
     @property
     def operators(self) -> list[Operator]:
@@ -298,8 +297,9 @@ class _OperatorsOfR(types.OperatorResolver):
         return [
             infix("+", precedence=1, to_terms=_add),
             infix("-", precedence=1, to_terms=_remove),
-            *(infix(s, precedence=2, to_terms=partial(_cross, symbol=s)) for s in "*/"),
-            infix("in", precedence=3, to_terms=lambda a, b: _cross([reduce(mul, b, Term([]))], a)),
+            infix("*", precedence=2, to_terms=lambda a, b: a and _add(a | b, _cross(a, b))),
+            infix("/", precedence=2, to_terms=lambda a, b: a and _add(a, _nested(b, a))),
+            infix("in", precedence=3, to_terms=_nested),
             infix(":", precedence=4, to_terms=_cross),
             sign("sign+", to_terms=lambda terms: terms),
             sign("sign-", to_terms=lambda terms: OrderedSet()),
@@ -319,10 +319,14 @@ def _remove(left: Any, right: Any) -> Any:
     return left
 
 
-def _cross(left: Any, right: Any, symbol: str = ":") -> Any:
+def _nested(inner: Any, outer: Any) -> Any:
+    return _cross([reduce(mul, outer, Term([]))], inner)
+
+
+def _cross(left: Any, right: Any) -> Any:
     # One product is met at most once for each of its parts.
     _check_size(len(left) * len(right) // MOST_ORDER)
-    terms = left and _PRODUCTS[symbol](left, right)
+    terms = OrderedSet(a * b for a in left for b in right)
     _check_size(len(terms), max((len(term.factors) for term in terms), default=0))
     return terms
 
