@@ -90,6 +90,18 @@ def test_intervals_cover_rows_with_and_without_gaps():
         assert own.mean() == pytest.approx(0.9, abs=0.04)
 
 
+@pytest.mark.slow
+def test_intervals_with_gaps_beside_an_absorbed_factor_have_the_width_of_the_noise():
+    rng, firm = np.random.default_rng(0), np.arange(1500) % 120
+    whole = pd.DataFrame({"a": rng.normal(size=1500), "firm": firm})
+    whole["y"] = 100 + whole.a + 10 * rng.normal(size=120)[firm] + rng.normal(size=1500)
+    table = whole.assign(a=whole.a.mask(rng.random(1500) < 0.3))
+    result = bs.select(table, "y", factors=["firm"], include=["firm"])
+    assert result.candidates.absorbed == "firm" and result.candidates.is_filled
+    limits = result.predict(whole, level=0.9)
+    assert (limits.high - limits.low).mean() == pytest.approx(2 * 1.645, rel=0.2)
+
+
 def test_a_saved_model_tells_nothing_of_a_lone_row(tmp_path):
     table = mixed()[1].assign(spike=lambda t: 1.0 * (t.index == 3))
     table.loc[3, "f"] = "alone"

@@ -103,7 +103,8 @@ def _predict_gaps(
         new_rows = candidates.variables_of(fit.terms).iloc[rows[lacking]]
         if model.coding.offset_name is not None:
             offset = np.zeros(len(new_rows)) if data.offset is None else data.offset[lacking]
-        linear[lacking] = model.predict(new_rows, offset=offset, scale="link")
+        taken = (data.raw.y - data.y)[lacking]  # from the response, by the design's structure
+        linear[lacking] = model.predict(new_rows, offset=offset, scale="link") - taken
         variances[lacking] = model.gap_variances(new_rows)
     return variances
 
