@@ -234,3 +234,10 @@ def test_verify_gives_robust_errors_when_asked():
     assert fit.to_statsmodels().bse.tolist() == pytest.approx(errors)
     with pytest.raises(bs.InputError, match="Classical errors need"):
         bs.verify(table, "y", ["a"], groups="other", std_errors="classical")
+
+
+def test_splits_that_number_the_whole_table_serve_on_a_part_without_its_last_rows():
+    candidates = bs.CandidateSet(numeric_table(0, 60), "y")
+    pairs = list(KFold(3, shuffle=True, random_state=0).split(np.arange(60)))
+    result = bs.stepwise(candidates.on_rows(np.arange(40)), cv=pairs)
+    assert result.details["validation"]["folds"] == 3

@@ -99,6 +99,7 @@ class CandidateSet:
         )
         self._hold(raw)
         self.rows_dropped, self.weight_names = model.rows.dropped, model.weight_names
+        self.table_rows = model.frame.rows  # a part keeps this, and `used_rows` lie below it
         self._notes = (*model.notes, *design.notes, *set_aside_notes(model.sample.set_aside))
 
         split = {name: list(pieces.values()) for name, pieces in design.pieces.items()}

@@ -22,7 +22,7 @@ from bestsubset.losses.likelihood import Likelihood
 from bestsubset.results import INTERCEPT, Fit, Result
 from bestsubset.results.bootstrap import RESAMPLE_SECONDS, Bootstrap
 from bestsubset.validation.folds import Folds
-from bestsubset.validation.held_out import Method, count_as_whole, nested_factors, new_folds
+from bestsubset.validation.held_out import Method, nested_factors, new_folds
 from bestsubset.validation.performance import (
     SLOPE,
     CalibrationGrid,
@@ -125,7 +125,6 @@ class _Tasks:
         return draw._replace(own=self.scorer.on_own_rows(best), original=self.scorer(table))
 
     def _selected(self, rows: CandidateSet) -> Result:
-        count_as_whole(rows, self.candidates)
         result = self.procedure(rows)
         assert isinstance(result, Result)
         if result.interrupted:
@@ -308,7 +307,7 @@ def _coefficients(
     # An absorbed factor's levels are too many to list, and the intercept is one of them.
     if candidates.data.intercept and candidates.absorbed is None:
         owners[INTERCEPT] = None
-    terms = [term for term in candidates.terms if term != candidates.absorbed]
+    terms = [term for term in candidates.terms if candidates.is_listed(term)]
     for term in terms:
         owners |= dict.fromkeys(coding.column_names[coding.span(term)], term)
     used = [term for term in terms if inclusion[term] or term in best.terms]
@@ -348,7 +347,7 @@ def _cautions(candidates: CandidateSet, best: Fit, draws: list[_Draw], level: fl
             f"The resamples' models have a median of {size:g} terms, and this one has {best.size}. "
             "Repeated rows make idle terms look useful, so inclusion shares are too high."
         )
-    if fixed := _groups_own_terms(candidates, [t for t in best.terms if t != candidates.absorbed]):
+    if fixed := _groups_own_terms(candidates, filter(candidates.is_listed, best.terms)):
         notes.append(
             f"The levels of {listed(fixed)}, and the intercept, have no percentiles: a group is "
             "the same in every resample that draws it."

@@ -224,7 +224,7 @@ def _forward_folds(candidates: CandidateSet, order: RowLabels, cv: Any, seed: in
 def _users_folds(candidates: CandidateSet, cv: Any) -> Folds:
     """Read the user's splits, which number the table's rows. Dropped rows are skipped."""
     used, groups = candidates.used_rows, candidates.dependence.groups
-    total = max(len(used) + candidates.rows_dropped, int(used.max()) + 1)
+    total = candidates.table_rows
     response = np.full(total, 0.0 if candidates.loss.outcome in _WITH_EVENTS else np.nan)
     response[used] = candidates.data.y
     labels = {}

@@ -45,17 +45,11 @@ def new_folds(final: Fit, candidates: CandidateSet, seed: int) -> Folds:
     return make_folds(divided, None, seed + 1)
 
 
-def count_as_whole(part: CandidateSet, whole: CandidateSet) -> None:
-    """Make the rows that a part lacks count as dropped, since a user's splits number them all."""
-    part.rows_dropped += whole.data.rows - part.data.rows
-
-
 def held_out_errors(final: Fit, candidates: CandidateSet, method: Method, seed: int) -> Uncertainty:
     folds, parts, leverages = new_folds(final, candidates, seed), [], []
     for fold in range(len(folds.held_out)):
         training, held_out = folds.split(fold)
         rows = candidates.on_rows(training)
-        count_as_whole(rows, candidates)
         try:
             chosen = method(rows)
         except BestSubsetError as error:
