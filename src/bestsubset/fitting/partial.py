@@ -93,7 +93,7 @@ def fit_partial(
     Where the likelihood is monotone, the deviance is within rounding of its infimum.
     """
     space, data = Coordinates(compressed, columns, owners, objective), compressed.data
-    if (start := _first_point(loss, space)) is None:
+    if (start := _first_point(space)) is None:
         return None
 
     def evaluate(point: Floats) -> tuple[Expansion, float]:
@@ -114,7 +114,7 @@ def fit_partial(
     )
 
 
-def _first_point(loss: PartialLikelihood, space: Coordinates) -> Floats | None:
+def _first_point(space: Coordinates) -> Floats | None:
     """No effects or, if the limits rule that out, the nearest point within them."""
     origin = np.zeros(space.size)
     if (space.levels <= 0).all():
@@ -175,7 +175,7 @@ def fit_partial_firth(
         assert found is not None
         return found[0], found[1] / unit
 
-    start = _first_point(loss, space)
+    start = _first_point(space)
     assert start is not None
     point, (predictor, _) = minimise_penalised(evaluate, propose, start, objective)
     return space.estimate(point, loss.expansion(data, predictor).deviance)

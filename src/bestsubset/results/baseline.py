@@ -1,6 +1,6 @@
 """What a partial likelihood leaves out, estimated afterwards, so that a model can predict."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from numbers import Real
 from typing import Any, ClassVar
 
@@ -77,6 +77,10 @@ class BaselineHazard(_ByStratum):
             log_hazards[stratum] = np.where(times <= self.last_times[stratum], reached, np.nan)
         with np.errstate(over="ignore"):
             return np.exp(-np.exp(log_hazards[strata] + linear[:, None]))
+
+    def extended(self) -> "BaselineHazard":
+        """With each stratum's last hazard kept past the end of its follow-up."""
+        return replace(self, last_times=np.full_like(self.last_times, np.inf))
 
     def is_valid_for(self, loss: Loss) -> bool:
         count, starts = len(self.cells), self.starts

@@ -129,8 +129,7 @@ class CoxFit(PartialFit):
         """Observed (Kaplan–Meier) and predicted survival, in thirds of the rows by their risk."""
         data, times = self.candidates.data, self._risk_sets.row_times
         linear = self._uncentred_predictor()
-        baseline = self._baseline()
-        baseline = replace(baseline, last_times=np.full_like(baseline.last_times, np.inf))
+        baseline = self._baseline().extended()
         strata = np.unique(self._risk_sets.strata, return_inverse=True)[1]
         edges = case_quantiles(linear, data.row_frequencies, np.array([1, 2]) / 3)
         levels, groups = np.unique(np.searchsorted(edges, linear), return_inverse=True)

@@ -78,8 +78,7 @@ class Horizon(NamedTuple):
         own, other = fit.candidates.data.risk_sets, data.risk_sets
         assert own is not None
         assert other is not None
-        baseline = BaselineHazard.of(own, fit.candidates.outcome.strata, fitted)
-        baseline = replace(baseline, last_times=np.full_like(baseline.last_times, np.inf))
+        baseline = BaselineHazard.of(own, fit.candidates.outcome.strata, fitted).extended()
         strata = pd.Index(np.unique(own.strata)).get_indexer(pd.Index(other.strata))
         return 1 - baseline.survival(strata, predictor, np.array([self.time]))[:, 0]
 

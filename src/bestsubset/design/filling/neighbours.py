@@ -1,5 +1,6 @@
 """For wide tables: a small normal model of each column and the few most correlated with it."""
 
+import math
 from dataclasses import dataclass
 
 import numpy as np
@@ -27,7 +28,7 @@ class Neighbours:
         width, roots = z.shape[1], np.sqrt(counts)
         values, known = np.multiply(z.T, roots, order="C"), np.multiply(~gaps.T, roots, order="C")
         columns = np.full((width, _NEIGHBOURS), -1)
-        for part in np.array_split(np.arange(width), -(-width // _MOST_SEARCHED)):
+        for part in np.array_split(np.arange(width), math.ceil(width / _MOST_SEARCHED)):
             span = slice(part[0], part[-1] + 1)
             found = _nearest(values[span], gaps.T[span], counts, np.flatnonzero(wanted[span]))
             columns[part[wanted[span]]] = np.where(found < 0, -1, found + part[0])
@@ -65,7 +66,7 @@ def _nearest(values: Floats, gaps: Flags, counts: Floats, wanted: Ints) -> Ints:
     width, cases = len(values), counts.sum()
     chance = np.sqrt(-np.expm1(-2 * np.log(width + 1) / cases))
     lengths = np.linalg.norm(values, axis=1, keepdims=True)
-    groups = max(-(-width // _GROUP), _NEIGHBOURS)
+    groups = max(math.ceil(width / _GROUP), _NEIGHBOURS)
     units = np.zeros((groups * _GROUP, values.shape[1]), np.float32)
     units[:width] = values / np.where(lengths > 0, lengths, 1)
     found = np.empty((len(wanted), _NEIGHBOURS), np.intp)

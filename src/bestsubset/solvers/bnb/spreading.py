@@ -66,7 +66,7 @@ class Spread(Scheduler):
         self._problems = within_box(search.problem, None), within_box(bounded, None)
         self._cluster = cluster
         self._workers: dict[str, int] = {}  # the threads of those that are ready
-        self._next_census = -math.inf
+        self._next_poll = -math.inf
         self._tasks: dict[Future[Reply], str] = {}  # with their workers
         self._done: SimpleQueue[Future[Reply]] = SimpleQueue()
 
@@ -94,8 +94,8 @@ class Spread(Scheduler):
         search, frontier, now = self._search, self._frontier, time.monotonic()
         if frontier.seconds < TUNING.local_seconds:
             return
-        if now >= self._next_census:
-            self._next_census = now + TUNING.worker_poll_seconds
+        if now >= self._next_poll:
+            self._next_poll = now + TUNING.worker_poll_seconds
             self._workers = self._cluster.ready(self._problems, prepared)
         idle = list((Counter(self._workers) - Counter(self._tasks.values())).elements())
         seconds_left = search.deadline.seconds_left - _RETURN_SECONDS
