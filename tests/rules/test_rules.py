@@ -178,12 +178,13 @@ def test_the_cap_on_a_factor_uses_its_best_combination_of_levels(monkeypatch):
     table = TABLE.assign(a=TABLE["a"] + 3 * (TABLE["f"] == "north"), h=TABLE["f"] + TABLE["g"])
     means = table.groupby("f")["a"].transform("mean")
     value = np.corrcoef(table["a"], means)[0, 1]
-    monkeypatch.setattr(restrictions, "_TERMS_PER_CHUNK", 2)
+    idle = pd.DataFrame(noise(255, len(table))[0]).add_prefix("x")  # a and f fall in two chunks
+    a, b, f, g, h = range(255, 260)
     for cap in (value - 1e-6, value + 1e-6):
-        rules = CandidateSet(table, "y", rules=max_correlation(cap)).linear_rules
-        assert bool(rules.broken([0, 2])) == (cap < value)
-        assert rules.broken([2, 4]) == [f"f and h have correlation 1.000, above the cap of {cap:g}"]
-        assert not rules.broken([1, 2, 3])
+        rules = CandidateSet(idle.join(table), "y", rules=max_correlation(cap)).linear_rules
+        assert bool(rules.broken([a, f])) == (cap < value)
+        assert rules.broken([f, h]) == [f"f and h have correlation 1.000, above the cap of {cap:g}"]
+        assert not rules.broken([b, f, g])
     monkeypatch.setattr(restrictions, "MOST_PAIRS", 3)
     with pytest.raises(InputError, match="More than 3 pairs"):
         CandidateSet(table, "y", rules=max_correlation(0))

@@ -224,10 +224,10 @@ def frozen_by_their_first_task(client, count):
 
 @pytest.mark.slow
 def test_a_frozen_workers_tasks_are_run_again(dask_client, monkeypatch):
-    monkeypatch.setattr(cluster, "_SILENCE_SECONDS", 3)
+    monkeypatch.setattr("bestsubset.search.tuning.TUNING.silence_seconds", 3)
     with frozen_by_their_first_task(dask_client, 1) as task:
         outcomes = sorted(Workers(scheduler=dask_client).run(task, 500))
-        monkeypatch.setattr(cluster, "_CONNECT_SECONDS", 0.5)
+        monkeypatch.setattr("bestsubset.search.tuning.TUNING.connect_seconds", 0.5)
         with cluster.connected(dask_client) as client:
             assert client is dask_client
     assert outcomes == [(number, -number) for number in range(500)]
@@ -305,7 +305,7 @@ def test_folds_end_with_a_clear_error_if_the_scheduler_goes():
 
 
 def test_while_no_worker_is_ready_this_machine_searches(faults, monkeypatch):
-    monkeypatch.setattr(cluster, "_WORKER_SECONDS", 0.2)
+    monkeypatch.setattr("bestsubset.search.tuning.TUNING.first_worker_seconds", 0.2)
     with long_runs.local_cluster(0, processes=False) as empty:
         for method in (bs.select, bs.stability):
             with pytest.raises(bs.InputError, match="no workers"):
@@ -342,7 +342,7 @@ def test_an_absorbed_factor_in_parts_on_workers(engine, monkeypatch, tmp_path):
 
 
 def test_an_unreachable_address_is_named(monkeypatch):
-    monkeypatch.setattr(cluster, "_CONNECT_SECONDS", 0.2)
+    monkeypatch.setattr("bestsubset.search.tuning.TUNING.connect_seconds", 0.2)
     with socket.socket() as closed:
         closed.bind(("127.0.0.1", 0))
         address = f"tcp://127.0.0.1:{closed.getsockname()[1]}"

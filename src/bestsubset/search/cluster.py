@@ -16,10 +16,9 @@ from typing import Any
 from weakref import WeakKeyDictionary
 
 from bestsubset.errors import InputError, how_to_install, listed
+from bestsubset.search.tuning import TUNING
 
-_CONNECT_SECONDS, _WORKER_SECONDS = 5, 20
 _SURVEY_SECONDS, _SURVEY_SECONDS_PER_WORKER = 0.25, 0.01
-_SILENCE_SECONDS = 30  # after which a scheduler or a worker that does not answer counts as gone
 _CLOSE_SECONDS = 1
 
 
@@ -76,7 +75,7 @@ def _new_client(address: str) -> Any:
     from distributed import Client
 
     try:
-        return Client(address, timeout=_CONNECT_SECONDS, set_as_default=False)
+        return Client(address, timeout=TUNING.connect_seconds, set_as_default=False)
     except TypeError as error:  # how Dask says that it has no certificates
         raise InputError(
             "Cannot connect to {}: an encrypted connection needs certificates. Name them in Dask's "
@@ -99,7 +98,7 @@ def _close(client: Any) -> None:
 
 def _check_workers(client: Any, address: str) -> None:
     try:
-        client.wait_for_workers(1, timeout=_WORKER_SECONDS)
+        client.wait_for_workers(1, timeout=TUNING.first_worker_seconds)
     except TimeoutError as error:
         raise InputError(f"The Dask scheduler at {address} has no workers.") from error
     editions = _on_workers(client, "EDITION")
@@ -129,7 +128,7 @@ def _on_workers(client: Any, constant: str) -> dict[str, Any]:
     """
     probe = pkgutil.resolve_name, f"{__name__}:{constant}"
     try:
-        values = client.run(*probe, on_error="return", callback_timeout=_CONNECT_SECONDS)
+        values = client.run(*probe, on_error="return", callback_timeout=TUNING.connect_seconds)
     except TimeoutError:
         return {}
     # A worker that cannot be reached is on its way out.
@@ -157,7 +156,9 @@ class Cluster:
     @property
     def is_lost(self) -> bool:
         asked_at = self._asked_at
-        self._is_cut_off |= asked_at is not None and time.monotonic() > asked_at + _SILENCE_SECONDS
+        self._is_cut_off |= (
+            asked_at is not None and time.monotonic() > asked_at + TUNING.silence_seconds
+        )
         return self._is_cut_off
 
     @property
@@ -240,7 +241,8 @@ class Cluster:
         return {
             at: worker["nthreads"]
             for at, worker in workers.items()
-            if worker["status"] == "running" and now < self._heartbeats[at][1] + _SILENCE_SECONDS
+            if worker["status"] == "running"
+            and now < self._heartbeats[at][1] + TUNING.silence_seconds
         }
 
     def _survey(self) -> None:
@@ -262,7 +264,7 @@ class Cluster:
 def _call(edition: str, payload: bytes, *things: Any) -> Any:
     """Run a pickled call on a worker.
 
-    On a worker. Dask sees only bytes, so its scheduler need not load the numerical libraries.
+    Dask sees only bytes, so its scheduler need not load the numerical libraries.
     """
     if edition != EDITION:
         raise ImportError("it has another version of bestsubset")

@@ -34,6 +34,11 @@ class Tuning:
     least_save_pause: float = 1.0
     save_pause_per_write: float = 20
 
+    # A Dask cluster.
+    connect_seconds: float = 5
+    first_worker_seconds: float = 20
+    silence_seconds: float = 30  # after which a scheduler or a worker counts as gone
+
     # `within`.
     first_listed: int = 1500  # models that the first pass holds
     first_batch: int = 32  # models that are refitted together, before their cost is known
