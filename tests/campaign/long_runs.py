@@ -1,12 +1,11 @@
 """The campaign's problems once more: stopped and resumed many times, or spread over a cluster."""
 
-import atexit
 import itertools
 import logging
 import tempfile
 import time
-from contextlib import ExitStack, contextmanager
-from functools import cache, partial
+from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 from unittest import mock
 
@@ -105,22 +104,16 @@ def resumed(seed):
     return _case(seed, partial(stopped_and_resumed, seed))
 
 
-_OWNED = ExitStack()
-
-
-@atexit.register
-def close_cluster():
-    _OWNED.close()
-    client_in_this_process.cache_clear()
-
-
-@cache
+@contextmanager
 def client_in_this_process():
     """Its workers are threads, so they run with the same patched constants."""
     import distributed
 
-    workers = _OWNED.enter_context(local_cluster(2, threads_per_worker=2, processes=False))
-    return _OWNED.enter_context(distributed.Client(workers, set_as_default=False))
+    with (
+        local_cluster(2, threads_per_worker=2, processes=False) as workers,
+        distributed.Client(workers, set_as_default=False) as client,
+    ):
+        yield client
 
 
 def spread(seed):
@@ -132,7 +125,8 @@ def spread(seed):
             take_in(self, future)
 
     def calls(candidates, keywords):
-        yield bs.select(candidates, **keywords, scheduler=client_in_this_process())
+        with client_in_this_process() as client:
+            return [bs.select(candidates, **keywords, scheduler=client)]
 
     losses = (spreading.Spread, "_take_in", lossy), (cluster.Cluster, "dismiss", lambda *_: None)
     return _case(seed, calls, (*ALL_ON_WORKERS, *losses))

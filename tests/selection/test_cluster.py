@@ -40,7 +40,7 @@ def faults():
 
 @contextmanager
 def on_workers_only(before=lambda count, worker: None, after=lambda count, worker: None):
-    """Yields the workers of the errands so far. The two functions are told of each."""
+    """Yields the workers of the tasks so far. The two functions are told of each."""
     submit, workers = cluster.Cluster.submit, []
 
     def watched(self, worker, *arguments):
@@ -137,7 +137,7 @@ def test_workers_that_are_killed_lose_nothing_and_those_that_join_finish(dask_cl
 
         return send
 
-    # They are frozen first, so that an errand is certainly under way when they die.
+    # They are frozen first, so that a task is certainly under way when they die.
     with on_workers_only(at_the_tenth(signal.SIGSTOP), at_the_tenth(signal.SIGKILL)) as workers:
         result = bs.select(CANDIDATES, **KEYWORDS, scheduler=dask_client)
     assert ([fit.status for fit in result.path], faults(result)) == (["optimal"] * 11, [])
@@ -368,6 +368,5 @@ def test_what_cannot_be_spread_is_refused(keywords, cause):
 @pytest.mark.slow
 def test_every_engine_and_question_though_replies_are_lost():
     attempts = [campaign.attempt(seed, "spread") for seed in range(len(long_runs.SOURCES))]
-    long_runs.close_cluster()
     assert [line for _, _, wrong in attempts for line in wrong] == []
     assert all("ran shared work" in outcomes for _, outcomes, _ in attempts)

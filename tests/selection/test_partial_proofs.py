@@ -74,7 +74,7 @@ def test_a_box_reaches_the_workers_of_a_cluster():
         boxes.add(search.problem.box)
         return starter(search, cutoffs)
 
-    with closing(Cluster(long_runs.client_in_this_process(), print)) as cluster:
+    with long_runs.client_in_this_process() as client, closing(Cluster(client, print)) as cluster:
         searcher = Searcher(problem, Goal((4,)), replace(cold(), long_run=Resources(None, cluster)))
         searcher.incumbents.offer((0, 1, 2, 3))
         with code_paths.watching((*long_runs.ALL_ON_WORKERS, (task, "starter", noting))):

@@ -2,6 +2,7 @@
 
 import math
 import signal
+import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
@@ -184,14 +185,15 @@ def test_results_come_back_from_joblib_workers():
 
 @pytest.mark.parametrize("criterion", ["bic", "cv"])
 def test_seconds_leave_out_compilation(monkeypatch, criterion):
-    clock, skipped = time.monotonic, []
+    clock, skipped = time.monotonic, {}
 
     def compile_for_an_hour(problem, options, notify):
         if not skipped:
             notify()
-            skipped.append(3600)
+            skipped[threading.get_ident()] = 3600
 
-    monkeypatch.setattr(time, "monotonic", lambda: clock() + sum(skipped))
+    # Only this thread's clock jumps. Another that set a timer by it would wait for the hour.
+    monkeypatch.setattr(time, "monotonic", lambda: clock() + skipped.get(threading.get_ident(), 0))
     monkeypatch.setattr(dispatch, "prepare", compile_for_an_hour)
     result = bs.select(mixed_table(), "y", criterion=criterion)
     assert result.status == "optimal"
