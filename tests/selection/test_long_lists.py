@@ -131,7 +131,7 @@ def test_the_count_of_supersets_is_no_more_than_the_list(rules):
         bs.all_subsets(candidates, criterion="bic"),
     )
     for within in (20, 60, 1000):
-        count = search._supersets_in_list(entry, criterion.worsened(score, within))
+        count = search._supersets_in_list([entry], criterion.worsened(score, within))
         terms = every.terms[every.delta <= within]
         supersets = sum(set(best.terms) < set(each) for each in terms)
         assert count <= supersets
@@ -182,3 +182,23 @@ def test_no_refit_is_left_for_after_the_time_limit(monkeypatch):
     monkeypatch.setattr(near_best.ListSearch, "result", after_the_search)
     found = bs.select(*hard_arrays(100, 80), criterion="aic", within=9, time_limit=0.5, threads=1)
     assert (found.complete, found.average().complete, batches) == (False, False, [])
+
+
+def test_counting_supersets_refuses_only_lists_that_are_too_long(monkeypatch):
+    candidates, asked = candidates_for("gaussian", 12), {"criterion": "bic", "within": 25}
+    count = len(bs.select(candidates, **asked).top)
+    monkeypatch.setattr(TUNING, "first_listed", count // 4)
+    monkeypatch.setattr(near_best, "MOST_LISTED", count)
+    assert bs.select(candidates, **asked).complete
+
+    searches, search = [], near_best.ListSearch._search
+
+    def recorded(self, name, *arguments, **keywords):
+        searches.append(name)
+        search(self, name, *arguments, **keywords)
+
+    monkeypatch.setattr(near_best.ListSearch, "_search", recorded)
+    monkeypatch.setattr(near_best, "MOST_LISTED", count // 2)
+    with pytest.raises(bs.InputError, match="would fit"):
+        bs.select(candidates, **asked)
+    assert searches == ["nearest"]

@@ -6,7 +6,7 @@ import threading
 import time
 from collections.abc import Iterable
 from dataclasses import replace
-from itertools import product
+from itertools import combinations, islice, product, repeat
 
 import numpy as np
 
@@ -224,13 +224,9 @@ class ListSearch:
         self._fitting = len(self.nearest), self.nearest.width
 
     def list_all(self, deadline: Deadline) -> None:
-        """List every model, unless those that contain one known model are already too many."""
+        """List every model, unless those that contain the known ones are already too many."""
         known = self.nearest.held()
-        limit = self.nearest.limit_for(known[0].value)
-        best_by_size = {len(entry.support): entry for entry in reversed(known)}
-        if any(
-            self._supersets_in_list(each, limit) > MOST_LISTED for each in best_by_size.values()
-        ):
+        if self._supersets_in_list(known, self.nearest.limit_for(known[0].value)) > MOST_LISTED:
             raise _TooManyError
         self._search("whole list", sys.maxsize, deadline, may_defer=True)
 
@@ -266,16 +262,28 @@ class ListSearch:
         collector.flush()
         self.proved = max(self.proved, min(searcher.by_criterion.value, ranking.limit))
 
-    def _supersets_in_list(self, entry: Entry, limit: float) -> int:
-        """Count its supersets that must score under `limit`, as added terms never worsen a fit."""
-        problem, size = self.problem, len(entry.support)
+    def _supersets_in_list(self, known: list[Entry], limit: float) -> int:
+        """Count their supersets that must score under `limit`, as added terms never worsen a fit.
+
+        The count ends once it is past `MOST_LISTED`.
+        """
+        problem = self.problem
         if len(problem.rules) > len(problem.rules.forced):
             return 0
-        widths = -np.sort(-np.delete(problem.widths, entry.support))[: self.plan.sizes[-1] - size]
-        added = np.arange(1, len(widths) + 1)
-        scores = self.criterion.score(entry.objective, entry.rank + widths.cumsum(), size + added)
-        near = added[scores < limit]
-        return sum(math.comb(problem.terms - size, count) for count in near.tolist())
+        # A model is known by the sum of its terms' keys. Two with one sum only lower the count.
+        keys = np.random.default_rng(0).integers(1 << 50, size=problem.terms)
+        found: set[int] = set()
+        for _, support, objective, rank in known:
+            own, others = int(keys[list(support)].sum()), np.delete(keys, support).tolist()
+            widths = -np.sort(-np.delete(problem.widths, support))
+            added = np.arange(1, self.plan.sizes[-1] - len(support) + 1)
+            ranks, sizes = rank + widths.cumsum()[added - 1], len(support) + added
+            for count in added[self.criterion.score(objective, ranks, sizes) < limit].tolist():
+                supersets = islice(combinations(others, count), MOST_LISTED + 1)
+                found.update(map(sum, supersets, repeat(own)))
+                if len(found) > MOST_LISTED:
+                    return len(found)
+        return len(found)
 
     def _too_many(self, count: int, reach: float) -> InputError:
         remedy = Message("Lower `max_size`, or leave out the terms that repeat others.")
