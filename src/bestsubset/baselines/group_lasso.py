@@ -15,6 +15,7 @@ from bestsubset.linalg.observations import Floats, Ints
 TOLERANCE = 1e-7  # on the duality gap, as a share of |y|²
 _NEWTON_STEPS = 500  # on one working set
 _STEPS_BETWEEN_CHECKS = 10
+_LOOK_AHEAD = 16  # penalties
 _DAMPING = 1e-12  # keeps Newton's equations solvable when the groups are linearly dependent
 _ROUNDING = 1e-15
 
@@ -57,14 +58,18 @@ def group_lasso_path(
 
     path, gaps = np.tile(current, (len(penalties), 1)), np.full(len(penalties), np.inf)
     # With more groups than rows most stay out, and products with all columns would be wasted.
-    if len(groups.widths) <= len(y):
+    if is_tall := len(groups.widths) <= len(y):
         _descend_together(x, y, groups, penalties, path, gaps)
     gradient = None
     for place, penalty in enumerate(penalties.tolist()):
         if gaps[place] > TOLERANCE:
+            follows_newton = gradient is not None
             path[place], gradient, gaps[place] = _on_working_sets(
                 x, y, groups, penalty, current, gradient
             )
+            if follows_newton and groups.are_single and is_tall:
+                ahead = slice(place - 1, place + _LOOK_AHEAD)
+                _follow_line(x, y, groups, penalties[ahead], path[ahead], gaps[ahead])
         else:
             gradient = None
         current = path[place]
@@ -137,6 +142,24 @@ def _descend_together(
             return
         unsolved, limits = unsolved[left], limits[left]
         beta, ahead, age = beta[left], ahead[left], age[left]
+
+
+def _follow_line(
+    x: Floats, y: Floats, groups: Groups, penalties: Floats, path: Floats, gaps: Floats
+) -> None:
+    """Extrapolate the path from its first two points: it is straight while no sign changes.
+
+    Updates `path` and `gaps` for the points that the duality gap confirms.
+    """
+    signs = np.sign(path[0])
+    if (np.sign(path[1]) != signs).any() or penalties[1] >= penalties[0]:
+        return
+    shares = (penalties - penalties[0]) / (penalties[1] - penalties[0])
+    line = path[0] + np.outer(shares, path[1] - path[0])
+    residuals, limits = y - line @ x.T, np.outer(penalties, groups.weights)
+    found = _gap(groups, limits, line, residuals @ x, np.vecdot(residuals, residuals))
+    solved = (found <= TOLERANCE) & (gaps > TOLERANCE) & (np.sign(line) == signs).all(axis=1)
+    path[solved], gaps[solved] = line[solved], found[solved]
 
 
 def _largest_eigenvalue(gram: Floats) -> float:
