@@ -227,6 +227,7 @@ def with_own_list(
         result,
         best=models[0],
         models=models,
+        refitted_rivals=supports.index(models[0].support),
         within=within,
         complete=is_complete,
         complete_within=within if is_complete else None,
