@@ -235,20 +235,21 @@ class GroupSquares:
         factors = [triangle(own) if len(own) > both.shape[1] else own for own in classes]
         self._between = np.vstack(factors)
         self._row_sizes = self._sizes.repeat(list(map(len, factors)))
-        self._grid = _RATIOS / totals.mean()
+        self._mean_size = float(totals.mean())
 
     def fit(self, columns: Ints) -> Fitted:
         """The coefficients and the residual variance follow from the ratio of the variances."""
         from scipy.optimize import brentq
 
-        first, grid = int(self._data.intercept), self._grid
+        first, grid = int(self._data.intercept), _RATIOS / self._mean_size
         kept = columns[fit_compressed(self._compressed, columns).kept]
         indices = np.r_[:first, first + self._compressed.columns.searchsorted(kept), -1]
         within, between = triangle(self._within[:, indices]), self._between[:, indices]
         profile = cache(partial(self._profile, within, between))
 
         def slope(ratio: float) -> float:
-            return profile(ratio)[2]
+            """Scaled to be nearly straight, so that its root is found in a few steps."""
+            return profile(ratio)[2] * (1 + ratio * self._mean_size) ** 2
 
         def fitted(ratio: float) -> Fitted:
             rss, correction, _ = profile(ratio)

@@ -97,20 +97,22 @@ def run_profiled(
     resolved = dispatch.resolve(verifier.problem, options)
     dispatch.load_solver(verifier.problem, resolved, deadline, callbacks.notify)
 
-    def search(turn: Round, told: Callbacks, is_brief: bool) -> Result:
+    def search(turn: Round, told: Callbacks, is_brief: bool, needs_path: bool = True) -> Result:
         run = _Selection(turn.verifier, turn.selection, options, turn.deadline, told)
         if turn.known is not None and (options.warm_start or turn.deadline.stop):
             run.searcher.start_from(turn.known)
             run.choice.start_from(turn.known)
         if is_brief:  # but a criterion's choice is compared with the sizes beside it
             run.plan = replace(run.plan, whole_path=False)
-        return run.run(validated_size, only_best=is_brief and run.criterion is None)
+        return run.run(validated_size, only_best=is_brief and not (run.criterion and needs_path))
 
     def scout(turn: Round) -> Result:
         has_one_size = selection.is_by_size or validated_size is not None
         if has_one_size and options.presolve and selection.nbest == 1:
             turn = turn._replace(selection=replace(selection, nbest=_SCOUTED_RIVALS))
-        return search(turn, Callbacks(notify=callbacks.notify), is_brief=True)
+        # Where the model of all terms is trusted, its parameters are near those of the best.
+        is_rough = len(verifier.profile.pilots[0]) < verifier.problem.terms
+        return search(turn, Callbacks(notify=callbacks.notify), is_brief=True, needs_path=is_rough)
 
     asked = partial(search, told=callbacks, is_brief=only_best)
     with catching_interrupts(deadline):

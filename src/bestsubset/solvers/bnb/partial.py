@@ -40,6 +40,11 @@ class _Solved(NamedTuple):
     fit: NodeFit
 
 
+def _root(problem: Problem) -> list[_Solved]:
+    """The fit of all terms, once an engine has made it. Later engines start from it."""
+    return []
+
+
 def _standard_columns(problem: Problem) -> Floats:
     return np.ascontiguousarray(problem.data.x @ problem.standard.transform)
 
@@ -70,7 +75,8 @@ class PartialEngine(GenericEngine):
         require(self._scope, search.problem.objective)
         super().__init__(search, cutoffs, subtree)
         self._loss = cast(PartialLikelihood, search.problem.objective.loss)
-        self._ancestors: list[_Solved] = []
+        self._root = search.problem.derived(_root)
+        self._ancestors = list(self._root)
 
     def _design(self) -> Floats:
         return self._problem.derived(_standard_columns)
@@ -110,6 +116,8 @@ class PartialEngine(GenericEngine):
         if solved is None:
             return super()._fit(node, support)
         ancestors.append(solved)
+        if len(terms) == problem.terms:
+            self._root[:] = [solved]
         return solved.fit
 
     def _start(self, columns: Ints) -> Floats:
