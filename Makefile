@@ -3,7 +3,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check
 
-.PHONY: demo test quick exhaustive lint wheels
+.PHONY: demo test quick exhaustive lint wheels compiled
 
 demo: .venv/product
 	$(BIN)/bestsubset demo
@@ -26,6 +26,9 @@ lint: .venv/tools
 
 wheels: .venv/tools
 	$(BIN)/python .ci/wheels.py
+
+compiled: .venv/tools
+	$(BIN)/python .ci/compile.py
 
 $(BIN)/pip:
 	$(PYTHON) -m venv .venv
