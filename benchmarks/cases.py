@@ -53,7 +53,7 @@ CASES = {
     "18": Case((1000, 300, 10, 0.5, 1), {"criterion": "bic"}, 10),
     "19": Case((2000, 500, 10, 0.5, 2), {"criterion": "bic"}, 60),
     "20": Case(("alzheimer", "tau"), {"criterion": "bic"}, 30),
-    "21": Case(("german_credit", "y"), {"criterion": "bic"}, 2),
+    "21": Case(("german_credit", "y"), {"criterion": "bic", "family": "gaussian"}, 2),
     "22": Case(("automobile", "y"), {"criterion": "aic"}, 5),
     "23": Case((500, 2000, 10, 0.3, 5), {"size": 10, "bounds": (-1.5, 1.5)}, 0.11, ("el0ps",)),
     "24": Case((500, 2000, 10, 0.3, 5), {"size": 10, "bounds": (-2, 2)}, 0.4, ("el0ps",)),

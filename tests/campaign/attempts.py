@@ -23,7 +23,7 @@ from tests.campaign import (
     risk_sets,
 )
 from tests.selection.samples import every_model, random_candidates, ranked_values
-from tests.support.code_paths import watching
+from tests.support.code_paths import FEW_GUESSES, WRONG_GUESSES, watching
 from tests.support.problems import NASTY, ORDINARY
 
 KINDS = (*ORDINARY, *NASTY, *NASTY, "near_copies", "near_copies")
@@ -122,11 +122,21 @@ def generic(seed):
     return case._replace(keywords=keywords, settings=settings)
 
 
+def guesses(seed):
+    """Problems of other kinds on guessed cutoffs, of which every other one guesses too low."""
+    sources = ("squared", "dependences", "threads", "resumed", "branched")
+    case = FAMILIES[sources[seed // 2 % len(sources)]](seed // 2)
+    settings = case.settings + (WRONG_GUESSES if seed % 2 else FEW_GUESSES if seed % 3 else ())
+    keywords = case.keywords | {"solver": "auto", "warm_start": False}
+    return case._replace(keywords=keywords, settings=settings)
+
+
 FAMILIES = {"squared": squared, **families.FAMILIES}
 FAMILIES |= {name: partial(likelihoods.problem, name) for name in ("binomial", "poisson")}
 FAMILIES |= {name: partial(risk_sets.problem, name) for name in ("cox", "conditional")}
 FAMILIES["within"] = near_best.problem
 FAMILIES["generic"] = generic
+FAMILIES["guesses"] = guesses
 FAMILIES["curvature"] = curvature.problem
 FAMILIES["cuts"] = cutting_planes.problem
 FAMILIES["absorbed"] = partial(fixed_effects.problem, True)

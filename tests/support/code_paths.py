@@ -12,6 +12,7 @@ from bestsubset.solvers.bnb import generic, splitting
 from bestsubset.solvers.bnb.core import stack
 from bestsubset.solvers.bnb.core.node import NO_ROOM
 from bestsubset.solvers.bnb.dense import engine as dense_engine
+from bestsubset.solvers.bnb.dense import guesses
 from bestsubset.solvers.bnb.dense.node import HEADER_LENGTH, VECTORS
 from bestsubset.solvers.bnb.glm import minorant, perspective
 from bestsubset.solvers.bnb.partial import PartialEngine
@@ -22,6 +23,8 @@ SHORT_SLICES = ((TUNING, "slice_work", 1.0),)
 SHARING = (*SHORT_SLICES, (TUNING, "single_thread_seconds", 0.0))
 EAGER_RENEWAL = ((TUNING, "dense_patience", 0.0),)
 SMALL_ARENA = ((TUNING, "arena_length", 0),)
+WRONG_GUESSES = ((TUNING, "guess_margin", -0.2),)
+FEW_GUESSES = ((TUNING, "most_guesses", 2),)
 SINGLE_PRECISION = ((standard_form, "_SINGLE_PRECISION_CELLS", 0),)
 # Small problems are treated as large ones.
 DESCENT = (
@@ -107,6 +110,8 @@ def watching(settings=()):
             "a near group",
             lambda _, self: 1 in _anchor_signs(self),
         ),
+        (guesses.Guesses, "_offer_listed", "guessed cutoffs", None),
+        (guesses.Guesses, "confirm", "a guess that failed", lambda have_held, _: not have_held),
         (engine.SparseEngine, "_explore", "coordinate descent", None),
         (
             engine.SparseEngine,

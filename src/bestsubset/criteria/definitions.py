@@ -69,7 +69,7 @@ class Criterion:
         """The criterion as users read it; not finite where it is undefined."""
         rss = np.maximum(rss, self.exact_rss)
         if self.name in ("cp", "adj_r2"):
-            factor, offset = self._line(rank, size)
+            factor, offset = self.line(rank, size)
             return self.value_of_score(rss * factor + offset)
         return self.value_of_score(rss) + self._penalty(rank, size)
 
@@ -93,14 +93,14 @@ class Criterion:
 
         Infinite for a saturated model. Exact fits come before all others, smallest first.
         """
-        factor, offset = self._line(rank, size)
+        factor, offset = self.line(rank, size)
         inexact = np.maximum(rss, self.exact_rss) * factor + offset
         exact = (rss <= self.exact_rss) & np.isfinite(factor)
         return np.where(exact, self._exact_score(size), inexact)
 
     def tying_rss(self, score: Numbers, rank: Numbers, size: Numbers) -> Numbers:
         """The highest RSS at which a model scores `score` or better; negative if none does."""
-        factor, offset = self._line(rank, size)
+        factor, offset = self.line(rank, size)
         possible = np.isfinite(factor) & (self._exact_score(size) <= score)
         with np.errstate(invalid="ignore"):
             return np.where(possible, np.maximum((score - offset) / factor, self.exact_rss), -1.0)
@@ -108,8 +108,8 @@ class Criterion:
     def _exact_score(self, size: Numbers) -> Numbers:
         return self.exact_rss * (size + 1) / (self.terms + 2)
 
-    def _line(self, rank: Numbers, size: Numbers) -> tuple[Numbers, Numbers]:
-        """score = rss × factor + offset."""
+    def line(self, rank: Numbers, size: Numbers) -> tuple[Numbers, Numbers]:
+        """The factor and the offset in score = rss × factor + offset, unless the fit is exact."""
         rank, share = np.asarray(rank), self.penalty_share
         barred = np.where((rank < self.rows) & (rank <= self.most_rank), 1.0, np.inf)
         if self.name == "cp":

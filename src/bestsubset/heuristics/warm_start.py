@@ -9,7 +9,6 @@ from bestsubset.heuristics.local_search import LocalSearch, Standing
 from bestsubset.heuristics.updating_fit import UpdatingFit
 from bestsubset.linalg.compression import triangle
 from bestsubset.losses.family import CanonicalFamily
-from bestsubset.losses.squared import QUADRATIC
 from bestsubset.search.deadline import Stop
 from bestsubset.search.goal import Incumbents
 from bestsubset.search.interface import Search
@@ -20,25 +19,13 @@ _OVERSHOOT = 2  # sizes past the largest asked for: terms that help only togethe
 _PATIENCE = 6  # sizes tried past the criterion's best so far
 _SWAP_CELLS = 4e8  # each swap reads the data once; large data gets this many cells of reading
 _FEW = 25  # terms, which the built-in search proves sooner than swaps improve them
-_FEWER, _AMPLE = 20, 0.1  # terms, which it proves sooner than they are ordered; seconds for that
-_MORE_WITHOUT_GAP, _GROWTH = 10, 1.4  # further terms, and what each multiplies those seconds by
+_FEWER = 20  # columns, on which a family's search is quicker than a second start
 _SLOW_TO_FIT = 500  # columns: once the time is up, a term this wide enters last
 # Once the time is up, the path ends at this many columns, or this sum of rows × columns².
 _LATE_COLUMNS, _LATE_WORK = 300, 3e9
 _NEWTON_COLUMNS = 40  # a family's fit reads all the rows as if it had this many more columns
 _LINEARISATIONS = 3
 _SLOW_TO_SWAP = 100  # columns, in a model where some are aliased: each swap then refits
-
-
-def is_needless(search: Search) -> bool:
-    """Whether the built-in search will be done sooner without a start, and well within its time."""
-    problem = search.problem
-    most = _FEWER if search.options.gap else _FEWER + _MORE_WITHOUT_GAP  # a gap lets a start stand
-    if problem.terms > most or problem.standard.width > 2 * most:
-        return False
-    seconds = _AMPLE * _GROWTH ** max(problem.terms - _FEWER, 0)
-    free = len(problem.rules) == len(problem.rules.forced) and QUADRATIC.holds(problem.objective)
-    return free and search.deadline.seconds_left > seconds and problem.is_full_rank
 
 
 def warm_start(search: Search) -> None:
@@ -54,9 +41,11 @@ def warm_start(search: Search) -> None:
     local = LocalSearch(search)
     cells = search.problem.standard.rows * search.problem.standard.width * len(search.goal.sizes)
     moves = int(np.clip(_SWAP_CELLS / max(cells, 1), 1, 100))
-    if search.options.solver == "bnb" and search.problem.terms <= _FEW and not local.has_rules:
-        moves = 0
     forced, by_criterion = search.problem.rules.forced, search.goal.criterion is not None
+    # With factors, swaps by the loss are slow, and do little for a criterion.
+    are_needless = search.problem.terms <= _FEW or (by_criterion and local.fitter.blocks)
+    if search.options.solver == "bnb" and are_needless and not local.has_rules:
+        moves = 0
     if by_criterion and local.fitter.blocks and not local.violations.of(forced):
         # The path favours factors with many levels, which a criterion charges for.
         local.descend_by_criterion(local.fitter.fit(forced))

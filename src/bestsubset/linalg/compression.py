@@ -12,6 +12,7 @@ from bestsubset.linalg.observations import Floats, Ints, Observations
 QR_PRECISION = 2e-15
 _SMALL_FOR_QR = 1e7  # rows × columns²
 _WIDE_STAIRCASE = 200  # columns
+_SMALL_FOR_BLOCKS = 20_000  # cells, under which a QR in blocks is the slower one
 _CHOLESKY_CONDITION = 1e5
 _UPPER = np.triu(np.ones((64, 64), bool))  # np.triu takes longer than a small QR
 
@@ -74,18 +75,23 @@ def triangle(matrix: Floats) -> Floats:
     rows, width = matrix.shape
     if rows == width and not matrix[1:, 0].any() and not np.tril(matrix, -1).any():
         return matrix
+    packed = packed_triangle(matrix)
+    if width > len(_UPPER):
+        return np.triu(packed[:width])
+    return np.where(_UPPER[: min(rows, width), :width], packed[:width], 0.0)
+
+
+def packed_triangle(matrix: Floats) -> Floats:
+    """A matrix with R on and above its diagonal."""
+    rows, width = matrix.shape
     if _WIDE_STAIRCASE < width < rows:
         # Columns picked from a triangle still hold one, and only the other rows need folding in.
         last = rows - 1 - (matrix[::-1] != 0).argmax(axis=0)
         if (np.diff(last) > 0).all():
             return lapack.dtpqrt(0, 32, matrix[last], np.delete(matrix, last, axis=0))[0]
-    if min(rows, width) < 8:
-        packed = lapack.dgeqrf(matrix)[0]
-    else:
-        packed = lapack.dgeqrt(min(rows, width, 32), matrix)[0]
-    if width > len(_UPPER):
-        return np.triu(packed[:width])
-    return np.where(_UPPER[: min(rows, width), :width], packed[:width], 0.0)
+    if min(rows, width) < 8 or rows * width < _SMALL_FOR_BLOCKS:
+        return lapack.dgeqrf(matrix)[0]
+    return lapack.dgeqrt(min(rows, width, 32), matrix)[0]
 
 
 def _origin(data: Observations, columns: Ints) -> Floats:

@@ -5,7 +5,12 @@ from functools import cached_property
 import numpy as np
 from scipy import sparse
 
-from bestsubset.linalg.compression import QR_PRECISION, Compressed, compress_quickly, triangle
+from bestsubset.linalg.compression import (
+    QR_PRECISION,
+    Compressed,
+    compress_quickly,
+    packed_triangle,
+)
 from bestsubset.linalg.least_squares import independent_columns
 from bestsubset.linalg.observations import ALIASING, Floats, Ints, Observations
 
@@ -70,7 +75,7 @@ class StandardForm:
         system[: self.rows, :count], system[: self.rows, count] = self.columns(columns), self.y
         if ridge:
             np.fill_diagonal(system[self.rows :], ridge**0.5)
-        return float(triangle(system)[count, count]) ** 2
+        return float(packed_triangle(system)[count, count]) ** 2
 
     def correlate(self, vectors: Floats) -> Floats:
         """Every column's product with a vector (rows,), or with several (rows, k)."""

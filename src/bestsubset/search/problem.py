@@ -29,6 +29,7 @@ Support = tuple[int, ...]  # the selected terms, ascending
 _WIDE_FULL_FIT = 3e6  # rows² × columns, up to which a wide model with all terms is fitted
 _ROWS_PER_COLUMN = 20
 _ESTIMATES_KEPT = 256
+_FACTOR_CELLS_KEPT = 1 << 23
 _LEAST_SQUARES = Objective(SQUARED)
 _ROUNDING = 1e-9
 RSS_ERROR = 2e-11  # a fit whose RSS could be out by more than this share is refined
@@ -42,6 +43,22 @@ TIE = 1e-10  # among models this close the smaller wins, then the earlier column
 class Evaluation(NamedTuple):
     objective: float  # in the user's units; infinite if no coefficients meet the constraints
     rank: int  # it includes `data.base_rank`
+
+
+class _RecentFits(dict[Support, LeastSquares]):
+    """The fits that a search has made, kept to be verified, within a limit on their memory."""
+
+    _cells = 0
+
+    def __reduce__(self) -> tuple[type, tuple[()]]:
+        return _RecentFits, ()  # they are not worth sending to a worker
+
+    def put(self, support: Support, fit: LeastSquares) -> None:
+        if len(self) >= _ESTIMATES_KEPT or self._cells > _FACTOR_CELLS_KEPT:
+            self.clear()
+            self._cells = 0
+        self[support] = fit
+        self._cells += fit.inverse_factor.size
 
 
 @dataclass(frozen=True, eq=False)
@@ -325,8 +342,16 @@ class Problem:
 
     def least_squares(self, support: Support) -> LeastSquares:
         """A model's fit, at a cost that does not depend on the number of rows."""
-        columns = self.columns(support)
-        return fit_compressed(self.compressed(columns), columns)
+        kept = self._least_squares_fits
+        if (fit := kept.get(support)) is None:
+            columns = self.columns(support)
+            fit = fit_compressed(self.compressed(columns), columns)
+            kept.put(support, fit)
+        return fit
+
+    @cached_property
+    def _least_squares_fits(self) -> "_RecentFits":
+        return _RecentFits()
 
     def spans_every_subset(self, plain: LeastSquares) -> bool:
         """Whether the columns that a fit keeps span those that it calls aliased, all but exactly.

@@ -1,5 +1,6 @@
 """What may be said of each verified model: its bound, its gap and its status."""
 
+import copy
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
@@ -118,7 +119,7 @@ class Certifier(Searcher):
         is_exact = fit.objective <= self.problem.exact_objective
         slack = ranking.tolerance.slack(entry.value)
         if is_exact and slack >= 0:
-            return replace(fit, bound=0.0, gap=0.0, status="optimal")
+            return _claimed(fit, 0.0, 0.0, "optimal")
         bound = self.by_size[size]
         if slack < 0 and (rival := ranking.close_rival(entry)):
             bound = _lowered_to(rival, bound)
@@ -133,7 +134,7 @@ class Certifier(Searcher):
             value = min(value, entry.objective)
             is_close &= fit.objective - entry.objective <= slack
         gap = 1 - value / fit.objective if fit.objective else 0.0
-        return replace(fit, bound=value, gap=gap, status=self._status(gap, is_close, bound))
+        return _claimed(fit, value, gap, self._status(gap, is_close, bound))
 
     def _scored(
         self, ranking: Ranking, fits: Mapping[Support, Fit], criterion: Criterion, bound: Bound
@@ -174,6 +175,13 @@ class Certifier(Searcher):
 
     def _with_top(self, fits: list[Fit]) -> Fit:
         return replace(fits[0], top=fits) if self.goal.nbest > 1 else fits[0]
+
+
+def _claimed(fit: Fit, bound: float, gap: float, status: Status) -> Fit:
+    """A copy with these fields. `replace` takes five times as long, which a small call feels."""
+    claimed = copy.copy(fit)
+    vars(claimed).update(bound=bound, gap=gap, status=status)
+    return claimed
 
 
 def _lowered_to(rival: Entry, bound: Bound) -> Bound:

@@ -181,7 +181,8 @@ class Verifier:
             }
         figures = {"r2": explained, "deviance_explained": explained, "log_likelihood": likelihood}
         own = loss.deviance(refit, objective, self.rows)
-        for each in (*plain.values(), *map(self.criterion, LIKELIHOOD_CRITERIA)):
+        scaled = () if self.scale.divisor == 1 else map(self.criterion, LIKELIHOOD_CRITERIA)
+        for each in (*plain.values(), *scaled):
             # Those that cannot choose under this loss describe the refit.
             value = each.value(own if each.name in loss.criteria else refit, rank, size)
             figures[each.figure] = value
@@ -230,7 +231,10 @@ class Verifier:
     def _entries(self, compressed: Compressed, members: list[Support]) -> list[Record]:
         """Fit each model with care. Its loss is what its coefficients reach on the rows."""
         problem = self.problem
-        fits = [fit_compressed(compressed, problem.columns(support)) for support in members]
+        if compressed is problem.standard.compressed:  # the search may have made these fits
+            fits = list(map(problem.least_squares, members))
+        else:
+            fits = [fit_compressed(compressed, problem.columns(support)) for support in members]
         entries: list[Record] = [
             {
                 "support": tuple(support),

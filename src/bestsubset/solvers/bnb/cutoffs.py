@@ -4,6 +4,7 @@ import math
 import threading
 import time
 from collections import Counter
+from functools import cached_property
 
 import numpy as np
 
@@ -15,10 +16,11 @@ from bestsubset.search.problem import OPTIMAL_GAP, TIE
 from bestsubset.solvers.bnb.frontier import Subtree
 
 _SPARE_RANKS = 8
-_HIGHEST_EXCESS = 300
+_HIGHEST_EXCESS = 300  # of a rank over its size, unless the table stays small
+_SMALL_TABLE = 50_000  # cells
 # Tied models are compared one by one, until they prove to be many. From then on a node that can
 # at best tie is searched only if it could hold earlier terms, and in the end not at all.
-_MANY_TIES = 100
+_MANY_TIES = 20
 _TIE_SECONDS = 2.0
 
 
@@ -45,7 +47,8 @@ class Cutoffs:
         self.lowest_excess = -min(lost + _SPARE_RANKS, _HIGHEST_EXCESS)
         self.unit = unit or problem.standard.y_length**2
         self.sizes = (goal.sizes[-1] + 8) // 8 * 8
-        excess = min(int(problem.starts[-1]) - problem.terms, _HIGHEST_EXCESS)
+        highest = max(_HIGHEST_EXCESS, _SMALL_TABLE // self.sizes)
+        excess = min(int(problem.starts[-1]) - problem.terms, highest)
         ranks = excess + 1 - self.lowest_excess if goal.scoring else 1
         self.table = np.full((self.sizes, ranks), -1.0)
         self._sizes = np.array(goal.sizes)[:, None]
@@ -58,6 +61,8 @@ class Cutoffs:
         # By size, or under None for the criterion: no model below this was ruled out.
         self.proved: dict[int | None, float] = {}
         self._ties: Counter[int | None] = Counter()
+        self._all_ties = 0
+        self._crowded: set[int | None] = set()  # the rankings that have tied since ties were many
         self._exact_since: dict[int, float] = {}
         keys = [None] if goal.criterion else goal.sizes
         self._rankings = dict(zip(keys, search.incumbents.rankings(goal), strict=True))
@@ -66,6 +71,15 @@ class Cutoffs:
         self._version = -1
         self._lock = threading.Lock()
         self.refresh()
+
+    @cached_property
+    def lines(self) -> tuple[Floats, Floats]:
+        """Like `table`: a least-squares model ranks by its objective × the first + the second."""
+        factors, offsets = np.ones(self.table.shape), np.zeros(self.table.shape)
+        if scoring := self._search.goal.scoring:
+            sizes = self._sizes[:, 0]
+            factors[sizes], offsets[sizes] = scoring.line(self._ranks, self._sizes)
+        return factors, offsets / self.unit
 
     def of_subtree(self, subtree: Subtree, lost: int = _HIGHEST_EXCESS) -> Floats:
         """The highest objective of interest at each of its sizes, with `lost` columns aliased at
@@ -105,8 +119,11 @@ class Cutoffs:
         is_near = before * (1 - OPTIMAL_GAP) <= ranking.cutoff < math.inf
         if is_near and ranking.cutoff >= before * (1 - _tie_gap(ranking, before)):
             self._ties[key] += 1
-            if self._ties[key] == _MANY_TIES + ranking.capacity:
-                self._version = -1
+            if self._ties[key] > ranking.capacity:  # the incumbents themselves are found too
+                self._all_ties += 1
+                if self._all_ties >= _MANY_TIES and key not in self._crowded:
+                    self._crowded.add(key)
+                    self._version = -1
 
     def refresh(self) -> None:
         incumbents, goal, now = self._search.incumbents, self._search.goal, time.monotonic()
@@ -115,7 +132,7 @@ class Cutoffs:
                 self._version = incumbents.version
                 for index, (key, ranking) in enumerate(self._rankings.items()):
                     # A tie changes the model to precede, and not the cutoff.
-                    if ranking.cutoff != self._seen.get(key) or key in self._ties:
+                    if ranking.cutoff != self._seen.get(key) or self._has_rival(key, ranking):
                         self._seen[key] = ranking.cutoff
                         self._values[index] = self._cutoff_of(key, ranking)
                 self.cutoff_values = np.minimum(self._values, self._given)
@@ -124,6 +141,9 @@ class Cutoffs:
             for size, since in self._exact_since.items():
                 if now > since + _TIE_SECONDS:
                     self.table[size] = self.cutoff_values[self._sizes[:, 0] == size] = -1.0
+
+    def _has_rival(self, key: int | None, ranking: Ranking) -> bool:
+        return key in self._crowded or ranking.cutoff <= self._search.problem.exact_objective
 
     def _cutoff_of(self, key: int | None, ranking: Ranking) -> float:
         """The highest value of interest in a ranking; also sets up its ties."""
@@ -136,7 +156,7 @@ class Cutoffs:
             return self.proved[key]
         target, tie_gap = ranking.tolerance.target_bound(value), _tie_gap(ranking, value)
         self.proved[key] = max(value, target)
-        if exact or (tie_gap > 0 and self._ties[key] >= _MANY_TIES + ranking.capacity):
+        if exact or (tie_gap > 0 and key in self._crowded):
             rival = ranking.top()[-1].support
             size = len(rival)
             self.proved[key] = value if exact else value * (1 - tie_gap)

@@ -39,6 +39,12 @@ _WEAK_BESIDE_A_SCAN = 0.85  # of the cutoff
 _SMALL_OVERRUN = 0.1  # seconds
 
 
+def suits_dense_engine(terms: int, width: int) -> bool:
+    """Whether nodes can afford their own cross-products. A few wide factors are soon settled."""
+    narrow = TUNING.narrow_columns
+    return width <= narrow or (terms <= narrow // 2 and width <= 3 * narrow)
+
+
 def may_use_sparse_engine(problem: Problem) -> bool:
     width, rows = problem.data.x.shape[::-1]
     return width > min(TUNING.narrow_columns, rows - 1) or problem.objective.bounds is not None
@@ -87,7 +93,8 @@ class LeastSquaresEngines:
         self._limited = bool(np.isfinite(search.problem.standard_bounds).any())
 
     def start(self, subtree: Subtree) -> Engine:
-        if subtree.dense or (self._width(subtree) <= TUNING.narrow_columns and not self._limited):
+        is_small = suits_dense_engine(len(subtree.free), self._width(subtree))
+        if subtree.dense or (is_small and not self._limited):
             return self._dense_or_split(subtree)
         subtree = subtree.within(self._cutoffs.of_subtree(subtree))
         if not len(subtree.lower) or not subtree.terms_left:

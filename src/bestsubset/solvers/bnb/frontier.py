@@ -17,7 +17,7 @@ from bestsubset.search.problem import Problem
 
 FIRST_SQRT_MULTIPLIER = 0.03
 _CELLS_PER_SECOND = 2e7
-_ONE_TREE_TERMS = 45  # a path over this few terms is over at once
+ONE_TREE_TERMS = 45  # a path over this few terms is over at once
 _BAND_ENDS = (3, 7, 12, 18, 36, 72, 144)
 _UNPRUNED_BAND_ENDS = (3, 4, 5, 6, 7, 8)  # where each size costs far more than the one before
 
@@ -92,7 +92,7 @@ def _bands(search: Search, left_out: Ints) -> list[Subtree]:
     floor = problem.lowest_objective / problem.standard.y_length**2
     whole = Subtree(chosen, free, sizes[0], np.full(sizes[-1] + 1 - sizes[0], floor))
     ends = [-1, len(free)]
-    if search.goal.criterion is None and len(free) > _ONE_TREE_TERMS:
+    if search.goal.criterion is None and len(free) > ONE_TREE_TERMS:
         most = min(whole.terms_left, len(free))
         if problem.standard.width < problem.standard.rows:
             ends[1:1] = [end for end in _BAND_ENDS if 1.25 * end < most]

@@ -7,14 +7,17 @@ from dataclasses import replace
 import numpy as np
 
 from bestsubset.heuristics.intensify import effort_so_far, intensify
-from bestsubset.heuristics.warm_start import is_needless, warm_start
+from bestsubset.heuristics.warm_start import warm_start
 from bestsubset.linalg.blas import one_blas_thread
+from bestsubset.losses.squared import QUADRATIC
 from bestsubset.search.deadline import Stop
 from bestsubset.search.interface import Bound, Outcome, Search
 from bestsubset.solvers.bnb.cutoffs import Cutoffs
+from bestsubset.solvers.bnb.dense.guesses import can_guess
 from bestsubset.solvers.bnb.effort import has_no_bound, is_out_of_reach
-from bestsubset.solvers.bnb.engines import starter
+from bestsubset.solvers.bnb.engines import starter, suits_dense_engine
 from bestsubset.solvers.bnb.frontier import (
+    ONE_TREE_TERMS,
     Frontier,
     Subtree,
     lowest_by_size,
@@ -28,6 +31,9 @@ from bestsubset.solvers.bnb.tuning import TUNING
 
 _WARM_SHARE = 0.5  # of the time, at most
 _MOST_FOR_FLOORS = 1.0
+_FEW, _FEW_WITH_GAP = 30, 20  # terms, which are proved sooner than a warm start orders them
+_AMPLE, _GROWTH = 0.1, 1.4  # seconds for the lower number, and the factor for each term more
+_SECONDS_PER_CUBED_COLUMN = 2e-9  # for the dense engine's first node
 _LONG_RUN = 1e8  # seconds: about a day of a thousand threads
 
 
@@ -35,10 +41,28 @@ def solve(search: Search) -> Outcome:
     goal = search.goal
     tops = (search.incumbents.ranking(goal, size).top() for size in goal.sizes)
     started = all(any(entry.support != search.incumbents.start for entry in top) for top in tops)
-    if search.options.warm_start and not started and not is_needless(search):
+    if search.options.warm_start and not started and not _is_start_needless(search):
         warm_start(replace(search, deadline=search.deadline.share(_WARM_SHARE)))
     with one_blas_thread():
         return _Run(search).finish()
+
+
+def _is_start_needless(search: Search) -> bool:
+    """Whether the search will be done sooner without a warm start, and well within its time."""
+    problem, standard = search.problem, search.problem.standard
+    ties_terms_together = problem.rules.matrix.nnz > len(problem.rules) if problem.rules else False
+    if ties_terms_together or not QUADRATIC.holds(problem.objective) or standard.compressed is None:
+        return False
+    if search.options.gap:  # it lets a start stand
+        is_small, seconds = problem.terms <= _FEW_WITH_GAP, _AMPLE
+    elif can_guess(search):  # the dense engine's first dive is forward selection
+        is_small = problem.terms <= ONE_TREE_TERMS
+        seconds = _AMPLE + _SECONDS_PER_CUBED_COLUMN * standard.width**3
+    else:
+        is_small = problem.terms <= _FEW and problem.is_full_rank
+        seconds = _AMPLE * _GROWTH ** max(min(problem.terms, _FEW) - _FEW_WITH_GAP, 0)
+    is_dense = suits_dense_engine(problem.terms, standard.width)
+    return is_small and is_dense and search.deadline.seconds_left > seconds
 
 
 class _Run:

@@ -20,6 +20,7 @@ from bestsubset.solvers.bnb.tuning import TUNING
 
 _PAUSE_PER_REPORT = 300  # times what it took
 _FIRST_TURN = 0.2  # seconds, before which the heuristics get none
+_SLOWEST_ROUND = 5  # times that, for wide factors
 _SHARE, _SHARE_WHILE_GAINING, _SHARE_IF_HOPELESS = 0.04, 0.25, 0.6  # of one thread's time
 _LATE_SECONDS, _LATE_SHARE = 3.0, 0.01  # they hold the GIL, and by then seldom find anything
 
@@ -68,7 +69,9 @@ class Scheduler:
         self._changed = threading.Condition()
         self._started = time.monotonic()
         self._next_report = self._started + TUNING.report_seconds
-        self._next_turn = self._started + max(_FIRST_TURN - frontier.seconds, 0.0)
+        # The wider the terms, the longer one round of the heuristics takes.
+        width = min(search.problem.standard.width / max(search.problem.terms, 1), _SLOWEST_ROUND)
+        self._next_turn = self._started + max(_FIRST_TURN * width - frontier.seconds, 0.0)
 
     def run(self, seconds: float = math.inf) -> None:
         """Until nothing is open, or the deadline, or for `seconds`."""

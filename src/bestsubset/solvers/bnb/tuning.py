@@ -52,6 +52,8 @@ class Tuning:
     # The dense engine.
     dense_patience: float = 8.0  # as `renewal_patience`
     arena_length: int = 1 << 25
+    most_guesses: int = 1024  # models that may lower its cutoffs before any is fitted
+    guess_margin: float = 1e-8  # a guessed cutoff is this share above the model's RSS
 
     # The sparse engine.
     whole_set_columns: int = 256  # this many all join the working set at once

@@ -21,12 +21,18 @@ def boxed_score(d: float, lowest: float, highest: float, low: float, high: float
 
 
 @kernel
+def cutoff_index(tree: Tree, size: int, rank: int) -> int:
+    """Where the cutoff table has the models of this size with at least this rank."""
+    excess = min(max(rank - size - tree.lowest_excess, 0), tree.excess_ranks - 1)
+    return size * tree.excess_ranks + excess
+
+
+@kernel
 def _cutoff(tree: Tree, node: Node, size: int, columns: int, terms: int) -> float:
     """The highest objective of interest at this size, for a model that adds at least so many
     columns, and so many terms that are sure to add rank."""
     rank = node.rank + max(columns - node.nullity, terms)
-    excess = min(max(rank - size - tree.lowest_excess, 0), tree.excess_ranks - 1)
-    return tree.cutoff_table[size * tree.excess_ranks + excess]
+    return tree.cutoff_table[cutoff_index(tree, size, rank)]
 
 
 @kernel

@@ -1,6 +1,7 @@
 """Sets a subtree up for the compiled search, and reads its open nodes back."""
 
 import math
+import time
 
 import numpy as np
 
@@ -8,9 +9,10 @@ from bestsubset.compiling import Compiled
 from bestsubset.compiling.simd import LANES
 from bestsubset.linalg.observations import ALIASING, Floats
 from bestsubset.search.interface import Search
-from bestsubset.solvers.bnb.core.node import stride_for
+from bestsubset.solvers.bnb.core.node import PAUSED, stride_for
 from bestsubset.solvers.bnb.core.stack import Stack, aligned, live_columns
 from bestsubset.solvers.bnb.cutoffs import Cutoffs
+from bestsubset.solvers.bnb.dense.guesses import Guesses, can_guess
 from bestsubset.solvers.bnb.dense.node import (
     HEADER_LENGTH,
     LARGEST_INVERSE,
@@ -24,6 +26,7 @@ from bestsubset.solvers.bnb.frontier import Relaxed, Subtree
 from bestsubset.solvers.bnb.tuning import TUNING
 
 _RENEW_AT_ONCE = 600  # columns; a larger root waits until the search has cost as much
+_COLUMNS_PER_TERM = 8  # so does one of a few wide factors, which the drop bound soon settles
 run = Compiled(explore, "(int64, float64)")
 
 
@@ -64,10 +67,30 @@ class DenseEngine(Stack):
             scratch=aligned((count + 12) * (rows + stride + LANES)),
             panel=aligned((count + 5) * (stride + LANES)),
         )
+        self._root, self._confirmed_at = subtree, time.monotonic()
+        self._guesses = Guesses(search, cutoffs, self._memory) if can_guess(search) else None
         self._push_root(subtree)
 
     def _explore(self, work: float) -> int:
-        return run(self._memory.address, work)
+        if self._guesses:
+            self._guesses.follow()
+        event = run(self._memory.address, work)
+        if event == PAUSED and time.monotonic() < self._confirmed_at + TUNING.report_seconds:
+            return event
+        return event if self._confirm_guesses() else PAUSED
+
+    def _open_depths(self) -> list[int]:
+        self._confirm_guesses()  # nothing that rests on a guess may leave the engine
+        return super()._open_depths()
+
+    def _confirm_guesses(self) -> bool:
+        """Whether the guessed cutoffs held. If not, the search starts again without any."""
+        have_held = self._guesses is None or self._guesses.confirm()
+        if not have_held:
+            self._guesses, self._tree["depth"] = None, 0
+            self._push_root(self._root)
+        self._confirmed_at = time.monotonic()
+        return have_held
 
     def _subtree(self, depth: int) -> Subtree:
         node, vectors = self._header(depth), self._vectors(depth)
@@ -98,5 +121,5 @@ class DenseEngine(Stack):
             node["has_diagonal"], node["sqrt_multiplier"] = True, subtree.relaxation.sqrt_multiplier
             vectors["diagonal"][:] = subtree.relaxation.diagonal[self._columns[local]]
             vectors["relaxed"][:] = subtree.relaxation.coefficients[self._columns[local]]
-        elif len(local) <= _RENEW_AT_ONCE:
+        elif len(local) <= min(_RENEW_AT_ONCE, _COLUMNS_PER_TERM * len(subtree.free)):
             node["renewed_at"] = -math.inf

@@ -64,6 +64,16 @@ class DenseTree(Tree):
     progress: float
     patience: float  # a node is renewed when the work below it is this many times the cost
     arena_length: int
+    # Guessed cutoffs; see guesses.py.
+    guesses: int
+    most_guesses: int
+    guess_margin: float
+    guessed_terms: IntPointer
+    guessed_indices: IntPointer  # in the cutoff table
+    guessed_rss: Pointer
+    score_factors: Pointer  # like the cutoff table: a model scores its RSS × factor + offset
+    score_offsets: Pointer
+    is_one_ranking: bool  # all sizes compete
     # About the node in hand.
     index: IntPointer  # by column
     members: IntPointer  # its groups; see groups.list_groups

@@ -1,5 +1,7 @@
 """The depth-first search. Every node on the stack is a whole subproblem that is still to do."""
 
+import math
+
 from bestsubset.compiling.kernels import kernel
 from bestsubset.compiling.simd import at, copy_row
 from bestsubset.solvers.bnb.core.bounds import close_sizes, set_cutoffs
@@ -22,6 +24,7 @@ from bestsubset.solvers.bnb.dense.bounds import (
     fix_by_drop_costs,
 )
 from bestsubset.solvers.bnb.dense.groups import OBSTACLE
+from bestsubset.solvers.bnb.dense.guesses import guess_cutoffs, next_forward_term
 from bestsubset.solvers.bnb.dense.node import (
     HEADER_LENGTH,
     DenseNode,
@@ -39,6 +42,7 @@ from bestsubset.solvers.bnb.dense.scans import CLEAR, UNFINISHED, scan_columns, 
 from bestsubset.solvers.bnb.dense.sweeps import exclude, include, inherit, move_to_end
 
 _FEW_NEARLY_SPANNED = 8
+_WIDE_TERM = 40  # columns
 
 
 def explore(address: int, work: float) -> int:
@@ -69,18 +73,18 @@ def _examine(tree: DenseTree, node: DenseNode) -> int:
         return CLOSED
     list_free_terms(tree, node)
     tree.work += 100 + 10 * node.columns
-    is_blocked = maintain(tree, node)
-    set_cutoffs(tree, node)
-    if node.has_inverse:
-        apply_drop_bound(tree, node)
-    if not close_sizes(tree, node):
+    if not _has_open_sizes(tree, node):
+        return CLOSED
+    work, is_blocked = tree.work, maintain(tree, node)
+    if tree.work > work and not _has_open_sizes(tree, node):
         return CLOSED
 
     if node.smallest == node.size:
         node.smallest += 1
         tree.found_size = node.size
         if node.rss <= tree.cutoff[node.size]:
-            return FOUND if propagate(tree, node, 0) else AGAIN
+            needs_fit = propagate(tree, node, 0) and not guess_cutoffs(tree, node)
+            return FOUND if needs_fit else AGAIN
         if not close_sizes(tree, node):
             return CLOSED
     terms_left = node.largest - node.size
@@ -89,6 +93,8 @@ def _examine(tree: DenseTree, node: DenseNode) -> int:
             return CLOSED
         if has_verdicts(tree):
             return FIXED
+    if _is_spent(tree, node) and node.rss <= tree.cutoff[node.smallest]:
+        return _earliest_term(tree)
     if node.has_inverse and terms_left > 1 and fix_by_drop_costs(tree, node):
         return FIXED
     if node.has_diagonal and not node.is_relaxed and not is_nearly_done(tree, node):
@@ -100,6 +106,12 @@ def _examine(tree: DenseTree, node: DenseNode) -> int:
 
     fewest = node.smallest - node.size
     needed = node.rss - tree.cutoff[node.smallest]
+    if tree.has_blocks and terms_left > 1:
+        widest = _widest_term(tree)
+        if tree.width[widest] >= max(_WIDE_TERM, node.columns // 4):  # it slows every step
+            return widest
+    if needed == -math.inf and tree.most_guesses:
+        return next_forward_term(tree, node)
     if fewest == 1:
         term = scan_terms(tree, node, needed)
     elif fewest <= 3 and node.columns == tree.free_terms:
@@ -108,6 +120,41 @@ def _examine(tree: DenseTree, node: DenseNode) -> int:
         return _choose_term(tree, node, is_blocked)
     node.smallest += term == CLEAR
     return AGAIN if term in (CLEAR, UNFINISHED) else term
+
+
+@kernel
+def _has_open_sizes(tree: DenseTree, node: DenseNode) -> bool:
+    set_cutoffs(tree, node)
+    if node.has_inverse:
+        apply_drop_bound(tree, node)
+    return close_sizes(tree, node)
+
+
+@kernel
+def _is_spent(tree: DenseTree, node: DenseNode) -> bool:
+    """Whether no free term can lower the RSS. The earliest terms then win every tie."""
+    if node.rss_floor < 0:  # the fit is exact
+        return True
+    for i in range(node.columns):  # noqa: SIM110  (kernels take no generators)
+        if node.floor[i] >= 0:
+            return False
+    return True
+
+
+@kernel
+def _earliest_term(tree: DenseTree) -> int:
+    earliest = tree.free[0]
+    for t in range(tree.free_terms):
+        earliest = min(earliest, tree.free[t])
+    return earliest
+
+
+@kernel
+def _widest_term(tree: DenseTree) -> int:
+    widest = tree.free[0]
+    for t in range(tree.free_terms):
+        widest = tree.free[t] if tree.width[tree.free[t]] > tree.width[widest] else widest
+    return widest
 
 
 @kernel
