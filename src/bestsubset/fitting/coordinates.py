@@ -63,11 +63,14 @@ class Coordinates:
         self._mixing = mixing
         self.origin, self.centre = compressed.origin[indices], compressed.offsets[indices]
         self.height = (data.rows * data.mean_weight) ** -0.5  # of the intercept's column
-        self.design = np.full((data.rows, first + self.basis.shape[1]), self.height)
+        self.design = np.empty((data.rows, first + self.basis.shape[1]))
+        self.design[:, :first] = self.height
         magnified = np.flatnonzero(np.abs(mixing).max(axis=0, initial=0.0) > _MAGNIFIED)
         for rows in data.row_chunks(len(columns)):
-            values = data.x[rows, columns]
-            self.design[rows, first:] = (values - self.origin - self.centre) @ self.basis
+            values = data.x[rows] if len(columns) == data.x.shape[1] else data.x[rows, columns]
+            centred = values - self.origin
+            centred -= self.centre
+            np.matmul(centred, self.basis, out=self.design[rows, first:])
             for place, slopes in zip(first + magnified, self.basis.T[magnified], strict=True):
                 shift = exact_dot(self.centre, -slopes).high
                 self.design[rows, place] = shifted_dot(values, self.origin, slopes, shift)
@@ -76,6 +79,7 @@ class Coordinates:
         normals, levels = objective.inequalities(columns)
         normals = np.hstack([np.zeros((len(levels), first)), normals @ self.basis])
         self.normals, self.levels = unit_rows(normals, levels)
+        self._factored: tuple[Floats, Floats] | None = None  # the last weights, and their factor
 
     @property
     def to_coefficients(self) -> Floats:
@@ -93,6 +97,10 @@ class Coordinates:
     def linear(self, point: Floats) -> Floats:
         """The linear predictor, without the offset."""
         return self.design @ point
+
+    def longest_move(self, step: Floats) -> float:
+        """The most that the columns' part of a step moves a row's linear predictor."""
+        return float(np.abs(self.design @ step[: self.design.shape[1]]).max())
 
     def centred(self, weights: Floats, values: Floats | None = None) -> Floats:
         """The design, or other columns, less what a point fits beside the design: here, nothing."""
@@ -124,21 +132,31 @@ class Coordinates:
 
         `weights` is each row's curvature, and `scores` the downward slope of its loss.
         """
-        roots, chunks = np.sqrt(weights), list(row_chunks(len(design), len(point)))
-        curvature = np.diag(self.ridge)
-        for rows in chunks:
-            weighted = design[rows] * roots[rows, None]
-            curvature += weighted.T @ weighted
-        factor, failed = lapack.dpotrf(curvature)
-        if not failed and factor.diagonal().min() > _SMALLEST_PIVOT * factor.diagonal().max():
+        if (factor := self._cholesky(design, weights)) is not None:
             slope = scores @ design - self.ridge * point
             return factor, lapack.dtrtrs(factor, slope, trans=1)[0]
+        roots = np.sqrt(weights)
         targets = np.divide(scores, roots, out=np.zeros(len(roots)), where=roots > 0)
         factor = np.sqrt(self.ridge)[:, None] * np.column_stack([np.eye(len(point)), -point])
-        for rows in chunks:
+        for rows in row_chunks(len(design), len(point)):
             weighted = np.column_stack([design[rows] * roots[rows, None], targets[rows]])
             factor = triangle(np.vstack([factor, weighted]))
         return factor[: len(point), :-1], factor[: len(point), -1]
+
+    def _cholesky(self, design: Floats, weights: Floats) -> Floats | None:
+        """The factor of the curvature; None if it has lost too many digits."""
+        if self._factored and self._factored[0] is weights and design is self.design:
+            return self._factored[1]
+        roots, curvature = np.sqrt(weights), np.diag(self.ridge)
+        for rows in row_chunks(*design.shape):
+            weighted = design[rows] * roots[rows, None]
+            curvature += weighted.T @ weighted
+        factor, failed = lapack.dpotrf(curvature)
+        if failed or not factor.diagonal().min() > _SMALLEST_PIVOT * factor.diagonal().max():
+            return None
+        if design is self.design:
+            self._factored = weights, factor
+        return factor
 
     def inverse_factor(self, weights: Floats) -> Floats:
         """U, with UU′ the inverse of the information. The columns must be orthonormal together."""

@@ -24,10 +24,15 @@ T = TypeVar("T")
 _CONVERGED = 1e-12  # what a step still promises, as a share of the objective
 _STALLED = 1e-7  # the same, where rounding keeps a step from gaining anything
 _SUFFICIENT = 1e-4  # of the promised gain, so that a step that is lost in rounding fails
+_STILL_MOVING = 0.5  # each step takes a row that is fitted exactly in the limit about 1 further
+_WORTH_A_LEAP = 100  # times what counts as converged
+_ROUNDING_IN_NOISE = 1e-3  # `Coordinates.noise` has this much room over one rounding
 _MOST_STEPS, _MOST_TRIES = 1000, 25
 _LEAST_DAMPING, _FIRST_DAMPING, _MOST_DAMPING = 1e-12, 1e-3, 0.1
 _FITTED_EXACTLY = 1e-6  # a row with this share of the deviance may be on its way to none
 _FAR_UNDER_AVERAGE = 1e-2  # but among many rows, only if it has this share of the average
+_DEAR_STEP = 1e8  # rows × columns²
+_SAME_CURVATURE = 0.2  # a dear step keeps the last one's curvatures while none changes by more
 
 
 class Trial(NamedTuple, Generic[T]):
@@ -96,17 +101,24 @@ def minimise(family: Family, space: Coordinates, start: Floats | None = None) ->
         if (start := first_point(family, space)) is None:
             return None
         start = space.near_limits(family, start)
+    # Only coordinates without effects keep their last factor.
+    is_dear = space.size == space.design.shape[1] and data.rows * space.size**2 > _DEAR_STEP
+    last = np.zeros(data.rows)
 
     def propose(point: Floats, predictor: Floats, damping: float) -> tuple[Floats, float]:
+        nonlocal last
         scores = family.scores(data.y, predictor)
         # Far from its response a row's loss is almost straight, and would invite a huge step.
         curvatures = np.maximum(family.curvatures(data.y, predictor), damping * np.abs(scores))
-        found = space.step(data.row_weights * curvatures, data.row_weights * scores, point)
+        weights = data.row_weights * curvatures
+        if not is_dear or (np.abs(weights - last) > _SAME_CURVATURE * last).any():
+            last = weights
+        found = space.step(last, data.row_weights * scores, point)
         assert found is not None
         return found
 
     evaluate = partial(space.evaluated, family)
-    if (point := damped_newton(evaluate, propose, start, family.exact_loss(data))) is None:
+    if (point := damped_newton(evaluate, propose, start, family.exact_loss(data), space)) is None:
         raise not_converged(family.name)
     return point
 
@@ -123,6 +135,7 @@ def damped_newton(
     propose: Callable[[Floats, T, float], tuple[Floats, float]],
     point: Floats,
     exact: float,
+    space: Coordinates,
 ) -> Floats | None:
     """Minimise a convex function that is never negative; None if that does not converge.
 
@@ -138,6 +151,9 @@ def damped_newton(
         step, gain = propose(point, state, damping)
         is_converged = gain <= _CONVERGED * value + exact / 100
         if is_converged and damping < _STALLED:
+            if found := _past_outliers(evaluate, propose, point, step, value, exact, space):
+                point, state, value = found.point, found.state, found.value
+                continue
             # The last step gains less than rounding shows, but doubles the coefficients' digits.
             reached = evaluate(point + step)[1]
             return point + step if reached <= value + 100 * abs(gain) else point
@@ -156,6 +172,33 @@ def damped_newton(
         else:
             damping = min(max(damping / found.share, 1e-6), _MOST_DAMPING)
     return None
+
+
+def _past_outliers(
+    evaluate: Callable[[Floats], tuple[T, float]],
+    propose: Callable[[Floats, T, float], tuple[Floats, float]],
+    point: Floats,
+    step: Floats,
+    value: float,
+    exact: float,
+    space: Coordinates,
+) -> Trial[T] | None:
+    """A clearly better point that the last, converged step does not show, if there is one.
+
+    That step still moves any rows that are on their way to an exact fit. If they are outliers, what
+    is left of their curvature hides the others' gain. So take the curvature from further on.
+    """
+    if (move := space.longest_move(step)) < _STILL_MOVING:
+        return None
+    further, reached = evaluate(point + FAR / move * step)
+    if not reached <= value * (1 + _STALLED) + exact:
+        return None
+    leap, gain = propose(point, further, _LEAST_DAMPING)
+    least = _WORTH_A_LEAP * (_CONVERGED * value + exact)
+    rounding = _ROUNDING_IN_NOISE * space.noise * space.longest_move(leap) * value
+    if not gain > least + rounding:
+        return None
+    return backtrack(evaluate, point, leap, value - least, rounding)
 
 
 def backtrack(

@@ -105,7 +105,7 @@ def fit_partial(
         assert found is not None
         return found
 
-    if (point := damped_newton(evaluate, propose, start, loss.exact_loss(data))) is None:
+    if (point := damped_newton(evaluate, propose, start, loss.exact_loss(data), space)) is None:
         raise not_converged(loss.name)
     return FamilyEstimate(
         **vars(space.estimate(point, evaluate(point)[1])),
