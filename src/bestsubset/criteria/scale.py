@@ -18,7 +18,7 @@ from bestsubset.criteria.definitions import Criterion, Numbers
 from bestsubset.criteria.design_effect import estimate_design_effect
 from bestsubset.fitting.newton import FamilyEstimate
 from bestsubset.linalg.least_squares import Estimate
-from bestsubset.linalg.observations import Floats, Ints, are_whole
+from bestsubset.linalg.observations import Floats, Ints, Observations, are_whole
 
 if TYPE_CHECKING:
     from bestsubset.search.problem import Problem, Support
@@ -105,14 +105,18 @@ def _of_independent_rows(problem: Problem, named: Support | None) -> Scale:
     full = largest.full
     rank = full.rank if full else 0
     if full is None or (rank > max(data.cases / 2, data.cases - _AMPLE) and not is_table):
-        return _from_model(problem, forward_pilot(problem), _PILOT)
+        return _from_model(problem, problem.derived(forward_pilot), _PILOT)
     whole = _from_model(problem, tuple(range(problem.terms)), "the model with all terms")
-    is_dear = data.rows * rank**2 > _DEAR_PILOT and data.cases >= _ENOUGH * rank
-    if is_table or is_dear or whole == Scale() or data.cases >= _AMPLE * rank:
+    if is_table or _is_dear(data, rank) or whole == Scale() or data.cases >= _AMPLE * rank:
         return whole
     # With few rows for each column, idle terms bend to the heaviest rows and hide their spread.
-    pilot = _from_model(problem, forward_pilot(problem), _PILOT, is_clear=True)
+    pilot = _from_model(problem, problem.derived(forward_pilot), _PILOT, is_clear=True)
     return max(whole, pilot, key=lambda scale: scale.divisor)
+
+
+def _is_dear(data: Observations, rank: int) -> bool:
+    """Whether a model is slow to fit, and has so many rows that finer corrections hardly matter."""
+    return data.rows * rank**2 > _DEAR_PILOT and data.cases >= _ENOUGH * rank
 
 
 def _is_yes_no(problem: Problem) -> bool:
@@ -142,7 +146,8 @@ def _from_model(
     problem = problem.branch_of(support)
     family, data, fit = problem.family, problem.data, problem.plain_fit(support)
     linearised = problem.linearised(fit)
-    df = linearised.freedom(problem.least_squares(support).rank)
+    rank = problem.least_squares(support).rank
+    df = linearised.freedom(rank)
     if df < 1 or fit.objective <= problem.exact_deviance:
         if family and data.has_arbitrary_scale:
             return Scale(data.unit_weight, source="Kish's, from the weights alone")
@@ -164,7 +169,12 @@ def _from_model(
         is_suspect = residuals.mean_square(residuals.squares) > matters**0.5 * pearson
         if np.ptp(data.case_weights) == 0 or not (is_sampled or is_suspect):
             return Scale()
-    of_scores, grows = _variance_of_scores(residuals, linearised.leverages[rows], pearson)
+    if family and data.structure.is_dense and _is_dear(data, rank):
+        shares = rank * residuals.information / information.sum()
+        leverages = shares / (1 + shares)  # those of rows whose columns are typical
+    else:
+        leverages = linearised.leverages[rows]
+    of_scores, grows = _variance_of_scores(residuals, leverages, pearson)
     if is_sampled or of_scores > (matters if grows else _MATTERS_UNTESTED) * pearson:
         if not family:
             return Scale(design_effect=of_scores / pearson)

@@ -53,7 +53,7 @@ def for_criterion(steps: "Steps") -> list[Stage]:
     best = _best_by_criterion(steps) if steps.can_pause else steps.search_criterion
     cheap_path = [
         Stage(steps.end_path_near_best),
-        Stage(_path(steps), seconds=steps.seconds_for_extras),
+        Stage(_path(steps), seconds=steps.seconds_for_extras, unless=steps.is_too_late_for_extras),
         # A family's warm start can use up that time, and is poorest at the smallest sizes.
         Stage(
             steps.prove_sizes_in_order,

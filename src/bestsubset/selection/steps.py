@@ -143,6 +143,13 @@ class Steps:
         seconds = max((time.monotonic() - self._began) / 10, TUNING.least_extra_seconds)
         return min(seconds, TUNING.most_extra_seconds)
 
+    def is_too_late_for_extras(self) -> bool:
+        """Whether the time is up, and even a family's warm start would take long."""
+        rows, columns = self.problem.data.x.shape
+        is_slow = rows * columns * min(rows, columns) > TUNING.late_family_work
+        has_best = self.searcher.incumbents.by_criterion.best is not None
+        return bool(self.problem.family) and is_slow and has_best and self._deadline.is_overdue
+
     def has_time_for_small_sizes(self) -> bool:
         """Whether the path's search is long enough to be paused for its smallest sizes."""
         seconds = self._deadline.seconds_left
