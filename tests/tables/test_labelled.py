@@ -388,6 +388,19 @@ def test_weight_by_gives_the_frequencies(write):
     assert result.best.bic == pytest.approx(cases.best.bic)
 
 
+def test_a_portable_file_has_its_weight_applied_too(tmp_path):
+    """No library writes it. Its record comes just before those of the variables, tagged 7."""
+    path, frame = tmp_path / "counts.por", COUNTS[["dose", "y", "wgt"]].rename(columns=str.upper)
+    pyreadstat.write_por(frame, str(path))
+    assert bs.CandidateSet(path, "Y").terms == ("DOSE", "WGT")
+    text = b"".join(path.read_bytes().splitlines()).replace(b"70/4/DOSE", b"63/WGT70/4/DOSE")
+    lines = (text[first : first + 80].ljust(80, b"Z") for first in range(0, len(text), 80))
+    path.write_bytes(b"\r\n".join(lines) + b"\r\n")
+    result, named = bs.select(path, "Y"), bs.select(frame, "Y", frequencies="WGT")
+    assert result.best.coefficients == pytest.approx(named.best.coefficients)
+    assert result.best.terms == ["DOSE"] and "weighted by 'WGT'" in str(result)
+
+
 def test_weight_by_gives_way_to_the_user_and_fractions_are_survey_weights(write):
     path = weighted_by_last_column(write, COUNTS)
     for keywords in ({"exclude": "wgt"}, {"survey_weights": "wgt"}, {"frequencies": [1] * 6}):

@@ -68,6 +68,8 @@ _FIRST_DAY, _LAST_DAY = np.datetime64("0001-01-01", "ms"), np.datetime64("10000-
 _STATA = Kind("a Stata file", "read_dta", rb"<stata_dta>|[\x68-\x73][\x01\x02]\x01", _STATA_DATES)
 _SPSS = Kind("an SPSS file", "read_sav", rb"\$FL[23]", _SPSS_DATES)
 _PORTABLE = Kind("an SPSS portable file", "read_por", rb"(?s).{40}ASCII SPSS PORT", _SPSS_DATES)
+_PORTABLE_FIRST_RECORD = 483  # past the banner, the table of characters, the date and the time
+_PORTABLE_RECORD = re.compile(r"([1-6]) *([0-9A-T]+)/")
 _SAS = Kind("a SAS file", "read_sas7bdat", rb"\0{12}\xc2\xea\x81\x60", _SAS_DATES)
 _TRANSPORT = Kind("a SAS transport file", "read_xport", rb"HEADER RECORD\*{7}LIB", _SAS_DATES)
 _CATALOG = Kind("a SAS catalog", "read_sas7bcat", rb"\0{12}\xc2\xea\x81\x63", _SAS_DATES)
@@ -169,13 +171,17 @@ def _read_with_readstat(raw: bytes, kind: Kind, options: ReadOptions, most_bytes
             frame[name] = _widened(frame[name].to_numpy(np.float64))
         elif types[name] != "string" and dtype.kind == "O":  # whole numbers with gaps
             frame[name] = frame[name].astype(float)
-    numeric = [name for name in frame if types[name] != "string"]
+    weight_by = None
+    if kind == _SPSS:
+        weight_by = _spss_weight_column(raw, [name for name in frame if types[name] != "string"])
+    elif kind == _PORTABLE:
+        weight_by = _portable_weight_column(raw)
     return Contents(
         frame,
         about.original_variable_types,
         about.variable_value_labels,
         header.missing_ranges,
-        _spss_weight_column(raw, numeric) if kind == _SPSS else None,
+        weight_by,
     )
 
 
@@ -291,6 +297,21 @@ def _spss_weight_column(raw: bytes, numeric: list[str]) -> str | None:
         start += 8 * abs(missing)
         numbers_seen += text_width == 0
     return numeric[numbers_seen - 1] if text_width == 0 else None
+
+
+def _portable_weight_column(raw: bytes) -> str | None:
+    """The same for a portable file, whose header has it in the record tagged 6.
+
+    Each record is a tag and a number in base 30, which for text is the length of what follows.
+    """
+    header = b"".join(line.ljust(80) for line in raw[:4096].splitlines()).decode("latin1")
+    start = _PORTABLE_FIRST_RECORD
+    while record := _PORTABLE_RECORD.match(header, start):
+        tag, number = record.groups()
+        start = record.end() + (0 if tag in ("4", "5") else int(number, 30))
+        if tag == "6":
+            return header[record.end() : start].strip()
+    return None
 
 
 def _catalog_labels(
