@@ -8,7 +8,7 @@ from statsmodels.duration.hazard_regression import PHReg
 from statsmodels.duration.survfunc import SurvfuncRight
 
 import bestsubset as bs
-from bestsubset.validation.folds import bootstrap_sample
+from bestsubset.validation.folds import bootstrap_sample, independent_parts, make_folds
 from tests.survival.samples import CALLS, matched_table, survival_table
 
 
@@ -101,3 +101,33 @@ def test_a_horizon_must_lie_within_follow_up():
         cox(table).bootstrap(horizon=1e3)
     with pytest.raises(bs.InputError, match="for Cox's model"):
         bs.select(table, "time").bootstrap(horizon=1)
+
+
+def crossed_sets():
+    """Sets of four, in which one row in five belongs to another group than its set's."""
+    rng, sets = np.random.default_rng(0), np.arange(240) // 4
+    groups = np.where(rng.random(240) < 0.2, rng.integers(12, size=240), sets // 5)
+    table = {"x": rng.normal(size=240), "case": np.arange(240) % 4 == 2}
+    return bs.CandidateSet(table, "case", strata=sets, groups=groups), sets, groups
+
+
+@pytest.mark.parametrize("cv", [4, 0.3])
+def test_folds_keep_sets_whole_where_groups_divide_them(cv):
+    candidates, sets, groups = crossed_sets()
+    folds = make_folds(candidates, cv, 0)
+    for fold in range(len(folds.held_out)):
+        training, held_out = (part.rows for part in folds.split(fold))
+        assert set(np.bincount(sets[held_out])) == {0, 4}
+        assert not set(sets[training]) & set(sets[held_out])
+        assert not set(groups[training]) & set(groups[held_out[candidates.data.y[held_out] == 1]])
+    if cv == 4:
+        assert sorted(np.concatenate([part.rows for part in folds.held_out])) == list(range(240))
+
+
+def test_resamples_keep_such_sets_whole_and_the_parts_of_infer_share_nothing():
+    candidates, sets, groups = crossed_sets()
+    copies = np.bincount(bootstrap_sample(candidates, np.random.default_rng(0)).rows, minlength=240)
+    assert not np.ptp(copies.reshape(-1, 4), axis=1).any() and copies.max() > 1
+    first, second = (part.rows for part in independent_parts(candidates, 0.5, 0))
+    assert min(len(first), len(second)) > 80
+    assert not set(sets[first]) & set(sets[second]) and not set(groups[first]) & set(groups[second])

@@ -96,6 +96,17 @@ class Dependence:
         """The clusters or, failing those, the matched sets."""
         return self.matched_codes if self.clusters is None else self.clusters
 
+    def leading_rows(self, events: Floats) -> Ints:
+        """For each row, the one that it follows into a fold or a resample.
+
+        That is itself or, so that no matched set is divided, the first case of its set.
+        """
+        if self.matched is None:
+            return np.arange(len(events))
+        order = np.argsort(-events, kind="stable")
+        firsts = np.unique(self.matched.codes[order], return_index=True)[1]
+        return order[firsts][self.matched.codes]
+
     def on_rows(self, rows: Ints) -> "Dependence":
         every = self.groups, self.order, self.matched
         groups, order, matched = (labels and labels.on_rows(rows) for labels in every)

@@ -70,7 +70,9 @@ def independent_parts(
         return make_folds(candidates, 1 - share, seed).split(0)
     folds = _random_folds(candidates, 1 - share, seed)
     _check_sizes(folds)
-    return folds.split(0)
+    first, second = folds.split(0)
+    groups = candidates.dependence.groups.codes  # a matched set can bring rows of any group
+    return first, Subsample(second.rows[~np.isin(groups[second.rows], groups[first.rows])])
 
 
 def bootstrap_sample(candidates: CandidateSet, generator: np.random.Generator) -> Subsample:
@@ -82,7 +84,9 @@ def bootstrap_sample(candidates: CandidateSet, generator: np.random.Generator) -
     rows = np.arange(candidates.data.rows)
     if draws_cases:
         rows = np.repeat(rows, cases.distinct_cases(weights))
-    units = np.arange(len(rows)) if clusters is None else clusters
+    units = np.arange(len(rows))
+    if clusters is not None:
+        units = renumbered(clusters[candidates.dependence.leading_rows(candidates.data.y)])
     count = int(units.max()) + 1
     drawn = generator.integers(count, size=count)
     if (classes := _strata(candidates, rows, units)) is not None:  # a rare class keeps its count
@@ -137,11 +141,18 @@ def _random_folds(candidates: CandidateSet, cv: Any, seed: int) -> Folds:
     limit = " (the number of groups to divide)" if groups else ""
     is_share = _is_share(cv, int(units.max()) + 1, limit)
     fold = _dealt(candidates, rows, units, cv, is_share, seed)
-    held_out = list(map(Subsample, _by_fold(fold, 1 if is_share else int(cv))))
+    count, training = 1 if is_share else int(cv), None
+    by_set = fold[candidates.dependence.leading_rows(candidates.data.y)]
+    held_out = [Subsample(own) for own in _by_fold(by_set, count)]
+    if (by_set != fold).any():
+        # Groups divide matched sets. A set is held out whole, and no held-out group trains.
+        used = [each for each in range(count) if len(held_out[each].rows)]
+        training = [Subsample(np.flatnonzero((fold != each) & (by_set != each))) for each in used]
+        held_out = [held_out[each] for each in used]
     scheme = _scheme(candidates, held_out, "rows", is_stratified=True)
     if groups:
         scheme += f", grouped by {groups.name}"
-    return Folds(scheme, candidates.data.row_frequencies, held_out)
+    return Folds(scheme, candidates.data.row_frequencies, held_out, training)
 
 
 def _folds_of_cases(candidates: CandidateSet, cv: Any, seed: int) -> Folds:
