@@ -95,6 +95,15 @@ def test_few_events_predict_no_worse_than_guessing(slope, most):
     assert np.mean(losses) < most
 
 
+def test_the_default_does_not_select_terms_that_only_separate_the_classes_together():
+    rng = np.random.default_rng(6)
+    x = rng.normal(size=(30, 12))
+    y = rng.random(30) < expit(2 * x[:, 0])
+    by_bic, default = bs.select(x, y, criterion="bic").best, bs.select(x, y)
+    assert by_bic.exact and by_bic.size > 5
+    assert default.criterion == "ebicc" and default.best.terms == ["x0"]
+
+
 def test_shrunken_coefficients_are_the_posterior_mode_and_forced_terms_are_free():
     x, y, _, _ = few_events(1, 1)
     result = bs.select(x, y, size=3, include=["x0"])

@@ -17,6 +17,8 @@ if TYPE_CHECKING:
     from bestsubset.verifier import Verifier
 
 _FEWEST_EVENTS = 3  # where they are the n of BIC, which charges ln n
+_NARROW = 4  # columns of a term
+_ALMOST_NONE = 0.2  # of the deviance
 _WHY_NOT_BIC = (
     "The criterion is {}, an extended BIC, because BIC tends to select irrelevant terms with {}."
 )
@@ -49,6 +51,8 @@ def default_criterion(verifier: Verifier) -> tuple[str, int | None, list[str]]:
     # A few idle terms together can fit a handful of events exactly, however many rows there are.
     elif family and terms > (events := verifier.events):
         cause = f"more candidate terms ({terms:,}) than {family.events_name} ({events:.3g})"
+    elif family and _nearly_separates(problem):
+        cause = f"so few {family.events_name} that the terms together fit almost exactly"
     if cause and spare > 2 + problem.data.intercept:
         return "ebicc", None, [_WHY_NOT_BIC.format("EBICc", cause)]
     most = fixed + max(spare // 2, 1) + problem.data.intercept
@@ -58,6 +62,19 @@ def default_criterion(verifier: Verifier) -> tuple[str, int | None, list[str]]:
         f"BIC chooses among the models with up to {most:,} coefficients, because it favours noise "
         "in models that use over half of the rows' degrees of freedom."
     ]  # fmt: skip
+
+
+def _nearly_separates(whole: Problem) -> bool:
+    """Whether events are few, and the terms that BIC could afford leave almost no deviance."""
+    forced = whole.rules.forced
+    support = tuple(np.union1d(forced, np.flatnonzero(whole.highest_ranks <= _NARROW)).tolist())
+    problem = whole.branch_of(support)
+    if not problem.has_few_events:
+        return False
+    left, null = (
+        problem.maximum_likelihood(s).objective for s in (support, tuple(forced.tolist()))
+    )
+    return left < _ALMOST_NONE * null
 
 
 def _can_stay_within(problem: Problem, most_rank: int) -> bool:
