@@ -127,25 +127,3 @@ def test_near_copies_do_not_stall_the_fit_of_a_column_with_an_outlier(family, be
         best = models[fit.size][0]
         assert (fit.support, fit.status) == (best.support, "optimal")
         assert fit.objective == pytest.approx(best.objective, abs=1e-4)
-
-
-@pytest.mark.parametrize("family", ["binomial", "poisson", "negbin"])
-@pytest.mark.parametrize("outlier", [1e12, -1e30])
-@pytest.mark.parametrize("is_dummy", [False, True])
-def test_an_outlier_that_would_hide_its_columns_effect_is_refused(family, outlier, is_dummy):
-    rng = np.random.default_rng(1)
-    table = {name: rng.normal(size=120) for name in "abc"}
-    table["y"] = rng.random(120) < special.expit(-2 * table["b"])
-    if is_dummy:
-        table["b"] = (table["b"] > 1).astype(float)
-    table["b"][7] = outlier
-    with pytest.raises(bs.InputError, match=r"Column 'b' is .* in row 8, over 1e\+11 times"):
-        bs.select(table, "y", family=family)
-
-
-def test_large_or_tiny_values_without_such_an_outlier_are_fitted():
-    rng = np.random.default_rng(1)
-    z, is_on = rng.normal(size=200), rng.random(200) < 0.3
-    table = {"time": 1e18 + 1e14 * z, "dose": 1e15 * is_on, "p": 10 ** -rng.uniform(0, 40, 200)}
-    table["y"] = rng.random(200) < special.expit(2 * z + 3 * is_on - 1)
-    assert bs.select(table, "y", size=2).path[-1].support == (0, 1)

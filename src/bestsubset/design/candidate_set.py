@@ -2,7 +2,7 @@
 
 import copy
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
 from typing import Any
@@ -16,11 +16,12 @@ from bestsubset.design.coding.recipes import Variables
 from bestsubset.design.coding.splines import Intervals, basis_of
 from bestsubset.design.dependence import Dependence, renumbered
 from bestsubset.design.filling.filler import Rows
-from bestsubset.design.filling.gaps import in_any, without_blanks
-from bestsubset.design.frame.sample import check_levels, check_outliers
+from bestsubset.design.filling.gaps import in_any, stand_in_note, without_blanks
+from bestsubset.design.frame.sample import check_levels
 from bestsubset.design.frame.table import check_cells
 from bestsubset.design.model_frame import ModelFrame
 from bestsubset.design.options import CandidateOptions
+from bestsubset.design.outliers import check_outliers
 from bestsubset.design.random_groups import random_intercept
 from bestsubset.design.record import Provenance, record_of, set_aside_notes
 from bestsubset.design.response import Response
@@ -86,10 +87,9 @@ class CandidateSet:
         self.absorbed = design.absorbed  # a factor that is fitted without its dummies
         self._variables, self._whole = design.variables, design.whole
         self._gaps = design.gaps
+        self.stand_ins: tuple[str, ...] = ()  # terms that a default selection has ruled out
         raw = self.outcome.observations(design.x, model.intercept)
         check_weights(raw)
-        if self.loss.outcome != "numbers":
-            check_outliers(design.x, self.column_names, self.used_rows)
         # A partial likelihood has no precisions: R's coxph too takes weights as those of a sample.
         is_survey = raw.weight_kind == "survey" or (
             raw.has_arbitrary_scale and not self.loss.has_intercept
@@ -98,6 +98,8 @@ class CandidateSet:
             model.groups, model.order, is_survey, self.outcome.matched_sets, model.is_random
         )
         self._hold(raw)
+        if self.loss.outcome != "numbers":
+            check_outliers(self.loss, self.data, self.layout.column_names, self.used_rows)
         self.rows_dropped, self.weight_names = model.rows.dropped, model.weight_names
         self.table_rows = model.frame.rows  # a part keeps this, and `used_rows` lie below it
         self._notes = (*model.notes, *design.notes, *set_aside_notes(model.sample.set_aside))
@@ -351,9 +353,22 @@ class CandidateSet:
 
     def requiring(self, terms: Iterable[int], why: str) -> "CandidateSet":
         """With these terms in every model."""
+        rows = [Row({term: 1}, 1, np.inf, f"{self.terms[term]} is in, as {why}") for term in terms]
+        return self._with_rules(rows)
+
+    def without_stand_ins(self, partners: Mapping[int, Iterable[int]]) -> "CandidateSet":
+        """With these terms in no model, as they stand in for their partners' filled values."""
+        names = {term: self.terms[term] for term in partners}
+        why = "is out, as it stands in for filled values"
+        other = self._with_rules([Row({t: 1}, -np.inf, 0, f"{names[t]} {why}") for t in names])
+        other.stand_ins = (*self.stand_ins, *names.values())
+        filled = self.gaps_in(self.terms[term] for own in partners.values() for term in own)
+        other._notes = (*self._notes, stand_in_note(list(names.values()), filled))
+        return other
+
+    def _with_rules(self, rows: Sequence[Row]) -> "CandidateSet":
         other = copy.copy(self)
         vars(other).pop("_two_branches", None)
-        rows = [Row({term: 1}, 1, np.inf, f"{self.terms[term]} is in, as {why}") for term in terms]
         other.linear_rules = self.linear_rules.joined(LinearRules.from_rows(len(self.terms), rows))
         return other
 

@@ -7,8 +7,10 @@ from dataclasses import dataclass, fields, replace
 from functools import partial
 from typing import Any
 
+from bestsubset.criteria.defaults import default_criterion
 from bestsubset.criteria.definitions import CRITERIA
 from bestsubset.criteria.scale import Scale, estimate_scale
+from bestsubset.criteria.stand_ins import find_stand_ins
 from bestsubset.design.candidate_set import CandidateSet
 from bestsubset.design.options import CandidateOptions
 from bestsubset.errors import InfeasibleError, InputError, keyword
@@ -391,12 +393,27 @@ def make_verifier(
 def choosing_verifier(
     candidates: CandidateSet, selection: SelectionOptions, problem: Problem | None = None
 ) -> Verifier:
-    """The verifier for a choice by a criterion, which keeps in the terms that it could miss."""
+    """The verifier for a choice by a criterion, less the models that would mislead it.
+
+    Terms that the design effect could hide are kept in. The default criterion also leaves out those
+    that only stand in for filled values.
+    """
     verifier = make_verifier(candidates, selection, problem)
-    is_by_criterion = selection.criterion != "cv" and not selection.is_by_size
-    if not is_by_criterion or not verifier.scale.kept:
+    if selection.criterion == "cv" or selection.is_by_size:
         return verifier
-    narrowed = candidates.requiring(verifier.scale.kept, "its clustered test is clear")
+    narrowed, kept = candidates, verifier.scale.kept
+    if kept:
+        narrowed = narrowed.requiring(kept, "its clustered test is clear")
+    if selection.criterion is None and candidates.is_filled:
+        found = find_stand_ins(
+            verifier.problem,
+            lambda term: candidates.filled_rows([candidates.terms[term]]),
+            verifier.criterion(default_criterion(verifier)[0]),
+        )
+        if found := {term: partners for term, partners in found.items() if term not in kept}:
+            narrowed = narrowed.without_stand_ins(found)
+    if narrowed is candidates:
+        return verifier
     largest = selection.max_size if selection.size is None else selection.size
     try:
         narrowed.permitted_sizes(

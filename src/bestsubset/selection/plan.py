@@ -106,7 +106,8 @@ def check_start(verifier: Verifier, plan: Plan, options: SolverOptions) -> Suppo
     if options.start is None:
         return None
     problem = verifier.problem
-    support = verifier.candidates.support_of([*options.start, *verifier.kept_terms])
+    named = [term for term in options.start if term not in verifier.candidates.stand_ins]
+    support = verifier.candidates.support_of([*named, *verifier.kept_terms])
     if broken := problem.rules.broken(support):
         raise InputError("`start` breaks a rule: {}.", broken[0])
     if (size := len(support)) not in plan.sizes:

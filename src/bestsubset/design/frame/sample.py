@@ -22,9 +22,6 @@ from bestsubset.linalg.observations import Flags, Floats, Ints
 # Beyond these, sums of squares and their products leave the range of a double.
 LARGEST = 1e100
 SMALLEST = 1e-100
-# In a column's usual spreads. Beyond it, a likelihood's fit loses the other values in rounding.
-_FARTHEST_OUTLIER = 1e11
-_LEAST_OUTLIER = 1e6  # so that p-values, and dummies with rounding noise, pass
 _AS_LEVEL = Message(
     "; if a file's NA means 'none' in a column of text, `na=''` keeps it as a level"
 )
@@ -158,24 +155,6 @@ def check_range(values: Floats, what: str, row_numbers: Ints) -> None:
             f"The largest value of {what} is {values[row]:g}, in row "
             f"{row_numbers[row] + 1:,}; rescale it to between {SMALLEST:g} and {LARGEST:g}."
         )
-
-
-def check_outliers(x: Floats, names: Sequence[str], row_numbers: Ints) -> None:
-    """A likelihood can fit an outlier's row exactly, and then only the other rows count."""
-    for column in np.flatnonzero(_sums_of_squares(x) >= _LEAST_OUTLIER**2).tolist():
-        values = x[:, column]
-        distances = np.abs(values - np.median(values))
-        row = int(distances.argmax())
-        if distances[row] < _LEAST_OUTLIER:
-            continue
-        others = distances[(distances > 0) & (distances < distances[row])]
-        if len(others) and distances[row] > _FARTHEST_OUTLIER * np.median(others):
-            raise InputError(
-                f"Column {quoted(names[column])} is {values[row]:g} in row "
-                f"{row_numbers[row] + 1:,}, over {_FARTHEST_OUTLIER:g} times the spread of its "
-                "other values, whose effect would be lost in rounding. If that is a code, declare "
-                "it as missing. Otherwise transform the column, for example by its logarithm."
-            )
 
 
 def varies_within_range(x: Floats) -> Flags:
