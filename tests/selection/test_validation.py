@@ -152,3 +152,11 @@ def test_absolute_loss_is_validated_by_absolute_error():
 def test_refusals(cv, message):
     with pytest.raises(bs.InputError, match=message):
         bs.select(numeric_table(0), "y", cv=cv)
+
+
+def test_splits_from_a_generator_also_serve_the_intervals():
+    rng = np.random.default_rng(0)
+    x = rng.normal(size=(40, 3))
+    y, splits = x[:, 0] + rng.normal(size=40), [(np.arange(20), np.arange(20, 40))]
+    once, listed = (bs.select(x, y, cv=cv) for cv in (iter(splits), splits))
+    assert once.predict(x[:2], level=0.8).equals(listed.predict(x[:2], level=0.8))

@@ -2,7 +2,7 @@
 
 import math
 import numbers
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, fields, replace
 from functools import partial
 from typing import Any
@@ -185,6 +185,8 @@ class SelectionOptions:
             )
 
     def _check_criterion(self) -> None:
+        if isinstance(self.cv, Iterator):  # intervals and resamples read the splits again
+            object.__setattr__(self, "cv", list(self.cv))
         validates = check_switch("one_se", self.one_se) or self.cv is not None
         if self.criterion is None and validates:
             object.__setattr__(self, "criterion", "cv")
