@@ -95,6 +95,16 @@ def test_few_events_predict_no_worse_than_guessing(slope, most):
     assert np.mean(losses) < most
 
 
+def test_a_model_of_one_real_term_and_three_that_separate_by_chance_is_no_worse_than_guessing():
+    rng = np.random.default_rng(23)
+    x = rng.normal(size=(1050, 300))
+    y = rng.random(1050) < expit(3 * x[:, :3].sum(axis=1))
+    terms = [f"x{column}" for column in (2, 106, 270, 275)]
+    best = bs.select(x[:50], y[:50], size=4, rules=[bs.at_least(4, terms)]).best
+    link = best.predict(x[50:], scale="link")
+    assert np.mean(np.logaddexp(0, link) - y[50:] * link) < 0.75  # guessing gives 0.69
+
+
 def test_the_default_does_not_select_terms_that_only_separate_the_classes_together():
     rng = np.random.default_rng(6)
     x = rng.normal(size=(30, 12))

@@ -315,3 +315,17 @@ def test_a_cut_does_not_trust_a_fit_that_drops_a_nearly_aliased_column():
     cutoff = (good.deviance + poor.deviance) / 2
     cut = DualCovers(Subproblem.of(problem, 2)).cut(np.array([0, 1]), cutoff, np.ones(3))
     assert cut.tolist() == [0, 0, 1]
+
+
+@pytest.mark.slow
+def test_small_levels_that_cannot_be_strata_do_not_inflate_the_other_effects():
+    """Each level has three cases and three controls, so none is separated."""
+    rng, site = np.random.default_rng(0), np.arange(300) // 6
+    y = np.arange(300) % 2
+    table = {"x": y + rng.normal(size=300), "site": [f"s{level}" for level in site], "y": y}
+    conditional = bs.select(table, "y", include=["site"]).best.coefficients["x"]
+    keywords = {"include": ["site"], "rules": [bs.at_least(1, ["site", "x"])]}
+    result, plain = (bs.select(table, "y", **keywords, strata=given) for given in (None, ""))
+    assert plain.best.coefficients["x"] > 1.18 * conditional
+    assert result.best.coefficients["x"] == pytest.approx(conditional, rel=0.04)
+    assert (result.dispersion, plain.dispersion) == (pytest.approx(6 / 5), 1)

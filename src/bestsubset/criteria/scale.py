@@ -87,6 +87,8 @@ def estimate_scale(
     is_doubted = doubts_weights and data.has_arbitrary_scale and are_uneven
     if problem.family or is_doubted or data.weight_kind == "survey":
         scale = _of_independent_rows(problem, named)
+    if data.level_bias > max(scale.dispersion, 1) and not data.has_arbitrary_scale:
+        scale = Scale(data.level_bias, source="for the coefficients of small levels")
     if clusters is not None:
         effect, kept = estimate_design_effect(problem, clusters, matched)
         scale = scale._replace(design_effect=effect * (scale.design_effect or 1.0), kept=kept)

@@ -28,7 +28,7 @@ from bestsubset.design.response_columns import ResponseColumns
 from bestsubset.design.weights import WEIGHT_KEYWORDS
 from bestsubset.errors import InputError, Message, listed, quoted
 from bestsubset.keywords import unknown
-from bestsubset.linalg.observations import Flags, Floats, are_whole
+from bestsubset.linalg.observations import Flags, Floats, Ints, are_whole
 
 if TYPE_CHECKING:
     from bestsubset.design.formula.parser import Formula
@@ -119,6 +119,8 @@ class ModelFrame:
             return
         if obstacle := self._obstacle_to_strata(name, term, strata.names[0]):
             if cases >= _TOO_FEW_ROWS * strata.levels:
+                if self.response.events is None:  # in Cox's model the bias is then slight
+                    self._allow_for_small_levels(name, np.bincount(strata.codes, counts), obstacle)
                 return
             raise InputError(
                 "{} has only {:.2g} cases for each level, and a coefficient for each would "
@@ -141,6 +143,22 @@ class ModelFrame:
                 quoted(name),
                 cases / strata.levels,
                 ", as in conditional logistic regression" if within.events is None else "",
+            )
+        )
+
+    def _allow_for_small_levels(self, name: str, sizes: Floats | Ints, obstacle: str) -> None:
+        """Record the bias: each level's coefficient takes one case's worth of its information."""
+        informative = sizes[sizes > 1]
+        bias = float(informative.sum() / (informative - 1).sum())
+        self.response = replace(self.response, level_bias=bias)
+        self.notes.append(
+            Message(
+                "{} has only {:.2g} cases for each level, and cannot be strata, because of {}. "
+                "Maximum likelihood would overstate the other effects, so the criteria allow for "
+                "that, and the coefficients are Firth's. `strata=''` turns this off.",
+                quoted(name),
+                sizes[sizes > 0].mean(),
+                obstacle,
             )
         )
 

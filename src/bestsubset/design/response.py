@@ -47,6 +47,7 @@ class Response:
     notes: tuple[str, ...] = ()  # on the family that was assumed
     events: Floats | None = None  # where `y` is a time: 1 if it ends in the event, 0 if censored
     strata: Strata | None = None
+    level_bias: float = 1.0  # as in `Observations`
 
     @cached_property
     def y(self) -> Floats:
@@ -138,6 +139,7 @@ class Response:
             frequencies=weights.frequencies,
             survey_weights=weights.survey,
             weight_kind=weights.kind,
+            level_bias=self.level_bias,
         )
 
 

@@ -45,6 +45,8 @@ class Observations:
     weight_kind: WeightKind = "precision"
     risk_sets: "RiskSets | None" = None  # which rows a partial likelihood compares
     random: "RandomIntercept | None" = None  # a search allows for it through `for_search`
+    # How much a coefficient for each of a forced factor's small levels overstates the other terms.
+    level_bias: float = 1.0
     _rounded: dict[int, bool] = field(default_factory=dict, init=False, repr=False)  # by column
 
     @property

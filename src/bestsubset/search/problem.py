@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property, partial
+from functools import cache, cached_property, partial
 from typing import Any, NamedTuple, TypeVar, cast
 
 import numpy as np
@@ -11,7 +11,7 @@ import numpy as np
 from bestsubset.criteria.definitions import Criterion, DevianceCriterion
 from bestsubset.fitting.linearised import Linearised
 from bestsubset.fitting.newton import FamilyEstimate
-from bestsubset.fitting.shrinkage import Selected, has_few_events, prior_sd
+from bestsubset.fitting.shrinkage import Gain, Selected, has_few_events, prior_sd
 from bestsubset.linalg.compression import Compressed, compress
 from bestsubset.linalg.least_squares import Estimate, LeastSquares, aliased_shares, fit_compressed
 from bestsubset.linalg.observations import ALIASING, Floats, Ints, Observations
@@ -419,13 +419,8 @@ class Problem:
 
     def predictive_fit(self, support: Support) -> Estimate:
         """The coefficients that a selected model predicts with: shrunk, if events are few."""
-        sd = self.prior_sd(support)
-        if sd is None or self.family is None:
-            return self.finite_fit(support)
-        data, forced = self.data, tuple(self.rules.forced.tolist())
-        ridge = data.unit_weight / (sd**2 * data.rows * data.mean_weight)
-        objective = Objective(self.family, ridge, unpenalised=forced)
-        return self._finite(self._fit(support, objective), objective)
+        shrunk = self.shrunk(support)
+        return self.finite_fit(support) if shrunk is None else shrunk[1]
 
     @cached_property
     def has_few_events(self) -> bool:
@@ -433,32 +428,48 @@ class Problem:
             return False
         return has_few_events(self.family.events(self.data), self.terms - len(self.rules.forced))
 
-    def prior_sd(self, support: Support) -> float | None:
-        """That of the standardised slopes, if this model's are shrunk once it is selected."""
-        if self.family is None or not self.has_few_events:
+    def shrunk(self, support: Support) -> tuple[float, Estimate] | None:
+        """The prior's SD and the posterior mode, if this model is shrunk once it is selected."""
+        if (family := self.family) is None or not self.has_few_events:
             return None
-        forced, unit = tuple(self.rules.forced.tolist()), self.data.unit_weight
-        fit, free = self.maximum_likelihood(support), np.delete(self.widths, self.rules.forced)
+        data, forced = self.data, tuple(self.rules.forced.tolist())
+        null, free = self.maximum_likelihood(forced), np.delete(self.widths, self.rules.forced)
+
+        @cache
+        def posterior_mode(sd: float) -> tuple[Estimate, Objective]:
+            ridge = data.unit_weight / (sd**2 * data.rows * data.mean_weight)
+            objective = Objective(family, ridge, unpenalised=forced)
+            return self._fit(support, objective), objective
+
+        def gain_of(fit: Estimate) -> Gain:
+            deviance = max(null.objective - fit.objective, 0.0)
+            information = self.linearised(fit).information
+            return Gain(deviance / data.unit_weight, information / data.unit_weight)
+
         model = Selected(
             terms=len(support) - len(forced),
             slopes=self.least_squares(support).rank - self.least_squares(forced).rank,
-            gain=max(self.maximum_likelihood(forced).objective - fit.objective, 0.0) / unit,
-            information=self.linearised(fit).information / unit,
+            gain=gain_of(self.maximum_likelihood(support)),
+            shrunken_gain=lambda sd: gain_of(posterior_mode(sd)[0]),
             candidate_terms=len(free),
             candidate_columns=int(free.sum()),
         )
-        return prior_sd(self.family.events(self.data), model)
+        sd = prior_sd(family.events(data), model)
+        return None if sd is None else (sd, self._finite(*posterior_mode(sd)))
 
     def made_finite(self, fit: Estimate, penalised: bool) -> Estimate:
-        """The coefficients to report: Firth's for infinite ones, and Laplace's where known."""
+        """The coefficients to report: Firth's for infinite or biased ones; Laplace's if known."""
         laplace = self.data.random and self.data.random.estimate
         is_finite = isinstance(fit, FamilyEstimate) and not fit.separated.any()
+        is_finite &= self.data.level_bias == 1
         if laplace and is_finite and np.array_equal(laplace.columns, fit.columns):
             return laplace
         return self._finite(fit, self.objective if penalised else Objective(self.objective.loss))
 
     def _finite(self, fit: Estimate, objective: Objective) -> Estimate:
-        if self.family is None or not (isinstance(fit, FamilyEstimate) and fit.separated.any()):
+        if self.family is None or not isinstance(fit, FamilyEstimate):
+            return fit
+        if not fit.separated.any() and self.data.level_bias == 1:
             return fit
         columns, compressed = fit.columns, self.compressed(fit.columns)
         return self.family.fit_firth(compressed, columns, self.owners[columns], objective)

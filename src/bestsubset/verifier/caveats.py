@@ -126,13 +126,13 @@ def _family_notes(verifier: Verifier, fit: Fit) -> list[str]:
             )
         )
     data = verifier.data
-    if data.absorbed and verifier.candidates.loss.outcome == "classes":
+    if data.absorbed and data.level_bias == 1 and verifier.candidates.loss.outcome == "classes":
         trials = data.row_weights.sum() / data.unit_weight / np.count_nonzero(data.absorbed.shares)
         if trials < FEW_ROWS:
             notes.append(
                 f"With only {trials:.2g} trials for each level of {verifier.candidates.absorbed}, "
                 "maximum likelihood overstates the other terms' effects and their gains in "
-                "deviance. Conditional logistic regression does not, but this call rules it out."
+                "deviance. Conditional logistic regression does not, but `strata=''` rules it out."
             )
     if math.inf in verifier.candidates.parameters.values():
         notes.append(

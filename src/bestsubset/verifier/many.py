@@ -62,7 +62,8 @@ class Refits:
     @property
     def _has_plain_errors(self) -> bool:
         verifier = self.verifier
-        return not (verifier.candidates.dependence.needs_robust_errors or verifier.shrinks)
+        is_adjusted = verifier.shrinks or verifier.data.level_bias > 1
+        return not (verifier.candidates.dependence.needs_robust_errors or is_adjusted)
 
     def _add_together(self, supports: list[Support], table: FitTable) -> None:
         """Keep those whose coefficients reach on the rows what their fit said."""

@@ -264,9 +264,9 @@ class Verifier:
         fit: Estimate = (plain := problem.maximum_likelihood(support))
         entry["objective"] = entry["deviance"] = deviance(problem.family, self.data, plain)
         entry["coefficients"] = self._named(problem.made_finite(fit, penalised=False))
-        if self.shrinks and (sd := problem.prior_sd(support)) is not None:
-            entry["maximum_likelihood"], entry["prior_sd"] = entry["coefficients"], sd
-            entry["coefficients"] = self._named(problem.predictive_fit(support))
+        if self.shrinks and (shrunk := problem.shrunk(support)):
+            entry["maximum_likelihood"], entry["prior_sd"] = entry["coefficients"], shrunk[0]
+            entry["coefficients"] = self._named(shrunk[1])
         if not problem.is_maximum_likelihood:
             fit = problem.penalised(support)
             entry["maximum_likelihood"], entry["objective"] = entry["coefficients"], math.inf
