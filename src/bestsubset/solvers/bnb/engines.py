@@ -93,7 +93,11 @@ class LeastSquaresEngines:
         self._limited = bool(np.isfinite(search.problem.standard_bounds).any())
 
     def start(self, subtree: Subtree) -> Engine:
-        is_small = suits_dense_engine(len(subtree.free), self._width(subtree))
+        problem, width = self._problem, self._width(subtree)
+        # With more columns than rows, only the sparse engine gets a bound from a ridge.
+        is_wide = problem.standard.compressed is None and width >= problem.standard.rows
+        tries_ridge = is_wide and problem.objective.ridge and subtree.relaxation is None
+        is_small = suits_dense_engine(len(subtree.free), width) and not tries_ridge
         if subtree.dense or (is_small and not self._limited):
             return self._dense_or_split(subtree)
         subtree = subtree.within(self._cutoffs.of_subtree(subtree))
