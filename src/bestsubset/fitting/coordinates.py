@@ -15,7 +15,7 @@ from bestsubset.linalg.absorption import Absorbed
 from bestsubset.linalg.compensated import careful_dot, exact_dot, shifted_dot
 from bestsubset.linalg.compression import Compressed, triangle
 from bestsubset.linalg.least_squares import Estimate, independent_columns, unit_rows
-from bestsubset.linalg.observations import Flags, Floats, Ints, row_chunks
+from bestsubset.linalg.observations import ALIASING, Flags, Floats, Ints, row_chunks
 
 if TYPE_CHECKING:
     from bestsubset.losses.family import Family
@@ -27,6 +27,29 @@ _LIGHTEST = 1e-300  # a level's total weight
 _UNMOVED = 1e-9  # of the length of a row, or of a column
 _LEAST_NOISE, _ROUNDING = 1e-12, 1e-14  # of a unit column
 _MAGNIFIED = 1e5  # a column that magnifies rounding more than this is summed with compensation
+
+
+def _orthonormalising(
+    scaled: Floats, is_fitted: Flags, owners: Ints, objective: Objective
+) -> tuple[Floats, Flags, Flags]:
+    """How the columns are recombined, which of the new ones are live, and which bear the ridge."""
+    by_term = bool(objective.ridge) or objective.limits_coefficients
+    cuts = np.flatnonzero(np.diff(owners)) + 1 if by_term else owners[:0]
+    is_free = (owners[:, None] == np.array(objective.unpenalised)).any(axis=1)
+    if len(cuts) == len(owners) - 1 > 0 and not objective.limits_coefficients:  # lone columns
+        lengths = np.linalg.norm(scaled, axis=0)
+        kept = lengths >= ALIASING
+        return np.eye(len(owners))[:, kept] / lengths[kept], kept[kept], ~is_free[kept]
+    blocks, live, penalised = [], [], []
+    for own in np.split(np.arange(len(owners)), cuts):
+        kept, _, inverse = independent_columns(scaled[:, own], np.zeros(len(scaled)))
+        # A constant column changes no fit, but can help to meet a constraint.
+        idle = objective.limits_coefficients and kept.tolist() == [False] and is_fitted[own[0]]
+        blocks.append(np.eye(1) if idle else np.eye(len(own))[:, kept] @ inverse)
+        live.append(np.full(blocks[-1].shape[1], not idle))
+        penalised.append(live[-1] & ~is_free[own].any())
+    mixing = linalg.block_diag(*blocks) if len(blocks) > 1 else blocks[0]
+    return mixing, np.concatenate(live), np.concatenate(penalised)
 
 
 class Coordinates:
@@ -42,21 +65,11 @@ class Coordinates:
         self.data = data = compressed.data
         self.columns, self._objective = columns, objective
         self.first = first = int(data.intercept and data.structure.is_dense)
-        is_fitted = data.structure.has_slope(columns)
         indices = np.searchsorted(compressed.columns, columns)
         lengths = compressed.reference_lengths[indices]
-        by_term = bool(objective.ridge) or objective.limits_coefficients
-        cuts = np.flatnonzero(np.diff(owners)) + 1 if by_term else owners[:0]
-        blocks, live, penalised = [], [np.ones(first, bool)], [np.zeros(first, bool)]
-        for own in np.split(np.arange(len(columns)), cuts):
-            scaled = compressed.factor[:, indices[own]] / lengths[own] * is_fitted[own]
-            kept, _, inverse = independent_columns(scaled, np.zeros(len(scaled)))
-            # A constant column changes no fit, but can help to meet a constraint.
-            idle = objective.limits_coefficients and kept.tolist() == [False] and is_fitted[own[0]]
-            blocks.append(np.eye(1) if idle else np.eye(len(own))[:, kept] @ inverse)
-            live.append(np.full(blocks[-1].shape[1], not idle))
-            penalised.append(live[-1] & ~np.isin(owners[own], objective.unpenalised).any())
-        mixing = linalg.block_diag(*blocks) if len(blocks) > 1 else blocks[0]
+        is_fitted = data.structure.has_slope(columns)
+        scaled = compressed.factor[:, indices] / lengths * is_fitted
+        mixing, live, penalised = _orthonormalising(scaled, is_fitted, owners, objective)
         self.basis = mixing / lengths[:, None]  # coefficients, from a point
         # Telling near-copies apart magnifies rounding. Less than this, in a unit column, is noise.
         self.noise = max(_LEAST_NOISE, _ROUNDING * np.abs(mixing).max(initial=0.0))
@@ -74,8 +87,8 @@ class Coordinates:
             for place, slopes in zip(first + magnified, self.basis.T[magnified], strict=True):
                 shift = exact_dot(self.centre, -slopes).high
                 self.design[rows, place] = shifted_dot(values, self.origin, slopes, shift)
-        self.design[:, ~np.concatenate(live)] = 0.0
-        self.ridge = objective.ridge * np.concatenate(penalised).astype(float)
+        self.design[:, first:][:, ~live] = 0.0
+        self.ridge = np.append(np.zeros(first), objective.ridge * penalised.astype(float))
         normals, levels = objective.inequalities(columns)
         normals = np.hstack([np.zeros((len(levels), first)), normals @ self.basis])
         self.normals, self.levels = unit_rows(normals, levels)

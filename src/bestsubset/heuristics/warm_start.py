@@ -4,6 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from bestsubset.heuristics.backward import eliminated
 from bestsubset.heuristics.linearised import centre, linearised
 from bestsubset.heuristics.local_search import LocalSearch, Standing
 from bestsubset.heuristics.updating_fit import UpdatingFit
@@ -73,7 +74,12 @@ def _start_family(search: Search) -> None:
     """The same on the weighted least squares at the best model, for as long as that moves."""
     goal = search.goal
     seen: set[Support] = set()
-    rounds = 1 if _is_soon_proved(search) else _LINEARISATIONS
+    is_soon_proved = _is_soon_proved(search)
+    if is_soon_proved and not search.deadline.stop and (guess := eliminated(search)) is not None:
+        search.incumbents.offer(guess)
+        if search.incumbents.by_criterion.top():
+            return
+    rounds = 1 if is_soon_proved else _LINEARISATIONS
     while (support := centre(search)) not in seen and len(seen) < rounds:
         if seen and search.deadline.stop:
             return
