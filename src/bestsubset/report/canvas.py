@@ -92,8 +92,9 @@ def arrays(rows: Sequence[Record], *keys: str) -> list[np.ndarray]:
 
 
 def short(name: str) -> str:
-    name = visible(name)
-    return name if len(name) <= _LONGEST_NAME else f"{name[: _LONGEST_NAME - 1]}…"
+    """Cut a long name in the middle, since a factor's columns differ only at their ends."""
+    name, end = visible(name), _LONGEST_NAME // 2
+    return name if len(name) <= _LONGEST_NAME else f"{name[: end - 1]}…{name[-end:]}"
 
 
 def part_of(shown: int, total: int) -> str:

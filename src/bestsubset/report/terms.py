@@ -106,7 +106,8 @@ def _ratio_ticks(ax: Axes) -> None:
     from matplotlib.ticker import MaxNLocator
 
     low, high = ax.get_xlim()
-    ticks = np.array(MaxNLocator(_MOST_TICKS - 1).tick_values(low, high))
+    # With these steps, 1 is a tick.
+    ticks = np.array(MaxNLocator(_MOST_TICKS, steps=[1, 2, 5, 10]).tick_values(low, high))
     if high > 4 * low:
         for steps, stride in _TICK_STEPS:
             ticks = np.outer(10.0 ** np.arange(-24, 25, stride), steps).ravel()
