@@ -58,6 +58,7 @@ def test_every_keyword_has_a_flag():
         "data",
         "levels",
         "progress",
+        "fold_progress",
         "notify",
         "path",
         "keywords",

@@ -1,6 +1,7 @@
 """`ridge="auto"`: its folds and its final model against direct solutions, and what it predicts."""
 
 import json
+import time
 from itertools import combinations
 
 import numpy as np
@@ -11,6 +12,7 @@ from scipy.special import expit
 import bestsubset as bs
 from bestsubset.cli import commands
 from bestsubset.estimators import BestSubsetClassifier, BestSubsetRegressor
+from bestsubset.selection import auto_ridge
 from bestsubset.selection.auto_ridge import middle_of_the_best, sizes_to_try
 
 pytestmark = pytest.mark.slow
@@ -63,7 +65,7 @@ def test_the_curve_is_the_held_out_error_of_forward_selection_on_the_training_ro
     x, y = data.to_numpy()[:, :-1], data.y.to_numpy()
     result = bs.select(data, "y", ridge="auto", cv=[(np.arange(25), np.arange(25, 40))])
     curve = result.details["validation"]["curve"]
-    assert len(curve) == 8 * 9
+    assert len(curve) == 8 * 10
     for point in curve:
         terms, ridge = [], point["ridge"]
         while len(terms) < point["size"]:
@@ -80,9 +82,9 @@ def test_a_lucky_setting_does_not_win_but_a_clearly_better_one_does():
     errors = np.array([100.0 if size < 2 else 50.0 for size, _ in settings])
     lucky = settings.index((5, -0.001))
     errors[lucky] = 48.0
-    assert settings[middle_of_the_best(settings, errors, 1.0)] == (3, -1.0)
-    assert middle_of_the_best(settings, errors, 0.01) == lucky
-    assert settings[middle_of_the_best(settings, errors, 10.0)][0] == 0
+    assert settings[middle_of_the_best(settings, errors, 1.0, 4)] == (3, -1.0)
+    assert middle_of_the_best(settings, errors, 0.01, 4) == lucky
+    assert settings[middle_of_the_best(settings, errors, 10.0, 4)][0] == 0
 
 
 def test_the_sizes_thin_out_and_keep_both_ends():
@@ -236,3 +238,36 @@ def test_functions_that_select_nothing_refuse_it():
         bs.verify(table(), "y", terms=["x0"], ridge="auto")
     with pytest.raises(bs.InputError, match="by select"):
         bs.formulate(table(), "y", size=1, ridge="auto")
+
+
+def test_classes_that_are_far_apart_get_a_weak_ridge():
+    rng = np.random.default_rng(0)
+    y = np.arange(1080) % 2 == 0
+    x = rng.normal(size=(1080, 12)) + 3 * y[:, None]
+    result = bs.select(x[:80], y[:80], ridge="auto", cv=3)
+    chances = result.predict(x[80:])
+    assert -np.log(np.where(y[80:], chances, 1 - chances)).mean() < 0.01
+
+
+def test_the_folds_report_their_progress():
+    counts = []
+    bs.select(table(30, 3), "y", ridge="auto", cv=3, fold_progress=lambda *n: counts.append(n))
+    assert counts == [(1, 3), (2, 3), (3, 3)]
+
+
+def test_a_strong_ridge_is_proved_on_a_few_more_columns_than_rows():
+    x, signal, rng = sample(100, 150)
+    result = bs.select(x, signal + rng.normal(size=100), ridge=1.0, size=12, time_limit=20)
+    assert result.status == "optimal"
+
+
+def test_a_slow_machine_gives_the_same_unproved_model(monkeypatch):
+    x, _, rng = sample(40, 1000)
+    y = x.iloc[:, :2].sum(axis=1) + 0.1 * rng.normal(size=40)
+    monkeypatch.setattr(auto_ridge, "_SLICES_FOR_PROOF", 12)
+    usual = bs.select(x, y, ridge="auto", size=12, cv=2)
+    clock, start = time.monotonic, time.monotonic()
+    monkeypatch.setattr(time, "monotonic", lambda: start + 5 * (clock() - start))
+    slow = bs.select(x, y, ridge="auto", size=12, cv=2)
+    assert (usual.status, slow.status) == ("heuristic", "heuristic")
+    assert (slow.best.terms, slow.nodes) == (usual.best.terms, usual.nodes)

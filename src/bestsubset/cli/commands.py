@@ -100,6 +100,7 @@ def _run(name: str, keywords: Keywords, outputs: Outputs, *callbacks: str) -> in
     with progress_line(outputs.quiet) as line:
         listeners = {
             "progress": line.search if name == "select" else line.count,
+            "fold_progress": line.count,
             "notify": line.notify,
         }
         result = method(*arguments, **keywords, **{key: listeners[key] for key in callbacks})
@@ -203,7 +204,7 @@ def select(keywords: Keywords, outputs: Outputs) -> int:
         outputs.intervals or keywords.keys() & {"bootstrap", "resamples"}
     ):
         raise click.UsageError("--intervals and --bootstrap are for one model, not for --average.")
-    return _run("select", keywords, outputs, "progress", "notify")
+    return _run("select", keywords, outputs, "progress", "fold_progress", "notify")
 
 
 @subcommand(flags.SIZE, flags.MAX_SIZE, *flags.CANDIDATES, *flags.PRINTED)

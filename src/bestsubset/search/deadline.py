@@ -39,6 +39,8 @@ class Deadline:
     interrupted: threading.Event = field(default_factory=threading.Event)
     report: Callable[[Progress], None] = lambda progress: None
     limit: float | None = None  # the end of the whole search, if this is only for a part of it
+    # Each built-in search ends after this many slices of work, which the clock does not steer.
+    slices: int | None = None
 
     @property
     def seconds_left(self) -> float:

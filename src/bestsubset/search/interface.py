@@ -50,9 +50,14 @@ class SolverOptions:
         return self.threads or cores or 1
 
     @property
+    def has_own_limit(self) -> bool:
+        """Whether the user gave `time_limit`."""
+        return not isinstance(self.time_limit, Default)
+
+    @property
     def may_end_early(self) -> bool:
         """Whether a hopeless search may stop: not with the user's own limit, or in a long run."""
-        return isinstance(self.time_limit, Default) and not any(self.long_run)
+        return not (self.has_own_limit or any(self.long_run))
 
 
 SOLVER_KEYWORDS = tuple(name for name in SolverOptions.__annotations__ if name != "long_run")

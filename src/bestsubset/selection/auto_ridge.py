@@ -3,7 +3,9 @@
 A ridge brings a subset's predictions near the lasso's (Mazumder, Radchenko and Dedieu 2023).
 """
 
+import math
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 
@@ -11,6 +13,7 @@ from bestsubset.criteria.scale import Scale
 from bestsubset.heuristics.forward import forward_fits
 from bestsubset.heuristics.linearised import linearised
 from bestsubset.linalg.observations import Floats
+from bestsubset.losses.family import CanonicalFamily
 from bestsubset.search.deadline import Deadline
 from bestsubset.search.goal import Goal, Incumbents
 from bestsubset.search.interface import Search
@@ -21,15 +24,18 @@ from bestsubset.validation.model_path import ModelPath
 from bestsubset.verifier import Verifier
 
 # A ridge of 1 halves the coefficient of a term that is alone in its model.
-_RIDGES = (3.0, 1.0, 0.3, 0.1, 0.03, 0.01, 1e-3)
+_RIDGES = (3.0, 1.0, 0.3, 0.1, 0.03, 0.01, 3e-3, 1e-3)
 _WEAK_RIDGES = (1e-4, 1e-6)
 _EVENTS_FOR_WEAK_RIDGES = 10  # for each column; with fewer, such fits are nearly separated
 _USUAL_MOST_TERMS, _ROWS_PER_TERM, _MOST_TERMS = 35, 5, 200
 _SIZES_PER_STEP = 5  # a step from one size to the next is this share of the size, or 1
-SHARE_FOR_PROOF = 1 / 12  # of the time, unless the user has set the limit of a single selection
+_SLICES_FOR_PROOF = 1000  # of the built-in search, at a millisecond or two each
+_FIT_WORK_PER_SLICE = 3e6  # rows × columns²
+_SHARE_FOR_PROOF = 1 / 12  # of the time, for another solver
 
-# In units of the held-out rows' total deviance, over its dispersion. Both were set on wide tables.
-_TEMPERATURE = 6.0  # a setting that is this much worse has 1/e of the weight
+# In units of the held-out rows' total deviance, over its dispersion. All were set by trial.
+# A setting that is so much worse has 1/e of the weight: with few terms, and with 4 for each case.
+_LOW_TEMPERATURE, _HIGH_TEMPERATURE = 3.0, 6.0
 _CLEAR_GAIN = 10.0  # which the best setting needs over the smallest size
 
 
@@ -90,28 +96,53 @@ def forward_models(
     return supports
 
 
+def brief_search(
+    problem: Problem, size: int, solver: str, deadline: Deadline, seconds: float
+) -> Deadline:
+    """The limit on the search for the final model, in a selection that was given `seconds`.
+
+    The built-in search gets a fixed amount of work, so a busy machine finds the same model.
+    """
+    if solver != "bnb":
+        return deadline.within(_SHARE_FOR_PROOF * seconds)
+    (rows, columns), work = problem.data.x.shape, 0.0
+    if problem.family:  # a slice is at least one fit, of all columns or of a compiled working set
+        has_working_set = isinstance(problem.family, CanonicalFamily) and columns >= rows
+        work = rows * (size if has_working_set else columns) ** 2
+    return replace(deadline, slices=math.ceil(_SLICES_FOR_PROOF / (1 + work / _FIT_WORK_PER_SLICE)))
+
+
 def central_setting(
     verifier: Verifier, settings: Sequence[Setting], errors: Floats, held_out_weight: float
 ) -> int:
     """The place of the setting in the middle of those with low errors."""
-    unit = verifier.scale.divisor / held_out_weight
-    if not verifier.problem.family:  # the lowest error estimates the variance
-        unit *= errors.min() * verifier.data.row_weights.sum() / verifier.rows
-    return middle_of_the_best(settings, errors, unit)
+    divisor, lowest = verifier.scale.divisor, errors.min()
+    for_each_case = lowest * verifier.data.row_weights.sum() / verifier.rows
+    noise = for_each_case  # in least squares, the lowest error estimates the variance
+    if verifier.problem.family:
+        # Where the classes are nearly separated, all good settings have a deviance near 0. Its
+        # standard error is then smaller too, or a far worse setting would count as a tie.
+        left = max(for_each_case / divisor, lowest / max(errors[0], 1e-300))
+        noise = np.sqrt(min(left, 1.0))
+    unit = noise * divisor / held_out_weight
+    return middle_of_the_best(settings, errors, unit, verifier.problem.terms / verifier.rows)
 
 
-def middle_of_the_best(settings: Sequence[Setting], errors: Floats, unit: float) -> int:
+def middle_of_the_best(
+    settings: Sequence[Setting], errors: Floats, unit: float, terms_per_case: float
+) -> int:
     """Take the weighted median of the ridges, and then that of the sizes under this ridge.
 
     Among so many settings, the lowest error is mostly luck, and weak ridges have the most luck. So
     each setting is weighted by its error, and by the square root of its ridge. `unit` is what one
-    unit of scaled deviance adds to an error.
+    unit of scaled deviance adds to an error. The more candidate terms, the more luck there is.
     """
     sizes, ridges = np.abs(settings).T
     excess = (errors - errors.min()) / max(unit, 1e-300)
     is_smallest = sizes == sizes.min()
     eligible = is_smallest if excess[is_smallest].min() < _CLEAR_GAIN else ~is_smallest
-    weights = np.exp(-excess / _TEMPERATURE) * eligible
+    temperature = min(_LOW_TEMPERATURE * np.sqrt(max(terms_per_case, 1)), _HIGH_TEMPERATURE)
+    weights = np.exp(-excess / temperature) * eligible
     ridge = ridges[_median(ridges, weights * np.sqrt(ridges))]
     return _median(sizes, weights * (ridges == ridge))
 

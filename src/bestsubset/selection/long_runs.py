@@ -19,10 +19,10 @@ from bestsubset.search.checkpoint import SearchFile
 from bestsubset.search.deadline import Deadline
 from bestsubset.search.interface import Resources, SolverOptions
 from bestsubset.search.problem import Problem
-from bestsubset.selection.options import SelectionOptions, coded_for, make_problem
+from bestsubset.selection.options import AUTO, SelectionOptions, coded_for, make_problem
 from bestsubset.selection.resuming import digest, rows_digests
 from bestsubset.solvers import dispatch
-from bestsubset.validation.workers import Workers
+from bestsubset.validation.workers import Counted, Workers
 
 _USE_A_CHECKPOINT = Message(
     "With `checkpoint`, an unfinished search is saved to a file, and a later run resumes it."
@@ -40,10 +40,10 @@ class LongRun:
         self._resources = Resources()
         self._notes: list[str] = []
 
-    def fold_workers(self, jobs: int) -> Workers:
+    def fold_workers(self, jobs: int, progress: Counted) -> Workers:
         """The workers for cv. With a checkpoint the folds take turns, each with all the threads."""
-        workers = Workers(jobs, self._scheduler)
-        return workers if self._path is None else Workers()
+        workers = Workers(jobs, self._scheduler, progress)
+        return workers if self._path is None else Workers(progress=progress)
 
     @property
     def is_asked_for(self) -> bool:
@@ -101,7 +101,8 @@ class LongRun:
         if cluster and cluster.has_ended_a_search:
             notes.append(f"The search stopped, because the scheduler at {cluster.address} is gone.")
         has_failed_to_save = checkpoint and not checkpoint.is_saved
-        if result.solver == "bnb" and _is_open(result) and not has_failed_to_save:
+        needs_proof = checkpoint or result.options.get("ridge") != AUTO
+        if result.solver == "bnb" and needs_proof and _is_open(result) and not has_failed_to_save:
             hint: str = _USE_A_CHECKPOINT
             if checkpoint:
                 hint = f"The search is saved in {checkpoint.name}. Run it again to resume."

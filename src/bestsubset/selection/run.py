@@ -4,7 +4,7 @@ import time
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Literal
+from typing import Any, Literal
 
 import numpy as np
 
@@ -46,6 +46,10 @@ class Callbacks:
 
     progress: Callable[[Update], None] | None = None
     notify: Callable[[str], None] = lambda message: None
+    wants_remarks: bool = True  # otherwise the result has no notes, advice or options
+
+
+UNREAD = Callbacks(wants_remarks=False)  # for a repetition, of which only the model is kept
 
 
 def run_selection(
@@ -112,7 +116,7 @@ def run_profiled(
             turn = turn._replace(selection=replace(selection, nbest=_SCOUTED_RIVALS))
         # Where the model of all terms is trusted, its parameters are near those of the best.
         is_rough = len(verifier.profile.pilots[0]) < verifier.problem.terms
-        return search(turn, Callbacks(notify=callbacks.notify), is_brief=True, needs_path=is_rough)
+        return search(turn, replace(callbacks, progress=None), is_brief=True, needs_path=is_rough)
 
     asked = partial(search, told=callbacks, is_brief=only_best)
     with catching_interrupts(deadline):
@@ -131,6 +135,7 @@ class _Selection:
         started = time.monotonic()
         self.verifier, self.problem, self.selection = verifier, verifier.problem, selection
         self.plan = plan = make_plan(verifier, selection)
+        self.wants_remarks = callbacks.wants_remarks
         self.criterion = plan.scoring(verifier)
         direct = self.criterion if self.problem.is_maximum_likelihood else None
         tolerance = tolerance_for(verifier)
@@ -195,11 +200,7 @@ class _Selection:
         value = getattr(best, self.criterion.figure) if self.criterion else best.objective
         self.trace.finish(best.size if by_size else None, value, best.bound or 0, best.gap or 0)
         verifier = self.verifier
-        gave_up = self.searcher.gave_up() or self.choice.gave_up()
-        gave_up |= best.status == "box_optimal" and steps.can_pause
-        is_short_by_rounding = (
-            self.searcher.is_short_by_rounding or self.choice.is_short_by_rounding
-        )
+        remarked = self._remarks(best, path, steps) if self.wants_remarks else {}
         return Result(
             candidates=verifier.candidates,
             kept=verifier.kept_terms,
@@ -218,7 +219,23 @@ class _Selection:
             objective=remarks.objective_name(self.problem),
             solver=self.options.solver,
             formulation=self.choice.formulation or self.searcher.formulation,
-            notes=[
+            interrupted=self.deadline.interrupted.is_set(),
+            seconds=time.monotonic() - self.trace.started,
+            nodes=sum(searcher.nodes for searcher in {self.searcher, self.choice}),
+            trace=self.trace.points,
+            **remarked,
+        )
+
+    def _remarks(self, best: Fit, path: list[Fit], steps: Steps) -> dict[str, Any]:
+        """The result's notes, advice and options."""
+        verifier = self.verifier
+        gave_up = self.searcher.gave_up() or self.choice.gave_up()
+        gave_up |= best.status == "box_optimal" and steps.can_pause
+        is_short_by_rounding = (
+            self.searcher.is_short_by_rounding or self.choice.is_short_by_rounding
+        )
+        return {
+            "notes": [
                 *self.plan.notes,
                 *remarks.choice_notes(self.plan, self.problem, best, path),
                 *self._unfilled_notes(path),
@@ -226,15 +243,11 @@ class _Selection:
                 *scarcity_notes(verifier),
                 *remarks.prediction_notes(self.plan, self.problem, best),
             ],
-            advice=self.searcher.obstacle
+            "advice": self.searcher.obstacle
             or remarks.advice(self.problem, self.options, best, path, gave_up)
             or (SHORT_BY_ROUNDING if is_short_by_rounding else None),
-            interrupted=self.deadline.interrupted.is_set(),
-            seconds=time.monotonic() - self.trace.started,
-            nodes=sum(searcher.nodes for searcher in {self.searcher, self.choice}),
-            trace=self.trace.points,
-            options=remarks.keywords_used(verifier.candidates, self.selection, self.options),
-        )
+            "options": remarks.keywords_used(verifier.candidates, self.selection, self.options),
+        }
 
     def _proved_up_to(self, best: Fit) -> int | None:
         """The size up to which no model beats `best` by the criterion."""

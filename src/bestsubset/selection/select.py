@@ -14,23 +14,24 @@ from bestsubset.keywords import check_callback
 from bestsubset.results import Fit, Result
 from bestsubset.results.result import Update
 from bestsubset.search.deadline import Deadline
-from bestsubset.search.interface import SolverOptions
+from bestsubset.search.interface import Default, SolverOptions
 from bestsubset.selection.limits import Bounds, Constraint
 from bestsubset.selection.long_runs import LongRun
 from bestsubset.selection.near_best import select_within
 from bestsubset.selection.options import (
+    AUTO,
     SelectionOptions,
     expand_absorbed,
     stated_candidates,
 )
 from bestsubset.selection.options import solver_options as checked_solver_options
 from bestsubset.selection.plan import check_presolve
-from bestsubset.selection.run import Callbacks, run_selection
+from bestsubset.selection.run import UNREAD, Callbacks, run_selection
 from bestsubset.selection.validation import select_by_validation
 from bestsubset.validation.folds import DEFAULT_FOLDS
 from bestsubset.validation.held_out import folds_within
 from bestsubset.validation.repetition import Repetition
-from bestsubset.validation.workers import to_stderr
+from bestsubset.validation.workers import Counted, to_stderr
 
 
 def select(
@@ -65,6 +66,7 @@ def select(
     scheduler: Any = None,
     checkpoint: FilePath | None = None,
     progress: Callable[[Update], None] | None = None,
+    fold_progress: Counted | None = None,
     notify: Callable[[str], None] = to_stderr,
     **candidate_keywords: Any,
 ) -> Result:
@@ -110,6 +112,7 @@ def select(
         checkpoint: A file in which the built-in search is saved as it runs. The same call goes on
             from there, with any time limit, threads or workers.
         progress: Called from time to time with the best value so far, the bound and the gap.
+        fold_progress: Called with the number of folds of cv that are done, and the number in all.
         notify: Called with a message that cannot wait, as when the search is first compiled.
         **candidate_keywords: Those of `CandidateSet`: formula, family, offset, rules and so on.
 
@@ -148,7 +151,7 @@ def select(
     deadline = Deadline(started + options.time_limit)
     callbacks = Callbacks(check_callback("progress", progress), notify)
     long_run = LongRun(checkpoint, scheduler, notify)
-    workers = long_run.fold_workers(jobs)
+    workers = long_run.fold_workers(jobs, check_callback("fold_progress", fold_progress))
     if _is_pyomo_model(data):
         if response is not None or candidate_keywords:
             raise InputError("A Pyomo model has its candidates: give their keywords to formulate.")
@@ -189,11 +192,14 @@ def _select_again(
     threads: int | None = None,
 ) -> Result:
     """Select on other rows: within these seconds, or else within a fold's share of the limit."""
-    search = select_by_validation if selection.criterion == "cv" else run_selection
     options = replace(options, threads=options.threads or threads)
     selection, options, share = _in_a_fold(replace(selection, nbest=1), options, all_cases, rows)
     deadline = share if seconds is None else Deadline().within(seconds)
-    return search(rows, selection, options, deadline, only_best=True)
+    is_limit_given = options.has_own_limit or not isinstance(seconds, Default | None)
+    if selection.ridge == AUTO and not is_limit_given:  # a short one would cut its folds
+        deadline = Deadline().within(options.time_limit)
+    search = select_by_validation if selection.criterion == "cv" else run_selection
+    return search(rows, selection, options, deadline, UNREAD, only_best=True)
 
 
 def _average_again(

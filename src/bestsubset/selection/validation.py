@@ -14,7 +14,7 @@ from bestsubset.results import Result
 from bestsubset.results.records import Validation
 from bestsubset.search.deadline import Deadline, catching_interrupts
 from bestsubset.search.goal import Goal
-from bestsubset.search.interface import SolverOptions
+from bestsubset.search.interface import Resources, SolverOptions
 from bestsubset.search.problem import Problem, Support
 from bestsubset.selection import auto_ridge, remarks, stages
 from bestsubset.selection.options import (
@@ -119,9 +119,8 @@ def _select_with_auto_ridge(
         plan, ridges = make_plan(verifier, penalised), auto_ridge.ridges_to_try(problem)
         scale = verifier.scale
     sizes = auto_ridge.sizes_to_try(candidates.permitted_sizes(plan.sizes))
-    started += dispatch.load_solver(
-        problem, dispatch.resolve(problem, options), deadline, callbacks.notify
-    )
+    resolved = dispatch.resolve(problem, options)
+    started += dispatch.load_solver(problem, resolved, deadline, callbacks.notify)
     (place, negated_ridge), validation = cross_validate(
         candidates,
         partial(_train_forward, penalised, ridges, sizes, scale),
@@ -144,8 +143,9 @@ def _select_with_auto_ridge(
             path = auto_ridge.forward_models(penalised_problem, smaller, deadline, scale)
             if path and len(path[-1]) == size:
                 start = tuple(problem.names[term] for term in path[-1])
-        if is_repeated or options.may_end_early:
-            deadline = deadline.within(auto_ridge.SHARE_FOR_PROOF * seconds)
+        if is_repeated or not (options.has_own_limit or options.long_run.checkpoint):
+            deadline = auto_ridge.brief_search(problem, size, resolved.solver, deadline, seconds)
+            options = replace(options, long_run=Resources())
         result = run_selection(
             candidates, chosen, replace(options, start=start), deadline, callbacks, None, size, True
         )
@@ -179,9 +179,9 @@ def _train_forward(
 
 
 def _untried_notes(validation: Validation, largest: int) -> list[str]:
-    """A note if the folds stopped short of the largest size, under the chosen ridge."""
-    chosen = validation["chosen"]
-    reached = max(p["size"] for p in validation["curve"] if p["ridge"] == chosen["ridge"])
+    """A note if the folds stopped short of the largest size, under any ridge."""
+    last_sizes = {point["ridge"]: point["size"] for point in validation["curve"]}
+    reached = min(last_sizes.values())
     if reached == largest:
         return []
     text = "The folds reached only {} terms. With a longer `time_limit`, more may do better."

@@ -22,7 +22,7 @@ from bestsubset.results.studies import Comparison, MethodScore
 from bestsubset.search.deadline import Deadline, catching_interrupts
 from bestsubset.search.interface import DEFAULT_TIME_LIMIT
 from bestsubset.search.problem import TIE
-from bestsubset.selection.options import SelectionOptions, make_problem, make_verifier
+from bestsubset.selection.options import AUTO, SelectionOptions, make_problem, make_verifier
 from bestsubset.selection.run import run_selection
 from bestsubset.studies.methods import (
     ALWAYS_VALIDATED,
@@ -40,6 +40,8 @@ from bestsubset.verifier.profile import with_pilot_parameters
 
 DEFAULT_METHODS = ("best_subset", "forward", "backward", "both", "lasso", "relaxed_lasso")
 _SECONDS = 10.0
+_MORE_TIME = Message("A lower `max_size` or a longer `time_limit` would help.")
+_NO_PROOF_NEEDED = Message("Prediction does not need a proof.")
 
 
 class _Trial(NamedTuple):
@@ -84,7 +86,7 @@ def compare(
             "default" or None, best subset is exactly what `select` does when given no options.
         inner_cv: Folds, or a share, for that choice and the lasso's. The default is 10 folds.
         time_limit: Seconds for each best subset selection: one for each fold, and a few more.
-            The default is 10 or, with the default criterion, that of `select`.
+            The default is 10 or, with the default criterion or `ridge="auto"`, that of `select`.
         jobs, scheduler: Run in this many processes, or on the Dask cluster at this address.
         progress: Called with the number of selections done, and the number in all.
         **keywords: Others of `select`, such as max_size, one_se, seed and the candidate set's.
@@ -96,8 +98,6 @@ def compare(
     if not isinstance(inner_cv, int | float | None):
         raise InputError("`inner_cv` must be a number of folds or a share, not {!r}.", inner_cv)
     criterion = None if criterion == "default" else criterion
-    if time_limit is DEFAULT_TIME_LIMIT and criterion is not None:
-        time_limit = _SECONDS
     tuning = {"cv": inner_cv, "one_se": keywords.pop("one_se", False)}
     # Under any other criterion, only some methods validate.
     if criterion == "cv" or not set(names) & set(ALWAYS_VALIDATED):
@@ -105,6 +105,8 @@ def compare(
         criterion = "cv" if criterion is None and any(tuning.values()) else criterion
     keywords.update(criterion=criterion, time_limit=time_limit)
     selector = replace(Selector.of(data, response, names, workers, **keywords), tuning=tuning)
+    if criterion is not None:
+        selector = selector.with_default_limit(_SECONDS)
     folds = make_folds(selector.candidates, cv, selector.options.seed)
     selector.prepare(["best_subset"], notify)  # it also proves the optima of the table
     task = partial(_trial, selector, folds, names)
@@ -279,11 +281,10 @@ def _notes(selector: Selector, trials: _Trials, table: list[MethodScore]) -> lis
     for name in SEARCHES:
         searches = trials.get(name, [])
         if unproved := sum(not trial.proved for trial in searches):
-            what = "selections with a ridge" if name == WITH_RIDGE else "best subset selections"
-            notes.append(
-                f"{unproved} of {len(searches)} {what} were not fully proved. "
-                + Message("A lower `max_size` or a longer `time_limit` would help.")
-            )
+            what, remedy = "best subset selections", _MORE_TIME
+            if name == WITH_RIDGE or selector.selection.ridge == AUTO:
+                what, remedy = "selections with a ridge", _NO_PROOF_NEEDED
+            notes.append(f"{unproved} of {len(searches)} {what} were not fully proved. " + remedy)
     if any(row["optimum_status"] != "optimal" for row in table):
         notes.append(
             "Where a size's optimum is not proved, a method may be further from it than is shown."

@@ -47,7 +47,8 @@ def infer(
         std_errors: robust, which allows for unequal variances and is clustered under `groups` or
             `order_by`; or classical. The default is robust, but for independent rows with a given
             `dispersion`, or in a Cox or conditional model.
-        method: best_subset, forward, backward, both, top_down, lasso or relaxed_lasso.
+        method: best_subset, best_subset_ridge, forward, backward, both, top_down, lasso or
+            relaxed_lasso.
         **keywords: Those of `select`; `seed` also draws the rows.
     """
     share, level = check_share("share", share), check_share("level", level)

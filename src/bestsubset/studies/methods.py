@@ -26,9 +26,10 @@ from bestsubset.selection.options import (
     take_keywords,
 )
 from bestsubset.selection.remarks import keywords_used
-from bestsubset.selection.run import run_selection
+from bestsubset.selection.run import UNREAD, run_selection
 from bestsubset.selection.validation import select_by_validation
 from bestsubset.solvers.dispatch import load_solver
+from bestsubset.validation.resampling import is_small_search
 from bestsubset.validation.workers import Workers
 
 LASSOS = ("lasso", "relaxed_lasso")
@@ -47,6 +48,8 @@ class Selector:
     options: SolverOptions
     # `cv` and `one_se` for the methods that always validate, in place of the selection's.
     tuning: Record | None = None
+    # For `ridge="auto"`, in place of the options' limit. A short one would cut its folds.
+    ridge_seconds: float | None = None
 
     @classmethod
     def of(
@@ -81,6 +84,19 @@ class Selector:
         selection.loss_for(candidates)  # refuses what does not go with the family
         return cls(candidates, selection, workers.shared(options))
 
+    def with_default_limit(self, seconds: float) -> "Selector":
+        """With these seconds for each search, unless the user gave a limit."""
+        if self.options.has_own_limit:
+            return self
+        options = replace(self.options, time_limit=seconds)
+        return replace(self, options=options, ridge_seconds=self.options.time_limit)
+
+    def for_repeating(self, whole: Result) -> "Selector":
+        """With one thread, if the search on all rows ended before others could help."""
+        if self.options.threads or not is_small_search(whole):
+            return self
+        return replace(self, options=replace(self.options, threads=1))
+
     def prepare(self, methods: Iterable[str], notify: Callable[[str], None]) -> None:
         """Compile the search here, if need be, and not once in each worker."""
         if set(methods) & set(SEARCHES) and self.options.solver in ("auto", "bnb"):
@@ -89,7 +105,7 @@ class Selector:
             load_solver(problem, replace(self.options, solver="bnb"), Deadline(), notify)
 
     def select(self, method: str, candidates: CandidateSet, only_best: bool = False) -> Result:
-        """Run one method on these candidates.
+        """Run one method on these candidates. With `only_best`, a search has no path and no notes.
 
         The criterion is for subset methods: the lasso validates, and top-down tests.
         """
@@ -97,10 +113,14 @@ class Selector:
         if method == WITH_RIDGE:
             selection = replace(selection, ridge=AUTO, criterion="cv", **self.tuning or {})
         if method in SEARCHES:
-            search = select_by_validation if selection.criterion == "cv" else run_selection
             self.prepare([method], lambda message: None)  # or a new worker loses its first search
-            deadline = Deadline().within(options.time_limit)
-            result = search(candidates, selection, options, deadline, only_best=only_best)
+            seconds = self.ridge_seconds if selection.ridge == AUTO else None
+            deadline = Deadline().within(seconds or options.time_limit)
+            search = select_by_validation if selection.criterion == "cv" else run_selection
+            callbacks = UNREAD if only_best else None
+            result = search(
+                candidates, selection, options, deadline, callbacks, only_best=only_best
+            )
             if result.interrupted:
                 raise KeyboardInterrupt  # the whole study is meant, not this one search
             return result

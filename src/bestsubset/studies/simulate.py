@@ -359,9 +359,13 @@ def _tuned_with_ridge(
     settings = [setting for _, own in paths for setting in own]
     supports = [support for models, _ in paths for support in models.supports]
     errors = np.concatenate([models.losses(validation).means[0] for models, _ in paths])
-    place = auto_ridge.middle_of_the_best(settings, errors, errors.min() / validation.rows)
+    unit, terms_per_case = errors.min() / validation.rows, problem.terms / problem.data.rows
+    place = auto_ridge.middle_of_the_best(settings, errors, unit, terms_per_case)
     start, penalised = supports[place], problem.with_ridge(-settings[place][1])
-    deadline = Deadline().within(auto_ridge.SHARE_FOR_PROOF * options.time_limit)
+    solver, seconds = resolve(penalised, options).solver, options.time_limit
+    deadline = auto_ridge.brief_search(
+        problem, len(start), solver, Deadline().within(seconds), seconds
+    )
     return best_subsets(
         penalised, [len(start)], options, deadline, start if options.warm_start else None
     )

@@ -8,12 +8,13 @@ from typing import Any
 
 from bestsubset.keywords import check_whole
 from bestsubset.results.studies import Stability, TermFrequency
+from bestsubset.search.interface import DEFAULT_TIME_LIMIT
 from bestsubset.search.problem import Support
 from bestsubset.studies.methods import SEARCHES, Selector, checked_methods
 from bestsubset.validation.resampling import repeat, resample, resampling_notes
 from bestsubset.validation.workers import Counted, Workers, to_stderr
 
-_MODELS_LISTED = 10
+_MODELS_LISTED, _SECONDS = 10, 5.0
 _MEANING = (
     "A frequency is not a p-value. Resampling repeats rows, so a term with no effect is selected "
     "more often than it would be in new samples; correlated terms share their frequency."
@@ -26,7 +27,7 @@ def stability(
     *,
     resamples: int = 100,
     method: str = "best_subset",
-    time_limit: float | None = 5.0,
+    time_limit: float | None = DEFAULT_TIME_LIMIT,
     jobs: int = 1,
     scheduler: str | None = None,
     progress: Counted | None = None,
@@ -38,8 +39,10 @@ def stability(
     Args:
         data, response, notify: As for `select`.
         resamples: The number of bootstrap samples.
-        method: best_subset, forward, backward, both, top_down, lasso or relaxed_lasso.
-        time_limit: Seconds for each best subset selection.
+        method: best_subset, best_subset_ridge, forward, backward, both, top_down, lasso or
+            relaxed_lasso.
+        time_limit: Seconds for each best subset selection. The default is 5 or, with
+            `ridge="auto"`, that of `select`.
         jobs, scheduler: Run in this many processes, or on the Dask cluster at this address.
         progress: Called with the number of samples done, and the number in all.
         **keywords: Others of `select`; `seed` also draws the samples.
@@ -49,10 +52,11 @@ def stability(
     check_whole("resamples", resamples, 1)
     (method,), workers = checked_methods([method]), Workers(jobs, scheduler, progress)
     selector = Selector.of(data, response, [method], workers, time_limit=time_limit, **keywords)
+    selector = selector.with_default_limit(_SECONDS)
     candidates = selector.candidates
     selector.prepare([method], notify)
     whole = selector.select(method, candidates)
-    task = partial(_resample, selector, method)
+    task = partial(_resample, selector.for_repeating(whole), method)
     repeated = repeat(task, resamples, workers)
     outcomes = list(repeated.outcomes.values())
     done, names = len(outcomes), candidates.terms

@@ -7,11 +7,15 @@ from typing import Generic, NamedTuple, TypeVar
 import numpy as np
 
 from bestsubset.design.candidate_set import CandidateSet
+from bestsubset.design.weights import Subsample
 from bestsubset.errors import BestSubsetError, InputError, Message
+from bestsubset.results import Result
+from bestsubset.validation import cases
 from bestsubset.validation.folds import bootstrap_sample
 from bestsubset.validation.workers import Workers, until_interrupted
 
 T = TypeVar("T")
+_NODES_FOR_THREADS = 1000
 _MOST_FAILING = 0.5  # past this share, the samples that are left say little of the table
 
 
@@ -25,9 +29,29 @@ class Repeated(NamedTuple, Generic[T]):
         return len(self.outcomes) + len(self.failures) < self.asked
 
 
+def is_small_search(result: Result) -> bool:
+    """Whether a search like this one ends before other threads can help."""
+    return result.is_fully_proved and result.nodes < _NODES_FOR_THREADS
+
+
+def drawn(candidates: CandidateSet, seed: int, number: int) -> Subsample:
+    """The rows of the bootstrap sample of this number."""
+    return bootstrap_sample(candidates, np.random.default_rng([seed, number]))
+
+
+def left_out(candidates: CandidateSet, sample: Subsample) -> Subsample:
+    """The rows, or the cases, that a bootstrap sample did not draw."""
+    rows, weights = candidates.data.rows, candidates.outcome.weights
+    if sample.frequencies is None or sample.copies is None:
+        return Subsample(np.flatnonzero(np.bincount(sample.rows, minlength=rows) == 0))
+    taken = np.bincount(sample.rows, sample.frequencies / sample.copies, rows)
+    own = np.flatnonzero(left := cases.distinct_cases(weights) - taken)
+    return cases.with_cases(weights, own, left[own])
+
+
 def resample(candidates: CandidateSet, seed: int, number: int) -> CandidateSet:
     """The bootstrap sample of this number, coded by what its own rows teach."""
-    return candidates.on_rows(bootstrap_sample(candidates, np.random.default_rng([seed, number])))
+    return candidates.on_rows(drawn(candidates, seed, number))
 
 
 def repeat(task: Callable[[int], T], count: int, workers: Workers) -> Repeated[T]:

@@ -81,15 +81,23 @@ class _Run:
             self.bounded = replace(search, problem=problem)
             self.cutoffs = Cutoffs(search, problem.standard.y_length**2)
         self.start = starter(self.bounded, self.cutoffs)
-        self.threads = search.options.thread_count
+        self.threads = 1 if search.deadline.slices else search.options.thread_count
         if remainder is None:
             self.frontier = Frontier(deque(self._roots()), np.zeros(self.cutoffs.sizes))
         else:
             self.frontier = remainder.for_sizes(search.goal.sizes).in_units_of(self.cutoffs.unit)
 
     def finish(self) -> Outcome:
+        scheduler = self._scheduler()
+        if self.search.deadline.slices:
+            scheduler.run()
+        else:
+            self._run_in_stretches(scheduler)
+        return self._outcome(scheduler)
+
+    def _run_in_stretches(self, scheduler: Scheduler) -> None:
         search, frontier, deadline = self.search, self.frontier, self.search.deadline
-        scheduler, first = self._scheduler(), TUNING.floor_seconds * pause_scale(search)
+        first = TUNING.floor_seconds * pause_scale(search)
         stretch = 0.0 if frontier.seconds else min(first, deadline.seconds_left / 3)
         if has_no_bound(search):
             frontier.is_hopeless = self._is_out_of_reach(self._smallest_open())
@@ -110,6 +118,8 @@ class _Run:
         if list(frontier) and search.options.warm_start and search.problem.box is None:
             self._exhaust_heuristics(scheduler)
 
+    def _outcome(self, scheduler: Scheduler) -> Outcome:
+        search, frontier, deadline = self.search, self.frontier, self.search.deadline
         obstacles = [part.obstacle or Stop.OUT_OF_REACH for part in frontier]
         stop = deadline.stop or min(obstacles, default=Stop.FINISHED)
         self.cutoffs.refresh()

@@ -61,6 +61,7 @@ class Scheduler:
         self.nodes = 0
         self._search, self._cutoffs, self._frontier = search, cutoffs, frontier
         self._start, self._threads = start, threads
+        self._slices_left = search.deadline.slices or math.inf
         self._busy: dict[int, Floats] = {}  # by thread: its bounds by size, as last published
         self._idle = 0
         self._abandoned = False
@@ -103,6 +104,7 @@ class Scheduler:
 
     def _stopped(self, may_pause: bool = True) -> bool:
         ended = self._abandoned or self._search.deadline.stop is not None
+        ended |= self._slices_left <= 0
         return ended or (may_pause and self._is_paused())
 
     def _serve(self, thread: int) -> None:
@@ -139,6 +141,7 @@ class Scheduler:
         while more and not self._stopped(now >= earliest_pause):
             self._cutoffs.refresh()
             more, now = engine.advance(), time.monotonic()
+            self._slices_left -= 1
             if earliest_pause == math.inf and engine.nodes:
                 earliest_pause = began + TUNING.work_per_start * (now - began)
             if thread == 0:
@@ -168,7 +171,7 @@ class Scheduler:
                 max(pause, TUNING.report_seconds), 20 * TUNING.report_seconds
             )
             search.deadline.report(progress)
-        if now > self._next_turn and search.options.warm_start:
+        if now > self._next_turn and search.options.warm_start and not search.deadline.slices:
             self._give_heuristics_a_turn()
 
     def _give_heuristics_a_turn(self) -> None:

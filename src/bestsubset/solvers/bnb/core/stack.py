@@ -98,9 +98,9 @@ class Stack(ABC):
         return int(self._tree["nodes"])
 
     def advance(self) -> bool:
-        event = self._explore(
-            TUNING.slice_work * min(1 + self._slices // _SLICES_PER_STEP, _MOST_STEPS)
-        )
+        most_steps = 1 if self._search.deadline.slices else _MOST_STEPS  # counted ones are equal
+        steps = min(1 + self._slices // _SLICES_PER_STEP, most_steps)
+        event = self._explore(TUNING.slice_work * steps)
         self._slices += event == PAUSED
         if event == FOUND:
             self._cutoffs.offer(self._arrays["chosen"][: self._tree["found_size"]])
