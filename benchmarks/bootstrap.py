@@ -14,7 +14,7 @@ from sklearn.metrics import r2_score, roc_auc_score
 
 import bestsubset as bs
 
-LEVEL, NEW_ROWS, COX_ROWS = 0.9, 10_000, 2000
+LEVEL, NEW_ROWS, COX_ROWS = 0.9, 5000, 1000
 SHARES = np.array([1, 0.75, 0.5, 0.25])  # the true coefficients, as shares of the largest
 FAMILIES = {
     "gaussian": sm.families.Gaussian(),
@@ -45,6 +45,9 @@ CASES = {
     "Logistic, 150 × 12, AIC": Case("binomial", 150, 12, 0.6, {"criterion": "aic"}),
     "Poisson, 150 × 10": Case("poisson", 150, 10, 0.3),
     "Cox, 120 × 8, AIC": Case("cox", 120, 8, 0.4, {"criterion": "aic", "event": "event"}),
+    "Linear, 80 × 200": Case("gaussian", 80, 200, 0.7),
+    "Logistic, 100 × 40, size 3": Case("binomial", 100, 40, 0.9, {"size": 3}),
+    "Logistic, 200 × 12, noise, AIC": Case("binomial", 200, 12, 0, {"criterion": "aic"}),
 }
 
 
@@ -104,12 +107,14 @@ def one_draw(case, resamples, rng):
     return figures
 
 
-def main(draws="20", resamples="30", *words):
+def main(draws="50", resamples="30", *words):
     for number, (name, case) in enumerate(CASES.items()):
         if all(word in name for word in words):
             rng = np.random.default_rng(number)
             found = [one_draw(case, int(resamples), rng) for _ in range(int(draws))]
-            means = pd.DataFrame(found).mean().items()
+            table = pd.DataFrame(found).astype(float)
+            error = (table["slope"] - table["new slope"]).sem()
+            means = [*table.mean().items(), ("standard error of the slopes' difference", error)]
             print(f"{name}:", ", ".join(f"{key} {mean:.2f}" for key, mean in means), flush=True)
 
 

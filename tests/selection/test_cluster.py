@@ -9,6 +9,7 @@ from contextlib import ExitStack, contextmanager
 from unittest import mock
 
 import numpy as np
+import pandas as pd
 import pytest
 from distributed import Status
 
@@ -108,6 +109,19 @@ def test_ctrl_c_does_not_wait_for_workers_and_their_subtrees_are_saved(
     assert part.interrupted and [f for f in faults(part) if "missing" not in f] == []
     whole = bs.select(CANDIDATES, **KEYWORDS, checkpoint=path)
     assert (whole.status, faults(whole)) == ("optimal", [])
+
+
+@pytest.mark.slow
+def test_the_newer_models_are_repeated_on_workers_as_they_are_here(dask_client):
+    rng = np.random.default_rng(0)
+    table = pd.DataFrame(rng.normal(size=(60, 2)), columns=["a", "b"])
+    table["y"] = rng.poisson(np.exp(1 + table.a) * rng.gamma(2, 0.5, 60)) + 1
+    table.loc[::5, "b"] = np.nan
+    groups = np.arange(60) // 3
+    for keywords in ({"family": "negbin"}, {"event": groups % 4 > 0}, {"random": groups}):
+        result = bs.select(table, "y", **keywords)
+        spread = result.bootstrap(2, scheduler=dask_client)
+        pd.testing.assert_frame_equal(spread.performance, result.bootstrap(2).performance)
 
 
 @pytest.mark.slow

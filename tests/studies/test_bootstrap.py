@@ -112,9 +112,34 @@ def test_a_wide_table_of_noise_is_scored_on_held_out_folds():
 def test_terms_that_were_selected_from_noise_get_no_credit():
     table = pd.DataFrame(np.random.default_rng(0).normal(size=(100, 11))).add_prefix("x")
     result = bs.select(table, "x10", size=3)
-    corrected = result.bootstrap(2).performance.corrected
+    corrected = result.bootstrap(20).performance.corrected
     assert corrected["calibration_slope"] < 0.2
     assert corrected["r2"] < 0 < result.best.r2
+
+
+@pytest.mark.slow
+def test_a_faint_slope_counts_as_far_as_the_rows_left_out_confirm_it():
+    shares = []
+    for seed in range(4):
+        table = table_of("gaussian", 60, 4, seed).eval("y = y - 0.8 * x0 - 0.25 * x1")
+        result, slopes = bs.select(table, "y", size=2), []
+        for rows in samples(result, 5):
+            fit, parts = best_pair(table.iloc[rows], "gaussian"), (table, table.drop(index=rows))
+            slopes.append([scores(fit, part, "gaussian").calibration_slope for part in parts])
+        on_table, left_out = np.median(slopes, axis=0)
+        shares.append(np.clip((left_out / on_table - 0.2) / 0.25, 0, 1))
+        found = result.bootstrap(5).performance.corrected["calibration_slope"]
+        assert found == pytest.approx(on_table * shares[-1])
+    assert min(shares) == 0 < max(shares)
+
+
+def test_the_cases_that_a_resample_leaves_out_are_those_of_the_expanded_table():
+    table, counts = table_of("gaussian", 30), np.arange(30) % 3 + 1
+    origins = table.index.repeat(counts)
+    counted = bs.CandidateSet(table, "y", frequencies=counts)
+    left = resampling.left_out(counted, resampling.drawn(counted, 0, 0))
+    drawn = resampling.drawn(bs.CandidateSet(table.loc[origins], "y"), 0, 0).rows
+    assert left.rows.repeat(left.frequencies.astype(int)).tolist() == origins.delete(drawn).tolist()
 
 
 def test_a_groups_own_effect_has_no_percentiles():

@@ -31,13 +31,23 @@ from bestsubset.validation.performance import (
     calibration_slope,
     measures,
 )
-from bestsubset.validation.resampling import repeat, resample, resampling_notes
+from bestsubset.validation.resampling import (
+    drawn,
+    is_small_search,
+    left_out,
+    repeat,
+    resampling_notes,
+)
 from bestsubset.validation.workers import Workers
 
 # With fewer than these for each candidate column, a resample shares too much with the table.
 _CASES_PER_COLUMN, _EVENTS_PER_COLUMN = 4, 2  # groups count as events do
 _RESAMPLES_PER_ROUND = 50  # for this many, the folds are drawn once more
-_NODES_FOR_THREADS = 1000  # a smaller search ends before other threads can help
+# With a χ² under this for each column, and so much more, a model may be nothing but noise.
+_FAINT_PER_COLUMN, _FAINT_MARGIN = 2, 10
+# The slope on the rows that resamples leave out, as a share of that on the table, which confirms
+# none of the corrected slope, and all of it. Noise gives about 0, and weak effects 0.5 or more.
+_UNCONFIRMED, _CONFIRMED = 0.2, 0.45
 _FEW_CLUSTERS = 20
 _FEW_IN_A_TAIL = 2
 
@@ -55,11 +65,32 @@ class _Draw(NamedTuple):
     proved: bool
     own: _Scores | None = None  # on the sample, and on the table
     original: _Scores | None = None
+    left_out_slope: float = math.nan
 
 
 class _Fold(NamedTuple):
     predicted: Predicted
     proved: bool
+
+
+class _Correction(NamedTuple):
+    """How the apparent scores are corrected."""
+
+    reason_for_folds: str | None = None
+    scores_draws: bool = True  # on the table, for their optimism
+    checks_left_out: bool = False  # the slope on the rows that each resample lacks
+
+
+class _Corrected(NamedTuple):
+    figures: dict[str, float]
+    curve: Floats | None
+
+    def with_slope(self, slope: float) -> "_Corrected":
+        """With this calibration slope, and the curve tilted to match."""
+        before, curve = self.figures[SLOPE], self.curve
+        if curve is not None and before > 0:
+            curve = curve.mean() + (curve - curve.mean()) * slope / before
+        return _Corrected(self.figures | {SLOPE: slope}, curve)
 
 
 class _Scorer:
@@ -100,6 +131,7 @@ class _Tasks:
     procedure: Method
     seed: int
     scorer: _Scorer
+    correction: _Correction
     splits: list[tuple[Folds, int]]
 
     def __call__(self, number: int) -> _Draw | _Fold:
@@ -115,11 +147,15 @@ class _Tasks:
         return _Fold(predicted, result.is_fully_proved)
 
     def _draw(self, number: int) -> _Draw:
-        result = self._selected(resample(self.candidates, self.seed, number))
+        sample = drawn(self.candidates, self.seed, number)
+        result = self._selected(self.candidates.on_rows(sample))
         best = result.best
         unknown = dict.fromkeys(best.not_identifiable, math.nan)
         draw = _Draw(best.terms, best.coefficients | unknown, result.is_fully_proved)
-        if self.splits:
+        if self.correction.checks_left_out and (others := left_out(self.candidates, sample)).cases:
+            slope = calibration_slope(self.scorer.loss, self.scorer.predicted(best, others))
+            draw = draw._replace(left_out_slope=slope)
+        if not self.correction.scores_draws:
             return draw
         table = self.scorer.predicted(best, Subsample(np.arange(self.candidates.data.rows)))
         return draw._replace(own=self.scorer.on_own_rows(best), original=self.scorer(table))
@@ -149,15 +185,15 @@ def bootstrap(
     seed = check_whole("seed", result.options["seed"] if seed is None else seed)
     seconds, workers = check_seconds("time_limit", time_limit), Workers(**parallel)
     if time_limit is RESAMPLE_SECONDS:
-        seconds = min(seconds, result.options.get("time_limit", math.inf))
+        seconds = min(RESAMPLE_SECONDS, result.options.get("time_limit", math.inf))
     best, scorer = result.best, _Scorer(result.best, Horizon.of(candidates, horizon))
-    reason = _reason_for_folds(candidates, best, scorer)
+    correction = _correction_for(candidates, best, scorer)
+    reason = correction.reason_for_folds
     rounds = _rounds_of_folds(candidates, best, resamples, seed) if reason else []
     splits = [(folds, fold) for folds in rounds for fold in range(len(folds.held_out))]
-    is_small = result.is_fully_proved and result.nodes < _NODES_FOR_THREADS
-    threads = None if workers.is_serial and not is_small else 1
+    threads = None if workers.is_serial and not is_small_search(result) else 1
     limited = partial(procedure, seconds=seconds, threads=threads)
-    tasks = _Tasks(candidates, limited, seed, scorer, splits)
+    tasks = _Tasks(candidates, limited, seed, scorer, correction, splits)
     repeated = repeat(tasks, len(splits) + resamples, workers)
     outcomes = repeated.outcomes
     draws = [each for each in outcomes.values() if isinstance(each, _Draw)]
@@ -174,12 +210,10 @@ def bootstrap(
         if repeated.interrupted:
             raise KeyboardInterrupt
         raise InputError("The selection failed on parts of the rows: {}", repeated.failures[0])
+    corrected, curve = _corrected(scorer, correction, draws, held_out)
+    scheme = "optimism"
     if rounds:
-        corrected, curve = _held_out(scorer, held_out)
-        correction = rounds[0].scheme + (f", {len(rounds)} times" if len(rounds) > 1 else "")
-    else:
-        corrected, curve = _less_optimism(scorer, draws)
-        correction = "optimism"
+        scheme = rounds[0].scheme + (f", {len(rounds)} times" if len(rounds) > 1 else "")
     proved = sum(each.proved for each in outcomes.values())
     is_search = result.solver is not None
     inclusion = _inclusion(candidates.terms, draws)
@@ -194,7 +228,7 @@ def bootstrap(
         share_proved=proved / len(outcomes) if is_search else None,
         inclusion=inclusion,
         coefficients=_coefficients(result, draws, inclusion, level),
-        correction=correction,
+        correction=scheme,
         horizon=scorer.horizon.time if scorer.horizon else None,
         performance=pd.DataFrame({"apparent": scorer.apparent.figures, "corrected": corrected}),
         calibration=_calibration(scorer, curve),
@@ -209,14 +243,14 @@ def bootstrap(
     )
 
 
-def _reason_for_folds(candidates: CandidateSet, best: Fit, scorer: _Scorer) -> str | None:
-    """Why scoring a resample's model on the table would not measure the optimism."""
+def _correction_for(candidates: CandidateSet, best: Fit, scorer: _Scorer) -> _Correction:
+    """Use folds where scoring a resample's model on the table would not measure the optimism."""
     data, loss, columns = candidates.data, candidates.loss, len(candidates.column_names)
     groups, order = candidates.dependence.groups, candidates.dependence.order
     if nested_factors(best.candidates, best.terms):
-        return "the model can predict only new rows of the groups that it knows"
+        return _Correction("the model can predict only new rows of the groups that it knows", False)
     if order is not None:
-        return "a resample would predict the past from the future"
+        return _Correction("a resample would predict the past from the future", False)
     scarce = None
     if _CASES_PER_COLUMN * columns > data.cases:
         scarce = f"{data.cases:,} cases"
@@ -224,13 +258,17 @@ def _reason_for_folds(candidates: CandidateSet, best: Fit, scorer: _Scorer) -> s
         scarce = f"{groups.levels:,} groups"
     elif isinstance(loss, Likelihood) and _EVENTS_PER_COLUMN * columns > loss.events(data):
         scarce = f"{loss.events(data):.0f} {loss.events_name}"
+    is_separated = math.isinf(scorer.apparent.figures[SLOPE])
     if scarce:
-        return f"the bootstrap corrects too little with {columns:,} columns and {scarce}"
-    if math.isinf(scorer.apparent.figures[SLOPE]):
-        return "the model separates its own rows"
-    if not best.terms or _chi_squared(best) < columns:
-        return f"the model explains no more than {columns:,} columns of noise would"
-    return None
+        reason = f"the bootstrap corrects too little with {columns:,} columns and {scarce}"
+        return _Correction(reason, not is_separated)
+    if is_separated:
+        return _Correction("the model separates its own rows", False)
+    chi_squared = _chi_squared(best) if best.terms else 0.0
+    if chi_squared < columns:
+        reason = f"the model explains no more than {columns:,} columns of noise would"
+        return _Correction(reason, bool(best.terms), bool(best.terms))
+    return _Correction(checks_left_out=chi_squared < _FAINT_PER_COLUMN * columns + _FAINT_MARGIN)
 
 
 def _chi_squared(fit: Fit) -> float:
@@ -246,26 +284,53 @@ def _rounds_of_folds(candidates: CandidateSet, best: Fit, resamples: int, seed: 
     return [new_folds(best, candidates, seed + turn) for turn in range(rounds)]
 
 
-def _less_optimism(scorer: _Scorer, draws: list[_Draw]) -> tuple[dict[str, float], Floats | None]:
+def _corrected(
+    scorer: _Scorer, correction: _Correction, draws: list[_Draw], rounds: list[list[Predicted]]
+) -> _Corrected:
+    """The scores for new rows: by any folds, and otherwise less their optimism.
+
+    The bootstrap's slope is right on average where there are real effects, but near 0.5 on noise.
+    A held-out slope is right on noise, and too low otherwise. So, in the manner of Efron and
+    Tibshirani's .632+ rule, the first counts as far as the second confirms it.
+    """
+    if not correction.scores_draws:
+        return _held_out(scorer, rounds)
+    resampled = _less_optimism(scorer, draws)
+    corrected = _held_out(scorer, rounds) if rounds else resampled
+    if not 0 < (slope := resampled.figures[SLOPE]) < math.inf:
+        return corrected
+    if correction.checks_left_out:
+        on_table = _median(draw.original.figures[SLOPE] for draw in draws if draw.original)
+        share = _median(draw.left_out_slope for draw in draws) / on_table if on_table > 0 else 0.0
+        if math.isnan(share):
+            return corrected
+        slope *= float(np.interp(share, (_UNCONFIRMED, _CONFIRMED), (0, 1)))
+        return _Corrected(corrected.figures | {SLOPE: slope}, resampled.with_slope(slope).curve)
+    if (held_out := corrected.figures[SLOPE]) < slope:
+        return corrected.with_slope(held_out + (slope - held_out) * held_out / slope)
+    return corrected
+
+
+def _less_optimism(scorer: _Scorer, draws: list[_Draw]) -> _Corrected:
     """The apparent scores, less what each resample's model loses on the table (Efron 1983)."""
     own = [draw.own for draw in draws if draw.own]
     original = [draw.original for draw in draws if draw.original]
     optimism = _typical(_figures(own) - _figures(original))
     corrected = {name: value - optimism[name] for name, value in scorer.apparent.figures.items()}
     if scorer.grid is None:
-        return corrected, None
+        return _Corrected(corrected, None)
     apparent = _curve(scorer.grid, [scorer.apparent])
-    return corrected, apparent - (_curve(scorer.grid, own) - _curve(scorer.grid, original))
+    return _Corrected(
+        corrected, apparent - (_curve(scorer.grid, own) - _curve(scorer.grid, original))
+    )
 
 
-def _held_out(
-    scorer: _Scorer, rounds: list[list[Predicted]]
-) -> tuple[dict[str, float], Floats | None]:
+def _held_out(scorer: _Scorer, rounds: list[list[Predicted]]) -> _Corrected:
     scores = [scorer(Predicted.pooled(folds)) for folds in rounds]
     figures = _typical(_figures(scores))
     # What chance gives one fold it takes from the others, so noise tends to a slope under 0.
     figures[SLOPE] = float(np.maximum(figures[SLOPE], 0.0))
-    return figures, _curve(scorer.grid, scores) if scorer.grid else None
+    return _Corrected(figures, _curve(scorer.grid, scores) if scorer.grid else None)
 
 
 def _figures(scores: Iterable[_Scores]) -> pd.DataFrame:
@@ -274,8 +339,11 @@ def _figures(scores: Iterable[_Scores]) -> pd.DataFrame:
 
 def _typical(figures: pd.DataFrame) -> dict[str, float]:
     """Means, but the median of the slopes: a model that is nearly flat can have any slope."""
-    slopes = figures[SLOPE].dropna()
-    return figures.drop(columns=SLOPE).mean().to_dict() | {SLOPE: slopes.median()}
+    return figures.drop(columns=SLOPE).mean().to_dict() | {SLOPE: _median(figures[SLOPE])}
+
+
+def _median(slopes: Iterable[float]) -> float:
+    return float(pd.Series(list(slopes), dtype=float).dropna().median())
 
 
 def _curve(grid: CalibrationGrid, scores: Iterable[_Scores]) -> Floats:
@@ -314,9 +382,9 @@ def _coefficients(
     shares = {name: 1.0 if term is None else inclusion[term] for name, term in owners.items()}
     seen = [name for name, share in shares.items() if share]
     values = pd.DataFrame([draw.coefficients for draw in draws], columns=seen, dtype=float)
-    for row, draw in enumerate(draws):
-        selected = {None, *draw.terms}
-        values.iloc[row, np.flatnonzero([owners[name] not in selected for name in seen])] = 0.0
+    models = [{None, *draw.terms} for draw in draws]
+    is_in = np.array([[owners[name] in model for name in seen] for model in models], bool)
+    values = values.where(is_in, 0.0)
     limits = values.quantile([0.5, (1 - level) / 2, (1 + level) / 2]).T
     table = limits.set_axis(["median", "low", "high"], axis=1).reindex(list(owners), fill_value=0.0)
     if fixed := _groups_own_terms(candidates, used):

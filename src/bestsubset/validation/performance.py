@@ -11,11 +11,13 @@ import pandas as pd
 
 from bestsubset.design.candidate_set import CandidateSet
 from bestsubset.errors import InputError, SolverError
+from bestsubset.fitting.batch import batch_fits
 from bestsubset.linalg.compression import compress
 from bestsubset.linalg.observations import Floats, Observations
 from bestsubset.linalg.quantiles import case_quantiles
 from bestsubset.linalg.risk_sets import kaplan_meier
 from bestsubset.linalg.roc import area_under, roc_curve
+from bestsubset.losses.family import CanonicalFamily
 from bestsubset.losses.objective import Loss
 from bestsubset.losses.partial import PartialLikelihood
 from bestsubset.results import Fit
@@ -26,6 +28,7 @@ T = TypeVar("T")
 SLOPE = "calibration_slope"
 _FLAT = 1e-12  # a spread of predictions that is this small a share of their size is rounding
 _HUGE = 1e100  # far from the training rows, a mean can overflow
+_MODERATE = 20.0  # a linear predictor from which a fit needs no care
 _BINS, _POINTS, _TAIL = 100, 25, 0.02
 _SPAN = 2 / 3  # the share of the cases that each point of a calibration curve rests on
 
@@ -204,10 +207,18 @@ def calibration_slope(loss: Loss, rows: Predicted) -> float:
     """
     if not np.ptp(rows.score):
         return math.nan
+    if loss.outcome == "numbers":
+        score = rows.score - rows.data.mean(rows.score)
+        y = rows.data.y - rows.data.mean(rows.data.y)
+        return float(rows.data.mean(score * y) / rows.data.mean(score * score))
     data, only = _with_columns(rows.data, rows.score[:, None]), np.zeros(1, np.intp)
-    data = replace(data, intercept=loss.has_intercept)
+    compressed = compress(replace(data, intercept=loss.has_intercept), only)
+    if isinstance(loss, CanonicalFamily) and np.abs(rows.predictor).max() < _MODERATE:
+        quick = batch_fits(loss, compressed, only[None], rows.predictor, only_deviances=True)
+        if not np.isnan(quick.objectives[0]):
+            return float(quick.coefficients[0, 1])
     try:
-        fit = loss.plain.fit(compress(data, only), only, only)
+        fit = loss.plain.fit(compressed, only, only)
     except SolverError:
         return math.nan
     slope = float(fit.coefficients[0])
