@@ -2,9 +2,9 @@
 
     python benchmarks/cases.py [CASE ...] [--peer-limit SECONDS] [--no-peers] [--threads N]
 
-Cases on real data need BESTSUBSET_DATA to name the folder of reference data. OKRidge, L0BnB and
-El0ps need an environment of their own: set PEER_PYTHON to its interpreter. R looks for leaps and
-lmSubsets in its own libraries, and in R_LIBS.
+Cases on real data need BESTSUBSET_DATA to name the folder of reference data. OKRidge, L0BnB,
+El0ps and abess need an environment of their own: set PEER_PYTHON to its interpreter. R looks for
+leaps, lmSubsets and BranchGLM in its own libraries, and in R_LIBS.
 """
 
 import argparse
@@ -31,41 +31,44 @@ class Case(NamedTuple):
 
 
 DIABETES, CRIME = ("diabetes64", "y"), ("communities_crime", "ViolentCrimesPerPop")
-EXACT = ("leaps", "gurobi")
+BY_SIZE, BY_BIC = ("lmsubsets", "abess"), ("lmselect", "abess")
+EVERY = ("lmsubsets", "leaps", "gurobi", "okridge", "abess")
 CASES = {
-    "1": Case(DIABETES, {"max_size": 8}, 0.1, (*EXACT, "okridge")),
-    "2": Case((1000, 100, 10, 0.5, 3), {"size": 10}, 0.04, (*EXACT, "okridge")),
-    "3": Case(("ozone44", "Ozone"), {"max_size": 44}, 0.1, EXACT),
-    "4": Case(DIABETES, {"criterion": "bic"}, 0.4, EXACT),
-    "5": Case((500, 100, 5, 0.35, 1.22), {"max_size": 50}, 20, EXACT),
-    "6": Case(DIABETES, {"max_size": 64}, 3, EXACT),
-    "7": Case(CRIME, {"max_size": 12}, 10, EXACT),
-    "8": Case(CRIME, {"criterion": "bic"}, 60, EXACT),
+    "1": Case(DIABETES, {"max_size": 8}, 0.1, EVERY),
+    "2": Case((1000, 100, 10, 0.5, 3), {"size": 10}, 0.04, EVERY),
+    "3": Case(("ozone44", "Ozone"), {"max_size": 44}, 0.1, BY_SIZE),
+    "4": Case(DIABETES, {"criterion": "bic"}, 0.4, BY_BIC),
+    "5": Case((500, 100, 5, 0.35, 1.22), {"max_size": 50}, 20, BY_SIZE),
+    "6": Case(DIABETES, {"max_size": 64}, 3, BY_SIZE),
+    "7": Case(CRIME, {"max_size": 12}, 10, BY_SIZE),
+    "8": Case(CRIME, {"criterion": "bic"}, 60, BY_BIC),
     "9": Case(("ames", "Sale_Price"), {"size": 8}, 10),
-    "10": Case((5000, 1000, 20, 0.5, 2), {"size": 20}, 1, ("okridge",)),
-    "11": Case((500, 2000, 10, 0.3, 5), {"size": 10, "ridge": 0.05}, 0.3, ("l0bnb",)),
-    "12": Case(("riboflavin", "y"), {"size": 5, "ridge": 0.5}, 1, ("l0bnb",)),
-    "13": Case(("eyedata", "y"), {"max_size": 5}, 1),
-    "14": Case((1000, 100_000, 10, 0.1, 5), {"size": 10, "ridge": 0.05}, 2.4),
-    "15": Case((1_000_000, 100, 10, 0.5, 1), {"max_size": 15}, 4),
-    "16": Case((2000, 500, 10, 0.5, 2), {}, 2),
-    "17": Case((5000, 1000, 20, 0.5, 2), {}, 10),
-    "18": Case((1000, 300, 10, 0.5, 1), {"criterion": "bic"}, 10),
-    "19": Case((2000, 500, 10, 0.5, 2), {"criterion": "bic"}, 60),
-    "20": Case(("alzheimer", "tau"), {"criterion": "bic"}, 30),
-    "21": Case(("german_credit", "y"), {"criterion": "bic", "family": "gaussian"}, 2),
-    "22": Case(("automobile", "y"), {"criterion": "aic"}, 5),
+    "10": Case((5000, 1000, 20, 0.5, 2), {"size": 20}, 1, ("okridge", "abess")),
+    "11": Case((500, 2000, 10, 0.3, 5), {"size": 10, "ridge": 0.05}, 0.3, ("l0bnb", "abess")),
+    "12": Case(("riboflavin", "y"), {"size": 5, "ridge": 0.5}, 1, ("l0bnb", "abess")),
+    "13": Case(("eyedata", "y"), {"max_size": 5}, 1, ("abess",)),
+    "14": Case((1000, 100_000, 10, 0.1, 5), {"size": 10, "ridge": 0.05}, 2.4, ("abess",)),
+    "15": Case((1_000_000, 100, 10, 0.5, 1), {"max_size": 15}, 4, ("abess",)),
+    "16": Case((2000, 500, 10, 0.5, 2), {}, 2, ("abess",)),
+    "17": Case((5000, 1000, 20, 0.5, 2), {}, 10, ("abess",)),
+    "18": Case((1000, 300, 10, 0.5, 1), {"criterion": "bic"}, 10, ("abess",)),
+    "19": Case((2000, 500, 10, 0.5, 2), {"criterion": "bic"}, 60, ("abess",)),
+    "20": Case(("alzheimer", "tau"), {"criterion": "bic"}, 30, ("branchglm",)),
+    "21": Case(("german_credit", "y"), {"criterion": "bic", "family": "gaussian"}, 2, BY_BIC),
+    "22": Case(("automobile", "y"), {"criterion": "aic"}, 5, ("branchglm", "abess")),
     "23": Case((500, 2000, 10, 0.3, 5), {"size": 10, "bounds": (-1.5, 1.5)}, 0.11, ("el0ps",)),
     "24": Case((500, 2000, 10, 0.3, 5), {"size": 10, "bounds": (-2, 2)}, 0.4, ("el0ps",)),
     "25": Case((2000, 2000, 10, 0.5, 5), {"size": 10, "bounds": (-2, 2)}, 0.5, ("el0ps",)),
     "26": Case((16_000, 16_000, 10, 0.5, 5), {"size": 10, "bounds": (-2, 2)}, 30),
     "27": Case(DIABETES, {"size": 8, "bounds": (0, None)}, 0.2),
-    "28": Case((100, 20_000, 5, 0.1, 5), {"max_size": 2, "ridge": 0.001}, 1),
-    "28, no ridge": Case((100, 20_000, 5, 0.1, 5), {"max_size": 2}, 1),
-    "29": Case(("hitters", "Salary"), {"max_size": 19}, 0.003, ("leaps", "lmsubsets")),
-    "nbest": Case(DIABETES, {"max_size": 8, "nbest": 10}, 0.5),
+    "28": Case((100, 20_000, 5, 0.1, 5), {"max_size": 2, "ridge": 0.001}, 1, ("abess",)),
+    "28, no ridge": Case((100, 20_000, 5, 0.1, 5), {"max_size": 2}, 1, ("abess",)),
+    "29": Case(
+        ("hitters", "Salary"), {"max_size": 19}, 0.003, ("leaps by formula", "leaps", *BY_SIZE)
+    ),
+    "nbest": Case(DIABETES, {"max_size": 8, "nbest": 10}, 0.5, ("lmsubsets, 10 best",)),
     "hierarchy": Case(("diabetes10", "y"), {"max_size": 10}, 2),
-    "factors": Case(("ames", "Sale_Price"), {"criterion": "bic"}, 60),
+    "factors": Case(("ames", "Sale_Price"), {"criterion": "bic"}, 60, ("branchglm",)),
 }
 
 
@@ -86,7 +89,10 @@ def inputs(name, seed):
 
 
 def ours(name, seed, threads):
-    """Seconds, peak megabytes, whether all was proved, and the objective of each proved size."""
+    """Seconds, peak megabytes, whether all was proved, the best size, and objectives by size.
+
+    The objectives are those that are proved, and the best model's.
+    """
     arguments, question = inputs(name, seed)
     bs.select(*simulated(50, 8, 2, 0.5, 1), bounds=(-9, 9))  # loads the compiled code
     bs.select(*simulated(100, 30, 2, 0.5, 1))
@@ -104,7 +110,9 @@ def ours(name, seed, threads):
         seconds,
         resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024,
         all(model.status == "optimal" for model in wanted),
-        {model.size: model.objective for model in result.path if model.status == "optimal"},
+        result.best.size,
+        {result.best.size: result.best.objective}
+        | {model.size: model.objective for model in result.path if model.status == "optimal"},
     )
 
 
@@ -114,12 +122,27 @@ def in_new_process(function, *arguments):
         return pool.submit(function, *arguments).result()
 
 
-def beside(peer, name, seed, seconds, proved, limit):
-    """One peer's time and its ratio to ours. Stops the run if it beats one of our proofs."""
+def on_the_table(peer, name, seconds, limit):
+    """The time of a peer that codes the table's factors itself."""
+    (x, y), question = inputs(name, 0)
+    package, script, arguments = "leaps", peers.LEAPS_BY_FORMULA, [str(question.get("max_size"))]
+    if peer == "branchglm":
+        package, script = "BranchGLM", peers.BRANCHGLM
+        arguments = ["gaussian", question["criterion"].upper()]
+    if not peers.r_has(package):
+        return f"{peer} not installed"
+    answer = peers.in_r(script, x.copy().assign(response=y), limit, *arguments)
+    return peers.timing(peer, answer[0] if answer else limit, seconds, finished=bool(answer))
+
+
+def beside(peer, name, seed, seconds, best_size, proved, limit):
+    """One peer's time and its ratio to ours. Stops the run if it beats one of our models."""
+    if peer in ("branchglm", "leaps by formula"):
+        return on_the_table(peer, name, seconds, limit)
     (x, y), question = inputs(name, seed)
     x = np.asarray(pd.get_dummies(x, drop_first=True) if hasattr(x, "columns") else x, float)
-    largest = question.get("size") or question.get("max_size") or x.shape[1]
-    sizes = range(question.get("size", 1), largest + 1)
+    # abess is told the size that our criterion chose.
+    sizes = range(1, question["max_size"] + 1) if "max_size" in question else [best_size]
     box = question.get("bounds", (None, None))[1]
     answer = peers.run(peer, x, y, sizes, question.get("ridge", 0.0), limit, box)
     if answer is None:
@@ -128,11 +151,12 @@ def beside(peer, name, seed, seconds, proved, limit):
         size: value / proved.get(size, value) - 1 for size, value in answer.objectives.items()
     }
     if min(excess.values(), default=0) < -1e-6:
-        raise SystemExit(f"Case {name}: {peer} beats a proof, by size: {excess}")
+        raise SystemExit(f"Case {name}: {peer} beats our models, by size: {excess}")
     missed = [size for size, share in excess.items() if share > 1e-6]
-    sign = "" if answer.finished else ">"
-    text = f"{peer} {sign}{answer.seconds:.3g} s ({sign}{answer.seconds / seconds:.3g}x)"
-    return text + (f", MISSED the optimum at sizes {missed}" if missed else "")
+    text = peers.timing(peer, answer.seconds, seconds, answer.finished)
+    if missed:
+        return f"{text}, MISSED our optimum at {len(missed)} of {len(excess)} sizes"
+    return f"{text}, found our optimum" if peer == "abess" and answer.finished else text
 
 
 def command_line(description, cases, peer_limit):
@@ -150,9 +174,9 @@ def main():
     for name in options.cases or CASES:
         case = CASES[name]
         runs = sorted((*in_new_process(ours, name, seed, options.threads), seed) for seed in SEEDS)
-        seconds, _, _, proved, seed = runs[len(runs) // 2]
+        seconds, _, _, size, proved, seed = runs[len(runs) // 2]
         others = [
-            beside(peer, name, seed, seconds, proved, options.peer_limit)
+            beside(peer, name, seed, seconds, size, proved, options.peer_limit)
             for peer in (() if options.no_peers else case.peers)
         ]
         peak, all_proved = max(run[1] for run in runs), all(run[2] for run in runs)

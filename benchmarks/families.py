@@ -3,13 +3,12 @@
     python benchmarks/families.py [CASE ...] [--peer-limit SECONDS] [--no-peers] [--threads N]
 
 A case's name may be cut short: G2 runs both of its criteria. Cases on real data need
-BESTSUBSET_DATA to name the folder of reference data. R finds BranchGLM through R_LIBS. El0ps needs
-an environment of its own: set PEER_PYTHON to its interpreter.
+BESTSUBSET_DATA to name the folder of reference data. R finds BranchGLM through R_LIBS. El0ps and
+abess need an environment of their own: set PEER_PYTHON to its interpreter.
 """
 
 import gc
 import os
-import shutil
 import statistics
 import subprocess
 import tempfile
@@ -19,6 +18,7 @@ from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
+import peers
 from cases import command_line, in_new_process
 from data import SEEDS, reference_table, simulated
 
@@ -30,6 +30,19 @@ class Case(NamedTuple):
     question: dict
     target: float | None  # seconds
     family: str = "binomial"
+
+
+class Run(NamedTuple):
+    seconds: float
+    processor_seconds: float
+    nodes: int
+    status: str
+    criterion: str | None
+    value: float  # of the criterion, or else of the objective
+    bound: float
+    size: int
+    deviance: float
+    has_factors: bool  # of three levels or more
 
 
 AIC, BIC = {"criterion": "aic"}, {"criterion": "bic"}
@@ -64,19 +77,33 @@ CASES = {
     "doctor_visits": Case(("doctor_visits", "visits"), AIC | {"dispersion": 1}, None, "poisson"),
 }
 
-_BRANCHGLM = """
-arguments <- commandArgs(TRUE)
-if (!require(BranchGLM, quietly = TRUE)) quit(status = 3)
-rows <- read.csv(arguments[1], stringsAsFactors = TRUE)
-numeric <- setdiff(names(Filter(is.numeric, rows)), "response")
-# It is many times faster on standardised columns.
-rows[numeric] <- lapply(rows[numeric], function(x) (x - mean(x)) / max(sd(x), 1e-300))
-link <- c(binomial = "logit", poisson = "log")[[arguments[2]]]
-seconds <- system.time(found <- VariableSelection(
-    response ~ ., data = rows, family = arguments[2], link = link, metric = arguments[3],
-    showprogress = FALSE))[["elapsed"]]
-cat(seconds, format(found$bestmetrics[1], digits = 12))
+_COXPH = """
+library(survival)
+x <- model.matrix(~ . - response - event, rows)[, -1]
+y <- Surv(rows$response, rows$event == "True")
+control <- coxph.control(); bits <- 2^(1:ncol(x) - 1)
+aic <- function(subset) {
+    has <- bitwAnd(subset, bits) > 0
+    own <- x[, has, drop = FALSE]
+    fit <- coxph.fit(own, y, NULL, NULL, NULL, control, NULL, "efron", NULL, resid = FALSE)
+    2 * sum(has) - 2 * fit$loglik[2]
+}
+seconds <- system.time(lowest <- min(sapply(1:sum(bits), aic)))[["elapsed"]]
+cat(seconds, format(lowest, digits = 12))
 """
+_ABESS = """
+import sys, time, abess, numpy as np
+rows, kind, size = np.load(sys.argv[1]), sys.argv[2], int(sys.argv[3])
+x, y, model = rows["x"], rows["y"], getattr(abess, kind)(support_size=[size], thread=0)
+started = time.perf_counter()
+model.fit(x, y)
+print(time.perf_counter() - started, *np.flatnonzero(model.coef_))
+"""
+_ABESS_MODELS = {
+    "binomial": "LogisticRegression",
+    "poisson": "PoissonRegression",
+    "cox": "CoxPHSurvivalAnalysis",
+}
 _EL0PS = """
 import sys, time, numpy as np
 from el0ps.datafit import Logistic
@@ -112,7 +139,6 @@ def inputs(name, seed):
 
 
 def ours(name, seed, threads):
-    """Seconds on the clock and on the processors, the nodes, and the best model's figures."""
     case, (x, y) = CASES[name], inputs(name, seed)
     question = case.question | ({"event": "event"} if case.family == "cox" else {})
     # Each loads compiled code: for few rows, and for many.
@@ -128,30 +154,40 @@ def ours(name, seed, threads):
     result = bs.select(x, y, family=case.family, **question, threads=threads)
     seconds, spent, best = time.perf_counter() - started, time.process_time() - spent, result.best
     value = getattr(best, result.criterion or "objective")
-    return seconds, spent, result.nodes, best.status, value, best.bound, best.size
+    has_factors = len(result.candidates.column_names) > len(result.candidates.terms)
+    figures = result.criterion, value, best.bound, best.size, best.deviance, has_factors
+    return Run(seconds, spent, result.nodes, best.status, *figures)
 
 
-def branchglm(name, seconds, value, limit):
-    """Its time and the ratio to ours. Stops the run if it beats our proof."""
-    case, (x, y) = CASES[name], inputs(name, 0)
-    if not shutil.which("Rscript"):
-        return "BranchGLM not installed"
-    with tempfile.TemporaryDirectory() as folder:
-        table, script = Path(folder, "rows.csv"), Path(folder, "run.R")
-        x.assign(response=y).to_csv(table, index=False)
-        script.write_text(_BRANCHGLM)
-        command = ["Rscript", script, table, case.family, case.question["criterion"].upper()]
-        try:
-            done = subprocess.run(command, capture_output=True, text=True, timeout=limit + 1)
-        except subprocess.TimeoutExpired:
-            return f"BranchGLM >{limit:g} s (>{limit / seconds:.0f}x)"
-    if done.returncode:
-        return "BranchGLM not installed" if done.returncode == 3 else "BranchGLM failed"
-    taken, found = map(float, done.stdout.split()[-2:])
+def exact_peer(name, seconds, criterion, value, limit):
+    """BranchGLM, or coxph.fit on every subset. Stops the run if that beats our model."""
+    family, (x, y) = CASES[name].family, inputs(name, 0)
+    peer, package, script = "BranchGLM", "BranchGLM", peers.BRANCHGLM
+    if family == "cox":
+        peer, package, script = "coxph.fit on every subset", "survival", _COXPH
+    if not peers.r_has(package):
+        return f"{package} not installed"
+    answer = peers.in_r(script, x.copy().assign(response=y), limit, family, criterion.upper())
+    if answer is None:
+        return peers.timing(peer, limit, seconds, finished=False)
+    taken, found = answer
     if found < value - 1e-6 * abs(value):
-        raise SystemExit(f"Case {name}: BranchGLM reaches {found}, and beats {value}")
-    missed = f", MISSED the optimum by {found - value:.3g}" * (found > value + 1e-2)
-    return f"BranchGLM {taken:.3g} s ({taken / seconds:.0f}x){missed}"
+        raise SystemExit(f"Case {name}: {peer} reaches {found}, and beats {value}")
+    missed = f", MISSED the optimum by {found - value:.3g}" if found > value + 1e-2 else ""
+    return peers.timing(peer, taken, seconds) + missed
+
+
+def beside_peers(name, seed, run, limit):
+    """What each peer that takes this case does with it."""
+    case = CASES[name]
+    if "bounds" in case.question:
+        yield el0ps(name, seed, run.seconds, limit)
+    if "bounds" in case.question or "solver" in case.question:
+        return
+    if isinstance(case.source[0], str) and run.criterion in ("aic", "bic"):
+        yield exact_peer(name, run.seconds, run.criterion, run.value, limit)
+    if not run.has_factors:
+        yield abess(name, seed, run.seconds, run.size, run.deviance)
 
 
 def el0ps(name, seed, seconds, limit):
@@ -169,8 +205,26 @@ def el0ps(name, seed, seconds, limit):
         np.save(path := Path(folder, "rows.npy"), both)
         output = subprocess.check_output([python, "-c", _EL0PS, path, *map(str, settings)])
     taken, finished, size = map(float, output.split()[-3:])
-    sign = "" if finished else ">"
-    return f"El0ps {sign}{taken:.3g} s ({sign}{taken / seconds:.1f}x), with {size:.0f} terms"
+    return peers.timing("El0ps", taken, seconds, finished) + f", with {size:.0f} terms"
+
+
+def abess(name, seed, seconds, size, deviance):
+    """A heuristic, which is told the size of our model. Its own is refitted here."""
+    if not (python := os.environ.get("PEER_PYTHON")):
+        return "abess not installed"
+    family, (x, y) = CASES[name].family, inputs(name, seed)
+    x = pd.get_dummies(pd.DataFrame(x).rename(columns=str), drop_first=True, dtype=float)
+    event = {"event": x.pop("event")} if family == "cox" else {}
+    y = np.unique(y, return_inverse=True)[1] if family == "binomial" else np.asarray(y)
+    with tempfile.TemporaryDirectory() as folder:
+        response = np.column_stack([y, *event.values()]).squeeze()
+        np.savez(path := Path(folder, "rows.npz"), x=x.to_numpy(float), y=response)
+        command = [python, "-c", _ABESS, path, _ABESS_MODELS[family], str(size)]
+        taken, *columns = subprocess.check_output(command).splitlines()[-1].split()
+    chosen = x.iloc[:, list(map(int, columns))]
+    excess = bs.verify(chosen, y, list(chosen), family=family, **event).deviance - deviance
+    verdict = f"its deviance is ours {excess:+.3g}" if abs(excess) > 1e-2 else "it finds our model"
+    return f"{peers.timing('abess', float(taken), seconds)}, {verdict}"
 
 
 def main():
@@ -187,20 +241,15 @@ def main():
         is_real = isinstance(case.source[0], str)
         seeds = [0] if is_real else options.seeds
         runs = [in_new_process(ours, name, seed, options.threads) for seed in seeds]
-        seconds, spent, nodes, status, value, bound, size = statistics.median_low(runs)
-        status = "/".join(sorted({run[3] for run in runs}))
-        line = (
-            f"{name:14} {seconds:7.3g} s (target {case.target}; processor {spent:.3g} s), {status}"
-        )
-        line += f", {value:.4f} with {size} terms, {nodes:,} nodes"
-        line += f", bound {bound:.4f}" * (status != "optimal")
-        has_peer = is_real and "criterion" in case.question and "solver" not in case.question
-        if has_peer and case.family != "cox" and not options.no_peers:
-            line += "; " + branchglm(name, seconds, value, options.peer_limit)
-        if "bounds" in case.question and not options.no_peers:
-            seed = seeds[[run[0] for run in runs].index(seconds)]
-            line += "; " + el0ps(name, seed, seconds, options.peer_limit)
-        print(line, flush=True)
+        run = statistics.median_low(runs)
+        status = "/".join(sorted({each.status for each in runs}))
+        line = f"{name:14} {run.seconds:7.3g} s (target {case.target}; "
+        line += f"processor {run.processor_seconds:.3g} s), {status}"
+        line += f", {run.value:.4f} with {run.size} terms, {run.nodes:,} nodes"
+        if status != "optimal":
+            line += f", bound {run.bound:.4f}"
+        others = beside_peers(name, seeds[runs.index(run)], run, options.peer_limit)
+        print("; ".join([line, *(() if options.no_peers else others)]), flush=True)
 
 
 if __name__ == "__main__":

@@ -1,6 +1,7 @@
-"""Other exact solvers, each in a process of its own, on columns that are already standardised.
+"""Other solvers, each in a process of its own, on columns that are already standardised.
 
-Only their solving is timed: not reading, standardising, imports or compilation.
+Only their solving is timed: not reading, standardising, imports or compilation. All are exact but
+abess, which is a heuristic.
 """
 
 import json
@@ -26,21 +27,44 @@ _IN_R = {
     ),
     "lmsubsets": (
         "lmSubsets",
-        "lmSubsets(x, y, nmax = k + 1)",
-        "as.matrix(f$subset[!is.na(f$submodel$RSS), -1, drop = FALSE])",
+        "lmSubsets(x, y, nmin = j + 1, nmax = k + 1)",
+        "as.matrix(f$subset[f$submodel$SIZE %in% (j:k + 1), -1, drop = FALSE])",
     ),
+    "lmsubsets, 10 best": (
+        "lmSubsets",
+        "lmSubsets(x, y, nmax = k + 1, nbest = 10)",
+        "as.matrix(subset(f$subset, f$submodel$BEST == 1)[j:k + 1, -1])",
+    ),
+    "lmselect": ("lmSubsets", 'lmSelect(x, y, penalty = "BIC")', "as.matrix(f$subset[, -1])"),
 }
 _SCRIPT = """
 a <- commandArgs(TRUE); d <- as.matrix(read.csv(a[1], header = FALSE)); k <- as.integer(a[2])
-x <- d[, -ncol(d)]; y <- d[, ncol(d)]; library(%s); search <- function() %s
+x <- d[, -ncol(d)]; y <- d[, ncol(d)]; j <- as.integer(a[5]); library(%s); search <- function() %s
 t <- system.time(f <- search())[3]
 if (t < as.numeric(a[3])) t <- system.time(for (i in 1:a[4]) search())[3] / as.integer(a[4])
 models <- apply(%s, 1, function(row) paste0("[", paste(which(row) - 1, collapse = ","), "]"))
 cat('{"seconds":', t, ', "finished": true, "models": [', paste(models, collapse = ","), "]}")
 """
+BRANCHGLM = """
+library(BranchGLM)
+numeric <- setdiff(names(Filter(is.numeric, rows)), "response")
+# It is many times faster on standardised columns.
+rows[numeric] <- lapply(rows[numeric], function(x) (x - mean(x)) / max(sd(x), 1e-300))
+link <- c(gaussian = "identity", binomial = "logit", poisson = "log")[[arguments[1]]]
+seconds <- system.time(found <- VariableSelection(
+    response ~ ., data = rows, family = arguments[1], link = link, metric = arguments[2],
+    showprogress = FALSE))[["elapsed"]]
+cat("\\n", seconds, format(found$bestmetrics[1], digits = 12))
+"""
+LEAPS_BY_FORMULA = f"""
+library(leaps)
+search <- function() summary(regsubsets(response ~ ., rows, nvmax = as.integer(arguments[1])))
+invisible(search())
+cat(system.time(for (i in 1:{REPEATS}) search())[["elapsed"]] / {REPEATS})
+"""
 _START_UP = {
-    "leaps": 1.0,
-    "lmsubsets": 1.0,
+    **dict.fromkeys(_IN_R, 1.0),
+    "abess": 30.0,
     "gurobi": 10.0,
     "okridge": 60.0,
     "l0bnb": 90.0,
@@ -51,7 +75,7 @@ _START_UP = {
 class Answer(NamedTuple):
     seconds: float
     finished: bool
-    objectives: dict  # by size, for the models that the peer proved; in the data's units
+    objectives: dict  # by size, for the models that the peer returned; in the data's units
 
 
 def run(peer, x, y, sizes, ridge, limit, box=None):
@@ -67,7 +91,7 @@ def run(peer, x, y, sizes, ridge, limit, box=None):
         if peer in _IN_R:
             np.savetxt(path := Path(folder) / "data.csv", both, delimiter=",")
             script = (_SCRIPT % _IN_R[peer]).strip().replace("\n", ";")
-            command = ["Rscript", "-e", script, path, sizes[-1], BRIEF, REPEATS]
+            command = ["Rscript", "-e", script, path, sizes[-1], BRIEF, REPEATS, sizes[0]]
         else:
             np.save(path := Path(folder) / "data.npy", both)
             command = [python, __file__, peer, path, sizes[0], sizes[-1], box or ridge, limit]
@@ -85,6 +109,29 @@ def run(peer, x, y, sizes, ridge, limit, box=None):
 def r_has(package):
     command = ["Rscript", "-e", f"library({package})"]
     return shutil.which("Rscript") and not subprocess.run(command, capture_output=True).returncode
+
+
+def in_r(script, table, limit, *arguments):
+    """The numbers that a script prints, which has the table as `rows`; None if time runs out."""
+    reading = (
+        "arguments <- commandArgs(TRUE)\nrows <- read.csv('rows.csv', stringsAsFactors = TRUE)"
+    )
+    with tempfile.TemporaryDirectory() as folder:
+        table.to_csv(Path(folder, "rows.csv"), index=False)
+        Path(folder, "run.R").write_text(reading + script)
+        try:
+            output = subprocess.check_output(
+                ["Rscript", "run.R", *arguments], cwd=folder, timeout=limit + 1
+            )
+        except subprocess.TimeoutExpired:
+            return None
+    return list(map(float, output.splitlines()[-1].split()))
+
+
+def timing(peer, taken, seconds, finished=True):
+    """A peer's time, and its ratio to our `seconds`."""
+    sign = "" if finished else ">"
+    return f"{peer} {sign}{taken:.3g} s ({sign}{taken / seconds:.3g}x)"
 
 
 def _fit(x, y, model, ridge):
@@ -174,18 +221,25 @@ def el0ps(x, y, size, box):
     return solve
 
 
+def abess(x, y, size, ridge):
+    """Its loss is half of ours. It ignores small absolute gains, so y is scaled up."""
+    from abess import LinearRegression
+
+    model = LinearRegression(support_size=[size], alpha=[ridge / 2], thread=0)
+    return lambda limit: np.flatnonzero(model.fit(x, 1e4 * y).coef_)
+
+
 def main(peer, path, smallest, largest, ridge, limit):
     both = np.load(path)
     x, y = np.ascontiguousarray(both[:, :-1]), both[:, -1].copy()
     models, seconds, sizes = [], 0.0, range(int(smallest), int(largest) + 1)
+    solvers = {each.__name__: each for each in (gurobi, okridge, l0bnb, el0ps, abess)}
     for size in sizes:
-        solve = {"gurobi": gurobi, "okridge": okridge, "l0bnb": l0bnb, "el0ps": el0ps}[peer](
-            x, y, size, float(ridge)
-        )
+        solve = solvers[peer](x, y, size, float(ridge))
         started = time.perf_counter()
         model = solve(max(float(limit) - seconds, 0.01))
         seconds += time.perf_counter() - started
-        if model is None:
+        if model is None or seconds > float(limit):
             break
         models.append(model.tolist())
     print(json.dumps({"seconds": seconds, "finished": len(models) == len(sizes), "models": models}))
