@@ -78,6 +78,8 @@ class Verifier:
     @property
     def variance(self) -> float | None:
         """s², for Cp."""
+        if self.data.random:
+            return None
         if self._given_variance is not None or self.full is None:
             return self._given_variance
         return max(self.full.rss, self.data.exact_rss) / (self.rows - self.full.rank)
@@ -167,8 +169,7 @@ class Verifier:
         """Every figure that applies, from many models' plain deviances; not finite if undefined."""
         problem, loss = self.problem, self.problem.objective.loss
         names = LIKELIHOOD_CRITERIA if self.data.random else CRITERIA
-        variance = None if self.data.random else self.variance
-        plain = {name: problem.criterion(name, self.rows, variance) for name in names}
+        plain = {name: problem.criterion(name, self.rows, self.variance) for name in names}
         total = plain["aic"].total if problem.family else self.candidates.data.raw.total
         explained = 1 - refit / (total or np.nan)
         likelihood = (problem.family or self.candidates.loss).log_likelihood(refit, self.data)
