@@ -127,6 +127,11 @@ def counted(columns):
     return [lambda: stated().count()]
 
 
+def with_rules(columns):
+    stated = ruled(columns)
+    return partial(bs.select, stated(), size=5), partial(bs.select, stated(rules=[]), size=5)
+
+
 def correlation_cap(columns):
     table = numeric(500, columns)
     ours = partial(bs.CandidateSet, table, "y", rules=[bs.max_correlation(0.4)])
@@ -279,12 +284,12 @@ def absorbed(name, family, firms, rows=20_000):
     return partial(method, include=["firm"]), partial(method, exclude=["firm"])
 
 
-def lasso(table, **keywords):
+def lasso(table):
     from sklearn.linear_model import LassoCV
 
     plain = LassoCV(cv=10, tol=1e-7, max_iter=3000, eps=1e-4 if len(table) > 1000 else 1e-2)
     x = pd.get_dummies(table.drop(columns="y"), drop_first=True, dtype=float)
-    return partial(bs.lasso, table, "y", **keywords), partial(plain.fit, x, table.y)
+    return partial(bs.lasso, table, "y"), partial(plain.fit, x, table.y)
 
 
 def estimator(rows):
@@ -398,7 +403,7 @@ for name, family in [
 ]:
     make = partial(absorbed, name, family)
     feature(f"`{name}`, fixed effects, {family}", make, "levels", FIRMS, "without the factor")
-feature("`select`, rules", lambda p: [partial(bs.select, ruled(p)(), size=5)], "columns", COLUMNS)
+feature("`select`, rules, size 5", with_rules, "columns", COLUMNS, "`select` without them")
 feature(
     "`nbest`",
     lambda k: with_option(mixed(1000), size=6, nbest=k),
@@ -476,10 +481,9 @@ feature("`lasso`", lambda n: lasso(numeric(n)), plain="`LassoCV`")
 feature("`lasso`, a factor", lambda n: lasso(mixed(n)), plain="`LassoCV`")
 feature(
     "`lasso`, relaxed, 70 rows",
-    lambda p: lasso(numeric(70, p), relaxed=True),
+    lambda p: call("lasso", 70, partial(numeric, columns=p), relaxed=True),
     "columns",
     (40, 400, 4000),
-    "`LassoCV`",
 )
 feature("`compare`, 3 × 3 folds", partial(call, "compare", cv=3, inner_cv=3), amounts=FEWER_ROWS)
 feature("`infer`", partial(call, "infer"))
