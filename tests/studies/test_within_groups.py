@@ -68,3 +68,15 @@ def test_the_proofs_for_each_size_name_the_kept_terms_too(keywords):
 )
 def test_a_users_own_size_or_scale_comes_first(keywords):
     assert not bs.select(**panel(0, "gaussian", 50, 200, 0.3), **keywords).kept
+
+
+def test_a_clear_effect_on_grouped_counts_is_not_hidden_by_the_dispersion():
+    """The largest means make the dispersion 40 or more, and the design effect multiplies that."""
+    found = []
+    for seed in (9, 24):
+        rng, group = np.random.default_rng(seed), np.arange(240) % 20
+        table = {"a": rng.normal(size=240), "b": rng.normal(size=240)}
+        table["idle"] = rng.normal(size=20)[group]
+        counts = rng.poisson(np.exp(1 + table["a"] - table["b"] + 0.7 * rng.normal(size=20)[group]))
+        found.append(bs.select(table, counts, family="poisson", groups=group).best.terms)
+    assert found == [["a", "b"]] * 2

@@ -52,7 +52,7 @@ class _Tests(NamedTuple):
 
 
 def estimate_design_effect(
-    problem: Problem, clusters: Ints, matched: Ints | None = None
+    problem: Problem, clusters: Ints, matched: Ints | None = None, dispersion: float = 1.0
 ) -> DesignEffect:
     """Estimate the design effect of the clusters. It is 1 unless it is clearly above that.
 
@@ -104,10 +104,16 @@ def estimate_design_effect(
         own = tests(others, term)
         if not (own.t > clear_t).any():
             support = others
-        elif own.effects.mean() < value / 2:
-            gain = np.mean(own.t**2 * own.effects)  # for each column, in −2 ln(likelihood)
-            if gain < 2 * most_charge * value:
-                kept.append(term)
+            continue
+        evidence = np.mean(own.t**2)
+        gain = float(np.mean(own.t**2 * own.effects))  # for each column, in −2 ln(likelihood)
+        is_understated = own.effects.mean() < value / 2
+        if dispersion > 1:  # one that the largest means decide can be too strict as well
+            before, after = (problem.branch_of(s).plain_fit(s).objective for s in (others, support))
+            gain = min(gain, (before - after) / dispersion / len(own.t))
+            is_understated |= gain < evidence * value / 2
+        if is_understated and gain < 2 * most_charge * value:
+            kept.append(term)
     return DesignEffect(float(value), tuple(kept))
 
 

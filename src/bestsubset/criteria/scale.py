@@ -90,7 +90,7 @@ def estimate_scale(
     if data.level_bias > max(scale.dispersion, 1) and not data.has_arbitrary_scale:
         scale = Scale(data.level_bias, source="for the coefficients of small levels")
     if clusters is not None:
-        effect, kept = estimate_design_effect(problem, clusters, matched)
+        effect, kept = estimate_design_effect(problem, clusters, matched, scale.dispersion)
         scale = scale._replace(design_effect=effect * (scale.design_effect or 1.0), kept=kept)
     return scale
 
