@@ -36,7 +36,7 @@ def test_a_stand_in_is_left_out_and_the_proof_says_so(family):
 
 def test_a_term_with_an_effect_of_its_own_stays():
     result = bs.select(without_extremes(own_effect=0.4)[0], "y")
-    assert result.best.terms == ["a", "b", "d"] and not result.candidates.stand_ins
+    assert result.best.terms == ["a", "b", "d"] and not result.candidates.ruled_out
 
 
 def test_the_users_own_rules_and_start_come_first():

@@ -2,7 +2,7 @@
 
 import copy
 import math
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from functools import cached_property
 from typing import Any
@@ -16,7 +16,7 @@ from bestsubset.design.coding.recipes import Variables
 from bestsubset.design.coding.splines import Intervals, basis_of
 from bestsubset.design.dependence import Dependence, renumbered
 from bestsubset.design.filling.filler import Rows
-from bestsubset.design.filling.gaps import in_any, stand_in_note, without_blanks
+from bestsubset.design.filling.gaps import in_any, without_blanks
 from bestsubset.design.frame.sample import check_levels
 from bestsubset.design.frame.table import check_cells
 from bestsubset.design.model_frame import ModelFrame
@@ -27,7 +27,7 @@ from bestsubset.design.record import Provenance, record_of, set_aside_notes
 from bestsubset.design.response import Response
 from bestsubset.design.restrictions import TermIndex, correlation_rows, stated_rows
 from bestsubset.design.weights import Subsample, Weights, check_meaning
-from bestsubset.errors import InputError, quoted
+from bestsubset.errors import InputError, Message, listed, quoted
 from bestsubset.keywords import check_count
 from bestsubset.linalg.absorption import absorb
 from bestsubset.linalg.observations import Flags, Floats, Ints, Observations
@@ -87,7 +87,7 @@ class CandidateSet:
         self.absorbed = design.absorbed  # a factor that is fitted without its dummies
         self._variables, self._whole = design.variables, design.whole
         self._gaps = design.gaps
-        self.stand_ins: tuple[str, ...] = ()  # terms that a default selection has ruled out
+        self.ruled_out: tuple[str, ...] = ()  # terms that would mislead the default criterion
         raw = self.outcome.observations(design.x, model.intercept)
         check_weights(raw)
         # A partial likelihood has no precisions: R's coxph too takes weights as those of a sample.
@@ -356,14 +356,18 @@ class CandidateSet:
         rows = [Row({term: 1}, 1, np.inf, f"{self.terms[term]} is in, as {why}") for term in terms]
         return self._with_rules(rows)
 
-    def without_stand_ins(self, partners: Mapping[int, Iterable[int]]) -> "CandidateSet":
-        """With these terms in no model, as they stand in for their partners' filled values."""
-        names = {term: self.terms[term] for term in partners}
-        why = "is out, as it stands in for filled values"
-        other = self._with_rules([Row({t: 1}, -np.inf, 0, f"{names[t]} {why}") for t in names])
-        other.stand_ins = (*self.stand_ins, *names.values())
-        filled = self.gaps_in(self.terms[term] for own in partners.values() for term in own)
-        other._notes = (*self._notes, stand_in_note(list(names.values()), filled))
+    def ruling_out(self, terms: Iterable[int], why: str) -> "CandidateSet":
+        """With these terms in no model, and a note that says why."""
+        names = {term: self.terms[term] for term in sorted(terms)}
+        rows = [Row({term: 1}, -np.inf, 0, f"{name} is ruled out") for term, name in names.items()]
+        other = self._with_rules(rows)
+        other.ruled_out = tuple(dict.fromkeys([*self.ruled_out, *names.values()]))
+        note = Message(
+            "Left out of every model: {}. {} Naming a `criterion` turns this check off.",
+            listed(names.values()),
+            why,
+        )
+        other._notes = (*self._notes, note)
         return other
 
     def _with_rules(self, rows: Sequence[Row]) -> "CandidateSet":

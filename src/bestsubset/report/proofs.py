@@ -98,7 +98,7 @@ def models_searched(result: Result) -> str:
         words += f" with up to {result.most_coefficients:,} coefficients"
     if result.kept:
         words += f" that has {listed(result.kept)}"
-    return words + _without_stand_ins(result)
+    return words + _without_ruled_out(result)
 
 
 def what_is_fixed(result: Result) -> str:
@@ -112,13 +112,13 @@ def what_is_fixed(result: Result) -> str:
 
 def _among_kept(result: Result) -> str:
     kept = f" that have {listed(result.kept)}" if result.kept else ""
-    which = kept + _without_stand_ins(result)
+    which = kept + _without_ruled_out(result)
     return f" among models{which}" if which else ""
 
 
-def _without_stand_ins(result: Result) -> str:
-    stand_ins = result.candidates.stand_ins
-    return f" without {listed(stand_ins)}" if stand_ins else ""
+def _without_ruled_out(result: Result) -> str:
+    terms = result.candidates.ruled_out
+    return f" without {listed(terms)}" if terms else ""
 
 
 def _conditions(result: Result) -> str:

@@ -9,11 +9,12 @@ from typing import Any
 
 from bestsubset.criteria.defaults import default_criterion
 from bestsubset.criteria.definitions import CRITERIA
+from bestsubset.criteria.few_groups import find_chance_terms
 from bestsubset.criteria.scale import Scale, estimate_scale
 from bestsubset.criteria.stand_ins import find_stand_ins
 from bestsubset.design.candidate_set import CandidateSet
 from bestsubset.design.options import CandidateOptions
-from bestsubset.errors import InfeasibleError, InputError, keyword
+from bestsubset.errors import InfeasibleError, InputError, keyword, listed
 from bestsubset.keywords import check_choice, check_seconds, check_switch, check_whole, unknown
 from bestsubset.losses import LOSSES
 from bestsubset.losses.family import Family
@@ -398,7 +399,7 @@ def choosing_verifier(
     """The verifier for a choice by a criterion, less the models that would mislead it.
 
     Terms that the design effect could hide are kept in. The default criterion also leaves out those
-    that only stand in for filled values.
+    that would seem to matter for the wrong reason.
     """
     verifier = make_verifier(candidates, selection, problem)
     if selection.criterion == "cv" or selection.is_by_size:
@@ -406,14 +407,10 @@ def choosing_verifier(
     narrowed, kept = candidates, verifier.scale.kept
     if kept:
         narrowed = narrowed.requiring(kept, "its clustered test is clear")
-    if selection.criterion is None and candidates.is_filled:
-        found = find_stand_ins(
-            verifier.problem,
-            lambda term: candidates.filled_rows([candidates.terms[term]]),
-            verifier.criterion(default_criterion(verifier)[0]),
-        )
-        if found := {term: partners for term, partners in found.items() if term not in kept}:
-            narrowed = narrowed.without_stand_ins(found)
+    if selection.criterion is None:
+        for terms, why in _misleading_terms(verifier):
+            if terms := [term for term in terms if term not in kept]:
+                narrowed = narrowed.ruling_out(terms, why)
     if narrowed is candidates:
         return verifier
     largest = selection.max_size if selection.size is None else selection.size
@@ -426,6 +423,26 @@ def choosing_verifier(
     choosing = make_verifier(narrowed, selection)
     choosing.scale = verifier.scale
     return choosing
+
+
+def _misleading_terms(verifier: Verifier) -> Iterator[tuple[list[int], str]]:
+    """Yield the terms that the default criterion would admit too easily, with the reason."""
+    candidates, problem = verifier.candidates, verifier.problem
+    if candidates.is_filled:
+        partners = find_stand_ins(
+            problem,
+            lambda term: candidates.filled_rows([candidates.terms[term]]),
+            verifier.criterion(default_criterion(verifier)[0]),
+        )
+        gaps = candidates.gaps_in(candidates.terms[t] for own in partners.values() for t in own)
+        why = (
+            f"The effect is too weak in the rows with no gap in {listed(gaps)}, so it may only "
+            "make up for filled values."
+        )
+        yield list(partners), why
+    if isinstance(verifier, ProfileVerifier) and (random := candidates.data.random):
+        why = f"With only {random.groups} groups, the effect between them could be chance."
+        yield find_chance_terms(problem, candidates.data, verifier.profile.pilots[0]), why
 
 
 def build_problem(

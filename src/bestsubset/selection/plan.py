@@ -106,7 +106,7 @@ def check_start(verifier: Verifier, plan: Plan, options: SolverOptions) -> Suppo
     if options.start is None:
         return None
     problem = verifier.problem
-    named = [term for term in options.start if term not in verifier.candidates.stand_ins]
+    named = [term for term in options.start if term not in verifier.candidates.ruled_out]
     support = verifier.candidates.support_of([*named, *verifier.kept_terms])
     if broken := problem.rules.broken(support):
         raise InputError("`start` breaks a rule: {}.", broken[0])

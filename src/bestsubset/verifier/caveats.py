@@ -83,8 +83,8 @@ def _random_notes(candidates: CandidateSet) -> list[str]:
         )
     if data.random and has_few_groups_for_columns(data):
         notes.append(
-            f"With only {data.random.groups:,} groups, their variance is uncertain, and a term "
-            "that is constant within groups can seem to matter by chance, also in tests."
+            f"With only {data.random.groups:,} groups, their variance is uncertain, and so is the "
+            "effect of any term that is constant within groups."
         )
     return notes
 

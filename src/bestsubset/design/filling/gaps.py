@@ -13,7 +13,7 @@ from bestsubset.design.filling.new_rows import ModelFiller
 from bestsubset.design.frame.columns import BLANK, Factor
 from bestsubset.design.frame.sample import gap_list
 from bestsubset.design.options import CandidateOptions
-from bestsubset.errors import Message, joined, listed
+from bestsubset.errors import Message, joined
 from bestsubset.linalg.blas import one_blas_thread
 from bestsubset.linalg.observations import Flags, Floats, Ints
 
@@ -126,15 +126,6 @@ class Gaps:
         """Return the gaps of those of these columns that have any."""
         both = {**self.numbers, **self.factors}
         return {name: both[name] for name in names if name in both and both[name].any()}
-
-
-def stand_in_note(terms: Iterable[str], filled: Iterable[str]) -> str:
-    return Message(
-        "Left out of every model: {}, whose effect is too weak in the rows with no gap in {}. The "
-        "rest of it may only make up for filled values. Naming a `criterion` turns this check off.",
-        listed(terms),
-        listed(filled),
-    )
 
 
 def filling_note(counts: Mapping[str, int], factors: Mapping[str, Factor], rows: Flags) -> str:
