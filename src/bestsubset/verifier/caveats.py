@@ -130,9 +130,13 @@ def _family_notes(verifier: Verifier, fit: Fit) -> list[str]:
         trials = data.row_weights.sum() / data.unit_weight / np.count_nonzero(data.absorbed.shares)
         if trials < FEW_ROWS:
             notes.append(
-                f"With only {trials:.2g} trials for each level of {verifier.candidates.absorbed}, "
-                "maximum likelihood overstates the other terms' effects and their gains in "
-                "deviance. Conditional logistic regression does not, but `strata=''` rules it out."
+                Message(
+                    "With only {:.2g} trials for each level of {}, maximum likelihood overstates "
+                    "the other terms' effects and their gains in deviance. Conditional logistic "
+                    "regression does not, but `strata=''` rules it out.",
+                    trials,
+                    verifier.candidates.absorbed,
+                )
             )
     if math.inf in verifier.candidates.parameters.values():
         notes.append(

@@ -239,7 +239,7 @@ def test_a_poor_start_does_not_change_the_answer(solver, question):
 def test_a_start_does_not_displace_the_heuristics(route, monkeypatch):
     calls, warm_start = [], route.warm_start
     monkeypatch.setattr(route, "warm_start", lambda search: calls.append(warm_start(search)))
-    bs.select(table(60, 35 if route is bnb else 8), "y", size=3, start=POOR, presolve=route is bnb)
+    bs.select(table(60, 50 if route is bnb else 8), "y", size=3, start=POOR, presolve=route is bnb)
     assert len(calls) == 1
 
 
