@@ -52,7 +52,7 @@ formulation = "big_m" if quadratic else "normal_equations"
 # So that no curve includes the loading of libraries.
 bs.select(x.iloc[:, :10], y, size=1, **as_written)
 bs.select(x.iloc[:, :10], y, size=4, solver="highs", warm_start=False)
-figure, (sizes, starts, cuts) = plt.subplots(1, 3, figsize=(13, 4.2))
+figure, (sizes, starts, cuts) = plt.subplots(1, 3, figsize=(13, 4.6), layout="constrained")
 
 # The best model is known at once, and the rest of the time goes to the proof.
 warm = {k: solve(f"size {k}", size=k, formulation=formulation, **as_written) for k in (3, 4)}
@@ -73,7 +73,6 @@ cuts.set_title("cutting_planes with presolve, on highs")
 
 for ax in figure.axes:
     ax.set(xlabel="CPU seconds", ylabel="RSS in millions: best model, and bound (dashed)")
-    ax.legend()
-figure.tight_layout()
-figure.savefig("bertsimas.png", dpi=80)
+    ax.legend(loc="upper center", bbox_to_anchor=(0.5, -0.14), ncols=3, frameon=False)
+figure.savefig("bertsimas.png", dpi=110)
 plt.close(figure)
