@@ -45,7 +45,7 @@ CASES = {
     "Logistic, 150 × 12, AIC": Case("binomial", 150, 12, 0.6, {"criterion": "aic"}),
     "Poisson, 150 × 10": Case("poisson", 150, 10, 0.3),
     "Cox, 120 × 8, AIC": Case("cox", 120, 8, 0.4, {"criterion": "aic", "event": "event"}),
-    "Linear, 80 × 200": Case("gaussian", 80, 200, 0.7),
+    "Linear, 80 × 200, up to 3 terms": Case("gaussian", 80, 200, 0.7, {"max_size": 3}),
     "Logistic, 100 × 40, size 3": Case("binomial", 100, 40, 0.9, {"size": 3}),
     "Logistic, 200 × 12, noise, AIC": Case("binomial", 200, 12, 0, {"criterion": "aic"}),
 }
@@ -107,7 +107,7 @@ def one_draw(case, resamples, rng):
     return figures
 
 
-def main(draws="50", resamples="30", *words):
+def main(draws="40", resamples="30", *words):
     for number, (name, case) in enumerate(CASES.items()):
         if all(word in name for word in words):
             rng = np.random.default_rng(number)

@@ -127,7 +127,7 @@ def test_a_faint_slope_counts_as_far_as_the_rows_left_out_confirm_it():
             fit, parts = best_pair(table.iloc[rows], "gaussian"), (table, table.drop(index=rows))
             slopes.append([scores(fit, part, "gaussian").calibration_slope for part in parts])
         on_table, left_out = np.median(slopes, axis=0)
-        shares.append(np.clip((left_out / on_table - 0.2) / 0.25, 0, 1))
+        shares.append(np.clip((left_out / on_table - 0.3) / 0.1, 0, 1))
         found = result.bootstrap(5).performance.corrected["calibration_slope"]
         assert found == pytest.approx(on_table * shares[-1])
     assert min(shares) == 0 < max(shares)
@@ -313,7 +313,15 @@ def test_a_few_failures_are_counted_and_many_are_an_error():
 
 
 @pytest.mark.parametrize(
-    "keywords", [{"resamples": 1}, {"level": 95}, {"seed": -1}, {"time_limit": 0}, {"jobs": 0}]
+    "keywords",
+    [
+        {"resamples": 1},
+        {"resamples": 10**12},
+        {"level": 95},
+        {"seed": -1},
+        {"time_limit": 0},
+        {"jobs": 0},
+    ],
 )
 def test_bad_keywords_are_named(keywords):
     with pytest.raises(bs.InputError, match=next(iter(keywords))):

@@ -6,12 +6,11 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
-from bestsubset.keywords import check_whole
 from bestsubset.results.studies import Stability, TermFrequency
 from bestsubset.search.interface import DEFAULT_TIME_LIMIT
 from bestsubset.search.problem import Support
 from bestsubset.studies.methods import SEARCHES, Selector, checked_methods
-from bestsubset.validation.resampling import repeat, resample, resampling_notes
+from bestsubset.validation.resampling import check_resamples, repeat, resample, resampling_notes
 from bestsubset.validation.workers import Counted, Workers, to_stderr
 
 _MODELS_LISTED, _SECONDS = 10, 5.0
@@ -49,7 +48,7 @@ def stability(
 
     Ctrl-C returns the frequencies so far, with `interrupted` set.
     """
-    check_whole("resamples", resamples, 1)
+    check_resamples(resamples, 1)
     (method,), workers = checked_methods([method]), Workers(jobs, scheduler, progress)
     selector = Selector.of(data, response, [method], workers, time_limit=time_limit, **keywords)
     selector = selector.with_default_limit(_SECONDS)

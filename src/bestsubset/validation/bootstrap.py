@@ -32,6 +32,7 @@ from bestsubset.validation.performance import (
     measures,
 )
 from bestsubset.validation.resampling import (
+    check_resamples,
     drawn,
     is_small_search,
     left_out,
@@ -47,7 +48,7 @@ _RESAMPLES_PER_ROUND = 50  # for this many, the folds are drawn once more
 _FAINT_PER_COLUMN, _FAINT_MARGIN = 2, 10
 # The slope on the rows that resamples leave out, as a share of that on the table, which confirms
 # none of the corrected slope, and all of it. Noise gives about 0, and weak effects 0.5 or more.
-_UNCONFIRMED, _CONFIRMED = 0.2, 0.45
+_UNCONFIRMED, _CONFIRMED = 0.3, 0.4
 _FEW_CLUSTERS = 20
 _FEW_IN_A_TAIL = 2
 
@@ -181,7 +182,7 @@ def bootstrap(
     **parallel: Any,
 ) -> Bootstrap:
     """See `Result.bootstrap`. `procedure` made `result` from these candidates."""
-    resamples, level = check_whole("resamples", resamples, 2), check_share("level", level)
+    resamples, level = check_resamples(resamples, 2), check_share("level", level)
     seed = check_whole("seed", result.options["seed"] if seed is None else seed)
     seconds, workers = check_seconds("time_limit", time_limit), Workers(**parallel)
     if time_limit is RESAMPLE_SECONDS:

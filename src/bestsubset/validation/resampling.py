@@ -9,6 +9,7 @@ import numpy as np
 from bestsubset.design.candidate_set import CandidateSet
 from bestsubset.design.weights import Subsample
 from bestsubset.errors import BestSubsetError, InputError, Message
+from bestsubset.keywords import check_whole
 from bestsubset.results import Result
 from bestsubset.validation import cases
 from bestsubset.validation.folds import bootstrap_sample
@@ -16,6 +17,7 @@ from bestsubset.validation.workers import Workers, until_interrupted
 
 T = TypeVar("T")
 _NODES_FOR_THREADS = 1000
+MOST_RESAMPLES = 100_000
 _MOST_FAILING = 0.5  # past this share, the samples that are left say little of the table
 
 
@@ -27,6 +29,12 @@ class Repeated(NamedTuple, Generic[T]):
     @property
     def interrupted(self) -> bool:
         return len(self.outcomes) + len(self.failures) < self.asked
+
+
+def check_resamples(resamples: int, least: int) -> int:
+    if check_whole("resamples", resamples, least) > MOST_RESAMPLES:
+        raise InputError("`resamples` can be {:,} at most.", MOST_RESAMPLES)
+    return int(resamples)
 
 
 def is_small_search(result: Result) -> bool:
