@@ -12,6 +12,7 @@ from tests.campaign.families import Case
 from tests.support import code_paths
 
 OWN_KINDS = ("heavy_tails", "rare_events", "nearly_separated", "rare_columns", "dummies", "factors")
+OWN_KINDS += ("many_dummies", "pairs")
 KINDS = (*OWN_KINDS, "plain", "separated", "aliased", "near_copies", "offsets", "weights", "rare")
 
 
@@ -27,10 +28,22 @@ def draw(rng, family, kind, terms):
         x[[2, 3, 4], [0, 1, 2]] = 1.0
     if kind == "dummies":
         x[:, :3] = np.eye(3)[rng.permutation(rows) % 3]
+    if kind == "many_dummies":  # one set of six, or two sets of three; some levels are rare
+        width = int(rng.choice([3, 6]))
+        for first in range(0, 6, width):
+            levels = rng.choice(width, rows, p=rng.dirichlet(np.ones(width)))
+            levels[2 : 2 + width] = rng.permutation(width)
+            x[:, first : first + width] = np.eye(width)[levels]
+    if kind == "pairs":  # a rare count beside its amount, and heavy tails that nearly add up
+        x[:, 0] = rng.random(rows) < rng.choice([0.02, 0.1])
+        x[2:5, 0] = 1.0
+        x[:, 1] = x[:, 0] * rng.integers(4, 7, rows)
+        x[:, 2:4] = rng.standard_t(2, size=(rows, 2))
+        x[:, 4] = x[:, 2] + x[:, 3] + rng.choice([0.01, 0.3]) * x[:, 4]
     eta = x @ (rng.normal(size=terms) * (rng.random(terms) < 0.6)) * rng.choice([0.1, 0.4])
     if kind == "nearly_separated":
         eta = 6 * x[:, 0] + eta if family == "binomial" else eta - 5 * np.abs(x[:, 0]) + 2
-    eta += {"rare_events": -3.5, "rare_columns": -1.5}.get(kind, 0.0)
+    eta += {"rare_events": -3.5, "rare_columns": -1.5, "pairs": -1.5}.get(kind, 0.0)
     y = rng.random(rows) < special.expit(eta)
     y = (rng.poisson(np.exp(np.minimum(eta, 6))) if family == "poisson" else y).astype(float)
     y[:2] = 0, 1

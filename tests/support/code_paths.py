@@ -126,7 +126,10 @@ def watching(settings=()):
         (dispatch, "solve_branches", "two branches", None),
         (PartialEngine, "_solve", "the bound for a partial likelihood", None),
         (generic.GenericEngine, "advance", "the generic engine", None),
-        (perspective, "_best_bound", "a count of terms without ridge", _counts_terms),
+        (perspective, "rises", "a count of terms without ridge", _counts_terms),
+        (perspective, "rises", "an exact group in a count", _has_exact_group),
+        (perspective, "rises", "a near group in a count", _has_near_group),
+        (perspective, "node_design", "unclear columns in a count", _is_unclear),
         (perspective, "node_design", "a dependence in a count", _has_dependence),
         (perspective, "node_design", "separated rows in a count", _leaves_rows_out),
         (minorant, "quadratic_problem", "a sum of squares under the deviance", None),
@@ -174,13 +177,25 @@ def _is_single(result, self, vectors):
     return self.stored.dtype == np.float32
 
 
-def _counts_terms(bound, *_):
-    return bound is not None and bound[0].slopes.any()
+def _counts_terms(_, found, charge, *others):
+    return charge.matrix.any()
 
 
-def _has_dependence(design, problem, subtree, confined):
-    return design is not None and design.rows.all() and len(design.terms) < len(subtree.free)
+def _has_exact_group(_, found, charge, widths, weights, groups):
+    return len(groups)
+
+
+def _has_near_group(_, found, charge, widths, weights, groups):
+    return charge.is_grouped.sum() > np.count_nonzero(groups)
+
+
+def _is_unclear(design, *_):
+    return isinstance(design, perspective.Unclear)
+
+
+def _has_dependence(design, *_):
+    return not _is_unclear(design) and len(design.dependences.parts) > len(design.groups)
 
 
 def _leaves_rows_out(design, *_):
-    return design is not None and not design.rows.all()
+    return not _is_unclear(design) and not design.rows.all()

@@ -17,10 +17,9 @@ from bestsubset.search.interface import Search
 from bestsubset.selection.options import SelectionOptions, make_problem
 from bestsubset.solvers.bnb.cutoffs import Cutoffs
 from bestsubset.solvers.bnb.frontier import root_subtrees
-from bestsubset.solvers.bnb.glm import engines, perspective, quadratics
+from bestsubset.solvers.bnb.glm import charges, engines, node_design, perspective, quadratics
 from bestsubset.solvers.bnb.glm.curvature import secant_curvatures
 from bestsubset.solvers.bnb.glm.engine import GlmEngine
-from bestsubset.solvers.bnb.glm.node_design import node_design
 from bestsubset.solvers.bnb.tuning import TUNING
 from tests.campaign import attempts as campaign
 from tests.campaign import curvature, likelihoods
@@ -149,7 +148,7 @@ def test_first_ranges_that_are_guessed_too_short_are_not_accepted(family):
     engine, root, cutoffs = root_engine(search)
     cutoff = search.problem.maximum_likelihood((0, 1, 2)).objective + 30
     cutoffs.table[3] = cutoff / cutoffs.unit
-    region = engine._with_first_region(root).region
+    region = engine._begin(root)[0].region
     points = list(farthest_predictors(candidates, family, search.problem, (0, 1, 2), cutoff))
     assert min(eta[0] for eta in points) < -10
     assert all(((region.low <= eta) & (eta <= region.high)).all() for eta in points)
@@ -168,7 +167,7 @@ def test_no_stratum_is_charged_for_an_aliased_column():
     for own in models.values():
         search.incumbents.offer(own[0].support)
     engine, root, cutoffs = root_engine(search)
-    strata = engine._strata(root, perspective.Terms(0, np.ones(3, int), np.ones(3, int)))
+    strata = engine._strata(root, root.free, np.ones(3, int))
     value = search.incumbents.by_criterion.cutoff
     expected = [goal.tying_objective(value, models[size][0].rank, size) for size in strata.sizes]
     assert strata.cutoffs * cutoffs.unit == pytest.approx(np.array(expected))
@@ -180,19 +179,33 @@ def test_only_an_exact_dependence_is_reduced_to_a_basis(distance, is_exact):
     x[:, 5] = x[:, 3] + x[:, 4]  # which keeps the problem from being of full rank
     x[:, 1] = 3 * x[:, 0] + distance * x[:, 1]
     search = search_for(bs.CandidateSet(x, y, family="binomial"), Goal((3,)))
-    design = node_design(search.problem, root_engine(search)[1], np.ones(200, bool))
+    design = node_design.node_design(search.problem, root_engine(search)[1], np.ones(200, bool))
     if is_exact:
-        assert design.terms.tolist() == [2]
+        assert sorted(design.terms) == list(range(6))
+        assert sorted(np.count_nonzero(design.groups, axis=1)) == [2, 3]
+        assert len(design.basis) == 5
     else:
-        assert design is None
+        assert design.columns.tolist() == [0, 1]
 
 
 def _too_curved(objective, predictor, low, high):
     return objective.loss.information(predictor)
 
 
-def _too_short(self, found, gap, ranges=quadratics.Deviance.ranges):
-    return ranges(self, found, gap / 2)
+def _too_short(self, found, lengths, gap, ranges=quadratics.Deviance.ranges):
+    return ranges(self, found, lengths, gap / 2)
+
+
+def _groups_overcharged(constant, products, matrix, tau, *others, charge=charges.Charge):
+    return charge(constant + 0.5 * tau**2 * others[-1].any(), products, matrix, tau, *others)
+
+
+def _surplus_doubled(*fields, charge=charges.Charge):
+    return charge(*fields[:5], 2 * fields[5], fields[6])
+
+
+def _reference_ignored(found, charge, widths, weights, groups, rises=perspective.rises):
+    return rises(found, charge, widths, weights, 0 * groups)
 
 
 def _too_sure(*arguments, rises=perspective.rises):
@@ -206,21 +219,26 @@ def _too_sure(*arguments, rises=perspective.rises):
         (quadratics, "secant_curvatures", _too_curved),
         (quadratics.Deviance, "ranges", _too_short),
         (perspective, "rises", _too_sure),
+        (charges, "Charge", _groups_overcharged),
+        (charges, "Charge", _surplus_doubled),
+        (perspective, "rises", _reference_ignored),
+        (node_design, "_inherited", lambda known, is_present: known),
     ],
 )
 def test_a_broken_bound_is_caught(fault):
     message = "a model is lost|a bound is too high|out of range"
     with mock.patch.object(*fault), pytest.raises(AssertionError, match=message):
-        for seed in range(len(curvature.KINDS)):
+        for seed in range(4 * len(curvature.KINDS)):
             check_every_node(seed)
 
 
 @pytest.mark.slow
 def test_a_slice_of_the_campaign():
-    attempts = [campaign.attempt(seed, "curvature") for seed in range(13, 18)]
+    attempts = [campaign.attempt(seed, "curvature") for seed in range(18, 23)]
     assert [line for _, _, wrong in attempts for line in wrong] == []
     paths = Counter(path for _, outcomes, _ in attempts for path in outcomes)
-    assert paths["ran a count of terms without ridge"]
+    for path in ("a count of terms without ridge", "an exact group in a count"):
+        assert paths[f"ran {path}"]
 
 
 @pytest.mark.slow
@@ -234,6 +252,60 @@ def test_the_plain_call_needs_far_fewer_nodes(family, monkeypatch):
     assert counted.best.status == plain.best.status == "optimal"
     assert counted.best.terms == plain.best.terms
     assert counted.nodes < plain.nodes / 3
+
+
+def test_lengths_in_single_precision_are_never_too_short():
+    x, y = simulated("binomial", 300, 8, 0)
+    x[:, 1] = x[:, 0] + 1e-2 * x[:, 1]
+    search = search_for(bs.CandidateSet(x, y, family="binomial"), Goal((3,)))
+    design = node_design.node_design(search.problem, root_engine(search)[1], np.ones(300, bool))
+    deviance, start = quadratics.Deviance(search.problem, 1.0, design), np.zeros(300)
+    found = perspective.ellipsoid(deviance.quadratic(start, deviance.curvatures(start)))
+    whitened, exact = deviance.whitened(found), np.linalg.norm(found.root.T @ design.values, axis=0)
+    assert whitened.values.dtype == np.float32
+    assert (exact <= whitened.lengths).all() and (whitened.lengths < 1.02 * exact).all()
+
+
+@pytest.mark.slow
+@both_families
+@pytest.mark.parametrize("trouble", ["heavy tails", "rare columns", "dummies", "near-copy"])
+def test_ordinary_troubles_leave_the_bound_on(family, trouble, monkeypatch):
+    """The bound at the first branch is well above that of the fit of all terms."""
+    monkeypatch.setattr(TUNING, "perspective_gap_share", np.inf)
+    x, y = simulated(family, 1500, 40, 0, strength=0.4)
+    rng = np.random.default_rng(0)
+    if trouble == "heavy tails":
+        x[:, 5:20] = rng.standard_t(1.5, (1500, 15))
+    elif trouble == "rare columns":  # the first has no events
+        x[:, 5:15] = rng.random((1500, 10)) < 0.005
+        y[x[:, 5] > 0] = 0
+    elif trouble == "dummies":
+        x[:, 5:29] = np.eye(8)[rng.integers(8, size=(1500, 3))].reshape(1500, -1)
+    else:
+        x[:, 6] = x[:, 5] + 1e-7 * x[:, 6]
+    problem = make_problem(bs.CandidateSet(x, y, family=family), SelectionOptions())
+    goal = Goal(tuple(range(41)), problem.criterion("bic", 1500))
+    search = Search(problem, goal, Incumbents(problem, goal))
+    search.incumbents.offer(range(3))
+    engine, node, cutoffs = root_engine(search)
+    while node.region is None or node.region.prospect is None:
+        if not (children := engine._children(node)) or not len(children[0].lower):
+            return  # it is proved without a branch
+        node = children[0]
+        if len(node.free) < TUNING.kept_perspective_terms:
+            return  # it has settled nearly every term
+        assert node.retry is None
+    full = problem.maximum_likelihood(tuple(range(40))).objective
+    bound, cutoff = node.lower[3 - node.smallest] * cutoffs.unit, cutoffs.table[3, 0] * cutoffs.unit
+    assert bound > full + (cutoff - full) / 3
+
+
+def test_a_guess_at_the_work_doubles_with_each_level_but_not_for_strong_terms():
+    def guess(levels, strong=0):
+        costs = np.append(np.full(strong, 50.0), np.zeros(60))
+        return perspective.Prospect(1.0, 0.9 * levels - 0.01, costs).guessed_seconds()
+
+    assert [guess(3), guess(10), guess(10, strong=7)] == [7, 1023, 14]
 
 
 def test_the_bound_is_tried_again_once_a_much_better_model_is_known():

@@ -13,6 +13,7 @@ from bestsubset.solvers.bnb.tuning import TUNING
 
 # An unbiased estimate is this many times too high in one run of so many at most (Markov).
 _PLAINLY = 30.0
+_BY_A_GUESS = 4.0  # a guess from the gaps is seldom this many times too high
 _RUNS = 2
 _SAMPLE, _SLICES = 3, 2
 _SECONDS_PER_SCANNED_SET = 1e-10
@@ -34,8 +35,10 @@ def is_out_of_reach(
         sets = sum(math.comb(len(part.free), max(_hardest(part) - 1, 0)) for part in parts)
         return sets > 3 * seconds / _SECONDS_PER_SCANNED_SET
     # Nodes that count terms can be too slow to sample, so they carry a guess of their own.
-    if sum(part.region.guessed_seconds for part in parts if part.region) > _PLAINLY * seconds:
+    prospects = [part.region.prospect for part in parts if part.region and part.region.prospect]
+    if sum(prospect.guessed_seconds() for prospect in prospects) > _BY_A_GUESS * seconds:
         return True
+    parts = [part for part in parts if not part.region]
     rng = np.random.default_rng(search.options.seed)
     return all(_passes(search, parts, start, _PLAINLY * seconds, rng) for _ in range(_RUNS))
 

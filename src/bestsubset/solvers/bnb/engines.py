@@ -56,10 +56,10 @@ def prepare(problem: Problem | None, notify: Callable[[], None]) -> None:
         problem = problem.as_canonical or problem
         if not GLM_KERNELS.holds(problem.objective):
             return
-        from bestsubset.solvers.bnb.glm import engine as glm_engine
+        from bestsubset.solvers.bnb.glm import engines as glm_engines
 
         if not problem.data.absorbed:
-            glm_engine.run.prepare(notify)
+            glm_engines.prepare(problem, notify)
         if not is_tall(problem):
             return
     dense_engine.run.prepare(notify)

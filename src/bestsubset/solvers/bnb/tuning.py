@@ -69,9 +69,9 @@ class Tuning:
     perspective_terms: int = 30  # at least so many free terms,
     perspective_rows: float = 4.0  # so many rows for each column,
     perspective_radius: float = 25.0  # and a typical row that can move this far at most.
-    # It is kept while so many terms are free, and its gap is under this share of the drop gap.
-    kept_perspective_terms: int = 12
-    perspective_gap_share: float = 0.6
+    # Its first gap has to be under this share of that of the fit of all terms.
+    perspective_gap_share: float = 0.65
+    kept_perspective_terms: int = 10  # it is then kept while so many terms are free
     minorant_terms: int = 30  # with more, a tall table is bounded by a sum of squares
     absorbed_minorant_terms: int = 6  # the same with an absorbed factor, whose refits are slow
 

@@ -28,6 +28,22 @@ _SPARE = 0.01  # of the least d v² in an exact dependence: how far its anchor i
 @kernel
 def renew_diagonal(tree: DenseTree, node: DenseNode) -> None:
     """Fit D to the node. Settled terms leave room for a larger D, so this pays down the tree."""
+    fit_diagonal(tree, node, _LEAST_WEIGHT, 1.0, 1.0, len(_BARRIERS))
+
+
+@kernel
+def fit_diagonal(
+    tree: DenseTree,
+    node: DenseNode,
+    least_weight: float,
+    caution: float,
+    group_caution: float,
+    passes: int,
+) -> bool:
+    """Improve the node's D, or find a first one; whether that succeeded.
+
+    `least_weight` is the w of an idle term. The cautions multiply μ, outside groups and in them.
+    """
     stride, count = node.stride, node.columns
     if node.has_diagonal and node.has_inverse:
         group_near_dependences(tree, node)
@@ -37,39 +53,42 @@ def renew_diagonal(tree: DenseTree, node: DenseNode) -> None:
                 node.group[i] = 0
     list_groups(tree, node)
     if not (node.has_diagonal or node.has_inverse):
-        return
+        return False
     diagonal, anchors, slopes = tree.scratch, at(tree.scratch, stride), at(tree.scratch, 2 * stride)
     point, multipliers = at(tree.scratch, 3 * stride), at(tree.scratch, 4 * stride)
     weights, matrix = at(tree.scratch, 5 * stride), at(tree.scratch, 6 * stride)
     _start(node, diagonal, anchors, slopes, point)
-    _weigh(tree, node, diagonal, slopes, multipliers, weights)
-    tree.work += (len(_BARRIERS) + 1.3) * count * count * (2 + count / LANES)
+    _weigh(tree, node, diagonal, slopes, multipliers, weights, least_weight)
+    tree.work += (passes + 1.3) * count * count * (2 + count / LANES)
 
-    _subtract_diagonal(tree, node, diagonal, anchors, 1.0, matrix)
-    if not _invert(matrix, stride, count, tree.panel):
-        return
+    subtract_diagonal(tree, node, diagonal, anchors, 1.0, matrix)
+    if not invert(matrix, stride, count, tree.panel):
+        return False
     own = _BOUND_WEIGHT if node.has_diagonal else 0.0  # or there is no γ to go by
-    for barrier in _BARRIERS:
-        members = tree.members
+    for turn in range(len(_BARRIERS) - passes, len(_BARRIERS)):
+        barrier, members = _BARRIERS[turn], tree.members
         while members[0]:
-            _improve_group(tree, node, matrix, members, diagonal, anchors, weights, barrier)
+            _improve_group(
+                tree, node, matrix, members, diagonal, anchors, weights, group_caution * barrier
+            )
             members = at(members, members[0] + 1)
         for i in range(count):
             if node.group[i] <= 0:
                 improve_entry(
                     matrix, stride, count, i, diagonal, slopes, point, tree.panel,
-                    multipliers[i], own, weights[i], barrier,
+                    multipliers[i], own, weights[i], caution * barrier,
                 )  # fmt: skip
 
     # W may have drifted: only a Cholesky factor proves that D is valid.
-    _subtract_diagonal(tree, node, diagonal, anchors, 0.0, matrix)
+    subtract_diagonal(tree, node, diagonal, anchors, 0.0, matrix)
     if factor_panel(tree.panel, matrix, stride, weights, node.floor, 0, count)[1]:
-        return
+        return False
     node.has_diagonal, node.is_relaxed = True, False
     copy_row(node.diagonal, diagonal, count)
     copy_row(node.anchor, anchors, count)
     for i in range(count):
         lower_diagonal(node, i, 4 * abs(node.floor[i]) / FLOOR)
+    return node.has_diagonal
 
 
 @kernel
@@ -148,6 +167,7 @@ def _weigh(
     slopes: Pointer,
     multipliers: Pointer,
     weights: Pointer,
+    least_weight: float,
 ) -> None:
     """Share each term's multiplier among its columns, and weigh most the terms that γ half uses."""
     for t in range(tree.free_terms):
@@ -159,7 +179,7 @@ def _weigh(
             share = min(
                 math.sqrt(contribution(tree, node, term, node.diagonal, 1) / multiplier), 1.0
             )
-            log_weight *= _LEAST_WEIGHT + 4 * share * (1 - share)
+            log_weight *= least_weight + 4 * share * (1 - share)
         for k in range(width):
             i = indices[k]
             multipliers[i] = slopes[i] * slopes[i] / diagonal[i] + 0.1 * multiplier / width
@@ -170,7 +190,7 @@ def _weigh(
 
 
 @kernel
-def _subtract_diagonal(
+def subtract_diagonal(
     tree: DenseTree,
     node: DenseNode,
     diagonal: Pointer,
@@ -204,7 +224,7 @@ def _subtract_diagonal(
 
 
 @kernel
-def _invert(matrix: Pointer, stride: int, count: int, row: Pointer) -> bool:
+def invert(matrix: Pointer, stride: int, count: int, row: Pointer) -> bool:
     """Invert in place, by bordering; False unless the matrix is positive definite."""
     for k in range(count):
         new = at(matrix, k * stride)

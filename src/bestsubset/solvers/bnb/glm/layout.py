@@ -1,6 +1,7 @@
 """A problem's rows, laid out for the kernels."""
 
 import math
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -30,6 +31,7 @@ class Layout:
         require(GLM_KERNELS, problem.objective)
         weights = data.row_weights / standard.y_length**2
         height = math.sqrt(data.row_weights.sum())  # of a column, over its standard length
+        self._rows = data.rows
         self.count = count = -(-data.rows // LANES) * LANES
         self.matrix = _columns(problem, height)
 
@@ -82,6 +84,11 @@ class Layout:
         full = problem.full if standard.width < data.rows else None
         usable = len(live_columns(problem, np.arange(problem.terms)))
         self.nullity = usable - (full.rank - data.base_rank if full else 0)
+
+    @cached_property
+    def row_lengths(self) -> Floats:
+        values = self.matrix[:, : self._rows]
+        return np.sqrt(np.einsum("ij,ij->j", values, values))
 
     def _padded(self, values: Floats, filler: float) -> Floats:
         padded = aligned(self.count)[: self.count]

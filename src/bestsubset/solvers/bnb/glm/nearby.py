@@ -15,17 +15,15 @@ from bestsubset.search.interface import Search
 from bestsubset.search.problem import Problem
 from bestsubset.solvers.bnb.cutoffs import Cutoffs
 from bestsubset.solvers.bnb.frontier import Frontier, root_subtrees
-from bestsubset.solvers.bnb.glm.engines import MOST_WORK, start
+from bestsubset.solvers.bnb.glm.engines import can_count_terms, start
 from bestsubset.solvers.bnb.glm.perspective import Region
 from bestsubset.solvers.bnb.scheduler import Scheduler
 from bestsubset.solvers.bnb.scopes import GLM_KERNELS
 
 
 def can_search_nearby(problem: Problem) -> bool:
-    rows, columns = problem.data.x.shape
-    is_plain = problem.is_maximum_likelihood and not problem.branches[0].data.absorbed
-    is_tall = rows >= 2 * columns and rows * columns**2 <= MOST_WORK
-    return GLM_KERNELS.holds(problem.objective) and is_plain and is_tall
+    is_plain = GLM_KERNELS.holds(problem.objective) and not problem.branches[0].data.absorbed
+    return is_plain and can_count_terms(problem, 2)
 
 
 def search_nearby(search: Search, predictor: Floats, radius: float) -> bool:
@@ -35,8 +33,8 @@ def search_nearby(search: Search, predictor: Floats, radius: float) -> bool:
     """
     # A bound for these models does not hold for the others, so none is reported.
     search = replace(search, deadline=replace(search.deadline, report=lambda progress: None))
-    cutoffs, slopes = Cutoffs(search), np.zeros(search.problem.standard.width)
-    region = Region(predictor - radius, predictor + radius, predictor, slopes, is_assumed=True)
+    cutoffs = Cutoffs(search)
+    region = Region(predictor - radius, predictor + radius, None, predictor, is_assumed=True)
     roots = [root._replace(region=region) for root in root_subtrees(search, cutoffs.add_rank_up_to)]
     frontier = Frontier(deque(roots), np.zeros(cutoffs.sizes))
     starter, threads = partial(start, search, cutoffs), search.options.thread_count
