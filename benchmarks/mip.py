@@ -29,6 +29,7 @@ OZONE, HITTERS = ("ozone44", "Ozone"), ("hitters", "Salary")
 CASES = {
     "diabetes64-k8": Case(("diabetes64", "y"), {"size": 8}, 2),
     "diabetes64-k9": Case(("diabetes64", "y"), {"size": 9}),
+    "diabetes64-positive-k8": Case(("diabetes64", "y"), {"size": 8, "bounds": (0, None)}),
     "ozone44-bic": Case(OZONE, {"criterion": "bic"}, 5),
     "crime-k6": Case(("communities_crime", "ViolentCrimesPerPop"), {"size": 6}, 30),
     "ridge2000-k10": Case((500, 2000, 10, 0.3, 5), {"size": 10, "ridge": 0.05}, 5),

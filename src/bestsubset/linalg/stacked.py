@@ -6,7 +6,7 @@ import numpy as np
 
 from bestsubset.linalg.compression import Compressed
 from bestsubset.linalg.least_squares import keeps_its_digits
-from bestsubset.linalg.observations import ALIASING, Floats, Ints
+from bestsubset.linalg.observations import ALIASING, Flags, Floats, Ints
 
 _CELLS = 1 << 18  # of the matrices that are factorised together
 _NEARLY_EXACT = 1e-8  # of the total sum of squares
@@ -48,16 +48,37 @@ def stacked_least_squares(compressed: Compressed, columns: Ints, widths: Ints) -
     return fits
 
 
-def _solved(compressed: Compressed, indices: Ints, widths: Ints) -> StackedFits:
-    data, (count, width) = compressed.data, indices.shape
-    is_padding = np.arange(width)[:, None] >= widths  # like all arrays below, with the models last
+def stacked_rss(compressed: Compressed, columns: Ints, widths: Ints) -> Floats:
+    """The RSS alone of such models, in a problem so well conditioned that none is in doubt."""
+    step = max(1, _CELLS // (len(compressed.factor) * (columns.shape[1] + 1)))
+    rss, indices = np.empty(len(columns)), compressed.columns.searchsorted(columns)
+    for first in range(0, len(columns), step):
+        part = slice(first, first + step)
+        packed, is_padding = _factorised(compressed, indices[part], widths[part])
+        rss[part] = _rss(packed[:, -1].T, is_padding)
+    return rss
+
+
+def _factorised(compressed: Compressed, indices: Ints, widths: Ints) -> tuple[Floats, Flags]:
+    """Each model's R, transposed and with y last; and by column and model, which are padding."""
+    count, width = indices.shape
+    is_padding = np.arange(width)[:, None] >= widths
     systems = compressed.factor.T[np.column_stack([indices, np.full(count, -1)])]
     systems[:, :width][is_padding.T] = 0.0
-    # R lies transposed under the diagonal. With models last, each step below is one long loop.
-    packed = np.linalg.qr(systems.mT, mode="raw")[0][:, :, : width + 1]
-    factor, diagonal = np.ascontiguousarray(packed.T), np.arange(width)
+    return np.linalg.qr(systems.mT, mode="raw")[0][:, :, : width + 1], is_padding
+
+
+def _rss(last_column: Floats, is_padding: Flags) -> Floats:
     # A column of zeros reflects nothing, so its row holds a part of the residual.
-    rss = np.square(factor[-1, -1]) + np.square(factor[:width, -1] * is_padding).sum(axis=0)
+    return np.square(last_column[-1]) + np.square(last_column[:-1] * is_padding).sum(axis=0)
+
+
+def _solved(compressed: Compressed, indices: Ints, widths: Ints) -> StackedFits:
+    data, width = compressed.data, indices.shape[1]
+    packed, is_padding = _factorised(compressed, indices, widths)
+    # With the models last, as in all arrays below, each step is one long loop.
+    factor, diagonal = np.ascontiguousarray(packed.T), np.arange(width)
+    rss = _rss(factor[:, -1], is_padding)
     reciprocals = np.where(is_padding, 0.0, 1 / factor[diagonal, diagonal])
     factor[:width] *= -reciprocals[:, None]
     # Back-substitution gives the inverse of R, and in its last column the slopes.

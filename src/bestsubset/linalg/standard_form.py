@@ -15,7 +15,9 @@ from bestsubset.linalg.least_squares import independent_columns
 from bestsubset.linalg.observations import ALIASING, Floats, Ints, Observations
 
 _CELLS_PER_CHUNK = 1 << 19
+_CACHED_CELLS = 1 << 17
 _SINGLE_PRECISION_CELLS = 1 << 23
+_SINGLE_ROWS_CELLS = 1 << 19
 
 
 class StandardForm:
@@ -51,14 +53,18 @@ class StandardForm:
         self._cross_rows: dict[int, Floats] = {}
         # How much standardising magnified a change relative to the reference length.
         self.amplification = np.ones(width)
-        step = max(1, _CELLS_PER_CHUNK // self.rows)
+        step = max(1, _CACHED_CELLS // self.rows)
         for first in range(0, width, step):
             self._scale_columns(slice(first, first + step))
         for term in np.flatnonzero(np.diff(starts) > 1):
             self._orthonormalise(int(term))
         self.live = self.scales > 0
         # `correlate` is right to within this share of the vector's length.
-        self.correlation_error = 6e-8 * (self.rows + 2) if self._single else 1e-14
+        single_error = 6e-8 * (self.rows + 2)
+        self.correlation_error = single_error if self._single else 1e-14
+        # The same for `cross_rows`, which take half the time in single precision.
+        self._has_single_rows = self._single or self.stored.size > _SINGLE_ROWS_CELLS
+        self.cross_error = single_error if self._has_single_rows else 1e-14
 
     def columns(self, columns: Ints) -> Floats:
         """These standard columns, to full precision: (rows, len(columns))."""
@@ -82,15 +88,29 @@ class StandardForm:
         product = self.stored @ vectors.astype(self.stored.dtype, copy=False)
         return product.astype(np.float64, copy=False)
 
+    def correlate_some(self, vectors: Floats, columns: Ints) -> Floats:
+        """As `correlate`, for these columns. A few are gathered in pieces that fit the cache."""
+        if 2 * len(columns) >= self.width:
+            return self.correlate(vectors)[columns]
+        vectors, step = vectors.astype(self.stored.dtype), max(_CACHED_CELLS // self.rows, 1)
+        products = np.empty((len(columns), *vectors.shape[1:]))
+        for first in range(0, len(columns), step):
+            products[first : first + step] = self.stored[columns[first : first + step]] @ vectors
+        return products
+
     def cross_rows(self, columns: Ints) -> Floats:
         """As `correlate`, a row for each of these columns. The first ones are remembered."""
         known = dict(self._cross_rows)
         if new := [column for column in columns.tolist() if column not in known]:
-            rows = dict(zip(new, self.stored[new] @ self.stored.T, strict=True))
+            rows = dict(zip(new, self._for_rows[new] @ self._for_rows.T, strict=True))
             if 8 * (len(known) + len(new)) <= self.rows:
                 self._cross_rows.update(rows)
             known.update(rows)
         return np.array([known[column] for column in columns.tolist()]).reshape(-1, self.width)
+
+    @cached_property
+    def _for_rows(self) -> Floats:
+        return self.stored.astype(np.float32, copy=False) if self._has_single_rows else self.stored
 
     def products(self, vectors: Floats, columns: Ints) -> Floats:
         """As `correlate`, for some columns and to full precision."""
@@ -145,7 +165,7 @@ class StandardForm:
         live = lengths >= ALIASING * reference
         self.scales[columns] = scales = live / np.where(lengths > 0, lengths, np.inf)
         self.amplification[columns] = np.maximum(reference * scales, 1.0)
-        self.stored[columns] = (centred * scales).T
+        self.stored[columns] = (centred * scales).astype(self.stored.dtype, copy=False).T
 
     def _orthonormalise(self, term: int) -> None:
         columns = slice(self.starts[term], self.starts[term + 1])

@@ -12,6 +12,7 @@ from bestsubset.compiling import Compiled
 from bestsubset.linalg.observations import Floats, Ints
 from bestsubset.presolve.projection import grow
 from bestsubset.presolve.subproblem import SUM_OF_SQUARES, Subproblem, undeclared_loss
+from bestsubset.presolve.tilt import Tilt
 from bestsubset.search.tuning import TUNING
 
 WHOLE = 840  # weights are rounded up to these parts, so that no solver's tolerance matters
@@ -35,10 +36,13 @@ class Covers:
     A cut is a weight for each open term. Those of a model under the cutoff add up to 1.
     """
 
-    def __init__(self, subproblem: Subproblem, lifted: bool = True) -> None:
+    def __init__(
+        self, subproblem: Subproblem, lifted: bool = True, tilt: Tilt | None = None
+    ) -> None:
         if not SUM_OF_SQUARES.holds(subproblem.problem.objective):
             raise undeclared_loss(subproblem.problem, "cover cut")
-        self.subproblem = subproblem
+        self.subproblem, self._tilt = subproblem, tilt
+        self._vectors = tilt.vectors if tilt else subproblem.quadratic.vectors
         rows, columns = subproblem.quadratic.matrix.shape
         work = rows * columns**2
         pairs = columns <= _PAIRS_COLUMNS and work <= TUNING.affordable_cover_work
@@ -59,6 +63,8 @@ class Covers:
         cut gives those terms the least.
         """
         scaled_cutoff, found = self.subproblem.to_standard(cutoff), []
+        if self._tilt:
+            scaled_cutoff = self._tilt.cutoff(scaled_cutoff)
         # The ways that have done best, and two others in turn.
         self._turn += 2
         in_turn = (self._turn + np.arange(2)) * 5 % len(self._wins)
@@ -81,7 +87,7 @@ class Covers:
         self, model: Ints, kept: int, scaled_cutoff: float, frequency: Floats, share: float
     ) -> Floats | None:
         subproblem, ridge = self.subproblem, self.subproblem.quadratic.ridge
-        vectors, inside = subproblem.quadratic.vectors.copy(), np.zeros(len(frequency), bool)
+        vectors, inside = self._vectors.copy(), np.zeros(len(frequency), bool)
         inside[model[:kept]] = True
         value = grow(vectors, subproblem.starts, inside, frequency, ridge, scaled_cutoff, share)
         if not value > scaled_cutoff:
@@ -94,7 +100,9 @@ class Covers:
         squares = np.einsum("ij,ij->i", vectors, vectors)[columns] + ridge + 1e-28
         gains = slopes**2 / squares
         # The model's own columns are lifted first, and so get the least.
-        priority = np.where(np.isin(owners, model), -1.0, gains / frequency[owners])
+        is_own = np.zeros(len(inside), bool)
+        is_own[model] = True
+        priority = np.where(is_own[owners], -1.0, gains / frequency[owners])
         order = np.argsort(priority, kind="stable")
         order = order[gains[order] < room]
         parts = np.full(len(columns), _PARTS)

@@ -19,6 +19,7 @@ from bestsubset.presolve.dual_sets import DualCovers
 from bestsubset.presolve.fixing import RULE_SLACK
 from bestsubset.presolve.gradient_cuts import GradientCuts
 from bestsubset.presolve.subproblem import SUM_OF_SQUARES, Subproblem
+from bestsubset.presolve.tilt import tilt_for
 from bestsubset.presolve.walk import walk
 from bestsubset.search.deadline import Deadline
 from bestsubset.search.goal import Incumbents
@@ -99,6 +100,8 @@ class Cuts:
         self._makers: list[_Maker] = [
             covers.Covers(subproblem, not plain) if self._is_squared else DualCovers(subproblem)
         ]
+        if not plain and (tilt := tilt_for(subproblem)):
+            self._makers.insert(0, covers.Covers(subproblem, tilt=tilt))
         if relaxed and not plain:
             self._makers.insert(0, GradientCuts(relaxed))
         self._losses = Counter[_Maker | None]()  # in a row, to a cut of another kind
@@ -256,9 +259,11 @@ class Cuts:
     def _strongest_first(self, model: Ints) -> Ints:
         """Sort its terms by the relaxation on wide data, or else by the cost of dropping each."""
         subproblem, quadratic = self.subproblem, self.subproblem.quadratic
+        is_own = np.zeros(len(subproblem.terms), bool)
+        is_own[model] = True
         if self._relaxed and quadratic.is_wide:
-            return self._order[np.isin(self._order, model)]
-        columns = np.flatnonzero(np.isin(subproblem.owners, model))
+            return self._order[is_own[self._order]]
+        columns = np.flatnonzero(is_own[subproblem.owners])
         vectors = quadratic.vectors[columns]
         inverse = np.linalg.inv(
             vectors @ vectors.T + (quadratic.ridge + 1e-10) * np.eye(len(columns))

@@ -10,7 +10,7 @@ from bestsubset.fitting.table import FitTable
 from bestsubset.linalg.compression import Compressed
 from bestsubset.linalg.least_squares import fit_compressed
 from bestsubset.linalg.observations import Floats, Ints
-from bestsubset.linalg.stacked import stacked_least_squares
+from bestsubset.linalg.stacked import stacked_least_squares, stacked_rss
 from bestsubset.search.problem import Problem, Support
 
 Supports = Sequence[Support] | Ints  # an array has a row for each model
@@ -54,7 +54,7 @@ def stack_fits(
     """Fit models together, with variances at an error variance of 1. Those in doubt keep NaN.
 
     A family's models are stacked only if there is a linear predictor to `start` from.
-    `compressed` covers all their columns. With `only_deviances`, Newton's method stops sooner.
+    `compressed` covers all their columns. With `only_deviances`, the rest may be rough or NaN.
     """
     widths, columns = _columns_of(problem, supports)
     table = FitTable.unfitted(problem.data, widths, columns)
@@ -68,6 +68,8 @@ def stack_fits(
         stack = columns.take(firsts[models, None] + np.arange(own.max()), mode="clip")
         if problem.family and start is not None:
             table.fill(models, batch_fits(problem.family, compressed, stack, start, only_deviances))
+        elif only_deviances and problem.is_well_conditioned:
+            table.deviances[models] = stacked_rss(compressed, stack, own)
         else:
             table.fill(models, stacked_least_squares(compressed, stack, own))
     return table

@@ -31,6 +31,7 @@ class Relaxed(NamedTuple):
     gap: float = math.inf  # in multipliers, when D was last renewed
     is_improving: bool = False  # that gap was far below the one before
     nodes: int = 0  # searched on the way to it
+    is_whole: bool = False  # that search came to need all cross-products
 
 
 class Subtree(NamedTuple):

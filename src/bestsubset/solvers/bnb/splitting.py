@@ -107,7 +107,7 @@ def can_screen(search: Search, subtree: Subtree) -> bool:
 
 
 def screened(search: Search, cutoffs: Cutoffs, subtree: Subtree) -> list[Subtree]:
-    """Screen a subtree with up to two terms left, by the test that dense/scans.py explains.
+    """Screen a subtree with up to two terms left, by the test that core/scans.py explains.
 
     It ignores limits on coefficients, which only make a fit worse.
     """

@@ -61,6 +61,8 @@ class Tuning:
     most_slots: int = 2000  # columns in the working set
     least_row_cells: int = 1 << 23  # memory that its rows of cross-products may always take
     largest_matrix: int = 6000  # columns for which all cross-products are computed
+    whole_set_work: float = 0.25  # for each product in all cross-products, before scans get them
+    scan_share: float = 0.3  # of a scan's cost: the work on a node before it is scanned
     diagonal_block: int = 64  # columns whose changes to D reach the inverse in one product
 
     # Logistic and Poisson models.

@@ -22,6 +22,7 @@ from bestsubset.solvers.mip.strata import Stratum
 
 _SHARE_FOR_PROOF = 0.8  # of the time; the rest raises the bound
 _SHARE_FOR_FEW = 0.25
+_ENOUGH_SHARE = 0.15  # of `few_cuts`
 _LEAST_STEP = 0.1  # of the gap
 _MOST_UNFINISHED = 4
 _COURTESY_SECONDS = 0.5  # for a formulation asked for by name, where cuts will give the proof
@@ -125,7 +126,8 @@ class Prover:
                 self._searched_box = math.inf if self._proves(verdict.bound) else 0.0
                 return True
         # Where many cuts seem to do all the work, dense rows beside them only slow each node.
-        suffice = exhausted and len(cuts) > TUNING.few_cuts and self._options.formulation is None
+        are_many = len(cuts) > _ENOUGH_SHARE * TUNING.few_cuts
+        suffice = exhausted and are_many and self._options.formulation is None
         if trusted and not suffice:
             return self._settle(cuts, box, deadline)
         if exhausted and len(cuts) <= TUNING.few_cuts:

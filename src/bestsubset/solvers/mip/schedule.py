@@ -1,6 +1,7 @@
 """Shares the time among the strata of a goal, and gathers their bounds."""
 
 import math
+import time
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 
@@ -22,6 +23,7 @@ from bestsubset.solvers.mip.strata import list_strata
 _FIRST_SHARE = 0.1
 _MOST_SHARES = 8
 _HEURISTIC_SHARE = 0.1
+_HEURISTICS_PER_PASS = 0.1  # of the time that the short pass took
 _NEARLY = 1e-7
 
 
@@ -39,8 +41,10 @@ def solve(search: Search) -> Outcome:
     provers.sort(key=lambda prover: prover.stratum.promise)
 
     # A short pass settles what is easy. The rest gets better models first, and then all the time.
+    began = time.monotonic()
     _work_through(provers, deadline.share(_FIRST_SHARE), briefly=True)
-    _improve(search, provers, deadline.share(_HEURISTIC_SHARE))
+    seconds = _HEURISTICS_PER_PASS * (time.monotonic() - began)
+    _improve(search, provers, deadline.share(_HEURISTIC_SHARE).within(seconds))
     for _ in range(2):  # the second for time that early finishers left over
         _work_through(provers, deadline)
     _improve(search, provers, deadline)

@@ -18,6 +18,7 @@ from bestsubset.solvers.bnb.core.node import (
     compiled_stride_for,
 )
 from bestsubset.solvers.bnb.core.rules import has_verdicts, propagate
+from bestsubset.solvers.bnb.core.scans import CLEAR, UNFINISHED
 from bestsubset.solvers.bnb.dense.bounds import (
     apply_drop_bound,
     apply_perspective_bound,
@@ -38,7 +39,7 @@ from bestsubset.solvers.bnb.dense.node import (
 )
 from bestsubset.solvers.bnb.dense.perspective import contribution
 from bestsubset.solvers.bnb.dense.renewal import is_nearly_done, maintain, start_child
-from bestsubset.solvers.bnb.dense.scans import CLEAR, UNFINISHED, scan_columns, scan_terms
+from bestsubset.solvers.bnb.dense.scans import scan_columns, scan_terms
 from bestsubset.solvers.bnb.dense.sweeps import exclude, include, inherit, move_to_end
 
 _FEW_NEARLY_SPANNED = 8

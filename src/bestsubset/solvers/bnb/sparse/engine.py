@@ -16,6 +16,7 @@ from bestsubset.solvers.bnb.sparse.focus import FOCUS_SLOTS
 from bestsubset.solvers.bnb.sparse.node import HEADER_LENGTH, NODE, TREE
 from bestsubset.solvers.bnb.sparse.projection import Projection
 from bestsubset.solvers.bnb.sparse.relaxation import LARGEST_SYSTEM, WORKING_SET
+from bestsubset.solvers.bnb.sparse.scans import MOST_CHOSEN_COLUMNS
 from bestsubset.solvers.bnb.sparse.tree import explore
 from bestsubset.solvers.bnb.tuning import TUNING
 
@@ -55,7 +56,7 @@ class SparseEngine(Stack):
         self._due: list[Subtree] = []
         terms = projection.terms
         few = TUNING.whole_set_columns * (_LONG_SEARCH_FACTOR if relaxed.nodes > _MANY_NODES else 1)
-        whole = count <= few or projection.is_tall
+        whole = count <= few or projection.is_tall or relaxed.is_whole
         self._capacity, has_outer = (count, False) if whole else self._slots_and_rows(subtree)
         self._values = np.empty((0 if whole else self._capacity, len(projection.y)))  # by slot
         products = projection.products if whole else projection.correlate(projection.y)
@@ -68,6 +69,8 @@ class SparseEngine(Stack):
         independent = projection.is_well_scaled and bool(diagonal[terms].all())
         depth, self._length = subtree.terms_left + 3, HEADER_LENGTH + cutoffs.sizes + stride
         system = LARGEST_SYSTEM + LANES
+        is_limited = np.isfinite([projection.lowest, projection.highest]).any()
+        self._may_scan = is_limited and self._capacity == count <= TUNING.most_slots
         self._memory.update(
             precision=projection.precision,
             rounds=30,
@@ -102,12 +105,18 @@ class SparseEngine(Stack):
             members=np.zeros(self._capacity + 1, np.int64),
             cross=np.zeros(stride),
             anchor=np.zeros(stride),
+            anchor_depth=-1,
             residual=aligned(stride),
             inner=_matrix(self._capacity, stride),
             active=np.zeros(self._capacity + 2, np.int64),
             free_counts=np.full(depth, len(subtree.free)),
             system=aligned(system * system),
             unknowns=np.zeros(system, np.int64),
+            may_scan=self._may_scan,
+            scan_share=TUNING.scan_share,
+            scan_patience=TUNING.scan_share * np.array([0.0, 0.0, 1.0, 3.0]),
+            chosen_rows=_matrix(MOST_CHOSEN_COLUMNS if self._may_scan else 0, stride),
+            scanned=_matrix(count if self._may_scan else 0, stride),
         )
         self._focus = self._focus_within(self._work)
         node = self._start(subtree, stride)
@@ -142,6 +151,8 @@ class SparseEngine(Stack):
         self._work.fields["target_active_size"] = self._target_active_size * math.sqrt(
             1 + self._all_nodes / _FEW_NODES
         )
+        if self._is_whole_set_due():
+            self._admit_all()
         event = run(self._memory.address, self._work.address, self._focus.address, work)
         if event == NEEDS_TERMS:
             self._extend()
@@ -206,13 +217,32 @@ class SparseEngine(Stack):
         slots = min(affordable if has_rows else 2 * wanted, TUNING.most_slots)
         return int(min(max(needed, slots), count)), has_rows
 
+    def _is_whole_set_due(self) -> bool:
+        """Whether the search has cost as much as the other cross-products, which scans need."""
+        if not (self._may_scan and self._work.fields["has_outer"]):
+            return False
+        cells = len(self._columns) ** 2 * len(self._projection.y)
+        return self.nodes > 0 and self._tree["work"] > TUNING.whole_set_work * cells
+
+    def _admit_all(self) -> None:
+        terms = self._projection.terms
+        self._work.update(outer_stride=0, has_outer=False, outer=np.empty(0))
+        self._relaxed = self._relaxed._replace(is_whole=True)
+        self._admit(terms[self._work.arrays["slot"][terms] < 0])
+
     def _anchor(self) -> None:
-        """Find every column's slope at the node's γ, from its residuals."""
+        """Find the slopes at the node's γ, from its residuals."""
         work, count = self._work.arrays, len(self._slots)
         work["anchor"][:count] = point = self._points[-1, :count]
-        slopes = self._projection.correlate(self._projection.y - point @ self._values[:count])
-        work["products"][: len(slopes)] = slopes
-        self._tree["work"] += len(slopes) * len(self._projection.y) / 2
+        residuals, depth = self._projection.y - point @ self._values[:count], self._tree["depth"]
+        slopes, indices = work["products"][: len(self._columns)], None
+        if 3 * self._header(depth)["columns"] < len(slopes):
+            terms = np.append(self._chosen(depth)[self._projection.count :], self._free(depth))
+            indices = _ranges(self._arrays["first"][terms], self._arrays["width"][terms])
+        self._work.update(anchor_depth=-1 if indices is None else depth, anchor_nodes=self.nodes)
+        found = self._projection.correlate(residuals, indices)
+        slopes[slice(None) if indices is None else indices] = found
+        self._tree["work"] += len(found) * len(residuals) / 2
 
     def _best(self, terms: Ints, merits: Floats, count: int) -> Ints:
         """The best `count` terms, within half of the slots unless there are slots for all."""
@@ -276,6 +306,9 @@ class SparseEngine(Stack):
             block[start:] += np.diag(extra)
             work["inner"][:end, start:end], work["inner"][start:end, :end] = block, block.T
             work["cross"][start:end] = projection.y @ values
+        elif start:
+            work["inner"][:end, :end] = projection.matrix[self._slots].take(self._slots, axis=1)
+            work["cross"][:end] = projection.products[self._slots]
         else:
             work["inner"][:end, :end], work["cross"][:end] = projection.matrix, projection.products
         alone = terms[width[terms] == 1]

@@ -8,6 +8,7 @@ from bestsubset.solvers.bnb.core.node import Node, Tree
 
 class SparseNode(Node):
     started_at: float  # the work done when the node was made
+    scanned_at: float  # or last scanned
     requests: int  # how often it has asked for more terms in the working set
     margin: float  # by which its next relaxation is to pass the cutoffs
     relaxed: Vector  # γ, by slot

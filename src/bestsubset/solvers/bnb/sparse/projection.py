@@ -55,7 +55,7 @@ class Projection:
         safe = standard.amplification[every] < _SAFE_AMPLIFICATION
         self.is_well_scaled = bool((standard.live[every] & safe).all())
         self._is_small_part = 12 * len(self.columns) < standard.width
-        self.row_error = standard.correlation_error
+        self.row_error = max(standard.correlation_error, standard.cross_error)
 
     def is_boxed(self, terms: Ints | None = None) -> Flags:
         terms = self.terms if terms is None else terms
@@ -76,8 +76,9 @@ class Projection:
     def matrix(self) -> Floats:
         """All cross-products, and the ridge. A column of zeros counts as one orthogonal to all."""
         standard, columns = self._standard, self.columns
-        if standard.width < min(standard.rows, TUNING.largest_matrix):
-            matrix = standard.gram[columns][:, columns]
+        is_tall = standard.width < min(standard.rows, TUNING.largest_matrix)
+        if is_tall or standard.width <= min(TUNING.most_slots, 2 * len(columns)):
+            matrix = standard.gram[columns].take(columns, axis=1)
             if self.count:
                 shares = standard.products(self._basis, columns)
                 matrix -= shares @ shares.T
@@ -86,17 +87,22 @@ class Projection:
         matrix[np.diag_indices(len(columns))] += self._ridge + ~standard.live[columns]
         return matrix
 
-    def correlate(self, vectors: Floats) -> Floats:
-        """With vectors that the chosen terms are out of, to within `row_error` of their length."""
+    def correlate(self, vectors: Floats, indices: Ints | None = None) -> Floats:
+        """With vectors that the chosen terms are out of, to within `row_error` of their length.
+
+        For all of `columns`, or for those at these indices.
+        """
+        if indices is not None:
+            return self._standard.correlate_some(vectors, self.columns[indices])
         if self._is_small_part:
             return (self._part @ vectors.astype(self._part.dtype)).astype(float)
-        return self._standard.correlate(vectors)[self.columns]
+        return self._standard.correlate_some(vectors, self.columns)
 
     def rows(self, indices: Ints, values: Floats) -> Floats:
         """Those of `matrix` for some columns and their `values`; not its diagonal."""
-        if self.count or self._is_small_part:
+        if self.count or 2 * len(self.columns) < self._standard.width:
             return self.correlate(values).T
-        return self._standard.cross_rows(self.columns[indices])[:, self.columns]
+        return self._standard.cross_rows(self.columns[indices]).take(self.columns, axis=1)
 
     def values(self, indices: Ints) -> Floats:
         """These columns, less their fit by the chosen terms: (rows, len(indices))."""

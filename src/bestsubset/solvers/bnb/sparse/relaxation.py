@@ -62,10 +62,19 @@ class WorkingSet:
     residual: Pointer  # c − Aγ
     inner: Pointer  # A
     anchor: Pointer
+    # Slopes that were found for one node's terms alone: its depth, or −1, and the nodes so far.
+    anchor_depth: int
+    anchor_nodes: int
     is_solved: bool  # γ is as good as it will get, and has been waiting for `products`
     is_focus: bool  # it is a part of another working set; see focus.py
     origin: IntPointer  # if so, the other one's slots
     point: Pointer  # and γ
+    # See scans.py.
+    may_scan: bool
+    scan_share: float  # of a scan's cost: the work on a node before one, while scans succeed
+    scan_patience: Pointer  # by terms to choose: that work, for each entry of A
+    chosen_rows: Pointer
+    scanned: Pointer  # room for another A
     # About the node in hand.
     active: IntPointer  # its members: first the chosen, then the free
     chosen_count: int

@@ -20,6 +20,7 @@ from bestsubset.solvers.bnb.core.node import (
     PAUSED,
 )
 from bestsubset.solvers.bnb.core.rules import has_verdicts, propagate
+from bestsubset.solvers.bnb.core.scans import CLEAR, UNFINISHED
 from bestsubset.solvers.bnb.sparse.focus import relax
 from bestsubset.solvers.bnb.sparse.node import (
     HEADER_LENGTH,
@@ -35,6 +36,7 @@ from bestsubset.solvers.bnb.sparse.relaxation import (
     list_active,
     outer_excess,
 )
+from bestsubset.solvers.bnb.sparse.scans import is_scan_due, scan
 
 _WORTH_ADDING = 0.25  # of a node's gap: what the terms without slots may take off its bound
 _TRIM = 0.25
@@ -82,6 +84,14 @@ def _examine(tree: SparseTree, node: SparseNode, work: WorkingSet, focus: Workin
             return CLOSED
         if has_verdicts(tree):
             return FIXED
+    # A scan for one term is far quicker than the relaxation.
+    if (node.is_relaxed or terms_left == 1) and is_scan_due(tree, node, work):
+        term = scan(tree, node, work)
+        if term == CLEAR:
+            node.smallest += 1
+            return AGAIN
+        if term != UNFINISHED and node.is_relaxed:
+            return term
     if not node.is_relaxed:
         return _bound(tree, node, work, focus)
     if not terms_left:
@@ -110,13 +120,16 @@ def _bound(tree: SparseTree, node: SparseNode, work: WorkingSet, focus: WorkingS
         bound, work.is_solved = inner_bound(tree, node, work)[0], False
     else:
         bound = relax(tree, node, work, focus, fewest, most, high + node.margin, low + node.margin)
-    if work.outer_stride and not work.has_outer:
-        for i in range(work.slots):
-            if node.relaxed[i] != work.anchor[i]:
-                work.is_solved = True
-                return NEEDS_SLOPES
     multiplier = node.sqrt_multiplier**2
     slack = max(low + most * multiplier, high + fewest * multiplier) - bound
+    needs_pass = work.outer_stride > 0 and not work.has_outer
+    if needs_pass:
+        if slack > multiplier and fewest == most and tree.nodes:  # it would exclude no term
+            node.is_relaxed = True
+            return AGAIN
+        if not _has_its_slopes(tree, node, work):
+            work.is_solved = True
+            return NEEDS_SLOPES
     excess = outer_excess(tree, node, work) if work.outer_stride else 0.0
     sizes = node.largest - node.smallest
     fixed = math.isfinite(bound - excess) and apply_scores(tree, node, bound - excess)
@@ -133,12 +146,22 @@ def _bound(tree: SparseTree, node: SparseNode, work: WorkingSet, focus: WorkingS
     worth = math.inf if work.boxed and slack > 0 and not work.thorough else _WORTH_ADDING * slack
     if excess > max(worth, 0.0) and node.requests < _MOST_REQUESTS:
         node.is_relaxed = False
-        if slack < 0 and not margin:  # a few more sweeps may cover what the others take off
+        if slack < 0 and not margin and not needs_pass:  # more sweeps may cover the excess
             node.margin = excess
             return AGAIN
         node.requests += 1
         return NEEDS_TERMS
     return AGAIN
+
+
+@kernel
+def _has_its_slopes(tree: SparseTree, node: SparseNode, work: WorkingSet) -> bool:
+    """Whether the last pass over the data was at the node's γ, and covered its terms."""
+    for i in range(work.slots):
+        if node.relaxed[i] != work.anchor[i]:
+            return False
+    is_same_node = tree.depth == work.anchor_depth and tree.nodes == work.anchor_nodes
+    return work.anchor_depth < 0 or is_same_node
 
 
 @kernel
@@ -201,5 +224,5 @@ def _push(tree: SparseTree, node: SparseNode, work: WorkingSet) -> SparseNode:
     copy_row(at(tree.arena, tree.offsets[tree.depth]), source, HEADER_LENGTH + node.largest + 1)
     child = node_at(tree, tree.depth)
     copy_row(child.relaxed, node.relaxed, work.slots)
-    child.started_at, child.is_relaxed = tree.work, False
+    child.started_at, child.scanned_at, child.is_relaxed = tree.work, tree.work, False
     return child
