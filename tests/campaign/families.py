@@ -164,7 +164,8 @@ def _in_fractions(family, seed):
     supports = itertools.combinations(range(5), keywords["size"])
     models = [oracle.Model(support, least(list(support)), None) for support in supports]
     models = sorted((m for m in models if m.objective < math.inf), key=lambda m: m.objective)
-    return Case(candidates, keywords, {keywords["size"]: models} if models else {}, (), check)
+    by_size = {keywords["size"]: models} if models else {}
+    return Case(candidates, keywords, by_size, code_paths.SCANNING * (family == "bounds"), check)
 
 
 def threads(seed):
@@ -261,6 +262,7 @@ _AS_IF_LARGE = (
     code_paths.FROM_THE_DATA,
     code_paths.SCREENING,
 )
+_SCANS = (code_paths.SCANNING, code_paths.ADMITTING_ALL)
 
 
 def as_if_large(seed):
@@ -304,9 +306,12 @@ def boxes(seed):
     """Signs and boxes in the built-in search, with more columns than rows too."""
     rng = np.random.default_rng([seed, 5])
     kind = str(rng.choice(["plain", "correlated", "blocks", "collinear", "wide", "square", "ties"]))
-    candidates = random_candidates(seed, kind, rng.random() < 0.4, terms=int(rng.integers(6, 10)))
+    extras, terms = rng.random() < 0.4, int(rng.integers(6, 10))
+    if scans := rng.random() < 0.4:  # they have most to do where there is little of a bound
+        kind, terms = str(rng.choice([kind, "wide", "square", "pairs"])), 9
+    candidates = random_candidates(seed, kind, extras, terms=terms)
     terms, width = len(candidates.terms), candidates.data.x.shape[1]
-    reach = float(rng.choice([0.05, 0.3, 1, 5]))
+    reach = float(rng.choice([0.3, 2, 20] if scans else [0.05, 0.3, 1, 5]))
     choices = [(-reach, reach), (-reach, 2 * reach), (0, reach), (0, math.inf), (-math.inf, 0)]
     picked = [choices[place] for place in rng.integers(rng.choice([1, 3, 5]), size=terms)]
     picked = [choices[3]] * terms if rng.random() < 0.15 else picked
@@ -314,9 +319,10 @@ def boxes(seed):
     lower, upper = np.full((2, width), [[-np.inf], [np.inf]])
     for term in limited:
         lower[candidates.starts[term]], upper[candidates.starts[term]] = picked[term]
-    size, ridge = int(rng.integers(1, terms)), float(rng.choice([0, 0, 0.01, 0.5]))
+    size = int(rng.integers(3, 5) if scans else rng.integers(1, terms))
+    ridge = float(rng.choice([0, 0, 0.01, 0.5]))
     keywords = {"solver": "bnb", "size": size, "ridge": ridge, "nbest": int(rng.choice([1, 1, 3]))}
-    keywords |= {"warm_start": bool(rng.random() < 0.2), "threads": 1}
+    keywords |= {"warm_start": bool(rng.random() < 0.2 and not scans), "threads": 1}
     keywords["bounds"] = {candidates.terms[term]: picked[term] for term in limited}
     models = [
         oracle.Model(support, bounded_objective(candidates, support, lower, upper, ridge), None)
@@ -324,7 +330,8 @@ def boxes(seed):
         if not candidates.linear_rules.broken(support)
     ]
     models.sort(key=lambda model: model.objective)
-    settings = _AS_IF_LARGE[rng.integers(3)] + code_paths.SINGLE_PRECISION * (seed % 2)
+    settings = _SCANS[rng.integers(2)] if scans else _AS_IF_LARGE[rng.integers(4)]
+    settings += ((), code_paths.SINGLE_PRECISION, code_paths.SINGLE_ROWS)[seed % 3]
     return Case(candidates, keywords, {size: models} if models else {}, settings)
 
 

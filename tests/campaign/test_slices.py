@@ -32,7 +32,7 @@ def test_copies_that_differ_only_by_rounding_are_not_interchangeable(seed, kind)
 @pytest.mark.parametrize(
     ("family", "path"),
     [
-        *((name, "optimal") for name in ("absolute", "bounds", "constraints", "offsets")),
+        *((name, "optimal") for name in ("absolute", "constraints", "offsets")),
         ("weights", "weights refused"),
         ("threads", "ran shared work"),
         ("dependences", "ran an exact group"),
@@ -48,14 +48,29 @@ def test_a_slice_of_each_family(family, path):
 
 @pytest.mark.slow
 @pytest.mark.parametrize(
-    ("family", "paths"),
+    ("family", "count", "paths"),
     [
-        ("large", ["a fitted diagonal", "a growing working set", "screening", "shared work"]),
-        ("boxes", ["a focus", "a fitted diagonal", "a growing working set", "single precision"]),
+        ("large", 100, ["a fitted diagonal", "a growing working set", "screening", "shared work"]),
+        (
+            "boxes",
+            100,
+            [
+                "a focus",
+                "a fitted diagonal",
+                "a growing working set",
+                "single precision",
+                "single-precision rows",
+                "partial slopes",
+                "the admission of all terms",
+                "a scan that cleared pairs",
+                "a scan that cleared triples",
+            ],
+        ),
+        ("bounds", 25, ["a scan that cleared triples", "a tilted cover"]),
     ],
 )
-def test_the_engine_for_many_columns_and_for_bounds(family, paths):
-    attempts = [campaign.attempt(seed, family) for seed in range(100)]
+def test_the_paths_for_many_columns_and_for_bounds(family, count, paths):
+    attempts = [campaign.attempt(seed, family) for seed in range(count)]
     assert [line for _, _, wrong in attempts for line in wrong] == []
     assert {f"ran {path}" for path in paths} <= {each for _, own, _ in attempts for each in own}
 
@@ -71,6 +86,7 @@ def test_each_cut_and_floor_of_the_pyomo_route():
     attempts = [campaign.attempt(seed, "cuts") for seed in range(45)]
     assert [line for _, _, wrong in attempts for line in wrong] == []
     assert sum("optimal" in outcomes for _, outcomes, _ in attempts) > 30
+    assert any("ran a tilted cover" in outcomes for _, outcomes, _ in attempts)
 
 
 @pytest.mark.slow

@@ -2,11 +2,13 @@
 
 import threading
 from contextlib import ExitStack, contextmanager
+from functools import partial
 from unittest import mock
 
 import numpy as np
 
 from bestsubset.linalg import standard_form
+from bestsubset.presolve import covers
 from bestsubset.solvers import dispatch
 from bestsubset.solvers.bnb import generic, splitting
 from bestsubset.solvers.bnb.core import stack
@@ -16,7 +18,7 @@ from bestsubset.solvers.bnb.dense import guesses
 from bestsubset.solvers.bnb.dense.node import HEADER_LENGTH, VECTORS
 from bestsubset.solvers.bnb.glm import minorant, perspective
 from bestsubset.solvers.bnb.partial import PartialEngine
-from bestsubset.solvers.bnb.sparse import diagonal, engine
+from bestsubset.solvers.bnb.sparse import diagonal, engine, projection
 from bestsubset.solvers.bnb.tuning import TUNING
 
 SHORT_SLICES = ((TUNING, "slice_work", 1.0),)
@@ -25,10 +27,8 @@ EAGER_RENEWAL = ((TUNING, "dense_patience", 0.0),)
 SMALL_ARENA = ((TUNING, "arena_length", 0),)
 WRONG_GUESSES = ((TUNING, "guess_margin", -0.2),)
 FEW_GUESSES = ((TUNING, "most_guesses", 2),)
-SINGLE_PRECISION = (
-    (standard_form, "_SINGLE_PRECISION_CELLS", 0),
-    (standard_form, "_SINGLE_ROWS_CELLS", 0),
-)
+SINGLE_PRECISION = ((standard_form, "_SINGLE_PRECISION_CELLS", 0),)
+SINGLE_ROWS = ((standard_form, "_SINGLE_ROWS_CELLS", 0),)
 # Small problems are treated as large ones.
 DESCENT = (
     (TUNING, "narrow_columns", 1),
@@ -49,6 +49,26 @@ WORKING_SET = (
     (TUNING, "most_slots", 0),
 )
 FROM_THE_DATA = (*WORKING_SET, (TUNING, "most_slots", 8), (TUNING, "least_row_cells", 0))
+_SCAN_SHARE = 1e-9
+
+
+def _advance_without_patience(self):
+    """Scan at every chance, and leave the scans more to do by a rough relaxation."""
+    self._work.arrays["scan_patience"][:], self._tree["rounds"] = 0.0, 1
+    return stack.Stack.advance(self)
+
+
+SCANNING = (
+    *SHORT_SLICES,
+    (TUNING, "scan_share", _SCAN_SHARE),
+    (engine.SparseEngine, "advance", _advance_without_patience),
+)
+ADMITTING_ALL = (
+    *WORKING_SET,
+    *SCANNING,
+    (TUNING, "most_slots", 2000),
+    (TUNING, "whole_set_work", 0.0),
+)
 COUNTING_TERMS = (
     (TUNING, "perspective_terms", 1),
     (TUNING, "perspective_rows", 1),
@@ -124,6 +144,10 @@ def watching(settings=()):
         ),
         (engine.SparseEngine, "_extend", "a growing working set", None),
         (engine.SparseEngine, "_anchor", "slopes from the data", None),
+        (projection.Projection, "correlate", "partial slopes", _is_for_some_columns),
+        (engine.SparseEngine, "_admit_all", "the admission of all terms", None),
+        (engine.SparseEngine, "_explore", "a scan that cleared pairs", partial(_has_cleared, 2)),
+        (engine.SparseEngine, "_explore", "a scan that cleared triples", partial(_has_cleared, 3)),
         (engine.SparseEngine, "_evict", "a full working set", None),
         (diagonal, "_fitted_diagonal", "a fitted diagonal", lambda found, *_: found is not None),
         (dispatch, "solve_branches", "two branches", None),
@@ -139,6 +163,8 @@ def watching(settings=()):
         (splitting, "screened", "screening", None),
         (splitting, "in_groups", "overlapping parts", None),
         (standard_form.StandardForm, "correlate", "single precision", _is_single),
+        (standard_form.StandardForm, "cross_rows", "single-precision rows", _are_single),
+        (covers.Covers, "cut", "a tilted cover", _is_tilted),
     ]
 
     def spy(function, path, condition):
@@ -178,6 +204,23 @@ def _anchor_signs(self):
 
 def _is_single(result, self, vectors):
     return self.stored.dtype == np.float32
+
+
+def _are_single(rows, *_):
+    return rows.dtype == np.float32
+
+
+def _is_for_some_columns(products, self, vectors, indices=None):
+    return indices is not None and len(indices)
+
+
+def _has_cleared(terms, _, self, work):
+    """Under `SCANNING`, only a scan that clears a size leaves a tiny patience."""
+    return 0 < self._work.arrays["scan_patience"][terms] < 1e4 * _SCAN_SHARE
+
+
+def _is_tilted(weights, self, model, *_):
+    return self._tilt is not None and weights is not None and weights[model].sum() < 1
 
 
 def _counts_terms(_, found, charge, *others):
