@@ -323,6 +323,9 @@ class Problem:
             side[firsts] / np.where(scales, scales, 1.0) for side in self.objective.bounds
         )
         lower, upper = lower - 1e-12 * np.abs(lower), upper + 1e-12 * np.abs(upper)
+        # A column of zeros fits the same at any coefficient, and the engines take that to be 0.
+        is_dead = scales == 0
+        lower[is_dead], upper[is_dead] = lower[is_dead].clip(max=0), upper[is_dead].clip(min=0)
         return np.maximum(lower, -reach), np.minimum(upper, reach)
 
     def columns(self, terms: Sequence[int] | Ints) -> Ints:

@@ -108,3 +108,15 @@ def test_a_criterion_over_hundreds_of_columns_agrees_with_the_other_engine(monke
     assert (result.status, other.status, result.best.terms) == ("optimal",) * 2 + (
         other.best.terms,
     )
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_a_forced_column_that_is_constant_up_to_rounding_costs_nothing_at_its_limit(seed):
+    x, y = noisy(seed, 7, 9)
+    x[:, 0] = np.resize([0.3, 0.1 + 0.2], 7)
+    bounds = {f"x{j}": (-1, 1) for j in range(1, 9)} | {"x0": (0.5, 3)}
+    result = bs.select(x, y, include=["x0"], size=4, bounds=bounds, warm_start=False, threads=1)
+    candidates, limits = bs.CandidateSet(x[:, 1:], y), np.full((2, 8), [[-1.0], [1.0]])
+    triples = itertools.combinations(range(8), 3)
+    least = min(bounded_objective(candidates, triple, *limits) for triple in triples)
+    assert (result.status, result.best.objective) == ("optimal", pytest.approx(least))
