@@ -27,8 +27,8 @@ EAGER_RENEWAL = ((TUNING, "dense_patience", 0.0),)
 SMALL_ARENA = ((TUNING, "arena_length", 0),)
 WRONG_GUESSES = ((TUNING, "guess_margin", -0.2),)
 FEW_GUESSES = ((TUNING, "most_guesses", 2),)
-SINGLE_PRECISION = ((standard_form, "_SINGLE_PRECISION_CELLS", 0),)
 SINGLE_ROWS = ((standard_form, "_SINGLE_ROWS_CELLS", 0),)
+SINGLE_PRECISION = (*SINGLE_ROWS, (standard_form, "_SINGLE_PRECISION_CELLS", 0))
 # Small problems are treated as large ones.
 DESCENT = (
     (TUNING, "narrow_columns", 1),
