@@ -11,9 +11,10 @@ import pytest
 from bestsubset.search.goal import Goal, Incumbents
 from bestsubset.search.interface import Search, SolverOptions
 from bestsubset.solvers.bnb import engines
+from bestsubset.solvers.bnb.core.node import NEEDS_SLOPES
 from bestsubset.solvers.bnb.cutoffs import Cutoffs
 from bestsubset.solvers.bnb.frontier import root_subtrees
-from bestsubset.solvers.bnb.sparse.engine import SparseEngine
+from bestsubset.solvers.bnb.sparse.engine import SparseEngine, run
 from bestsubset.solvers.bnb.sparse.projection import Projection
 from tests.campaign.families import bounded_objective
 from tests.support import code_paths
@@ -98,6 +99,24 @@ def test_a_search_goes_on_once_all_terms_are_admitted(kind):
 
 def test_slopes_for_one_node_lose_no_model():
     assert "partial slopes" in check_no_model_is_lost("wide", code_paths.FROM_THE_DATA)
+
+
+@pytest.mark.parametrize("field", ["anchor_depth", "anchor_nodes"])
+def test_slopes_for_another_node_at_the_same_point_are_not_used(field):
+    events = set()
+
+    def first_for_another(self, anchor=SparseEngine._anchor):
+        anchor(self)
+        if self._work.fields["anchor_depth"] >= 0:
+            self._work.fields[field] += 1
+            events.add(run(self._memory.address, self._work.address, self._focus.address, 1.0))
+            assert events == {NEEDS_SLOPES}
+            anchor(self)
+
+    settings = (*code_paths.FROM_THE_DATA, (SparseEngine, "_anchor", first_for_another))
+    with code_paths.watching(settings):
+        offered_under(brute_force("wide", 0)[9][0], limited_problem("wide", 0), 2)
+    assert events
 
 
 def test_rows_in_single_precision_are_as_precise_as_they_say():
