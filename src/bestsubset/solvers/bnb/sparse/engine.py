@@ -226,7 +226,8 @@ class SparseEngine(Stack):
 
     def _admit_all(self) -> None:
         terms = self._projection.terms
-        self._work.update(outer_stride=0, has_outer=False, outer=np.empty(0))
+        for memory in (self._work, self._focus):  # the rows are freed once neither holds them
+            memory.update(outer_stride=0, has_outer=False, outer=np.empty(0))
         self._relaxed = self._relaxed._replace(is_whole=True)
         self._admit(terms[self._work.arrays["slot"][terms] < 0])
 
