@@ -3,6 +3,7 @@
 import itertools
 from dataclasses import replace
 from functools import cache
+from types import SimpleNamespace
 from unittest import mock
 
 import numpy as np
@@ -56,7 +57,6 @@ def test_tilted_covers_lose_no_model_and_cut_off_more():
 
 
 def check_values(seed):
-    """Returns the room that is left to the model of all terms."""
     problem, values = problem_and_values(seed)
     subproblem = Subproblem.of(problem, SIZE)
     found, root = tilt.tilt_for(subproblem), np.sqrt(problem.objective.ridge)
@@ -64,14 +64,24 @@ def check_values(seed):
         design = np.vstack([found.vectors[list(support)].T, root * np.eye(len(support))])
         target = np.append(found.vectors[-1], np.zeros(len(support)))
         least = np.square(target - design @ np.linalg.lstsq(design, target, 1e-12)[0]).sum()
-        room = found.cutoff(subproblem.to_standard(value)) - least
-        assert room >= 0, "a model is lost"
-    return room
+        assert least <= found.cutoff(subproblem.to_standard(value)), "a model is lost"
 
 
 @pytest.mark.parametrize("seed", SEEDS)
 def test_no_model_fits_better_within_its_limits_than_on_the_tilted_squares(seed):
-    assert check_values(seed) < 1
+    check_values(seed)
+
+
+def test_a_fit_that_is_far_from_the_best_gives_a_true_tilt(monkeypatch):
+    def unfinished(design, target, limits, method, max_iter):
+        assert max_iter == 1
+        point = np.clip(0.0, *limits)
+        return SimpleNamespace(x=point, active_mask=np.ones(len(point)))
+
+    monkeypatch.setattr(tilt, "_FIT_WORK", 1)
+    monkeypatch.setattr(tilt, "lsq_linear", unfinished)
+    for seed in (0, 1, 3, 4):  # with a dependence, X'u cannot be any g
+        check_values(seed)
 
 
 @pytest.mark.parametrize("check", [check_values, check_covers])

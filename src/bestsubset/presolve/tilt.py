@@ -18,6 +18,7 @@ from bestsubset.search.tuning import TUNING
 
 _LONGEST_SHIFT = 2.0  # of y, whose length is at most 1
 _LEAST_SHIFT = 1e-6
+_FIT_WORK = 4e9  # steps × rows × columns², which the clock has to wait for; any g is valid
 
 
 class Tilt(NamedTuple):
@@ -46,7 +47,8 @@ def tilt_for(subproblem: Subproblem) -> Tilt | None:
     lower, upper = np.minimum(lower, -1e-300), np.maximum(upper, 0.0)  # SciPy wants room
     design = np.vstack([matrix, math.sqrt(quadratic.ridge) * np.eye(width)])
     target = np.append(quadratic.y, np.zeros(width))
-    fit = lsq_linear(design, target, (lower, upper), "bvls")
+    steps = min(math.ceil(_FIT_WORK / (rows * width**2)), width)
+    fit = lsq_linear(design, target, (lower, upper), "bvls", max_iter=steps)
     gradient = (target - design @ fit.x) @ design
     limits = np.where(gradient > 0, upper, lower)
     is_held = (fit.active_mask != 0) & np.isfinite(limits)
