@@ -75,6 +75,8 @@ def deltas(case):
         values = [oracle.criterion_value(name, model, *scales) for model in every]
     else:
         dispersion = case.keywords["dispersion"]
+        if name == "aicc" and dispersion != 1:  # QAICc counts the dispersion as a parameter
+            every = [model._replace(rank=model.rank + 1) for model in every]
         charges = (likelihoods.penalty(name, model, data.rows, terms) for model in every)
         values = [m.objective / dispersion + c for m, c in zip(every, charges, strict=True)]
     return {m.support: value - min(values) for m, value in zip(every, values, strict=True)}
