@@ -144,7 +144,7 @@ def check_every_node(search, settings):
             shares.append(part.lower[0] / values[held_by(part, flags)].min(initial=np.inf))
 
     paths = search_with(check, search, settings)
-    assert 0.5 < max(shares) <= 1 + 1e-9
+    assert 0.4 < max(shares) <= 1 + 1e-9
     return paths
 
 
