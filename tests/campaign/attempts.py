@@ -29,7 +29,8 @@ from tests.support.problems import NASTY, ORDINARY
 KINDS = (*ORDINARY, *NASTY, *NASTY, "near_copies", "near_copies")
 MODULES = {"highs": "highspy", "scip": "pyscipopt", "gurobi": "gurobipy"}
 SHARES = {"bnb": 0.8, "highs": 0.14, "scip": 0.03, "gurobi": 0.03}
-ROUNDED = "a gap left by rounding the coefficients"
+ROUNDED = "a gap left by rounding"
+UNRESOLVED_DEVIANCE = 2.5e9  # past this, its rounding is worth 0.01 of a criterion
 
 
 def draw(seed):
@@ -93,9 +94,11 @@ def faults(candidates, keywords, result, models, ranked=(), floor=0.0):
 
 
 def is_held_back_by_rounding(fit, keywords):
-    """Under the absolute loss, the last bits of large coefficients can cost more than 1e-6."""
-    if fit.status == "optimal" or keywords.get("loss") != "absolute":
+    """The last bits of a huge deviance, or of large slopes under the absolute loss, can matter."""
+    if fit.status == "optimal":
         return False
+    if keywords.get("loss") != "absolute":
+        return fit.candidates.loss.outcome != "numbers" and fit.objective > UNRESOLVED_DEVIANCE
     data = fit.candidates.data
     slopes = np.abs(list(fit.coefficients.values()))[data.intercept :]
     sizes = np.abs(data.x[:, fit.columns] - data.intercept * data.mean(data.x[:, fit.columns]))

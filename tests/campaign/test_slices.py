@@ -128,3 +128,8 @@ def test_scip_keeps_every_cut():
     pytest.importorskip("pyscipopt")
     solver, _, faults = campaign.attempt(700580, "binomial")
     assert (solver, faults) == ("scip", [])
+
+
+@pytest.mark.slow
+def test_a_list_that_has_narrowed_to_its_ties_is_resumed():
+    assert campaign.attempt(7100162, "resumed")[2] == []

@@ -142,7 +142,7 @@ class DeltaRanking(Ranking):
     def narrow_to(self, limit: float) -> None:
         """Lower the limit. One under the best ends the search, and keeps its ties."""
         self.is_narrowed = True
-        if limit <= self._entries[0].value:
+        if min(limit, self.limit) <= self._entries[0].value:
             self.limit = self.cutoff = 0.0
         else:
             self._set_limit(limit)

@@ -91,7 +91,7 @@ def test_presolve_takes_wide_data_of_any_size_but_not_tall():
     [
         ({}, "cutting_planes"),
         ({"loss": "absolute"}, "cutting_planes"),
-        ({"bounds": True}, "normal_equations"),  # one-sided, so that the cuts cannot use them
+        ({"bounds": True}, "normal_equations"),  # one-sided, which the cuts use only in part
         ({"bounds": True, "loss": "absolute"}, "absolute"),
         ({"constraints": True}, "cutting_planes"),  # HiGHS can take no other
     ],
