@@ -20,18 +20,31 @@ PAGES = [
     *sorted(ROOT.glob("docs/*.md")),
     *sorted(ROOT.glob("formulations/*.md")),
 ]
-BLOCK = re.compile(r"^```(python|sh)\n(.*?)^```", re.MULTILINE | re.DOTALL)
+BLOCK = re.compile(r"^```(python|sh|text)\n(.*?)^```", re.MULTILINE | re.DOTALL)
 
 
 def steps_of(page):
-    """Each Python block, and the arguments of each `bestsubset` line in an sh block."""
-    for language, code in BLOCK.findall(page.read_text("utf-8")):
-        if language == "python":
-            yield code
-            continue
-        for line in code.replace("\\\n", "").splitlines():
-            if line.startswith("bestsubset "):
-                yield shlex.split(line, comments=True)[1:]
+    """Each Python block, each `bestsubset` line of an sh block, and the output shown after one."""
+    text = page.read_text("utf-8")
+    for block in BLOCK.finditer(text):
+        language, code = block.groups()
+        if language == "sh":
+            for line in code.replace("\\\n", "").splitlines():
+                if line.startswith("bestsubset "):
+                    yield "command", shlex.split(line, comments=True)[1:]
+        elif language == "python":
+            yield "python", code
+        elif text[: block.start()].endswith("```\n\n"):
+            yield "output", code
+
+
+def prose_of(page):
+    return re.sub(r"```.*?```", "", page.read_text("utf-8"), flags=re.DOTALL)
+
+
+def anchors_of(page):
+    headings = re.findall(r"^#+ (.*)", prose_of(page), re.MULTILINE)
+    return {re.sub(r"[^\w\- ]", "", heading.lower()).replace(" ", "-") for heading in headings}
 
 
 def named(path):
@@ -47,13 +60,16 @@ def beside_the_examples(tmp_path, monkeypatch):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("page", [page for page in PAGES if any(steps_of(page))], ids=named)
-def test_a_page_runs_in_order(page):
+def test_a_page_runs_in_order_and_prints_what_it_shows(page, capsys):
     names = {"__name__": "__main__"}
-    for step in steps_of(page):
-        if isinstance(step, str):
+    for kind, step in steps_of(page):
+        if kind == "python":
             exec(compile(step, named(page), "exec"), names)
-        else:
+        elif kind == "command":
+            capsys.readouterr()
             assert commands.run(step) == 0, step
+        else:
+            assert step in capsys.readouterr().out
 
 
 @pytest.mark.slow
@@ -62,12 +78,6 @@ def test_an_example_runs(script, capsys, monkeypatch):
     monkeypatch.setattr("sys.argv", [named(script), "--quick"])
     runpy.run_path(named(script), run_name="__main__")
     assert "optimal" in capsys.readouterr().out
-
-
-def test_the_readme_shows_what_the_command_prints(capsys):
-    shown = re.search(r"```text\n(.*?)```", PAGES[0].read_text("utf-8"), re.DOTALL).group(1)
-    commands.run(["select", "examples/flats.csv", "-y", "rent"])
-    assert shown in capsys.readouterr().out
 
 
 def test_every_flag_is_in_the_commands_page():
@@ -87,8 +97,11 @@ def test_every_function_and_keyword_is_in_the_api_page():
         assert keywords <= {"data", "response", "keywords", "candidate_keywords"}, function
 
 
-def test_links_lead_somewhere():
-    for page in PAGES:
-        prose = re.sub(r"```.*?```|`.*?`", "", page.read_text("utf-8"), flags=re.DOTALL)
-        for target in re.findall(r"\]\((?!https?:|#)([^)#]+)", prose):
-            assert (page.parent / target).exists(), f"{named(page)}: {target}"
+@pytest.mark.parametrize("page", [*PAGES, ROOT / "CHANGELOG.md"], ids=named)
+def test_links_lead_somewhere(page):
+    prose, broken = re.sub(r"`.*?`", "", prose_of(page)), []
+    for name, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", prose):
+        target = page.parent / name if name else page
+        if not target.exists() or (anchor and anchor not in anchors_of(target)):
+            broken.append(f"{name}#{anchor}")
+    assert not broken

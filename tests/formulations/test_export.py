@@ -122,7 +122,7 @@ def test_the_example_beside_each_page_is_current(formulation):
     assert NUMBER.sub("#", kept) == NUMBER.sub("#", text)
     numbers = [np.array(NUMBER.findall(each), float) for each in (kept, text)]
     assert numbers[0] == pytest.approx(numbers[1], rel=1e-6, abs=1e-9)
-    assert f"({formulation}.lp)" in (PAGES / f"{formulation}.md").read_text()
+    assert f"({formulation}.lp)" in (PAGES / "README.md").read_text()
 
 
 def test_a_full_temporary_folder_is_named(monkeypatch):
