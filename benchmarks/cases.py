@@ -9,7 +9,6 @@ leaps, lmSubsets and BranchGLM in its own libraries, and in R_LIBS.
 
 import argparse
 import gc
-import resource
 import time
 from concurrent.futures import ProcessPoolExecutor
 from multiprocessing import get_context
@@ -19,6 +18,7 @@ import numpy as np
 import pandas as pd
 import peers
 from data import SEEDS, reference_table, simulated
+from timing import megabytes
 
 import bestsubset as bs
 
@@ -108,7 +108,7 @@ def ours(name, seed, threads):
     wanted = [result.best] if "max_size" not in question else [result.best, *result.path]
     return (
         seconds,
-        resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024,
+        megabytes("VmHWM"),
         all(model.status == "optimal" for model in wanted),
         result.best.size,
         {result.best.size: result.best.objective}

@@ -7,7 +7,6 @@ It needs BESTSUBSET_DATA. R looks for MuMIn in its own libraries, and in R_LIBS.
 
 import argparse
 import json
-import resource
 import subprocess
 import tempfile
 import time
@@ -17,6 +16,7 @@ import numpy as np
 from cases import in_new_process
 from data import reference_table, simulated
 from peers import r_has
+from timing import megabytes
 
 import bestsubset as bs
 
@@ -61,7 +61,7 @@ def ours(name, threads):
         outcome = len(result.top), result.complete, total
     except bs.InputError as refusal:
         outcome = str(refusal)
-    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024
+    peak = megabytes("VmHWM")
     return time.perf_counter() - started, time.process_time() - cpu, peak, outcome
 
 
