@@ -21,9 +21,9 @@ from bestsubset.solvers.bnb.sparse.projection import Projection
 from bestsubset.solvers.bnb.tuning import TUNING
 
 _PASSES = 8
-_RESTART = 0.8  # of the old D, which lies too near the boundary to move
+_RESTART = 0.95  # of the old D, which lies too near the boundary to move
 _BARRIER = 3.0  # the barriers cost the bound about this many times the gap that is left
-_LOG_WEIGHT = 0.7  # of the barrier on D, beside that on A − D
+_LOG_WEIGHT = 0.2  # of the barrier on D, beside that on A − D
 _IMPROVING = 0.6  # of the last gap
 
 

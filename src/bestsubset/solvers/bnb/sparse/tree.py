@@ -39,7 +39,7 @@ from bestsubset.solvers.bnb.sparse.relaxation import (
 from bestsubset.solvers.bnb.sparse.scans import is_scan_due, scan
 
 _WORTH_ADDING = 0.25  # of a node's gap: what the terms without slots may take off its bound
-_TRIM = 0.25
+_TRIM = 0.4  # of the range of the cutoffs
 _MOST_REQUESTS = 12  # for more terms, by one node
 
 
