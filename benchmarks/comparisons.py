@@ -39,10 +39,10 @@ def speed():
     show("10-fold validation of Hitters, all sizes", times, 0.5)
     times = [seconds(bs.simulate, "low", repetitions=10, seed=seed) for seed in SEEDS]
     show("low setting, 10 ratios by 10 repetitions, all methods", times, 30)
-    times = [seconds(bs.bootstrap, hitters, "Salary", seed=seed) for seed in SEEDS]
+    times = [seconds(bs.select(hitters, "Salary").bootstrap, seed=seed) for seed in SEEDS]
     show("bootstrap of Hitters", times, 0.5)
     tables = (simulated(300, 17, 5, 0.5, 1, seed) for seed in SEEDS)
-    times = [seconds(bs.bootstrap, x, y > 0) for x, y in tables]
+    times = [seconds(bs.select(x, y > 0).bootstrap) for x, y in tables]
     show("bootstrap of a logistic model, n=300, p=17", times, 2)
     genes = reference_table("riboflavin")
     times = [seconds(bs.select, genes, "y", ridge="auto", seed=seed) for seed in SEEDS]
