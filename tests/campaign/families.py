@@ -133,11 +133,17 @@ def _in_fractions(family, seed):
     }
     candidates = bs.CandidateSet(scale * x, y, weights=weights, intercept=intercept)
 
-    x, y, weights = exact.rational(x) * Fraction(scale), exact.rational(y), exact.rational(weights)
-    products = exact.cross_products(x, y, weights, intercept)
+    y, weights = exact.rational(y), exact.rational(weights)
+    unrounded, rounded = (
+        (columns, exact.cross_products(columns, y, weights, intercept))
+        for columns in (exact.rational(x) * Fraction(scale), exact.rational(scale * x))
+    )
     ones = exact.rational(np.ones((len(y), int(intercept))))
 
     def least(support):
+        # A dependence is meant exactly. Elsewhere the stored bits count, as slopes can reach 1e8.
+        is_dependent = dependence.any() and not np.delete(dependence, support).any()
+        x, products = unrounded if is_dependent else rounded
         own = normals[:, support]
         used = (own != 0).any(axis=1) | (levels > 0)
         if absolute:
@@ -154,7 +160,7 @@ def _in_fractions(family, seed):
         sizes = np.abs(np.column_stack([ones, stored]) @ values - y)
         sizes = np.maximum(sizes - intercept * Fraction(math.ulp(values[0])), 0)
         reached = weights @ (sizes if absolute else sizes**2)
-        reached += Fraction(keywords["ridge"]) * (products.diagonal()[support] @ beta**2)
+        reached += Fraction(keywords["ridge"]) * (rounded[1].diagonal()[support] @ beta**2)
         if reached > fit.objective * (1 + 1e-6) + candidates.data.exact_rss:
             yield f"{fit.terms}: claims {fit.objective}, reaches {float(reached)}"
         slack = 1e-7 + 1e-13 * float(np.abs(beta).sum())
@@ -166,6 +172,24 @@ def _in_fractions(family, seed):
     models = sorted((m for m in models if m.objective < math.inf), key=lambda m: m.objective)
     by_size = {keywords["size"]: models} if models else {}
     return Case(candidates, keywords, by_size, code_paths.SCANNING * (family == "bounds"), check)
+
+
+def copies(seed):
+    """Several pairs of near-copies, whose differences may be what explains the response."""
+    rng = np.random.default_rng([seed, *b"copies"])
+    rows, terms = int(rng.choice([12, 50])), 7
+    x = rng.normal(size=(rows, terms)) + rng.normal(size=(rows, 1))
+    order, y = rng.permutation(terms), rng.normal(size=rows)
+    for copy, source in order[:6].reshape(3, 2)[: rng.integers(2, 4)]:
+        difference = rng.normal(size=rows)
+        x[:, copy] = x[:, source] + 10 ** rng.uniform(-10, rng.choice([-8, -2])) * difference
+        y += rng.choice([0, 1]) * difference
+    candidates = bs.CandidateSet(x, y + x[:, order[6]])
+    ridge = float(rng.choice([0, 0, 0, 1e-6]))
+    keywords = {"solver": str(rng.choice(["bnb", "highs"], p=[0.85, 0.15])), "ridge": ridge}
+    keywords |= {"size": int(rng.integers(3, terms + 1)), "nbest": int(rng.choice([1, 3]))}
+    keywords |= {"warm_start": False, "threads": 1}
+    return Case(candidates, keywords, every_model(candidates, ridge))
 
 
 def threads(seed):
@@ -340,6 +364,7 @@ FAMILIES = {
         name: partial(_in_fractions, name)
         for name in ("absolute", "bounds", "constraints", "offsets", "weights")
     },
+    "copies": copies,
     "threads": threads,
     "large": as_if_large,
     "boxes": boxes,

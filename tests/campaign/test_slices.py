@@ -32,7 +32,7 @@ def test_copies_that_differ_only_by_rounding_are_not_interchangeable(seed, kind)
 @pytest.mark.parametrize(
     ("family", "path"),
     [
-        *((name, "optimal") for name in ("absolute", "constraints", "offsets")),
+        *((name, "optimal") for name in ("absolute", "constraints", "offsets", "copies")),
         ("weights", "weights refused"),
         ("threads", "ran shared work"),
         ("dependences", "ran an exact group"),

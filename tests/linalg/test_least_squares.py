@@ -33,6 +33,16 @@ def test_nist_certified_coefficients(data_folder, name, digits):
     assert [fit.intercept, *fit.coefficients] == pytest.approx(expected, rel=10.0**-digits, abs=0)
 
 
+def test_several_pairs_of_near_copies_reach_the_least_rss():
+    for seed in range(20):
+        rng = np.random.default_rng(seed)
+        sources, differences = rng.normal(size=(2, 50, 3))
+        x = np.hstack([sources, sources + 1e-10 * differences])[:, rng.permutation(6)]
+        data = Observations(x, differences.sum(axis=1) + rng.normal(size=50))
+        expected = oracle.fit(data, range(7), range(6)).objective
+        assert least_squares(data, np.arange(6)).rss == pytest.approx(expected, rel=1e-7)
+
+
 def test_every_column_of_a_dependence_is_named():
     x = np.random.default_rng(0).normal(size=(20, 4))
     x[:, 3] = x[:, 0] - x[:, 2]

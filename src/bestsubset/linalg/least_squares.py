@@ -170,7 +170,7 @@ def independent_columns(scaled: Floats, y: Floats) -> tuple[Flags, Floats, Float
             gone = np.linalg.norm(factor[first:, :rank], axis=0) < ALIASING
             gone[:first] = False
         else:
-            inverse = lapack.dtrtri(factor[:rank, :rank])[0] if rank else np.empty((0, 0))
+            inverse = invert_triangle(factor[:rank, :rank])
             # What is left of a column after all the others is 1 / |its row of the inverse|.
             spanned = (np.square(inverse).sum(axis=1) > ALIASING**-2).nonzero()[0]
             if not len(spanned):
@@ -187,6 +187,14 @@ def independent_columns(scaled: Floats, y: Floats) -> tuple[Flags, Floats, Float
 
 def solve_triangle(factor: Floats, right: Floats) -> Floats:
     return lapack.dtrtrs(factor, right)[0] if len(factor) else right
+
+
+def invert_triangle(factor: Floats) -> Floats:
+    """U with RU = I to within rounding, so that the columns times U are orthonormal.
+
+    `dtrtri` makes UR = I instead. With two pairs of near-copies, its RU can be off by thousands.
+    """
+    return solve_triangle(factor, np.eye(len(factor), order="F"))
 
 
 def aliased_shares(scaled: Floats, kept: Flags) -> tuple[Floats, Floats]:
@@ -207,8 +215,7 @@ def dependence(scaled: Floats, kept: Flags, aliased: int) -> Floats:
         """The shares, what would be left without each, and what is left."""
         factor, rank = triangle(scaled[:, np.append(members, aliased)]), len(members)
         shares = solve_triangle(factor[:rank, :rank], factor[:rank, -1])
-        inverse = lapack.dtrtri(factor[:rank, :rank])[0] if rank else np.empty((0, 0))
-        needs = np.abs(shares) / np.linalg.norm(inverse, axis=1)
+        needs = np.abs(shares) / np.linalg.norm(invert_triangle(factor[:rank, :rank]), axis=1)
         return shares, needs, float(np.linalg.norm(factor[rank:, -1]))
 
     members = np.flatnonzero(kept)
