@@ -28,6 +28,10 @@ def test_copies_that_differ_only_by_rounding_are_not_interchangeable(seed, kind)
     assert campaign.attempt(seed)[2] == []
 
 
+def test_a_heavy_row_is_fitted_where_constraints_cancel_the_slopes_of_near_copies():
+    assert campaign.attempt(7100429, "weights")[1:] == (["optimal", "optimal"], [])
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize(
     ("family", "path"),

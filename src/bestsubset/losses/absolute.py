@@ -21,6 +21,7 @@ from bestsubset.linalg.weights import check_spread
 from bestsubset.losses.objective import CANCELLED, Loss, Objective
 
 _MOST_SPREAD = 1e6  # of the weights: a heavy row's rounding error counts in full, and not squared
+_CANCELLATION = 1e3
 
 
 class AbsoluteLoss(Loss):
@@ -121,11 +122,14 @@ def _coefficients(
             counted |= broken if broken.any() else True
             coefficients = np.zeros(len(columns))
         else:
+            reach = np.abs(coefficients) @ spread
             coefficients = coefficients + directions @ step[:-1]
             errors = np.abs(residuals - level - design @ step)
             rounding = 1e-9 * errors.mean() / spread + 1e-14 * np.abs(coefficients)
             broken = (normals @ coefficients + np.abs(normals) @ rounding < levels) & ~counted
-            if not broken.any():
+            # A step that cancels far larger coefficients leaves their rounding, for one more step.
+            has_cancelled = reach > _CANCELLATION * (np.abs(coefficients) @ spread + errors.mean())
+            if not (broken.any() or has_cancelled):
                 return coefficients, float(weights @ errors)
             counted |= broken
         lengths = unit_rows(normals / spread, levels)[0][counted] * spread @ whole
