@@ -45,6 +45,18 @@ def test_a_clear_effect_is_kept_and_idle_columns_are_not(draw):
     assert np.mean([name in terms for terms in models for name in ("x3", "x4")]) <= 0.04
 
 
+@pytest.mark.parametrize("family", ["gaussian", "poisson"])
+def test_rare_columns_do_not_pass_for_clear_effects(family):
+    """An indicator of one or two rows fits them, so its sandwich variance is nearly 0."""
+    selected = 0
+    for seed in range(20):
+        given, rng = panel(seed, family, 20, 12, 0.0), np.random.default_rng([seed, 1])
+        rare = [rng.permutation(240) < rows for rows in (1, 1, 2, 2, 3)]
+        given["data"] = np.column_stack([given["data"], *rare])
+        selected += bs.select(**given).best.size
+    assert selected <= 3
+
+
 def test_the_proof_says_which_terms_were_kept_in():
     given = panel(0, "gaussian", 50, 200, 0.3)
     result = bs.select(**given)

@@ -182,7 +182,7 @@ def _clustered_tests(
         residuals = residuals + own - basis @ (own @ basis)
     totals, of_cases = _totals(clusters), _totals(clusters, 1 / data.row_frequencies)
     shifts = _Shifts(clusters, roots, basis, data)
-    found = []
+    found, information_shares = [], weights / data.row_frequencies / weights.sum()
     for block in np.array_split(outside, len(outside) * data.rows // _CELLS_PER_BLOCK + 1):
         x = centred(block)
         x *= roots[:, None]
@@ -197,8 +197,10 @@ def _clustered_tests(
         slopes = residuals @ x
         # Fitting the column shrinks each cluster's score, the more so the more of it that holds.
         room = 1 - totals @ np.square(x, out=work)
+        concentration = (1 / data.row_frequencies) @ np.square(work, out=work)  # 1 / its cases
         left = np.subtract(residuals[:, None], np.multiply(x, slopes, out=work), out=work)
         of_shifts = shifts.design_effects(x, left)
+        pooled = np.einsum("i,ij,ij->j", information_shares, left, left)
         scores, divisors = np.multiply(x, left, out=x), np.maximum(room, _SPANNED)
         clustered = (np.square(totals @ scores) / divisors).sum(axis=0)
         by_cases = of_cases @ np.square(scores, out=work) / divisors
@@ -213,6 +215,8 @@ def _clustered_tests(
             by_rows = np.square(scores).T @ (1 / data.row_frequencies)
             independent = np.maximum(independent * by_sets / by_rows.clip(1e-300), 1e-300)
             clustered += by_sets - by_parts
+        # A column that rests on a few cases fits them, which leaves its sandwich near 0.
+        independent = np.maximum(independent, pooled * (_ENOUGH_FREEDOM * concentration).clip(0, 1))
         shifted = independent * of_shifts
         variances = np.maximum(clustered, shifted)
         # Within one cluster, nothing shows how clusters differ.
