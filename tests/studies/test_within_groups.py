@@ -92,3 +92,18 @@ def test_a_clear_effect_on_grouped_counts_is_not_hidden_by_the_dispersion():
         counts = rng.poisson(np.exp(1 + table["a"] - table["b"] + 0.7 * rng.normal(size=20)[group]))
         found.append(bs.select(table, counts, family="poisson", groups=group).best.terms)
     assert found == [["a", "b"]] * 2
+
+
+@pytest.mark.parametrize("keywords", [{"groups": np.arange(200) % 40}, {"std_errors": "robust"}])
+def test_tests_of_a_rare_column_keep_their_level_and_their_power(keywords):
+    rejected = np.zeros(2)
+    for seed in range(100):
+        rng = np.random.default_rng(seed)
+        x = np.column_stack([np.arange(200) < 2, np.arange(200) >= 198]).astype(float)
+        y = 5 * x[:, 1] + rng.normal(size=200)
+        tests = bs.verify(x, y, terms=["x0", "x1"], **keywords).tests
+        joint = [term["p"] for term in tests["terms"]]
+        assert joint == pytest.approx([row["p"] for row in tests["coefficients"][1:]])
+        rejected += np.less(joint, 0.05)
+    assert rejected[0] <= 7
+    assert rejected[1] >= 95

@@ -121,6 +121,9 @@ def _take_resampling(name: str, keywords: Keywords) -> Keywords | None:
         if own:
             raise click.UsageError(f"--{min(own)} needs --bootstrap.")
         return None
+    from bestsubset.validation.resampling import check_resamples
+
+    check_resamples(own.get("resamples", resamples), 2)  # before a search that may be long
     shared = {key: keywords[key] for key in _SHARED_WITH_BOOTSTRAP if key in keywords}
     return {"resamples": resamples, **shared, **own}
 

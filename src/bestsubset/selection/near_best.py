@@ -292,9 +292,8 @@ class ListSearch:
             fits = float(f"{math.floor(reach / unit) * unit:.3g}")
             remedy = Message("`within={:g}` would fit, with at most {:,} models.", fits, count)
         return InputError(
-            "More than {:,} models are within {:g} of the best, and no more can be listed. {}",
+            "More than {:,} models are near the best, and no more can be listed. {}",
             MOST_LISTED,
-            self.within,
             remedy,
         )
 

@@ -10,12 +10,14 @@ from bestsubset.errors import listed
 from bestsubset.fitting.partial import LinearisedPartial
 from bestsubset.linalg.compression import Compressed
 from bestsubset.linalg.least_squares import Estimate, LeastSquares
-from bestsubset.linalg.observations import Flags, Floats
+from bestsubset.linalg.observations import Flags, Floats, Observations
 from bestsubset.results.records import Tests
+from bestsubset.results.uncertainty import error_variance
 from bestsubset.search.problem import Support
 from bestsubset.verifier.refit import Verifier
 
 _NEGLIGIBLE = 1e-6  # of a vector of length 1
+_FEW_CASES, _SMALL_SHARE = 10, 0.1
 
 
 class Sandwich:
@@ -27,6 +29,9 @@ class Sandwich:
     these moves. What only one cluster can estimate, such as its own fixed effect, has none.
 
     Under survey weights it is the linearised covariance of R's svyglm, whose moves are Q_g'r_g.
+
+    A coefficient that rests on a few cases has too few residuals for this, so the classical
+    covariance is a floor in its tests.
     """
 
     def __init__(
@@ -46,13 +51,14 @@ class Sandwich:
             floor = data.exact_rss / data.cases
         linearised = problem.linearised(self.equation, compressed)
         space, roots = linearised.space, np.sqrt(linearised.weights)
+        design = linearised.design
         self._own = data.structure.has_slope(fit.columns)  # the columns that can be tested
         self.is_cluster_jackknife = dependence.clusters is not None and not dependence.is_survey
         if isinstance(linearised, LinearisedPartial):
             covariance = dependence.covariance_of_scores(data, linearised.score_residuals)
         else:
             covariance = dependence.robust_covariance(
-                data, linearised.design, linearised.residuals, fit.rank, roots
+                data, design, linearised.residuals, fit.rank, roots
             )
         moves, self._lone, _, freedom = covariance
         if dependence.needs_robust_errors:
@@ -62,6 +68,9 @@ class Sandwich:
             moves = np.sqrt(np.maximum(spreads, floor))[:, None] * axes.T
         self._moves, self._whitening, self._first = moves, linearised.whitening, space.first
         self._to_coefficients = linearised.to_coefficients
+        self._is_rare = _rests_on_few_cases(data, design @ self._to_coefficients.T)
+        variance = error_variance(verifier.candidates, verifier.scale, fit.rss, fit.rank)[0]
+        self._classical = float(np.nan_to_num(variance))
         self._identifiable = fit.identifiable
         # Each column, centred, in the orthonormal coordinates; and the fit in the same.
         indices = np.searchsorted(compressed.columns, fit.columns)
@@ -75,6 +84,8 @@ class Sandwich:
         """Of the intercept, if any, and the coefficients; NaN where one cluster is essential."""
         rows = self._to_coefficients
         variances = np.square(np.linalg.qr(self._moves, mode="r") @ rows.T).sum(axis=0)
+        floors = self._is_rare * self._classical * np.square(rows).sum(axis=1)
+        variances = np.maximum(variances, floors)
         reliance = np.linalg.norm(rows @ self._lone.T, axis=1)
         variances[reliance > _NEGLIGIBLE * np.linalg.norm(rows, axis=1)] = np.nan
         return variances
@@ -95,9 +106,18 @@ class Sandwich:
             return math.nan, 0
         values = testable.T @ np.linalg.solve(triangle.T, contrasts.T @ self._point)
         _, spreads, axes = np.linalg.svd(self._moves @ whitened @ testable, full_matrices=False)
+        if self._is_rare[-len(own) :][own].any():
+            spreads = np.maximum(spreads, self._classical**0.5)
         if len(spreads) < df or spreads[-1] <= 1e-10 * spreads[0]:
             return math.nan, df
         return float(np.square(axes @ values / spreads).sum()), df
+
+
+def _rests_on_few_cases(data: Observations, influences: Floats) -> Flags:
+    """By Kish's effective number of cases, for estimates that are these sums over the rows."""
+    squares = np.square(influences / np.linalg.norm(influences, axis=0).clip(1e-300))
+    concentration = (1 / data.row_frequencies) @ np.square(squares)
+    return concentration * min(_FEW_CASES, _SMALL_SHARE * data.cases) > 1
 
 
 def _null_space(rows: Floats) -> Floats:
