@@ -123,9 +123,10 @@ def _take_resampling(name: str, keywords: Keywords) -> Keywords | None:
         return None
     from bestsubset.validation.resampling import check_resamples
 
-    check_resamples(own.get("resamples", resamples), 2)  # before a search that may be long
+    own.setdefault("resamples", resamples)
+    check_resamples(own["resamples"], 2)  # before a search that may be long
     shared = {key: keywords[key] for key in _SHARED_WITH_BOOTSTRAP if key in keywords}
-    return {"resamples": resamples, **shared, **own}
+    return {**shared, **own}
 
 
 def _bootstrap(result: "bs.Result", resampling: Keywords, outputs: Outputs) -> int:
