@@ -134,16 +134,15 @@ def _in_fractions(family, seed):
     candidates = bs.CandidateSet(scale * x, y, weights=weights, intercept=intercept)
 
     y, weights = exact.rational(y), exact.rational(weights)
-    unrounded, rounded = (
-        (columns, exact.cross_products(columns, y, weights, intercept))
-        for columns in (exact.rational(x) * Fraction(scale), exact.rational(scale * x))
-    )
+    meant, stored = exact.rational(x) * Fraction(scale), exact.rational(candidates.data.x)
+    meant_products = exact.cross_products(meant, y, weights, intercept)
+    stored_products = exact.cross_products(stored, y, weights, intercept)
     ones = exact.rational(np.ones((len(y), int(intercept))))
 
     def least(support):
         # A dependence is meant exactly. Elsewhere the stored bits count, as slopes can reach 1e8.
         is_dependent = dependence.any() and not np.delete(dependence, support).any()
-        x, products = unrounded if is_dependent else rounded
+        x, products = (meant, meant_products) if is_dependent else (stored, stored_products)
         own = normals[:, support]
         used = (own != 0).any(axis=1) | (levels > 0)
         if absolute:
@@ -156,11 +155,11 @@ def _in_fractions(family, seed):
     def check(fit):
         """The coefficients that users see reach the objective, but for the intercept's last bit."""
         values, support = exact.rational(list(fit.coefficients.values())), list(fit.support)
-        beta, stored = values[intercept:], exact.rational(candidates.data.x[:, support])
-        sizes = np.abs(np.column_stack([ones, stored]) @ values - y)
+        beta = values[intercept:]
+        sizes = np.abs(np.column_stack([ones, stored[:, support]]) @ values - y)
         sizes = np.maximum(sizes - intercept * Fraction(math.ulp(values[0])), 0)
         reached = weights @ (sizes if absolute else sizes**2)
-        reached += Fraction(keywords["ridge"]) * (rounded[1].diagonal()[support] @ beta**2)
+        reached += Fraction(keywords["ridge"]) * (stored_products.diagonal()[support] @ beta**2)
         if reached > fit.objective * (1 + 1e-6) + candidates.data.exact_rss:
             yield f"{fit.terms}: claims {fit.objective}, reaches {float(reached)}"
         slack = 1e-7 + 1e-13 * float(np.abs(beta).sum())

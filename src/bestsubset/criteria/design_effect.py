@@ -20,7 +20,7 @@ from scipy import linalg, sparse
 from scipy.special import chdtrc, stdtrit
 
 from bestsubset.linalg.absorption import level_adder
-from bestsubset.linalg.jackknife import crossed
+from bestsubset.linalg.jackknife import concentration, crossed
 from bestsubset.linalg.observations import Floats, Ints, Observations
 
 if TYPE_CHECKING:
@@ -33,7 +33,7 @@ _CELLS_PER_BLOCK = 1 << 22
 _MOST_ROUNDS, _REFITTED = 12, 3
 _LEAST_EFFECT = 0.01
 _ALIKE = 2.5  # design effects within this factor of the largest are pooled
-_ENOUGH_FREEDOM = 29  # with fewer clusters than 30, the estimate's own error is allowed for
+_ENOUGH_FREEDOM = 29  # with under 30 clusters or cases, a variance's own error is allowed for
 _FEWEST_DUMMIES, _MOST_DUMMIES = 16, 200  # that stand for all those of a factor of many levels
 
 
@@ -196,8 +196,9 @@ def _clustered_tests(
         x /= np.where(is_new, lengths, np.inf)
         slopes = residuals @ x
         # Fitting the column shrinks each cluster's score, the more so the more of it that holds.
-        room = 1 - totals @ np.square(x, out=work)
-        concentration = (1 / data.row_frequencies) @ np.square(work, out=work)  # 1 / its cases
+        shares = np.square(x, out=work)
+        room = 1 - totals @ shares
+        rarity = np.minimum(_ENOUGH_FREEDOM * concentration(shares, data.row_frequencies), 1.0)
         left = np.subtract(residuals[:, None], np.multiply(x, slopes, out=work), out=work)
         of_shifts = shifts.design_effects(x, left)
         pooled = np.einsum("i,ij,ij->j", information_shares, left, left)
@@ -216,7 +217,7 @@ def _clustered_tests(
             independent = np.maximum(independent * by_sets / by_rows.clip(1e-300), 1e-300)
             clustered += by_sets - by_parts
         # A column that rests on a few cases fits them, which leaves its sandwich near 0.
-        independent = np.maximum(independent, pooled * (_ENOUGH_FREEDOM * concentration).clip(0, 1))
+        independent = np.maximum(independent, pooled * rarity)
         shifted = independent * of_shifts
         variances = np.maximum(clustered, shifted)
         # Within one cluster, nothing shows how clusters differ.

@@ -29,6 +29,11 @@ def jackknife(
     return np.vstack(moves), np.vstack(lone)
 
 
+def concentration(shares: Floats, frequencies: Floats) -> Floats:
+    """1 over Kish's effective number of cases, for each column of rows' shares that add up to 1."""
+    return np.einsum("i,ij,ij->j", 1 / frequencies, shares, shares)
+
+
 def crossed(first: Ints, second: Ints) -> Ints:
     """Number the combinations of two groupings of the rows."""
     return np.unique(first * (int(second.max()) + 1) + second, return_inverse=True)[1]

@@ -192,7 +192,7 @@ def solve_triangle(factor: Floats, right: Floats) -> Floats:
 def invert_triangle(factor: Floats) -> Floats:
     """U with RU = I to within rounding, so that the columns times U are orthonormal.
 
-    `dtrtri` makes UR = I instead. With two pairs of near-copies, its RU can be off by thousands.
+    `dtrtri` makes UR = I instead. With two pairs of near-copies, its RU can be far from I.
     """
     return solve_triangle(factor, np.eye(len(factor), order="F"))
 

@@ -21,7 +21,7 @@ from bestsubset.linalg.weights import check_spread
 from bestsubset.losses.objective import CANCELLED, Loss, Objective
 
 _MOST_SPREAD = 1e6  # of the weights: a heavy row's rounding error counts in full, and not squared
-_CANCELLATION = 1e3
+_CANCELLATION = 1e3  # a step that shrinks the coefficients this much has cost them three digits
 
 
 class AbsoluteLoss(Loss):

@@ -9,6 +9,7 @@ from bestsubset.design.candidate_set import CandidateSet
 from bestsubset.errors import listed
 from bestsubset.fitting.partial import LinearisedPartial
 from bestsubset.linalg.compression import Compressed
+from bestsubset.linalg.jackknife import concentration
 from bestsubset.linalg.least_squares import Estimate, LeastSquares
 from bestsubset.linalg.observations import Flags, Floats, Observations
 from bestsubset.results.records import Tests
@@ -115,9 +116,9 @@ class Sandwich:
 
 def _rests_on_few_cases(data: Observations, influences: Floats) -> Flags:
     """By Kish's effective number of cases, for estimates that are these sums over the rows."""
-    squares = np.square(influences / np.linalg.norm(influences, axis=0).clip(1e-300))
-    concentration = (1 / data.row_frequencies) @ np.square(squares)
-    return concentration * min(_FEW_CASES, _SMALL_SHARE * data.cases) > 1
+    shares = np.square(influences / np.linalg.norm(influences, axis=0).clip(1e-300))
+    few = min(_FEW_CASES, _SMALL_SHARE * data.cases)
+    return few * concentration(shares, data.row_frequencies) > 1
 
 
 def _null_space(rows: Floats) -> Floats:
